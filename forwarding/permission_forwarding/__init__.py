@@ -1,0 +1,1 @@
+"""The file protocol by which a subagent asks its parent. It knows no policy."""

@@ -1,0 +1,1 @@
+"""The contract between permission-system and its plugins."""

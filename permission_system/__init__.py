@@ -1,0 +1,1 @@
+"""A permission gate and event bus for AI agents."""

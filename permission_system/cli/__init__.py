@@ -1,0 +1,50 @@
+"""The command line. Each command is the `command` of its own module, imported only when it runs."""
+
+import keyword
+from importlib import import_module
+from typing import Any
+
+import click
+
+from permission_system.errors import PermissionSystemError
+from permission_system.text import visible
+
+SECTIONS = {
+    "Gate agents": ["run", "exec", "install", "uninstall", "doctor", "hook"],
+    "Write a policy": ["init", "check", "lint", "trust", "import", "schema", "replay", "suggest"],
+    "Answer": ["inbox", "answer", "grants", "serve", "tokens"],
+    "Steer": ["sessions", "steer", "stop", "send"],
+    "Inspect": ["log", "plugins"],
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = import_module(f"{__name__}.{module}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl([(name, found.get_short_help_str(66)) for name, found in commands.items() if found])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader has gone
+        except (PermissionSystemError, OSError) as error:
+            raise click.ClickException(visible(str(error))) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="permission-system")
+def cli() -> None:
+    """One policy, one inbox and one event stream for every agent you run."""

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test, and every process it starts, gets an empty product home and no parent."""
+    for name in [name for name in os.environ if name.startswith(("PERMISSION_SYSTEM_", "PI_", "TMUX"))]:
+        monkeypatch.delenv(name)
+    path = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(path))
+    return path
