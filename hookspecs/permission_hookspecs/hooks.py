@@ -1,0 +1,85 @@
+"""Hook specifications. An implementation takes only the arguments it needs, and may be `async`.
+
+`session` is a `permission_system.Session`, which this package cannot name.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import pluggy
+
+from permission_hookspecs.broadcasts import DecisionEvent, ReadyEvent, UiPromptEvent
+from permission_hookspecs.lifecycle import FormClosed, FormPublished, MessageAdmission, PromptClosed, PromptOpened
+from permission_hookspecs.participants import AuthorizationRequest, Ruling, ToolDescription
+
+PROJECT = "permission_system"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def plugin_configure(settings: dict[str, Any]) -> None:
+    """Take this plugin's section of the user's settings.json. If this raises, the plugin is not loaded."""
+
+
+@hookspec
+def permissions_ready(event: ReadyEvent, session: Any) -> None:
+    """A session has started."""
+
+
+@hookspec
+def permissions_ui_prompt(event: UiPromptEvent, session: Any) -> None:
+    """A person is about to be asked for permission."""
+
+
+@hookspec
+def permissions_decision(event: DecisionEvent, session: Any) -> None:
+    """A request is settled."""
+
+
+@hookspec
+def prompts_opened(event: PromptOpened, session: Any) -> None:
+    """A prompt of any kind can now be answered."""
+
+
+@hookspec
+def prompts_closed(event: PromptClosed, session: Any) -> None:
+    """A prompt has reached its final state."""
+
+
+@hookspec
+def forms_published(event: FormPublished, session: Any) -> None:
+    """A form can now be submitted."""
+
+
+@hookspec
+def forms_closed(event: FormClosed, session: Any) -> None:
+    """A form instance is over."""
+
+
+@hookspec
+def steering_message_admission(event: MessageAdmission, session: Any) -> None:
+    """A steering message has met its fate."""
+
+
+@hookspec
+def permissions_describe_tool(tool: str, input: dict[str, Any]) -> ToolDescription | None:
+    """Say what a call of a custom tool touches, or None for other tools. If this fails, the call is denied."""
+
+
+@hookspec
+def permissions_authorize(
+    request: AuthorizationRequest, session: Any
+) -> Ruling | Literal["allow", "deny", "defer"] | None:
+    """Rule on an ask. Called only if `authorizerChain` names this plugin. If this fails, the person is asked."""
+
+
+@hookspec
+def terminal_providers(register: Callable[[Any], None]) -> None:
+    """Register more kinds of terminal for guarded sends."""
+
+
+@hookspec
+def terminal_agent_names(register: Callable[[str], None]) -> None:
+    """Register more executable names that count as agents."""

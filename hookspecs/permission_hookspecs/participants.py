@@ -1,0 +1,40 @@
+"""What plugins that take part in a decision are given, and what they return."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from permission_hookspecs.broadcasts import Forwarding, Source
+from permission_hookspecs.wire import WireModel
+
+
+class ToolDescription(WireModel):
+    """What one call of a custom tool does. The policy judges these as well as the tool itself."""
+
+    # A misspelt field would leave a path ungated.
+    model_config = ConfigDict(extra="forbid")
+
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    command: str | None = None
+    preview: str | None = None
+
+
+class AuthorizationRequest(WireModel):
+    """A call that the policy asks about. The input is exact, not masked."""
+
+    request_id: str
+    source: Source
+    tool: str
+    input: dict[str, Any]
+    value: str | None
+    cwd: str
+    agent_name: str | None
+    forwarding: Forwarding | None
+
+
+class Ruling(WireModel):
+    """An authorizer's answer. A denial's reason goes to the agent."""
+
+    action: Literal["allow", "deny", "defer"]
+    reason: str | None = None

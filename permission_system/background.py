@@ -1,0 +1,38 @@
+"""Runs other people's functions, sync or async, where a hang cannot hold up the caller or the exit."""
+
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Start `work` on a daemon thread, with the caller's context variables."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="permission-system", daemon=True).start()
+    return future
+
+
+def awaited(result: Any) -> Any:
+    """The result of a function that may have been async. Call it where no event loop runs."""
+    if not inspect.isawaitable(result):
+        return result
+    import asyncio
+
+    return asyncio.run(as_coroutine(result))
+
+
+async def as_coroutine(awaitable: Awaitable[T]) -> T:
+    return await awaitable

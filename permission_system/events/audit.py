@@ -1,0 +1,147 @@
+"""The audit log: one owner-only JSON Lines file for each UTC day, appended to by all of a user's processes."""
+
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from permission_forwarding.files import private_dir
+from permission_hookspecs import WireModel
+from permission_system import home
+
+VERSION = 1
+LONGEST_TEXT = 32_768
+_DAY_SECONDS = 86_400
+_ENTRY_START = b'{"v":'
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+log = logging.getLogger("permission_system.audit")
+
+
+class AuditEntry(WireModel):
+    """One decision. `masked` says that masking or cutting changed the input."""
+
+    v: int
+    time: datetime
+    request_id: str
+    session_id: str
+    turn_id: str | None = None
+    agent_name: str | None = None
+    cwd: str
+    project: str
+    source: str
+    tool: str
+    input: dict[str, Any]
+    masked: bool
+    value: str | None = None
+    result: Literal["allow", "deny"]
+    resolution: str
+    decided_by: str
+    surface: str | None = None
+    matched_pattern: str | None = None
+    origin: str | None = None
+    file: str | None = None
+    reason: str | None = None
+
+
+def audit_dir() -> Path:
+    return home.state_dir() / "audit"
+
+
+class AuditLog:
+    def __init__(self, keep_days: int) -> None:
+        self.folder = audit_dir()
+        self._keep_days = keep_days
+        self._lock = threading.Lock()
+        self._descriptor: int | None = None
+        self._day = self._second = 0
+        self._stamp = ""
+
+    def append(self, fields: dict[str, Any]) -> None:
+        """Write an entry from its masked camelCase fields. Raises OSError unless all of it was written."""
+        body = _encode(fields)
+        with self._lock:
+            second, micros = divmod(time.time_ns() // 1000, 1_000_000)
+            if second != self._second:
+                self._second, self._stamp = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+            line = f'{{"v":{VERSION},"time":"{self._stamp}.{micros:06}Z",{body[1:]}\n'.encode()
+            # One write to a file opened for appending: lines of different processes never mix.
+            if os.write(self._open(second // _DAY_SECONDS), line) < len(line):
+                raise OSError(f"No room left for the audit log in {self.folder}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def _open(self, day: int) -> int:
+        if self._descriptor is None or day != self._day or not os.fstat(self._descriptor).st_nlink:
+            self._release()
+            path = private_dir(self.folder) / _file_name(day * _DAY_SECONDS)
+            self._descriptor, self._day = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), day
+            oldest_kept = _file_name(max(day - self._keep_days, 0) * _DAY_SECONDS)
+            for old in _day_files(self.folder):
+                if old.name < oldest_kept:
+                    old.unlink(missing_ok=True)
+        return self._descriptor
+
+    def _release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+class AuditReader:
+    """Each `read` yields the entries that were added since the last one, oldest first."""
+
+    def __init__(self, since: datetime | None = None) -> None:
+        self._folder = audit_dir()
+        self._since = since and since.astimezone(UTC)
+        self._offsets: dict[str, int] = {}
+
+    def read(self) -> Iterator[AuditEntry]:
+        first = _file_name(self._since.timestamp()) if self._since else ""
+        for path in _day_files(self._folder):
+            if path.name >= first:
+                for line in self._new_lines(path):
+                    entry = _parse(line, path)
+                    if entry and (self._since is None or entry.time >= self._since):
+                        yield entry
+
+    def _new_lines(self, path: Path) -> Iterator[bytes]:
+        with path.open("rb") as file:
+            file.seek(self._offsets.setdefault(path.name, 0))
+            for line in file:
+                if line.endswith(b"\n"):  # else it is still being written
+                    self._offsets[path.name] += len(line)
+                    yield line
+
+
+def read_entries(since: datetime | None = None) -> Iterator[AuditEntry]:
+    return AuditReader(since).read()
+
+
+def _parse(line: bytes, path: Path) -> AuditEntry | None:
+    # A full disk leaves half a line, to which the next whole entry is then joined.
+    start = 0
+    while start >= 0:
+        try:
+            return AuditEntry.model_validate(json.loads(line[start:]))
+        except (ValidationError, ValueError):
+            start = line.find(_ENTRY_START, start + 1)
+    log.warning("Skipped an unreadable line in %s", path)
+    return None
+
+
+def _file_name(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d.jsonl", time.gmtime(timestamp))
+
+
+def _day_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("????-??-??.jsonl"))

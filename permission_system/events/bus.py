@@ -1,0 +1,99 @@
+"""Best-effort delivery: an emit only queues, so no listener can change or delay a decision."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import blinker
+
+from permission_system.events.listener import Listener, log
+
+Handler = Callable[[Any, Any], Any]  # takes the event and its session
+
+PROMPT_PATIENCE_SECONDS = 0.045
+FLUSH_SECONDS = 2.0
+
+
+class EventBus:
+    def __init__(self) -> None:
+        self._signals = blinker.Namespace()
+        self._lock = threading.Lock()
+        # By owner, so that one that listens on several channels gets their events in order.
+        self._listeners: dict[object, tuple[Listener, set[object]]] = {}
+
+    def on(self, channel: str, function: Callable[[Any], Any]) -> Callable[[], None]:
+        """Call `function(event)`, sync or async, on a thread of its own. Returns the function that unsubscribes."""
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        # Each `thing.method` is a new object, and `thing` may not be hashable.
+        owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
+        return self.attach(owner, name, {channel: lambda event, _session: function(event)})
+
+    def attach(self, owner: object, name: str, handlers: Mapping[str, Handler]) -> Callable[[], None]:
+        """Subscribe a handler to each channel. All the handlers of one owner share a queue."""
+        with self._lock:
+            listener, subscriptions = self._listeners.setdefault(owner, (Listener(name), set()))
+            receivers = {channel: partial(_enqueue, listener, handler) for channel, handler in handlers.items()}
+            for channel, receiver in receivers.items():
+                self._signals.signal(channel).connect(receiver, weak=False)
+
+            def unsubscribe() -> None:
+                with self._lock:
+                    if unsubscribe not in subscriptions:
+                        return
+                    subscriptions.remove(unsubscribe)
+                    self._disconnect(receivers)
+                    if not subscriptions:
+                        del self._listeners[owner]
+                        listener.close()
+
+            subscriptions.add(unsubscribe)
+        return unsubscribe
+
+    def has_listeners(self, channel: str) -> bool:
+        return channel in self._signals
+
+    def emit(self, channel: str, event: Any, session: Any = None) -> None:
+        self._send(channel, event, session)
+
+    def emit_and_wait(self, channel: str, event: Any, session: Any) -> None:
+        """Emit, then give the listeners a moment. One that is still stuck from last time gets none."""
+        deadline = time.monotonic() + PROMPT_PATIENCE_SECONDS
+        for listener in self._send(channel, event, session):
+            if not listener.stalled:
+                listener.catch_up(deadline)
+
+    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        """Wait for all that was emitted so far. False if some listener did not finish in time."""
+        deadline = time.monotonic() + timeout
+        late = [listener for listener in self.listeners() if not listener.catch_up(deadline)]
+        for listener in late:
+            log.warning("Listener %s is still busy after %g s", listener.name, timeout)
+        return not late
+
+    def listeners(self) -> list[Listener]:
+        """Each has a `name`, and counts its `failures` and the events it `dropped`."""
+        with self._lock:
+            return [listener for listener, _ in self._listeners.values()]
+
+    def close(self) -> None:
+        self.flush()
+        for listener in self.listeners():
+            listener.close()
+
+    def _send(self, channel: str, event: Any, session: Any) -> list[Listener]:
+        with self._lock:
+            signal = self._signals.get(channel)
+            return [listener for _, listener in signal.send(event, session=session)] if signal else []
+
+    def _disconnect(self, receivers: Mapping[str, Callable[..., Listener]]) -> None:
+        for channel, receiver in receivers.items():
+            self._signals[channel].disconnect(receiver)
+            if not self._signals[channel].receivers:
+                del self._signals[channel]  # every RPC call has a reply channel of its own
+
+
+def _enqueue(listener: Listener, handler: Handler, event: Any, session: Any) -> Listener:
+    listener.put(partial(handler, event, session))
+    return listener
