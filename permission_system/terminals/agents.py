@@ -1,0 +1,89 @@
+"""Tells agents from shells and other programs by their command lines. Free of I/O."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+AGENT_NAMES = ("claude", "codex", "codex-", "gemini")
+SHELLS = frozenset(
+    {"sh", "bash", "zsh", "fish", "nu", "cmd", "powershell", "pwsh"}
+    | {"dash", "ash", "ksh", "mksh", "csh", "tcsh", "xonsh", "elvish", "busybox"}
+)
+
+_EXTENSION = re.compile(r"\.(exe|cmd|bat|com|ps1)$")
+_SCRIPT_EXTENSION = re.compile(r"\.([cm]?js|ts|py)$")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*[tw]?")
+_NODE = frozenset({"node", "nodejs", "bun", "deno"})
+
+# Packages whose entry script is not named after the agent.
+_PACKAGE = re.compile(r"/@(?:anthropic-ai/(claude)-code/cli|google/(gemini)-cli/dist/index)\.js$")
+
+# Interpreter options that run code given in the arguments, and those whose value is the next word.
+_PYTHON_INLINE, _PYTHON_VALUED = re.compile(r"-[A-Za-bd-z]*c.*", re.S), frozenset({"-W", "-X"})
+_NODE_INLINE = re.compile(r"-[ep]+|--(eval|print)(=.*)?", re.S)
+_NODE_VALUED = frozenset({"-r", "--require", "--import", "--loader", "-C", "--conditions", "--env-file", "--title"})
+
+# Options and subcommands with which an agent takes no messages from its terminal.
+_ONE_SHOT_ANYWHERE = frozenset({"--print", "--help", "-h", "--version"})
+_ONE_SHOT = {
+    "claude": re.compile(r"-[cd]*p[cd]*|mcp|agents|auth|plugins?|doctor|update|install|setup-token|remote-control"),
+    "codex": re.compile(r"exec|e|review|apply|a|login|logout|cloud|sandbox|mcp|(mcp|app|exec)-server"),
+    "gemini": re.compile(r"-[dsy]*p.*|--prompt|--(experimental-)?acp|mcp|extensions", re.S),
+}
+
+
+class Agents:
+    """The registry of agent names. A name that ends in a hyphen is a prefix."""
+
+    def __init__(self, added: Iterable[str] = ()) -> None:
+        names = {*AGENT_NAMES, *map(program_name, added)}
+        self.names = frozenset(name.removesuffix("-") for name in names)
+        self._whole = frozenset(name for name in names if not name.endswith("-"))
+        self._prefixes = tuple(name for name in names if name.endswith("-"))
+
+    def is_interactive(self, argv: Sequence[str]) -> bool:
+        name, _ = _program(argv)
+        return (name in self._whole or name.startswith(self._prefixes)) and not is_one_shot(argv)
+
+
+def program_name(path: str) -> str:
+    """Lowercased, without folders, a Windows extension or a login shell's leading hyphen."""
+    return _EXTENSION.sub("", path.replace("\\", "/").rpartition("/")[2].lower()).removeprefix("-")
+
+
+def is_shell(argv: Sequence[str]) -> bool:
+    return bool(argv) and (program_name(argv[0]) in SHELLS or _program(argv)[0] in SHELLS)
+
+
+def is_one_shot(argv: Sequence[str]) -> bool:
+    name, arguments = _program(argv)
+    own = _ONE_SHOT.get(name.partition("-")[0])
+    words = (argument.partition("=")[0] if argument.startswith("--") else argument for argument in arguments)
+    return any(word in _ONE_SHOT_ANYWHERE or (own and own.fullmatch(word)) for word in words)
+
+
+def _program(argv: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The name of what really runs, and its arguments. For an interpreter that is its script or module."""
+    name = program_name(argv[0]) if argv else ""
+    if _PYTHON.fullmatch(name):
+        script = _find_script(argv, _PYTHON_INLINE, _PYTHON_VALUED)
+    elif name in _NODE:
+        script = _find_script(argv, _NODE_INLINE, _NODE_VALUED)
+    elif name in SHELLS and len(argv) > 1 and not argv[1].startswith(("-", "+")):
+        script = 1
+    else:
+        script = 0
+    if not script:
+        return name, argv[1:]
+    if package := _PACKAGE.search(argv[script].replace("\\", "/")):
+        return package[1] or package[2], argv[script + 1 :]
+    return _SCRIPT_EXTENSION.sub("", program_name(argv[script])), argv[script + 1 :]
+
+
+def _find_script(argv: Sequence[str], inline: re.Pattern[str], valued: frozenset[str]) -> int:
+    """The script's index, or 0 if there is none."""
+    index = 1
+    while index < len(argv) and argv[index] != "-" and not inline.fullmatch(argv[index]):
+        if not argv[index].startswith("-"):
+            return index
+        index += 2 if argv[index] in valued else 1
+    return 0

@@ -1,0 +1,122 @@
+"""One pseudo-terminal, seen from its master side."""
+
+import ctypes
+import os
+import secrets
+import selectors
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from permission_hookspecs.terminals import Observation
+from permission_system.terminals.emulator import Emulator
+from permission_system.terminals.errors import TerminalError
+
+WAIT_SECONDS = 3.0
+
+# select() fails above descriptor 1,023, and on macOS nothing else works on a terminal.
+_Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
+
+_ptsname = ctypes.PyDLL(None).ptsname  # os.ptsname needs Python 3.13; PyDLL keeps the GIL over the shared buffer
+_ptsname.restype = ctypes.c_char_p
+
+
+class Master:
+    """Does all the reading, so that no dialog can be drawn without the guard seeing it."""
+
+    def __init__(self, descriptor: int, on_output: Callable[[bytes], object] | None) -> None:
+        tty = _ptsname(descriptor)
+        if tty is None:
+            raise TerminalError(f"File descriptor {descriptor} is not the master of a pseudo-terminal.")
+        self.tty = os.fsdecode(tty)
+        self.id = secrets.token_hex(8)
+        self.is_open = True
+        self._descriptor = os.dup(descriptor)  # the caller's number may be closed and given to another terminal
+        self._stop_heard, self._stop = os.pipe()
+        self._emulator = Emulator()
+        self._changed = threading.Condition()
+        self._reader = threading.Thread(target=self._read, args=[on_output], name="pty-reader", daemon=True)
+        self._reader.start()
+
+    def close(self) -> None:
+        """Call once."""
+        self.is_open = False
+        os.close(self._stop)
+        if threading.current_thread() is not self._reader:
+            self._reader.join()
+
+    def foreground_group(self) -> int | None:
+        with self._changed:
+            return (os.tcgetpgrp(self._descriptor) or None) if self.is_open else None
+
+    def observe(self) -> Observation | None:
+        """The screen with all output so far drawn on it. None if output never lets up."""
+        with self._changed:
+            if not (self._changed.wait_for(self._caught_up, WAIT_SECONDS) and self.is_open):
+                return None
+            return Observation(self._emulator.title, self._emulator.text, self.foreground_group())
+
+    def write(self, data: bytes) -> bool:
+        """Never blocks for long, and stops if the foreground changes while the terminal's buffer is full."""
+        group = self.foreground_group()
+        rest = data
+        deadline = time.monotonic() + WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with self._changed:
+                if group is None or self.foreground_group() != group:
+                    break
+                rest = rest[self._write_some(rest) :]
+            if not rest:
+                return True
+            time.sleep(0.002)
+        if rest == data:
+            return False
+        raise TerminalError("The terminal took only part of a write.")
+
+    def _write_some(self, data: bytes) -> int:
+        blocking = os.get_blocking(self._descriptor)  # the flag is shared with the caller's descriptor
+        os.set_blocking(self._descriptor, False)
+        try:
+            return os.write(self._descriptor, data)
+        except BlockingIOError:
+            return 0
+        finally:
+            os.set_blocking(self._descriptor, blocking)
+
+    def _caught_up(self) -> bool:
+        return not (self.is_open and _readable(self._descriptor, timeout=0))
+
+    def _read(self, on_output: Callable[[bytes], object] | None) -> None:
+        try:
+            while output := self._next_output():
+                if on_output:
+                    on_output(output)
+        finally:
+            with self._changed:
+                ended = self.is_open
+                self.is_open = False
+                os.close(self._descriptor)
+                os.close(self._stop_heard)
+                self._changed.notify_all()
+        if ended and on_output:
+            on_output(b"")
+
+    def _next_output(self) -> bytes:
+        """Empty once the terminal has ended or `close` was called."""
+        _readable(self._descriptor, self._stop_heard, timeout=None)
+        with self._changed:
+            try:
+                output = os.read(self._descriptor, 65536) if self.is_open else b""
+                self._emulator.feed(output, *os.get_terminal_size(self._descriptor))
+            except OSError:
+                return b""
+            self._changed.notify_all()
+            return output
+
+
+def _readable(*descriptors: int, timeout: float | None) -> bool:
+    with _Selector() as selector:
+        for descriptor in descriptors:
+            selector.register(descriptor, selectors.EVENT_READ)
+        return bool(selector.select(timeout))

@@ -1,0 +1,100 @@
+"""Processes and terminal devices of this machine: /proc on Linux, psutil and ps elsewhere."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import termios
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+HAS_PROC = sys.platform == "linux"
+
+
+class LocalProcess(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    started: str  # tells this process from a later one with the same pid
+    argv: list[str]
+
+
+def running(pid: int) -> LocalProcess | None:
+    """None if the process has ended or is suspended."""
+    if not HAS_PROC:
+        return _running_by_psutil(pid)
+    try:
+        status = _status(pid)
+        if status[0] in "TtZX":
+            return None
+        argv = _read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
+    except OSError:
+        return None
+    return LocalProcess(pid, int(status[1]), int(status[2]), status[19], argv)
+
+
+def in_group(pid: int, group: int | None) -> LocalProcess | None:
+    """The process, if it runs in that group and its input has not been redirected away from the terminal."""
+    process = running(pid)
+    if process is None or process.group != group:
+        return None
+    with suppress(OSError):  # hardened programs and other systems do not show their descriptors
+        if not os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts/", "/dev/tty")):
+            return None
+    return process
+
+
+def members(group: int | None) -> Iterator[LocalProcess]:
+    """Scan every process for those that `in_group` accepts."""
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if os.getpgid(pid) == group and (process := in_group(pid, group)):
+                yield process
+
+
+def foreground_group(pid: int) -> int | None:
+    """The process group that gets the input of the terminal that `pid` runs on. None once it has no terminal."""
+    try:
+        if HAS_PROC:
+            group = int(_status(pid)[5])
+        else:
+            group = int(subprocess.run(["ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True).stdout)
+    except (OSError, ValueError):
+        return None
+    return group if group > 0 else None
+
+
+def has_unread_input(tty: str) -> bool:
+    try:
+        descriptor = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+    except OSError:
+        return False  # another user's device, or one that has gone, which the write finds out
+    try:
+        return any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+    finally:
+        os.close(descriptor)
+
+
+def _running_by_psutil(pid: int) -> LocalProcess | None:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        if process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE):
+            return None
+        return LocalProcess(pid, process.ppid(), os.getpgid(pid), str(process.create_time()), process.cmdline())
+    except (psutil.Error, OSError):
+        return None
+
+
+def _status(pid: int) -> list[str]:
+    """The fields of proc_pid_stat(5) that follow the name, which may itself hold spaces and brackets."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def _read(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
