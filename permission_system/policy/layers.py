@@ -1,0 +1,72 @@
+"""One policy document: its rules in written order, and the settings it states."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from permission_system.policy import reading
+from permission_system.policy.verdict import Action
+
+_TEN_MINUTES_MS = 600_000
+_AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
+
+
+class Settings(NamedTuple):
+    yolo_mode: bool = False
+    permission_review_log: bool = True
+    authorizer_chain: tuple[str, ...] = ()
+    prompt_timeout_ms: int = _TEN_MINUTES_MS
+    forwarding_timeout_ms: int = _TEN_MINUTES_MS
+    pi_infrastructure_read_paths: tuple[str, ...] = ()
+    shell_tools: Mapping[str, Mapping[str, str]] = {}
+
+    def under(self, layer: "Layer") -> "Settings":
+        """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
+        stated = {name: layer.data[name] for name in self._fields if name in layer.data}
+        stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
+        tools = {name.lower(): tool for name, tool in layer.data.get("shell_tools", {}).items()}
+        return self._replace(**stated | {"shell_tools": {**self.shell_tools, **tools}})
+
+
+class Rule(NamedTuple):
+    """The fallback, written `"*": ACTION`, is the rule with no pattern."""
+
+    surface: str
+    pattern: str | None
+    action: Action
+    reason: str | None = None
+    origin: str = "builtin"
+    file: str | None = None
+
+
+class Layer(NamedTuple):
+    data: Mapping[str, Any]
+    origin: str
+    file: str | None
+    digest: str
+
+    @classmethod
+    def parse(cls, content: bytes, origin: str, file: str | None) -> "Layer":
+        name = file or "the policy"
+        data = reading.validate(reading.decode(content, name), name).model_dump(exclude_unset=True)
+        return cls(data, origin, file, digest_of(content))
+
+    def rules(self) -> Iterator[Rule]:
+        return _rules(self.data.get("permission", {}), self.origin, self.file)
+
+    def rules_of(self, agent: str | None) -> Iterator[Rule]:
+        block = self.data.get("agents", {}).get(agent, {})
+        return _rules(block.get("permission", {}), _AGENT_ORIGINS.get(self.origin, self.origin), self.file)
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _rules(permission: Mapping[str, Any], origin: str, file: str | None) -> Iterator[Rule]:
+    for surface, value in permission.items():
+        surface = surface.strip()
+        is_patterns = isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason"})
+        for pattern, rule in value.items() if is_patterns else [(None if surface == "*" else "*", value)]:
+            action, reason = (rule, None) if isinstance(rule, str) else (rule["action"], rule.get("reason"))
+            yield Rule(surface, pattern and pattern.strip(), action, reason, origin, file)

@@ -1,0 +1,117 @@
+"""Real paths and projects. Paths are strings here: this is the hot path."""
+
+import os
+import re
+from typing import NamedTuple
+
+from permission_system import home
+
+_STREAM = re.compile(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
+_OWN_CWD = re.compile(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
+HOME_SPELLINGS = ("~", "$HOME", "${HOME}")
+
+
+class Environment(NamedTuple):
+    """What a policy takes from its process, once, so that another process can judge alike."""
+
+    home: str
+    config_dir: str
+    state_dir: str
+    forwarding_dir: str
+    ledger: str
+    host_dirs: tuple[str, ...]
+
+    @classmethod
+    def capture(cls) -> "Environment":
+        url = os.environ.get("PERMISSION_SYSTEM_LEDGER", "")
+        ledger = url.partition(":///")[2].partition("?")[0] if url.startswith("sqlite") else ""
+        moved = [os.environ.get(name) for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")]
+        return cls(
+            os.path.expanduser("~"),
+            str(home.config_dir()),
+            str(home.state_dir()),
+            str(home.forwarding_dir()),
+            ledger and os.path.abspath(ledger),
+            tuple(os.path.abspath(folder) for folder in moved if folder),
+        )
+
+
+def find_project(cwd: str) -> str:
+    """The nearest folder at or above `cwd` with `.permission-system` or `.git`, never the home folder; else `cwd`."""
+    start = folder = os.path.realpath(cwd)
+    while True:
+        marked = os.access(f"{folder}/.git", os.F_OK) or os.access(f"{folder}/.permission-system", os.F_OK)
+        if marked and folder != os.path.realpath(os.path.expanduser("~")):
+            return folder
+        if folder == "/":
+            return start
+        folder = os.path.dirname(folder)
+
+
+def is_stream(path: str) -> bool:
+    return path.startswith("/") and _STREAM.fullmatch(path) is not None
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path.startswith(folder) and (len(path) == len(folder) or path[len(folder)] == "/" or folder == "/")
+
+
+def expand_home(path: str, home_dir: str) -> str:
+    if not path.startswith(HOME_SPELLINGS):
+        return path
+    first, slash, rest = path.partition("/")
+    return home_dir + slash + rest if first in HOME_SPELLINGS else os.path.expanduser(path)
+
+
+def fold(path: str, base: str) -> str:
+    """The absolute path with `.` and `..` folded and links left alone."""
+    folded = os.path.normpath(path if path.startswith("/") else f"{base}/{path}")
+    return folded[1:] if folded.startswith("//") else folded
+
+
+def resolve(path: str, base: str) -> str:
+    """The real path. `base` is real already, so only the names below it cost a system call."""
+    if path.startswith("/"):
+        if is_within(path, base):
+            path = path[len(base) :]
+        elif own := _OWN_CWD.match(path):  # the folder of the process that will open it, not of this one
+            path = path[own.end() :]
+        else:
+            base = "/"
+    found = base.rstrip("/")
+    missing: list[str] = []
+    for name in path.split("/"):
+        if name == "..":
+            if missing:
+                missing.pop()
+            else:
+                found = found.rpartition("/")[0]
+        elif name and name != ".":
+            if missing or (entry := _follow(f"{found}/{name}")) is None:
+                missing.append(name)
+            else:
+                found = entry
+    return "/".join([found, *missing]) or "/"
+
+
+def exists(path: str) -> bool:
+    """Unlike `os.path.lexists`, raises nothing inside, which makes it several times faster on a miss."""
+    try:
+        return os.access(path, os.F_OK, follow_symlinks=False)
+    except ValueError:
+        return False
+
+
+def ignores_case(folder: str) -> bool:
+    other = folder.swapcase()
+    return other != folder and exists(folder) and os.path.exists(other) and os.path.samefile(folder, other)
+
+
+def _follow(entry: str) -> str | None:
+    if not exists(entry):
+        return None
+    try:
+        os.readlink(entry)
+    except OSError:
+        return entry
+    return os.path.realpath(entry).rstrip("/")

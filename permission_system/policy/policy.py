@@ -1,0 +1,207 @@
+"""The engine's front door."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from permission_system.policy import hosts, paths, reading, sources, tools
+from permission_system.policy.accesses import CHANGE, EITHER, READ, WRITE, Access, File, Name
+from permission_system.policy.layers import Layer, Settings
+from permission_system.policy.rulebook import DIRECTED, Rulebook
+from permission_system.policy.rules import Rules
+from permission_system.policy.shell import Surroundings, accesses_of
+from permission_system.policy.stack import Stack
+from permission_system.policy.verdict import UNREADABLE, Finding, PolicyError, Unreadable, Verdict
+
+if TYPE_CHECKING:
+    from permission_hookspecs import ToolDescription
+
+_PROJECTS_KEPT = 256
+_LOOKUP_KEYS = {"bash": "command", "skill": "name", "mcp": "tool", "web_fetch": hosts.URL_KEY}
+
+
+class _Project:
+    """What a policy remembers of one project."""
+
+    def __init__(self, folder: str, state_dir: str, *, layered: bool) -> None:
+        self.folder = os.path.realpath(folder)
+        path = os.path.join(self.folder, sources.PROJECT_FILE)
+        self.file = sources.PolicyFile(path, "project", required=False) if layered else None
+        self.trust_record = sources.trust_record(state_dir, self.folder)
+        self.stack: Stack | None = None
+
+
+class Policy:
+    """Rules, and the verdicts they give. Safe to share between threads. Make one with a class method."""
+
+    def __init__(self, base: sources.PolicyFile | str, environment: paths.Environment, *, layered: bool) -> None:
+        self._base = base
+        self._layer: Callable[[], Layer | None]
+        if isinstance(base, str):
+            layer = Layer.parse(base.encode(), "global", None)
+            self._layer = lambda: layer
+        else:
+            self._layer = base.current
+        self._environment = environment
+        self._layered = layered
+        self._project = lru_cache(_PROJECTS_KEPT)(
+            lambda folder: _Project(folder, environment.state_dir, layered=layered)
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Policy":
+        """That one file and no other layer. Edits to it apply from the next call."""
+        file = sources.PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
+        file.current()
+        return cls(file, paths.Environment.capture(), layered=False)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Policy":
+        """That one document and no other layer."""
+        try:
+            text = json.dumps(data, default=dict)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise PolicyError(f"the policy: holds something that is not JSON: {error}.") from error
+        if len(text) > reading.MAX_BYTES:
+            raise PolicyError("the policy: larger than the limit of 2 MiB. Merge rules with wildcards.")
+        return cls(text, paths.Environment.capture(), layered=False)
+
+    @classmethod
+    def discover(cls) -> "Policy":
+        """The user's file, or else the starter policy, then the file of whichever project a call is judged in."""
+        environment = paths.Environment.capture()
+        file = sources.PolicyFile(os.path.join(environment.config_dir, "policy.json"), "global", required=False)
+        return cls(file, environment, layered=True)
+
+    @classmethod
+    def from_snapshot(cls, data: Mapping[str, Any]) -> "Policy":
+        try:
+            environment = paths.Environment(**data["environment"])
+            file = data.get("file") and sources.PolicyFile(data["file"], "global", required=data["required"])
+            policy = cls(file or data["text"], environment, layered=data["layered"])
+        except (AttributeError, KeyError, TypeError) as error:
+            raise PolicyError(f"The parent's policy snapshot is malformed: {error!r}.") from error
+        policy._layer()
+        return policy
+
+    def snapshot(self) -> dict[str, Any]:
+        """JSON from which another process makes the same policy, whatever its own environment says."""
+        environment = self._environment._asdict() | {"host_dirs": list(self._environment.host_dirs)}
+        base = self._base
+        source = {"text": base} if isinstance(base, str) else {"file": base.path, "required": base.required}
+        return {"environment": environment, "layered": self._layered, **source}
+
+    def settings(self, project: str) -> Settings:
+        return self.stack(project).settings
+
+    def revision(self, project: str) -> str:
+        """Changes whenever the content of a layer, or the trust in one, changes."""
+        return self.stack(project).revision
+
+    def stack(self, project: str) -> Stack:
+        """The layers in force in a project at this moment."""
+        known = self._project(project)
+        base = self._layer() or sources.starter()
+        local = known.file.current() if known.file else None
+        trusted = local is not None and sources.is_trusted(known.trust_record, local)
+        stack = known.stack
+        if stack is None or stack.base is not base or stack.local is not local or stack.trusted != trusted:
+            stack = known.stack = Stack(base, local, trusted, known.folder, self._environment)
+        return stack
+
+    def check(
+        self,
+        tool: str,
+        input: Mapping[str, Any],
+        *,
+        cwd: str | os.PathLike[str] = ".",
+        project: str | None = None,
+        agent: str | None = None,
+        described: "ToolDescription | None" = None,
+    ) -> Verdict:
+        """Judge a call. One that is malformed or past a limit is denied, with the cause as its reason."""
+        stack, where = self._place(cwd, project)
+        name = tool.lower() if isinstance(tool, str) else ""
+        try:
+            if not name or not isinstance(input, dict | Mapping):
+                raise Unreadable("A call needs a tool name, and an object as its input")
+            surface, value, accesses = tools.break_down(tool, input, stack.settings, where)
+            if surface == "bash" and name != surface:
+                accesses += _under_own_name(name, stack.books(agent))
+            if described is not None:
+                accesses += _described(described, where)
+                value = described.command or next(iter(described.writes or described.reads), value)
+            return stack.verdict(name, surface, value, accesses, agent)
+        except Unreadable as error:
+            cause = str(error)
+        except RecursionError:
+            cause = "It is nested deeper than the limit of 100"
+        surface = tools.surface_of(name, stack.settings)
+        command = input.get("command") if isinstance(input, Mapping) else None
+        value = command if isinstance(command, str) else surface
+        finding = Finding(surface, value, "deny", UNREADABLE, "builtin", None, cause)
+        return Verdict("deny", surface, value, [finding], finding)
+
+    def lookup(
+        self,
+        surface: str,
+        value: str | None,
+        *,
+        cwd: str | os.PathLike[str],
+        project: str | None = None,
+        agent: str | None = None,
+    ) -> Verdict:
+        """Judge the call that a surface and a value stand for, such as `bash` and a command."""
+        stack, where = self._place(cwd, project)
+        name = tools.surface_of(surface.lower(), stack.settings)
+        if name in DIRECTED or name in DIRECTED.values():
+            use = READ if name.endswith("_read") else WRITE if name.endswith("_write") else EITHER
+            outside = name.startswith("external_directory")
+            path = paths.expand_home(value or ("/*" if outside else "*"), where.home)
+            return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], agent)
+        if surface.lower() in hosts.PATCH_TOOLS or name == "bash":
+            surface = name
+        key = _LOOKUP_KEYS.get(name, "path" if name in hosts.FILE_TOOLS else "value")
+        return self.check(surface, {key: value or ""}, cwd=cwd, project=project, agent=agent)
+
+    def denies_outright(self, tool: str, *, project: str, agent: str | None = None) -> bool:
+        """Whether no input could be allowed or asked about, so that a host may hide the tool."""
+        stack = self.stack(project)
+        name = tool.lower()
+        surface = tools.surface_of(name, stack.settings)
+        if surface == "mcp" and name != surface:
+            return stack.verdict(name, surface, name, [tools.hosted_mcp_target(tool)], agent).action == "deny"
+        surfaces = ("edit", "write") if name in hosts.PATCH_TOOLS else (surface,)
+        return any(
+            all(_only_denies(Rules(book.on(each, name)), book) for each in surfaces) for book in stack.books(agent)
+        )
+
+    def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, Surroundings]:
+        folder = os.fspath(cwd)
+        stack = self.stack(project or paths.find_project(folder))
+        if folder != stack.project:
+            folder = paths.resolve(folder if folder.startswith("/") else f"{os.getcwd()}/{folder}", stack.project)
+        environment = self._environment
+        return stack, Surroundings(folder, stack.project, environment.home, environment)
+
+
+def _only_denies(rules: Rules, book: Rulebook) -> bool:
+    catch_all = rules.winner(-1) or book.fallback
+    return all(rule.action == "deny" for rule in [catch_all, *rules.rules[rules.catch_all + 1 :]])
+
+
+def _under_own_name(name: str, books: list[Rulebook]) -> list[Access]:
+    """A rule on a shell tool's own name can tighten the `bash` rules, and never stands in for them."""
+    rules = [book.names(name, name).winner(-1) for book in books]
+    return [Name(name, name)] if any(rule and rule.action != "allow" for rule in rules) else []
+
+
+def _described(described: "ToolDescription", where: Surroundings) -> list[Access]:
+    accesses: list[Access] = [
+        File(paths.expand_home(path, where.home), where.cwd, use)
+        for files, use in ((described.reads, READ), (described.writes, CHANGE))
+        for path in files
+    ]
+    return accesses + accesses_of(described.command, where) if described.command else accesses

@@ -1,0 +1,83 @@
+"""An agent cannot approve for itself: the paths that no rule, grant or yoloMode opens."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from permission_system.policy import hosts, paths
+from permission_system.policy.accesses import GUESS, REMOVE, WRITE, File
+from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
+
+_CONFIG_FILES = ("policy.json", "settings.json")
+
+
+def _below(names: Iterable[str]) -> str:
+    return "|".join(re.escape(name).replace(r"/\*", "(?:/.*)?").replace(r"\*", ".*") for name in names)
+
+
+_HOST_SETTINGS = re.compile(
+    "/(?:{}|{})$".format(
+        "|".join(f"{re.escape(folder)}(?:/(?:{_below(names)}))?" for folder, names in hosts.SETTINGS_FILES.items()),
+        _below(hosts.LOOSE_SETTINGS_FILES),
+    ),
+    re.DOTALL,
+)
+_IN_MOVED_FOLDER = re.compile(
+    "/(?:{})".format(_below(name for names in hosts.SETTINGS_FILES.values() for name in names if name != "*"))
+)
+
+
+class Protection:
+    """Paths are compared in lower case, which errs on the safe side where case matters."""
+
+    def __init__(self, environment: paths.Environment, project: str, policy_files: Iterable[str]) -> None:
+        state = [environment.state_dir, environment.forwarding_dir]
+        if environment.ledger:
+            state += [environment.ledger + suffix for suffix in ("", "-wal", "-shm", "-journal")]
+        settings = [*policy_files, *(f"{environment.config_dir}/{name}" for name in _CONFIG_FILES)]
+        settings += _host_files([project, environment.home])
+        self._state = tuple(f"{path}/" for path in _spellings(state))
+        self._settings = set(_spellings([*settings, environment.config_dir, *environment.host_dirs])) - {
+            project.lower()
+        }
+        self._moved_folders = tuple(_spellings(environment.host_dirs))
+        self._kept = {each for path in [*state, *settings] for each in (path, os.path.realpath(path))}
+
+    def finding(self, file: File, real: str, folded: str) -> Finding | None:
+        for path in (real,) if real == folded else (real, folded):
+            lower = path.lower()
+            if f"{lower}/".startswith(self._state):
+                return _floor("deny", file, real, "It is permission-system's own state, which no agent may touch")
+            if file.use & WRITE and self._is_setting(lower) and not (file.use & GUESS and "." not in file.path):
+                return _floor("ask", file, real, "Only a person may change a policy or a host's hook settings")
+            if file.use & REMOVE == REMOVE and self._holds_something_kept(path):
+                return _floor("ask", file, real, "It holds a policy, a host's hook settings or the gate's state")
+        return None
+
+    def _is_setting(self, path: str) -> bool:
+        if path in self._settings or _HOST_SETTINGS.search(path):
+            return True
+        moved = self._moved_folders
+        return any(path.startswith(folder) and _IN_MOVED_FOLDER.fullmatch(path, len(folder)) for folder in moved)
+
+    def _holds_something_kept(self, folder: str) -> bool:
+        if not os.path.isdir(folder):
+            return False
+        kept = [path for path in self._kept if paths.is_within(path, folder)]
+        return any(map(paths.exists, kept)) or any(_host_files([folder]))
+
+
+def _host_files(roots: Iterable[str]) -> Iterator[str]:
+    """The settings files that exist now, so that the targets of those that are links are kept too."""
+    for folder in (f"{root}/{name}" for root in roots for name in hosts.SETTINGS_FILES):
+        if os.access(folder, os.R_OK) and os.path.isdir(folder):
+            files = (f"{folder}/{name}" for name in os.listdir(folder))
+            yield from (file for file in files if _HOST_SETTINGS.search(file.lower()))
+
+
+def _spellings(files: Iterable[str]) -> set[str]:
+    return {spelling.lower() for file in files for spelling in (os.path.normpath(file), os.path.realpath(file))}
+
+
+def _floor(action: Action, file: File, real: str, reason: str) -> Finding:
+    return Finding("path", real, action, SELF_PROTECTION, "builtin", None, reason, file.span)

@@ -1,0 +1,105 @@
+"""The rules of one surface, arranged so that the last match is found quickly."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from permission_system.policy import paths
+from permission_system.policy.layers import Rule
+from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
+
+_LINKS_TRUSTED_FOR_S = 1.0
+
+
+class Rules:
+    """Rules are numbered by their place, and a lookup gives the highest number that matches, or -1."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        self.catch_all = max((at for at, rule in enumerate(rules) if is_catch_all(rule.pattern)), default=-1)
+        self.patterns = {at: rule.pattern for at, rule in enumerate(rules) if rule.pattern and rule.pattern.strip("*")}
+        self.strict = {at for at in self.patterns if rules[at].action != "allow"}
+
+    def winner(self, match: int) -> Rule | None:
+        """The later of a match and the catch-all."""
+        last = max(match, self.catch_all)
+        return self.rules[last] if last >= 0 else None
+
+
+class NameRules(Rules):
+    """Rules on text that is compared as it stands, apart from letter case."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        super().__init__(rules)
+        wildcards = {at: Wildcard(pattern.lower()) for at, pattern in self.patterns.items()}
+        self._all = Index(wildcards.items())
+        self._strict = Index((at, wildcards[at]) for at in self.strict)
+
+    def last(self, plain: Sequence[str], others: Sequence[str]) -> int:
+        best = -1
+        for value in plain:
+            best = self._all.last(value.lower(), best)
+        for value in others:
+            best = self._strict.last(value.lower(), best)
+        return best
+
+
+class PathRules(Rules):
+    """Patterns are made absolute, so one absolute path stands for the reading relative to the project too."""
+
+    def __init__(self, rules: Sequence[Rule], project: str, home: str) -> None:
+        super().__init__(rules)
+        self._project = project
+        self._split = {at: split_pattern(pattern, home) for at, pattern in self.patterns.items()}
+        self._caseless = paths.ignores_case(project)
+        self._real: dict[str, str] | None = None
+        self._follow_links()
+
+    def last(self, real: str, folded: str) -> int:
+        if not self.patterns:
+            return -1
+        if time.monotonic() > self._fresh_until:
+            self._follow_links()
+        best = self._plain.last(real)
+        if self._caseless:
+            return self._other.last(real.lower(), self._other.last(folded.lower(), best))
+        return best if folded == real else self._other.last(folded, best)
+
+    def _follow_links(self) -> None:
+        """A link in the fixed start of a pattern can be made or moved while the policy is in use."""
+        starts = {start for start, _ in self._split.values() if start is not None}
+        real = {start: paths.resolve(start, self._project) for start in starts}
+        if real != self._real:
+            self._plain = Index(self._plain_forms(real))
+            self._other = Index(self._other_forms(real))
+            self._real = real
+        self._fresh_until = time.monotonic() + _LINKS_TRUSTED_FOR_S
+
+    def _plain_forms(self, real: dict[str, str]) -> Iterator[tuple[int, Wildcard]]:
+        for at, (start, rest) in self._split.items():
+            yield at, _anchored(None if start is None else real[start], rest)
+
+    def _other_forms(self, real: dict[str, str]) -> Iterator[tuple[int, Wildcard]]:
+        for at in self.strict:
+            start, rest = self._split[at]
+            for folder in [None] if start is None else {real[start], paths.fold(start, self._project)}:
+                yield (
+                    at,
+                    _anchored(folder and folder.lower(), rest.lower()) if self._caseless else _anchored(folder, rest),
+                )
+
+
+def split_pattern(pattern: str, home: str) -> tuple[str | None, str]:
+    """The folder or file that a path pattern starts from (None if it starts anywhere), and the wildcards below it."""
+    if pattern.startswith("*"):
+        return None, pattern
+    if not is_wild(pattern):
+        return paths.expand_home(pattern, home), ""
+    folder = os.path.dirname(fixed_start(pattern))
+    return paths.expand_home(folder, home), pattern[len(folder) :].lstrip("/")
+
+
+def _anchored(folder: str | None, rest: str) -> Wildcard:
+    if folder is None:
+        return Wildcard(rest, "/")
+    return Wildcard(rest, "/", folder.rstrip("/") + "/" if rest else folder)

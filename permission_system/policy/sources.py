@@ -1,0 +1,88 @@
+"""Where layers come from. A file is looked at on every call, so an edit applies from the next one."""
+
+import os
+import stat
+import time
+from functools import cache
+from typing import NamedTuple
+
+from permission_system.policy import reading
+from permission_system.policy.layers import Layer, digest_of
+from permission_system.policy.verdict import PolicyError
+
+PROJECT_FILE = ".permission-system/policy.json"
+STARTER_FILE = os.path.join(os.path.dirname(__file__), "starter.jsonc")
+
+# File times advance in ticks, so a file this young may change again and keep its stamp.
+_TICK_NS = 30_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+
+class _Seen(NamedTuple):
+    stamp: tuple[int, ...] | None
+    content: bytes | None
+    outcome: Layer | str
+    """The layer, or why there is none."""
+
+
+class PolicyFile:
+    """A policy file that is read again whenever it changes. Safe without a lock: its state is one value."""
+
+    def __init__(self, path: str, origin: str, *, required: bool) -> None:
+        self.path = path
+        self.origin = origin
+        self.required = required
+        self._seen = _Seen(None, None, "")
+
+    def current(self) -> Layer | None:
+        status = self._status()
+        if status is None:
+            return None
+        stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        seen = self._seen
+        if stamp != seen.stamp:
+            if not stat.S_ISREG(status.st_mode):
+                raise PolicyError(f"{self.path}: not a regular file. Put a policy file in its place.")
+            tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+            settled = abs(time.time_ns() - status.st_ctime_ns) > tick
+            content = reading.read_bytes(self.path)
+            outcome = seen.outcome if content == seen.content else self._parse(content)
+            seen = self._seen = _Seen(stamp if settled else None, content, outcome)
+        if isinstance(seen.outcome, str):
+            raise PolicyError(seen.outcome)
+        return seen.outcome
+
+    def _status(self) -> os.stat_result | None:
+        try:
+            return os.stat(self.path)
+        except OSError as error:
+            absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+            # A link to nothing is a broken file, not an absent one.
+            if absent and not self.required and not os.access(self.path, os.F_OK, follow_symlinks=False):
+                return None
+            raise PolicyError(f"{self.path}: cannot be read: {error.strerror}.") from error
+
+    def _parse(self, content: bytes) -> Layer | str:
+        try:
+            return Layer.parse(content, self.origin, self.path)
+        except PolicyError as error:
+            return str(error)
+
+
+@cache
+def starter() -> Layer:
+    content = reading.read_bytes(STARTER_FILE)
+    return Layer(reading.decode(content, STARTER_FILE), "builtin", None, digest_of(content))
+
+
+def trust_record(state_dir: str, project: str) -> str:
+    """The file that holds the digest of the project's policy as a person last trusted it."""
+    return f"{state_dir}/trusted/{digest_of(os.fsencode(project))}"
+
+
+def is_trusted(record: str, layer: Layer) -> bool:
+    try:
+        with open(record, "rb", buffering=0) as file:
+            return file.read() == layer.digest.encode()
+    except OSError:
+        return False

@@ -1,0 +1,81 @@
+"""The layers in force in one project, and the verdict they give on a call."""
+
+from collections.abc import Sequence
+
+from permission_system.policy import paths
+from permission_system.policy.accesses import Access
+from permission_system.policy.judge import Judge
+from permission_system.policy.layers import Layer, Rule, Settings, digest_of
+from permission_system.policy.protection import Protection
+from permission_system.policy.rulebook import Rulebook
+from permission_system.policy.rules import PathRules
+from permission_system.policy.verdict import SELF_PROTECTION, STRICTNESS, Finding, Lift, Verdict
+from permission_system.policy.wildcards import is_wild
+
+
+class Stack:
+    """Immutable but for its indexes. A change to any file, or to trust, makes a new one."""
+
+    def __init__(
+        self, base: Layer, local: Layer | None, trusted: bool, project: str, environment: paths.Environment
+    ) -> None:
+        self.base, self.local, self.trusted, self.project = base, local, trusted, project
+        self.layers = [base, local] if local else [base]
+        self.settings = Settings().under(base).under(local) if local and trusted else Settings().under(base)
+        self.revision = digest_of(repr([trusted, *(layer.digest for layer in self.layers)]).encode())[:16]
+        self._home = environment.home
+        self._protection = Protection(environment, project, [layer.file for layer in self.layers if layer.file])
+        entries = self.settings.pi_infrastructure_read_paths
+        patterns = [entry if is_wild(entry) else entry.rstrip("/") + "/*" for entry in entries]
+        self._infrastructure = PathRules([Rule("read", each, "allow") for each in patterns], project, self._home)
+        self._agents = {agent for layer in self.layers for agent in layer.data.get("agents", {})}
+        self._books: dict[str | None, list[Rulebook]] = {}
+
+    def books(self, agent: str | None) -> list[Rulebook]:
+        """Two while the project's file is untrusted: without it and with it. The stricter verdict stands."""
+        agent = agent if agent in self._agents else None
+        if (books := self._books.get(agent)) is None:
+            views = [[self.base], self.layers] if self.local and not self.trusted else [self.layers]
+            books = self._books[agent] = [Rulebook(view, agent, self.project, self._home) for view in views]
+        return books
+
+    def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], agent: str | None) -> Verdict:
+        findings: list[Finding] = []
+        skipped = False
+        for book in self.books(agent):
+            judge = Judge(book, self.project, self._protection, self._infrastructure, tool)
+            found = judge.weigh(accesses)
+            findings = _tightened(findings, found) if findings else found
+            skipped = skipped or judge.skipped
+        if len(findings) == 1:
+            deciding = findings[0]
+        else:
+            findings = list(dict.fromkeys(findings)) or [Finding(surface, value, "allow")]
+            deciding = max(findings, key=_strictness)
+        lifted: Lift | None = "infrastructure_auto_allowed" if skipped else None
+        if deciding.action != "allow":
+            lifted = None
+            if self.settings.yolo_mode:
+                findings = [_without_asking(finding) for finding in findings]
+                strictest = max(findings, key=_strictness)
+                deciding, lifted = (
+                    (_without_asking(deciding), "auto_approved") if strictest.action == "allow" else (strictest, None)
+                )
+        return Verdict(deciding.action, surface, value, findings, deciding, lifted)
+
+
+def _strictness(finding: Finding) -> int:
+    return STRICTNESS[finding.action]
+
+
+def _without_asking(finding: Finding) -> Finding:
+    lifts = finding.action == "ask" and finding.pattern != SELF_PROTECTION
+    return finding._replace(action="allow", origin="yolo") if lifts else finding
+
+
+def _tightened(without: list[Finding], with_project: list[Finding]) -> list[Finding]:
+    """Every objection from either view is kept, so that a grant for one cannot lift the other."""
+    objections = [finding for finding in with_project if finding.action != "allow"]
+    objected = {(finding.surface, finding.value) for finding in objections}
+    kept = [each for each in without if each.action != "allow" or (each.surface, each.value) not in objected]
+    return kept + objections

@@ -1,0 +1,79 @@
+"""What the engine answers."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from permission_system.errors import PermissionSystemError
+
+Action = Literal["allow", "ask", "deny"]
+Lift = Literal["auto_approved", "infrastructure_auto_allowed"]
+Span = tuple[int, int]
+
+STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+
+# What stands in for a pattern when the engine itself, not a rule, decides.
+UNKNOWN_CODE = "<unknown-code>"
+SELF_PROTECTION = "<self-protection>"
+UNREADABLE = "<unreadable-call>"
+
+_QUOTED_AT_MOST = 200
+
+
+class PolicyError(PermissionSystemError):
+    """A policy cannot be read. The message names the file, the line or key, and the fix."""
+
+
+class Unreadable(Exception):
+    """A call is malformed or past a limit, so it is refused without being judged."""
+
+
+class Finding(NamedTuple):
+    """The verdict on one access. `pattern` is None when no rule matched and the top-level `*` decided."""
+
+    surface: str
+    value: str
+    action: Action
+    pattern: str | None = None
+    origin: str | None = None
+    file: str | None = None
+    reason: str | None = None
+    span: Span | None = None
+    aliases: tuple[str, ...] = ()
+    """Plain readings besides `value`."""
+
+
+class Verdict(NamedTuple):
+    """The verdict on a whole call: that of its strictest access."""
+
+    action: Action
+    tool: str
+    value: str
+    findings: Sequence[Finding]
+    deciding: Finding
+    lifted: Lift | None = None
+
+    @property
+    def reason(self) -> str:
+        finding = self.deciding
+        value = finding.value if len(finding.value) <= _QUOTED_AT_MOST else finding.value[:_QUOTED_AT_MOST] + "..."
+        subject = f"The tool '{value}'" if value == finding.surface else f"{finding.surface} '{value}'"
+        if self.lifted:
+            return f"{subject} is allowed by {_LIFTS[self.lifted]}."
+        sentences = [f"{subject} {_OUTCOMES[self.action]}{_cause(finding)}"]
+        if finding.reason:
+            sentences.append(finding.reason.rstrip("."))
+        if self.action == "deny" and finding.pattern != UNREADABLE:
+            sentences.append("Do not retry it in another form: take a different approach, or ask the user")
+        return ". ".join(sentences) + "."
+
+
+_OUTCOMES = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
+_LIFTS = {"auto_approved": "yoloMode", "infrastructure_auto_allowed": "piInfrastructureReadPaths"}
+
+
+def _cause(finding: Finding) -> str:
+    if finding.pattern in (UNKNOWN_CODE, SELF_PROTECTION, UNREADABLE):
+        return ""
+    if finding.pattern is None:
+        return " by default, as no rule matches it"
+    return f" {'under' if finding.action == 'ask' else 'by'} the rule '{finding.pattern}'"
