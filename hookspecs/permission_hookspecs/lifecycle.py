@@ -1,0 +1,101 @@
+"""What the ledger announces about prompts, forms and steering tickets.
+
+An event only repeats what the ledger holds, and may be lost. None carries a question, an answer or a message's text.
+"""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from permission_hookspecs.wire import WireModel
+
+PromptKind = Literal["ask", "approval", "plan", "recovery", "mcp"]
+PromptState = Literal["pending", "resolving", "answered", "rejected", "cancelled", "unavailable"]
+FormState = Literal["open", "submitting", "accepted", "failed", "dismissed", "cancelled", "unavailable"]
+TicketState = Literal["queued", "in_flight", "admitted", "retracted", "abandoned"]
+
+# Why something ended without the action it waited for.
+Why = Literal[
+    "timed_out",
+    "cancelled",  # its owner withdrew it
+    "superseded",  # reopened or republished under a new identity
+    "turn_ended",
+    "stopped",
+    "closed",  # its session was closed
+    "replaced",  # its session was opened again
+    "owner_gone",
+]
+
+
+class PromptIdentity(WireModel):
+    """Names one prompt as it was shown. An answer echoes all of it."""
+
+    host_id: str
+    session_id: str
+    session_generation: int
+    runtime_epoch: str
+    turn_id: str | None
+    prompt_id: str
+    prompt_kind: PromptKind
+    approval_generation: int | None = None
+    permission_revision: str | None = None
+    input_digest: str | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        of_approval = (self.approval_generation, self.permission_revision, self.input_digest)
+        if self.prompt_kind == "approval" and None in of_approval:
+            raise ValueError("an approval's identity has approvalGeneration, permissionRevision and inputDigest")
+        return self
+
+
+class PromptOpened(PromptIdentity):
+    channel: ClassVar[str] = "prompts:opened"
+
+    request_id: str
+    prompt_legacy: bool = False  # raised outside any turn
+
+
+class PromptClosed(PromptIdentity):
+    channel: ClassVar[str] = "prompts:closed"
+
+    request_id: str
+    prompt_legacy: bool = False
+    state: PromptState
+    why: Why | None = None
+    by: str | None = None
+
+
+class FormIdentity(WireModel):
+    """Names one publication of a form. A submission echoes all of it."""
+
+    plugin_id: str
+    surface_id: str
+    session_id: str
+    generation: int
+    form_instance_id: str
+
+
+class FormPublished(FormIdentity):
+    channel: ClassVar[str] = "forms:published"
+
+
+class FormClosed(FormIdentity):
+    channel: ClassVar[str] = "forms:closed"
+
+    state: FormState
+    why: Why | None = None
+    by: str | None = None
+
+
+class MessageAdmission(WireModel):
+    """A ticket's fate: `admitted` to `turn_id`, `retracted` or `abandoned`. A lease is never announced."""
+
+    channel: ClassVar[str] = "steering:message_admission"
+
+    session_id: str
+    runtime_epoch: str
+    message_id: str
+    state: TicketState
+    turn_id: str | None = None
+    why: Why | None = None

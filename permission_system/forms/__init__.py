@@ -1,0 +1,1 @@
+"""Forms that plugins publish and people submit."""

@@ -1,0 +1,1 @@
+"""The durable record of everything pending or granted, and the one fence around it."""

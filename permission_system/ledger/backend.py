@@ -1,0 +1,41 @@
+"""The few things that SQLite and PostgreSQL do differently: locking, the clock, wake-ups and liveness."""
+
+from collections.abc import Collection
+from typing import Any, Protocol
+
+from sqlalchemy import Engine
+
+PATIENCE = 5.0  # seconds to wait for a lock or a connection
+FOLLOWERS = "followers"  # the name that rings everyone who follows the journal; other names are host ids
+
+
+class Listener(Protocol):
+    def wait(self, seconds: float | None) -> bool:
+        """True if there may be news. One thread waits at a time."""
+
+    def wake(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    engine: Engine
+    where: str  # fit to show: it holds no password
+    lease: float | None  # how long a host counts as alive after renewing, if that is how liveness is known
+
+    def prepare(self, cursor: Any) -> None:
+        """Change the database's lasting settings. Called only once its version is known to be ours."""
+
+    def begin(self, cursor: Any) -> float:
+        """Take the one write lock, and return the time."""
+
+    def commit(self, cursor: Any, rings: Collection[str]) -> None: ...
+
+    def now(self) -> float: ...
+
+    def listen(self, name: str) -> Listener: ...
+
+    def is_alive(self, host_id: str, renewed: float) -> bool: ...
+
+    def scrub(self, cursor: Any) -> None:
+        """Remove the copies of erased content that the database still keeps, where that is cheap."""

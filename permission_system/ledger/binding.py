@@ -1,0 +1,106 @@
+"""A host's hold on one session, for one generation. The owners of prompts, forms and turns are built on it."""
+
+import json
+import secrets
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from permission_hookspecs.lifecycle import Why
+from permission_system.ledger import sessions
+from permission_system.ledger.database import Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.models import checked_name
+from permission_system.ledger.refusals import Refusal, refusing
+from permission_system.ledger.sessions import SessionRow
+from permission_system.ledger.states import Kind
+
+if TYPE_CHECKING:
+    from permission_system.ledger.host import Host
+    from permission_system.ledger.watch import Watch
+
+
+class Binding:
+    def __init__(
+        self, host: "Host", session_id: str, agent: str | None, cwd: str | None, project: str | None, starts_turns: bool
+    ) -> None:
+        self.host = host
+        self.session_id = checked_name(session_id, "A session id")
+        self.epoch = secrets.token_hex(8)
+        self.agent, self.cwd, self.project = agent, cwd, project
+        self.turn_id: str | None = None  # of the turn that this process is running
+        self.closed = False
+        self.watches: dict[str, Watch[Any]] = {}  # by entry id
+        self.hearers: dict[str, Callable[[Transaction, Entry], None]] = {}  # by kind, for entries that clients issue
+        self.on_release: list[Callable[[], object]] = []
+        about = json.dumps({"agent": agent, "cwd": cwd, "project": project})
+        with host.write() as transaction:
+            previous = sessions.get(transaction, session_id)
+            if previous:
+                sessions.close(transaction, previous, "replaced")
+            self.generation: int = previous.generation + 1 if previous else 1
+            row = SessionRow(
+                session_id, host.id, self.generation, self.epoch, about, int(starts_turns), transaction.now
+            )
+            with refusing("invalid_request", "The session cannot be recorded"):
+                sessions.save(transaction, row)
+        host.bindings[self.epoch] = self
+
+    def close(self) -> None:
+        """Cancel the session's prompts and forms, and abandon its tickets."""
+        if not self.closed:
+            self.host.insist(self.record_close)
+            self.release()
+
+    def row(self, transaction: Transaction) -> SessionRow:
+        """Every write of the owner starts here, so that a superseded host can change nothing."""
+        row = sessions.get(transaction, self.session_id)
+        if row is None or row.epoch != self.epoch:
+            raise Refusal("stale_binding", f"Session {self.session_id} was opened again elsewhere")
+        if self.closed:
+            raise Refusal("stale_binding", f"Session {self.session_id} is closed")
+        if row.closed:
+            self.host.renew(transaction)
+            return sessions.get(transaction, self.session_id) or row
+        return row
+
+    def entry(self, kind: Kind, id: str, name: str, state: str, identity: str, created: float) -> Entry:
+        return Entry(id, kind.name, name, self.host.id, self.session_id, self.epoch, state, identity, created)
+
+    def hear(self, transaction: Transaction, entry: Entry) -> None:
+        if watch := self.watches.get(entry.id):
+            watch.hear(transaction, entry)
+        elif hearer := self.hearers.get(entry.kind):
+            hearer(transaction, entry)
+
+    def is_busy(self) -> bool:
+        return bool(self.watches or self.turn_id)
+
+    def tick(self) -> None:
+        for watch in list(self.watches.values()):
+            watch.tick()
+
+    def give_up(self, why: Why, turn_id: str | None = None) -> None:
+        """Wake the waiters of one turn, or all, whether or not the ledger could be told."""
+        for watch in list(self.watches.values()):
+            if turn_id is None or watch.turn_id == turn_id:
+                watch.give_up(why)
+
+    def record_close(self, transaction: Transaction) -> None:
+        row = sessions.get(transaction, self.session_id)
+        if row and row.epoch == self.epoch:
+            sessions.close(transaction, row, "closed")
+        transaction.in_order.append(partial(setattr, self, "closed", True))
+
+    def release(self) -> None:
+        self.closed = True
+        self.host.bindings.pop(self.epoch, None)
+        self.give_up("closed")
+        for callback in self.on_release:
+            callback()
+
+    def revive(self, transaction: Transaction) -> None:
+        row = sessions.get(transaction, self.session_id)
+        if row and row.epoch == self.epoch and row.closed and not self.closed:
+            row.closed = 0
+            sessions.save(transaction, row)

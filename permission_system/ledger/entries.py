@@ -1,0 +1,136 @@
+"""The row that every prompt, form, ticket and receipt is, and the ways to find one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Select, bindparam, func, select, tuple_
+
+from permission_hookspecs.lifecycle import Why
+from permission_system.ledger.database import Reader, Transaction
+from permission_system.ledger.models import MAX_PAGE, Item, Page, checked_name
+from permission_system.ledger.refusals import Refusal, refusing
+from permission_system.ledger.states import Kind
+from permission_system.ledger.tables import entries
+
+
+@dataclass
+class Entry:
+    """The fields are the table's columns, in order."""
+
+    id: str
+    kind: str
+    name: str  # what its author calls it: a request id, a surface, a message id
+    host_id: str
+    session_id: str
+    epoch: str
+    state: str
+    identity: str  # JSON, as its events carry it
+    created: float
+    closed: float = 0
+    expires: float | None = None
+    turn_id: str | None = None
+    why: Why | None = None
+    note: str | None = None  # a mark with a meaning of its kind's own
+    by: str | None = None
+    fingerprint: str | None = None  # of the operation that claimed it; a retry has the same
+    unread_by: str | None = None  # its host, until that has seen the last move
+    result: str | None = None  # JSON, masked: what a retry is told
+    action: str | None = None  # JSON, exact: an answer on its way to the owner. Erased at the end
+    body: str | None = None  # JSON, exact: the content. Erased at the end
+    summary: str | None = None  # JSON, masked: the content as history keeps it
+
+    @property
+    def content(self) -> str:
+        return self.body or self.summary or "{}"
+
+
+_c = entries.c
+_MOVING = ("state", "closed", "turn_id", "why", "note", "by", "fingerprint", "unread_by", "result", "action", "body")
+_INSERT = entries.insert().inline()
+_UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
+_MARK_READ = entries.update().where(_c.unread_by == bindparam("host")).values(unread_by=None)
+_OF_KIND = select(entries).where(_c.kind == bindparam("kind"))
+_BY_ID = select(entries).where(_c.id == bindparam("id"))
+_BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
+_OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
+_NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
+_UNREAD = select(entries).where(_c.unread_by == bindparam("host"))
+
+
+def insert(transaction: Transaction, entry: Entry) -> None:
+    transaction.run(_INSERT, **vars(entry))
+
+
+def update(transaction: Transaction, entry: Entry) -> None:
+    transaction.run(_UPDATE, key=entry.id, **vars(entry))
+
+
+def get(reader: Reader, kind: Kind, id: str) -> Entry | None:
+    rows = reader.rows(_BY_ID, id=id) if id.isprintable() else []
+    return Entry(*rows[0]) if rows and rows[0][1] == kind.name else None
+
+
+def named(reader: Reader, kind: Kind, name: str) -> list[Entry]:
+    """Newest first."""
+    rows = reader.rows(_BY_NAME, name=name) if name.isprintable() else []
+    return [Entry(*row) for row in rows if row[1] == kind.name]
+
+
+def any_named_like(reader: Reader, kind: Kind, pattern: str) -> bool:
+    return bool(reader.rows(_NAME_LIKE, kind=kind.name, pattern=pattern))
+
+
+def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
+    """Oldest first."""
+    return [Entry(*row) for row in reader.rows(_OPEN, kind=kind.name, session_id=session_id)]
+
+
+def unread(reader: Reader, host_id: str) -> list[Entry]:
+    return sorted((Entry(*row) for row in reader.rows(_UNREAD, host=host_id)), key=lambda entry: entry.created)
+
+
+def mark_read(transaction: Transaction, host_id: str) -> None:
+    transaction.run(_MARK_READ, host=host_id)
+
+
+def page(
+    reader: Reader,
+    kind: Kind,
+    view: Callable[[Entry], Item],
+    settled: bool,
+    session_id: str | None,
+    limit: int,
+    after: str | None,
+) -> Page[Item]:
+    """Open entries from the oldest, or settled ones from the last to settle."""
+    if not 1 <= limit <= MAX_PAGE:
+        raise Refusal("invalid_request", f"A page holds 1 to {MAX_PAGE} items")
+    if session_id is not None:
+        checked_name(session_id, "A session id")
+    time, _, id = checked_name(after, "A cursor").partition("_") if after else (math.inf if settled else 0, "", "")
+    with refusing("invalid_request", "Not a page's cursor"):
+        values = {"kind": kind.name, "session_id": session_id, "time": float(time), "id": id, "limit": limit + 1}
+    listing, count = _paging(settled, session_id is not None)
+    found = [Entry(*row) for row in reader.rows(listing, **values)]
+    last = found[limit - 1] if len(found) > limit else None
+    return Page(
+        items=tuple(map(view, found[:limit])),
+        total=reader.rows(count, **values)[0][0],
+        next=f"{last.closed or last.created!r}_{last.id}" if last else None,
+    )
+
+
+@cache
+def _paging(settled: bool, of_session: bool) -> tuple[Select[Any], Select[Any]]:
+    chosen = _OF_KIND.where(_c.closed > 0 if settled else _c.closed == 0)
+    if of_session:
+        chosen = chosen.where(_c.session_id == bindparam("session_id"))
+    cursor = tuple_(bindparam("time", type_=_c.created.type), bindparam("id", type_=_c.id.type))
+    if settled:
+        listing = chosen.where(tuple_(_c.closed, _c.id) < cursor).order_by(_c.closed.desc(), _c.id.desc())
+    else:
+        listing = chosen.where(tuple_(_c.created, _c.id) > cursor).order_by(_c.created, _c.id)
+    return listing.limit(bindparam("limit")), chosen.with_only_columns(func.count())

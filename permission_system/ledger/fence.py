@@ -1,0 +1,134 @@
+"""The one fence: every entry is issued, compared, moved and announced here, inside a write transaction.
+
+`states` has the theory and the tables.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from permission_hookspecs.lifecycle import FormClosed, MessageAdmission, PromptClosed, Why
+from permission_system.ledger import entries, journal
+from permission_system.ledger.database import Reader, Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.refusals import Refusal
+from permission_system.ledger.states import ENDINGS, KINDS, Kind
+from permission_system.ledger.tables import hosts
+
+Closed = PromptClosed | FormClosed | MessageAdmission
+
+# The hosts of this process hear of a move inside its transaction; others are rung, and find it marked unread.
+local_hosts: dict[str, Callable[[Transaction, Entry, Closed | None], None]] = {}
+os.register_at_fork(after_in_child=local_hosts.clear)
+
+_RENEWED = select(hosts.c.renewed).where(hosts.c.id == bindparam("id"))
+
+
+class OwnerGone(Refusal):
+    """The target is still open, but its host is dead."""
+
+
+def mint() -> str:
+    """An id that is short enough to type, and is not used twice."""
+    return secrets.token_hex(6)
+
+
+def digest(*parts: str | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def issue(transaction: Transaction, entry: Entry) -> None:
+    _write(transaction, entry, entries.insert)
+
+
+def move(transaction: Transaction, entry: Entry, state: str, **changes: Any) -> None:
+    if state not in KINDS[entry.kind].moves.get(entry.state, ()):
+        raise too_late(entry)
+    vars(entry).update(changes, state=state)
+    _write(transaction, entry, entries.update)
+
+
+def end(transaction: Transaction, found: Iterable[Entry | None], why: Why) -> None:
+    """Close those that are still open, without the action they waited for."""
+    for entry in found:
+        if entry and not entry.closed:
+            state = KINDS[entry.kind].ending(why)
+            move(transaction, entry, state, why=why, by=None, turn_id=None, result=None)
+
+
+def pin(transaction: Transaction, kind: Kind, id: str, presented: Mapping[str, Any]) -> Entry:
+    """The entry that was issued under exactly this identity."""
+    entry = entries.get(transaction, kind, id)
+    if entry is None:
+        raise Refusal(kind.missing, f"There is no such {kind.name}")
+    if name := kind.difference(json.loads(entry.identity), presented):
+        raise Refusal(kind.identity[name], f"This is not the {kind.name} that was shown: its {name} differs")
+    return entry
+
+
+def require(transaction: Transaction, entry: Entry, state: str) -> None:
+    """Refuse unless the entry is in this state, within its time, and has an owner to act on it."""
+    if entry.state != state:
+        raise too_late(entry)
+    if entry.expires is not None and transaction.now >= entry.expires:
+        raise too_late(entry, "timed_out")
+    require_owner(transaction, entry.host_id)
+
+
+def require_owner(transaction: Transaction, host_id: str) -> None:
+    if not is_alive(transaction, host_id):
+        raise OwnerGone("unavailable", "The program that owns this session is gone")
+
+
+def recall(transaction: Transaction, kind: Kind, id: str, fingerprint: str) -> Entry | None:
+    """What an earlier attempt at this operation recorded, if there was one."""
+    entry = entries.get(transaction, kind, id)
+    if entry and entry.fingerprint != fingerprint:
+        raise Refusal("operation_conflict", f"This id was already used for a different {kind.name}")
+    return entry
+
+
+def too_late(entry: Entry, why: Why | None = None) -> Refusal:
+    kind, why = KINDS[entry.kind], why or entry.why
+    cause = ENDINGS[why] if why else f"it is already {entry.state}" + (f", by {entry.by}" if entry.by else "")
+    return Refusal(kind.too_late.get(why or entry.state, kind.missing), f"Too late for this {kind.name}: {cause}")
+
+
+def is_alive(transaction: Transaction, host_id: str) -> bool:
+    if host_id in local_hosts:
+        return True
+    return any(transaction.ledger.is_alive(host_id, row[0]) for row in transaction.rows(_RENEWED, id=host_id))
+
+
+def reread(reader: Reader, entry: Entry) -> Entry:
+    return entries.get(reader, KINDS[entry.kind], entry.id) or entry
+
+
+def closing_event(entry: Entry) -> Closed | None:
+    event = KINDS[entry.kind].event
+    if event is None or not entry.closed:
+        return None
+    outcome = {"state": entry.state, "why": entry.why, "by": entry.by}
+    return event.model_validate({"turnId": entry.turn_id, **json.loads(entry.identity), **outcome})
+
+
+def _write(transaction: Transaction, entry: Entry, store: Callable[[Transaction, Entry], None]) -> None:
+    kind = KINDS[entry.kind]
+    if kind.is_final(entry.state):
+        entry.closed, entry.action = transaction.now, None
+        if entry.state not in kind.keeps_body:
+            entry.body = None
+    hear = local_hosts.get(entry.host_id)
+    entry.unread_by = None if hear else entry.host_id
+    store(transaction, entry)
+    if event := closing_event(entry):
+        journal.append(transaction, event.channel, entry.session_id, event.model_dump_json())
+    if hear:
+        hear(transaction, entry, event)
+    else:
+        transaction.rings.add(entry.host_id)

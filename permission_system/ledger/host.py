@@ -1,0 +1,217 @@
+"""The owner's side of the ledger: one for each PermissionSystem, with one thread that hears what clients did."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Any, Self
+
+from sqlalchemy import bindparam
+
+from permission_system.ledger import entries, fence, upkeep
+from permission_system.ledger.alarms import Alarms
+from permission_system.ledger.backend import PATIENCE
+from permission_system.ledger.binding import Binding
+from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.refusals import LedgerError, Refusal
+from permission_system.ledger.tables import hosts
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[Transaction], object]
+
+TICK = 1.0  # how often a host that waits for something looks by itself, in case a ring was lost
+PRUNE_EVERY = 3600.0
+
+_REGISTER = hosts.insert().inline()
+_RENEW = hosts.update().where(hosts.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
+
+
+class Host:
+    def __init__(self, ledger: Ledger, announce: Callable[[str, Any, str], object]) -> None:
+        """`announce(channel, event, session_id)` is called in the order of commits, and must not block."""
+        self.id = secrets.token_hex(8)
+        self.ledger = ledger
+        self.announce = announce
+        self.alarms = Alarms()
+        self.bindings: dict[str, Binding] = {}  # by epoch
+        self._backlog: dict[Job, None] = {}
+        self._closed = False
+        self._asleep = False  # the thread has no tick coming
+        self._stirred = False  # something happened since the last tick
+        self._unscrubbed = False
+        self._next_prune = self._next_renewal = 0.0
+        self._listener = ledger.listen(self.id)
+        self._listener_lock = threading.Lock()
+        try:
+            with ledger.write() as transaction:
+                self.renew(transaction)
+        except BaseException:
+            self._listener.close()
+            raise
+        fence.local_hosts[self.id] = self._hear
+        self._thread = threading.Thread(target=self._run, name="permission-system wake-ups", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def open_session(
+        self,
+        session_id: str,
+        *,
+        agent: str | None = None,
+        cwd: str | None = None,
+        project: str | None = None,
+        starts_turns: bool = True,
+    ) -> Binding:
+        """Take the session over from whoever had it, and settle what they left open.
+
+        `starts_turns=False` is for a program that cannot begin a turn on demand: a message to its idle session is a
+        `followup` and reserves nothing.
+        """
+        if self._closed:
+            raise Refusal("unavailable", "This host is closed")
+        return Binding(self, session_id, agent, cwd, project, starts_turns)
+
+    def close(self) -> None:
+        """Cancels whatever still waits. The ledger stays open."""
+        if self._closed or self.id not in fence.local_hosts:  # a forked child must not close its parent's sessions
+            return
+        bindings = list(self.bindings.values())
+        with suppress(LedgerError), self.write() as transaction:
+            for binding in bindings:
+                binding.record_close(transaction)
+            upkeep.bury(transaction, {self.id})
+        for binding in bindings:
+            binding.release()
+        del fence.local_hosts[self.id]
+        with self._listener_lock:
+            self._closed = True
+            self._listener.wake()
+        self.alarms.close()
+        if threading.current_thread() is not self._thread:
+            self._thread.join(PATIENCE)
+
+    def write(self) -> AbstractContextManager[Transaction]:
+        """A transaction that comes after everything this host still owes the ledger."""
+        self._work_off_backlog()
+        return self.ledger.write()
+
+    def insist(self, job: Job) -> None:
+        """Write now or, if the database is down, as soon as it is back. The job must be harmless to repeat."""
+        try:
+            with self.write() as transaction:
+                job(transaction)
+        except LedgerError:
+            self.later(job)
+
+    def later(self, job: Job) -> None:
+        self._backlog[job] = None
+        self._wake()
+
+    def stir(self) -> None:
+        """Make sure that ticks are coming."""
+        self._stirred = True
+        if self._asleep:
+            self._asleep = False
+            self._wake()
+
+    def renew(self, transaction: Transaction) -> None:
+        """Extend the lease. A host that was taken for dead comes back, with the sessions nobody else took."""
+        if not transaction.run(_RENEW, key=self.id, renewed=transaction.now):
+            transaction.run(_REGISTER, id=self.id, renewed=transaction.now)
+            for binding in list(self.bindings.values()):
+                binding.revive(transaction)
+
+    def _wake(self) -> None:
+        with self._listener_lock:
+            if not self._closed:
+                self._listener.wake()
+
+    def _hear(self, transaction: Transaction, entry: Entry, event: fence.Closed | None) -> None:
+        self._unscrubbed = True
+        self.stir()
+        if event:
+            transaction.in_order.append(partial(self.announce, event.channel, event, entry.session_id))
+        transaction.on_doubt.append(partial(self.later, partial(self._hear_again, entry, entry.state)))
+        if binding := self.bindings.get(entry.epoch):
+            binding.hear(transaction, entry)
+
+    def _hear_again(self, entry: Entry, state: str, transaction: Transaction) -> None:
+        """A connection can drop after its commit went through."""
+        stored = fence.reread(transaction, entry)
+        if stored is not entry and stored.state == state and not stored.unread_by:
+            self._hear(transaction, stored, fence.closing_event(stored))
+
+    def _work_off_backlog(self) -> None:
+        if not self._backlog:
+            return
+        with self.ledger.write() as transaction:
+            for job in list(self._backlog):
+                with suppress(Refusal):
+                    job(transaction)
+                transaction.in_order.append(partial(self._backlog.pop, job, None))
+
+    def _run(self) -> None:
+        next_tick = time.monotonic()
+        while not self._closed:
+            try:
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + TICK
+                    self._tick()
+                self._catch_up()
+            except Exception as error:
+                self._stirred = True
+                log.log(logging.INFO if isinstance(error, LedgerError) else logging.ERROR, "%s", error, exc_info=True)
+            if self._falls_asleep():
+                self._listener.wait(None)
+                self._asleep = False
+                next_tick = time.monotonic() + TICK
+            else:
+                self._listener.wait(next_tick - time.monotonic())
+        with self._listener_lock:
+            self._listener.close()
+        if self._unscrubbed:
+            self.ledger.scrub()
+
+    def _falls_asleep(self) -> bool:
+        if self._stirred or self._unscrubbed or self._backlog or self.ledger.backend.lease:
+            return False
+        self._asleep = True  # set before looking, so that a `stir` is either seen here or wakes the thread
+        if self._stirred or any(binding.is_busy() for binding in list(self.bindings.values())):
+            self._asleep = False
+            return False
+        return True
+
+    def _catch_up(self) -> None:
+        self._work_off_backlog()
+        if entries.unread(self.ledger, self.id):
+            with self.ledger.write() as transaction:
+                news = entries.unread(transaction, self.id)
+                entries.mark_read(transaction, self.id)
+                for entry in news:
+                    self._hear(transaction, entry, fence.closing_event(entry))
+
+    def _tick(self) -> None:
+        now, lease = time.monotonic(), self.ledger.backend.lease
+        quiet, self._stirred = not self._stirred, False
+        if lease and now >= self._next_renewal:
+            with self.ledger.write() as transaction:
+                self.renew(transaction)
+            self._next_renewal = now + lease / 3
+        for binding in list(self.bindings.values()):
+            binding.tick()
+        if quiet and self._unscrubbed:
+            self._unscrubbed = False
+            self.ledger.scrub()
+        if now >= self._next_prune:
+            upkeep.sweep(self.ledger)
+            self._next_prune = now if upkeep.prune(self.ledger) else now + PRUNE_EVERY

@@ -1,0 +1,42 @@
+"""The lifecycle events of every process, numbered without holes in the order of their commits."""
+
+import json
+
+from sqlalchemy import bindparam, func, select
+
+from permission_system.ledger.backend import FOLLOWERS
+from permission_system.ledger.database import Reader, Transaction
+from permission_system.ledger.models import MAX_PAGE, JournalEvent, JournalPage
+from permission_system.ledger.tables import journal
+
+HEAD = select(func.coalesce(func.max(journal.c.seq), 0))
+_APPEND = (
+    journal.insert()
+    .values(seq=HEAD.scalar_subquery() + 1, **{name: bindparam(name) for name in journal.c.keys()[1:]})
+    .inline()
+)
+_FROM = select(journal).where(journal.c.seq >= bindparam("seq")).order_by(journal.c.seq).limit(MAX_PAGE + 1)
+
+
+def append(transaction: Transaction, channel: str, session_id: str, payload: str) -> None:
+    transaction.run(_APPEND, channel=channel, session_id=session_id, time=transaction.now, payload=payload)
+    transaction.rings.add(FOLLOWERS)
+
+
+def head(reader: Reader) -> int:
+    """The cursor of the newest event. Take it before reading the state that later events are to update."""
+    cursor: int = reader.rows(HEAD)[0][0]
+    return cursor
+
+
+def read(reader: Reader, after: int) -> JournalPage:
+    """The next events. Pruning spares the newest, so a cursor that leads nowhere is always noticed as a gap."""
+    rows = reader.rows(_FROM, seq=after) if 0 <= after < 2**63 else []
+    if (rows[0][0] > after + 1) if rows else after != 0:
+        return JournalPage(events=(), cursor=head(reader), gap=True)
+    events = tuple(
+        JournalEvent(cursor=seq, channel=channel, session_id=session_id, time=time, payload=json.loads(payload))
+        for seq, channel, session_id, time, payload in rows
+        if seq > after
+    )
+    return JournalPage(events=events, cursor=events[-1].cursor if events else after)

@@ -1,0 +1,96 @@
+"""Sessions and the journal as clients see them, and what the models of every capability share."""
+
+import json
+from collections import Counter
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import ConfigDict
+
+from permission_hookspecs.wire import WireModel
+from permission_system.ledger.refusals import Refusal
+
+MAX_NAME = 500
+MAX_PAGE = 1000
+
+Item = TypeVar("Item")
+
+# `starting`: a message reserved the turn, and the host has yet to begin it.
+TurnState = Literal["idle", "starting", "running", "stopping"]
+
+
+class StrictModel(WireModel):
+    """What a client sends: a key that is not understood is an error."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Page(WireModel, Generic[Item]):
+    items: tuple[Item, ...]
+    total: int
+    next: str | None = None  # pass it as `after` for the following page
+
+
+class Guard(WireModel):
+    """A session's turn at one moment. It holds until that turn ends, is stopped or changes its context."""
+
+    session_id: str
+    runtime_epoch: str
+    turn_id: str | None
+    run: int
+    context_revision: int
+
+
+class SessionInfo(WireModel):
+    session_id: str
+    host_id: str
+    generation: int
+    runtime_epoch: str
+    agent: str | None
+    cwd: str | None
+    project: str | None
+    opened: float
+    closed: float | None
+    turn_id: str | None
+    turn_state: TurnState
+    guard: Guard
+
+
+class SessionChanged(WireModel):
+    """A session opened or closed, or its turn changed. Only the journal carries it."""
+
+    channel: ClassVar[str] = "sessions:changed"
+
+    session: SessionInfo
+
+
+class JournalEvent(WireModel):
+    cursor: int
+    channel: str
+    session_id: str
+    time: float
+    payload: dict[str, Any]
+
+
+class JournalPage(WireModel):
+    events: tuple[JournalEvent, ...]
+    cursor: int
+    gap: bool = False  # events were missed: read the current state again, then go on from `cursor`
+
+
+def checked_name(text: str, what: str) -> str:
+    """Names and ids go into indexed columns and onto people's screens."""
+    if not (isinstance(text, str) and 0 < len(text) <= MAX_NAME and text.isprintable()):
+        raise Refusal("invalid_request", f"{what} must be 1 to {MAX_NAME} printable characters")
+    return text
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Like `json.loads`, but a repeated key, which two readers could resolve differently, is a ValueError."""
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is repeated")
+    return members

@@ -1,0 +1,136 @@
+"""The ledger on PostgreSQL, for hosts on many machines.
+
+Writers take turns under one advisory lock, as they do on SQLite. The same SQL is then correct on both, and the
+journal's order is the order of commits, so that no follower can skip an event.
+"""
+
+import os
+import select
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import URL, create_engine
+
+from permission_system.errors import needs_extra
+from permission_system.ledger.backend import PATIENCE
+
+with needs_extra("postgres"):
+    import psycopg
+    from psycopg import sql
+
+LEASE = 15.0
+RECONNECT_AFTER = 0.2
+
+_MILLISECONDS = int(PATIENCE * 1000)
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": str(int(PATIENCE)),
+    "tcp_user_timeout": str(_MILLISECONDS * 2),
+    "keepalives_idle": str(int(PATIENCE)),
+    "keepalives_interval": "1",
+    "application_name": "permission-system",
+}
+# The second timeout takes the lock away from a writer that froze while holding it.
+_BEGIN = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = {_MILLISECONDS};
+    SET LOCAL idle_in_transaction_session_timeout = {_MILLISECONDS - 1000};
+    SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time())
+    FROM pg_advisory_xact_lock({int.from_bytes(b"permsys")})
+"""
+
+
+def _channel(name: str) -> sql.Identifier:
+    return sql.Identifier(f"permission_system_{name}")
+
+
+class PostgreSQL:
+    def __init__(self, url: URL) -> None:
+        self.where = url.set(query={}).render_as_string(hide_password=True)
+        self.lease: float | None = LEASE
+        self._clock_offset = 0.0
+        self._server_started = 0.0
+        self.engine = create_engine(
+            url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query}),
+            isolation_level="AUTOCOMMIT",
+            pool_size=2,
+            max_overflow=6,
+            pool_timeout=PATIENCE,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+        )
+
+    def prepare(self, cursor: Any) -> None:
+        self._clock_offset = cursor.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
+
+    def begin(self, cursor: Any) -> float:
+
+        now, self._server_started = cursor.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
+        self._clock_offset = now - time.time()
+        return float(now)
+
+    def commit(self, cursor: Any, rings: Collection[str]) -> None:
+        notices = [sql.SQL("NOTIFY {}").format(_channel(name)) for name in rings]
+        cursor.execute(sql.SQL(";").join([*notices, sql.SQL("COMMIT")]), prepare=False)
+
+    def now(self) -> float:
+        return time.time() + self._clock_offset
+
+    def listen(self, name: str) -> "Subscription":
+        return Subscription(self.engine.dialect.create_connect_args(self.engine.url)[1], name)
+
+    def is_alive(self, host_id: str, renewed: float) -> bool:
+        # Nobody can renew while the server is down, so its start gives everyone a new lease.
+        return self.now() < max(renewed, self._server_started) + LEASE
+
+    def scrub(self, cursor: Any) -> None:
+        """Dead rows are left to autovacuum."""
+
+
+class Subscription:
+    """LISTEN on a connection of its own, which is made again whenever it drops."""
+
+    def __init__(self, options: Any, name: str) -> None:
+        self._options = options
+        self._name = name
+        self._connection: psycopg.Connection[Any] | None = None
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+
+    def wait(self, seconds: float | None) -> bool:
+        try:
+            if self._connection is None:
+                self._connection = psycopg.connect(**self._options, autocommit=True)
+                self._connection.execute(sql.SQL("LISTEN {}").format(_channel(self._name)))
+            elif not list(self._connection.notifies(timeout=0)):
+                if not self._sleep(seconds, self._connection.fileno()):
+                    return False
+                list(self._connection.notifies(timeout=0))
+        except psycopg.Error:
+            self._disconnect()
+            self._sleep(RECONNECT_AFTER if seconds is None else min(seconds, RECONNECT_AFTER))
+        return True
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._waker, b".")
+
+    def close(self) -> None:
+        self._disconnect()
+        os.close(self._woken)
+        os.close(self._waker)
+
+    def _sleep(self, seconds: float | None, *descriptors: int) -> bool:
+        poll = select.poll()
+        for descriptor in (self._woken, *descriptors):
+            poll.register(descriptor, select.POLLIN)
+        ready = dict(poll.poll(None if seconds is None else max(seconds, 0) * 1000))
+        if self._woken in ready:
+            os.read(self._woken, 65536)
+        return bool(ready)
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

@@ -1,0 +1,91 @@
+"""The session row: which host holds a session, under which epoch, and the turn it is in."""
+
+import json
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, select
+
+from permission_hookspecs.lifecycle import Why
+from permission_system.ledger import entries, fence, journal
+from permission_system.ledger.database import Reader, Transaction
+from permission_system.ledger.models import Guard, SessionChanged, SessionInfo, TurnState
+from permission_system.ledger.states import KINDS
+from permission_system.ledger.tables import sessions
+
+
+@dataclass
+class SessionRow:
+    """The fields are the table's columns, in order."""
+
+    id: str
+    host_id: str
+    generation: int
+    epoch: str
+    about: str  # JSON: agent, cwd, project
+    starts_turns: int  # whether a message to the idle session reserves a turn
+    opened: float
+    closed: float = 0
+    turn_id: str | None = None
+    turn_state: TurnState = "idle"
+    run: int = 0  # counts turns, so that one resumed under its old id is still told apart
+    revision: int = 0
+
+    def guard(self) -> Guard:
+        return Guard(
+            session_id=self.id,
+            runtime_epoch=self.epoch,
+            turn_id=self.turn_id,
+            run=self.run,
+            context_revision=self.revision,
+        )
+
+    def info(self) -> SessionInfo:
+        return SessionInfo(
+            session_id=self.id,
+            host_id=self.host_id,
+            generation=self.generation,
+            runtime_epoch=self.epoch,
+            opened=self.opened,
+            closed=self.closed or None,
+            turn_id=None if self.closed else self.turn_id,
+            turn_state="idle" if self.closed else self.turn_state,
+            guard=self.guard(),
+            **json.loads(self.about),
+        )
+
+
+_INSERT = sessions.insert().inline()
+_UPDATE = (
+    sessions.update()
+    .where(sessions.c.id == bindparam("key"))
+    .values({name: bindparam(name) for name in sessions.c.keys()[1:]})
+)
+_BY_ID = select(sessions).where(sessions.c.id == bindparam("id"))
+_OPEN = select(sessions).where(sessions.c.closed == 0).order_by(sessions.c.opened)
+
+
+def get(reader: Reader, id: str) -> SessionRow | None:
+    rows = reader.rows(_BY_ID, id=id) if id.isprintable() else []
+    return SessionRow(*rows[0]) if rows else None
+
+
+def still_open(reader: Reader) -> list[SessionRow]:
+    return [SessionRow(*row) for row in reader.rows(_OPEN)]
+
+
+def save(transaction: Transaction, session: SessionRow) -> None:
+    if not transaction.run(_UPDATE, key=session.id, **vars(session)):
+        transaction.run(_INSERT, **vars(session))
+    changed = SessionChanged(session=session.info())
+    journal.append(transaction, changed.channel, session.id, changed.model_dump_json())
+
+
+def close(transaction: Transaction, session: SessionRow, why: Why) -> None:
+    """Give everything that is open in the session its final state."""
+    if session.closed:
+        return
+    for kind in KINDS.values():
+        if kind.moves:
+            fence.end(transaction, entries.still_open(transaction, kind, session.id), why)
+    session.closed = transaction.now
+    save(transaction, session)

@@ -1,0 +1,96 @@
+"""The ledger in one owner-only file, with a folder of doorbells beside it."""
+
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, QueuePool, create_engine
+
+from permission_forwarding.doorbell import Doorbell, is_attended, ring
+from permission_forwarding.files import private_dir
+from permission_system.ledger.backend import FOLLOWERS, PATIENCE
+from permission_system.ledger.refusals import LedgerError
+
+
+class SQLite:
+    lease: float | None = None
+
+    def __init__(self, url: URL) -> None:
+        if url.database in (None, "", ":memory:"):
+            raise LedgerError("unavailable", "A SQLite ledger needs a file, as in sqlite:////path/to/ledger.db")
+        path = Path(str(url.database)).expanduser().resolve()
+        self.where = str(path)
+        self._bells = Path(f"{path}-bells")
+        self._followers = self._bells / FOLLOWERS
+        self.engine = create_engine(
+            "sqlite://",
+            creator=self._connect,
+            paramstyle="named",
+            poolclass=QueuePool,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        path = Path(self.where)
+        private_dir(path.parent)
+        # Closing a descriptor of a database in use would drop this process's locks on it, so only create it.
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+        connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON")
+        return connection
+
+    def prepare(self, cursor: Any) -> None:
+        private_dir(self._followers)
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                cursor.execute("PRAGMA journal_mode=WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:  # this pragma does not wait for a lock by itself
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+
+    def begin(self, cursor: Any) -> float:
+        cursor.execute("BEGIN IMMEDIATE")
+        return time.time()
+
+    def commit(self, cursor: Any, rings: Collection[str]) -> None:
+        cursor.execute("COMMIT")
+        with suppress(OSError):  # the change stands, and listeners look again by themselves
+            for name in rings:
+                if name != FOLLOWERS:
+                    ring(self._bells / name)
+            if FOLLOWERS in rings:
+                for name in os.listdir(self._followers):
+                    if not name.endswith(".tmp") and not ring(self._followers / name):
+                        (self._followers / name).unlink(missing_ok=True)
+
+    def now(self) -> float:
+        return time.time()
+
+    def listen(self, name: str) -> Doorbell:
+        return Doorbell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
+
+    def is_alive(self, host_id: str, renewed: float) -> bool:
+        bell = self._bells / host_id
+        if is_attended(bell):
+            return True
+        bell.unlink(missing_ok=True)
+        return False
+
+    def scrub(self, cursor: Any) -> None:
+        """Erased pages are zeroed, but the write-ahead log has their older versions until it is emptied."""
+        cursor.execute("PRAGMA busy_timeout=50").fetchall()
+        try:
+            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout={PATIENCE * 1000:.0f}").fetchall()

@@ -1,0 +1,99 @@
+"""The schema. Times are seconds since the epoch on the database's clock; `closed` is 0 while a row is open."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, text
+
+metadata = MetaData()
+
+version = Table("ledger_version", metadata, Column("version_num", Text, primary_key=True))
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("renewed", Double, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host_id", Text, nullable=False),
+    Column("generation", Integer, nullable=False),
+    Column("epoch", Text, nullable=False),
+    Column("about", Text, nullable=False),
+    Column("starts_turns", Integer, nullable=False),
+    Column("opened", Double, nullable=False),
+    Column("closed", Double, nullable=False),
+    Column("turn_id", Text),
+    Column("turn_state", Text, nullable=False),
+    Column("run", BigInteger, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Index("sessions_by_age", "closed"),
+)
+
+# The columns are explained at `entries.Entry`. The large ones come last, where SQLite need not read past them.
+entries = Table(
+    "entries",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("host_id", Text, nullable=False),
+    Column("session_id", Text, nullable=False),
+    Column("epoch", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("identity", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("closed", Double, nullable=False),
+    Column("expires", Double),
+    Column("turn_id", Text),
+    Column("why", Text),
+    Column("note", Text),
+    Column("by", Text),
+    Column("fingerprint", Text),
+    Column("unread_by", Text),
+    Column("result", Text),
+    Column("action", Text),
+    Column("body", Text),
+    Column("summary", Text),
+    Index("entries_by_age", "kind", "closed", "created"),
+    Index("entries_by_session", "session_id", "kind", "closed", "created"),
+    Index("entries_by_name", "name", "created"),
+    Index(
+        "entries_unread",
+        "unread_by",
+        sqlite_where=text("unread_by IS NOT NULL"),
+        postgresql_where=text("unread_by IS NOT NULL"),
+    ),
+)
+
+journal = Table(
+    "journal",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    Column("channel", Text, nullable=False),
+    Column("session_id", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("payload", Text, nullable=False),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("target", Text, nullable=False),  # the session id or the project, as the scope says
+    Column("created", Double, nullable=False),
+    Column("expires", Double),
+    Column("record", Text, nullable=False),
+    Index("grants_by_target", "target"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),  # agent or approver
+    Column("digest", Text, nullable=False, unique=True),
+    Column("created", Double, nullable=False),
+)

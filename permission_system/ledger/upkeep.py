@@ -1,0 +1,55 @@
+"""Closes what dead hosts left open, and deletes what settled long ago."""
+
+from sqlalchemy import Delete, bindparam, exists, select
+
+from permission_system.ledger import fence, journal, sessions, tables
+from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.states import KINDS
+
+KEEP_SECONDS = 7 * 24 * 3600
+KEEP_EVENTS = 100_000
+BATCH = 2000  # rows deleted in one transaction, so that nobody waits long for the lock
+
+_HOSTS = select(tables.hosts)
+_FORGET_HOST = tables.hosts.delete().where(tables.hosts.c.id == bindparam("id"))
+
+
+def sweep(ledger: Ledger) -> None:
+    """Writes only if a host looks dead."""
+    suspects = [id for id, renewed in ledger.rows(_HOSTS) if not ledger.is_alive(id, renewed)]
+    if suspects:
+        with ledger.write() as transaction:
+            bury(transaction, {id for id in suspects if not fence.is_alive(transaction, id)})
+
+
+def bury(transaction: Transaction, host_ids: set[str]) -> None:
+    for session in sessions.still_open(transaction):
+        if session.host_id in host_ids:
+            sessions.close(transaction, session, "owner_gone")
+    for id in host_ids:
+        transaction.run(_FORGET_HOST, id=id)
+
+
+def _deletions() -> list[Delete]:
+    entry, event, session, grant = tables.entries.c, tables.journal.c, tables.sessions.c, tables.grants.c
+    before, newest = bindparam("before", 0.0), journal.HEAD.correlate(None).scalar_subquery()
+    has_session = exists().where(session.id == grant.target)
+    stale = [
+        *((entry.id, (entry.kind == kind) & (entry.closed > 0) & (entry.closed < before)) for kind in KINDS),
+        (event.seq, event.seq <= newest - bindparam("keep")),
+        (event.seq, (event.seq < newest) & (event.time < before)),
+        (session.id, (session.closed > 0) & (session.closed < before)),
+        (grant.id, grant.expires <= bindparam("now")),
+        (grant.id, (grant.scope == "session") & (grant.created < before) & ~has_session),
+    ]
+    return [key.table.delete().where(key.in_(select(key).where(old).limit(BATCH))) for key, old in stale]
+
+
+_DELETIONS = _deletions()
+
+
+def prune(ledger: Ledger, keep_seconds: float = KEEP_SECONDS, keep_events: int = KEEP_EVENTS) -> bool:
+    """Delete one batch. True if more may be left."""
+    with ledger.write() as transaction:
+        limits = {"now": transaction.now, "before": transaction.now - keep_seconds, "keep": max(keep_events, 1)}
+        return BATCH in [transaction.run(deletion, **limits) for deletion in _DELETIONS]

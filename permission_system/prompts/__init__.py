@@ -1,0 +1,1 @@
+"""Questions on which an agent waits for a person, and the grants that answers leave."""

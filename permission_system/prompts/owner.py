@@ -1,0 +1,220 @@
+"""The owner's side of prompts: raising one and waiting for its outcome."""
+
+import hmac
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+
+from pydantic_core import from_json, to_json
+
+from permission_hookspecs.lifecycle import PromptOpened, Why
+from permission_system.ledger import entries, fence, journal
+from permission_system.ledger.binding import Binding
+from permission_system.ledger.database import Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.models import checked_name
+from permission_system.ledger.refusals import refusing
+from permission_system.ledger.states import PROMPT
+from permission_system.ledger.watch import Watch
+from permission_system.prompts.checks import check_question
+from permission_system.prompts.models import (
+    AnyAnswer,
+    ApprovalQuestion,
+    Outcome,
+    Prompt,
+    PromptIdentity,
+    Question,
+    parse_answer,
+)
+from permission_system.prompts.records import DIALOG_ONLY, masked_answer, masked_prompt
+
+log = logging.getLogger(__name__)
+
+MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
+
+# The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
+_DIGEST_KEY = secrets.token_bytes(16)
+
+
+def open_prompt(
+    binding: Binding,
+    question: Question,
+    *,
+    timeout: float | None,
+    request_id: str | None = None,
+    agent: str | None = None,
+    in_turn: bool = True,
+    permission_revision: str = "",
+    current_revision: Callable[[], str] | None = None,
+    needs_confirmation: bool = False,
+    dialog_only: bool = False,
+) -> "Waiter":
+    """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
+
+    `current_revision` is called about once a second, and inside the transaction that takes up an allow, so it must
+    not use the ledger. When it differs from `permission_revision`, the prompt ends as `superseded`.
+    """
+    waiter = Waiter(binding, binding.turn_id if in_turn else None, current_revision)
+    waiter._open(
+        question,
+        permission_revision,
+        timeout,
+        request_id=checked_name(request_id or waiter.id, "A request id"),
+        agent=agent or binding.agent,
+        needs_confirmation=needs_confirmation,
+        dialog_only=dialog_only,
+    )
+    return waiter
+
+
+class Waiter(Watch[Outcome]):
+    """`future` gives the outcome. With `needs_confirmation` that may be `resolving`: then `settle` or `cancel`."""
+
+    kind = PROMPT
+    prompt: Prompt
+
+    def __init__(self, binding: Binding, turn_id: str | None, current_revision: Callable[[], str] | None) -> None:
+        super().__init__(binding, turn_id)
+        self._current_revision = current_revision
+        self._deadline: float | None = None
+        self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
+        self._listed = False
+
+    def supersede(self, question: Question, permission_revision: str) -> "Waiter":
+        """Ask again under a new identity, with the same request id and deadline. This waiter ends as `superseded`."""
+        successor = Waiter(self._binding, self.turn_id, self._current_revision)
+        self.cancel("superseded")
+        successor._open(
+            question,
+            permission_revision,
+            None if self._deadline is None else self._deadline - time.monotonic(),
+            request_id=self.prompt.request_id,
+            agent=self.prompt.agent,
+            needs_confirmation=self.prompt.needs_confirmation,
+            dialog_only=self.prompt.dialog_only,
+            generation=(self.prompt.identity.approval_generation or 0) + 1,
+        )
+        return successor
+
+    def settle(self, answer: AnyAnswer, *, by: str) -> None:
+        """Record what the agent's own program was seen to do, whatever the inbox answered."""
+        answer = parse_answer(self.prompt.kind, answer)
+        checked_name(by, "The answerer's name")
+
+        def record(transaction: Transaction) -> None:
+            if entry := entries.get(transaction, PROMPT, self.id):
+                if entry.closed:
+                    self.hear(transaction, entry)
+                else:
+                    self._conclude(transaction, entry, answer, by)
+
+        self._host.insist(record)
+        self._finish(Outcome(state="rejected" if answer.rejects else "answered", answer=answer, by=by))
+
+    def mark_dialog_only(self) -> None:
+        """From now on the inbox refuses answers as `unsupported`."""
+
+        def record(transaction: Transaction) -> None:
+            entry = entries.get(transaction, PROMPT, self.id)
+            if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+                fence.move(transaction, entry, "pending", note=DIALOG_ONLY)
+                journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
+
+        self.prompt = self.prompt.model_copy(update={"dialog_only": True})
+        self._host.insist(record)
+
+    def hear(self, transaction: Transaction, entry: Entry) -> None:
+        if entry.action is None:
+            return super().hear(transaction, entry)
+        answer = parse_answer(self.prompt.kind, from_json(entry.action))
+        # A refusal stands under any policy: dropping it could let the call run.
+        if why := self._ending or ("superseded" if not answer.rejects and self._is_outdated() else None):
+            fence.end(transaction, [entry], why)
+        elif self.prompt.needs_confirmation:
+            transaction.afterwards.append(partial(self._wake, Outcome(state="resolving", answer=answer, by=entry.by)))
+        else:
+            self._conclude(transaction, entry, answer, entry.by)
+        return None
+
+    def tick(self) -> None:
+        if self._listed and not self.future.done() and self._is_outdated():
+            self._cancel_soon("superseded")
+
+    def _open(
+        self,
+        question: Question,
+        revision: str,
+        timeout: float | None,
+        *,
+        request_id: str,
+        agent: str | None,
+        needs_confirmation: bool,
+        dialog_only: bool,
+        generation: int = 1,
+    ) -> None:
+        binding, now = self._binding, self._host.ledger.backend.now()
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        with refusing("invalid_request", "The prompt cannot be shown"):
+            check_question(question)
+            identity = self._identity(question, revision, generation)
+            self.prompt = Prompt(
+                ref=self.id,
+                identity=identity,
+                request_id=request_id,
+                agent=agent,
+                cwd=binding.cwd,
+                project=binding.project,
+                question=question,
+                created=now,
+                expires=None if timeout is None else now + timeout,
+                needs_confirmation=needs_confirmation,
+                dialog_only=dialog_only,
+            )
+            body = self.prompt.model_dump_json()
+            if len(body) > MAX_QUESTION:
+                raise ValueError(f"it is longer than {MAX_QUESTION:,} characters")
+            from_json(body)  # what is nested too deeply to read back must not get into everyone's inbox
+        opened = PromptOpened(**vars(identity), request_id=request_id, prompt_legacy=self.turn_id is None)
+        entry = binding.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
+        entry.body, entry.summary, entry.expires = body, masked_prompt(self.prompt), self.prompt.expires
+        entry.note = DIALOG_ONLY if dialog_only else None
+        self._start(entry, opened, timeout)
+        self._listed = True
+
+    def _identity(self, question: Question, revision: str, generation: int) -> PromptIdentity:
+        digest = None
+        if isinstance(question, ApprovalQuestion):
+            digest = hmac.digest(_DIGEST_KEY, to_json([question.tool, question.input]), "sha256")[:16].hex()
+        return PromptIdentity(
+            host_id=self._host.id,
+            session_id=self._binding.session_id,
+            session_generation=self._binding.generation,
+            runtime_epoch=self._binding.epoch,
+            turn_id=self.turn_id,
+            prompt_id=self.id,
+            prompt_kind=question.kind,
+            approval_generation=generation if digest else None,
+            permission_revision=revision if digest else None,
+            input_digest=digest,
+        )
+
+    def _conclude(self, transaction: Transaction, entry: Entry, answer: AnyAnswer, by: str | None) -> None:
+        self._answer = answer
+        state = "rejected" if answer.rejects else "answered"
+        fence.move(transaction, entry, state, by=by, result=masked_answer(answer))
+
+    def _is_outdated(self) -> bool:
+        shown = self.prompt.identity.permission_revision
+        try:
+            return shown is not None and self._current_revision is not None and self._current_revision() != shown
+        except Exception:
+            log.exception("The policy's revision could not be read")
+            return True
+
+    def _ended(self, state: str, why: Why) -> Outcome:
+        return Outcome.model_validate({"state": state, "why": why})
+
+    def _settled(self, entry: Entry) -> Outcome:
+        return Outcome.model_validate({"state": entry.state, "answer": self._answer, "by": entry.by})

@@ -1,0 +1,1 @@
+"""Turns, and the tickets and Stops that reach them."""

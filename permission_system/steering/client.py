@@ -1,0 +1,112 @@
+"""The client's side of steering: sessions, messages and Stop, from any process that can open the ledger."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from permission_system.ledger import entries, fence, journal, sessions, upkeep
+from permission_system.ledger.acting import acting, wait_until
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.models import Guard, Page, SessionInfo, checked_name
+from permission_system.ledger.refusals import Refusal, refusing
+from permission_system.ledger.states import TICKET
+from permission_system.steering import actions, queue
+from permission_system.steering.models import Message, Placement, Snapshot, StopRequest, StopResult, Ticket
+
+
+class Steering:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def sessions(self) -> list[SessionInfo]:
+        """The open sessions of live hosts, oldest first."""
+        upkeep.sweep(self._ledger)
+        return [session.info() for session in sessions.still_open(self._ledger)]
+
+    def guard(self, session_id: str) -> Guard:
+        """An idle session has one too: it holds until a turn starts."""
+        return actions.find_session(self._ledger, session_id).guard()
+
+    def snapshot(self, session_id: str, message_id: str | None = None) -> Snapshot:
+        """With the unsettled tickets, and that of `message_id` whatever its state, if it was ever recorded."""
+        upkeep.sweep(self._ledger)
+        with self._ledger.write() as transaction:  # for the lock: these reads must agree
+            session = actions.find_session(transaction, session_id)
+            tickets = queue.waiting(transaction, session_id)
+            asked = entries.get(transaction, TICKET, actions.ticket_id(session_id, message_id))
+            cursor = journal.head(transaction)
+        if asked and asked.closed:
+            tickets.append(asked)
+        return Snapshot(session=session.info(), tickets=tuple(map(queue.ticket_of, tickets)), cursor=cursor)
+
+    def ticket(self, session_id: str, message_id: str) -> Ticket:
+        """`not_found` means that the message was never recorded, and so has not run."""
+        upkeep.sweep(self._ledger)
+        return queue.ticket_of(actions.find_ticket(self._ledger, session_id, message_id))
+
+    def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Ticket]:
+        """Settled tickets, the latest first."""
+        return entries.page(self._ledger, TICKET, queue.ticket_of, True, session_id, limit, after)
+
+    def steer(
+        self,
+        session_id: str,
+        text: str,
+        *,
+        message_id: str | None = None,
+        guard: Guard | Mapping[str, Any] | None = None,
+        placement: Placement = "current_turn",
+        attachments: Sequence[str] = (),
+        origin_epoch: str | None = None,
+        by: str | None = None,
+    ) -> Ticket:
+        """Record a message, in the same step as checking its guard. The same `message_id` again gets the same ticket.
+
+        With `origin_epoch`, a message that an earlier host never recorded is `not_found`, and does not run.
+        """
+        with refusing("invalid_request", "The message cannot be sent"):
+            message = Message.model_validate(
+                {
+                    "message_id": checked_name(fence.mint() if message_id is None else message_id, "A message id"),
+                    "text": text,
+                    "attachments": attachments,
+                    "placement": placement,
+                    "guard": guard,
+                    "origin_epoch": origin_epoch,
+                }
+            )
+        try:
+            return self._accept(session_id, message, by)
+        except fence.OwnerGone:  # its session is closed by now, so there is a definite reply
+            return self._accept(session_id, message, by)
+
+    def stop(
+        self,
+        session_id: str,
+        *,
+        turn_id: str | None = None,
+        message_id: str | None = None,
+        operation_id: str | None = None,
+        origin_epoch: str | None = None,
+        wait: float = 0,
+        by: str | None = None,
+    ) -> StopResult:
+        """Interrupt exactly this turn, or retract exactly this ticket or, if it was admitted, interrupt its turn.
+
+        `wait` is how long to await the turn's end. `outcome_unknown` asks for a retry with the same `operation_id`.
+        """
+        with refusing("invalid_request", "The Stop cannot be sent"):
+            request = StopRequest(
+                operation_id=operation_id or fence.mint(),
+                turn_id=turn_id,
+                message_id=message_id,
+                origin_epoch=origin_epoch,
+            )
+        with acting(self._ledger) as transaction:
+            receipt = actions.stop(transaction, session_id, request, by)
+        if wait and not wait_until(self._ledger, lambda: actions.is_torn_down(self._ledger, receipt), wait):
+            raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
+        return StopResult.model_validate_json(receipt.result or "")
+
+    def _accept(self, session_id: str, message: Message, by: str | None) -> Ticket:
+        with acting(self._ledger) as transaction:
+            return actions.accept(transaction, session_id, message, by)

@@ -1,0 +1,85 @@
+"""Tickets, Stops and snapshots as clients see them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from permission_hookspecs.lifecycle import TicketState, Why
+from permission_hookspecs.wire import WireModel
+from permission_system.ledger.models import Guard, SessionInfo, StrictModel
+
+MAX_QUEUE = 64  # unsettled tickets of one session
+MAX_TEXT = 64_000  # characters
+MAX_ATTACHMENTS = 16
+MAX_ATTACHMENT = 4096  # characters of one path or URL
+
+Placement = Literal["current_turn", "next_turn"]
+Disposition = Literal["turn_started", "steering", "followup"]
+
+
+class Message(StrictModel):
+    """A request to steer. Its fields are the arguments of `Steering.steer`."""
+
+    message_id: str
+    text: str = Field(max_length=MAX_TEXT)
+    attachments: tuple[Annotated[str, Field(max_length=MAX_ATTACHMENT)], ...] = Field((), max_length=MAX_ATTACHMENTS)
+    placement: Placement = "current_turn"
+    guard: Guard | None = None
+    origin_epoch: str | None = None
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        if not (self.text.strip() or self.attachments):
+            raise ValueError("it is empty")
+        return self
+
+
+class StopRequest(StrictModel):
+    """A request to stop. Its fields are the arguments of `Steering.stop`."""
+
+    operation_id: str
+    turn_id: str | None = None
+    message_id: str | None = None
+    origin_epoch: str | None = None
+
+    @property
+    def target(self) -> tuple[str | None, str | None]:
+        return self.turn_id, self.message_id
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if self.target.count(None) != 1:
+            raise ValueError("it needs one target, a turn or a message")
+        return self
+
+
+class Ticket(WireModel):
+    """One message and its fate. Once admitted its text is masked; retracted or abandoned, it stays exact."""
+
+    session_id: str
+    runtime_epoch: str
+    message_id: str
+    text: str
+    attachments: tuple[str, ...]  # paths or URLs, for the host to read
+    placement: Placement
+    by: str | None
+    created: float
+    disposition: Disposition  # the first reply; a retry gets the same
+    started_turn_id: str | None = None  # with `turn_started`
+    state: TicketState = "queued"
+    turn_id: str | None = None  # the turn that admitted it. A lease names none
+    why: Why | None = None
+
+
+class StopResult(WireModel):
+    outcome: Literal["retracted", "interrupted"]
+    message_id: str | None = None
+    turn_id: str | None = None
+
+
+class Snapshot(WireModel):
+    """One session at one moment. Following the journal from `cursor` misses nothing that came after."""
+
+    session: SessionInfo
+    tickets: tuple[Ticket, ...]
+    cursor: int
