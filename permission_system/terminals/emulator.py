@@ -5,10 +5,17 @@ from typing import Any
 
 import pyte
 
-# pyte misreads these, and would print their tails or take them for something else: keyboard and graphics
-# negotiation, colours written with colons, and device control strings. Colours are of no use here at all.
-_UNREAD = re.compile(rb"\x1b\[(?:[<=>][0-?]*[ -/]*[@-~]|[0-?]*(?:[ -/]+[@-~]|[mnc]))|\x1b[P_^X][^\x1b]*\x1b\\")
-_UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[P_^X][^\x1b]{0,4096}\x1b?)?\Z")
+# What pyte would misread, printing its tail or swallowing what follows. None of it changes the text or the title.
+_UNREAD = re.compile(
+    rb"""
+      \x1b\[ (?: [<=>][0-?]*[ -/]*[@-~] | [0-?]*[ -/]+[@-~] | [0-?]*[mnc] )  # negotiation, cursor shapes, colours
+    | \x1b[P_^X] [^\x1b]* \x1b\\                                            # device control strings
+    | \x1b\] (?![02];) [^\x07\x1b]* (?:\x07|\x1b\\)                         # commands other than a title
+    | \x1b\] [^\x07\x1b]* (?=\x1b[^\\])                                     # a command that was broken off
+    """,
+    re.X,
+)
+_UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[]P_^X][^\x07\x1b]{0,4096}\x1b?)?\Z")
 _ALTERNATE_SCREEN = frozenset({47, 1047, 1049})
 
 

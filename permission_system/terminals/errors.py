@@ -12,4 +12,4 @@ class UnknownTerminal(TerminalError):
 
 
 class UnsendableText(TerminalError):
-    """The text is too long, or is not valid Unicode."""
+    """The text is too long, is not valid Unicode, or would run as a command."""

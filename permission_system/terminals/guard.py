@@ -56,8 +56,11 @@ class Guard:
             raise Refusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
         if screens.title_asks(seen.title, self._agents.names):
             raise Refusal("permission", "The terminal's title says that the agent is waiting for an answer.")
-        if screens.shows_dialog(seen.screen):
+        taker = screens.what_takes_keys(seen.screen)
+        if taker == "dialog":
             raise Refusal("permission", "The terminal shows a dialog. Answer it first.")
+        if taker == "shell":
+            raise Refusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
         if screens.title_rules_out_agent(seen.title, self._agents.names):
             raise Refusal("no_agent", "The terminal's title is that of a shell or a management screen.")
         hook = self._fresh_hook(seen)

@@ -27,6 +27,8 @@ def chunks(text: str) -> list[bytes]:
         raise UnsendableText(f"The text is not valid UTF-8 at character {error.start + 1}.") from None
     if not text.strip():
         return []
+    if text.lstrip().startswith("!"):
+        raise UnsendableText("The text starts with '!', so an agent would run it as a shell command. Reword it.")
     body = START + text.replace("\r\n", "\n").strip("\r\n").translate(_SYMBOLS).encode()
     pieces, start = [], 0
     while len(body) - start + len(END) > CHUNK_BYTES:

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Collection
 from functools import lru_cache
+from typing import Literal
 
 from permission_system.terminals.agents import SHELLS, program_name
 
 LINES_READ = 12
 
+Taker = Literal["prompt", "dialog", "shell"]  # "shell" is an agent's own shell mode
+
 _WORD = re.compile(r"[\w/\\~-]+")  # paths stay whole: ~/permission-system holds no "permission"
 _PATH = re.compile(r"\S+|[a-z]:\\.*")
 _ACTION_REQUIRED = re.compile(r"\W*action required\b")
-_MANAGEMENT = re.compile(r"\W*(?:\S*[/\\])?(\S+) agents\W*")
+_MANAGEMENT = re.compile(r"(?:.* · |\W*)(\S+) agents\W*")
 
 _FRAME = " \t\xa0│┃║|"
 _RULE = re.compile(r"[─━═▄▀╭╰┌└]{2}")
@@ -28,11 +31,12 @@ _QUESTION = re.compile(
     """,
     re.X,
 )
+_LETTERED = re.compile(r"\[\w\] (allow|deny)\b")
 _KEYS = re.compile(
     r"""
       [(\[] y(es)?\ ?/\ ?no? (/[\w\[\]]+)* [)\]] .{0,12}$
-    | \[\w\]\ (allow|deny)\b
-    | (^|[·•|]\ )(press\ )? (enter\ (to\ )?(confirm|select|continue|submit\ answer) | esc\ to\ cancel)\b
+    | (^(\((?=press|use))? | [·•|]\ ) ((press|use)\ )?
+      (enter\ (to\ )?(confirm|select|continue|submit\ answer) | esc\ (to\ )?(cancel|close|back|go\ back))\b
     """,
     re.X,
 )
@@ -57,35 +61,38 @@ def title_rules_out_agent(title: str, agent_names: Collection[str]) -> bool:
     return management is not None and program_name(management[1]) in agent_names
 
 
-def shows_dialog(screen: str) -> bool:
-    """Read upwards from the last line: whichever comes first, a dialog or a ready prompt, is what takes the keys."""
+def what_takes_keys(screen: str) -> Taker | None:
+    """Read upwards from the last line: the first thing recognized supersedes everything above it."""
     rows = [row.strip(_FRAME) for row in screen.lower().split("\n")]
     filled = [index for index, row in enumerate(rows) if row]
     rows.append("")  # what lies below the last row, and above the first
     for index in reversed(filled[-LINES_READ:]):
-        if (verdict := _read_row(rows[index - 1], rows[index], rows[index + 1])) is not None:
-            return verdict
-    return False
+        if taker := _read_row(rows[index - 1], rows[index], rows[index + 1]):
+            return taker
+    return None
 
 
 @lru_cache(64)
-def _read_row(above: str, row: str, below: str) -> bool | None:
-    """True for part of a dialog, False for a ready prompt, None for anything else.
-
-    Agents draw the same mark before the input line and before a menu's selected entry.
-    """
+def _read_row(above: str, row: str, below: str) -> Taker | None:
+    """Agents draw the same mark before the input line and before a menu's selected entry."""
     if selected := _SELECTED.match(row):
         entry = row[selected.end() :]
         if _is_menu_entry(entry, above, below):
-            return True
+            return "dialog"
+        if _NUMBER.match(entry) and not _CURSOR.match(row):
+            return "dialog"
+        if _LETTERED.search(above):  # the line on which the answer is typed
+            return "dialog"
         if _CURSOR.match(row):
-            return False if not _NUMBER.match(entry) or _RULE.match(above) else None
-    if _KEYS.search(row) or (_QUESTION.match(row) and not _UPDATE_NOTICE.match(row)):
-        return True
+            return "prompt" if not _NUMBER.match(entry) or _RULE.match(above) else None
+    if (row.startswith("!") and _RULE.match(above)) or row.startswith("shell mode enabled"):
+        return "shell"
+    if _LETTERED.search(row) or _KEYS.search(row) or (_QUESTION.match(row) and not _UPDATE_NOTICE.match(row)):
+        return "dialog"
     return None
 
 
 def _is_menu_entry(entry: str, *neighbours: str) -> bool:
     if number := _NUMBER.match(entry):
         return bool(_ANSWER.match(entry, number.end())) or any(map(_NUMBER.match, neighbours))
-    return bool(entry) and any(map(_ANSWER.match, neighbours)) and bool(_ANSWER.match(entry))
+    return bool(_ANSWER.match(entry)) and any(map(_ANSWER.match, neighbours))

@@ -27,6 +27,7 @@ class TmuxProvider(LocalProvider):
 
     def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
         self._command = ["tmux", "-u", *(["-S", os.fspath(socket)] if socket is not None else [])]
+        self._paste = "paste-buffer -dr"
 
     def bind(self, target: str) -> Binding | None:
         exact = ["-t", _exact(target)]
@@ -34,6 +35,7 @@ class TmuxProvider(LocalProvider):
             # display-message falls back to some other pane when its target is missing; list-panes fails first.
             found = self._run(
                 ["list-panes", *exact, "-F", ""],
+                ["list-commands", "paste-buffer"],
                 ["display-message", "-p", *exact, f"{_IDENTITY} #{{pane_id}} #{{pane_tty}}"],
             )
         except FileNotFoundError:
@@ -43,7 +45,10 @@ class TmuxProvider(LocalProvider):
         except subprocess.CalledProcessError as error:
             complaint = error.stderr.decode(errors="replace").strip()
             raise UnknownTerminal(f"There is no tmux pane {target!r}: {complaint}") from None
-        identity, pane, tty = found.strip("\n").split(" ")
+        usage, description = found.strip("\n").split("\n")
+        # From 3.7, tmux spells out the ESC of our brackets unless given -S, which older servers reject.
+        self._paste = "paste-buffer -drS" if re.search(r"\[-\w*S", usage) else "paste-buffer -dr"
+        identity, pane, tty = description.split(" ")
         return Binding(pane, identity, tty)
 
     def holds(self, binding: Binding) -> bool:
@@ -64,7 +69,7 @@ class TmuxProvider(LocalProvider):
         """The server runs the comparison and the paste with nothing in between. The text travels on stdin."""
         buffer = f"permission-system-{secrets.token_hex(8)}"
         unchanged = f"#{{==:{_STATE},{_writable(binding)}}}"
-        paste = f"paste-buffer -d -r -b {buffer} -t {binding.target} ; display-message -p pasted"
+        paste = f"{self._paste} -b {buffer} -t {binding.target} ; display-message -p pasted"
         reply = self._run(
             ["load-buffer", "-b", buffer, "-"],
             ["if-shell", "-F", "-t", binding.target, unchanged, paste, f"delete-buffer -b {buffer}"],

@@ -1,0 +1,164 @@
+"""Command lines, titles, screens and pastes, with no terminal."""
+
+import re
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from permission_system.terminals import paste, screens
+from permission_system.terminals.agents import Agents
+from permission_system.terminals.emulator import Emulator
+
+RULE = "─" * 20
+MARK = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
+THIN_MARK = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+OUR_DIALOG = "Permission required\nbash: git push\n[y] allow once  [s] allow for the session  [n] deny"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "/usr/local/bin/claude --resume",
+        r"'C:\bin\CODEX.exe' -p work",
+        "codex-x86_64-unknown-linux-musl",
+        "node --max-old-space-size=4096 -r ./setup.js /usr/bin/gemini",
+        "node /lib/node_modules/@anthropic-ai/claude-code/cli.js",
+        "node /lib/node_modules/@openai/codex/bin/codex.js resume",
+        "python3.12 -X utf8 -m claude",
+        "/bin/sh /home/me/bin/claude",
+        "gemini -i 'fix -p handling'",
+    ],
+)
+def test_an_interactive_agent_is_recognized(line):
+    assert Agents().is_interactive(shlex.split(line))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "vim claude",
+        "claudette",
+        "claude-monitor",
+        "/opt/claude/bin/less",
+        "node server.js claude",
+        "node -r claude server.js",
+        "node -e claude",
+        "python -c claude",
+        "python - claude",
+        "python -m pip install codex",
+        "bash -c claude",
+        "claude -p go",
+        "claude -cp go",
+        "claude --model opus --print",
+        "claude mcp serve",
+        "codex -m gpt exec go",
+        "codex app-server",
+        "node /usr/bin/gemini --prompt=go",
+    ],
+)
+def test_other_programs_and_headless_runs_are_not(line):
+    assert not Agents().is_interactive(shlex.split(line))
+
+
+@pytest.mark.parametrize(
+    ("title", "asks", "rules_out"),
+    [
+        ("Claude Code: permission needed", True, False),
+        ("codex.exe (waiting)", True, False),
+        ("[ ! ] Action Required | project", True, False),
+        ("✋  Action Required (project)", True, False),
+        ("✳ Fix the permission check", False, False),
+        ("claude ~/permission-system", False, False),
+        ("-zsh", False, True),
+        (r"C:\Program Files\PowerShell\7\pwsh.exe", False, True),
+        ("Administrator: Windows PowerShell", False, True),
+        ("✳ claude agents", False, True),
+        ("1 awaiting input · claude agents", False, True),
+        ("✳ Compare claude agents", False, False),
+        ("✳ Port the script to /bin/sh", False, False),
+        ("me@box: ~/project", False, False),
+    ],
+)
+def test_titles(title, asks, rules_out):
+    names = Agents().names
+    assert (screens.title_asks(title, names), screens.title_rules_out_agent(title, names)) == (asks, rules_out)
+
+
+DIALOGS = [
+    OUR_DIALOG,
+    f"{OUR_DIALOG}\n> ",
+    "Permission required\n> rm -r build\n[y] allow once  [n] deny\nReason:",
+    "Overwrite the file? [y/N]",
+    "> Run it? (y/n)\nAllow this command? (y/n) ",
+    f"Do you want to proceed?\n{MARK} 1. Yes\n  2. No",
+    f"Do you want to proceed?\n  1. Yes, for commands like\n     this one\n{MARK} 2. No",
+    f"Trust this folder?\n{MARK} No, exit\n  Yes, I trust this folder",
+    f"Trust this folder?\n  No, exit\n{MARK} Yes, I trust this folder",
+    f"Which colour?\n{RULE}\n{MARK} 4. Chat about this\nEnter to select · ↑/↓ to navigate",
+    f"Update available! 1.0 -> 2.0\n{THIN_MARK} 1. Update now\n  2. Later",
+    f"{THIN_MARK} Model A\n  Model B\n  enter select · esc back",
+    "│ Allow execution of [Shell]? │\n│    │\n│ ● 1. Allow once │\n│   2. No │\n╰────╯",
+    "│ ● 2. Manual │\n│ > To keep a model, use a flag. │\n│ (Press Esc to close) │\n╰────╯",
+]
+
+
+@pytest.mark.parametrize("dialog", DIALOGS)
+def test_a_dialog_blocks_until_a_ready_prompt_supersedes_it(dialog):
+    assert screens.what_takes_keys(f"{RULE}\n> earlier message\n\n{dialog}\n\n\n") == "dialog"
+    assert screens.what_takes_keys(f"{dialog}\nDone.\n{RULE}\n{MARK}\xa0\n{RULE}\n  ? for shortcuts") == "prompt"
+
+
+@pytest.mark.parametrize("screen", [f"{RULE}\n! \n{RULE}", "shell mode enabled (esc to disable)\n\n! ls"])
+def test_an_agents_own_shell_mode_is_not_a_ready_prompt(screen):
+    assert screens.what_takes_keys(f"> earlier message\n{screen}") == "shell"
+
+
+def test_only_the_last_twelve_lines_that_are_not_blank_count():
+    assert screens.what_takes_keys("Continue? (y/n)\n" + "output\n\n" * 11) == "dialog"
+    assert screens.what_takes_keys("Continue? (y/n)\n" + "output\n\n" * 12) is None
+
+
+@pytest.mark.parametrize("text", ["yes", "1. fix the test", "Do you want to proceed? (y/n)", "Permission required"])
+def test_a_message_on_the_input_line_is_not_a_dialog(text):
+    screen = f"● Do you want me to proceed?\n{RULE}\n{MARK} {text}\n{RULE}\n Update available! Run: brew upgrade"
+    assert screens.what_takes_keys(screen) == "prompt"
+
+
+@given(st.text(st.sampled_from("a é😀\r\n\t\x1b[201~\x03\x0f\x7f\x9b"), max_size=30), st.integers(16_340, 16_384))
+def test_a_paste_is_whole_characters_in_bounded_chunks_with_no_key_inside(text, padding):
+    chunks = paste.chunks("z" * padding + text)
+    assert all(0 < len(chunk) <= 16_384 for chunk in chunks)
+    assert chunks[0].startswith(paste.START)
+    assert chunks[-1].endswith(paste.END)
+    inside = "".join(chunk.decode() for chunk in chunks)[6:-6]
+    assert inside.replace("\t", "").isprintable()
+    assert re.findall("z+|[aé😀]", inside) == re.findall("z+|[aé😀]", "z" * padding + text)
+
+
+def test_the_pause_grows_with_the_paste_and_has_no_cap():
+    assert paste.pause(0, windows=False) == 0.5
+    assert paste.pause(4096 * 250, windows=False) == 0.75
+    assert paste.pause(64 * 16_000, windows=True) == 16.5
+
+
+@given(st.integers(1, 40))
+def test_the_screen_is_the_same_however_output_is_cut(step):
+    output = (
+        "gone\x1b[2K\r\x1b]0;✳ title\x07\x1b[>4;2m\x1b[<u\x1b[?u\x1b[4:3mkept\x1b[38:2::1:2:3m\x1b[2 q\r\n"
+        "\x1b]22;arrow\x07\x1b]2;broken off\x1b[K\x1b[?1049hfull screen\x1b[?1049l"
+        "\x1bP+q544e\x1b\\\x1b_Gi=1;AA\x1b\\\x1b[?6n> 日本"
+    ).encode()
+    emulator = Emulator()
+    for index in range(0, len(output), step):
+        emulator.feed(output[index : index + step], 40, 3)
+    assert (emulator.title, emulator.text) == ("✳ title", "kept\n> 日本\n")
+
+
+@given(st.text("0123;?", max_size=6), st.sampled_from("ABCDEFGHJKLMPXadefghlr@"))
+def test_a_malformed_sequence_does_not_hide_the_dialog_after_it(parameters, final):
+    emulator = Emulator()
+    emulator.feed(f"\x1b[{parameters}{final}\r\nContinue? (y/n)".encode(), 40, 5)
+    assert screens.what_takes_keys(emulator.text) == "dialog"
