@@ -35,8 +35,7 @@ class TmuxProvider(LocalProvider):
             # display-message falls back to some other pane when its target is missing; list-panes fails first.
             found = self._run(
                 ["list-panes", *exact, "-F", ""],
-                ["list-commands", "paste-buffer"],
-                ["display-message", "-p", *exact, f"{_IDENTITY} #{{pane_id}} #{{pane_tty}}"],
+                ["display-message", "-p", *exact, f"{_IDENTITY} #{{pane_id}} #{{pane_tty}} #{{version}}"],
             )
         except FileNotFoundError:
             raise TerminalError("tmux is not installed, or is not on the PATH.") from None
@@ -45,10 +44,10 @@ class TmuxProvider(LocalProvider):
         except subprocess.CalledProcessError as error:
             complaint = error.stderr.decode(errors="replace").strip()
             raise UnknownTerminal(f"There is no tmux pane {target!r}: {complaint}") from None
-        usage, description = found.strip("\n").split("\n")
+        identity, pane, tty, version = found.strip("\n").split(" ", 3)
         # From 3.7, tmux spells out the ESC of our brackets unless given -S, which older servers reject.
-        self._paste = "paste-buffer -drS" if re.search(r"\[-\w*S", usage) else "paste-buffer -dr"
-        identity, pane, tty = description.split(" ")
+        older = [int(part) for part in re.findall(r"\d+", version)] < [3, 7]
+        self._paste = "paste-buffer -dr" if older else "paste-buffer -drS"
         return Binding(pane, identity, tty)
 
     def holds(self, binding: Binding) -> bool:
