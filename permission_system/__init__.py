@@ -1,1 +1,110 @@
-"""A permission gate and event bus for AI agents."""
+"""A permission gate and event bus for AI agents.
+
+Names load on first use, because the hook imports this package before every tool call.
+"""
+
+TYPE_CHECKING = False  # importing `typing` would cost the hook more than all the rest
+if TYPE_CHECKING:
+    from permission_hookspecs import AuthorizationRequest, DecisionEvent, Ruling, ToolDescription, UiPromptEvent
+    from permission_hookspecs.hooks import hookimpl
+    from permission_hookspecs.rpc import PERMISSIONS_PROTOCOL_VERSION
+    from permission_system.asking.questions import Unanswered
+    from permission_system.asking.ui import NobodyThere, UiPrompt
+    from permission_system.deciding.call import Decision
+    from permission_system.errors import PermissionSystemError
+    from permission_system.forms.models import FormField, FormSchema, Reply
+    from permission_system.ledger.refusals import GuardConflict, Refusal
+    from permission_system.policy import Policy, PolicyError, Verdict
+    from permission_system.prompts.models import (
+        Answer,
+        AskAnswer,
+        AskItem,
+        AskQuestion,
+        McpAnswer,
+        McpQuestion,
+        PlanAnswer,
+        PlanQuestion,
+        RecoveryAnswer,
+        RecoveryQuestion,
+    )
+    from permission_system.registry import PluginError
+    from permission_system.rpc import RpcError
+    from permission_system.session import Session
+    from permission_system.system import PermissionSystem
+
+_MODULES = {
+    "permission_hookspecs": ("AuthorizationRequest", "DecisionEvent", "Ruling", "ToolDescription", "UiPromptEvent"),
+    "permission_hookspecs.hooks": ("hookimpl",),
+    "permission_hookspecs.rpc": ("PERMISSIONS_PROTOCOL_VERSION",),
+    "permission_system.asking.questions": ("Unanswered",),
+    "permission_system.asking.ui": ("NobodyThere", "UiPrompt"),
+    "permission_system.deciding.call": ("Decision",),
+    "permission_system.errors": ("PermissionSystemError",),
+    "permission_system.forms.models": ("FormField", "FormSchema", "Reply"),
+    "permission_system.ledger.refusals": ("GuardConflict", "Refusal"),
+    "permission_system.policy": ("Policy", "PolicyError", "Verdict"),
+    "permission_system.prompts.models": (
+        "Answer",
+        "AskAnswer",
+        "AskItem",
+        "AskQuestion",
+        "McpAnswer",
+        "McpQuestion",
+        "PlanAnswer",
+        "PlanQuestion",
+        "RecoveryAnswer",
+        "RecoveryQuestion",
+    ),
+    "permission_system.registry": ("PluginError",),
+    "permission_system.rpc": ("RpcError",),
+    "permission_system.session": ("Session",),
+    "permission_system.system": ("PermissionSystem",),
+}
+
+__all__ = [
+    "PERMISSIONS_PROTOCOL_VERSION",
+    "Answer",
+    "AskAnswer",
+    "AskItem",
+    "AskQuestion",
+    "AuthorizationRequest",
+    "Decision",
+    "DecisionEvent",
+    "FormField",
+    "FormSchema",
+    "GuardConflict",
+    "McpAnswer",
+    "McpQuestion",
+    "NobodyThere",
+    "PermissionSystem",
+    "PermissionSystemError",
+    "PlanAnswer",
+    "PlanQuestion",
+    "PluginError",
+    "Policy",
+    "PolicyError",
+    "RecoveryAnswer",
+    "RecoveryQuestion",
+    "Refusal",
+    "Reply",
+    "RpcError",
+    "Ruling",
+    "Session",
+    "ToolDescription",
+    "UiPrompt",
+    "UiPromptEvent",
+    "Unanswered",
+    "Verdict",
+    "hookimpl",
+]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(__import__(module, fromlist=[name]), name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -40,9 +40,17 @@ class Doorbell:
         with suppress(BlockingIOError):
             os.write(self._descriptor, b".")
 
+    def is_replaced(self) -> bool:
+        """Whether another listener has taken the path."""
+        try:
+            return not os.path.samestat(os.fstat(self._descriptor), self.path.lstat())
+        except FileNotFoundError:
+            return False
+
     def close(self) -> None:
         if self in _listening:
-            self.path.unlink(missing_ok=True)
+            if not self.is_replaced():
+                self.path.unlink(missing_ok=True)
             self._release()
 
     def _release(self) -> None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from permission_forwarding.delivery import Delivery
-from permission_forwarding.doorbell import Doorbell, is_attended, ring
+from permission_forwarding.doorbell import Doorbell, ring
 from permission_forwarding.files import private_dir
 from permission_forwarding.folder import POLL_SECONDS, Folder, Unreadable, create, names_in, write
 from permission_forwarding.models import ForwardedResponse
@@ -27,8 +27,6 @@ class Mailbox:
         self._receive = receive
         self._deliveries: dict[tuple[Folder, str], Delivery] = {}
         self._closing = False
-        if is_attended(self.folder.doorbell):
-            raise FileExistsError(f"Another live session already serves subagents as {session_id!r}")
         self._bell = create(self.folder.doorbell, Doorbell)
         private_dir(self.folder.requests)
         private_dir(self.folder.responses)
@@ -41,7 +39,10 @@ class Mailbox:
         self._bell.wake()
         self._thread.join()
         self._sweep()
+        replaced = self._bell.is_replaced()
         self._bell.close()
+        if replaced:  # the session was opened again, and the folder is its successor's
+            return
         self.folder.policy.unlink(missing_ok=True)
         for folder in self._folders:
             shutil.rmtree(folder.set_aside, ignore_errors=True)
@@ -63,7 +64,7 @@ class Mailbox:
 
     def _collect(self, folder: Folder) -> None:
         for name in names_in(folder.requests, ".json"):
-            if (folder, name) in self._deliveries:
+            if (folder, name) in self._deliveries or self._bell.is_replaced():
                 continue
             try:
                 delivery = Delivery(folder, folder.requests / name, self._session_id)

@@ -69,7 +69,6 @@ class ForwardedRequest(WireModel):
     call: FullCall | None = None
     asks: tuple[dict[str, JsonValue], ...] = ()  # what the subagent's own rules asked about
     preview: str | None = None
-    project: str | None = None
     turn_id: str | None = None
     doorbell: bool = False  # the requester listens at one, and is dead if nobody does
 

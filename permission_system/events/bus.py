@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,22 +28,23 @@ class EventBus:
         name = getattr(function, "__qualname__", type(function).__qualname__)
         # Each `thing.method` is a new object, and `thing` may not be hashable.
         owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
-        return self.attach(owner, name, {channel: lambda event, _session: function(event)})
+        return self.attach(owner, name, channel, lambda event, _session: function(event))
 
-    def attach(self, owner: object, name: str, handlers: Mapping[str, Handler]) -> Callable[[], None]:
-        """Subscribe a handler to each channel. All the handlers of one owner share a queue."""
+    def attach(self, owner: object, name: str, channel: str, handler: Handler) -> Callable[[], None]:
+        """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
         with self._lock:
             listener, subscriptions = self._listeners.setdefault(owner, (Listener(name), set()))
-            receivers = {channel: partial(_enqueue, listener, handler) for channel, handler in handlers.items()}
-            for channel, receiver in receivers.items():
-                self._signals.signal(channel).connect(receiver, weak=False)
+            signal = self._signals.signal(channel)
+            receiver = signal.connect(partial(_enqueue, listener, handler), weak=False)
 
             def unsubscribe() -> None:
                 with self._lock:
                     if unsubscribe not in subscriptions:
                         return
                     subscriptions.remove(unsubscribe)
-                    self._disconnect(receivers)
+                    signal.disconnect(receiver)
+                    if not signal.receivers:
+                        del self._signals[channel]  # every RPC call has a reply channel of its own
                     if not subscriptions:
                         del self._listeners[owner]
                         listener.close()
@@ -85,15 +86,9 @@ class EventBus:
     def _send(self, channel: str, event: Any, session: Any) -> list[Listener]:
         with self._lock:
             signal = self._signals.get(channel)
-            return [listener for _, listener in signal.send(event, session=session)] if signal else []
-
-    def _disconnect(self, receivers: Mapping[str, Callable[..., Listener]]) -> None:
-        for channel, receiver in receivers.items():
-            self._signals[channel].disconnect(receiver)
-            if not self._signals[channel].receivers:
-                del self._signals[channel]  # every RPC call has a reply channel of its own
+            return [listener for _, listener in signal.send(None, event=event, session=session)] if signal else []
 
 
-def _enqueue(listener: Listener, handler: Handler, event: Any, session: Any) -> Listener:
+def _enqueue(listener: Listener, handler: Handler, _sender: None, event: Any, session: Any) -> Listener:
     listener.put(partial(handler, event, session))
     return listener

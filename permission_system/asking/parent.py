@@ -1,0 +1,120 @@
+"""The route to a parent: a call becomes a forwarded request, and the response its outcome."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from permission_forwarding.doorbell import is_attended
+from permission_forwarding.environment import ParentAddress
+from permission_forwarding.folder import Folder, Unreadable
+from permission_forwarding.models import (
+    UNKNOWN_AGENT,
+    ForwardedRequest,
+    ForwardedResponse,
+    FullCall,
+    SessionApproval,
+    now_ms,
+)
+from permission_forwarding.requester import ParentGone, Withdrawn, forward
+from permission_hookspecs import ALLOWING
+from permission_system.asking.route import Ask
+from permission_system.deciding import rulers
+from permission_system.deciding.call import Outcome, unanswered
+from permission_system.deciding.granted import Granted
+from permission_system.prompts.models import Answer
+
+PARENT_GONE = unanswered(
+    "confirmation_unavailable", "The parent agent has ended, so there is nobody to ask. Stop and report this."
+)
+
+
+class Link(NamedTuple):
+    """A subagent's connection to its parent. `send` takes and raises what `requester.forward` does."""
+
+    session_id: str
+    send: Callable[[ForwardedRequest, float, Future[str]], ForwardedResponse]
+    inherit: Callable[[], list[rulers.Ruler]]
+    native: bool = True  # False for pi, whose responses have no digest and no resolution
+
+
+def link_by_files(address: ParentAddress) -> Link:
+    def inherit() -> list[rulers.Ruler]:
+        if not address.native:
+            return []
+        folder = Folder.of(address.root, address.session_id)
+        if not is_attended(folder.doorbell):
+            raise ParentGone
+        return rulers.handed_down(rulers.read(folder.policy), address.agent)
+
+    return Link(address.session_id, lambda *arguments: forward(address, *arguments), inherit, address.native)
+
+
+class Parent:
+    def __init__(self, link: Link, granted: Granted, forwarded: set[str]) -> None:
+        self._link = link
+        self._granted = granted
+        self._forwarded = forwarded
+
+    def ask(self, ask: Ask) -> Outcome:
+        request = self._request(ask)
+        self._forwarded.add(request.id)
+        try:
+            response = self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, ask.withdrawn)
+        except ParentGone:
+            return PARENT_GONE
+        except Withdrawn:
+            return unanswered("cancelled", ask.withdrawn.result())
+        except TimeoutError:
+            return unanswered("timed_out", "The parent agent did not answer in time.")
+        except Unreadable as error:
+            return unanswered("gate_error", f"The file exchanged with the parent agent cannot be used: {error}")
+        finally:
+            self._forwarded.discard(request.id)
+        if response.approved != response.state.startswith("approved"):
+            return unanswered("gate_error", "The parent's response contradicts itself.")
+        return _our_outcome(request, response) if self._link.native else self._pi_outcome(ask, request, response)
+
+    def _request(self, ask: Ask) -> ForwardedRequest:
+        call = ask.call
+        whole = FullCall(tool=call.tool, input=to_jsonable_python(call.input), cwd=call.cwd, agent=call.agent)
+        return ForwardedRequest(
+            id=call.request_id,
+            created_at=now_ms(),
+            requester_session_id=call.session_id,
+            requester_agent_name=call.agent or UNKNOWN_AGENT,
+            target_session_id=self._link.session_id,
+            session_approval=_proposal(ask),
+            call=None if call.hearsay else whole,
+            asks=tuple(each.to_wire() for each in ask.asks),
+            preview=call.preview,
+            turn_id=call.turn_id,
+            **ask.display._asdict(),
+        )
+
+    def _pi_outcome(self, ask: Ask, request: ForwardedRequest, response: ForwardedResponse) -> Outcome:
+        if not response.approved:
+            return Outcome("parent_denied", "parent", response.denial_reason or "The parent agent denied this call.")
+        for_session = response.state == "approved_for_session" and request.session_approval is not None
+        if for_session:
+            self._granted.give(ask.call, ask.asks, Answer.allow("session"), "parent")
+        return Outcome("parent_approved", "parent", grant_as_offered=for_session)
+
+
+def _proposal(ask: Ask) -> SessionApproval | None:
+    """pi shows the grant for one surface only, and a grant that was not shown must not be given."""
+    patterns = tuple(each.grant_pattern for each in ask.asks if each.grant_pattern)
+    surfaces = {each.surface for each in ask.asks}
+    return SessionApproval(surface=surfaces.pop(), patterns=patterns) if patterns and len(surfaces) == 1 else None
+
+
+def _our_outcome(request: ForwardedRequest, response: ForwardedResponse) -> Outcome:
+    resolution = response.resolution
+    if resolution is None or response.approved != (resolution in ALLOWING):
+        return unanswered("gate_error", "The parent's response does not say how it was decided.")
+    if resolution != "gate_error" and response.digest != (request.call and request.call.digest()):
+        return unanswered("gate_error", "The parent's response is for a different call.")
+    reason = None if response.approved else response.denial_reason or "The parent agent denied this call."
+    as_offered = response.state == "approved_for_session"
+    return Outcome(resolution, response.decided_by or "parent", reason, response.audited_in, as_offered)

@@ -1,0 +1,113 @@
+"""The route to a person: a prompt in the ledger, which the session's own UI and every inbox can answer."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from permission_hookspecs import Resolution, UiPromptEvent
+from permission_system.asking.dialogs import Dialogs
+from permission_system.asking.route import Ask
+from permission_system.asking.ui import NobodyThere
+from permission_system.deciding.call import Outcome, unanswered
+from permission_system.deciding.granted import Granted
+from permission_system.events import ui_prompt
+from permission_system.prompts import models
+
+if TYPE_CHECKING:
+    from permission_system.ledger.binding import Binding
+    from permission_system.prompts.owner import Waiter
+
+DENIED_WITHOUT_REASON = "The user denied this call. Do not try it again."
+
+_APPROVALS: dict[str, Resolution] = {
+    "once": "user_approved",
+    "session": "user_approved_for_session",
+    "project": "user_approved_for_project",
+}
+_ENDINGS = {
+    "timed_out": unanswered("timed_out", "Nobody answered in time. Ask the user before trying again."),
+    "turn_ended": unanswered("cancelled", "The turn ended before anyone answered."),
+    "stopped": unanswered("cancelled", "The user stopped this turn."),
+    "owner_gone": unanswered("confirmation_unavailable", "The session lost its connection to the inbox."),
+}
+
+
+class Person:
+    def __init__(
+        self,
+        dialogs: Dialogs,
+        binding: Callable[[], "Binding"],
+        granted: Granted,
+        revision: Callable[[], str],
+        announce: Callable[[UiPromptEvent], None],
+    ) -> None:
+        self._dialogs = dialogs
+        self._binding = binding
+        self._granted = granted
+        self._revision = revision
+        self._announce = announce
+
+    def ask(self, ask: Ask) -> Outcome | None:
+        waiter = ask.call.waiter = self._open(ask)
+
+        def before_showing(queued: bool) -> None:
+            if queued and self._granted.covering(ask.call, ask.asks):
+                waiter.cancel("superseded")
+            else:
+                self._announce(_event(ask))
+
+        try:
+            with self._dialogs.attend(waiter, ask.withdrawn, ask.call.loop, before_showing):
+                return self._outcome(ask, waiter.future.result())
+        except NobodyThere as error:
+            return unanswered("confirmation_unavailable", f"This call needs approval, but: {error}")
+
+    def _open(self, ask: Ask) -> "Waiter":
+        from permission_system.prompts.owner import open_prompt
+
+        call = ask.call
+        question = models.ApprovalQuestion(
+            tool=call.tool,
+            input=call.input,
+            preview=call.preview,
+            cwd=None if call.hearsay else call.cwd,
+            asks=ask.asks,
+            forwarding=call.forwarding,
+            **ask.display._asdict(),
+        )
+        if call.waiter:
+            return call.waiter.supersede(question, ask.revision)
+        binding = self._binding()
+        return open_prompt(
+            binding,
+            question,
+            timeout=None if self._dialogs.wait_without_limit else ask.settings.prompt_timeout_ms / 1000,
+            request_id=call.request_id,
+            agent=call.agent,
+            # A subagent with turns of its own may outlive its parent's.
+            in_turn=call.turn_id is not None and call.turn_id == binding.turn_id,
+            permission_revision=ask.revision,
+            current_revision=self._revision,
+        )
+
+    def _outcome(self, ask: Ask, settled: models.Outcome) -> Outcome | None:
+        answer, by = settled.answer, settled.by or "user"
+        if ask.withdrawn.done():
+            return unanswered("cancelled", ask.withdrawn.result())
+        if settled.why == "superseded":
+            return None
+        if not isinstance(answer, models.Answer):
+            return _ENDINGS.get(settled.why or "", unanswered("cancelled", "The session ended before anyone answered."))
+        if not answer.allowed:
+            return Outcome("user_denied", by, answer.reason or DENIED_WITHOUT_REASON)
+        self._granted.give(ask.call, ask.asks, answer, by)
+        offered = tuple(each.grant_pattern for each in ask.asks if each.grant_pattern is not None)
+        as_offered = answer.scope != "once" and answer.patterns in (None, offered) and not answer.expires_in
+        return Outcome(_APPROVALS[answer.scope], by, grant_as_offered=as_offered)
+
+
+def _event(ask: Ask) -> UiPromptEvent:
+    call = ask.call
+    if call.forwarding:
+        return ui_prompt.forwarded_prompt(call.request_id, ask.display, call.forwarding)
+    build = ui_prompt.rpc_prompt if call.source == "rpc_prompt" else ui_prompt.direct_prompt
+    return build(call.request_id, ask.display, call.agent)

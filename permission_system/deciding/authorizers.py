@@ -1,0 +1,45 @@
+"""Puts an ask to the plugins that the policy names in `authorizerChain`, in that order."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from permission_hookspecs import AuthorizationRequest, Ruling
+from permission_system.deciding.call import Call, Outcome
+from permission_system.policy.grants import Asked
+from permission_system.policy.verdict import SELF_PROTECTION
+from permission_system.registry import PluginError, Registry, log
+
+
+def consult(chain: Sequence[str], plugins: Registry, call: Call, asks: Sequence[Asked], session: Any) -> Outcome | None:
+    """None leaves it to the person. So does a failure: a later plugin might allow what the failed one would deny."""
+    for name in chain:
+        try:
+            ruling = _ruling(name, plugins, call, session)
+        except (PluginError, ValueError) as error:
+            log.warning("Authorizer %s defers to the person: %s", name, error)
+            return None
+        if ruling.action == "deny":
+            return Outcome("authorizer_denied", name, ruling.reason or f"The authorizer '{name}' denied this call.")
+        if ruling.action == "allow":
+            only_a_person = any(ask.pattern == SELF_PROTECTION for ask in asks)
+            return None if only_a_person else Outcome("authorizer_allowed", name)
+    return None
+
+
+def _ruling(name: str, plugins: Registry, call: Call, session: Any) -> Ruling:
+    found = [each for each in plugins.implementations("permissions_authorize") if each.plugin_name == name]
+    if not found:
+        raise PluginError("no plugin of that name implements permissions_authorize")
+    request = AuthorizationRequest(
+        request_id=call.request_id,
+        source=call.source,
+        tool=call.tool,
+        input=copy.deepcopy(dict(call.input)),
+        value=call.value,
+        cwd=call.cwd,
+        agent_name=call.agent,
+        forwarding=call.forwarding,
+    )
+    answer = plugins.call(found[0], request=request, session=session)
+    return answer if isinstance(answer, Ruling) else Ruling(action="defer" if answer is None else answer)

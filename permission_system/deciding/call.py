@@ -1,0 +1,87 @@
+"""One request on its way through the gate, and what becomes of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from permission_hookspecs import ALLOWING, Forwarding, Resolution, Source, ToolDescription
+from permission_system.events.ui_prompt import Display
+from permission_system.policy import Finding
+from permission_system.policy.grants import Asked
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from permission_system.prompts.owner import Waiter
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    request_id: str
+    tool: str
+    input: Mapping[str, Any]
+    cwd: str
+    agent: str | None
+    session_id: str  # of the agent that makes the call
+    turn_id: str | None = None
+    source: Source = "tool_call"
+    value: str | None = None
+    description: ToolDescription | None = None
+    preview: str | None = None
+    finding: Finding | None = None  # the access that decided, or that asks first
+
+    # Set for a subagent's call, with what its own rules asked about.
+    forwarding: Forwarding | None = None
+    asks: tuple[Asked, ...] = ()
+    # Set when only a description is known, as for an RPC prompt or a pi subagent. Only a person can answer that.
+    hearsay: Display | None = None
+
+    loop: "asyncio.AbstractEventLoop | None" = None  # of an async caller; an async UI runs there
+    waiter: "Waiter | None" = None
+
+    def hear(self, display: Display) -> None:
+        self.hearsay, self.source, self.value = display, display.source, display.value
+        self.tool, self.input = display.surface or "unknown", {"message": display.message, "value": display.value}
+
+    @property
+    def surface(self) -> str | None:
+        if self.hearsay:
+            return self.hearsay.surface
+        return "skill" if self.source in ("skill_input", "skill_read") else self.tool
+
+
+class Outcome(NamedTuple):
+    resolution: Resolution
+    by: str
+    reason: str | None = None
+    audited_in: str | None = None  # the log that a parent has already written it to
+    grant_as_offered: bool = False  # the person gave a grant, and changed nothing in it
+
+    @property
+    def allowed(self) -> bool:
+        return self.resolution in ALLOWING
+
+
+def unanswered(resolution: Resolution, reason: str) -> Outcome:
+    return Outcome(resolution, "nobody", reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The gate's answer. It is true only when the call is allowed; a denial always has a reason."""
+
+    request_id: str
+    allowed: bool
+    resolution: Resolution
+    reason: str | None
+    decided_by: str
+    matched_pattern: str | None = None
+    origin: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    @property
+    def message(self) -> str:
+        """A sentence for the model."""
+        return "Permission granted." if self.allowed else f"Permission denied ({self.resolution}): {self.reason}"

@@ -1,0 +1,81 @@
+"""Makes an outcome final: the audit log first, then the bus."""
+
+from typing import Any
+
+from permission_hookspecs import DecisionEvent, channels
+from permission_system.deciding.call import Call, Decision, Outcome, unanswered
+from permission_system.events.audit import LONGEST_TEXT, AuditLog, log
+from permission_system.events.bus import EventBus
+from permission_system.events.masking import mask, mask_json
+
+_LONGEST_VALUE = 500
+
+
+class Recorder:
+    def __init__(self, audit: AuditLog, bus: EventBus) -> None:
+        self._audit = audit
+        self._bus = bus
+        self._audit_folder = str(audit.folder)
+        self.forwarded: set[str] = set()  # requests that this system's own subagents wait for, and will record
+
+    def record(self, call: Call, outcome: Outcome, project: str, audited: bool, session: Any) -> Outcome:
+        """Returns the outcome that stands: nothing is allowed that could not be logged."""
+        if audited and outcome.audited_in != self._audit_folder:
+            try:
+                self._audit.append(_entry(call, outcome, project))
+                outcome = outcome._replace(audited_in=self._audit_folder) if call.forwarding else outcome
+            except Exception as error:
+                log.error("A decision could not be logged: %r", error)
+                if outcome.allowed:
+                    outcome = unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
+        if self._bus.has_listeners(channels.DECISION):
+            self._bus.emit(channels.DECISION, _event(call, outcome), session)
+        return outcome
+
+
+def decision_of(call: Call, outcome: Outcome) -> Decision:
+    pattern, origin = (call.finding.pattern, call.finding.origin) if call.finding else (None, None)
+    return Decision(call.request_id, outcome.allowed, outcome.resolution, outcome.reason, outcome.by, pattern, origin)
+
+
+def _event(call: Call, outcome: Outcome) -> DecisionEvent:
+    finding = call.finding
+    return DecisionEvent(
+        request_id=call.request_id,
+        surface=call.surface,
+        value=call.value and mask(call.value),
+        result="allow" if outcome.allowed else "deny",
+        resolution=outcome.resolution,
+        origin=finding.origin if finding else None,
+        agent_name=call.agent,
+        matched_pattern=finding.pattern and mask(finding.pattern) if finding else None,
+    )
+
+
+def _entry(call: Call, outcome: Outcome, project: str) -> dict[str, Any]:
+    try:
+        shown = mask_json(call.input, longest=LONGEST_TEXT)
+    except RecursionError:
+        shown = "nested too deeply"
+    entry = {
+        "requestId": call.request_id,
+        "sessionId": call.session_id,
+        "turnId": call.turn_id,
+        "agentName": call.agent,
+        "cwd": call.cwd,
+        "project": project,
+        "source": call.source,
+        "tool": call.tool,
+        "input": shown if isinstance(shown, dict) else {"input": shown},
+        "masked": call.hearsay is not None or shown != call.input,
+        "value": call.value and mask(call.value[:LONGEST_TEXT])[:_LONGEST_VALUE],
+        "result": "allow" if outcome.allowed else "deny",
+        "resolution": outcome.resolution,
+        "decidedBy": outcome.by,
+    }
+    if finding := call.finding:
+        entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
+        entry["matchedPattern"] = finding.pattern and mask(finding.pattern)
+    if outcome.reason:
+        entry["reason"] = mask(outcome.reason)
+    return entry

@@ -1,0 +1,257 @@
+"""One agent's run: the object that hosts and plugins talk to."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from permission_forwarding.models import new_request_id
+from permission_hookspecs import ReadyEvent, Source, channels
+from permission_system.asking.parent import Link
+from permission_system.asking.questions import put_question
+from permission_system.background import in_thread
+from permission_system.deciding.call import Call, Decision, Outcome, unanswered
+from permission_system.deciding.judge import strictest
+from permission_system.deciding.recorder import decision_of
+from permission_system.deciding.rulers import handed_down
+from permission_system.gate import withdraw
+from permission_system.ledger.refusals import LedgerError
+from permission_system.policy import Verdict
+from permission_system.prompts import models
+from permission_system.wiring import Parts, Setup, Shared
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from permission_system.forms.owner import Publication
+    from permission_system.forms.schema import Description
+    from permission_system.ledger.models import Guard
+    from permission_system.steering.models import StopResult, Ticket
+    from permission_system.steering.turns import Turn
+    from permission_system.system import PermissionSystem
+
+T = TypeVar("T")
+
+_STOPPED = "The user stopped this turn."
+
+
+class Session:
+    """Safe to use from many threads and tasks. Open one with `PermissionSystem.session`."""
+
+    def __init__(self, system: "PermissionSystem", shared: Shared, setup: Setup, parent: "Session | None") -> None:
+        self.system = system
+        self.id, self.cwd, self.project, self.agent = setup.id, setup.cwd, setup.project, setup.agent
+        self.parent = parent  # set only for a subagent in the same process
+        self._shared, self._setup = shared, setup
+        self.parts = Parts(shared, setup, self)  # for the product's own modules
+        self._gate = self.parts.gate
+        self._children: set[Session] = set()
+        self._closed = False
+        if callable(setup.ui):
+            self.parts.subagents.serve()
+        shared.sessions[self.id] = self
+        shared.bus.emit(channels.READY, ReadyEvent(), self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self, *, keep_grants: bool = False) -> None:
+        """Cancel whatever waits. With `keep_grants`, a later session with the same id has this one's grants."""
+        if self._closed:
+            return
+        self._closed = True
+        for child in list(self._children):
+            child.close()
+        self._gate.close()
+        self.parts.subagents.close()
+        self.parts.seat.close()
+        if not keep_grants:
+            with suppress(LedgerError):  # they are pruned later
+                self.parts.granted.end_session()
+        if self.parent:
+            self.parent._children.discard(self)
+        if self._shared.sessions.get(self.id) is self:
+            del self._shared.sessions[self.id]
+
+    # The gate
+
+    def authorize(
+        self,
+        tool: str,
+        input: Mapping[str, Any],
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        source: Source = "tool_call",
+    ) -> Decision:
+        """Decide whether a call may run, asking if need be. A failure is a denial, never an exception."""
+        call = self._call(tool, input, cwd, source)
+        return decision_of(call, self._by_rule(call) or self._gate.settle(call, Future()))
+
+    async def authorize_async(
+        self,
+        tool: str,
+        input: Mapping[str, Any],
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        source: Source = "tool_call",
+    ) -> Decision:
+        """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
+        import asyncio
+
+        call = self._call(tool, input, cwd, source)
+        outcome = None if self._shared.plugins.describers else self._by_rule(call)
+        if outcome is None:
+            call.loop = asyncio.get_running_loop()
+            outcome = await _waiting_async(partial(self._settle, call))
+        return decision_of(call, outcome)
+
+    def authorize_skill(self, name: str) -> Decision:
+        """For a skill that the user's own input names."""
+        return self.authorize("skill", {"name": name}, source="skill_input")
+
+    def check(self, surface: str, value: str | None = None, *, agent: str | None = None) -> Verdict:
+        """What the rules say of, for example, `bash` and a command. Nothing is asked, announced or logged."""
+        return strictest(self.parts.judge.lookup(surface, value, self.cwd, agent or self.agent))
+
+    def denied_tools(self, tools: Iterable[str]) -> list[str]:
+        """Those that no input could get past the policy, so that a host can hide them from the model."""
+        return [tool for tool in tools if self.parts.judge.denies_outright(tool, self.agent)]
+
+    # Subagents
+
+    def child_env(self, agent: str | None = None) -> dict[str, str]:
+        """The variables to add to a process's environment to make it a subagent of this session."""
+        return self.parts.subagents.variables(agent)
+
+    def child(self, agent: str | None = None, *, cwd: str | os.PathLike[str] | None = None, id: str = "") -> "Session":
+        """A subagent in this process. It closes with this session at the latest."""
+        link = Link(
+            self.id,
+            lambda request, _seconds, withdrawn: self.parts.subagents.answer(request, withdrawn),
+            lambda: handed_down(self.parts.judge.rulers, self.agent),
+        )
+        setup = self._setup._replace(id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link)
+        child = Session(self.system, self._shared, setup, self)
+        self._children.add(child)
+        return child
+
+    # Prompts and forms
+
+    @overload
+    def prompt(self, question: models.AskQuestion, *, timeout: float | None = None) -> models.AskAnswer: ...
+    @overload
+    def prompt(self, question: models.PlanQuestion, *, timeout: float | None = None) -> models.PlanAnswer: ...
+    @overload
+    def prompt(self, question: models.RecoveryQuestion, *, timeout: float | None = None) -> models.RecoveryAnswer: ...
+    @overload
+    def prompt(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
+    def prompt(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
+        """Put a question to the person, for `timeout` seconds or `promptTimeoutMs`. Raises `Unanswered`."""
+        return self._prompt(question, timeout, None, Future())
+
+    async def prompt_async(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
+        import asyncio
+
+        return await _waiting_async(partial(self._prompt, question, timeout, asyncio.get_running_loop()))
+
+    def find_prompt(self, request_id: str) -> models.Prompt | None:
+        """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
+        return self.system.inbox.find(request_id)
+
+    def publish_form(
+        self,
+        plugin_id: str,
+        surface_id: str,
+        schema: "Description",
+        *,
+        on_submit: Callable[[Any], object] | None = None,
+        timeout: float | None = None,
+    ) -> "Publication":
+        """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
+        from permission_system.forms.owner import publish_form
+
+        binding = self.parts.seat.binding
+        return publish_form(binding, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
+
+    # Turns and steering
+
+    def turn(self, id: str | None = None) -> "Turn":
+        """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
+        turn = self.parts.seat.turns.begin(id)
+        turn.on_stop(partial(self._gate.end_turn, turn.id, _STOPPED))
+        return turn
+
+    @property
+    def current_turn(self) -> "Turn | None":
+        return self.parts.seat.current_turn
+
+    def wait_for_input(self, timeout: float | None = None) -> bool:
+        """Block until a steering message waits for a turn to begin."""
+        return self.parts.seat.turns.wait_for_input(timeout)
+
+    def guard(self) -> "Guard":
+        """Capture the turn as it is now."""
+        return self.system.steering.guard(self.parts.seat.binding.session_id)
+
+    def steer(
+        self, text: str, *, message_id: str | None = None, guard: "Guard | None" = None, **options: Any
+    ) -> "Ticket":
+        """Add a message to the running turn. Raises `GuardConflict` if the guard no longer holds."""
+        session_id = self.parts.seat.binding.session_id
+        return self.system.steering.steer(session_id, text, message_id=message_id, guard=guard, **options)
+
+    def stop(self, *, turn_id: str | None = None, message_id: str | None = None, **options: Any) -> "StopResult":
+        """Interrupt exactly that turn, or retract exactly that message."""
+        session_id = self.parts.seat.binding.session_id
+        return self.system.steering.stop(session_id, turn_id=turn_id, message_id=message_id, **options)
+
+    def _at(self, cwd: str | os.PathLike[str] | None) -> str:
+        return self.cwd if cwd is None else os.path.join(self.cwd, cwd)
+
+    def _governing_turn(self) -> "Turn | None":
+        return self.parts.seat.current_turn or (self.parent._governing_turn() if self.parent else None)
+
+    def _call(self, tool: str, input: Mapping[str, Any], cwd: str | os.PathLike[str] | None, source: Source) -> Call:
+        turn = self._governing_turn()
+        return Call(
+            new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn.id if turn else None, source
+        )
+
+    def _by_rule(self, call: Call) -> Outcome | None:
+        if call.turn_id and (turn := self._governing_turn()) and turn.stopped:
+            return self._gate.record(call, unanswered("cancelled", _STOPPED))
+        return self._gate.by_rule(call)
+
+    def _settle(self, call: Call, withdrawn: Future[str]) -> Outcome:
+        settled = self._by_rule(call) if self._shared.plugins.describers else None
+        return settled or self._gate.settle(call, withdrawn)
+
+    def _prompt(
+        self,
+        question: models.Question,
+        timeout: float | None,
+        loop: "asyncio.AbstractEventLoop | None",
+        withdrawn: Future[str],
+    ) -> models.AnyAnswer:
+        if self.parent:
+            return self.parent._prompt(question, timeout, loop, withdrawn)
+        dialogs = self.parts.dialogs
+        if timeout is None and not (dialogs and dialogs.wait_without_limit):
+            timeout = self._shared.policy.settings(self.project).prompt_timeout_ms / 1000
+        with self._gate.waiting(withdrawn, None):
+            return put_question(question, dialogs, self.parts.seat.binding, timeout, withdrawn, loop)
+
+
+async def _waiting_async(work: Callable[[Future[str]], T]) -> T:
+    withdrawn: Future[str] = Future()
+    return await in_thread(partial(work, withdrawn), partial(withdraw, withdrawn, "The call was cancelled."))
+
+
+def new_session_id() -> str:
+    return secrets.token_hex(6)

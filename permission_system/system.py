@@ -1,0 +1,152 @@
+"""The host: one policy, its plugins, its bus and its sessions."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from permission_forwarding.environment import find_parent
+from permission_system import home
+from permission_system.asking.parent import link_by_files
+from permission_system.asking.ui import Ui
+from permission_system.deciding.recorder import Recorder
+from permission_system.errors import PermissionSystemError
+from permission_system.events.audit import AuditLog
+from permission_system.events.bus import EventBus
+from permission_system.ledger.models import checked_name
+from permission_system.policy import Policy, find_project
+from permission_system.registry import Registry
+from permission_system.rpc import Rpc
+from permission_system.session import Session, new_session_id
+from permission_system.settings import load_settings
+from permission_system.store import Store
+from permission_system.wiring import Setup, Shared
+
+if TYPE_CHECKING:
+    from permission_hookspecs.lifecycle import FormIdentity
+    from permission_system.forms.desk import FormDesk
+    from permission_system.forms.models import Submission
+    from permission_system.ledger.database import Ledger
+    from permission_system.prompts.grants import Grants
+    from permission_system.prompts.inbox import Inbox
+    from permission_system.steering.client import Steering
+    from permission_system.terminals import Terminals
+
+POLICY_VARIABLE = "PERMISSION_SYSTEM_POLICY"
+
+
+class PermissionSystem:
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        plugins: Iterable[object] = (),
+        installed_plugins: bool = True,
+        ledger: str | None = None,
+    ) -> None:
+        """With no policy: the PERMISSION_SYSTEM_POLICY file, else the user's and project's. `ledger` is a URL."""
+        if not isinstance(policy, Policy | None):
+            raise TypeError("policy must be a Policy: use Policy.load(path) or Policy.from_dict(data)")
+        named = os.environ.get(POLICY_VARIABLE)
+        self.policy = policy or (Policy.load(named) if named else Policy.discover())
+        self.settings = load_settings()
+        self.events = EventBus()
+        self.plugins = Registry(self.events, self.settings)
+        self.plugins.add(plugins)
+        if installed_plugins:
+            self.plugins.add_installed()
+        self._sessions: dict[str, Session] = {}
+        self._audit = AuditLog(self.settings.audit_days)
+        self._store = Store(ledger, self._announce)
+        recorder = Recorder(self._audit, self.events)
+        self._shared = Shared(self.policy, self.events, self.plugins, recorder, self._store, self._sessions)
+        self.rpc = Rpc(self.events, self._sessions)
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close every session, and give listeners a bounded time to hear of it."""
+        if self._closed:
+            return
+        self._closed = True
+        for session in list(self._sessions.values()):
+            session.close()
+        self.events.close()
+        self._store.close()
+        self._audit.close()
+
+    def session(
+        self,
+        cwd: str | os.PathLike[str] = ".",
+        *,
+        ui: Ui | Literal["inbox"] | None = None,
+        agent: str | None = None,
+        id: str | None = None,
+        skills: Mapping[str, str | os.PathLike[str]] | None = None,
+        environment: Mapping[str, str] = os.environ,
+        starts_turns: bool = True,
+    ) -> Session:
+        """Open a session. Its asks go to `ui`, else to the parent that `environment` names, else are refused.
+
+        `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
+        `starts_turns=False` if the program cannot begin a turn when a steering message arrives.
+        """
+        if self._closed:
+            raise PermissionSystemError("This PermissionSystem is closed")
+        if not (ui is None or ui == "inbox" or callable(ui)):
+            raise TypeError(f'ui must be a function, "inbox" or None, not {ui!r}')
+        folder = os.path.realpath(cwd)
+        address = find_parent(environment, home.forwarding_dir())
+        setup = Setup(
+            id=checked_name(id, "A session id") if id else new_session_id(),
+            cwd=folder,
+            project=find_project(folder),
+            agent=agent or (address.agent if address else None),
+            ui=ui,
+            parent=link_by_files(address) if address else None,
+            skills=skills or {},
+            starts_turns=starts_turns,
+        )
+        return Session(self, self._shared, setup, None)
+
+    @property
+    def ledger(self) -> "Ledger":
+        return self._store.ledger
+
+    @property
+    def inbox(self) -> "Inbox":
+        """The prompts of all this user's processes: `pending`, `history`, `get`, `answer`."""
+        return self._store.inbox
+
+    @property
+    def grants(self) -> "Grants":
+        return self._store.grants
+
+    @property
+    def forms(self) -> "FormDesk":
+        return self._store.forms
+
+    @property
+    def steering(self) -> "Steering":
+        """The sessions of all this user's processes: `sessions`, `guard`, `steer`, `stop`, `ticket`."""
+        return self._store.steering
+
+    @cached_property
+    def terminals(self) -> "Terminals":
+        from permission_system.terminals import Terminals
+
+        return Terminals(self.plugins.gather("terminal_providers"), self.plugins.gather("terminal_agent_names"))
+
+    def submit_form(
+        self, identity: "FormIdentity | Mapping[str, Any]", values: Mapping[str, Any], **options: Any
+    ) -> "Submission":
+        """Submit to exactly that publication, or raise a `Refusal`."""
+        return self.forms.submit(identity, values, **options)
+
+    def _announce(self, channel: str, event: Any, session_id: str) -> None:
+        self.events.emit(channel, event, self._sessions.get(session_id))

@@ -1,0 +1,61 @@
+"""For the tests of plugins and hosts: a scripted person and a record of events."""
+
+import threading
+from collections import deque
+from functools import partial
+from typing import Any
+
+from permission_hookspecs import channels
+from permission_system.asking.ui import NobodyThere, UiPrompt
+from permission_system.prompts.models import AnyAnswer
+from permission_system.system import PermissionSystem
+
+
+class ScriptedUI:
+    """Gives its answers in order and keeps the `prompts` it saw. Out of answers, nobody is there."""
+
+    def __init__(self, *answers: AnyAnswer) -> None:
+        self.prompts: list[UiPrompt] = []
+        self._answers = deque(answers)
+
+    def __call__(self, prompt: UiPrompt) -> AnyAnswer:
+        self.prompts.append(prompt)
+        if not self._answers:
+            raise NobodyThere("the scripted UI has no answer left")
+        return self._answers.popleft()
+
+
+class EventRecorder:
+    """Hears every broadcast of a system from now on."""
+
+    def __init__(self, system: PermissionSystem) -> None:
+        self._bus = system.events
+        self._heard: list[tuple[str, Any]] = []
+        self._changed = threading.Condition()
+        for channel in channels.BROADCASTS:
+            self._bus.attach(self, "EventRecorder", channel, partial(self._hear, channel))
+
+    def channels(self) -> list[str]:
+        """The channel of each event emitted so far, in order."""
+        self._bus.flush()
+        return [channel for channel, _ in self._heard]
+
+    def on(self, channel: str) -> list[Any]:
+        """The events emitted so far on one channel."""
+        self._bus.flush()
+        return self._on(channel)
+
+    def wait_for(self, channel: str, count: int = 1, timeout: float = 30) -> Any:
+        """The `count`th event on a channel, once it has come. Raises TimeoutError."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: len(self._on(channel)) >= count, timeout):
+                raise TimeoutError(f"Fewer than {count} events on {channel} after {timeout} s")
+            return self._on(channel)[count - 1]
+
+    def _on(self, channel: str) -> list[Any]:
+        return [event for heard_on, event in self._heard if heard_on == channel]
+
+    def _hear(self, channel: str, event: Any, _session: object) -> None:
+        with self._changed:
+            self._heard.append((channel, event))
+            self._changed.notify_all()

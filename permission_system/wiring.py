@@ -1,0 +1,73 @@
+"""Puts together the parts behind one session."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from permission_hookspecs import UiPromptEvent, channels
+from permission_system.asking.dialogs import Dialogs
+from permission_system.asking.parent import Link, Parent
+from permission_system.asking.person import Person
+from permission_system.asking.route import Nobody, Route
+from permission_system.asking.subagents import Subagents
+from permission_system.asking.ui import Ui
+from permission_system.deciding.granted import Granted
+from permission_system.deciding.judge import Judge
+from permission_system.deciding.recorder import Recorder
+from permission_system.deciding.rulers import handed_down
+from permission_system.events.bus import EventBus
+from permission_system.gate import Gate
+from permission_system.policy import Policy
+from permission_system.registry import Registry
+from permission_system.store import Seat, Store
+
+
+class Shared(NamedTuple):
+    """What all the sessions of one system have in common."""
+
+    policy: Policy
+    bus: EventBus
+    plugins: Registry
+    recorder: Recorder
+    store: Store
+    sessions: dict[str, Any]  # the open ones, by id
+
+
+class Setup(NamedTuple):
+    """What a session was opened with."""
+
+    id: str
+    cwd: str
+    project: str
+    agent: str | None
+    ui: Ui | Literal["inbox"] | None
+    parent: Link | None
+    skills: Mapping[str, str | os.PathLike[str]]
+    starts_turns: bool
+
+
+class Parts:
+    def __init__(self, shared: Shared, setup: Setup, session: object) -> None:
+        store, parent, ui = shared.store, setup.parent, setup.ui
+        self.judge = Judge(
+            shared.policy, setup.project, parent.inherit if parent else list, setup.skills, shared.plugins
+        )
+        self.granted = Granted(store, setup.id, setup.project, top_level=parent is None, asks_here=ui is not None)
+        self.seat = Seat(
+            lambda: store.host.open_session(
+                setup.id, agent=setup.agent, cwd=setup.cwd, project=setup.project, starts_turns=setup.starts_turns
+            )
+        )
+        self.has_ui = ui is not None
+        self.dialogs = Dialogs(ui if callable(ui) else None, store) if ui is not None or parent else None
+
+        def announce(event: UiPromptEvent) -> None:
+            shared.bus.emit_and_wait(channels.UI_PROMPT, event, session)
+
+        route: Route = Nobody()
+        if ui is not None and self.dialogs:
+            route = Person(self.dialogs, lambda: self.seat.binding, self.granted, self.judge.revision, announce)
+        elif parent:
+            route = Parent(parent, self.granted, shared.recorder.forwarded)
+        self.gate = Gate(self.judge, self.granted, route, shared.plugins, shared.recorder, session)
+        self.subagents = Subagents(setup.id, self.gate.settle, lambda: handed_down(self.judge.rulers, setup.agent))
