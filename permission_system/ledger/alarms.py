@@ -1,7 +1,6 @@
 """Deadlines, on a thread that never touches the database and so is never held up by it."""
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -47,9 +46,10 @@ class Alarms:
     def _wait(self) -> list[Callable[[], object]]:
         with self._changed:
             while True:
-                # Sleeping before looking lets one thread serve a run of prompts that are each answered at once.
-                self._next = min((when for when, _ in self._alarms.values()), default=math.inf)
-                self._changed.wait(min(self._next - time.monotonic(), 60 if self._alarms else 1))
+                # Staying a second longer lets one thread serve a run of prompts that are each answered at once.
+                now = time.monotonic()
+                self._next = min(min((when for when, _ in self._alarms.values()), default=now + 1), now + 60)
+                self._changed.wait(self._next - now)
                 if not self._alarms:
                     self._next = None
                     return []

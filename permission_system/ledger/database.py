@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from sqlalchemy import URL, ClauseElement, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 Row = tuple[Any, ...]
 Result = TypeVar("Result")
 
+_ledgers: "WeakSet[Ledger]" = WeakSet()
+
 
 class Ledger:
     """Safe to share between threads. Every failure of the database is a `LedgerError`."""
@@ -37,6 +40,7 @@ class Ledger:
         self._failures = (self._driver_error, SQLAlchemyError, OSError)
         self._compiled: dict[ClauseElement, tuple[str, dict[str, Any]]] = {}
         self._write_lock = threading.RLock()  # threads queue here, which is fairer and faster than in the database
+        _ledgers.add(self)
         try:
             self._prepare()
         except BaseException:
@@ -69,7 +73,7 @@ class Ledger:
                 yield transaction
                 self.backend.commit(cursor, transaction.rings)
             except self._failures as error:
-                connection.invalidate()
+                self._roll_back(connection)
                 _call_each(transaction.on_doubt)
                 raise self._unavailable(error) from None
             except BaseException:
@@ -120,7 +124,7 @@ class Ledger:
             return connection, cursor, first(cursor)
         except BaseException as error:
             dropped = getattr(connection.driver_connection, "broken", False)
-            connection.invalidate()
+            self._roll_back(connection)
             if not isinstance(error, self._failures):
                 raise
             if not (dropped and retry):
@@ -135,6 +139,7 @@ class Ledger:
         return cursor.execute(compiled[0], {**compiled[1], **values})
 
     def _roll_back(self, connection: PoolProxiedConnection) -> None:
+        """Closing is not enough: SQLite keeps its lock for as long as a traceback keeps a cursor alive."""
         try:
             connection.cursor().execute("ROLLBACK")
             connection.close()
@@ -199,3 +204,13 @@ def _call_each(callbacks: list[Callable[[], object]]) -> None:
             callback()
         except Exception:
             log.exception("A callback failed after a transaction")
+
+
+def _leave_inherited() -> None:
+    # A forked worker must not speak on its parent's connections.
+    for ledger in _ledgers:
+        ledger._engine.dispose(close=False)
+        ledger._write_lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_leave_inherited)

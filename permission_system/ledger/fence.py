@@ -61,9 +61,9 @@ def end(transaction: Transaction, found: Iterable[Entry | None], why: Why) -> No
             move(transaction, entry, state, why=why, by=None, turn_id=None, result=None)
 
 
-def pin(transaction: Transaction, kind: Kind, id: str, presented: Mapping[str, Any]) -> Entry:
+def pin(reader: Reader, kind: Kind, id: str, presented: Mapping[str, Any]) -> Entry:
     """The entry that was issued under exactly this identity."""
-    entry = entries.get(transaction, kind, id)
+    entry = entries.get(reader, kind, id)
     if entry is None:
         raise Refusal(kind.missing, f"There is no such {kind.name}")
     if name := kind.difference(json.loads(entry.identity), presented):

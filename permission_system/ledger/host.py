@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 Job = Callable[[Transaction], object]
 
 TICK = 1.0  # how often a host that waits for something looks by itself, in case a ring was lost
-PRUNE_EVERY = 3600.0
+PRUNE_EVERY = 60.0
 
 _REGISTER = hosts.insert().inline()
 _RENEW = hosts.update().where(hosts.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
@@ -77,13 +77,11 @@ class Host:
         `starts_turns=False` is for a program that cannot begin a turn on demand: a message to its idle session is a
         `followup` and reserves nothing.
         """
-        if self._closed:
-            raise Refusal("unavailable", "This host is closed")
         return Binding(self, session_id, agent, cwd, project, starts_turns)
 
     def close(self) -> None:
         """Cancels whatever still waits. The ledger stays open."""
-        if self._closed or self.id not in fence.local_hosts:  # a forked child must not close its parent's sessions
+        if not self._serves():
             return
         bindings = list(self.bindings.values())
         with suppress(LedgerError), self.write() as transaction:
@@ -92,7 +90,7 @@ class Host:
             upkeep.bury(transaction, {self.id})
         for binding in bindings:
             binding.release()
-        del fence.local_hosts[self.id]
+        fence.local_hosts.pop(self.id, None)
         with self._listener_lock:
             self._closed = True
             self._listener.wake()
@@ -102,6 +100,8 @@ class Host:
 
     def write(self) -> AbstractContextManager[Transaction]:
         """A transaction that comes after everything this host still owes the ledger."""
+        if not self._serves():
+            raise LedgerError("unavailable", "This host is closed, or belongs to the process that forked this one")
         self._work_off_backlog()
         return self.ledger.write()
 
@@ -114,8 +114,9 @@ class Host:
             self.later(job)
 
     def later(self, job: Job) -> None:
-        self._backlog[job] = None
-        self._wake()
+        if self._serves():
+            self._backlog[job] = None
+            self._wake()
 
     def stir(self) -> None:
         """Make sure that ticks are coming."""
@@ -130,6 +131,9 @@ class Host:
             transaction.run(_REGISTER, id=self.id, renewed=transaction.now)
             for binding in list(self.bindings.values()):
                 binding.revive(transaction)
+
+    def _serves(self) -> bool:
+        return self.id in fence.local_hosts
 
     def _wake(self) -> None:
         with self._listener_lock:
@@ -163,14 +167,10 @@ class Host:
     def _run(self) -> None:
         next_tick = time.monotonic()
         while not self._closed:
-            try:
-                if time.monotonic() >= next_tick:
-                    next_tick = time.monotonic() + TICK
-                    self._tick()
-                self._catch_up()
-            except Exception as error:
-                self._stirred = True
-                log.log(logging.INFO if isinstance(error, LedgerError) else logging.ERROR, "%s", error, exc_info=True)
+            self._attempt(self._catch_up)
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + TICK
+                self._attempt(self._tick)
             if self._falls_asleep():
                 self._listener.wait(None)
                 self._asleep = False
@@ -181,6 +181,13 @@ class Host:
             self._listener.close()
         if self._unscrubbed:
             self.ledger.scrub()
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:
+            self._stirred = True  # so that the next tick tries again
+            log.log(logging.INFO if isinstance(error, LedgerError) else logging.ERROR, "%s", error, exc_info=True)
 
     def _falls_asleep(self) -> bool:
         if self._stirred or self._unscrubbed or self._backlog or self.ledger.backend.lease:

@@ -82,7 +82,7 @@ class PostgreSQL:
 
     def is_alive(self, host_id: str, renewed: float) -> bool:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
-        return self.now() < max(renewed, self._server_started) + LEASE
+        return self.now() < max(renewed, self._server_started) + (self.lease or 0)
 
     def scrub(self, cursor: Any) -> None:
         """Dead rows are left to autovacuum."""

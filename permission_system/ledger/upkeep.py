@@ -1,6 +1,6 @@
 """Closes what dead hosts left open, and deletes what settled long ago."""
 
-from sqlalchemy import Delete, bindparam, exists, select
+from sqlalchemy import Delete, bindparam, exists, func, select
 
 from permission_system.ledger import fence, journal, sessions, tables
 from permission_system.ledger.database import Ledger, Transaction
@@ -20,6 +20,7 @@ def sweep(ledger: Ledger) -> None:
     if suspects:
         with ledger.write() as transaction:
             bury(transaction, {id for id in suspects if not fence.is_alive(transaction, id)})
+        ledger.scrub()
 
 
 def bury(transaction: Transaction, host_ids: set[str]) -> None:
@@ -33,11 +34,17 @@ def bury(transaction: Transaction, host_ids: set[str]) -> None:
 def _deletions() -> list[Delete]:
     entry, event, session, grant = tables.entries.c, tables.journal.c, tables.sessions.c, tables.grants.c
     before, newest = bindparam("before", 0.0), journal.HEAD.correlate(None).scalar_subquery()
+    oldest = select(func.min(event.seq)).correlate(None).scalar_subquery()
+    # The journal loses only its beginning, and never its newest event: that is how followers notice a gap.
+    last_stale = select(func.max(event.seq)).where(
+        event.seq < oldest + BATCH,
+        event.seq < newest,
+        (event.time < before) | (event.seq <= newest - bindparam("keep")),
+    )
     has_session = exists().where(session.id == grant.target)
     stale = [
         *((entry.id, (entry.kind == kind) & (entry.closed > 0) & (entry.closed < before)) for kind in KINDS),
-        (event.seq, event.seq <= newest - bindparam("keep")),
-        (event.seq, (event.seq < newest) & (event.time < before)),
+        (event.seq, event.seq <= last_stale.correlate(None).scalar_subquery()),
         (session.id, (session.closed > 0) & (session.closed < before)),
         (grant.id, grant.expires <= bindparam("now")),
         (grant.id, (grant.scope == "session") & (grant.created < before) & ~has_session),
@@ -51,5 +58,5 @@ _DELETIONS = _deletions()
 def prune(ledger: Ledger, keep_seconds: float = KEEP_SECONDS, keep_events: int = KEEP_EVENTS) -> bool:
     """Delete one batch. True if more may be left."""
     with ledger.write() as transaction:
-        limits = {"now": transaction.now, "before": transaction.now - keep_seconds, "keep": max(keep_events, 1)}
+        limits = {"now": transaction.now, "before": transaction.now - keep_seconds, "keep": keep_events}
         return BATCH in [transaction.run(deletion, **limits) for deletion in _DELETIONS]

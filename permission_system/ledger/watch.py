@@ -1,5 +1,6 @@
 """The owner's half of an entry that somebody waits on: a future, a deadline and a way to withdraw it."""
 
+import math
 from abc import ABC, abstractmethod
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -11,7 +12,7 @@ from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.refusals import LedgerError
+from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.ledger.states import Kind
 
 Outcome = TypeVar("Outcome")
@@ -57,6 +58,8 @@ class Watch(ABC, Generic[Outcome]):
     def _settled(self, entry: Entry) -> Outcome: ...
 
     def _start(self, entry: Entry, event: PromptOpened | FormPublished, timeout: float | None) -> None:
+        if timeout is not None and math.isnan(timeout):
+            raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
         entry.turn_id = self.turn_id
         try:
             with self._host.write() as transaction:

@@ -57,14 +57,19 @@ class Inbox:
         """
         with refusing("not_pending", "Not a prompt's whole identity"):
             identity = PromptIdentity.model_validate(identity)
-        answer = parse_answer(identity.prompt_kind, answer)
-        action = self._checked(identity, answer)
+        presented = identity.to_wire()
+        try:
+            answer = parse_answer(identity.prompt_kind, answer)
+            action = self._checked(identity.prompt_id, answer)
+        except Refusal:
+            fence.pin(self._ledger, PROMPT, identity.prompt_id, presented)  # a wrong identity is the graver fault
+            raise
         # MCP content must not be guessable from what is kept, so there a retry needs its operation id.
         salt = (operation_id or fence.mint()) if getattr(answer, "content", None) else None
         fingerprint = fence.digest(action, salt)
         checked_name(by, "The answerer's name")
         with acting(self._ledger) as transaction:
-            entry = fence.pin(transaction, PROMPT, identity.prompt_id, identity.to_wire())
+            entry = fence.pin(transaction, PROMPT, identity.prompt_id, presented)
             if entry.fingerprint != fingerprint:
                 fence.require(transaction, entry, "pending")
                 if entry.note == DIALOG_ONLY:
@@ -75,15 +80,15 @@ class Inbox:
             raise fence.too_late(entry)
         return outcome_of(entry)
 
-    def _checked(self, identity: PromptIdentity, answer: AnyAnswer) -> str:
+    def _checked(self, ref: str, answer: AnyAnswer) -> str:
         """The answer as JSON. A question never changes, so this needs no lock, and may take its time."""
         fits_any = isinstance(answer, Answer) and answer.scope == "once"
-        prompt = None if fits_any else self.get(identity.prompt_id)
+        prompt = None if fits_any else self.get(ref)
         with refusing("invalid_answer", "The answer does not fit the prompt"):
             action = answer.model_dump_json()
             if len(action) > MAX_ANSWER:
                 raise ValueError(f"it is longer than {MAX_ANSWER:,} characters")
             from_json(action)  # its owner must be able to read it back
-            if prompt and not prompt.closed and not PROMPT.difference(prompt.identity.to_wire(), identity.to_wire()):
+            if prompt and not prompt.closed:
                 check_answer(prompt, answer)
         return action

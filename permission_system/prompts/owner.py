@@ -15,7 +15,7 @@ from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
-from permission_system.ledger.refusals import refusing
+from permission_system.ledger.refusals import Refusal, refusing
 from permission_system.ledger.states import PROMPT
 from permission_system.ledger.watch import Watch
 from permission_system.prompts.checks import check_question
@@ -127,8 +127,13 @@ class Waiter(Watch[Outcome]):
 
     def hear(self, transaction: Transaction, entry: Entry) -> None:
         if entry.action is None:
-            return super().hear(transaction, entry)
-        answer = parse_answer(self.prompt.kind, from_json(entry.action))
+            super().hear(transaction, entry)
+            return
+        try:
+            answer = parse_answer(self.prompt.kind, entry.action)
+        except Refusal:  # from a newer client; it must not hold up the other prompts
+            fence.end(transaction, [entry], "cancelled")
+            return
         # A refusal stands under any policy: dropping it could let the call run.
         if why := self._ending or ("superseded" if not answer.rejects and self._is_outdated() else None):
             fence.end(transaction, [entry], why)
@@ -136,7 +141,6 @@ class Waiter(Watch[Outcome]):
             transaction.afterwards.append(partial(self._wake, Outcome(state="resolving", answer=answer, by=entry.by)))
         else:
             self._conclude(transaction, entry, answer, entry.by)
-        return None
 
     def tick(self) -> None:
         if self._listed and not self.future.done() and self._is_outdated():

@@ -26,6 +26,7 @@ class Postgres:
 
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="ledger-pg-"))
+        self._url = f"postgresql://postgres@/postgres?host={self._folder}"
         if self._user:
             shutil.chown(self._folder, self._user)
         self._run("initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync")
@@ -48,8 +49,8 @@ class Postgres:
     def new_database(self):
         """Returns its URL."""
         name = f"ledger_{next(self._numbers)}"
-        self.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+        self.execute(f"CREATE SCHEMA {name}")  # as good as a database here, and far quicker to make
+        return f"{self._url}&options=-csearch_path%3D{name}"
 
     def drop_connections(self):
         self.execute(
@@ -59,11 +60,8 @@ class Postgres:
     def execute(self, statement, url=None):
         import psycopg
 
-        with psycopg.connect(url or self._url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(url or self._url, autocommit=True) as connection:
             connection.execute(statement)
-
-    def _url(self, database):
-        return f"postgresql://postgres@/{database}?host={self._folder}"
 
     def _run(self, program, *arguments):
         command = [programs() / program, "--pgdata=data", *arguments]

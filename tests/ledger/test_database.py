@@ -1,0 +1,164 @@
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from permission_system.forms.desk import FormDesk
+from permission_system.ledger import schema, tables
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.refusals import LedgerError
+from permission_system.ledger.states import KINDS
+from permission_system.prompts.grants import Grants
+from permission_system.prompts.inbox import Inbox
+from permission_system.prompts.models import Answer
+from permission_system.steering.client import Steering
+from support import owners
+from support.ledgers import PROCESSES, Rig, code_of, refused
+
+MIGRATION = """
+import sqlalchemy
+from alembic import op
+
+revision, down_revision = "9001", "{previous}"
+
+def upgrade():
+    op.add_column("tokens", sqlalchemy.Column("comment", sqlalchemy.Text))
+    {then}
+"""
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_default_ledger_is_an_owner_only_file_made_without_alembic(home):
+    code = "from permission_system.ledger.database import Ledger\nimport os, sys\nledger = Ledger()"
+    assert python(f"{code}\nprint('alembic' in sys.modules, flush=True)\nos._exit(0)") == "False"
+    assert {"ledger.db", "ledger.db-wal"} <= {path.name for path in (home / "state").iterdir()}
+    assert [path for path in home.rglob("*") if path.stat().st_mode & 0o077] == []
+
+
+def test_models_load_no_database_code():
+    names = "ledger.models ledger.refusals ledger.states prompts.models forms.models steering.models steering.view"
+    imports = ", ".join(f"permission_system.{name}" for name in names.split())
+    assert python(f"import sys, {imports}\nprint('sqlalchemy' in sys.modules)") == "False"
+
+
+def test_environment_names_the_ledger(url, monkeypatch):
+    monkeypatch.setenv("PERMISSION_SYSTEM_LEDGER", url)
+    with Ledger() as named, Ledger(url) as direct:
+        assert [Grants(named).add("project", "bash", "*", project="/a")] == Grants(direct).all()
+
+
+def test_processes_that_start_together_create_it_once(url):
+    barrier = PROCESSES.Barrier(6)
+    processes = [PROCESSES.Process(target=owners.open_ledger, args=(url, barrier)) for _ in range(6)]
+    for process in processes:
+        process.start()
+    assert [process.join() or process.exitcode for process in processes] == [0] * 6
+
+
+def test_unusable_ledger_is_a_typed_error_that_shows_no_password(tmp_path):
+    (tmp_path / "notes.db").write_text("These are somebody's notes. " * 10)
+    for url, cause in [
+        (f"postgresql://ada:hunter2@/db?host={tmp_path}&password=hunter2", "cannot be used"),
+        (f"postgresql://ada:x@hunter2@/db?host={tmp_path}", "%40"),
+        ("mysql://ada:hunter2@/db", "must be sqlite"),
+        ("hunter2", "must be sqlite"),
+        ("sqlite://", "needs a file"),
+        (f"sqlite:///{tmp_path}/notes.db", "not a database"),
+        (f"sqlite:///{tmp_path}/notes.db/inside.db", "cannot be used"),
+    ]:
+        with pytest.raises(LedgerError, match=cause) as caught:
+            Ledger(url)
+        assert "hunter2" not in str(caught.value)
+    assert (tmp_path / "notes.db").read_text().startswith("These are")
+
+
+def test_ledger_from_a_newer_version_is_refused_and_left_untouched(rig):
+    rig.ask()
+    rig.host.close()
+    rig.execute("UPDATE ledger_version SET version_num = '9001'")
+    before = rig.dump()
+    with refused("unavailable", "newer permission-system .*9001"):
+        Ledger(rig.url)
+    assert (rig.dump(), rig.ledger.rows(tables.version.select())) == (before, [("9001",)])
+
+
+def test_newer_sqlite_file_keeps_every_byte(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
+        connection.executescript(
+            "CREATE TABLE ledger_version (version_num); INSERT INTO ledger_version VALUES ('9001')"
+        )
+    before = (tmp_path / "ledger.db").read_bytes()
+    with refused("unavailable", "newer"):
+        Ledger(f"sqlite:///{tmp_path}/ledger.db")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatch):
+    with Ledger(url) as ledger:
+        grant = Grants(ledger).add("project", "bash", "*", project="/a")
+    previous, folder = schema.VERSION, shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(schema, "MIGRATIONS", folder)
+    monkeypatch.setattr(schema, "VERSION", "9001")
+    (folder / "versions/next.py").write_text(MIGRATION.format(previous=previous, then="op.execute('nonsense')"))
+    with refused("unavailable", "nonsense"):
+        Ledger(url)
+    (folder / "versions/next.py").write_text(MIGRATION.format(previous=previous, then=""))
+    with Ledger(url) as ledger:
+        assert (Grants(ledger).all(), ledger.rows(tables.version.select())) == ([grant], [("9001",)])
+
+
+@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("data").glob("*.sql")), ids=lambda path: path.stem)
+def test_ledger_of_every_released_schema_still_reads_and_ends_up_as_the_tables_say(dump, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
+        connection.executescript(dump.read_text())
+    with Ledger(f"sqlite:///{tmp_path}/ledger.db") as ledger:
+        inbox, steering = Inbox(ledger), Steering(ledger)
+        assert (inbox.pending().total, FormDesk(ledger).pending().total) == (0, 0)  # their owner is long gone
+        assert [prompt.outcome.state for prompt in inbox.history().items] == ["unavailable", "answered"]
+        assert sorted(ticket.state for ticket in steering.history().items) == ["abandoned", "admitted"]
+        assert [grant.pattern for grant in Grants(ledger).all()] == ["git push *"]
+        with ledger.backend.engine.connect() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": "none"})
+            assert compare_metadata(context, tables.metadata) == []
+
+
+def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("permission_system.ledger.sqlite.PATIENCE", 0.1)
+    with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
+        waiter = rig.ask()
+        with rig.locked(), refused("unavailable", "locked"):
+            rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
+        assert rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada").state == "answered"
+
+
+def test_forked_worker_cannot_use_or_close_its_parents_host(rig):
+    waiter = rig.ask()
+    with rig.ledger._write_lock:  # so that the wake-up thread is not forked in mid-transaction
+        child = os.fork()
+    if not child:
+        try:
+            rig.binding.close()
+            rig.host.close()
+            os._exit(code_of(rig.ask) != "unavailable")
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada").state == "answered"
+
+
+def test_every_open_state_can_be_withdrawn_and_orphaned():
+    for kind in KINDS.values():
+        for followers in kind.moves.values():
+            assert {kind.withdrawn, kind.orphaned} <= followers
+        assert kind.is_final(kind.withdrawn)
+        assert kind.is_final(kind.orphaned)

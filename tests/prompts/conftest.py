@@ -1,0 +1,1 @@
+from support.ledgers import rig, url  # noqa: F401

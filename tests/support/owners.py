@@ -1,0 +1,77 @@
+"""What other processes do in the ledger's tests. Each function must be importable there."""
+
+import os
+import signal
+import threading
+
+from permission_system.forms.owner import publish_form
+from permission_system.ledger import upkeep
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.host import Host
+from permission_system.prompts.inbox import Inbox
+from permission_system.prompts.models import Answer, ApprovalQuestion
+from permission_system.prompts.owner import open_prompt
+from support.ledgers import code_of
+
+
+def ask(rig, command="git push"):
+    return rig.ask(ApprovalQuestion(tool="bash", input={"command": command})).prompt.identity
+
+
+def publish(rig):
+    """Its plugin never replies."""
+    form = [{"key": "name"}]
+    return publish_form(rig.binding, "deploy", "panel", form, on_submit=lambda _: threading.Event().wait()).identity
+
+
+def hold_tickets(rig):
+    """Leaves one ticket admitted, one leased and one queued."""
+    turn = rig.turns.begin("A")
+    rig.steering.steer("s", "first", message_id="admitted")
+    turn.ack(*turn.lease())
+    rig.steering.steer("s", "second", message_id="leased")
+    turn.lease()
+    rig.steering.steer("s", "third TOKEN=abc123", message_id="queued")
+    return rig.binding.epoch
+
+
+def answer_and_die(url, identity):
+    """Killed between the commit and the ring."""
+    ledger = Ledger(url)
+    commit = ledger.backend.commit
+    ledger.backend.commit = lambda cursor, rings: (commit(cursor, ()), os.kill(os.getpid(), signal.SIGKILL))
+    Inbox(ledger).answer(identity, Answer.allow(), by="ghost")
+
+
+def race(url, name, identities, barrier, results):
+    """Each racer gives an answer of its own, and reports the prompts that it won."""
+    with Ledger(url) as ledger:
+        inbox, replies = Inbox(ledger), []
+        for number, identity in enumerate(identities):
+            if number % 50 == 0:
+                barrier.wait()
+            replies.append(code_of(inbox.answer, identity, Answer.deny(name), by=name, wait=60))
+    results.put((name, [getattr(reply, "state", reply) for reply in replies]))
+
+
+def open_ledger(url, barrier):
+    barrier.wait()
+    Ledger(url).close()
+
+
+def ask_many(url, name, count):
+    with Ledger(url) as ledger, Host(ledger, lambda *_: None) as host:
+        binding = host.open_session(name)
+        for _ in range(count):
+            open_prompt(binding, ApprovalQuestion(tool="bash", input={}), timeout=None).cancel()
+
+
+class Undertaker:
+    """Does what any client does once a host's lease has run out."""
+
+    def __init__(self, ledger):
+        self._ledger = ledger
+
+    def bury(self, host_id):
+        with self._ledger.write() as transaction:
+            upkeep.bury(transaction, {host_id})
