@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pluggy
 
@@ -29,6 +29,7 @@ class PluginError(PermissionSystemError):
 class PluginStatus(NamedTuple):
     name: str
     source: str
+    state: Literal["loaded", "off", "loading", "failed"]
     hooks: tuple[str, ...] = ()
     problem: str | None = None  # why it is not loaded
 
@@ -44,7 +45,7 @@ class Registry:
         self.describers: list[pluggy.HookImpl] = []
 
     def statuses(self) -> list[PluginStatus]:
-        return sorted(self._statuses.values())
+        return sorted(self._statuses.values(), key=lambda status: status.name)
 
     def implementations(self, hook: str) -> list[pluggy.HookImpl]:
         caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
@@ -73,9 +74,9 @@ class Registry:
     def add(self, plugins: Iterable[object]) -> None:
         """Register the caller's own plugins. A mistake in one is the caller's, so it raises."""
         for plugin in plugins:
-            name = base = str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
-            while name in self._statuses:
-                name = f"{base}-{len(self._statuses)}" if name == base else f"{name}+"
+            name = str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
+            if name in self._statuses:
+                name = f"{name} ({len(self._statuses) + 1})"
             try:
                 self._register(name, "passed in", plugin)
             except Exception as error:
@@ -86,13 +87,13 @@ class Registry:
         loading = {}
         for entry in entry_points(group=hooks.PROJECT):
             source = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
-            status = partial(PluginStatus, entry.name, source, ())
+            status = partial(PluginStatus, entry.name, source)
             if entry.name in self._statuses:
-                self._statuses[f"{entry.name} {source}"] = status("another plugin has this name")
+                self._statuses[f"{entry.name} {source}"] = status("failed", problem="another plugin has this name")
             elif self._section(entry.name).get("enabled") is False:
-                self._statuses[entry.name] = status("disabled in settings.json")
+                self._statuses[entry.name] = status("off", problem="disabled in settings.json")
             else:
-                self._statuses[entry.name] = status(f"still loading after {IMPORT_SECONDS:g} s")
+                self._statuses[entry.name] = status("loading", problem=f"not ready after {IMPORT_SECONDS:g} s")
                 loading[in_background(self._load, entry, source)] = entry.name
         for late in wait(loading, IMPORT_SECONDS).not_done:
             log.warning("Plugin %s is still loading after %g s; starting without it", loading[late], IMPORT_SECONDS)
@@ -102,22 +103,23 @@ class Registry:
             self._register(entry.name, source, entry.load())
         except BaseException as error:
             problem = mask(f"{type(error).__name__}: {error}")
-            self._statuses[entry.name] = PluginStatus(entry.name, source, (), problem)
+            self._statuses[entry.name] = PluginStatus(entry.name, source, "failed", problem=problem)
             log.warning("Plugin %s was not loaded: %s", entry.name, problem)
 
     def _register(self, name: str, source: str, plugin: object) -> None:
         plugin = plugin() if isinstance(plugin, type) else plugin
         found = _checked_hooks(name, plugin)
-        section = {key: value for key, value in self._section(name).items() if key != "enabled"}
         for configure in found.get("plugin_configure", ()):
-            awaited(_invoke(configure, {"settings": section}))
+            if isinstance(reason := awaited(_invoke(configure, {"settings": self._section(name)})), str):
+                self._statuses[name] = PluginStatus(name, source, "off", problem=reason)
+                return
         with self._lock:
             self._manager.register(plugin, name)
             self.describers = self.implementations("permissions_describe_tool")
         for channel in channels.BROADCASTS:
             for implementation in found.get(channels.hook_name(channel), ()):
                 self._bus.attach(name, name, channel, _handler(implementation))
-        self._statuses[name] = PluginStatus(name, source, tuple(found))
+        self._statuses[name] = PluginStatus(name, source, "loaded", tuple(found))
 
     def _section(self, name: str) -> dict[str, Any]:
         return self._settings.plugins.get(name, {})

@@ -19,8 +19,8 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 
 @hookspec
-def plugin_configure(settings: dict[str, Any]) -> None:
-    """Take this plugin's section of the user's settings.json. If this raises, the plugin is not loaded."""
+def plugin_configure(settings: dict[str, Any]) -> str | None:
+    """Take this plugin's section of the user's settings.json. To stay unloaded, return the reason, or raise."""
 
 
 @hookspec

@@ -1,0 +1,1 @@
+"""Built-in plugins. They load through entry points, like anyone else's."""

@@ -1,0 +1,178 @@
+import json
+import threading
+
+import pytest
+
+from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl, registry
+from permission_system.events import bus
+from permission_system.settings import SettingsError
+from permission_system.testing import ScriptedUI
+from support import cli
+from support.gating import PROMPTED, RULES, bash, gate, policy
+
+HEAD = "import threading\nfrom permission_system import hookimpl\n"
+HOOK = "@hookimpl\ndef permissions_ui_prompt(event):\n    "
+FAULTY = {
+    "raising": HEAD + HOOK + "raise SystemExit('boom')",
+    "hanging": HEAD + HOOK + "threading.Event().wait()",
+    "unimportable": "import no_such_module",
+    "hanging_import": HEAD + "threading.Event().wait()",
+    "misspelt": HEAD + HOOK.replace("ui_prompt", "uiprompt") + "pass",
+}
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Lays a distribution out as pip would."""
+
+    def install(name, source):
+        (tmp_path / f"{name}.py").write_text(source)
+        (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[permission_system]\n{name} = {name}\n")
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return install
+
+
+@pytest.fixture
+def settings(home):
+    return lambda **values: (home / "settings.json").write_text(json.dumps(values))
+
+
+class Healthy:
+    def __init__(self):
+        self.heard = []
+
+    @hookimpl
+    async def permissions_ui_prompt(self, event, session):
+        self.heard.append((event.value, session.check("bash", "rm x").action))
+
+
+@pytest.mark.parametrize("fault", FAULTY)
+def test_a_faulty_plugin_changes_nothing_and_is_logged_by_name(fault, install, caplog, monkeypatch):
+    monkeypatch.setattr(registry, "IMPORT_SECONDS", 0.3 if fault == "hanging_import" else 30)
+    install(fault, FAULTY[fault])
+    healthy = Healthy()
+    with (
+        PermissionSystem(policy(), plugins=[healthy]) as system,
+        system.session(ui=lambda _: Answer.allow()) as session,
+    ):
+        resolutions = [session.authorize(*bash(command)).resolution for command in ("ls", "make a", "make b", "rm x")]
+    assert resolutions == ["policy_allow", "user_approved", "user_approved", "policy_deny"]
+    assert healthy.heard == [("make a", "deny"), ("make b", "deny")]
+    assert fault in caplog.text
+
+
+def test_a_healthy_listener_has_the_prompt_before_the_dialog_opens(monkeypatch):
+    monkeypatch.setattr(bus, "PROMPT_PATIENCE_SECONDS", 30)  # so that a busy machine does not count as unhealthy
+    healthy = Healthy()
+    with gate(lambda _: Answer.deny(str(len(healthy.heard))), plugins=[healthy]) as (session, _):
+        assert [session.authorize(*bash("make")).reason for _ in range(3)] == ["1", "2", "3"]
+
+
+def test_a_stuck_listener_is_waited_for_only_once(monkeypatch):
+    release = threading.Event()
+    with gate(lambda _: Answer.allow()) as (session, _):
+        session.system.events.on(PROMPTED, lambda _: release.wait())
+        assert session.authorize(*bash("make"))
+        monkeypatch.setattr(bus, "PROMPT_PATIENCE_SECONDS", 3600)
+        assert session.authorize(*bash("make"))
+        release.set()
+
+
+def test_the_plugins_command_lists_what_loaded_and_why_the_rest_did_not(install, settings):
+    for name in ("raising", "unimportable", "misspelt"):
+        install(name, FAULTY[name])
+    install("unwanted", "raise SystemExit")
+    settings(plugins={"unwanted": {"enabled": False}, "absent": {}})
+    result = cli("plugins", "--json")
+    found = {each["name"]: each for each in json.loads(result.stdout)}
+    assert (found["raising"]["state"], found["raising"]["hooks"]) == ("loaded", ["permissions_ui_prompt"])
+    assert "no_such_module" in found["unimportable"]["problem"]
+    assert "permissions_uiprompt" in found["misspelt"]["problem"]
+    assert found["unwanted"]["state"] == "off" and "absent, which is not installed" in result.stderr
+    tested = cli("plugins", "--test")
+    assert tested.returncode == 1 and "did not get through raising" in tested.stderr
+
+
+def test_a_wrong_signature_is_reported_at_registration():
+    class Wrong:
+        @hookimpl
+        def permissions_decision(self, payload): ...
+
+    with pytest.raises(PluginError, match=r"(?s)Wrong.*payload"):
+        PermissionSystem(policy(), plugins=[Wrong()])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"plugin": {}}', "plugin: Extra"), ("{,", "line 1"), ("[]", "top level")]
+)
+def test_broken_settings_name_the_cause(home, text, cause):
+    (home / "settings.json").write_text(text)
+    with pytest.raises(SettingsError, match=f"settings.json: .*{cause}"):
+        PermissionSystem(policy())
+
+
+class Authorizer:
+    def __init__(self, name, rule):
+        self.name, self.rule = name, rule
+
+    @hookimpl
+    def permissions_authorize(self, request):
+        return self.rule(request)
+
+
+@pytest.mark.parametrize(
+    ("chain", "resolution"),
+    [
+        ([], "user_denied"),
+        (["yes", "no"], "authorizer_allowed"),
+        (["defers", "no", "yes"], "authorizer_denied"),
+        (["defers"], "user_denied"),
+        (["raises", "yes"], "user_denied"),
+        (["hangs", "yes"], "user_denied"),
+        (["babbles", "yes"], "user_denied"),
+        (["missing", "yes"], "user_denied"),
+    ],
+)
+def test_authorizers_decide_only_as_the_policy_names_them(chain, resolution, settings):
+    settings(pluginTimeoutMs=50 if "hangs" in chain else 30_000)
+    rules = {
+        "yes": lambda _: "allow",
+        "no": lambda request: Ruling(action="deny", reason=request.input["command"]),
+        "defers": lambda _: None,
+        "raises": lambda _: 1 / 0,
+        "hangs": lambda _: threading.Event().wait(),
+        "babbles": lambda _: True,
+    }
+    plugins = [Authorizer(*each) for each in rules.items()]
+    with gate(lambda _: Answer.deny(), policy(authorizerChain=chain), plugins) as (session, events):
+        assert session.authorize(*bash("make")).resolution == resolution
+        assert len(events.on(PROMPTED)) == (resolution == "user_denied")
+
+
+def test_no_authorizer_lifts_a_deny_or_lets_an_agent_rewrite_its_policy():
+    with gate(None, policy(authorizerChain=["yes"]), [Authorizer("yes", lambda _: "allow")]) as (session, _):
+        assert session.authorize(*bash("rm x")).resolution == "policy_deny"
+        assert not session.authorize("write", {"path": ".permission-system/policy.json"})
+
+
+class Describer:
+    @hookimpl
+    def permissions_describe_tool(self, tool, input):
+        if tool == "archive":
+            return ToolDescription(reads=input["files"], command=input.get("then"), preview="Packs files")
+        return None
+
+
+def test_a_described_tool_is_judged_by_what_it_touches():
+    ui = ScriptedUI(Answer.allow())
+    rules = RULES | {"archive": "allow", "path": {"*.env": "deny"}}
+    with gate(ui, policy(rules), [Describer()]) as (session, _):
+        assert session.authorize("archive", {"files": ["a.txt"]}).resolution == "policy_allow"
+        assert session.authorize("archive", {"files": [".env"]}).resolution == "policy_deny"
+        assert session.authorize("archive", {"files": [], "then": "make"}) and ui.prompts[0].preview == "Packs files"
+        failed = session.authorize("archive", {})
+        assert failed.resolution == "gate_error" and "Describer" in failed.reason
