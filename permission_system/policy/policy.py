@@ -11,7 +11,8 @@ from permission_system.policy.accesses import CHANGE, EITHER, READ, WRITE, Acces
 from permission_system.policy.layers import Layer, Settings
 from permission_system.policy.rulebook import DIRECTED, Rulebook
 from permission_system.policy.rules import Rules
-from permission_system.policy.shell import Surroundings, accesses_of
+from permission_system.policy.shell.state import Surroundings
+from permission_system.policy.shell.walk import accesses_of
 from permission_system.policy.stack import Stack
 from permission_system.policy.verdict import UNREADABLE, Finding, PolicyError, Unreadable, Verdict
 

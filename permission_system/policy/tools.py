@@ -10,7 +10,8 @@ from permission_system.policy.accesses import CHANGE, EITHER, READ, Access, File
 from permission_system.policy.layers import Settings
 from permission_system.policy.patches import patched_files
 from permission_system.policy.searches import searched_files
-from permission_system.policy.shell import Surroundings, accesses_of
+from permission_system.policy.shell.state import Surroundings
+from permission_system.policy.shell.walk import accesses_of
 from permission_system.policy.verdict import Unreadable
 
 _URL_HOST = re.compile(r"(?:[a-z][\w+.-]*:)?[/\\]*(?:[^/\\?#]*@)?(\[[^]]*]|[^/\\?#:]*)")

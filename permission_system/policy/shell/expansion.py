@@ -1,0 +1,181 @@
+"""What words expand to, as far as that can be known without running anything."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping, Sequence
+from itertools import product
+from math import prod
+
+from permission_system.policy.shell.braces import expand_braces
+from permission_system.policy.shell.syntax import MARK, AnyWord, Expansion, Script, Word
+
+MAX_VALUES = 256
+_LONGEST_VALUE = 64 * 1024
+_GLOB = re.compile(r"[*?]|\[[^]]{1,200}]")
+_TILDE = re.compile(r"([A-Za-z_]\w*=)?(~[\w.+-]*)(?=/|\Z)")
+_FIXED = ("HOME", "PWD")
+
+Variables = Mapping[str, Sequence[str]]
+"""The values that each variable may have. The output of a few commands is kept here too, by their text."""
+
+
+class Arg(str):
+    """One possible value of a word that is not literal. Whatever is not known stays as it was written."""
+
+    written: str | None
+    """The plain reading; None for the second and later words that one variable splits into."""
+    computed: bool
+    unknown: bool
+    pattern: str | None
+    """Set if it is a glob."""
+
+    def __new__(
+        cls, value: str, written: str | None, computed: bool = True, unknown: bool = True, pattern: str | None = None
+    ) -> "Arg":
+        arg = super().__new__(cls, value)
+        arg.written, arg.computed, arg.unknown, arg.pattern = written, computed, unknown, pattern
+        return arg
+
+
+def is_computed(word: str) -> bool:
+    return type(word) is Arg and word.computed
+
+
+def is_unknown(word: str) -> bool:
+    return type(word) is Arg and word.unknown
+
+
+def pattern_of(word: str) -> str | None:
+    return word.pattern if type(word) is Arg else None
+
+
+def piece_of(word: str, piece: str) -> str:
+    """Part of a word, such as an option's value, which is as doubtful as the whole."""
+    if type(word) is not Arg:
+        return piece
+    return Arg(piece, piece, word.computed, word.unknown, word.pattern and piece)
+
+
+def plain_reading(words: Sequence[str]) -> str:
+    written = (word.written if type(word) is Arg else word for word in words)
+    return " ".join([word for word in written if word is not None])
+
+
+def expand_command(words: Sequence[AnyWord], variables: Variables) -> list[list[str]]:
+    """Argument lists in which every possible value of every word appears at least once."""
+    choices = [values for word in words for values in expand_word(word, variables)]
+    variants = max(map(len, choices), default=1)
+    return [
+        [field for values in choices for field in values[min(variant, len(values) - 1)]] for variant in range(variants)
+    ]
+
+
+def expand_word(word: AnyWord, variables: Variables) -> list[list[list[str]]]:
+    """For each word that braces make: for each value it may have: the fields that the value splits into."""
+    if isinstance(word, str):
+        return [[[word]]]
+    templates = expand_braces(word.template) if "{" in word.template else [word.template]
+    return [_values(template, word, variables, splits=True) for template in templates if template]
+
+
+def expand_text(word: AnyWord, variables: Variables) -> list[str]:
+    """The values of a word that is never split: what is assigned, or a heredoc."""
+    if isinstance(word, str):
+        return [word]
+    return [fields[0] for fields in _values(word.template, word, variables, splits=False)]
+
+
+def printed_by(words: Sequence[str]) -> str | None:
+    """Roughly what `echo` or `printf` would print."""
+    if not words or words[0] not in ("echo", "printf"):
+        return None
+    rest = [word for at, word in enumerate(words[1:]) if at or not re.fullmatch(r"-[neE-]+", word)]
+    if words[0] == "printf" and rest and "%" in rest[0]:
+        return ("\n" if "\\n" in rest[0] else " ").join(rest[1:])
+    return " ".join(rest).replace("\\n", "\n")
+
+
+def _values(template: str, word: Word, variables: Variables, *, splits: bool) -> list[list[str]]:
+    written: list[str] = []
+    slots: list[Sequence[str]] = []
+    unquoted: list[bool] = []
+    computed = splitting = False
+    for at, piece in enumerate(template.split(MARK)):
+        part = word.parts[int(piece)] if at % 2 else _without_tilde(piece, variables, template) if at == 0 else piece
+        if isinstance(part, str):
+            written.append(part)
+            slots.append([part])
+            unquoted.append(not at % 2)
+            continue
+        values = _values_of(part, variables)
+        fixed = part.name in _FIXED and len(values) == 1 and not is_computed(values[0])
+        written.append(values[0] if fixed and part.name == "HOME" else part.source)
+        slots.append(values)
+        unquoted.append(not part.quoted and not fixed)
+        computed |= not fixed
+        splitting |= splits and unquoted[-1]
+    plain = "".join(written)
+    if prod(map(len, slots)) <= MAX_VALUES:
+        combinations = list(product(*slots))
+    else:
+        combinations = [tuple(slot[at % len(slot)] for slot in slots) for at in range(max(map(len, slots)))]
+    return [_fields(pieces, unquoted, plain, computed, splitting) for pieces in combinations]
+
+
+def _fields(pieces: Sequence[str], unquoted: Sequence[bool], plain: str, computed: bool, splitting: bool) -> list[str]:
+    if sum(map(len, pieces)) > max(_LONGEST_VALUE, len(plain)):
+        return [Arg(plain, plain)]
+    value = "".join(pieces)
+    unknown = any(map(is_unknown, pieces))
+    if splitting and not unknown and len(fields := value.split()) > 1:
+        return [
+            Arg(field, None if at else plain, True, False, field if _GLOB.search(field) else None)
+            for at, field in enumerate(fields)
+        ]
+    pattern = None
+    if _GLOB.search(value):
+        globs = [
+            pattern_of(piece) or (piece if live and not is_unknown(piece) else glob.escape(piece))
+            for piece, live in zip(pieces, unquoted, strict=True)
+        ]
+        pattern = "".join(globs) if "".join(globs) != glob.escape(value) else None
+    return [Arg(value, plain, computed, unknown, pattern) if computed or pattern or value != plain else value]
+
+
+def _without_tilde(start: str, variables: Variables, template: str) -> str:
+    found = _TILDE.match(template) if "~" in start else None
+    if not found:
+        return start
+    tilde = found[2]
+    known = variables.get({"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}.get(tilde, ""))
+    return (found[1] or "") + (known[-1] if known else os.path.expanduser(tilde)) + start[found.end() :]
+
+
+def _values_of(part: Expansion, variables: Variables) -> Sequence[str]:
+    if part.script:
+        return _output_of(part.script, part.source, variables)
+    known = variables.get(part.name) if part.name else None
+    if not part.otherwise:
+        return known or [Arg(part.source, None)]
+    others = [expand_text(word, variables) for word in part.otherwise]
+    if part.source.startswith("("):  # an array, which is kept as its items with spaces between
+        items = [values[0] for values in others]
+        return [Arg(" ".join(items), None, True, any(map(is_unknown, items)))]
+    return [*(known or [Arg(part.source, None)]), *others[0]][:MAX_VALUES]
+
+
+def _output_of(script: Script, source: str, variables: Variables) -> Sequence[str]:
+    unknown = [Arg(source, None)]
+    if len(script.items) != 1 or source.startswith(("<", ">")):
+        return unknown
+    [item] = script.items
+    words = [word for word in item.words if isinstance(word, str)]
+    if len(words) < len(item.words):
+        return unknown
+    if words == ["cat"] and item.redirects and item.redirects[-1].operator.startswith("<<"):
+        return [piece_of(text, text.rstrip("\n")) for text in expand_text(item.redirects[-1].target, variables)]
+    if words[:-1] in (["which"], ["command", "-v"], ["type", "-p"], ["type", "-P"]):
+        return [Arg(words[-1], None)]
+    printed = printed_by(words)
+    return [printed] if printed else variables.get("PWD" if words == ["pwd"] else f"$({' '.join(words)})") or unknown

@@ -1,0 +1,147 @@
+"""The files that a word names, given its role."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from permission_system.policy import paths
+from permission_system.policy.accesses import (
+    ADRIFT,
+    CHANGE,
+    EITHER,
+    EXPANDED,
+    GUESS,
+    READ,
+    REMOVE,
+    Access,
+    File,
+    Overflow,
+)
+from permission_system.policy.shell.expansion import is_unknown, pattern_of, piece_of
+from permission_system.policy.shell.globs import Globber
+from permission_system.policy.verdict import Span
+
+_KNOWN_USES = {
+    "read": READ,
+    "folder": READ,
+    "write": CHANGE,
+    "destination": CHANGE,
+    "remove": REMOVE | READ,
+    "linked": EITHER,
+    "output": CHANGE,
+    "rewrite": CHANGE | READ,
+}
+_LOOSE_USES = {"any": EITHER, "maybe": READ, "changed": EITHER, "assigned": READ}
+_WRITE_CALLS = ("output", "rewrite")
+
+_URL = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
+_SEPARATOR = re.compile(r"[=,:@]")
+_PROSE = re.compile(r"""[\s"'(){}<>|\\^]""")
+_ANCHORED = re.compile(r"/|\.\.?(?:/|\Z)|.*/\.\.(?:/|\Z)")
+_PATH_LIKE = re.compile(r"\.|.*(?:/|\.[A-Za-z]\w{0,7}\Z)")
+_SENT_FILE = re.compile(r"(?:[^=@<]*=?)?[@<]([^;]+)")
+_REMOTE = re.compile(r"[^/]+:")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+class Folder(NamedTuple):
+    """A folder that a command may run in. When it is not `known`, the paths are those of the last one that was."""
+
+    logical: str
+    real: str
+    known: bool = True
+
+
+class FileFinder:
+    def __init__(self, accesses: list[Access], home: str) -> None:
+        self._accesses = accesses
+        self._home = home
+        self._globber: Globber | None = None
+
+    def add(self, role: str, word: str, folders: Sequence[Folder], span: Span) -> None:
+        if not word or word == "-" or (word.startswith(("<(", ">(")) and is_unknown(word)):
+            return
+        for folder in folders:
+            if use := _KNOWN_USES.get(role):
+                self._file(word, folder, use, "write" if role in _WRITE_CALLS else None, span)
+            elif use := _LOOSE_USES.get(role):
+                for path, sure in self._candidates(word, role, folder):
+                    self._file(path, folder, use if sure else use | GUESS, None, span)
+            elif found := _file_inside(role, word):
+                self.add(found[0], piece_of(word, paths.expand_home(found[1], self._home)), [folder], span)
+
+    def add_copies(self, sources: Sequence[str], destination: str, folders: Sequence[Folder], span: Span) -> None:
+        """What is copied or moved into a folder is written under its own name."""
+        for folder in folders:
+            if destination.endswith("/") or (
+                paths.exists(real := paths.resolve(destination, folder.real)) and os.path.isdir(real)
+            ):
+                for source in sources:
+                    name = os.path.basename(source.rstrip("/"))
+                    self._file(f"{destination}/{name if name != '..' else ''}", folder, CHANGE, None, span)
+
+    def _file(self, path: str, folder: Folder, use: int, surface: str | None, span: Span) -> None:
+        if not folder.known and not path.startswith("/") and ".." in path.split("/"):
+            use |= ADRIFT
+        if is_unknown(path) and use & REMOVE == REMOVE:  # what is removed is somewhere below it
+            use = use & ~REMOVE | CHANGE
+        self._accesses.append(File(path, folder.real, use, surface, span))
+        if pattern := pattern_of(path):
+            self._globber = self._globber or Globber()
+            matches, complete = self._globber.matches(pattern, folder.real)
+            use = use & ~GUESS | EXPANDED
+            self._accesses += [File(match, folder.real, use, surface, span) for match in matches]
+            if not complete:
+                self._accesses.append(Overflow(path, span))
+
+    def _candidates(self, word: str, role: str, folder: Folder) -> Iterator[tuple[str, bool]]:
+        """The paths that may be in a word of no known use, and whether each surely is one."""
+        exists = paths.exists(word if word.startswith("/") else f"{folder.real}/{word}")
+        if exists or not _SEPARATOR.search(word):
+            if exists or not _is_prose(word):
+                yield word, exists or _looks_like_path(word, role)
+            return
+        for item in word.split(","):
+            value = item if _URL.match(item) else item.partition("=")[2] or item
+            if url := _URL.match(value):
+                if url[1] in ("file", "fileb", "sqlite"):
+                    yield piece_of(word, url[2].removeprefix("/") if url[1] == "sqlite" else url[2]), True
+                continue
+            first, *others = value.removeprefix("@").split(":")
+            # What follows a colon is in a revision, a container or another machine; but a variable holds a list.
+            for at, piece in enumerate([first, *others]):
+                path = piece_of(word, paths.expand_home(piece, self._home))
+                local = at == 0 or role == "assigned"
+                if path and (local or not path.startswith("/")) and not _is_prose(path):
+                    there = local and paths.exists(os.path.join(folder.real, path))
+                    yield path, there or (local and _looks_like_path(path, role))
+
+
+def _is_prose(word: str) -> bool:
+    """A message or a piece of code. A path with a space in it at least starts like a path, in a real folder."""
+    if is_unknown(word) or not _PROSE.search(word):
+        return False
+    return not (_ANCHORED.match(word) and "\n" not in word and os.path.dirname(word) != "/")
+
+
+def _looks_like_path(word: str, role: str) -> bool:
+    return bool(_ANCHORED.match(word) or (role == "any" and not is_unknown(word) and _PATH_LIKE.match(word)))
+
+
+def _file_inside(role: str, word: str) -> tuple[str, str] | None:
+    """The role and the path of the file that some other kind of word names."""
+    if role == "data" and (sent := _SENT_FILE.match(word)) and not _PROSE.search(word.replace("<", "")):
+        return "read", sent[1]
+    if role == "url" and (url := _URL.match(word)) and url[1].lower() == "file":
+        return "read", url[2].removeprefix("localhost")
+    if role == "input" and not _ASSIGNMENT.match(word):
+        return "read", word
+    if role == "operand" and word.startswith(("if=", "of=")):
+        return "read" if word.startswith("i") else "write", word[3:]
+    return None
+
+
+def is_remote(word: str) -> bool:
+    """`host:path`, as scp and rsync read it."""
+    return _REMOTE.match(word) is not None

@@ -1,0 +1,244 @@
+"""Splits a command line into items, and the outline of operators and keywords around them.
+
+tree-sitter-bash is sound on bash's grammar but misreads words, redirects and heredocs, often silently. So those are
+read here, and it is given only the outline, such as `if x ; then x | x ; fi`.
+"""
+
+import re
+
+from permission_system.policy.shell.grammar import Outline
+from permission_system.policy.shell.limits import Budget
+from permission_system.policy.shell.syntax import AnyWord, Assignment, Item, Redirect, Script, Word
+from permission_system.policy.shell.words import BLANKS, GAP, Draft, WordReader
+
+_END = r"(?=[ \t\n;&|()<>]|\Z)"
+_OPENER = rf"(?:\(|(?:[{{!]|if|while|until|for|select|case|\[\[){_END})"
+_START = re.compile(
+    rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
+        (?P<operator>\Z|\n|;;&?|;&?|&&|&(?!>)|\|[|&]?|\(\(?|\))
+      | (?P<keyword>[{{}}!]|if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|\[\[){_END}
+      | (?P<prefix>time(?:[ \t]+-p)?|coproc(?:[ \t]+\w+)??)[ \t]*+(?<=[ \tep])(?={_OPENER})(?:(?<=[ \t])|(?=\())
+      | (?P<function>[\w:.@/+-]++)[ \t]*+\([ \t]*+\)
+    )?""",
+    re.VERBOSE,
+)
+_PLAIN_WORDS = re.compile(r"(?:[\w./:,@%+=^-]++(?:[ \t]++|(?=[\n;&|)]|\Z)))++", re.ASCII)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[.{0,200}?])?(\+?)=", re.ASCII)
+_REDIRECT = re.compile(r"(?:\d++|\{[A-Za-z_]\w*+})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
+_TEST_OPERATOR = re.compile(r"&&|\|\||[()|]|[<>](?!\()")
+_TEST_END = re.compile(rf"]]{_END}")
+_IN = re.compile(rf"in{_END}")
+_ESAC = re.compile(rf"esac{_END}")
+_FUNCTION_PARENTHESES = re.compile(r"[ \t]*+\([ \t]*+\)")
+_LINE = re.compile(r"[^\n]*+")
+_JOINED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
+
+
+class Lexer(WordReader):
+    def __init__(self, text: str, budget: Budget, problems: list[str], offset: int = 0) -> None:
+        super().__init__(text, budget, problems, offset)
+        self._heredocs: list[tuple[Redirect, str, bool]] = []
+        self._nested = False
+
+    def script(self, *, nested: bool = False) -> Script:
+        outline = Outline(self.budget)
+        outer, self._heredocs = self._heredocs, []
+        was_nested, self._nested = self._nested, nested
+        while True:
+            found = _START.match(self.text, self.at)
+            assert found
+            self.at, kind = found.end(), found.lastgroup
+            self.budget.spend()
+            if kind is None:
+                self._command(outline)
+            elif kind == "keyword":
+                self._keyword(outline, found[kind], found.start(kind))
+            elif kind == "function":
+                outline.function(Item("function", [found[kind]], self._span(found.start(kind))))
+            elif kind == "operator":
+                if not found[kind] or (found[kind] == ")" and nested and not outline.is_in_subshell):
+                    break
+                self._operator(outline, found[kind], found.start(kind))
+        if nested and not found[kind]:
+            self.problems.append("a closing ) is missing")
+        if self._heredocs and not nested:
+            self.problems.append("a heredoc has no body")
+        self._heredocs, self._nested = outer + self._heredocs, was_nested
+        return outline.script(self.problems)
+
+    def _span(self, start: int) -> tuple[int, int]:
+        return self.offset + start, self.offset + self.at
+
+    def _operator(self, outline: Outline, operator: str, start: int) -> None:
+        if operator == "((" and self._arithmetic_item(outline, start):
+            return
+        if operator == "((":
+            operator, self.at = "(", start + 1
+        outline.token(operator)
+        if operator == "\n" and self._heredocs:
+            self._read_heredocs()
+        elif operator.startswith((";;", ";&")):
+            self._case_patterns(outline)
+
+    def _arithmetic_item(self, outline: Outline, start: int) -> bool:
+        draft = Draft()
+        if found := self.arithmetic(draft, start, start + 2):
+            outline.item(Item("words", [draft.word()], self._span(start)))
+        return found
+
+    def _keyword(self, outline: Outline, keyword: str, start: int) -> None:
+        if keyword == "[[":
+            outline.item(Item("command", self._test_words(), self._span(start)))
+        elif keyword in ("for", "select"):
+            self._loop_head(outline, start)
+        elif keyword == "function":
+            name = self.skip(BLANKS).word()
+            self.skip(_FUNCTION_PARENTHESES)
+            outline.function(Item("function", [name or ""], self._span(start)))
+        elif keyword == "case":
+            outline.token("case")
+            outline.item(Item("words", [self.skip(BLANKS).word() or ""], self._span(start)))
+            if self._skip_in():
+                outline.token("in")
+            self._case_patterns(outline)
+        else:
+            outline.token(keyword)
+
+    def _skip_in(self) -> bool:
+        found = _IN.match(self.text, self._gap_end())
+        self.at = found.end() if found else self.at
+        return found is not None
+
+    def _gap_end(self) -> int:
+        """Blank lines and comments may come next, unless a heredoc's body does."""
+        found = (BLANKS if self._heredocs else GAP).match(self.text, self.at)
+        return found.end() if found else self.at
+
+    def _loop_head(self, outline: Outline, start: int) -> None:
+        outline.token("while")
+        self.skip(BLANKS)
+        if not (self.text.startswith("((", self.at) and self._arithmetic_item(outline, self.at)):
+            words = [self.word() or ""]
+            if self._skip_in():
+                while not self.text.startswith("#", self.skip(BLANKS).at) and (word := self.word()) is not None:
+                    words.append(word)
+            outline.item(Item("loop", words, self._span(start)))
+
+    def _case_patterns(self, outline: Outline) -> None:
+        if self.text.startswith("\n", self.skip(BLANKS).at) and self._heredocs:
+            self.at += 1
+            self._read_heredocs()
+        start = self.at = self._gap_end()
+        if _ESAC.match(self.text, start):
+            return
+        self.at += self.text.startswith("(", start)
+        words = [self.skip(BLANKS).word() or ""]
+        while self.text.startswith("|", self.skip(BLANKS).at):
+            self.at += 1
+            words.append(self.skip(BLANKS).word() or "")
+        self.expect(")")
+        outline.pattern(Item("words", words, self._span(start)))
+
+    def _test_words(self) -> list[AnyWord]:
+        words: list[AnyWord] = ["[["]
+        while True:
+            before, self.at = self.at, self._gap_end()
+            if "#" in self.text[before : self.at]:  # a comment, or part of a regular expression
+                self.problems.append("a # inside [[ ]] can be read in two ways")
+            if _TEST_END.match(self.text, self.at):
+                break
+            if operator := _TEST_OPERATOR.match(self.text, self.at):
+                self.at = operator.end()
+                words.append(operator[0])
+            elif (word := self.word()) is not None:
+                words.append(word)
+            else:
+                break
+        self.expect("]]")
+        return [*words, "]]"]
+
+    def _command(self, outline: Outline) -> None:
+        text, start = self.text, self.at
+        words: list[AnyWord] = []
+        assignments: list[Assignment] = []
+        redirects: list[Redirect] = []
+        end = start
+        while True:
+            if not words and (assignment := _ASSIGNMENT.match(text, self.at)):
+                assignments.append(self._assignment(assignment))
+            elif plain := _PLAIN_WORDS.match(text, self.at):
+                words += plain[0].split()
+                self.at = plain.start() + len(plain[0].rstrip())
+            elif redirect := _REDIRECT.match(text, self.at):
+                redirects.append(self._redirect(redirect))
+            elif (word := self._word_of_command(first=not words)) is not None:
+                words.append(word)
+            else:
+                break
+            end = self.at
+            if end == len(text) or text.startswith(("#", "\n", ";", "|", "&&"), self.skip(BLANKS).at):
+                break
+        if end == start:
+            self.problems.append(f"{text[start : start + 1]!r} is out of place")
+            self.at += 1
+        elif words or assignments or not outline.redirect_group(redirects):
+            outline.item(Item("command", words, (self.offset + start, self.offset + end), assignments, redirects))
+
+    def _word_of_command(self, *, first: bool) -> AnyWord | None:
+        start = self.at
+        word = self.word()
+        if first and isinstance(word, str) and "\\\n" in self.text[start : self.at] and not word.isalpha():
+            self.problems.append("a line continuation splits the first word")
+        return word
+
+    def _assignment(self, found: re.Match[str]) -> Assignment:
+        name, subscript, plus = found.groups()
+        self.at = found.end()
+        value: AnyWord
+        if self.text.startswith("(", self.at):
+            draft = Draft()
+            self.array(draft)
+            value = draft.word()
+        else:
+            value = self.word() or ""
+        index = self.inner(subscript, found.start(2)).expandable() if subscript else ""
+        if isinstance(index, Word) and index.scripts:
+            value = value if isinstance(value, Word) else Word(value, (), ())
+            value = value._replace(scripts=[*index.scripts, *value.scripts])
+        return Assignment(name, value, bool(plus))
+
+    def _redirect(self, found: re.Match[str]) -> Redirect:
+        operator, self.at = found[1] or found[2], found.end()
+        start = self.skip(BLANKS).at
+        target = None if self.text.startswith("#", start) else self.word()
+        if target is None:
+            self.problems.append(f"nothing follows {operator}")
+        redirect = Redirect(operator, target or "", self._span(found.start()))
+        if operator in ("<<", "<<-") and target is not None:
+            source = self.text[start : self.at].replace("\\\n", "")
+            delimiter = target if isinstance(target, str) else re.sub(r"""\\(.)|['"]""", r"\1", source)
+            self._heredocs.append((redirect, delimiter, not re.search(r"""['"\\]""", source)))
+        return redirect
+
+    def _read_heredocs(self) -> None:
+        pending, self._heredocs = self._heredocs, []
+        for redirect, delimiter, expands in pending:
+            start = self.at
+            body = self.text[start : self._skip_body(delimiter, expands, tabs=redirect.operator == "<<-")]
+            redirect.target = self.inner(body, start).expandable() if expands else body
+
+    def _skip_body(self, delimiter: str, joins_lines: bool, *, tabs: bool) -> int:
+        """Move past the closing line, and return where the body ends."""
+        text = self.text
+        while self.at < len(text) and (found := (_JOINED_LINE if joins_lines else _LINE).match(text, self.at)):
+            line = found[0].replace("\\\n", "")
+            line = line.lstrip("\t") if tabs else line
+            self.at = min(found.end() + 1, len(text))
+            if line == delimiter:
+                return found.start()
+            # In a substitution, bash also ends the body at a line such as `EOF)`.
+            if self._nested and line.startswith(delimiter) and ")" in line[len(delimiter) :]:
+                self.at = found.end() - len(line) + len(delimiter)
+                return found.start()
+        self.problems.append(f"the heredoc is never closed by {delimiter[:40]}")
+        return len(text)

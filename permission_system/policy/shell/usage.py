@@ -1,0 +1,210 @@
+"""Reads the command table, and sorts a command's words into options and operands by it."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from permission_system.policy.shell import table
+from permission_system.policy.shell.expansion import piece_of
+
+_OPTION_ENTRY = re.compile(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
+_ATTACHED = re.compile(r"[^A-Za-z]")
+_LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
+_ENTRIES = {name: entry for names, entry in table.COMMANDS.items() for name in names.split(",")}
+_VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua)[\d.]+t?")
+_SHORTEST_ABBREVIATION = 3
+
+
+class Option(NamedTuple):
+    spellings: Sequence[str]
+    roles: Sequence[str] = ()
+    """One for each value that it takes."""
+    attached_only: bool = False
+    effect: str | None = None
+    """The role that the command's operands take when this option is given."""
+
+
+class Usage(NamedTuple):
+    name: str
+    roles: Sequence[str]
+    repeated: int
+    """Which role takes the operands that are left over."""
+    options: dict[str, Option]
+    traits: frozenset[str]
+
+
+class Given(NamedTuple):
+    """An option as it appears in a command. `option` is None if the table does not list it."""
+
+    spelling: str
+    option: Option | None
+    values: Sequence[str]
+    at: int
+
+
+class Invocation(NamedTuple):
+    usage: Usage
+    subcommands: list[str]
+    options: list[Given]
+    operands: list[str]
+    ambiguous: list[tuple[int, str]]
+    """Places, among subcommands and operands, of words that may be the value of an unlisted option before them."""
+    rest: Sequence[str]
+    """The command that this one runs."""
+
+    def has(self, *spellings: str) -> bool:
+        return any(each in spellings for given in self.options for each in spellings_of(given))
+
+    def with_roles(self) -> list[tuple[str, str]]:
+        """Each operand with its role."""
+        roles, repeated, operands = self.usage.roles, self.usage.repeated, self.operands
+        for given in self.options:
+            if given.option and given.option.effect:
+                roles, repeated = _changed(roles, repeated, given.option.effect)
+        spare = len(operands) - len(roles) + 1
+        if spare < 1 and repeated == 0 and len(roles) > 1:  # `cp a` names a source, not a destination
+            spare = 1
+        spread = [*roles[:repeated], *[roles[repeated]] * spare, *roles[repeated + 1 :]]
+        return list(zip(spread, operands, strict=False))
+
+
+def spellings_of(given: Given) -> Sequence[str]:
+    return given.option.spellings if given.option else (given.spelling,)
+
+
+def program_of(word: str) -> str:
+    """The base name. zsh finds `=rm` on the PATH, and macOS finds `RM`."""
+    return word if word in _ENTRIES else word.rpartition("/")[2].removeprefix("=").lower()
+
+
+def usage_of(program: str) -> Usage:
+    if program in _ENTRIES:
+        return _usage(program)
+    versioned = _VERSIONED.fullmatch(program)
+    return _usage(versioned[1] if versioned and versioned[1] in _ENTRIES else "*")
+
+
+def parse(usage: Usage, words: Sequence[str]) -> Invocation:
+    """Sort the words after the program's name."""
+    subcommands: list[str] = []
+    options: list[Given] = []
+    operands: list[str] = []
+    ambiguous: list[tuple[int, str]] = []
+    at, takes_options = 1, "literal" not in usage.traits
+    while at < len(words):
+        word = words[at]
+        if takes_options and _is_option(word, usage):
+            at = _read_option(usage, words, at, options)
+            last = options[-1]
+            takes_options = last.spelling != "--"
+            if last.option and last.option.effect == "command":
+                break
+            continue
+        if options and (last := options[-1]).at == at - 1 and not (last.option or last.values or not takes_options):
+            ambiguous.append((len(subcommands) + len(operands), last.spelling))
+        may_be_value = bool(ambiguous) and ambiguous[-1][0] == len(subcommands) + len(operands)
+        if "subcommands" in usage.traits and not operands and (inner := _subcommand(usage, word, may_be_value)):
+            subcommands.append(word)
+            usage, takes_options = inner, "literal" not in inner.traits
+        elif usage.roles[min(len(operands), len(usage.roles) - 1)] in ("command", "commandline"):
+            break
+        else:
+            operands.append(word)
+            takes_options = takes_options and "ordered" not in usage.traits
+        at += 1
+    return Invocation(usage, subcommands, options, operands, ambiguous, words[at:])
+
+
+def _subcommand(usage: Usage, word: str, may_be_value: bool) -> Usage | None:
+    if (name := f"{usage.name} {word}") in _ENTRIES:
+        return _usage(name)
+    return usage if may_be_value else _usage(f"{usage.name} *")
+
+
+def _is_option(word: str, usage: Usage) -> bool:
+    return (word.startswith("-") and word != "-") or word in usage.options
+
+
+def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]) -> int:
+    """Add the options in one word, and return the place of the next word that is not their value."""
+    word, listed = words[at], usage.options
+    spelling, equals, attached = word.partition("=")
+    if "long" in usage.traits and word != "--":
+        spelling = spelling[1:] if spelling.startswith("--") and spelling not in listed else spelling
+    elif not word.startswith("--") and spelling not in listed and not _is_long(word, usage):
+        for place, letter in enumerate(word[1:], 2):
+            spelling, attached, option = f"-{letter}", word[place:], listed.get(f"-{letter}")
+            if not attached or (option.roles if option else _ATTACHED.match(attached) and not letter.isdigit()):
+                break
+            found.append(Given(spelling, option, (), at))
+        equals, attached = attached, attached.removeprefix("=")
+    option = listed.get(spelling) or _abbreviated(spelling, listed)
+    values = [piece_of(word, attached)] if equals else []
+    end = at + 1
+    if option and not option.attached_only:
+        end = (
+            _end_of_command(words, end) if "command" in option.roles else end + max(len(option.roles) - len(values), 0)
+        )
+        values += words[at + 1 : end]
+    found.append(Given(spelling, option, values, at))
+    return end
+
+
+def _is_long(word: str, usage: Usage) -> bool:
+    return word[:2] not in usage.options and _LONG_WITH_ONE_DASH.match(word) is not None
+
+
+def _abbreviated(spelling: str, listed: dict[str, Option]) -> Option | None:
+    if not spelling.startswith("--") or len(spelling) < _SHORTEST_ABBREVIATION:
+        return None
+    matches = [name for name in listed if name.startswith(spelling) and name not in _COMMON]
+    return listed[min(matches, key=len)] if matches else None
+
+
+def _end_of_command(words: Sequence[str], start: int) -> int:
+    """Just past the `;` or the `{} +` that ends the command of `find -exec`."""
+    for at in range(start, len(words)):
+        if words[at] == ";" or (words[at] == "+" and words[at - 1] == "{}"):
+            return at + 1
+    return len(words)
+
+
+def _changed(roles: Sequence[str], repeated: int, effect: str) -> tuple[Sequence[str], int]:
+    if effect == "files":  # an option has supplied the script, or the destination
+        kept = [role for role in roles if role not in ("script", "sed", "destination")]
+        return kept, kept.index(roles[repeated])
+    return [effect if at == repeated else role for at, role in enumerate(roles)], repeated
+
+
+def _options(entries: Sequence[str]) -> dict[str, Option]:
+    options = {}
+    for entry in entries:
+        if entry.startswith(("-", "+")) and (found := _OPTION_ENTRY.fullmatch(entry)):
+            spellings, equals, roles, effect = found.groups()
+            option = Option(
+                spellings.split("|"), (roles or "text").split(",") if equals else (), equals == "=?", effect
+            )
+            options |= dict.fromkeys(option.spellings, option)
+    return options
+
+
+_COMMON = _options(table.COMMON_OPTIONS.split())
+
+
+@cache
+def _usage(name: str) -> Usage:
+    parent_name = name.rpartition(" ")[0]
+    parent = _usage(parent_name) if parent_name else None
+    entries = _ENTRIES.get(name, "").split()
+    traits = {entry[1:] for entry in entries if entry.startswith(":")}
+    roles = [entry for entry in entries if entry[0].isalpha()]
+    options = dict(_COMMON)
+    if parent:
+        traits |= parent.traits & {"long", "guarded"}
+        options |= {} if "separate" in parent.traits else parent.options
+    if not roles and parent:
+        roles = [role + "*" * (at == parent.repeated) for at, role in enumerate(parent.roles)]
+    roles = roles or ["any*"]
+    repeated = next((at for at, role in enumerate(roles) if role.endswith("*")), len(roles) - 1)
+    return Usage(name, [role.rstrip("*") for role in roles], repeated, options | _options(entries), frozenset(traits))
