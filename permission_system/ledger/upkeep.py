@@ -1,6 +1,6 @@
 """Closes what dead hosts left open, and deletes what settled long ago."""
 
-from sqlalchemy import Delete, bindparam, exists, func, select
+from sqlalchemy import Delete, Double, bindparam, exists, func, select
 
 from permission_system.ledger import fence, journal, sessions, tables
 from permission_system.ledger.database import Ledger, Transaction
@@ -33,7 +33,8 @@ def bury(transaction: Transaction, host_ids: set[str]) -> None:
 
 def _deletions() -> list[Delete]:
     entry, event, session, grant = tables.entries.c, tables.journal.c, tables.sessions.c, tables.grants.c
-    before, newest = bindparam("before", 0.0), journal.HEAD.correlate(None).scalar_subquery()
+    before = bindparam("before", type_=Double)
+    newest = journal.HEAD.correlate(None).scalar_subquery()
     oldest = select(func.min(event.seq)).correlate(None).scalar_subquery()
     # The journal loses only its beginning, and never its newest event: that is how followers notice a gap.
     last_stale = select(func.max(event.seq)).where(

@@ -31,6 +31,7 @@ class Watch(ABC, Generic[Outcome]):
         self.future: Future[Outcome] = Future()
         self._binding = binding
         self._host = binding.host
+        self._expires: float | None = None
         self._ending: Why | None = None  # once set, no action is taken up
         self.future.add_done_callback(self._on_done)
 
@@ -49,7 +50,9 @@ class Watch(ABC, Generic[Outcome]):
             transaction.afterwards.append(partial(self._finish, outcome))
 
     def tick(self) -> None:
-        """Called about once a second."""
+        """Called about once a second. An alarm's clock stands still while the machine sleeps; the ledger's does not."""
+        if self._expires is not None and self._host.ledger.backend.now() >= self._expires:
+            self._cancel_soon("timed_out")
 
     @abstractmethod
     def _ended(self, state: str, why: Why) -> Outcome: ...
@@ -80,6 +83,7 @@ class Watch(ABC, Generic[Outcome]):
             if isinstance(error, LedgerError | KeyboardInterrupt):  # it may have been committed all the same
                 self._host.later(partial(self._record_ending, "cancelled"))
             raise
+        self._expires = entry.expires
 
     def _make_room(self, transaction: Transaction, entry: Entry) -> None:
         """Close what the new entry replaces."""

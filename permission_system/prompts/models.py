@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from permission_hookspecs.lifecycle import PromptIdentity, PromptKind, PromptState, Why
 from permission_hookspecs.wire import WireModel
 from permission_system.prompts.answers import (
@@ -54,6 +56,8 @@ class Outcome(WireModel):
 
 class Prompt(WireModel):
     """While it is open its question is exact. Once it is settled, question and answer are masked."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")  # or a NaN in the input would be shown as null
 
     ref: str  # stands for the whole identity
     identity: PromptIdentity

@@ -3,7 +3,6 @@
 import hmac
 import logging
 import secrets
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -78,7 +77,6 @@ class Waiter(Watch[Outcome]):
     def __init__(self, binding: Binding, turn_id: str | None, current_revision: Callable[[], str] | None) -> None:
         super().__init__(binding, turn_id)
         self._current_revision = current_revision
-        self._deadline: float | None = None
         self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
         self._listed = False
 
@@ -89,7 +87,7 @@ class Waiter(Watch[Outcome]):
         successor._open(
             question,
             permission_revision,
-            None if self._deadline is None else self._deadline - time.monotonic(),
+            None if self._expires is None else self._expires - self._host.ledger.backend.now(),
             request_id=self.prompt.request_id,
             agent=self.prompt.agent,
             needs_confirmation=self.prompt.needs_confirmation,
@@ -143,6 +141,7 @@ class Waiter(Watch[Outcome]):
             self._conclude(transaction, entry, answer, entry.by)
 
     def tick(self) -> None:
+        super().tick()
         if self._listed and not self.future.done() and self._is_outdated():
             self._cancel_soon("superseded")
 
@@ -159,7 +158,6 @@ class Waiter(Watch[Outcome]):
         generation: int = 1,
     ) -> None:
         binding, now = self._binding, self._host.ledger.backend.now()
-        self._deadline = None if timeout is None else time.monotonic() + timeout
         with refusing("invalid_request", "The prompt cannot be shown"):
             check_question(question)
             identity = self._identity(question, revision, generation)

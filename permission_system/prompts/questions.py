@@ -2,15 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from permission_hookspecs import Forwarding, Source, WireModel
 from permission_system.policy.grants import Asked
 
 
 class ApprovalQuestion(WireModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-
     kind: Literal["approval"] = "approval"
     tool: str
     input: Any

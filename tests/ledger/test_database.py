@@ -141,6 +141,13 @@ def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path
         assert rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada").state == "answered"
 
 
+def test_full_disk_refuses_new_prompts_and_allows_nothing(tmp_path):
+    with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
+        process, (identity, codes) = rig.spawn(owners.fill_disk)
+        assert (codes, process.is_alive()) == (["unavailable", "unavailable"], True)
+        assert rig.inbox.answer(identity, Answer.allow(), by="ada").state == "answered"
+
+
 def test_forked_worker_cannot_use_or_close_its_parents_host(rig):
     waiter = rig.ask()
     with rig.ledger._write_lock:  # so that the wake-up thread is not forked in mid-transaction

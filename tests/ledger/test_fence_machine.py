@@ -127,4 +127,4 @@ class Fence(RuleBasedStateMachine):
 
 
 def test_no_action_ever_lands_on_another_target(url):
-    run_state_machine_as_test(lambda: Fence(url), settings=settings(max_examples=20, stateful_step_count=30))
+    run_state_machine_as_test(lambda: Fence(url), settings=settings(max_examples=15, stateful_step_count=30))

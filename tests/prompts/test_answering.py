@@ -9,7 +9,7 @@ from permission_system.prompts.inbox import Inbox
 from permission_system.prompts.models import Answer
 from permission_system.prompts.owner import open_prompt
 from support import eventually, owners
-from support.ledgers import PROCESSES, PUSH, code_of, refused
+from support.ledgers import PROCESSES, PUSH, Rig, code_of, refused
 
 ALLOW = Answer.allow()
 
@@ -188,6 +188,20 @@ def test_answerer_killed_before_its_ring_strands_nobody(rig):
 def test_timeout_cancels_and_a_late_answer_is_refused(rig):
     waiter = rig.ask(timeout=0.02)
     assert waiter.future.result(10).to_wire() == {"state": "cancelled", "answer": None, "by": None, "why": "timed_out"}
+    with refused("not_pending", "timed out"):
+        rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
+
+
+def test_deadline_that_passed_while_the_machine_slept_is_noticed(tmp_path, monkeypatch):
+    with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
+        waiter = rig.ask(timeout=600)
+        monkeypatch.setattr(rig.ledger.backend, "now", lambda: waiter.prompt.expires)
+        assert waiter.future.result(10).why == "timed_out"
+
+
+def test_answer_after_the_deadline_is_refused_even_if_the_owner_has_not_noticed(rig):
+    waiter = rig.ask(timeout=600)
+    rig.execute("UPDATE entries SET expires = created")
     with refused("not_pending", "timed out"):
         rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
 

@@ -107,6 +107,10 @@ def test_question_that_could_not_be_shown_is_refused_and_spoils_no_inbox(rig):
             rig.ask(question)
     odd = rig.ask(ApprovalQuestion(tool="t", input={"text": "nul \0, 'quote', %s, :name, é"}))
     assert rig.inbox.pending().items == (odd.prompt,)
+    infinite = rig.ask(ApprovalQuestion(tool="t", input=[float("inf")]))
+    assert rig.inbox.get(infinite.prompt.ref).question.input == ["Infinity"]
+    infinite.cancel()
+    assert rig.inbox.history().to_wire()["total"] == 1
 
 
 def test_input_digest_follows_the_exact_input(rig):

@@ -1,6 +1,7 @@
 """What other processes do in the ledger's tests. Each function must be importable there."""
 
 import os
+import resource
 import signal
 import threading
 
@@ -16,6 +17,15 @@ from support.ledgers import code_of
 
 def ask(rig, command="git push"):
     return rig.ask(ApprovalQuestion(tool="bash", input={"command": command})).prompt.identity
+
+
+def fill_disk(rig):
+    """Asks and answers while no file may grow."""
+    identity, limits = ask(rig), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+    codes = [code_of(ask, rig), code_of(rig.inbox.answer, identity, Answer.allow(), by="ada")]
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    return identity, codes
 
 
 def publish(rig):
