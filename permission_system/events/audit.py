@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from permission_system import home
 VERSION = 1
 LONGEST_TEXT = 32_768
 _DAY_SECONDS = 86_400
+_TAIL_BYTES = 4 * 1024 * 1024
 _ENTRY_START = b'{"v":'
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -125,6 +127,22 @@ class AuditReader:
 
 def read_entries(since: datetime | None = None) -> Iterator[AuditEntry]:
     return AuditReader(since).read()
+
+
+def latest_entries(count: int) -> list[AuditEntry]:
+    """The latest first. Only the end of the log is read, so there are fewer if entries are very long."""
+    entries: list[AuditEntry] = []
+    budget = _TAIL_BYTES
+    for path in reversed(_day_files(audit_dir())):
+        with path.open("rb") as file:
+            start = file.seek(max(file.seek(0, os.SEEK_END) - budget, 0))
+            tail = file.read(budget)
+        budget -= len(tail)
+        whole_lines = tail.split(b"\n")[1 if start else 0 : -1]
+        entries += islice(filter(None, (_parse(line, path) for line in reversed(whole_lines))), count - len(entries))
+        if len(entries) == count or not budget:
+            break
+    return entries
 
 
 def _parse(line: bytes, path: Path) -> AuditEntry | None:
