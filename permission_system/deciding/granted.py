@@ -19,12 +19,17 @@ class Granted:
         # A subagent's grants are with its parent, so it need not open the ledger.
         self._may_have_any = top_level or asks_here
         self._gave_any = False
+        self._stands_for: str | None = None
+
+    def stand_in(self, agent_session_id: str, session_key: str, project_key: str) -> None:
+        """Hold the grants of a top-level agent elsewhere, whose calls arrive forwarded, under these keys."""
+        self._stands_for, self._session_id, self._project = agent_session_id, session_key, project_key
 
     def covering(self, call: Call, asks: Sequence[Asked]) -> Outcome | None:
         """The outcome, if every access that asks has a grant."""
         if call.hearsay or not (self._may_have_any or self._gave_any):
             return None
-        project = self._project if self._top_level and not call.forwarding else None
+        project = self._project if self._is_top_level(call) else None
         held = [
             grant
             for grant in self._store.grants.in_force(self._session_id, project)
@@ -46,7 +51,7 @@ class Granted:
         patterns = answer.patterns or [pattern for _, pattern in offered]
         given = {(ask.surface, pattern, ask.pattern): None for (ask, _), pattern in zip(offered, patterns, strict=True)}
         scopes: set[Literal["session", "project"]] = {answer.scope}
-        if call.forwarding or not self._top_level:
+        if not self._is_top_level(call):
             scopes.add("session")  # a project's grant covers no subagent, so not the one that is asking
         self._gave_any = True
         for scope in scopes:
@@ -67,3 +72,6 @@ class Granted:
     def end_session(self) -> None:
         if self._gave_any:
             self._store.grants.drop_session(self._session_id)
+
+    def _is_top_level(self, call: Call) -> bool:
+        return call.session_id == self._stands_for if call.forwarding else self._top_level
