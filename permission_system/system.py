@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from permission_forwarding.environment import find_parent
 from permission_system import home
 from permission_system.asking.parent import link_by_files
+from permission_system.asking.remote import link_by_http
 from permission_system.asking.ui import Ui
 from permission_system.deciding.recorder import Recorder
 from permission_system.errors import PermissionSystemError
@@ -91,7 +92,7 @@ class PermissionSystem:
         environment: Mapping[str, str] = os.environ,
         starts_turns: bool = True,
     ) -> Session:
-        """Open a session. Its asks go to `ui`, else to the parent that `environment` names, else are refused.
+        """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
 
         `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
         `starts_turns=False` if the program cannot begin a turn when a steering message arrives.
@@ -102,13 +103,15 @@ class PermissionSystem:
             raise TypeError(f'ui must be a function, "inbox" or None, not {ui!r}')
         folder = os.path.realpath(cwd)
         address = find_parent(environment, home.forwarding_dir())
+        id, project = checked_name(id, "A session id") if id else new_session_id(), find_project(folder)
+        server = link_by_http(environment, id, project) if ui is None else None
         setup = Setup(
-            id=checked_name(id, "A session id") if id else new_session_id(),
+            id=id,
             cwd=folder,
-            project=find_project(folder),
+            project=project,
             agent=agent or (address.agent if address else None),
             ui=ui,
-            parent=link_by_files(address) if address else None,
+            parent=link_by_files(address) if address else server,
             skills=skills or {},
             starts_turns=starts_turns,
         )

@@ -1,0 +1,46 @@
+"""What an endpoint knows of its request and its server."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, NamedTuple, TypeVar
+
+from fastapi import Depends, Query, Request
+
+from permission_system.background import in_background
+from permission_system.ledger.models import MAX_PAGE
+from permission_system.ledger.refusals import Refusal
+from permission_system.server.hub import Hub
+from permission_system.server.wire import Caller
+from permission_system.system import PermissionSystem
+
+T = TypeVar("T")
+
+KEEP_ALIVE_SECONDS = 5  # between comments on a quiet stream: proxies cut silent connections
+
+
+class _Context(NamedTuple):
+    system: PermissionSystem
+    hub: Hub
+    caller: Caller
+    digest: str | None  # of a token that can be revoked
+
+
+async def _context(request: Request) -> _Context:
+    return _Context(request.app.state.system, request.app.state.hub, request.state.caller, request.state.digest)
+
+
+Context = Annotated[_Context, Depends(_context)]
+SessionId = Annotated[str, Query(alias="sessionId")]
+OfSession = Annotated[str | None, Query(alias="sessionId")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+
+def found(item: T | None, what: str) -> T:
+    if item is None:
+        raise Refusal("not_found", f"There is no such {what}")
+    return item
+
+
+async def on_own_thread(work: Callable[[], T]) -> T:
+    """For work that waits for somebody else: it takes no place in the shared pool, and cannot hold up the exit."""
+    return await asyncio.wrap_future(in_background(work))

@@ -1,0 +1,92 @@
+"""The server's process: its socket, its policy, and a prompt shutdown."""
+
+import asyncio
+import os
+import resource
+import socket
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import uvicorn
+from pydantic.warnings import UnsupportedFieldAttributeWarning
+
+from permission_system.errors import PermissionSystemError
+from permission_system.policy import Policy
+from permission_system.server.app import create_app
+from permission_system.server.hub import Hub
+from permission_system.system import POLICY_VARIABLE, PermissionSystem
+
+_BACKLOG = 4096
+_SILENT_PEER_MS = 20_000
+_OPEN_FILES = (65_536, 10_240)  # a waiting agent holds a socket; macOS refuses the first
+
+
+def open_system() -> PermissionSystem:
+    """Its policy binds remote agents. Their project files are on their machines: ours of that name are not theirs."""
+    named = os.environ.get(POLICY_VARIABLE)
+    policy = Policy.load(named) if named else Policy.discover()
+    return PermissionSystem(Policy.from_snapshot(policy.snapshot() | {"layered": False}))
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise PermissionSystemError(f"Cannot listen on {host} port {port}: {cause}. See --host and --port.") from None
+    # Connections inherit these. With the second, a machine that vanishes is noticed at a stream's keep-alive.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENT_PEER_MS)
+    return listener
+
+
+def serve(
+    system: PermissionSystem,
+    listener: socket.socket,
+    local_secret: str | None,
+    hosts: Iterable[str],
+    on_ready: Callable[[], object],
+) -> None:
+    """Runs until SIGINT or SIGTERM."""
+    _raise_file_limit()
+    # FastAPI silences this only while it sets up, and our models are built later, on first use.
+    warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
+    hub = Hub(system.ledger)
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            hub.start()
+            await super().startup(sockets)
+            on_ready()
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await hub.close()
+            await super().shutdown(sockets)
+            await asyncio.to_thread(system.close)  # here, because uvicorn then lets the signal end the process
+
+    config = uvicorn.Config(
+        create_app(system, hub, local_secret, hosts),
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
+    )
+    with suppress(KeyboardInterrupt):
+        Server(config).run([listener])
+
+
+def _raise_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        with suppress(ValueError, OSError):
+            allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+    return None

@@ -1,0 +1,72 @@
+"""The bodies that only HTTP has, shared by the server and the Python client."""
+
+from typing import Literal
+
+from pydantic import SkipValidation
+
+from permission_hookspecs import WireModel
+from permission_hookspecs.lifecycle import FormIdentity, PromptIdentity
+from permission_system.errors import PermissionSystemError
+from permission_system.forms.models import Value
+from permission_system.ledger.models import StrictModel
+from permission_system.prompts.models import AnyAnswer
+
+PROMPT_TARGETS = "interaction-target-v1"
+FORM_INSTANCES = "extension-form-instance-v1"
+CAPABILITIES = (PROMPT_TARGETS, FORM_INSTANCES, "steering-v1", "terminal-send-v1", "remote-ask-v1")
+
+Role = Literal["agent", "approver"]
+DoorCode = Literal["unauthorized", "forbidden", "too_large"]
+
+
+class TurnedAway(PermissionSystemError):
+    """The server did not let the request in, so nothing was looked at or changed."""
+
+    def __init__(self, code: DoorCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Capabilities(WireModel):
+    version: str = ""
+    capabilities: tuple[str, ...] = ()
+
+
+class Caller(WireModel):
+    name: str
+    role: Role
+
+
+class Problem(WireModel):
+    """The body of every reply that is not a success."""
+
+    code: str
+    message: str
+
+
+# The ledger validates identities, answers and values, so that each fault has the same code as in the library.
+
+
+class Answering(StrictModel):
+    identity: SkipValidation[PromptIdentity]
+    answer: SkipValidation[AnyAnswer]
+    operation_id: str | None = None
+
+
+class Dismissing(StrictModel):
+    identity: SkipValidation[FormIdentity]
+
+
+class Submitting(Dismissing):
+    values: SkipValidation[dict[str, Value]]
+    operation_id: str | None = None
+
+
+class TerminalSend(StrictModel):
+    provider: str = "tmux"
+    target: str
+    text: str
