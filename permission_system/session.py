@@ -183,8 +183,10 @@ class Session:
 
     def turn(self, id: str | None = None) -> "Turn":
         """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
-        turn = self.parts.seat.turns.begin(id)
-        turn.on_stop(partial(self._gate.end_turn, turn.id, _STOPPED))
+        previous, turn = self.current_turn, self.parts.seat.turns.begin(id)
+        if turn is not previous:
+            turn.on_stop(partial(self._gate.end_turn, turn.id, _STOPPED))
+            turn.on_end(partial(self._gate.end_turn, turn.id, "The turn ended before anyone answered."))
         return turn
 
     @property

@@ -76,8 +76,10 @@ class Turns:
         return False
 
     def _set_current(self, turn: "Turn | None") -> None:
-        self.current, self._binding.turn_id = turn, turn.id if turn else None
+        previous, self.current, self._binding.turn_id = self.current, turn, turn.id if turn else None
         self._news.set()
+        if previous:
+            _signal(previous._over)
 
     def _hear_stop(self, transaction: Transaction, stop: Entry) -> None:
         turn = self.current
@@ -103,6 +105,7 @@ class Turn:
         self._host = turns._binding.host
         self._run = run
         self._stop: Future[None] = Future()
+        self._over: Future[None] = Future()
         self._stored: set[str] = set()  # acknowledged, though the ledger may not know yet
 
     def __enter__(self) -> Self:
@@ -119,6 +122,10 @@ class Turn:
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Called once, from any thread, or at once if it is stopped already. It must not block."""
         self._stop.add_done_callback(lambda _: callback())
+
+    def on_end(self, callback: Callable[[], object]) -> None:
+        """Like `on_stop`, for its end, which the beginning of the next turn also brings."""
+        self._over.add_done_callback(lambda _: callback())
 
     def lease(self) -> list[Ticket]:
         """Take the tickets that wait for this turn. It also brings `stopped` up to date.
@@ -206,5 +213,9 @@ class Turn:
             sessions.save(transaction, session)
 
     def _mark_stopped(self) -> None:
-        with suppress(InvalidStateError):
-            self._stop.set_result(None)
+        _signal(self._stop)
+
+
+def _signal(moment: Future[None]) -> None:
+    with suppress(InvalidStateError):
+        moment.set_result(None)
