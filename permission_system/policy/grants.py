@@ -53,6 +53,11 @@ def covers(asked: Asked, *, surface: str, pattern: str, rule: str | None) -> boo
     return any(wildcard.matches(value.translate(stand_ins)) for value in (asked.value, *asked.aliases))
 
 
+def has_escapes(pattern: str) -> bool:
+    """Whether a grant's pattern cannot be written as a rule."""
+    return _ESCAPE.search(pattern) is not None
+
+
 def offer(finding: Finding) -> str | None:
     if finding.pattern in (SELF_PROTECTION, UNREADABLE):
         return None

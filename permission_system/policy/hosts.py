@@ -41,6 +41,8 @@ GLOB_KEYS = {
 }
 SKILL_KEYS = ("name", "skill", "command")
 URL_KEY = "url"
+# Other tools whose patterns match one argument.
+VALUE_KEYS = {"task": "subagent_type", "agent": "subagent_type"}
 
 # A host's folder, in a project or at home, and the files in it that set hooks or permissions.
 SETTINGS_FILES = {

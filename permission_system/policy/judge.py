@@ -30,16 +30,17 @@ _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare
 class Judge:
     """One call against one rulebook. `tool` is the host's own name for the tool, in lower case."""
 
-    __slots__ = ("book", "findings", "infrastructure", "project", "protection", "skipped", "tool")
+    __slots__ = ("book", "findings", "infrastructure", "line", "project", "protection", "skipped", "tool")
 
     def __init__(
-        self, book: Rulebook, project: str, protection: Protection, infrastructure: PathRules, tool: str
+        self, book: Rulebook, project: str, protection: Protection, infrastructure: PathRules, tool: str, line: str
     ) -> None:
         self.book = book
         self.project = project
         self.protection = protection
         self.infrastructure = infrastructure
         self.tool = tool
+        self.line = line
         self.findings: list[Finding] = []
         self.skipped = False
         """Whether `piInfrastructureReadPaths` spared the call an ask or a deny."""
@@ -78,7 +79,7 @@ class Judge:
             self._add("bash", command.plain, rules.winner(match) or self.book.fallback, command.span, aliases)
         if (feared := rules.feared(command, max(match, rules.catch_all))) is not None:
             reason = f"Its subcommand is computed, and may be the one that '{feared.pattern}' names"
-            self._add("bash", command.plain, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span)
+            self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span)
 
     def _pipeline(self, pipeline: Pipeline) -> None:
         if rule := self.book.commands.spanning(pipeline):

@@ -22,10 +22,11 @@ class Settings(NamedTuple):
 
     def under(self, layer: "Layer") -> "Settings":
         """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
-        stated = {name: layer.data[name] for name in self._fields if name in layer.data}
+        stated: dict[str, Any] = {name: layer.data[name] for name in self._fields if name in layer.data}
         stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
         tools = {name.lower(): tool for name, tool in layer.data.get("shell_tools", {}).items()}
-        return self._replace(**stated | {"shell_tools": {**self.shell_tools, **tools}})
+        stated["shell_tools"] = {**self.shell_tools, **tools}
+        return self._replace(**stated)
 
 
 class Rule(NamedTuple):
@@ -54,9 +55,20 @@ class Layer(NamedTuple):
     def rules(self) -> Iterator[Rule]:
         return _rules(self.data.get("permission", {}), self.origin, self.file)
 
+    def blocks(self) -> Iterator[tuple[str | None, list[Rule]]]:
+        """The rules for everyone, then those of each agent."""
+        yield None, list(self.rules())
+        for agent in self.data.get("agents", {}):
+            yield agent, list(self.rules_of(agent))
+
     def rules_of(self, agent: str | None) -> Iterator[Rule]:
         block = self.data.get("agents", {}).get(agent, {})
         return _rules(block.get("permission", {}), _AGENT_ORIGINS.get(self.origin, self.origin), self.file)
+
+
+def holds_patterns(value: Any) -> bool:
+    """Whether what stands under a surface is a map of patterns, rather than one action."""
+    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason"})
 
 
 def digest_of(content: bytes) -> str:
@@ -66,7 +78,6 @@ def digest_of(content: bytes) -> str:
 def _rules(permission: Mapping[str, Any], origin: str, file: str | None) -> Iterator[Rule]:
     for surface, value in permission.items():
         surface = surface.strip()
-        is_patterns = isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason"})
-        for pattern, rule in value.items() if is_patterns else [(None if surface == "*" else "*", value)]:
-            action, reason = (rule, None) if isinstance(rule, str) else (rule["action"], rule.get("reason"))
-            yield Rule(surface, pattern and pattern.strip(), action, reason, origin, file)
+        for pattern, rule in value.items() if holds_patterns(value) else [(None if surface == "*" else "*", value)]:
+            stated: Mapping[str, Any] = {"action": rule} if isinstance(rule, str) else rule
+            yield Rule(surface, pattern and pattern.strip(), stated["action"], stated.get("reason"), origin, file)

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, StringConstraints, Tag
 from pydantic.alias_generators import to_camel
 
+from permission_system.policy.layers import holds_patterns
+
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
@@ -15,8 +17,7 @@ def _form_of_rule(value: Any) -> str:
 
 
 def _form_of_surface(value: Any) -> str:
-    is_patterns = isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason"})
-    return "<patterns>" if is_patterns else "<rule>"
+    return "<patterns>" if holds_patterns(value) else "<rule>"
 
 
 Action = Annotated[Literal["allow", "ask", "deny"], BeforeValidator(_lower)]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from permission_hookspecs import ToolDescription
 
 _PROJECTS_KEPT = 256
-_LOOKUP_KEYS = {"bash": "command", "skill": "name", "mcp": "tool", "web_fetch": hosts.URL_KEY}
+_LOOKUP_KEYS = {"bash": "command", "skill": "name", "mcp": "tool", "web_fetch": hosts.URL_KEY} | hosts.VALUE_KEYS
 
 
 class _Project:
@@ -70,10 +70,13 @@ class Policy:
         return cls(text, paths.Environment.capture(), layered=False)
 
     @classmethod
-    def discover(cls) -> "Policy":
+    def discover(cls, user_file: str | None = None) -> "Policy":
         """The user's file, or else the starter policy, then the file of whichever project a call is judged in."""
         environment = paths.Environment.capture()
-        file = sources.PolicyFile(os.path.join(environment.config_dir, "policy.json"), "global", required=False)
+        path = os.path.abspath(user_file or os.path.join(environment.config_dir, "policy.json"))
+        file = sources.PolicyFile(path, "global", required=bool(user_file))
+        if user_file:
+            file.current()
         return cls(file, environment, layered=True)
 
     @classmethod

@@ -111,9 +111,9 @@ def _problem(error: "ErrorDetails") -> str:
 def _fix_for_key(keys: list[str]) -> str:
     from difflib import get_close_matches
 
-    from permission_system.policy.models import Agent, Denial, PolicyFile, ShellTool
+    from permission_system.policy.models import Agent, Denial, PolicyFile, Shape, ShellTool
 
-    shapes = [PolicyFile] if len(keys) == 1 else [Agent, Denial, ShellTool]
+    shapes: list[type[Shape]] = [PolicyFile] if len(keys) == 1 else [Agent, Denial, ShellTool]
     known = [field.alias or name for shape in shapes for name, field in shape.model_fields.items()]
     close = get_close_matches(keys[-1], known, 1)
     fix = f"Did you mean {_quote(close[0])}?" if close else 'Remove it, or move it under "permission".'

@@ -43,7 +43,7 @@ class Stack:
         findings: list[Finding] = []
         skipped = False
         for book in self.books(agent):
-            judge = Judge(book, self.project, self._protection, self._infrastructure, tool)
+            judge = Judge(book, self.project, self._protection, self._infrastructure, tool, value)
             found = judge.weigh(accesses)
             findings = _tightened(findings, found) if findings else found
             skipped = skipped or judge.skipped

@@ -1,8 +1,9 @@
 """Breaks a call to any tool into accesses."""
 
+import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from permission_system.policy import hosts, paths
@@ -50,8 +51,9 @@ def break_down(tool: str, input: Mapping[str, Any], settings: Settings, where: S
         return Call(surface, skill or surface, [Name(surface, skill), *accesses])
     if name in hosts.COMMAND_CARRIERS and (command := _first_text(input, [hosts.COMMAND_CARRIERS[name]])):
         accesses += accesses_of(command, where)
-    value = named[0].path if named else surface
-    return Call(surface, value, [_web_target(input) if surface == "web_fetch" else Name(surface, surface), *accesses])
+    argument = _first_text(input, [hosts.VALUE_KEYS[name]]) if name in hosts.VALUE_KEYS else None
+    own = _web_target(input) if surface == "web_fetch" else Name(surface, argument or surface)
+    return Call(surface, named[0].path if named else surface, [own, *accesses])
 
 
 def hosted_mcp_target(tool: str) -> Name:
@@ -144,8 +146,6 @@ def _mcp_tool(server: str | None, tool: str) -> Name:
 def _mcp_arguments(input: Mapping[str, Any]) -> Mapping[str, Any]:
     arguments = input.get("arguments", input.get("args"))
     if isinstance(arguments, str):
-        import json
-
         try:
             arguments = json.loads(arguments or "{}")
         except ValueError as error:
@@ -175,7 +175,7 @@ def _texts(input: Mapping[str, Any], key: str) -> list[str]:
     return [text for text in ([value] if isinstance(value, str) else value) if text]
 
 
-def _first_text(input: Mapping[str, Any], keys: "list[str] | tuple[str, ...]") -> str | None:
+def _first_text(input: Mapping[str, Any], keys: Sequence[str]) -> str | None:
     return next((text for key in keys for text in _texts(input, key)), None)
 
 

@@ -64,16 +64,16 @@ class Index:
             else:
                 self._ends.setdefault(wildcard.end, []).append(entry)
         self._end_lengths = sorted({len(end) for end in self._ends})
-        self._start_lengths: dict[str, set[int]] = {}
+        self._start_lengths: dict[str, set[int]] = {"": set()}
         for start in self._starts:
             self._start_lengths.setdefault(start[:1], set()).add(len(start))
         for lengths in self._start_lengths.values():
-            lengths |= self._start_lengths.get("", set())
+            lengths |= self._start_lengths[""]
 
     def last(self, value: str, best: int = -1) -> int:
         """The highest number above `best` whose wildcard matches, else `best`."""
         starts, ends, lengths = self._starts, self._ends, self._start_lengths
-        for length in lengths.get(value[:1]) or lengths.get("", ()):
+        for length in lengths.get(value[:1]) or lengths[""]:
             if bucket := starts.get(value[:length]):
                 best = _first(bucket, value, best)
         for length in self._end_lengths:

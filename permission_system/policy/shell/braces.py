@@ -1,6 +1,7 @@
 """Brace expansion, within a bound."""
 
 import re
+from itertools import pairwise
 
 from permission_system.policy.verdict import Unreadable
 
@@ -46,7 +47,7 @@ def _first_group(word: str) -> tuple[int, int, list[str]] | None:
                     break
     if not first:
         return None
-    choices = [word[start + 1 : end] for start, end in zip(first, first[1:], strict=False)]
+    choices = [word[start + 1 : end] for start, end in pairwise(first)]
     bounds = _RANGE.fullmatch(choices[0]) if len(choices) == 1 else None
     return first[0], first[-1] + 1, _sequence(bounds) if bounds else choices
 

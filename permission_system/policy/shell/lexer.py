@@ -11,7 +11,7 @@ from permission_system.policy.shell.limits import Budget
 from permission_system.policy.shell.syntax import AnyWord, Assignment, Item, Redirect, Script, Word
 from permission_system.policy.shell.words import BLANKS, GAP, Draft, WordReader
 
-_END = r"(?=[ \t\n;&|()<>]|\Z)"
+_END = r"(?=(?:\\\n)*+(?:[ \t\n;&|()<>]|\Z))"
 _OPENER = rf"(?:\(|(?:[{{!]|if|while|until|for|select|case|\[\[){_END})"
 _START = re.compile(
     rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
@@ -30,6 +30,7 @@ _TEST_END = re.compile(rf"]]{_END}")
 _IN = re.compile(rf"in{_END}")
 _ESAC = re.compile(rf"esac{_END}")
 _FUNCTION_PARENTHESES = re.compile(r"[ \t]*+\([ \t]*+\)")
+_NO_PROGRAM = re.compile(r"\w+\+?=|\d+\Z|\{\w+}\Z")
 _LINE = re.compile(r"[^\n]*+")
 _JOINED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
 
@@ -187,7 +188,7 @@ class Lexer(WordReader):
     def _word_of_command(self, *, first: bool) -> AnyWord | None:
         start = self.at
         word = self.word()
-        if first and isinstance(word, str) and "\\\n" in self.text[start : self.at] and not word.isalpha():
+        if first and "\\\n" in (source := self.text[start : self.at]) and _NO_PROGRAM.match(source.replace("\\\n", "")):
             self.problems.append("a line continuation splits the first word")
         return word
 

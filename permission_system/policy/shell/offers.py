@@ -14,7 +14,7 @@ def command_prefix(command: str) -> str | None:
     usage, traits = call.usage, call.usage.traits
     if traits & {"exact", "interpreter"} or not words[0] or "=" in words[0] or words[0].startswith(("#", ">", "<")):
         return None
-    if any(given.option and given.option.effect or _runs_code(given) for given in call.options):
+    if any((given.option and given.option.effect) or _runs_code(given) for given in call.options):
         return None
     if call.subcommands or "subcommands" in traits:
         leading = words[1 : 1 + len(call.subcommands)]

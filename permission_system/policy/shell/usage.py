@@ -12,6 +12,7 @@ _OPTION_ENTRY = re.compile(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
 _ATTACHED = re.compile(r"[^A-Za-z]")
 _LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
 _ENTRIES = {name: entry for names, entry in table.COMMANDS.items() for name in names.split(",")}
+PROGRAMS = frozenset(name for name in _ENTRIES if " " not in name)
 _VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua)[\d.]+t?")
 _SHORTEST_ABBREVIATION = 3
 
@@ -178,7 +179,7 @@ def _changed(roles: Sequence[str], repeated: int, effect: str) -> tuple[Sequence
 
 
 def _options(entries: Sequence[str]) -> dict[str, Option]:
-    options = {}
+    options: dict[str, Option] = {}
     for entry in entries:
         if entry.startswith(("-", "+")) and (found := _OPTION_ENTRY.fullmatch(entry)):
             spellings, equals, roles, effect = found.groups()

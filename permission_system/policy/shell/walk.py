@@ -168,7 +168,11 @@ class Walker(CommandReader):
     def _function(self, script: Script, group: Group) -> Outcome:
         name_at, body = group.children
         assert isinstance(name_at, int)
-        name = script.items[name_at].words[0]
+        head = script.items[name_at]
+        name = head.words[0] if head.kind == "function" else None
+        if name is None:
+            self.doubt("It cannot be read with certainty: a function has an odd name", self.context.span or head.span)
+            self._run(script, name_at)
         certain = self.context.certain
         self._doubt_assignments()
         # Its own name needs no rule inside it, and is not followed a second time.

@@ -1,0 +1,41 @@
+import json
+from pathlib import Path
+
+import click
+from pydantic.alias_generators import to_camel
+
+from permission_forwarding.files import private_dir, write_atomically
+from permission_system import home
+from permission_system.policy import find_project
+from permission_system.policy.layers import Layer
+from permission_system.policy.reading import read_bytes
+from permission_system.policy.sources import PROJECT_FILE, trust_record
+from permission_system.text import one_line
+
+
+@click.command("trust")
+@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False))
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+def command(folder: str, revoke: bool) -> None:
+    """Let a project's policy loosen your own, until it is edited."""
+    project = find_project(folder)
+    file = Path(project, PROJECT_FILE)
+    record = Path(trust_record(str(home.state_dir()), project))
+    if revoke:
+        record.unlink(missing_ok=True)
+        click.echo(one_line(f"{file} is not trusted: it can only tighten."))
+        return
+    if not file.is_file():
+        raise click.ClickException(one_line(f"There is no {file}. `permission-system init --project` starts one."))
+    layer = Layer.parse(read_bytes(str(file)), "project", str(file))
+    private_dir(record.parent)
+    write_atomically(record, layer.digest.encode())
+    click.echo(one_line(f"Trusted {file} until it changes."))
+    for agent, rules in layer.blocks():
+        for rule in rules:
+            if rule.action != "deny":
+                whose = f" (agent {agent})" if agent else ""
+                click.echo(one_line(f"  {rule.action:5}  {rule.surface}  {rule.pattern or ''}{whose}"))
+    for name, value in layer.data.items():
+        if name not in ("permission", "agents", "schema_address"):
+            click.echo(one_line(f"  sets   {to_camel(name)} = {json.dumps(value)}"))

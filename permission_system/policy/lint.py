@@ -1,0 +1,166 @@
+"""Finds rules that do not do what their author meant."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from permission_system.policy import hosts, paths
+from permission_system.policy.layers import Layer, Rule
+from permission_system.policy.rulebook import DIRECTED, Rulebook
+from permission_system.policy.rules import split_pattern
+from permission_system.policy.shell.matching import normalise
+from permission_system.policy.shell.usage import PROGRAMS, parse, program_of, usage_of
+from permission_system.policy.wildcards import Index, Wildcard, is_catch_all, is_wild
+
+_PATH_SURFACES = {*hosts.FILE_TOOLS, *DIRECTED, *DIRECTED.values()}
+_MATCHED_SURFACES = {"bash", "mcp", "skill", "web_fetch", *hosts.VALUE_KEYS, *_PATH_SURFACES}
+_KNOWN_SURFACES = {*_MATCHED_SURFACES, *hosts.SURFACES, *hosts.SURFACES.values()}
+_KEYWORDS = {"for", "while", "until", "if", "case", "select", "function", "{", "("}
+_CHAINED = re.compile(r" (?:&&|\|\||&) |(?<!\\);\s")
+_REDIRECTED = re.compile(r"(?:^| )\d?(?:>>?|<)")
+_FOREIGN_GLOB = re.compile(r"\{[^}]*,[^}]*}|\[[^]]+]")
+_HOME_SECRET = re.compile(r"\.(?:ssh|aws|gnupg|kube|netrc)\b|id_(?:rsa|ecdsa|ed25519)")
+_ANY_TEXT = "\0" * 16
+
+
+class Problem(NamedTuple):
+    rule: Rule
+    agent: str | None
+    message: str
+
+
+def lint(layers: Sequence[Layer], project: str) -> list[Problem]:
+    """Each block is judged alone: a later layer or an agent's block overrides on purpose."""
+    home = os.path.expanduser("~")
+    problems = []
+    for layer in layers:
+        for agent, rules in layer.blocks():
+            book = Rulebook(layers, agent, project, home)
+            found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
+            found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]
+            problems += [Problem(rule, agent, message) for rule, message in found]
+    book = Rulebook(layers, None, project, home)
+    if book.fallback.action == "allow" and book.commands.catch_all < 0:
+        message = 'allows every command that no `bash` rule names. If you mean that, add "*": "allow" under `bash`'
+        problems.append(Problem(book.fallback, None, message))
+    return problems
+
+
+def _mistake(rule: Rule, book: Rulebook, project: str, home: str) -> str | None:
+    surface, pattern = rule.surface.lower(), rule.pattern
+    if surface == "*" and pattern is not None:
+        return 'never matches: the fallback takes one action, as in "*": "ask"'
+    if pattern is None or is_catch_all(pattern):
+        return None
+    if not pattern:
+        return "never matches: the pattern is empty"
+    if surface == "bash":
+        return _command_mistake(rule, normalise(pattern, home), book)
+    surface = hosts.SURFACES.get(surface, surface)
+    if surface in _PATH_SURFACES:
+        return _path_mistake(rule, pattern, project, home)
+    if surface == "bash" or (surface not in _MATCHED_SURFACES and not is_wild(surface)):
+        return "never matches: this tool takes one action. Put patterns under `bash` or `path`"
+    return None
+
+
+def _command_mistake(rule: Rule, text: str, book: Rulebook) -> str | None:
+    words = text.split() or [""]
+    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", rule.pattern or "")
+    if _CHAINED.search(unquoted):
+        return "never matches a chain: each command is judged alone. Write one rule for each"
+    if _REDIRECTED.search(unquoted):
+        return "never matches a redirect, which is judged as a write. Put the file under `write` or `path`"
+    if words[0] in _KEYWORDS:
+        return f"never matches: the commands inside `{words[0]}` are judged, not the word itself"
+    if text.endswith(":*") and " " not in text:
+        return f'is Claude Code\'s notation. Write "{text[:-2]} *"'
+    if rule.action == "allow":
+        return _allow_mistake(words, unquoted, book)
+    call = parse(usage_of(program_of(words[0])), words)
+    takes_more = rule.action == "deny" and not is_wild(text) and not call.operands and not call.rest
+    if takes_more and f"{text} *" not in book.commands.texts.values():
+        return f'denies only this exact command, with nothing after it. Write "{rule.pattern} *"'
+    return None
+
+
+def _allow_mistake(words: list[str], unquoted: str, book: Rulebook) -> str | None:
+    if " | " in unquoted:
+        return "never matches a pipeline: each stage is allowed on its own. Write one rule for each"
+    if re.match(r"\w+=", words[0]):
+        return "never matches: an allow rule sees a command without its leading assignments"
+    program = program_of(words[0].rstrip("*"))
+    call = parse(usage_of(program), words)
+    traits, rest = call.usage.traits, [*call.operands, *call.rest]
+    if "wrapper" in traits and call.rest and call.rest[0] != "*":
+        return f'has no effect: `{program}` is judged by what it runs. Write "{" ".join(call.rest)}"'
+    is_open = words[-1].endswith("*") and all(map(is_catch_all, rest)) and not call.has("--version", "-V")
+    if is_open and "interpreter" in traits and (book.commands.winner(-1) or book.fallback).action != "allow":
+        return f"hands over `{call.usage.name}`, which runs any code it is given. Name the script or the task"
+    is_strange = program not in PROGRAMS and program.isalnum() and not shutil.which(program)
+    if is_strange and (close := get_close_matches(program, PROGRAMS, 1, 0.9)):
+        return f"names no program on this machine. Did you mean `{close[0]}`?"
+    return None
+
+
+def _path_mistake(rule: Rule, pattern: str, project: str, home: str) -> str | None:
+    start, _ = split_pattern(pattern, home)
+    if _FOREIGN_GLOB.search(pattern):
+        return "matches its braces or brackets literally: only * and ? are wildcards"
+    if pattern.startswith("$") and not pattern.startswith(paths.HOME_SPELLINGS):
+        return "never matches: only ~ and $HOME are expanded"
+    if start is not None and not start.startswith(("/", "..")) and rule.surface.lower().startswith("external_"):
+        return "never matches: a relative pattern lies inside the project. Start it with /, ~ or .."
+    if rule.action == "allow":
+        return None
+    if _HOME_SECRET.match(pattern):
+        return f'matches only at the top of the project. For any folder, write "*/{pattern}"'
+    if start and not is_wild(pattern) and (pattern.endswith("/") or os.path.isdir(paths.fold(start, project))):
+        return f'covers the folder but nothing in it. Write "{pattern.rstrip("/")}/*"'
+    return None
+
+
+def _unknown_surfaces(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
+    for surface, rule in {rule.surface.lower(): rule for rule in rules}.items():
+        whole = rule._replace(pattern=None)
+        if surface in _KNOWN_SURFACES or is_wild(surface):
+            continue
+        swapped = [known for known in _MATCHED_SURFACES if sorted(known) == sorted(surface)]
+        alike = [known for known in _MATCHED_SURFACES - hosts.VALUE_KEYS.keys() if len(surface) - len(known) < 3]
+        if close := swapped or get_close_matches(surface, alike, 1, 0.8):
+            yield whole, f'is no known surface. Did you mean "{close[0]}"?'
+        elif surface.partition(" ")[0] in PROGRAMS:
+            yield whole, f'names a tool, not the shell command. For that, write "{surface} *" under `bash`'
+
+
+def _shadowed(rules: Sequence[Rule], project: str, home: str) -> Iterator[tuple[Rule, str]]:
+    """A rule never decides if a later one matches all that it does."""
+    for surface in dict.fromkeys(rule.surface.lower() for rule in rules if rule.surface != "*"):
+        names = (surface, DIRECTED.get(surface, surface))
+        covering = {
+            each for each in {rule.surface for rule in rules} - {"*"} if any(map(Wildcard(each.lower()).matches, names))
+        }
+        rivals = [rule for rule in rules if rule.surface in covering and rule.pattern]
+        separator = "/" if surface in _PATH_SURFACES else " "
+        texts = [_comparable(rule.pattern or "", surface, project, home) for rule in rivals]
+        wildcards = [Wildcard(text, separator) for text in texts]
+        index = Index(enumerate(wildcards))
+        for at, (rule, text) in enumerate(zip(rivals, texts, strict=True)):
+            samples = [text.replace("*", _ANY_TEXT), text.replace("*", ""), text.removesuffix(f"{separator}*")]
+            later = index.last(samples[0].replace("?", "\1"), at)
+            if rule.surface.lower() == surface and later > at and all(map(wildcards[later].matches, samples)):
+                winner = rivals[later]
+                fix = "Remove it" if winner.action == rule.action else "Move it after that one"
+                yield rule, f'never decides: the later "{winner.pattern}": "{winner.action}" matches all it does. {fix}'
+
+
+def _comparable(pattern: str, surface: str, project: str, home: str) -> str:
+    if surface == "bash":
+        return normalise(pattern, home)
+    if surface not in _PATH_SURFACES:
+        return pattern.lower()
+    start, rest = split_pattern(re.sub(r"\*+", "*", pattern), home)
+    return rest if start is None else os.path.join(paths.fold(start, project), rest).removesuffix("/")
