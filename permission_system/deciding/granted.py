@@ -20,6 +20,7 @@ class Granted:
         self._may_have_any = top_level or asks_here
         self._gave_any = False
         self._stands_for: str | None = None
+        self.twins: set[str] = set()  # children that are this same agent, running beside itself
 
     def stand_in(self, agent_session_id: str, session_key: str, project_key: str) -> None:
         """Hold the grants of a top-level agent elsewhere, whose calls arrive forwarded, under these keys."""
@@ -33,7 +34,7 @@ class Granted:
         held = [
             grant
             for grant in self._store.grants.in_force(self._session_id, project)
-            if grant.holder in (None, call.session_id)
+            if grant.holder in (None, self._holder(call))
         ]
         used: list[Grant] = []
         for ask in asks:
@@ -63,7 +64,7 @@ class Granted:
                         pattern,
                         session_id=self._session_id,
                         project=self._project,
-                        holder=None if scope == "project" or answer.whole_session else call.session_id,
+                        holder=None if scope == "project" or answer.whole_session else self._holder(call),
                         rule=rule,
                         by=by,
                         expires_in=answer.expires_in,
@@ -73,5 +74,9 @@ class Granted:
         if self._gave_any:
             self._store.grants.drop_session(self._session_id)
 
+    def _holder(self, call: Call) -> str:
+        return self._session_id if call.session_id in self.twins else call.session_id
+
     def _is_top_level(self, call: Call) -> bool:
-        return call.session_id == self._stands_for if call.forwarding else self._top_level
+        is_own = not call.forwarding or call.session_id in self.twins
+        return self._top_level if is_own else call.session_id == self._stands_for
