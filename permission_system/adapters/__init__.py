@@ -1,0 +1,1 @@
+"""One module for each agent framework. They only translate: the session decides."""

@@ -1,0 +1,179 @@
+"""A client for the Claude Agent SDK."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from permission_system.adapters.runs import Run, off_loop, text_of
+from permission_system.deciding.call import Decision
+from permission_system.errors import needs_extra
+from permission_system.session import Session
+
+with needs_extra("claude-agent-sdk"):
+    from claude_agent_sdk import (
+        CanUseTool,
+        ClaudeAgentOptions,
+        ClaudeSDKClient,
+        HookMatcher,
+        Message,
+        PermissionResult,
+        PermissionResultDeny,
+        ResultMessage,
+        ToolPermissionContext,
+        Transport,
+    )
+
+Prompt = str | AsyncIterable[dict[str, Any]]
+
+# Seconds, and near the most that the CLI's timers hold. The session's own deadline is the one that counts.
+_HOOK_TIMEOUT = 24 * 24 * 3600
+
+
+async def query(
+    session: Session, *, prompt: Prompt, options: ClaudeAgentOptions | None = None
+) -> AsyncIterator[Message]:
+    """The SDK's `query`, gated: one prompt, and the messages up to its result."""
+    async with GatedClient(session, options) as client:
+        await client.query(prompt)
+        async for message in client.receive_response():
+            yield message
+
+
+class GatedClient(ClaudeSDKClient):
+    """Takes the place of `ClaudeSDKClient`. A turn lasts from a prompt to its result, and a Stop interrupts it."""
+
+    def __init__(
+        self, session: Session, options: ClaudeAgentOptions | None = None, transport: Transport | None = None
+    ) -> None:
+        self._session = session
+        self._run: Run | None = None
+        self._subagents: dict[str, Session] = {}
+        self._interrupting: asyncio.Task[None] | None = None
+        super().__init__(self._gated(options or ClaudeAgentOptions()), transport)
+
+    async def connect(self, prompt: Prompt | None = None) -> None:
+        try:
+            if prompt is not None:
+                await self._begin()
+            await super().connect(prompt)
+        except BaseException:
+            await self._end()
+            raise
+
+    async def query(self, prompt: Prompt, session_id: str = "default") -> None:
+        await self._begin()
+        try:
+            await super().query(prompt, session_id)
+        except BaseException:
+            await self._end()
+            raise
+
+    def receive_messages(self) -> AsyncIterator[Message]:
+        return self._ending_turns(super().receive_messages())
+
+    def receive_response(self) -> AsyncIterator[Message]:
+        return self._ending_turns(super().receive_response())
+
+    async def disconnect(self) -> None:
+        try:
+            await super().disconnect()
+        finally:
+            await self._end()
+
+    def _gated(self, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
+        """The gate is a hook, because the SDK skips `can_use_tool` for whatever the CLI's own rules allow."""
+        hooks: dict[Any, list[HookMatcher]] = dict((options.hooks or {}).items())
+        theirs = [
+            replace(matcher, hooks=[partial(self._judging_edits, hook) for hook in matcher.hooks])
+            for matcher in hooks.get("PreToolUse", ())
+        ]
+        hooks["PreToolUse"] = [*theirs, HookMatcher(hooks=[self._judge], timeout=_HOOK_TIMEOUT, on_failure="block")]
+        for event in ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure"):
+            hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[self._steer])]
+        callback = options.can_use_tool and partial(self._judging_callback, options.can_use_tool)
+        return replace(options, hooks=hooks, can_use_tool=callback)
+
+    async def _judge(self, event: Any, *_: object) -> Any:
+        return _ruling(await self._authorize(event))
+
+    async def _judging_edits(self, hook: Any, event: Any, *arguments: Any) -> Any:
+        """Hooks run side by side, so the gate's own never sees what another puts in the input's place."""
+        output = await hook(event, *arguments)
+        edited = (output or {}).get("hookSpecificOutput", {}).get("updatedInput")
+        if edited is None or edited == event["tool_input"]:
+            return output
+        decision = await self._authorize(event | {"tool_input": edited})
+        return output if decision else _ruling(decision)
+
+    async def _judging_callback(
+        self, callback: CanUseTool, tool: str, input: dict[str, Any], context: ToolPermissionContext
+    ) -> PermissionResult:
+        judged = repr(input)
+        result = await callback(tool, input, context)
+        if isinstance(result, PermissionResultDeny) or repr(edited := result.updated_input or input) == judged:
+            return result
+        decision = await self._authorize({"tool_name": tool, "tool_input": edited, "agent_id": context.agent_id})
+        return result if decision else PermissionResultDeny(message=decision.message)
+
+    async def _authorize(self, event: dict[str, Any]) -> Decision:
+        session = self._run.session if self._run else self._session
+        if subagent := event.get("agent_id"):
+            if subagent not in self._subagents:
+                self._subagents[subagent] = session.child(event.get("agent_type"))
+            session = self._subagents[subagent]
+        cwd = event.get("cwd", self.options.cwd)
+        return await session.authorize_async(event["tool_name"], event["tool_input"], cwd=cwd)
+
+    async def _steer(self, event: Any, *_: object) -> Any:
+        run = self._run
+        if not run or event.get("agent_id") or not (tickets := await off_loop(run.before_request)):
+            return {}
+        await off_loop(run.advance, *tickets)
+        context = "\n\n".join(f"The user sent this message: {text_of(ticket)}" for ticket in tickets)
+        return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": context}}
+
+    async def _begin(self) -> None:
+        if self._run:  # the CLI adds a second prompt to the turn that is running
+            await off_loop(self._run.advance)
+        else:
+            self._run = await Run(self._session).__aenter__()
+            self._run.on_stop_in_loop(self._start_interrupt)
+
+    async def _end(self) -> None:
+        run, self._run = self._run, None
+        subagents, self._subagents = self._subagents, {}
+        if run:
+            await run.__aexit__()
+        for subagent in subagents.values():
+            await off_loop(subagent.close)
+
+    def _start_interrupt(self) -> None:
+        async def interrupt() -> None:
+            with suppress(Exception):  # the CLI has gone, and the stopped turn allows nothing more anyway
+                await self.interrupt()
+
+        self._interrupting = asyncio.create_task(interrupt())
+
+    async def _ending_turns(self, messages: Any) -> AsyncIterator[Message]:
+        try:
+            async with aclosing(messages):
+                async for message in messages:
+                    if isinstance(message, ResultMessage):
+                        await self._end()
+                    yield message
+        except Exception:
+            await self._end()
+            raise
+
+
+def _ruling(decision: Decision) -> dict[str, Any]:
+    return {
+        "hookSpecificOutput": {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "allow" if decision else "deny",
+            "permissionDecisionReason": decision.message,
+        }
+    }
