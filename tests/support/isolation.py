@@ -48,11 +48,15 @@ base_url = "{URL}/v1"
 env_key = "MOCK_KEY"
 wire_api = "responses"
 
+[notice.model_migrations]
+"gpt-5.5" = "gpt-6-sol"
+
 [analytics]
 enabled = false
 
 [features]
 plugins = false
+daemon_auto_start = false
 enable_request_compression = false
 """
 _GEMINI_SETTINGS = {

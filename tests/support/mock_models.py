@@ -165,9 +165,10 @@ def _read_openai(body):
     messages = [
         ("result", _text(item["output"])) if "output" in item else ("user", _text(item["content"]))
         for item in body["input"]
-        if "output" in item or item.get("role") in ("user", "developer")
+        if "output" in item or ("content" in item and item.get("role") in ("user", "developer"))
     ]
-    tools = [each.get("name", each["type"]) for tool in body.get("tools", []) for each in tool.get("tools", [tool])]
+    offered = [tool for holder in (body, *body["input"]) for tool in holder.get("tools") or []]
+    tools = [each.get("name", each["type"]) for tool in offered for each in tool.get("tools", [tool])]
     return Request(body, tools, messages)
 
 
