@@ -19,6 +19,7 @@ from permission_system.deciding.judge import Judge, Judgement
 from permission_system.deciding.recorder import Recorder
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask
+from permission_system.ledger import patience
 from permission_system.policy import PolicyError
 from permission_system.policy.grants import Asked
 from permission_system.registry import Registry
@@ -56,7 +57,8 @@ class Gate:
         is_echo = call.forwarding is not None and call.request_id in self._recorder.forwarded
         with self.waiting(withdrawn, call.turn_id):
             try:
-                outcome = self._decide(call, withdrawn)
+                with patience.within(self._judge.policy.settings(self._judge.project).prompt_timeout_ms / 1000):
+                    outcome = self._decide(call, withdrawn)
             except Exception as error:
                 outcome = _failure(error)
             finally:

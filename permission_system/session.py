@@ -18,6 +18,7 @@ from permission_system.deciding.judge import strictest
 from permission_system.deciding.recorder import decision_of
 from permission_system.deciding.rulers import handed_down
 from permission_system.gate import withdraw
+from permission_system.ledger import patience
 from permission_system.ledger.refusals import LedgerError
 from permission_system.policy import Verdict
 from permission_system.prompts import models
@@ -246,7 +247,7 @@ class Session:
         dialogs = self.parts.dialogs
         if timeout is None and not (dialogs and dialogs.wait_without_limit):
             timeout = self._shared.policy.settings(self.project).prompt_timeout_ms / 1000
-        with self._gate.waiting(withdrawn, None):
+        with self._gate.waiting(withdrawn, None), patience.within(timeout):
             return put_question(question, dialogs, self.parts.seat.binding, timeout, withdrawn, loop)
 
 

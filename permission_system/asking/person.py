@@ -14,6 +14,7 @@ from permission_system.prompts import models
 
 if TYPE_CHECKING:
     from permission_system.ledger.binding import Binding
+    from permission_system.ledger.database import Transaction
     from permission_system.prompts.owner import Waiter
 
 DENIED_WITHOUT_REASON = "The user denied this call. Do not try it again."
@@ -74,8 +75,13 @@ class Person:
             forwarding=call.forwarding,
             **ask.display._asdict(),
         )
+
+        def grant(transaction: "Transaction", answer: models.AnyAnswer, by: str | None) -> None:
+            if isinstance(answer, models.Answer):
+                self._granted.give(call, ask.asks, answer, by or "user", transaction)
+
         if call.waiter:
-            return call.waiter.supersede(question, ask.revision)
+            return call.waiter.supersede(question, ask.revision, grant)
         binding = self._binding()
         return open_prompt(
             binding,
@@ -87,6 +93,7 @@ class Person:
             in_turn=call.turn_id is not None and call.turn_id == binding.turn_id,
             permission_revision=ask.revision,
             current_revision=self._revision,
+            on_answer=grant,
         )
 
     def _outcome(self, ask: Ask, settled: models.Outcome) -> Outcome | None:
@@ -99,7 +106,6 @@ class Person:
             return _ENDINGS.get(settled.why or "", unanswered("cancelled", "The session ended before anyone answered."))
         if not answer.allowed:
             return Outcome("user_denied", by, answer.reason or DENIED_WITHOUT_REASON)
-        self._granted.give(ask.call, ask.asks, answer, by)
         offered = tuple(each.grant_pattern for each in ask.asks if each.grant_pattern is not None)
         as_offered = answer.scope != "once" and answer.patterns in (None, offered) and not answer.expires_in
         return Outcome(_APPROVALS[answer.scope], by, grant_as_offered=as_offered)

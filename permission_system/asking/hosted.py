@@ -1,0 +1,27 @@
+"""A call whose agent runs in another program, which may show a dialog of its own beside our prompt."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from permission_system.deciding.call import Outcome
+
+if TYPE_CHECKING:
+    from permission_system.prompts.owner import Waiter
+
+
+class HostedCall(Future[str]):
+    """It goes through the gate as the call's `withdrawn`, and so hears of the prompt and has the last word."""
+
+    has_dialog = False
+
+    def opened(self, waiter: "Waiter") -> None:
+        """A prompt for the call is in the inbox. A reopened one comes here too."""
+
+    def if_followed(self, action: Callable[[], None]) -> None:
+        """Do this once the inbox's answer is known to be the one that counted."""
+        action()
+
+    def confirm(self, outcome: Outcome) -> Outcome:
+        """Turn what the gate decided into what really happened. It may block."""
+        return outcome
