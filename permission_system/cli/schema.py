@@ -6,7 +6,6 @@ import click
 @click.command("schema")
 def command() -> None:
     """Print the JSON Schema of a policy file, for editors."""
-    from permission_system.policy.models import PolicyFile
+    from permission_system.policy.models import json_schema
 
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **PolicyFile.model_json_schema()}
-    click.echo(json.dumps(schema | {"allowComments": True, "allowTrailingCommas": True}, indent=2))
+    click.echo(json.dumps(json_schema(), indent=2))

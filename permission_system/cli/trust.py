@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 
 import click
-from pydantic.alias_generators import to_camel
 
 from permission_forwarding.files import private_dir, write_atomically
 from permission_system import home
@@ -37,5 +36,5 @@ def command(folder: str, revoke: bool) -> None:
                 whose = f" (agent {agent})" if agent else ""
                 click.echo(one_line(f"  {rule.action:5}  {rule.surface}  {rule.pattern or ''}{whose}"))
     for name, value in layer.data.items():
-        if name not in ("permission", "agents", "schema_address"):
-            click.echo(one_line(f"  sets   {to_camel(name)} = {json.dumps(value)}"))
+        if name not in ("permission", "agents", "$schema"):
+            click.echo(one_line(f"  sets   {name} = {json.dumps(value)}"))

@@ -47,19 +47,18 @@ class Judge:
 
     def weigh(self, accesses: Sequence[Access]) -> list[Finding]:
         for access in accesses:
-            match access:
-                case File():
-                    self._file(access)
-                case Command():
-                    self._command(access)
-                case Pipeline():
-                    self._pipeline(access)
-                case Name():
-                    self._name(access)
-                case Overflow():
-                    self._overflow(access)
-                case Finding():
-                    self.findings.append(access)
+            if type(access) is Command:
+                self._command(access)
+            elif type(access) is File:
+                self._file(access)
+            elif type(access) is Pipeline:
+                self._pipeline(access)
+            elif type(access) is Name:
+                self._name(access)
+            elif type(access) is Overflow:
+                self._overflow(access)
+            elif type(access) is Finding:
+                self.findings.append(access)
         return self.findings
 
     def _add(self, surface: str, value: str, rule: Rule, span: Span | None, aliases: tuple[str, ...] = ()) -> None:
@@ -77,7 +76,7 @@ class Judge:
         match, aliases = rules.last(command)
         if command.needs_rule or match > rules.catch_all:
             self._add("bash", command.plain, rules.winner(match) or self.book.fallback, command.span, aliases)
-        if (feared := rules.feared(command, max(match, rules.catch_all))) is not None:
+        if (feared := rules.feared(command, match)) is not None:
             reason = f"Its subcommand is computed, and may be the one that '{feared.pattern}' names"
             self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span)
 

@@ -1,6 +1,7 @@
 """One policy document: its rules in written order, and the settings it states."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -22,11 +23,14 @@ class Settings(NamedTuple):
 
     def under(self, layer: "Layer") -> "Settings":
         """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
-        stated: dict[str, Any] = {name: layer.data[name] for name in self._fields if name in layer.data}
+        stated: dict[str, Any] = {name: layer.data[key] for name, key in _SETTING_KEYS.items() if key in layer.data}
         stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
-        tools = {name.lower(): tool for name, tool in layer.data.get("shell_tools", {}).items()}
+        tools = {name.lower(): tool for name, tool in stated.get("shell_tools", {}).items()}
         stated["shell_tools"] = {**self.shell_tools, **tools}
         return self._replace(**stated)
+
+
+_SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in Settings._fields}
 
 
 class Rule(NamedTuple):
@@ -49,7 +53,7 @@ class Layer(NamedTuple):
     @classmethod
     def parse(cls, content: bytes, origin: str, file: str | None) -> "Layer":
         name = file or "the policy"
-        data = reading.validate(reading.decode(content, name), name).model_dump(exclude_unset=True)
+        data = reading.validate(reading.decode(content, name), name)
         return cls(data, origin, file, digest_of(content))
 
     def rules(self) -> Iterator[Rule]:

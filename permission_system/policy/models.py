@@ -1,88 +1,96 @@
-"""The shape of a policy file. The JSON Schema for editors is generated from these models."""
+"""The shape of a policy file. It checks files, and the JSON Schema for editors is generated from it.
 
-from typing import Annotated, Any, Literal
+These are pydantic's core schemas rather than model classes, which would double the time `check` takes to start.
+"""
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, StringConstraints, Tag
-from pydantic.alias_generators import to_camel
+from typing import Any
+
+from pydantic_core import SchemaValidator, core_schema
+from pydantic_core.core_schema import CoreSchema, TypedDictField
 
 from permission_system.policy.layers import holds_patterns
 
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _form_of_rule(value: Any) -> str:
-    return "<object>" if isinstance(value, dict | Denial) else "<action>"
+FORMS = ("<action>", "<object>", "<rule>", "<patterns>")
+"""The names of alternatives, which show in the place of an error but are no keys."""
 
 
-def _form_of_surface(value: Any) -> str:
-    return "<patterns>" if holds_patterns(value) else "<rule>"
+def _field(schema: CoreSchema, description: str, *, required: bool = False) -> TypedDictField:
+    metadata = {"pydantic_js_updates": {"description": description}}
+    return core_schema.typed_dict_field(schema, required=required, metadata=metadata)
 
 
-Action = Annotated[Literal["allow", "ask", "deny"], BeforeValidator(_lower)]
-Name = Annotated[str, StringConstraints(min_length=1)]
-Positive = Annotated[int, Field(ge=1)]
-_IGNORED = "Accepted for pi-permission-system's files; has no effect."
+def _object(fields: dict[str, TypedDictField]) -> CoreSchema:
+    return core_schema.typed_dict_schema(fields, extra_behavior="forbid")
 
 
-class Shape(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, alias_generator=to_camel, defer_build=True)
+def _map(values: CoreSchema) -> CoreSchema:
+    return core_schema.dict_schema(core_schema.str_schema(), values)
 
 
-class Denial(Shape):
-    """A deny rule with a reason, which the agent is told."""
+def _word(*choices: str) -> CoreSchema:
+    def lower(value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
 
-    action: Annotated[Literal["deny"], BeforeValidator(_lower)]
-    reason: str | None = Field(None, max_length=500)
-
-
-Rule = Annotated[Annotated[Action, Tag("<action>")] | Annotated[Denial, Tag("<object>")], Discriminator(_form_of_rule)]
-Surface = Annotated[
-    Annotated[Rule, Tag("<rule>")] | Annotated[dict[str, Rule], Tag("<patterns>")], Discriminator(_form_of_surface)
-]
-Permission = Annotated[
-    dict[str, Surface],
-    Field(
-        description="A surface (a tool, `bash`, `mcp`, `skill`, `path`, `external_directory`) maps to an action, or to "
-        "patterns with actions. The last matching rule wins. The key `*` is the fallback."
-    ),
-]
+    return core_schema.no_info_before_validator_function(lower, core_schema.literal_schema(list(choices)))
 
 
-class ShellTool(Shape):
-    """A tool that runs a shell command, judged as `bash`."""
+_FLAG = core_schema.bool_schema(strict=True)
+_POSITIVE = core_schema.int_schema(ge=1, strict=True)
+_NAME = core_schema.str_schema(min_length=1)
+_NAMES = core_schema.list_schema(_NAME)
 
-    command_argument: Name = Field(description="The argument that holds the command.")
-    workdir_argument: Name | None = Field(None, description="The argument that holds the working directory.")
+_DENIAL = {
+    "action": _field(_word("deny"), "Only a deny rule takes this form.", required=True),
+    "reason": _field(core_schema.str_schema(max_length=500), "What the agent is told."),
+}
+_RULE = core_schema.tagged_union_schema(
+    {"<action>": _word("allow", "ask", "deny"), "<object>": _object(_DENIAL)},
+    lambda value: "<object>" if isinstance(value, dict) else "<action>",
+)
+_SURFACE = core_schema.tagged_union_schema(
+    {"<rule>": _RULE, "<patterns>": _map(_RULE)}, lambda value: "<patterns>" if holds_patterns(value) else "<rule>"
+)
+_BLOCK = {
+    "permission": _field(
+        _map(_SURFACE),
+        "A surface (a tool, `bash`, `mcp`, `skill`, `path`, `external_directory`) maps to an action, or to patterns "
+        "with actions. The last matching rule wins. The key `*` is the fallback.",
+    )
+}
+_SHELL_TOOL = {
+    "commandArgument": _field(_NAME, "The argument that holds the command.", required=True),
+    "workdirArgument": _field(_NAME, "The argument that holds the working directory."),
+}
+_DISPLAY_ONLY = (
+    "debugLog doublePressToConfirm toolInputPreviewMaxLength toolTextSummaryMaxLength promptMaxRows "
+    "promptFieldMaxWidth reviewLogFieldMaxWidth promptNotifications permissionDialogKeys"
+)
+_TOP = {
+    "$schema": _field(core_schema.str_schema(), "Where an editor finds this schema."),
+    **_BLOCK,
+    "agents": _field(_map(_object(_BLOCK)), "Rules that follow all others when the named agent makes the call."),
+    "yoloMode": _field(_FLAG, "Turn every ask into allow, except the built-in self-protection. Default: false."),
+    "permissionReviewLog": _field(_FLAG, "Append each decision to the audit log. Default: true."),
+    "authorizerChain": _field(_NAMES, "Authorizer plugins consulted, in order, before a person."),
+    "promptTimeoutMs": _field(_POSITIVE, "How long a prompt waits outside your own terminal. Default: 600000."),
+    "forwardingTimeoutMs": _field(_POSITIVE, "How long a subagent waits for its parent. Default: 600000."),
+    "piInfrastructureReadPaths": _field(_NAMES, "Folders outside the project that reading tools may use."),
+    "shellTools": _field(_map(_object(_SHELL_TOOL)), "Further tools that run a shell command, judged as `bash`."),
+    **dict.fromkeys(_DISPLAY_ONLY.split(), _field(core_schema.any_schema(), "From pi-permission-system; no effect.")),
+}
+_POLICY = _object(_TOP)
+
+TOP_KEYS = list(_TOP)
+INNER_KEYS = [*_BLOCK, *_DENIAL, *_SHELL_TOOL]
+VALIDATOR = SchemaValidator(_POLICY)
 
 
-class Agent(Shape):
-    """Rules that follow all others when this agent makes the call."""
+def json_schema() -> dict[str, Any]:
+    from pydantic.json_schema import GenerateJsonSchema
 
-    permission: Permission = {}
+    class Generator(GenerateJsonSchema):
+        def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> dict[str, Any]:
+            return {"anyOf": [self.generate_inner(choice) for choice in schema["choices"].values()]}
 
-
-class PolicyFile(Shape):
-    """A permission-system policy."""
-
-    schema_address: str = Field("", alias="$schema")
-    permission: Permission = {}
-    agents: dict[str, Agent] = Field({}, description="Further rules for each named agent.")
-    yolo_mode: bool = Field(False, description="Turn every ask into allow, except the built-in self-protection.")
-    permission_review_log: bool = Field(True, description="Append each decision to the audit log.")
-    authorizer_chain: list[Name] = Field([], description="Authorizer plugins consulted, in order, before a person.")
-    prompt_timeout_ms: Positive = Field(600_000, description="How long a prompt waits outside your own terminal.")
-    forwarding_timeout_ms: Positive = Field(600_000, description="How long a subagent waits for its parent.")
-    pi_infrastructure_read_paths: list[Name] = Field([], description="Outside folders that reading tools may use.")
-    shell_tools: dict[str, ShellTool] = Field({}, description="Further tools that run shell commands.")
-
-    debug_log: bool = Field(False, description=_IGNORED)
-    double_press_to_confirm: bool = Field(True, description=_IGNORED)
-    tool_input_preview_max_length: Positive = Field(200, description=_IGNORED)
-    tool_text_summary_max_length: Positive = Field(80, description=_IGNORED)
-    prompt_max_rows: Any = Field(None, description=_IGNORED)
-    prompt_field_max_width: Any = Field(None, description=_IGNORED)
-    review_log_field_max_width: Any = Field(None, description=_IGNORED)
-    prompt_notifications: Any = Field(None, description=_IGNORED)
-    permission_dialog_keys: Any = Field(None, description=_IGNORED)
+    head = {"$schema": Generator.schema_dialect, "title": "A permission-system policy"}
+    return head | Generator().generate(_POLICY) | {"allowComments": True, "allowTrailingCommas": True}

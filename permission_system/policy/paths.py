@@ -65,7 +65,7 @@ def expand_home(path: str, home_dir: str) -> str:
 
 def fold(path: str, base: str) -> str:
     """The absolute path with `.` and `..` folded and links left alone."""
-    folded = os.path.normpath(path if path.startswith("/") else f"{base}/{path}")
+    folded = os.path.normpath(path if path[:1] == "/" else f"{base}/{path}")
     return folded[1:] if folded.startswith("//") else folded
 
 

@@ -13,8 +13,6 @@ from permission_system.policy.verdict import PolicyError
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
-    from permission_system.policy.models import PolicyFile
-
 MAX_BYTES = 2 * 1024 * 1024
 _ERRORS_SHOWN = 5
 
@@ -70,16 +68,21 @@ def decode(content: bytes, name: str) -> Any:
         raise PolicyError(f"{name}: nested too deeply, or holds too long a number, to be a policy.") from error
 
 
-def validate(data: Any, name: str) -> "PolicyFile":
-    from pydantic import ValidationError  # slow to import, and the starter policy does without it
+def validate(data: Any, name: str) -> dict[str, Any]:
+    from pydantic_core import ValidationError  # slow to import, and the starter policy does without it
 
-    from permission_system.policy.models import PolicyFile
+    from permission_system.policy import models
 
     try:
-        return PolicyFile.model_validate(data)
+        checked: dict[str, Any] = models.VALIDATOR.validate_python(data)
     except ValidationError as error:
-        problems = [f"{name}: {_problem(each)}" for each in error.errors()[:_ERRORS_SHOWN]]
+        problems = []
+        for each in error.errors()[:_ERRORS_SHOWN]:
+            keys = [str(key) for key in each["loc"] if key not in models.FORMS]
+            known = models.TOP_KEYS if len(keys) == 1 else models.INNER_KEYS
+            problems.append(f"{name}: {_problem(each, keys, known)}")
         raise PolicyError("\n".join(problems)) from None
+    return checked
 
 
 def _line(text: str, error: json.JSONDecodeError) -> int:
@@ -89,32 +92,27 @@ def _line(text: str, error: json.JSONDecodeError) -> int:
     return text.count("\n", 0, next(islice(starts, before, None), len(text.rstrip()))) + 1
 
 
-def _problem(error: "ErrorDetails") -> str:
-    keys = [str(key) for key in error["loc"] if key not in ("<action>", "<object>", "<rule>", "<patterns>")]
+def _problem(error: "ErrorDetails", keys: list[str], known: list[str]) -> str:
     where = " > ".join(map(_quote, keys)) or "the top level"
     found = _quote(error["input"])[:60]
     match error["type"]:
         case "extra_forbidden":
-            return f"{where} is not a known key. {_fix_for_key(keys)}"
+            return f"{where} is not a known key. {_fix_for_key(keys, known)}"
         case "literal_error" if "<object>" in error["loc"]:
             return f'{where} is {found}. Only "deny" takes this form; write "allow" or "ask" without the braces.'
         case "literal_error":
             return f'{where} is {found}. Write "allow", "ask" or "deny".'
         case "missing":
             return f"{where} is missing. Add it."
-        case "model_type" | "dict_type":
+        case "dict_type":
             return f"{where} is {found}. Write an object, in braces."
         case _:
             return f"{where} is {found}. {error['msg']}."
 
 
-def _fix_for_key(keys: list[str]) -> str:
+def _fix_for_key(keys: list[str], known: list[str]) -> str:
     from difflib import get_close_matches
 
-    from permission_system.policy.models import Agent, Denial, PolicyFile, Shape, ShellTool
-
-    shapes: list[type[Shape]] = [PolicyFile] if len(keys) == 1 else [Agent, Denial, ShellTool]
-    known = [field.alias or name for shape in shapes for name, field in shape.model_fields.items()]
     close = get_close_matches(keys[-1], known, 1)
     fix = f"Did you mean {_quote(close[0])}?" if close else 'Remove it, or move it under "permission".'
     if len(keys) == 1 and keys[0] in _OTHER_PRODUCTS:

@@ -26,13 +26,14 @@ class _Seen(NamedTuple):
 
 
 class PolicyFile:
-    """A policy file that is read again whenever it changes. Safe without a lock: its state is one value."""
+    """A policy file that is read again whenever it changes. Safe without a lock: what it has read is one value."""
 
     def __init__(self, path: str, origin: str, *, required: bool) -> None:
         self.path = path
         self.origin = origin
         self.required = required
         self._seen = _Seen(None, None, "")
+        self._is_absent = False
 
     def current(self) -> Layer | None:
         status = self._status()
@@ -53,14 +54,19 @@ class PolicyFile:
         return seen.outcome
 
     def _status(self) -> os.stat_result | None:
+        if self._is_absent and not os.access(self.path, os.F_OK, follow_symlinks=False):
+            return None
         try:
-            return os.stat(self.path)
+            status = os.stat(self.path)
         except OSError as error:
-            absent = isinstance(error, FileNotFoundError | NotADirectoryError)
             # A link to nothing is a broken file, not an absent one.
-            if absent and not self.required and not os.access(self.path, os.F_OK, follow_symlinks=False):
+            gone = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.islink(self.path)
+            self._is_absent = gone and not self.required
+            if self._is_absent:
                 return None
             raise PolicyError(f"{self.path}: cannot be read: {error.strerror}.") from error
+        self._is_absent = False
+        return status
 
     def _parse(self, content: bytes) -> Layer | str:
         try:

@@ -67,13 +67,13 @@ def hosted_mcp_target(tool: str) -> Name:
 
 
 def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, where: Surroundings) -> Call:
-    keys = (declared["command_argument"],) if declared else hosts.COMMAND_KEYS
+    keys = (declared["commandArgument"],) if declared else hosts.COMMAND_KEYS
     commands = [_command_text(key, input[key]) for key in keys if input.get(key) is not None]
     if not commands:
         raise Unreadable(f"The call has no '{keys[0]}' argument")
     if len(input) == 1:
         return Call("bash", commands[0], accesses_of(commands[0], where))
-    own_key = declared and declared.get("workdir_argument")
+    own_key = declared and declared.get("workdirArgument")
     workdir = _first_text(input, (own_key,) if own_key else hosts.WORKDIR_KEYS)
     accesses = [access for command in commands for access in accesses_of(command, where, workdir)]
     others = {key: value for key, value in input.items() if key not in hosts.WORKDIR_KEYS and key != own_key}

@@ -14,7 +14,7 @@ from permission_system.policy.shell.expansion import Arg, is_computed, is_unknow
 from permission_system.policy.shell.files import is_remote
 from permission_system.policy.shell.scripts import excluded_by_find, sed_effects
 from permission_system.policy.shell.state import Outcome, State
-from permission_system.policy.shell.usage import Given, Invocation, parse, program_of, usage_of
+from permission_system.policy.shell.usage import Given, Invocation, parse, program_of, spellings_of, usage_of
 from permission_system.policy.verdict import Span
 
 _SETTING = re.compile(r"[^=/\s]+=")
@@ -36,7 +36,8 @@ class CommandReader(State):
         self._add_command(words, self._needs_rule(first, call), span, assignments)
         self._check_program(program, words, call, span)
         before = self.folders
-        self._options(call, words, span)
+        if call.options:
+            self._options(call, words, span)
         if call.operands:
             self._operands(call, span)
         outcome = self._act(program, call, span)
@@ -83,6 +84,8 @@ class CommandReader(State):
             if not given.values:
                 continue
             if given.option is None:
+                if given.values[0].isdigit():
+                    continue
                 role = call.usage.roles[call.usage.repeated]
                 self._word(_UNLISTED_VALUE_ROLES.get(role, "maybe"), given.values[0], given.spelling, span)
             elif given.option.roles[:1] == ["command"]:
@@ -105,16 +108,13 @@ class CommandReader(State):
         elif name in ("sed", "gsed") and call.has("-i") and not call.operands[0]:  # BSD's `sed -i '' SCRIPT`
             operands = call._replace(operands=call.operands[1:]).with_roles()
         for role, word in operands:
-            self._word(role, word, name, span)
-        values = [
-            (given.option.roles[0], given.values[0])
-            for given in call.options
-            if given.option and given.option.roles and given.values
-        ]
-        for role, destination in values + operands[-1:]:
-            if role == "destination" and self.context.local:
-                sources = [word for role, word in operands if role != "destination"]
-                self.files.add_copies(sources, destination, self.folders, span)
+            if role != "text":
+                self._word(role, word, name, span)
+        if "destination" in call.usage.roles and self.context.local:
+            targets = [value for given in call.options if "-t" in spellings_of(given) for value in given.values]
+            sources = [word for role, word in operands if role != "destination"]
+            for target in targets + [word for role, word in operands if role == "destination"]:
+                self.files.add_copies(sources, target, self.folders, span)
 
     def _word(self, role: str, word: str, owner: str, span: Span) -> None:
         """Act on one operand or option value."""

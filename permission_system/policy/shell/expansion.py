@@ -58,6 +58,8 @@ def piece_of(word: str, piece: str) -> str:
 
 
 def plain_reading(words: Sequence[str]) -> str:
+    if Arg not in map(type, words):
+        return " ".join(words)
     written = (word.written if type(word) is Arg else word for word in words)
     return " ".join([word for word in written if word is not None])
 

@@ -15,7 +15,7 @@ _ITEM = "x"
 _OPENERS = {"(", "{", "if", "while", "until", "case"}
 _CLOSERS = {")", "}", "fi", "done", "esac"}
 _ENDS_A_COMMAND = _CLOSERS | {_ITEM}
-_FOLLOWS_A_LIST = {"then", "elif", "else", "fi", "do", "done", "}", "esac"}
+_FOLLOWS_A_LIST = {"\n", "then", "elif", "else", "fi", "do", "done", "}", "esac"}
 _SAME_AS = {"|&": "|", ";&": ";;", ";;&": ";;"}
 _SHORT_OUTLINE = 200
 _CHUNK = 4096
@@ -40,6 +40,7 @@ class Outline:
         return any(opener == "(" for opener, _ in self._open)
 
     def item(self, item: Item) -> None:
+        self._budget.spend()
         self._items.append(item._replace(negated=True) if self._negated else item)
         self._tokens.append(_ITEM)
         self._negated = False
@@ -53,11 +54,10 @@ class Outline:
         self._tokens[-1] += ")"
 
     def token(self, token: str) -> None:
-        after_command = bool(self._tokens) and self._tokens[-1] in _ENDS_A_COMMAND
         if token == "!":
             self._negated = not self._negated
             return
-        if after_command and (token == "\n" or token in _FOLLOWS_A_LIST):
+        if token in _FOLLOWS_A_LIST and self._tokens and self._tokens[-1] in _ENDS_A_COMMAND:
             self._tokens.append(";")
         if token in _OPENERS:
             self._budget.descend()

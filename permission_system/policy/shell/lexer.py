@@ -12,6 +12,7 @@ from permission_system.policy.shell.syntax import AnyWord, Assignment, Item, Red
 from permission_system.policy.shell.words import BLANKS, GAP, Draft, WordReader
 
 _END = r"(?=(?:\\\n)*+(?:[ \t\n;&|()<>]|\Z))"
+_PLAIN = r"(?:[A-Za-z0-9_./:,@%+=^-]|(?<=[A-Za-z0-9])~)++"
 _OPENER = rf"(?:\(|(?:[{{!]|if|while|until|for|select|case|\[\[){_END})"
 _START = re.compile(
     rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
@@ -19,10 +20,11 @@ _START = re.compile(
       | (?P<keyword>[{{}}!]|if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|\[\[){_END}
       | (?P<prefix>time(?:[ \t]+-p)?|coproc(?:[ \t]+\w+)??)[ \t]*+(?<=[ \tep])(?={_OPENER})(?:(?<=[ \t])|(?=\())
       | (?P<function>[\w:.@/+-]++)[ \t]*+\([ \t]*+\)
+      | (?P<plain>(?!\w*+\+?=){_PLAIN}(?:[ \t]++{_PLAIN})*+)(?=[ \t]*+(?:[\n;|)]|&&|\Z))
     )?""",
     re.VERBOSE,
 )
-_PLAIN_WORDS = re.compile(r"(?:[\w./:,@%+=^-]++(?:[ \t]++|(?=[\n;&|)]|\Z)))++", re.ASCII)
+_PLAIN_WORDS = re.compile(rf"(?:{_PLAIN}(?:[ \t]++|(?=[\n;&|)]|\Z)))++")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[.{0,200}?])?(\+?)=", re.ASCII)
 _REDIRECT = re.compile(r"(?:\d++|\{[A-Za-z_]\w*+})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()|]|[<>](?!\()")
@@ -49,8 +51,9 @@ class Lexer(WordReader):
             found = _START.match(self.text, self.at)
             assert found
             self.at, kind = found.end(), found.lastgroup
-            self.budget.spend()
-            if kind is None:
+            if kind == "plain":
+                outline.item(Item("command", found[kind].split(), self._span(found.start(kind))))
+            elif kind is None:
                 self._command(outline)
             elif kind == "keyword":
                 self._keyword(outline, found[kind], found.start(kind))

@@ -164,7 +164,8 @@ class CommandRules(Rules):
             if program != words[0] or command.assignments or " ".join(words) != plain:
                 for resolved in _other_texts(command, program):
                     best = self._strict.last(resolved, best)
-            if candidates := self._candidates(program, words, best):
+            is_named = program in self._by_words or "" in self._by_words
+            if is_named and (candidates := self._candidates(program, words, best)):
                 reading = Reading(words)
                 best = next((at for at in candidates if self._rearranged_rule(at).matches(reading)), best)
         return best, aliases
@@ -172,8 +173,7 @@ class CommandRules(Rules):
     def feared(self, command: Command, best: int) -> Rule | None:
         """A later ask or deny rule whose subcommand a computed word may turn out to be."""
         words = command.words
-        by_second = self._by_words.get(program_of(words[0])) if words else None
-        if not by_second or not any(type(word) is Arg and (word.unknown or word.pattern) for word in words):
+        if Arg not in map(type, words) or not (by_second := self._by_words.get(program_of(words[0]))):
             return None
         operands = Arranged.of(words, synonyms=True).operands
         for at in sorted((at for rules in by_second.values() for at in rules if at > best), reverse=True):

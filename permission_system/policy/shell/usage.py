@@ -9,12 +9,11 @@ from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import piece_of
 
 _OPTION_ENTRY = re.compile(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
-_ATTACHED = re.compile(r"[^A-Za-z]")
+_IS_WHOLE = re.compile(r"--|-\d+\Z")
 _LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
 _ENTRIES = {name: entry for names, entry in table.COMMANDS.items() for name in names.split(",")}
 PROGRAMS = frozenset(name for name in _ENTRIES if " " not in name)
 _VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua)[\d.]+t?")
-_SHORTEST_ABBREVIATION = 3
 
 
 class Option(NamedTuple):
@@ -33,6 +32,8 @@ class Usage(NamedTuple):
     """Which role takes the operands that are left over."""
     options: dict[str, Option]
     traits: frozenset[str]
+    command_at: int
+    """How many operands come ahead of the command that it runs; -1 if it runs none."""
 
 
 class Given(NamedTuple):
@@ -63,8 +64,10 @@ class Invocation(NamedTuple):
         for given in self.options:
             if given.option and given.option.effect:
                 roles, repeated = _changed(roles, repeated, given.option.effect)
+        if len(roles) == 1:
+            return [(roles[0], word) for word in operands]
         spare = len(operands) - len(roles) + 1
-        if spare < 1 and repeated == 0 and len(roles) > 1:  # `cp a` names a source, not a destination
+        if spare < 1 and repeated == 0:  # `cp a` names a source, not a destination
             spare = 1
         spread = [*roles[:repeated], *[roles[repeated]] * spare, *roles[repeated + 1 :]]
         return list(zip(spread, operands, strict=False))
@@ -95,20 +98,21 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
     at, takes_options = 1, "literal" not in usage.traits
     while at < len(words):
         word = words[at]
-        if takes_options and _is_option(word, usage):
+        if takes_options and ((word[:1] == "-" and word != "-") or word in usage.options):
             at = _read_option(usage, words, at, options)
             last = options[-1]
             takes_options = last.spelling != "--"
             if last.option and last.option.effect == "command":
                 break
             continue
-        if options and (last := options[-1]).at == at - 1 and not (last.option or last.values or not takes_options):
+        may_be_value = False
+        if options and takes_options and (last := options[-1]).at == at - 1 and not (last.option or last.values):
             ambiguous.append((len(subcommands) + len(operands), last.spelling))
-        may_be_value = bool(ambiguous) and ambiguous[-1][0] == len(subcommands) + len(operands)
+            may_be_value = True
         if "subcommands" in usage.traits and not operands and (inner := _subcommand(usage, word, may_be_value)):
             subcommands.append(word)
             usage, takes_options = inner, "literal" not in inner.traits
-        elif usage.roles[min(len(operands), len(usage.roles) - 1)] in ("command", "commandline"):
+        elif len(operands) == usage.command_at:
             break
         else:
             operands.append(word)
@@ -123,24 +127,20 @@ def _subcommand(usage: Usage, word: str, may_be_value: bool) -> Usage | None:
     return usage if may_be_value else _usage(f"{usage.name} *")
 
 
-def _is_option(word: str, usage: Usage) -> bool:
-    return (word.startswith("-") and word != "-") or word in usage.options
-
-
 def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]) -> int:
     """Add the options in one word, and return the place of the next word that is not their value."""
     word, listed = words[at], usage.options
     spelling, equals, attached = word.partition("=")
     if "long" in usage.traits and word != "--":
         spelling = spelling[1:] if spelling.startswith("--") and spelling not in listed else spelling
-    elif not word.startswith("--") and spelling not in listed and not _is_long(word, usage):
+    elif spelling not in listed and not _IS_WHOLE.match(word) and not _is_long(word, usage):
         for place, letter in enumerate(word[1:], 2):
             spelling, attached, option = f"-{letter}", word[place:], listed.get(f"-{letter}")
-            if not attached or (option.roles if option else _ATTACHED.match(attached) and not letter.isdigit()):
+            if not attached or (option.roles if option else not attached[0].isalpha()):
                 break
             found.append(Given(spelling, option, (), at))
         equals, attached = attached, attached.removeprefix("=")
-    option = listed.get(spelling) or _abbreviated(spelling, listed)
+    option = listed.get(spelling) or (_abbreviated(spelling, listed) if len(spelling) > 2 else None)
     values = [piece_of(word, attached)] if equals else []
     end = at + 1
     if option and not option.attached_only:
@@ -157,7 +157,7 @@ def _is_long(word: str, usage: Usage) -> bool:
 
 
 def _abbreviated(spelling: str, listed: dict[str, Option]) -> Option | None:
-    if not spelling.startswith("--") or len(spelling) < _SHORTEST_ABBREVIATION:
+    if not spelling.startswith("--"):
         return None
     matches = [name for name in listed if name.startswith(spelling) and name not in _COMMON]
     return listed[min(matches, key=len)] if matches else None
@@ -208,4 +208,6 @@ def _usage(name: str) -> Usage:
         roles = [role + "*" * (at == parent.repeated) for at, role in enumerate(parent.roles)]
     roles = roles or ["any*"]
     repeated = next((at for at, role in enumerate(roles) if role.endswith("*")), len(roles) - 1)
-    return Usage(name, [role.rstrip("*") for role in roles], repeated, options | _options(entries), frozenset(traits))
+    roles = [role.rstrip("*") for role in roles]
+    command_at = len(roles) - 1 if roles[-1] in ("command", "commandline") else -1
+    return Usage(name, roles, repeated, options | _options(entries), frozenset(traits), command_at)

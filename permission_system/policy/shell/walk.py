@@ -204,9 +204,9 @@ class Walker(CommandReader):
 
     def _item(self, item: Item) -> Outcome:
         span = self.context.span or item.span
-        self.budget.spend()
         special = [word for word in item.words if type(word) is not str]
-        self._substitute(special)
+        if special:
+            self._substitute(special)
         if item.kind == "loop":
             self._loop_over(item.words, span)
         if item.kind != "command":

@@ -10,6 +10,7 @@ BLANKS = re.compile(r"(?:[ \t]|\\\n)*+")
 GAP = re.compile(r"(?:[ \t\n]|\\\n|#[^\n]*+)*+")
 
 _UNQUOTED = re.compile(r"""[^ \t\n;&|()<>'"`$\\]++""")
+_QUOTED_WORD = re.compile(r"""(?:'[^']*+'|"[^"`$\\]*+")(?![^ \t\n;&|)])""")
 _LIVE = re.compile(r"[*?\[~]|\{(?!\})")
 _ARRAY_NAME = re.compile(r"[A-Za-z_]\w*+\+?=", re.ASCII)
 _DOLLAR = re.compile(r"\$(?:\\\n)*+(?:([A-Za-z_](?:\w|\\\n)*+|[\d@*#?$!-])|([({\['\"]))?", re.ASCII)
@@ -70,7 +71,11 @@ class WordReader(ABC):
 
     def word(self) -> AnyWord | None:
         """None if no word starts here."""
-        text, start, draft = self.text, self.at, Draft()
+        text, start = self.text, self.at
+        if quoted := _QUOTED_WORD.match(text, start):
+            self.at = quoted.end()
+            return quoted[0][1:-1]
+        draft = Draft()
         while self.at < len(text):
             self.budget.spend()
             char = text[self.at]
