@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from sqlalchemy import Engine
 
-PATIENCE = 5.0  # seconds to wait for a lock or a connection
+READERS = 4  # reads that one process runs at a time; its one writer takes a further connection
 FOLLOWERS = "followers"  # the name that rings everyone who follows the journal; other names are host ids
 
 
@@ -21,6 +21,7 @@ class Listener(Protocol):
 class Backend(Protocol):
     engine: Engine
     where: str  # fit to show: it holds no password
+    loses_replies: bool  # whether a commit that failed may have gone through
     lease: float | None  # how long a host counts as alive after renewing, if that is how liveness is known
 
     def prepare(self, cursor: Any) -> None:
@@ -39,3 +40,6 @@ class Backend(Protocol):
 
     def scrub(self, cursor: Any) -> None:
         """Remove the copies of erased content that the database still keeps, where that is cheap."""
+
+    def leave_untouched(self) -> None:
+        """Close a database that is not ours to change."""

@@ -35,6 +35,8 @@ class Binding:
         self.on_release: list[Callable[[], object]] = []
         about = json.dumps({"agent": agent, "cwd": cwd, "project": project})
         with host.write() as transaction:
+            host.renew(transaction)  # a host that was taken for dead and died again would leave this open for ever
+            transaction.on_doubt.append(partial(host.later, self.record_close))
             previous = sessions.get(transaction, session_id)
             if previous:
                 sessions.close(transaction, previous, "replaced")

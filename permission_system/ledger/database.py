@@ -6,7 +6,6 @@ faster than going through a Core connection. Define them at module level, with `
 
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
@@ -18,7 +17,8 @@ from sqlalchemy.pool import PoolProxiedConnection
 
 from permission_system import home
 from permission_system.ledger import schema
-from permission_system.ledger.backend import PATIENCE, Backend, Listener
+from permission_system.ledger.backend import READERS, Backend, Listener
+from permission_system.ledger.patience import Turnstile
 from permission_system.ledger.refusals import LedgerError
 from permission_system.ledger.sqlite import SQLite
 
@@ -39,12 +39,13 @@ class Ledger:
         self._driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
         self._failures = (self._driver_error, SQLAlchemyError, OSError)
         self._compiled: dict[ClauseElement, tuple[str, dict[str, Any]]] = {}
-        self._write_lock = threading.RLock()  # threads queue here, which is fairer and faster than in the database
+        self._failed = 0.0  # when the database last could not be used
+        self._make_turnstiles()
         _ledgers.add(self)
         try:
             self._prepare()
         except BaseException:
-            self.close()
+            self.backend.leave_untouched()
             raise
 
     def __enter__(self) -> Self:
@@ -64,25 +65,22 @@ class Ledger:
     @contextmanager
     def write(self) -> Iterator["Transaction"]:
         """The only writer, across all processes, until the block ends. An exception undoes the block."""
-        if not self._write_lock.acquire(timeout=PATIENCE):
-            raise self._unavailable("it is busy")
-        try:
+        with self._write_lock:
             connection, cursor, now = self._start(self.backend.begin)
-            transaction = Transaction(self, cursor, now)
+            transaction, committing = Transaction(self, cursor, now), False
             try:
                 yield transaction
+                committing = True
                 self.backend.commit(cursor, transaction.rings)
-            except self._failures as error:
+            except BaseException as error:
                 self._roll_back(connection)
-                _call_each(transaction.on_doubt)
-                raise self._unavailable(error) from None
-            except BaseException:
-                self._roll_back(connection)
+                if committing and self.backend.loses_replies:
+                    _call_each(transaction.on_doubt)
+                if isinstance(error, self._failures):
+                    raise self._unavailable(error) from None
                 raise
             connection.close()
             _call_each(transaction.in_order)
-        finally:
-            self._write_lock.release()
         _call_each(transaction.afterwards)
 
     def listen(self, name: str) -> Listener:
@@ -90,12 +88,18 @@ class Ledger:
             return self.backend.listen(name)
 
     def is_alive(self, host_id: str, renewed: float) -> bool:
+        """An outage may have kept the host from renewing too, so its lease counts from the end of that."""
         with self._reporting():
-            return self.backend.is_alive(host_id, renewed)
+            return self.backend.is_alive(host_id, max(renewed, self._failed))
 
     def scrub(self) -> None:
         with suppress(LedgerError):
             self._once(self.backend.scrub)
+
+    def _make_turnstiles(self) -> None:
+        """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
+        what = f"The ledger at {self.backend.where}"
+        self._write_lock, self._read_places = Turnstile(what), Turnstile(what, READERS)
 
     def _prepare(self) -> None:
         with self._reporting(), self._engine.connect() as connection:
@@ -109,8 +113,9 @@ class Ledger:
                 self.backend.commit(cursor, ())
 
     def _once(self, work: Callable[[Any], Result]) -> Result:
-        connection, _, result = self._start(work)
-        connection.close()
+        with self._read_places:
+            connection, _, result = self._start(work)
+            connection.close()
         return result
 
     def _start(self, first: Callable[[Any], Result], retry: bool = True) -> tuple[PoolProxiedConnection, Any, Result]:
@@ -154,6 +159,7 @@ class Ledger:
             raise self._unavailable(error) from None
 
     def _unavailable(self, cause: object) -> LedgerError:
+        self._failed = self.backend.now()
         # Only the driver's first line: the rest may quote the statement's values.
         reason = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
         return LedgerError("unavailable", f"The ledger at {self.backend.where} cannot be used: {reason}")
@@ -166,7 +172,7 @@ class Transaction:
         self.rings: set[str] = set()  # listeners to wake once it is committed
         self.in_order: list[Callable[[], object]] = []  # quick calls, made before this process's next transaction
         self.afterwards: list[Callable[[], object]] = []  # calls made after the commit, with no lock held
-        self.on_doubt: list[Callable[[], object]] = []  # calls made if the database failed, perhaps after committing
+        self.on_doubt: list[Callable[[], object]] = []  # calls made if nobody can tell whether it was committed
         self._cursor = cursor
 
     def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
@@ -210,7 +216,7 @@ def _leave_inherited() -> None:
     # A forked worker must not speak on its parent's connections.
     for ledger in _ledgers:
         ledger._engine.dispose(close=False)
-        ledger._write_lock = threading.RLock()
+        ledger._make_turnstiles()
 
 
 os.register_at_fork(after_in_child=_leave_inherited)

@@ -51,13 +51,14 @@ _c = entries.c
 _MOVING = ("state", "closed", "turn_id", "why", "note", "by", "fingerprint", "unread_by", "result", "action", "body")
 _INSERT = entries.insert().inline()
 _UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
-_MARK_READ = entries.update().where(_c.unread_by == bindparam("host")).values(unread_by=None)
+_MARK_READ = entries.update().where(_c.id == bindparam("key")).values(unread_by=None)
 _OF_KIND = select(entries).where(_c.kind == bindparam("kind"))
 _BY_ID = select(entries).where(_c.id == bindparam("id"))
 _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
 _UNREAD = select(entries).where(_c.unread_by == bindparam("host"))
+_ANY_UNREAD = select(_UNREAD.exists())
 
 
 def insert(transaction: Transaction, entry: Entry) -> None:
@@ -92,8 +93,12 @@ def unread(reader: Reader, host_id: str) -> list[Entry]:
     return sorted((Entry(*row) for row in reader.rows(_UNREAD, host=host_id)), key=lambda entry: entry.created)
 
 
-def mark_read(transaction: Transaction, host_id: str) -> None:
-    transaction.run(_MARK_READ, host=host_id)
+def any_unread(reader: Reader, host_id: str) -> bool:
+    return bool(reader.rows(_ANY_UNREAD, host=host_id)[0][0])
+
+
+def mark_read(transaction: Transaction, entry: Entry) -> None:
+    transaction.run(_MARK_READ, key=entry.id)
 
 
 def page(

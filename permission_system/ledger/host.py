@@ -4,8 +4,8 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -13,10 +13,10 @@ from sqlalchemy import bindparam
 
 from permission_system.ledger import entries, fence, upkeep
 from permission_system.ledger.alarms import Alarms
-from permission_system.ledger.backend import PATIENCE
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
+from permission_system.ledger.patience import PATIENCE
 from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.ledger.tables import hosts
 
@@ -98,12 +98,17 @@ class Host:
         if threading.current_thread() is not self._thread:
             self._thread.join(PATIENCE)
 
-    def write(self) -> AbstractContextManager[Transaction]:
-        """A transaction that comes after everything this host still owes the ledger."""
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        """A transaction that begins with everything this host still owes the ledger."""
         if not self._serves():
             raise LedgerError("unavailable", "This host is closed, or belongs to the process that forked this one")
-        self._work_off_backlog()
-        return self.ledger.write()
+        with self.ledger.write() as transaction:
+            for job in list(self._backlog):
+                with suppress(Refusal):
+                    job(transaction)
+                transaction.in_order.append(partial(self._backlog.pop, job, None))
+            yield transaction
 
     def insist(self, job: Job) -> None:
         """Write now or, if the database is down, as soon as it is back. The job must be harmless to repeat."""
@@ -155,15 +160,6 @@ class Host:
         if stored is not entry and stored.state == state and not stored.unread_by:
             self._hear(transaction, stored, fence.closing_event(stored))
 
-    def _work_off_backlog(self) -> None:
-        if not self._backlog:
-            return
-        with self.ledger.write() as transaction:
-            for job in list(self._backlog):
-                with suppress(Refusal):
-                    job(transaction)
-                transaction.in_order.append(partial(self._backlog.pop, job, None))
-
     def _run(self) -> None:
         next_tick = time.monotonic()
         while not self._closed:
@@ -199,13 +195,35 @@ class Host:
         return True
 
     def _catch_up(self) -> None:
-        self._work_off_backlog()
-        if entries.unread(self.ledger, self.id):
-            with self.ledger.write() as transaction:
+        if not (self._backlog or entries.any_unread(self.ledger, self.id)):
+            return
+        news: list[Entry] = []
+        try:
+            with self.write() as transaction:
                 news = entries.unread(transaction, self.id)
-                entries.mark_read(transaction, self.id)
-                for entry in news:
-                    self._hear(transaction, entry, fence.closing_event(entry))
+                self._take_up(transaction, news)
+        except Exception:
+            if len(news) > 1:
+                self._take_up_singly(news)
+            raise
+
+    def _take_up_singly(self, news: list[Entry]) -> None:
+        """One move that cannot be stored must not hold up the others."""
+        for entry in news:
+            reached = False
+            try:
+                with self.write() as transaction:
+                    reached, entry = True, fence.reread(transaction, entry)
+                    self._take_up(transaction, [entry] if entry.unread_by else [])
+            except Exception:
+                if not reached:
+                    raise
+
+    def _take_up(self, transaction: Transaction, news: list[Entry]) -> None:
+        for entry in news:
+            self._hear(transaction, entry, fence.closing_event(entry))
+            if entry.unread_by:
+                entries.mark_read(transaction, entry)
 
     def _tick(self) -> None:
         now, lease = time.monotonic(), self.ledger.backend.lease

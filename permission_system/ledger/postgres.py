@@ -4,17 +4,20 @@ Writers take turns under one advisory lock, as they do on SQLite. The same SQL i
 journal's order is the order of commits, so that no follower can skip an event.
 """
 
+import math
 import os
 import select
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import URL, create_engine
 
 from permission_system.errors import needs_extra
-from permission_system.ledger.backend import PATIENCE
+from permission_system.ledger import patience
+from permission_system.ledger.backend import READERS
+from permission_system.ledger.patience import PATIENCE
 
 with needs_extra("postgres"):
     import psycopg
@@ -22,16 +25,22 @@ with needs_extra("postgres"):
 
 LEASE = 15.0
 RECONNECT_AFTER = 0.2
+PROBE_AFTER = 10.0  # seconds between a listener's checks that its connection still carries anything
 
 _MILLISECONDS = int(PATIENCE * 1000)
 _CONNECTION_DEFAULTS = {
-    "connect_timeout": str(int(PATIENCE)),
     "tcp_user_timeout": str(_MILLISECONDS * 2),
     "keepalives_idle": str(int(PATIENCE)),
     "keepalives_interval": "1",
     "application_name": "permission-system",
 }
-# The second timeout takes the lock away from a writer that froze while holding it.
+# These take the lock away from a writer whose machine vanished in mid-statement.
+_SERVER_SETTINGS = f"""
+    SET tcp_keepalives_idle = {PATIENCE:.0f};
+    SET tcp_keepalives_interval = 1;
+    SET tcp_user_timeout = {_MILLISECONDS * 2}
+"""
+# The second timeout takes it away from one that froze between statements.
 _BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = {_MILLISECONDS};
@@ -45,7 +54,30 @@ def _channel(name: str) -> sql.Identifier:
     return sql.Identifier(f"permission_system_{name}")
 
 
+class _Connection(psycopg.Connection[Any]):
+    """Hangs up on a server that is silent. TCP notices nothing while a frozen server's kernel or a proxy replies."""
+
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+        return super().wait(self._while_heard(gen), *arguments, **options)
+
+    def _while_heard(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        heard, most = time.monotonic(), patience.seconds(PATIENCE + 1)  # longer than the server waits for the lock
+        try:
+            wanted = next(steps)
+            while True:
+                if ready := (yield wanted):
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > most:
+                    self.pgconn.finish()
+                    raise psycopg.OperationalError("the server does not respond")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return end.value
+
+
 class PostgreSQL:
+    loses_replies = True
+
     def __init__(self, url: URL) -> None:
         self.where = url.set(query={}).render_as_string(hide_password=True)
         self.lease: float | None = LEASE
@@ -53,19 +85,25 @@ class PostgreSQL:
         self._server_started = 0.0
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query}),
+            creator=self._connect,
             isolation_level="AUTOCOMMIT",
-            pool_size=2,
-            max_overflow=6,
-            pool_timeout=PATIENCE,
+            pool_size=READERS + 1,
+            max_overflow=-1,
             pool_use_lifo=True,
             pool_reset_on_return=None,
         )
+
+    def _connect(self) -> _Connection:
+        options = self.engine.dialect.create_connect_args(self.engine.url)[1]
+        options.setdefault("connect_timeout", math.ceil(patience.seconds()))
+        connection = _Connection.connect(**options, autocommit=True)
+        connection.execute(_SERVER_SETTINGS)
+        return connection
 
     def prepare(self, cursor: Any) -> None:
         self._clock_offset = cursor.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
 
     def begin(self, cursor: Any) -> float:
-
         now, self._server_started = cursor.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
         self._clock_offset = now - time.time()
         return float(now)
@@ -78,7 +116,7 @@ class PostgreSQL:
         return time.time() + self._clock_offset
 
     def listen(self, name: str) -> "Subscription":
-        return Subscription(self.engine.dialect.create_connect_args(self.engine.url)[1], name)
+        return Subscription(self._connect, name)
 
     def is_alive(self, host_id: str, renewed: float) -> bool:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
@@ -87,22 +125,28 @@ class PostgreSQL:
     def scrub(self, cursor: Any) -> None:
         """Dead rows are left to autovacuum."""
 
+    def leave_untouched(self) -> None:
+        self.engine.dispose()
+
 
 class Subscription:
     """LISTEN on a connection of its own, which is made again whenever it drops."""
 
-    def __init__(self, options: Any, name: str) -> None:
-        self._options = options
+    def __init__(self, connect: Callable[[], _Connection], name: str) -> None:
+        self._connect = connect
         self._name = name
-        self._connection: psycopg.Connection[Any] | None = None
+        self._connection: _Connection | None = None
+        self._checked = 0.0
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
 
     def wait(self, seconds: float | None) -> bool:
         try:
-            if self._connection is None:
-                self._connection = psycopg.connect(**self._options, autocommit=True)
-                self._connection.execute(sql.SQL("LISTEN {}").format(_channel(self._name)))
+            if self._connection is None or time.monotonic() - self._checked > PROBE_AFTER:
+                with patience.within(0):  # the caller has a lease to renew
+                    self._connection = self._connection or self._connect()
+                    self._connection.execute(sql.SQL("LISTEN {}").format(_channel(self._name)))
+                self._checked = time.monotonic()
             elif not list(self._connection.notifies(timeout=0)):
                 if not self._sleep(seconds, self._connection.fileno()):
                     return False

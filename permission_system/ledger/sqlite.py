@@ -5,19 +5,42 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import URL, QueuePool, create_engine
 
 from permission_forwarding.doorbell import Doorbell, is_attended, ring
 from permission_forwarding.files import private_dir
-from permission_system.ledger.backend import FOLLOWERS, PATIENCE
+from permission_system.ledger import patience
+from permission_system.ledger.backend import FOLLOWERS, READERS
 from permission_system.ledger.refusals import LedgerError
+
+_LOG_BYTES = 8 * 1024 * 1024  # what the write-ahead log shrinks to after a long reader made it grow
+
+
+class _Cursor(sqlite3.Cursor):
+    def execute(self, statement: str, values: Any = (), /) -> Self:
+        """SQLite's own wait for a lock knows no deadline, and backs off until busier processes starve it."""
+        began, most = time.monotonic(), None
+        while True:
+            try:
+                return super().execute(statement, values)
+            except sqlite3.OperationalError as error:
+                waited, most = time.monotonic() - began, most or patience.seconds()
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > most:
+                    raise
+                time.sleep(min(0.0002 + waited / 8, 0.005))
+
+
+class _Connection(sqlite3.Connection):
+    def cursor(self, factory: Any = _Cursor) -> Any:
+        return super().cursor(factory)
 
 
 class SQLite:
+    loses_replies = False
     lease: float | None = None
 
     def __init__(self, url: URL) -> None:
@@ -32,6 +55,7 @@ class SQLite:
             creator=self._connect,
             paramstyle="named",
             poolclass=QueuePool,
+            pool_size=READERS + 1,
             max_overflow=-1,
             pool_use_lifo=True,
             pool_reset_on_return=None,
@@ -43,21 +67,14 @@ class SQLite:
         # Closing a descriptor of a database in use would drop this process's locks on it, so only create it.
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
-        connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
-        connection.executescript("PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON")
+        connection = _Connection(path, timeout=0, isolation_level=None, check_same_thread=False)
+        for setting in ("synchronous=NORMAL", "secure_delete=ON", f"journal_size_limit={_LOG_BYTES}"):
+            connection.cursor().execute(f"PRAGMA {setting}").fetchall()
         return connection
 
     def prepare(self, cursor: Any) -> None:
         private_dir(self._followers)
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            try:
-                cursor.execute("PRAGMA journal_mode=WAL").fetchall()
-                return
-            except sqlite3.OperationalError as error:  # this pragma does not wait for a lock by itself
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
+        cursor.execute("PRAGMA journal_mode=WAL").fetchall()
 
     def begin(self, cursor: Any) -> float:
         cursor.execute("BEGIN IMMEDIATE")
@@ -93,4 +110,13 @@ class SQLite:
         try:
             cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         finally:
-            cursor.execute(f"PRAGMA busy_timeout={PATIENCE * 1000:.0f}").fetchall()
+            cursor.execute("PRAGMA busy_timeout=0").fetchall()
+
+    def leave_untouched(self) -> None:
+        """The last connection to close folds the write-ahead log into the file, unless it is read-only."""
+        with ExitStack() as last:
+            with suppress(OSError, sqlite3.Error):
+                if os.path.getsize(f"{self.where}-wal"):
+                    reader = sqlite3.connect(f"{Path(self.where).as_uri()}?mode=ro", timeout=0, uri=True)
+                    last.enter_context(closing(reader)).execute("PRAGMA schema_version").fetchall()
+            self.engine.dispose()

@@ -8,11 +8,11 @@ from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
 from permission_hookspecs.lifecycle import FormPublished, PromptOpened, Why
-from permission_system.ledger import entries, fence, journal
+from permission_system.ledger import entries, fence, journal, patience
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.refusals import LedgerError, Refusal
+from permission_system.ledger.refusals import Refusal
 from permission_system.ledger.states import Kind
 
 Outcome = TypeVar("Outcome")
@@ -64,8 +64,10 @@ class Watch(ABC, Generic[Outcome]):
         if timeout is not None and math.isnan(timeout):
             raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
         entry.turn_id = self.turn_id
+        withdraw = partial(self._host.later, partial(self._record_ending, "cancelled"))
         try:
-            with self._host.write() as transaction:
+            with patience.within(timeout), self._host.write() as transaction:
+                transaction.on_doubt.append(withdraw)
                 session = self._binding.row(transaction)
                 self._binding.watches[self.id] = self
                 self._make_room(transaction, entry)
@@ -76,12 +78,13 @@ class Watch(ABC, Generic[Outcome]):
                     fence.end(transaction, [entry], "turn_ended")
                 elif self.turn_id and session.turn_state == "stopping":
                     fence.end(transaction, [entry], "stopped")
-                elif timeout is not None:
-                    self._host.alarms.set(self.id, timeout, partial(self._cancel_soon, "timed_out"))
+                elif entry.expires is not None:
+                    left = entry.expires - transaction.now
+                    self._host.alarms.set(self.id, left, partial(self._cancel_soon, "timed_out"))
         except BaseException as error:
             self._forget()
-            if isinstance(error, LedgerError | KeyboardInterrupt):  # it may have been committed all the same
-                self._host.later(partial(self._record_ending, "cancelled"))
+            if isinstance(error, KeyboardInterrupt):  # it may have been committed all the same
+                withdraw()
             raise
         self._expires = entry.expires
 

@@ -1,11 +1,12 @@
 """Stores what people have allowed beyond one call. Matching a call against grants is the gate's work."""
 
+from contextlib import nullcontext
 from typing import Literal
 
 from sqlalchemy import bindparam, or_, select
 
 from permission_system.ledger import fence
-from permission_system.ledger.database import Ledger
+from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.refusals import Refusal, refusing
 from permission_system.ledger.tables import grants
 from permission_system.prompts.models import Grant
@@ -36,11 +37,14 @@ class Grants:
         rule: str | None = None,
         by: str | None = None,
         expires_in: float | None = None,
+        within: Transaction | None = None,
     ) -> Grant:
+        """`within` makes it part of a transaction that is under way."""
         target = session_id if scope == "session" else project
         if not target:
             raise Refusal("invalid_request", f"A grant for a {scope} must name it")
-        with self._ledger.write() as transaction, refusing("invalid_request", "The grant cannot be stored"):
+        writing = nullcontext(within) if within else self._ledger.write()
+        with writing as transaction, refusing("invalid_request", "The grant cannot be stored"):
             grant = Grant(
                 id=fence.mint(),
                 scope=scope,

@@ -7,9 +7,9 @@ from pydantic_core import from_json
 
 from permission_system.ledger import entries, fence, upkeep
 from permission_system.ledger.acting import acting, wait_for_owner
-from permission_system.ledger.backend import PATIENCE
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import Page, checked_name
+from permission_system.ledger.patience import PATIENCE
 from permission_system.ledger.refusals import Refusal, refusing
 from permission_system.ledger.states import PROMPT
 from permission_system.prompts.answers import MAX_ANSWER

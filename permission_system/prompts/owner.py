@@ -31,6 +31,8 @@ from permission_system.prompts.records import DIALOG_ONLY, masked_answer, masked
 
 log = logging.getLogger(__name__)
 
+OnAnswer = Callable[[Transaction, AnyAnswer, str | None], object]
+
 MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
 
 # The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
@@ -49,13 +51,17 @@ def open_prompt(
     current_revision: Callable[[], str] | None = None,
     needs_confirmation: bool = False,
     dialog_only: bool = False,
+    on_answer: OnAnswer | None = None,
 ) -> "Waiter":
     """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
 
     `current_revision` is called about once a second, and inside the transaction that takes up an allow, so it must
     not use the ledger. When it differs from `permission_revision`, the prompt ends as `superseded`.
+
+    `on_answer(transaction, answer, by)` stores what follows from an answer, such as a grant, in one commit with it.
+    It is called again if that commit fails.
     """
-    waiter = Waiter(binding, binding.turn_id if in_turn else None, current_revision)
+    waiter = Waiter(binding, binding.turn_id if in_turn else None, current_revision, on_answer)
     waiter._open(
         question,
         permission_revision,
@@ -74,15 +80,22 @@ class Waiter(Watch[Outcome]):
     kind = PROMPT
     prompt: Prompt
 
-    def __init__(self, binding: Binding, turn_id: str | None, current_revision: Callable[[], str] | None) -> None:
+    def __init__(
+        self,
+        binding: Binding,
+        turn_id: str | None,
+        current_revision: Callable[[], str] | None,
+        on_answer: OnAnswer | None,
+    ) -> None:
         super().__init__(binding, turn_id)
         self._current_revision = current_revision
+        self._on_answer = on_answer
         self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
         self._listed = False
 
-    def supersede(self, question: Question, permission_revision: str) -> "Waiter":
+    def supersede(self, question: Question, permission_revision: str, on_answer: OnAnswer | None = None) -> "Waiter":
         """Ask again under a new identity, with the same request id and deadline. This waiter ends as `superseded`."""
-        successor = Waiter(self._binding, self.turn_id, self._current_revision)
+        successor = Waiter(self._binding, self.turn_id, self._current_revision, on_answer or self._on_answer)
         self.cancel("superseded")
         successor._open(
             question,
@@ -203,6 +216,8 @@ class Waiter(Watch[Outcome]):
         )
 
     def _conclude(self, transaction: Transaction, entry: Entry, answer: AnyAnswer, by: str | None) -> None:
+        if self._on_answer:
+            self._on_answer(transaction, answer, by)
         self._answer = answer
         state = "rejected" if answer.rejects else "answered"
         fence.move(transaction, entry, state, by=by, result=masked_answer(answer))

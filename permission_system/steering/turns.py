@@ -145,6 +145,8 @@ class Turn:
                 leased = queue.leasable(transaction, session) if running else []
                 for ticket in leased:
                     fence.move(transaction, ticket, "in_flight", turn_id=self.id)
+                unseen = partial(self._give_back, {ticket.name for ticket in leased})
+                transaction.on_doubt.append(partial(self._host.later, unseen))
         except LedgerError as error:
             log.warning("%s", error)
             return []
@@ -166,15 +168,8 @@ class Turn:
 
     def nack(self, *tickets: Ticket) -> None:
         """Give them back, to the front of the queue. Those of a stopped turn are retracted."""
-        names = {ticket.message_id for ticket in tickets}
-
-        def give_back(transaction: Transaction) -> None:
-            session, leased = self._leases(transaction, names)
-            for ticket in leased:
-                queue.give_back(transaction, session, ticket)
-
-        if names:
-            self._host.insist(give_back)
+        if names := {ticket.message_id for ticket in tickets}:
+            self._host.insist(partial(self._give_back, names))
 
     def context_changed(self) -> None:
         """A new message, agent, model or variant: guards taken before now no longer hold."""
@@ -206,6 +201,11 @@ class Turn:
         if not self._is_in(session) or len(leased) < len(names):
             raise Refusal("stale_turn", "This turn holds no lease on that ticket")
         return session, leased
+
+    def _give_back(self, names: set[str], transaction: Transaction) -> None:
+        session, leased = self._leases(transaction, names)
+        for ticket in leased:
+            queue.give_back(transaction, session, ticket)
 
     def _advance(self, transaction: Transaction, session: SessionRow) -> None:
         if self._is_in(session):

@@ -133,7 +133,7 @@ def test_ledger_of_every_released_schema_still_reads_and_ends_up_as_the_tables_s
 
 
 def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("permission_system.ledger.sqlite.PATIENCE", 0.1)
+    monkeypatch.setattr("permission_system.ledger.patience.PATIENCE", 0.1)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         waiter = rig.ask()
         with rig.locked(), refused("unavailable", "locked"):
