@@ -1,9 +1,10 @@
 """A system's way into the ledger. Nothing is imported or opened until it is first needed."""
 
-import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from permission_system.ledger.patience import Turnstile
 
 if TYPE_CHECKING:
     from permission_system.forms.desk import FormDesk
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
     from permission_system.steering.client import Steering
     from permission_system.steering.turns import Turn, Turns
 
+_LONGEST_OPENING = 30.0  # seconds to wait for another thread, which may be importing or migrating
+
 
 class Store:
     def __init__(self, url: str | None, announce: Callable[[str, Any, str], object]) -> None:
         self._url = url
         self._announce = announce
-        self._lock = threading.RLock()
+        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
         self._ledger: Ledger | None = None
         self._host: Host | None = None
 
@@ -78,7 +81,7 @@ class Seat:
 
     def __init__(self, bind: Callable[[], "Binding"]) -> None:
         self._bind = bind
-        self._lock = threading.Lock()
+        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
         self._taken: tuple[Binding, Turns] | None = None
 
     @property
