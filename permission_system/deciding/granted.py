@@ -1,13 +1,16 @@
 """Which grants a session's calls may use, and how a person's answer becomes one."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from permission_system.deciding.call import Call, Outcome
 from permission_system.events.masking import mask
 from permission_system.policy.grants import Asked, covers
 from permission_system.prompts.models import Answer, Grant
 from permission_system.store import Store
+
+if TYPE_CHECKING:
+    from permission_system.ledger.database import Transaction
 
 
 class Granted:
@@ -45,7 +48,9 @@ class Granted:
         lasting = all(grant.scope == "project" for grant in used)
         return Outcome("project_approved" if lasting else "session_approved", f"grant {used[0].id}")
 
-    def give(self, call: Call, asks: Sequence[Asked], answer: Answer, by: str) -> None:
+    def give(
+        self, call: Call, asks: Sequence[Asked], answer: Answer, by: str, within: "Transaction | None" = None
+    ) -> None:
         if answer.scope == "once":
             return
         offered = [(ask, ask.grant_pattern) for ask in asks if ask.grant_pattern is not None]
@@ -68,6 +73,7 @@ class Granted:
                         rule=rule,
                         by=by,
                         expires_in=answer.expires_in,
+                        within=within,
                     )
 
     def end_session(self) -> None:
