@@ -18,10 +18,10 @@ def command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: boo
     It prints the page's address, which holds your token: whoever has it can answer for you.
     """
     from permission_system.server import local_token
+    from permission_system.server.wire import LOOPBACK
 
     with needs_extra("server"):
         from permission_system.server import running
-        from permission_system.server.door import LOOPBACK
 
     with running.listen(host, port) as listener, running.open_system() as system:
         secret = None if named_tokens_only else local_token.read_or_create()

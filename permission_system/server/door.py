@@ -16,9 +16,8 @@ from permission_system.ledger.refusals import Code, Refusal, refusing
 from permission_system.server import local_token
 from permission_system.server.problems import problem
 from permission_system.server.tokens import Tokens, digest_of
-from permission_system.server.wire import Caller, TurnedAway
+from permission_system.server.wire import LOOPBACK, Caller, TurnedAway
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 MAX_BODY_BYTES = 2 * 1024 * 1024
 MAX_NESTING = 128
 

@@ -11,6 +11,8 @@ from permission_system.forms.models import Value
 from permission_system.ledger.models import StrictModel
 from permission_system.prompts.models import AnyAnswer
 
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
 PROMPT_TARGETS = "interaction-target-v1"
 FORM_INSTANCES = "extension-form-instance-v1"
 CAPABILITIES = (PROMPT_TARGETS, FORM_INSTANCES, "steering-v1", "terminal-send-v1", "remote-ask-v1")

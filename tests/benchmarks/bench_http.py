@@ -1,0 +1,145 @@
+"""The server, from other processes on loopback."""
+
+import http.client
+import json
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import psutil
+
+from benchmarks.figures import Figure, elapsed_ms, median_ms
+from permission_system import Answer
+from permission_system.background import in_background
+from permission_system.client import Client
+from permission_system.prompts.models import PromptIdentity
+from support import eventually
+from support.server import Server
+from support.serving import PUSH, Owner, remote_environment, remote_system
+
+ROUNDS = 100
+AGENTS_IN_A_PROCESS = 1000
+ALLOW = Answer.allow()
+
+
+def measure(scale):
+    with Server() as server, Client(server.url) as client, Owner() as owner:
+        yield from latencies(server, client, owner)
+        yield from throughput(server, owner, 1000 * scale)
+        yield from listing(server, client, owner, 10_000 * scale)
+    with Server() as server, Client(server.url) as client, Owner() as owner:
+        yield from waiting(server, client, owner, 1000 if scale == 1 else 500 * scale)
+
+
+def memory(server, name, limit):
+    return Figure(name, "HTTP", psutil.Process(server.process.pid).memory_info().rss / 1e6, "MB", at_most=limit)
+
+
+def latencies(server, client, owner):
+    def next_opened():
+        return next(event for event in events if event.channel == "prompts:opened").payload
+
+    def reach_page(_):
+        waiter = owner.ask()
+        client.prompt(next_opened()["promptId"])
+        return waiter
+
+    def approve_remotely(_):
+        deciding = in_background(session.authorize, "bash", PUSH)
+        client.answer(PromptIdentity.model_validate(next_opened()), ALLOW)
+        assert deciding.result().allowed
+
+    def steer():
+        took = elapsed_ms(client.steer, owner.id, "Use the staging bucket", guard=guard)
+        turn.ack(*turn.lease())
+        return took
+
+    with client.events() as events, remote_system() as system:
+        took = median_ms(reach_page, range(ROUNDS))
+        yield Figure("a prompt is opened, streamed and fetched", "HTTP", took, "ms", at_most=50)
+        session = system.session(environment=remote_environment(server.url, owner.token("agent")[1]))
+        yield Figure("a remote agent's ask, approved at once", "HTTP", median_ms(approve_remotely, range(ROUNDS)), "ms")
+    owner.replace_host()
+    times = []
+    for _ in range(ROUNDS):
+        with owner.turns.begin() as turn:
+            guard = client.snapshot(owner.id).session.guard
+            times.append(steer())
+    yield Figure("a guarded steer", "HTTP", statistics.median(times), "ms")
+
+
+@contextmanager
+def plain_http(server):
+    """httpx takes more time for a request than the server does, and would be what is measured."""
+    headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+
+    def request(method, path, body=None):
+        connection.request(method, path, body and json.dumps(body).encode(), headers)
+        reply = connection.getresponse()
+        assert reply.status == 200
+        return reply.read()
+
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+        yield request
+
+
+def throughput(server, owner, count, workers=4):
+    def work(_):
+        with plain_http(server) as request:
+            for _ in range(count // workers):
+                waiter = owner.ask()
+                body = {"identity": waiter.prompt.identity.to_wire(), "answer": {"action": "allow"}}
+                request("POST", "/api/prompts/answer", body)
+                assert waiter.future.result().answer.allowed
+
+    with ThreadPoolExecutor(workers) as pool:
+        took = elapsed_ms(lambda: list(pool.map(work, range(workers))))
+    yield Figure("prompts opened, and answered over HTTP", "HTTP", count / took * 1000, "a second")
+
+
+def listing(server, client, owner, count):
+    for _ in range(count):
+        owner.ask()
+    with plain_http(server) as request:
+        took = median_ms(lambda _: request("GET", "/api/prompts"), range(20))
+    yield Figure(f"a page of {count:,} pending prompts", "HTTP", took, "ms", at_most=100)
+    yield Figure(f"all pages of {count:,} pending prompts", "HTTP", elapsed_ms(list, client.pending()), "ms")
+    yield memory(server, "the server's memory after that", 150)
+
+
+def run_agents(url, secret):
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4096), hard))
+    with remote_system() as system:
+        sessions = [system.session(environment=remote_environment(url, secret)) for _ in range(AGENTS_IN_A_PROCESS)]
+        deciding = [in_background(session.authorize, "bash", PUSH) for session in sessions]
+        return {each.result().reason or each.result().resolution for each in deciding}
+
+
+def waiting(server, client, owner, count):
+    processes = count // AGENTS_IN_A_PROCESS
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool, plain_http(server) as request:
+
+        def all_wait():
+            time.sleep(0.1)
+            return json.loads(request("GET", "/api/prompts?limit=1"))["total"] == count
+
+        agents = [pool.submit(run_agents, server.url, owner.token("agent")[1]) for _ in range(processes)]
+        try:
+            took = elapsed_ms(eventually, all_wait, 90)
+            yield Figure(f"{count:,} remote agents start and are all waiting", "HTTP", took / 1000, "s")
+            yield memory(server, "the server's memory while they wait", 150 if count <= 1000 else None)
+            began = time.perf_counter()
+            for prompt in list(client.pending()):
+                request(
+                    "POST", "/api/prompts/answer", {"identity": prompt.identity.to_wire(), "answer": ALLOW.to_wire()}
+                )
+            assert [each.result() for each in agents] == [{"user_approved"}] * processes
+            yield Figure("all of them are approved", "HTTP", time.perf_counter() - began, "s")
+        except BaseException:
+            server.kill()  # or the agents would wait for their deadline
+            print([each.result() for each in agents])
+            raise

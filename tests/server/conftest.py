@@ -1,0 +1,3 @@
+from support.serving import owner, server
+
+__all__ = ["owner", "server"]

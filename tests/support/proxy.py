@@ -1,0 +1,87 @@
+"""A loopback proxy in front of a test's own PostgreSQL server, which fails as networks do."""
+
+import socket
+import threading
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import make_url
+
+
+class Proxy:
+    """A context manager. `url` leads through it to the database whose URL it was given."""
+
+    def __init__(self, url):
+        direct = make_url(url)
+        self._target = f"{direct.query['host']}/.s.PGSQL.5432"
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        through = direct.difference_update_query(["host"]).set(host="127.0.0.1", port=self._listener.getsockname()[1])
+        self.url = through.render_as_string()
+        self.loses_reply = lambda: False  # asked at each commit: True cuts the connection, and lets the commit through
+        self._clients = set()
+        self._forgotten = set()
+        self._flowing = threading.Event()
+        self._flowing.set()
+
+    def __enter__(self):
+        _start(self._accept)
+        return self
+
+    def __exit__(self, *_):
+        _cut(self._listener)
+        self._listener.close()
+        self.drop()
+
+    def drop(self):
+        for client in list(self._clients):
+            _cut(client)
+
+    def forget(self):
+        """The present connections stay open, but never carry anything again. New ones work."""
+        self._forgotten = set(self._clients)
+
+    @contextmanager
+    def silent(self):
+        """Like a frozen server: it accepts connections and bytes, and acts on them only afterwards."""
+        self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._flowing.set()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                _start(self._serve, self._listener.accept()[0])
+
+    def _serve(self, client):
+        self._clients.add(client)
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            server.connect(self._target)
+            replies = _start(self._carry, client, server, client)
+            self._carry(client, client, server)
+            replies.join()
+        self._clients.discard(client)
+
+    def _carry(self, client, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                self._flowing.wait()
+                if source is client and data.endswith(b"COMMIT\0") and self.loses_reply():
+                    _cut(client)
+                if client not in self._forgotten:
+                    sink.sendall(data)
+        self._flowing.wait()
+        if source is client or client not in self._forgotten:
+            _cut(sink)
+
+
+def _start(work, *arguments):
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _cut(connection):
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,113 @@
+"""Fixtures for tests that share one real server. Each test has a session of its own in the server's ledger."""
+
+import atexit
+import json
+import secrets
+import tempfile
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from permission_system import PermissionSystem, Policy
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.host import Host
+from permission_system.prompts.models import ApprovalQuestion
+from permission_system.prompts.owner import open_prompt
+from permission_system.server.tokens import Tokens
+from permission_system.steering.turns import Turns
+from support import eventually
+from support.server import Server
+
+ASK_EVERYTHING = {"permission": {"*": "ask"}}
+SERVER_POLICY = {
+    "permission": {
+        "*": "allow",
+        "bash": {"*": "allow", "terraform destroy *": "deny"},
+        "path": {"*": "allow", "vault/*": "deny"},
+        "external_directory": "deny",
+    }
+}
+PUBLIC_URL = "https://inbox.example.com"
+PUSH = {"command": "git push"}
+
+
+@cache
+def _shared():
+    stack = ExitStack()
+    atexit.register(stack.close)
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    (home / "policy.json").write_text(json.dumps(SERVER_POLICY))
+    (home / "settings.json").write_text(json.dumps({"inboxUrl": PUBLIC_URL}))
+    server = stack.enter_context(Server(environment={"PERMISSION_SYSTEM_HOME": str(home)}))
+    server.home = home
+    return server
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """The test's home is the server's."""
+    shared = _shared()
+    monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(shared.home))
+    yield shared
+    assert "Traceback" not in shared.log
+
+
+@pytest.fixture
+def owner(server):
+    with Owner() as made:
+        yield made
+
+
+class Owner(ExitStack):
+    """A host in this process with one session open, whose id needs quoting in a URL."""
+
+    def __init__(self, url=None):
+        super().__init__()
+        self.id = f"team/a b?é#{secrets.token_hex(4)}"
+        self.ledger = self.enter_context(Ledger(url))
+        self.tokens = Tokens(self.ledger)
+        self.replace_host()
+
+    def replace_host(self):
+        self.host = self.enter_context(Host(self.ledger, lambda *_: None))
+        self.binding = self.host.open_session(self.id, agent="main", cwd="/pro\u2028ject", project="/project")
+        self.turns = Turns(self.binding)
+
+    def ask(self, question=None, **options):
+        return open_prompt(self.binding, question or ApprovalQuestion(tool="bash", input=PUSH), timeout=None, **options)
+
+    def token(self, role):
+        """A new token's name and secret."""
+        name = f"{role}-{secrets.token_hex(4)}"
+        return name, self.tokens.create(name, role)
+
+
+def remote_environment(url, secret):
+    return {"PERMISSION_SYSTEM_SERVER": url, "PERMISSION_SYSTEM_TOKEN": secret}
+
+
+def remote_system(**settings):
+    return PermissionSystem(Policy.from_dict(ASK_EVERYTHING | settings), installed_plugins=False)
+
+
+def pending(server):
+    return server.http.get("/api/prompts").json()["items"]
+
+
+def only_prompt(server):
+    (prompt,) = eventually(lambda: pending(server))
+    return prompt
+
+
+def answer(http, prompt, **given):
+    """`prompt` is its wire form."""
+    return http.post(
+        "/api/prompts/answer", json={"identity": prompt["identity"], "answer": given or {"action": "allow"}}
+    )
+
+
+def refusal_of(reply):
+    assert set(reply.json()) == {"code", "message"}, reply.text
+    return reply.status_code, reply.json()["code"]
