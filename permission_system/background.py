@@ -2,12 +2,19 @@
 
 import contextvars
 import inspect
+import os
+import queue
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_IDLE_SECONDS = 1.0
+_idle: dict["queue.SimpleQueue[Callable[[], None]]", None] = {}  # starting a thread costs more than a small job
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -21,8 +28,26 @@ def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="permission-system", daemon=True).start()
+    try:
+        jobs, _ = _idle.popitem()
+    except KeyError:
+        jobs = queue.SimpleQueue()
+        threading.Thread(target=_work_off, args=(jobs,), name="permission-system", daemon=True).start()
+    jobs.put(partial(contextvars.copy_context().run, run))
     return future
+
+
+def _work_off(jobs: "queue.SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        try:
+            job = jobs.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            if _idle.pop(jobs, "taken") is None:
+                return
+            continue
+        job()
+        del job
+        _idle[jobs] = None
 
 
 def awaited(result: Any) -> Any:
