@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from permission_forwarding.requester import ParentGone
+from permission_system.asking.hosted import HostedCall
 from permission_system.asking.parent import PARENT_GONE
 from permission_system.asking.route import Ask, Route, display_of
 from permission_system.deciding import authorizers
@@ -62,6 +63,8 @@ class Gate:
             except Exception as error:
                 outcome = _failure(error)
             finally:
+                if isinstance(withdrawn, HostedCall):
+                    outcome = withdrawn.confirm(outcome)
                 outcome = outcome if is_echo else self.record(call, outcome)
         return outcome
 

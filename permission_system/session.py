@@ -89,10 +89,14 @@ class Session:
         *,
         cwd: str | os.PathLike[str] | None = None,
         source: Source = "tool_call",
+        withdrawn: Future[str] | None = None,
     ) -> Decision:
-        """Decide whether a call may run, asking if need be. A failure is a denial, never an exception."""
+        """Decide whether a call may run, asking if need be. A failure is a denial, never an exception.
+
+        Another thread cancels the wait by giving `withdrawn` a reason as its result.
+        """
         call = self._call(tool, input, cwd, source)
-        return decision_of(call, self._by_rule(call) or self._gate.settle(call, Future()))
+        return decision_of(call, self._by_rule(call) or self._gate.settle(call, withdrawn or Future()))
 
     async def authorize_async(
         self,

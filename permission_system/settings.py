@@ -18,6 +18,7 @@ class Settings(WireModel):
     model_config = ConfigDict(extra="forbid")
 
     audit_days: int = Field(default=30, ge=1)
+    hook_idle_ms: int = Field(default=1_800_000, ge=1)
     plugin_timeout_ms: int = Field(default=10_000, ge=1)
     inbox_url: str = Field(default="http://127.0.0.1:8477", pattern=r"^https?://[^\s@?#]+$")
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -1,6 +1,5 @@
 """A call whose agent runs in another program, which may show a dialog of its own beside our prompt."""
 
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
@@ -17,10 +16,6 @@ class HostedCall(Future[str]):
 
     def opened(self, waiter: "Waiter") -> None:
         """A prompt for the call is in the inbox. A reopened one comes here too."""
-
-    def if_followed(self, action: Callable[[], None]) -> None:
-        """Do this once the inbox's answer is known to be the one that counted."""
-        action()
 
     def confirm(self, outcome: Outcome) -> Outcome:
         """Turn what the gate decided into what really happened. It may block."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from permission_hookspecs import Resolution, UiPromptEvent
 from permission_system.asking.dialogs import Dialogs
+from permission_system.asking.hosted import HostedCall
 from permission_system.asking.route import Ask
 from permission_system.asking.ui import NobodyThere
 from permission_system.deciding.call import Outcome, unanswered
@@ -49,6 +50,8 @@ class Person:
 
     def ask(self, ask: Ask) -> Outcome | None:
         waiter = ask.call.waiter = self._open(ask)
+        if isinstance(ask.withdrawn, HostedCall):
+            ask.withdrawn.opened(waiter)
 
         def before_showing(queued: bool) -> None:
             if queued and self._granted.covering(ask.call, ask.asks):
@@ -93,6 +96,7 @@ class Person:
             in_turn=call.turn_id is not None and call.turn_id == binding.turn_id,
             permission_revision=ask.revision,
             current_revision=self._revision,
+            needs_confirmation=isinstance(ask.withdrawn, HostedCall) and ask.withdrawn.has_dialog,
             on_answer=grant,
         )
 

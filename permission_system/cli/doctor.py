@@ -1,0 +1,32 @@
+"""`permission-system doctor`"""
+
+import sys
+
+import click
+
+from permission_system.cli.hook import HOST
+from permission_system.text import one_line
+
+
+@click.command()
+@click.argument("names", type=HOST, nargs=-1, metavar="[claude-code|codex|gemini]...")
+def command(names: tuple[str, ...]) -> None:
+    """Prove that the hooks are installed, trusted and failing closed.
+
+    With no host named, it examines those that have the hook. Run it in a project to have that project's settings
+    checked too. Exits with 1 if anything is wrong.
+    """
+    from permission_system.hook.hosts import HOSTS
+    from permission_system.hook.installing import checks
+
+    examined = names or [name for name, host in HOSTS.items() if checks.is_installed(host)]
+    healthy = bool(examined)
+    for name in names or HOSTS:
+        click.echo(click.style(HOSTS[name].title, bold=True) + ("" if name in examined else ": not installed"))
+        for title, problem in checks.examine(HOSTS[name]) if name in examined else ():
+            mark = click.style("FAIL", fg="red") if problem else click.style("ok  ", fg="green")
+            click.echo(f"  {mark}  {one_line(title)}" + (f"\n        {one_line(problem)}" if problem else ""))
+            healthy = healthy and not problem
+    if not examined:
+        click.echo("No agent is gated. Run `permission-system install HOST`.")
+    sys.exit(0 if healthy else 1)

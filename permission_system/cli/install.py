@@ -1,0 +1,50 @@
+"""`permission-system install`"""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from permission_system.cli.hook import HOST
+from permission_system.text import visible
+
+if TYPE_CHECKING:
+    from permission_system.hook.installing.files import SettingsFile
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change without making it.")
+
+
+@click.command()
+@click.argument("name", type=HOST, metavar="{claude-code|codex|gemini}")
+@dry_run_option
+def command(name: str, dry_run: bool) -> None:
+    """Put the hook into an agent's settings.
+
+    Everything else in them is kept, and running it again is harmless.
+    """
+    from permission_system import home
+    from permission_system.hook.hosts import HOSTS
+    from permission_system.hook.installing import changes
+
+    host = HOSTS[name]
+    if files := changes.installation(host):
+        apply(files, dry_run)
+    else:
+        click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
+    click.echo(click.wrap_text(host.own_prompt, 100))
+    if not (home.config_dir() / "policy.json").exists():
+        click.echo("You have no policy yet. `permission-system init` writes one to start from.")
+    if not dry_run:
+        click.echo(f"Restart {host.title} if it is running. `permission-system doctor` checks the hook.")
+
+
+def apply(files: "list[SettingsFile]", dry_run: bool) -> None:
+    from permission_system.events.masking import mask
+    from permission_system.hook.installing import changes
+
+    if not dry_run:
+        changes.save(files)
+    for file in files:
+        click.secho(f"{'Would change' if dry_run else 'Changed'} {visible(str(file.path))}", bold=True)
+        for line in file.diff():
+            click.secho(visible(mask(line)), fg="green" if line.startswith("+") else "red")
+        click.echo()

@@ -1,0 +1,130 @@
+"""A host's tool call on its way through the gate: waiting in the inbox alone, or in Claude Code's dialog as well."""
+
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from permission_system.asking.hosted import HostedCall
+from permission_system.asking.person import DENIED_WITHOUT_REASON
+from permission_system.deciding.call import Decision, Outcome, unanswered
+from permission_system.gate import withdraw
+from permission_system.hook.events import Event
+from permission_system.hook.hosts import claude_code
+from permission_system.hook.hosts.claude_code import Sighting
+from permission_system.prompts.models import Answer
+
+if TYPE_CHECKING:
+    from permission_system.prompts.owner import Waiter
+
+T = TypeVar("T")
+
+IN_DIALOG = "Claude Code's dialog"
+
+_NOT_SEEN = {
+    "refused": "Claude Code did not run the call.",
+    "unknown": "Claude Code's turn ended without showing whether the call ran.",
+}
+
+
+class ToolCall(HostedCall):
+    def __init__(self, event: Event) -> None:
+        super().__init__()
+        self.event = event
+        self.waiter: Waiter | None = None
+        self.asked: Future[None] = Future()
+        self.decision: Future[Decision] = Future()
+
+    def opened(self, waiter: "Waiter") -> None:
+        self.waiter = waiter
+        _offer(self.asked, None)
+
+    def time_out(self) -> None:
+        """The host is about to give up on its hook, after which it might run the call."""
+        if self.waiter:
+            self.waiter.cancel("timed_out")
+        else:
+            withdraw(self, "Nobody answered in time. Ask the user before trying again.")
+
+    def abandon(self, reason: str) -> None:
+        withdraw(self, reason)
+
+
+class DialogCall(ToolCall):
+    """The gate's outcome is only a proposal, which races the person at the dialog. What the host then does counts."""
+
+    has_dialog = True
+
+    def __init__(self, event: Event) -> None:
+        super().__init__(event)
+        self.proposal: Future[Outcome] = Future()
+        self.sighting: Future[Sighting] = Future()
+        self.claimed = False  # a hook waits beside its dialog, or has
+        self.delivered = False  # that hook was given the proposal
+        self.dialog_only = False
+        self._transcript = claude_code.transcript_of(event)
+        self._final: Outcome | None = None
+        self._settling = threading.Lock()
+
+    def leave_to_dialog(self) -> None:
+        self.dialog_only = True
+        if self.waiter:
+            self.waiter.mark_dialog_only()
+
+    def look(self) -> None:
+        if sighting := claude_code.sighting_in(self._transcript, self.event.tool_use_id or ""):
+            self.see(sighting)
+
+    def see(self, sighting: Sighting) -> None:
+        with self._settling:
+            if not _offer(self.sighting, sighting):
+                return
+            if self.waiter and not self.waiter.future.done():
+                _settle_as_seen(self.waiter, sighting)
+            withdraw(self, _NOT_SEEN.get(sighting.fate, "It was answered in Claude Code."))
+
+    def abandon(self, reason: str) -> None:
+        self.look()
+        self.see(Sighting("unknown") if self.waiter else Sighting("refused"))
+
+    def confirm(self, outcome: Outcome) -> Outcome:
+        # A subagent's call passes its parent's gate and then its own.
+        if self.waiter and self._final is None:
+            self.proposal.set_result(outcome)
+            sighting = self.sighting.result()
+            with self._settling:
+                self._final = self._conclude(self.waiter, outcome, sighting)
+        return self._final or outcome
+
+    def _conclude(self, waiter: "Waiter", proposal: Outcome, sighting: Sighting) -> Outcome:
+        if not (self.delivered and sighting.fate == ("ran" if proposal.allowed else "refused")):
+            _settle_as_seen(waiter, sighting)
+            return _as_seen(sighting)
+        answered = waiter.future.result() if waiter.future.done() else None
+        if answered and isinstance(answered.answer, Answer) and answered.answer.allowed == proposal.allowed:
+            waiter.settle(answered.answer, by=proposal.by)
+        else:
+            waiter.cancel()
+        return proposal
+
+
+def _as_seen(sighting: Sighting) -> Outcome:
+    if sighting.fate == "ran":
+        return Outcome("user_approved", IN_DIALOG)
+    if sighting.fate == "declined":
+        return Outcome("user_denied", IN_DIALOG, sighting.feedback or DENIED_WITHOUT_REASON)
+    return unanswered("cancelled", _NOT_SEEN[sighting.fate])
+
+
+def _settle_as_seen(waiter: "Waiter", sighting: Sighting) -> None:
+    if sighting.fate in _NOT_SEEN:
+        waiter.cancel()
+    else:
+        waiter.settle(Answer.allow() if sighting.fate == "ran" else Answer.deny(), by=IN_DIALOG)
+
+
+def _offer(future: Future[T], result: T) -> bool:
+    with suppress(InvalidStateError):
+        future.set_result(result)
+        return True
+    return False

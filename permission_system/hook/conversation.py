@@ -1,0 +1,186 @@
+"""What is remembered of one host session: its turn, its subagents and the calls that wait."""
+
+import logging
+import threading
+import time
+from concurrent.futures import wait
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from permission_hookspecs.terminals import AgentState
+from permission_system.background import in_background
+from permission_system.errors import PermissionSystemError
+from permission_system.hook.calls import DialogCall, ToolCall
+from permission_system.hook.events import Event
+from permission_system.hook.transcript import Transcript
+from permission_system.hook.visit import HostProcess, Visit
+from permission_system.ledger.refusals import Refusal
+from permission_system.session import Session
+from permission_system.terminals.hook_state import record_agent_state
+
+if TYPE_CHECKING:
+    from permission_system.steering.turns import Turn
+
+MOST_SUBAGENTS = 64
+MOST_CALLS = 256
+
+_HALTING_SECONDS = 1  # calls that were under way as the host halted arrive within this, and are refused too
+_RESTATE_SECONDS = 60
+
+log = logging.getLogger("permission_system.hook")
+
+
+class Conversation:
+    def __init__(self, visit: Visit, session: Session) -> None:
+        self.host, self.root, self.session = visit.host, visit.root, session
+        self.process = HostProcess(visit.host_pid)
+        self.closed = False
+        self.lock = threading.RLock()
+        self.visits: set[Visit] = set()
+        self.calls: set[ToolCall] = set()
+        self.approved: list[Event] = []  # by a person, so that the host need not ask again
+        self.hidden_subagents = 0
+        self.host_turn_id: str | None = None  # the latest that the host began
+        self._subagents: dict[str, Session] = {}
+        self._transcript = Transcript(None)
+        self._ends_at: float | None = None  # set once the host's own agent is through with the turn
+        self._state: AgentState = "done"
+        self._stated: tuple[AgentState | None, float] = None, 0
+
+    def receive(self, visit: Visit) -> None:
+        self.visits.add(visit)
+        if visit.host_pid != self.process.pid:
+            self.process, self._stated = HostProcess(visit.host_pid), (None, 0)
+
+    def session_for(self, event: Event) -> Session:
+        if not event.agent_id:
+            return self.session
+        with self.lock:
+            if event.agent_id not in self._subagents:
+                busy = {call.event.agent_id for call in list(self.calls)}
+                for spare in [id for id in self._subagents if id not in busy][:-MOST_SUBAGENTS]:
+                    self._subagents.pop(spare).close()
+                self._subagents[event.agent_id] = self.session.child(event.agent_type, id=event.agent_id)
+            return self._subagents[event.agent_id]
+
+    def add(self, call: ToolCall) -> None:
+        if len(self.calls) >= MOST_CALLS:
+            raise PermissionSystemError(f"the session already has its limit of {MOST_CALLS} calls waiting")
+        self.calls.add(call)
+
+    def dialogs(self) -> list[DialogCall]:
+        return [call for call in list(self.calls) if isinstance(call, DialogCall) and call.waiter]
+
+    def holds_something(self) -> bool:
+        """Whether closing it would lose a prompt, a Stop or a steering message."""
+        if any(call.waiter or not call.has_dialog for call in list(self.calls)) or self.is_stopped():
+            return True
+        with suppress(Refusal):
+            return bool(self.session.system.steering.snapshot(self.session.id).tickets)
+        return False
+
+    # Turns
+
+    def is_stopped(self) -> bool:
+        return bool((turn := self.session.current_turn) and turn.stopped)
+
+    def begin_turn(self, event: Event, *, new: bool) -> None:
+        """A message begins a `new` turn. A call begins one only if that message was missed."""
+        with self.lock:
+            if event.agent_id:
+                if self.host.subagents_have_turns:
+                    self._begin_subagent_turn(event)
+                return
+            current, self.host_turn_id = self.session.current_turn, event.turn_id
+            is_current = current and (current.id == event.turn_id if event.turn_id else not new)
+            # Ending a turn cancels its prompts, and a subagent in the background may still need its answer.
+            if is_current or (current and not current.stopped and self._subagent_waits()):
+                self._ends_at = self._ends_at if self.is_stopped() else None
+                return
+            self._end_turn()
+            self._transcript = Transcript(event.transcript_path)
+            self.session.turn(event.turn_id).on_stop(lambda: in_background(self._stop_subagents))
+
+    def finish_turn(self, *, halted: bool = False) -> None:
+        """The host's own agent is through. The turn lasts as long as its subagents do, so that Stop reaches them."""
+        with self.lock:
+            self._ends_at = time.monotonic() + (_HALTING_SECONDS if halted else 0)
+            if not halted:
+                self._abandon(None)
+            self.report("done")
+            self._end_turn_if_due()
+
+    def end_subagent(self, agent_id: str) -> None:
+        with self.lock:
+            self._abandon(agent_id)
+            if subagent := self._subagents.pop(agent_id, None):
+                subagent.close()
+            self._end_turn_if_due()
+
+    def tick(self) -> None:
+        with self.lock:
+            turn = self.session.current_turn
+            interrupted = turn and not self.closed and self.host.was_interrupted(self._transcript, turn.id)
+            for dialog in self.dialogs():
+                dialog.look()
+            if interrupted:
+                self.finish_turn()
+            self._end_turn_if_due()
+
+    def close(self) -> None:
+        """The session's grants stay, for when it is opened again."""
+        with self.lock:
+            self.closed = True
+            for call in list(self.calls):
+                call.abandon("The session ended before anyone answered.")
+            self.session.close(keep_grants=True)
+
+    def report(self, state: AgentState | None = None) -> None:
+        """Tell the terminal guard. While a prompt waits, that is the state, whatever else the agent does."""
+        with self.lock:
+            self._state = state or self._state
+            state = "waiting" if any(call.waiter for call in list(self.calls)) else self._state
+            if state != self._stated[0] or time.monotonic() - self._stated[1] > _RESTATE_SECONDS:
+                try:
+                    record_agent_state(state, self.process.pid)
+                    self._stated = state, time.monotonic()
+                except OSError as error:
+                    log.warning("An agent's state could not be recorded: %s", error)
+
+    def _subagent_waits(self) -> bool:
+        return not self.host.subagents_have_turns and any(call.event.agent_id for call in list(self.calls))
+
+    def _begin_subagent_turn(self, event: Event) -> None:
+        subagent = self.session_for(event)
+        if not ((turn := subagent.current_turn) and event.turn_id in (None, turn.id)):
+            turn = subagent.turn(event.turn_id)
+        if self.is_stopped():
+            _stop(subagent, turn)
+
+    def _stop_subagents(self) -> None:
+        for subagent in list(self._subagents.values()):
+            if turn := subagent.current_turn:
+                _stop(subagent, turn)
+
+    def _end_turn_if_due(self) -> None:
+        if self._ends_at is not None and self._ends_at <= time.monotonic() and not self._subagents:
+            self._end_turn()
+
+    def _end_turn(self) -> None:
+        self._abandon(None)
+        self._ends_at, self.hidden_subagents, self.approved = None, 0, []
+        if turn := self.session.current_turn:
+            turn.end()
+
+    def _abandon(self, agent_id: str | None) -> None:
+        calls = [call for call in list(self.calls) if call.event.agent_id == agent_id]
+        for call in calls:
+            call.abandon("The turn ended before anyone answered.")
+        wait([call.decision for call in calls], 2)
+
+
+def _stop(subagent: Session, turn: "Turn") -> None:
+    if not turn.stopped:
+        with suppress(Refusal):  # it has just ended
+            subagent.stop(turn_id=turn.id)
+        turn.lease()  # which brings `stopped` up to date

@@ -1,0 +1,241 @@
+"""What each kind of event does to a conversation, and how it is answered."""
+
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
+
+from permission_system.adapters.runs import text_of
+from permission_system.background import in_background
+from permission_system.deciding.call import Decision
+from permission_system.gate import withdraw
+from permission_system.hook.calls import DialogCall, ToolCall
+from permission_system.hook.conversation import MOST_CALLS, Conversation
+from permission_system.hook.events import Event, Kind, Reply
+from permission_system.hook.hosts.claude_code import Sighting, not_run
+from permission_system.hook.visit import Visit
+from permission_system.ledger.refusals import Refusal
+from permission_system.prompts.models import ApprovalQuestion
+from permission_system.steering.models import Ticket
+from permission_system.text import one_line
+
+_HOOK_GONE = "The agent stopped waiting for an answer."
+_BY_A_PERSON = ("user_approved", "session_approved", "project_approved")
+_RECORDING_SECONDS = 5
+_TRANSCRIPT_LOOKS = 20
+
+
+def handle(conversation: Conversation, visit: Visit) -> None:
+    _HANDLERS[visit.kind](conversation, visit)
+
+
+def _start(conversation: Conversation, visit: Visit) -> None:
+    _ = conversation.session_for(visit.event) if visit.event.agent_id else conversation.session.parts.seat.binding
+    conversation.report()
+    visit.reply(Reply())
+
+
+def _message(conversation: Conversation, visit: Visit) -> None:
+    conversation.begin_turn(visit.event, new=True)
+    _at_work(conversation, visit)
+    _answer(conversation, visit, Reply())
+
+
+def _before_tool(conversation: Conversation, visit: Visit) -> None:
+    event = visit.event
+    conversation.begin_turn(event, new=False)
+    session = conversation.session_for(event)
+    call = DialogCall(event) if visit.host.shows_dialog(event, visit.variables) else ToolCall(event)
+
+    def authorize() -> None:
+        try:
+            decision = session.authorize(event.tool_name, event.tool_input, cwd=visit.cwd, withdrawn=call)
+        except BaseException as error:
+            conversation.calls.discard(call)
+            call.decision.set_exception(error)
+        else:
+            conversation.calls.discard(call)
+            call.decision.set_result(decision)
+        if call.waiter:
+            conversation.report()
+
+    conversation.add(call)
+    in_background(authorize)
+    visit.caller.on_gone(lambda: call.abandon(_HOOK_GONE))
+    visit.wait_for(call.decision, call.asked)
+    _at_work(conversation, visit)
+    if isinstance(call, DialogCall) and call.waiter and not call.decision.done():
+        _ask_in_dialog(conversation, visit, call)
+        return
+    if not visit.wait_for(call.decision):
+        call.time_out()
+        if not wait([call.decision], 1).done:
+            call.abandon(_HOOK_GONE)
+    decision = call.decision.result(_RECORDING_SECONDS)
+    if decision.resolution.startswith(_BY_A_PERSON) and visit.host.asks_again:
+        conversation.approved = [*conversation.approved[-MOST_CALLS:], event]
+    _answer(conversation, visit, _reply_to(decision))
+    if decision.allowed and event.tool_name in visit.host.hides_subagents_in:
+        with conversation.lock:
+            conversation.hidden_subagents += 1
+
+
+def _ask_in_dialog(conversation: Conversation, visit: Visit, call: DialogCall) -> None:
+    # The hook that runs beside a dialog is not told which call it is for, only the tool and its input.
+    with conversation.lock:
+        alike = _unclaimed_like(conversation, call.event)
+        for each in alike if len(alike) > 1 else ():
+            each.leave_to_dialog()
+    question = call.waiter.prompt.question if call.waiter else None
+    asks = question.asks if isinstance(question, ApprovalQuestion) else ()
+    about = ", ".join(one_line(f"{each.surface} '{each.value[:80]}'") for each in asks[:3])
+    where = "" if call.dialog_only else " Answer here or in `permission-system inbox`."
+    visit.reply(Reply("ask", f"permission-system asks about {about or 'this call'}.{where}"))
+
+
+def _host_prompt(conversation: Conversation, visit: Visit) -> None:
+    with conversation.lock:
+        approved = next((each for each in conversation.approved if _is_about(visit.event, each)), None)
+        dialog = next((each for each in _unclaimed_like(conversation, visit.event) if not each.dialog_only), None)
+        if dialog:
+            dialog.claimed = True
+        elif approved:
+            conversation.approved.remove(approved)
+        else:
+            conversation.report(None if conversation.dialogs() else "blocked")
+    if dialog:
+        _wait_beside(conversation, visit, dialog)
+    else:
+        visit.reply(Reply("allow" if approved and not conversation.is_stopped() else None))
+
+
+def _wait_beside(conversation: Conversation, visit: Visit, dialog: DialogCall) -> None:
+    """Hand the gate's outcome to the host, unless the person at its dialog is faster."""
+    if not visit.wait_for(dialog.proposal, dialog.sighting, visit.caller.ended):
+        dialog.time_out()
+        wait([dialog.proposal], _RECORDING_SECONDS)
+    if dialog.proposal.done() and not (dialog.sighting.done() or visit.caller.ended.done()):
+        outcome = dialog.proposal.result()
+        decision = Decision("", outcome.allowed, outcome.resolution, outcome.reason, outcome.by)
+        dialog.delivered = True
+        dialog.delivered = _answer(conversation, visit, _reply_to(decision))
+    elif not visit.reply(Reply()):
+        # A No ends this hook, a moment before the transcript says so.
+        for _ in range(_TRANSCRIPT_LOOKS):
+            dialog.look()
+            if wait([dialog.sighting], 0.05).done:
+                return
+        withdraw(dialog, _HOOK_GONE)
+
+
+def _after_tool(conversation: Conversation, visit: Visit) -> None:
+    event = visit.event
+    _see(conversation, {event.tool_use_id: Sighting("ran")})
+    with conversation.lock:
+        conversation.approved = [each for each in conversation.approved if each.tool_use_id != event.tool_use_id]
+        if event.tool_name in visit.host.hides_subagents_in and conversation.hidden_subagents:
+            conversation.hidden_subagents -= 1
+    _at_work(conversation, visit)
+    _answer(conversation, visit, Reply())
+
+
+def _after_batch(conversation: Conversation, visit: Visit) -> None:
+    # Those that ran have been seen by now.
+    _see(conversation, {each.tool_use_id: not_run(each.tool_response) for each in visit.event.tool_calls})
+    _at_work(conversation, visit)
+    _answer(conversation, visit, Reply())
+
+
+def _finishing(conversation: Conversation, visit: Visit) -> None:
+    if visit.event.agent_id or not _is_of_this_turn(conversation, visit.event):
+        visit.reply(Reply())
+    elif not _steer(conversation, visit, Reply()):
+        _broken_off(conversation, visit)
+
+
+def _broken_off(conversation: Conversation, visit: Visit) -> None:
+    if visit.event.agent_id:
+        conversation.end_subagent(visit.event.agent_id)
+    elif visit.kind != "subagent_end" and _is_of_this_turn(conversation, visit.event):
+        conversation.finish_turn()
+    visit.reply(Reply())
+
+
+def _answer(conversation: Conversation, visit: Visit, reply: Reply) -> bool:
+    """Reply with the steering messages that wait, or with a halt if the turn was stopped. True once the host has it."""
+    if _steer(conversation, visit, reply):
+        return visit.caller.ended.result()
+    halt = conversation.is_stopped() and visit.kind in visit.host.halts_at
+    if conversation.is_stopped() and reply.verdict == "allow":
+        reply = Reply("deny", "Permission denied (cancelled): The user stopped this turn.")
+    written = visit.reply(reply._replace(halt=halt))
+    if halt and written:
+        if visit.event.agent_id:
+            conversation.end_subagent(visit.event.agent_id)
+        else:
+            conversation.finish_turn(halted=True)
+    return written
+
+
+def _steer(conversation: Conversation, visit: Visit, reply: Reply) -> bool:
+    """If messages wait and this reply can carry them, send it. They are admitted only once the host has them."""
+    turn = conversation.session_for(visit.event).current_turn
+    is_for_subagent = conversation.hidden_subagents and visit.kind == "after_tool"
+    if turn is None or is_for_subagent or visit.kind not in visit.host.carries_context:
+        return False
+    if not (tickets := turn.lease()):
+        return False
+    written = visit.reply(reply._replace(context="\n\n".join(map(_text_of, tickets))))
+    with suppress(Refusal):  # the turn has ended, and given the tickets back
+        (turn.ack if written else turn.nack)(*tickets)
+    return True
+
+
+def _text_of(ticket: Ticket) -> str:
+    return f"The user sent this message: {text_of(ticket)}"
+
+
+def _reply_to(decision: Decision) -> Reply:
+    return Reply("allow") if decision.allowed else Reply("deny", decision.message)
+
+
+def _at_work(conversation: Conversation, visit: Visit) -> None:
+    conversation.report(None if visit.event.agent_id else "working")
+
+
+def _see(conversation: Conversation, sightings: dict[str | None, Sighting]) -> None:
+    seen = [each for each in conversation.dialogs() if each.event.tool_use_id in sightings]
+    for dialog in seen:
+        dialog.see(sightings[dialog.event.tool_use_id])
+    wait([dialog.decision for dialog in seen], _RECORDING_SECONDS)  # the next call must find any new grant
+
+
+def _is_of_this_turn(conversation: Conversation, event: Event) -> bool:
+    return None in (event.turn_id, conversation.host_turn_id) or event.turn_id == conversation.host_turn_id
+
+
+def _unclaimed_like(conversation: Conversation, event: Event) -> list[DialogCall]:
+    return [
+        each
+        for each in conversation.dialogs()
+        if not each.claimed and _is_about(event, each.event) and each.event.tool_input == event.tool_input
+    ]
+
+
+def _is_about(prompt: Event, call: Event) -> bool:
+    """Codex adds a description to the input when it asks."""
+    same_input = prompt.tool_input | {"description": None} == call.tool_input | {"description": None}
+    return same_input and (prompt.agent_id, prompt.tool_name) == (call.agent_id, call.tool_name)
+
+
+_HANDLERS: dict[Kind, Callable[[Conversation, Visit], None]] = {
+    "start": _start,
+    "message": _message,
+    "before_tool": _before_tool,
+    "host_prompt": _host_prompt,
+    "after_tool": _after_tool,
+    "after_batch": _after_batch,
+    "finishing": _finishing,
+    "broken_off": _broken_off,
+    "subagent_end": _broken_off,
+    "end": _broken_off,
+}

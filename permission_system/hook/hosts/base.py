@@ -1,0 +1,76 @@
+"""What every host must say about itself, and the defaults."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from permission_system.hook.events import Event, Kind, Reply
+from permission_system.hook.transcript import Transcript
+
+STOPPED = "The user stopped this turn."
+WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
+
+
+class Host(ABC):
+    name: str
+    title: str
+    events: Mapping[str, Kind]
+    carries_context: frozenset[Kind]  # the events whose reply can hold a steering message
+    halts_at: frozenset[Kind]  # and those whose reply can end the turn
+    default_timeout: int  # seconds that the host gives a hook with no timeout of its own
+    timeout_unit = 1  # how many of its units make a second
+    project_variable: str | None = None
+    own_prompt: str  # what our allow does to the host's own prompt
+    reads_bom = False  # in its settings file
+    asks_again = False  # after our allow, in an event whose reply can answer for the person
+    subagents_have_turns = False
+    hides_subagents_in: tuple[str, ...] = ()  # tools during which a subagent's events look like its parent's
+
+    @abstractmethod
+    def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
+        """The hook's output."""
+
+    @abstractmethod
+    def settings_file(self) -> Path:
+        """The user's own, where the hook is installed."""
+
+    @abstractmethod
+    def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
+        """The entry in that file that runs the hook."""
+
+    def parse_settings(self, text: str) -> object:
+        """As strictly as the host does. Raises ValueError."""
+        return json.loads(text)
+
+    def switch_files(self, project: Path) -> list[Path]:
+        """All that can switch the hook off, the user's own included."""
+        return []
+
+    def switched_off_by(self, settings: Mapping[str, Any]) -> str | None:
+        """The name of the setting, if there is one."""
+        return None
+
+    def project_folder(self, variables: Mapping[str, str], hook_folder: str, host_argv: Sequence[str]) -> str | None:
+        """Where the session was started, wherever its calls run."""
+        return variables.get(self.project_variable or "")
+
+    def shows_dialog(self, event: Event, variables: Mapping[str, str]) -> bool:
+        """Whether a reply of `ask` would reach the person."""
+        return False
+
+    def was_interrupted(self, transcript: Transcript, turn_id: str) -> bool:
+        """For a host that has no event for it."""
+        return False
+
+
+def folder_in(variable: str, usual: str) -> Path:
+    return Path(os.environ.get(variable) or usual).expanduser().absolute()
+
+
+def specific(event: Event, **fields: Any) -> dict[str, Any]:
+    """The `hookSpecificOutput` with those of the fields that have a value."""
+    given = {name: value for name, value in fields.items() if value}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **given}} if given else {}

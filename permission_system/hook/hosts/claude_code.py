@@ -1,0 +1,134 @@
+"""Claude Code."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from permission_system.hook.events import Event, Kind, Reply
+from permission_system.hook.hosts.base import STOPPED, Host, folder_in, specific
+from permission_system.hook.transcript import Transcript
+
+_INTERRUPTED = "[Request interrupted by user"
+_DECLINED = ("The user doesn't want to proceed with this tool use", "Permission for this tool use was denied")
+_FEEDBACK = "the user said:\n"
+# Their dialog is the tool itself, not a request for permission.
+_CONVERSING = ("AskUserQuestion", "ExitPlanMode")
+
+
+class Sighting(NamedTuple):
+    """What became of a call that Claude Code had in its dialog."""
+
+    fate: Literal["ran", "declined", "refused", "unknown"]  # declined by the person, refused by anything else
+    feedback: str | None = None
+
+
+class ClaudeCode(Host):
+    name = "claude-code"
+    title = "Claude Code"
+    events = MappingProxyType[str, Kind](
+        {
+            "PreToolUse": "before_tool",
+            "PermissionRequest": "host_prompt",
+            "PostToolUse": "after_tool",
+            "PostToolUseFailure": "after_tool",
+            "PostToolBatch": "after_batch",
+            "UserPromptSubmit": "message",
+            "Stop": "finishing",
+            "StopFailure": "broken_off",
+            "SubagentStart": "start",
+            "SubagentStop": "subagent_end",
+            "SessionStart": "start",
+            "SessionEnd": "end",
+        }
+    )
+    carries_context = frozenset({"message", "before_tool", "after_tool", "after_batch", "finishing"})
+    halts_at = frozenset({"before_tool", "host_prompt", "after_tool", "after_batch"})
+    default_timeout = 600
+    project_variable = "CLAUDE_PROJECT_DIR"
+    reads_bom = True
+    own_prompt = (
+        "A call that permission-system allows skips Claude Code's own prompt; its own deny and ask rules still hold. "
+        "An ask shows in its dialog and in `permission-system inbox`, and one answer is enough."
+    )
+
+    def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
+        kind = self.events[event.name]
+        halting = {"continue": False, "stopReason": STOPPED} if reply.halt else {}
+        if kind == "finishing":
+            return {"decision": "block", "reason": reply.context} if reply.context else {}
+        if kind == "host_prompt":
+            denial = {"message": reply.reason, "interrupt": reply.halt} if reply.verdict == "deny" else {}
+            return specific(event, decision=reply.verdict and {"behavior": reply.verdict, **denial})
+        if reply.verdict == "allow" and _must_ask_itself(event):
+            reply = Reply(context=reply.context)
+        return halting | specific(
+            event,
+            permissionDecision=reply.verdict,
+            permissionDecisionReason=reply.reason,
+            additionalContext=reply.context,
+        )
+
+    def settings_file(self) -> Path:
+        return folder_in("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+
+    def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
+        closed = {"onFailure": "block"} if kind == "before_tool" else {}
+        return {"type": "command", "command": command, "timeout": seconds, **closed}
+
+    def switch_files(self, project: Path) -> list[Path]:
+        managed = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+        local = [project / ".claude" / name for name in ("settings.json", "settings.local.json")]
+        return [self.settings_file(), *local, *(Path(folder, "managed-settings.json") for folder in managed)]
+
+    def switched_off_by(self, settings: Mapping[str, Any]) -> str | None:
+        return next((name for name in ("disableAllHooks", "allowManagedHooksOnly") if settings.get(name)), None)
+
+    def shows_dialog(self, event: Event, variables: Mapping[str, str]) -> bool:
+        headless = variables.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+        return bool(event.tool_use_id) and not (
+            headless or event.permission_mode == "dontAsk" or event.tool_name in _CONVERSING
+        )
+
+    def was_interrupted(self, transcript: Transcript, turn_id: str) -> bool:
+        return any(
+            record.get("promptId") == turn_id and str(block.get("text")).startswith(_INTERRUPTED)
+            for record in transcript.news(_INTERRUPTED)
+            for block in _blocks(record)
+        )
+
+
+def transcript_of(event: Event) -> Transcript:
+    path = event.transcript_path
+    if path and event.agent_id:
+        path = f"{path.removesuffix('.jsonl')}/subagents/agent-{event.agent_id}.jsonl"
+    return Transcript(path)
+
+
+def sighting_in(transcript: Transcript, call_id: str) -> Sighting | None:
+    """No event follows a No, or an Esc while the call runs. Only the transcript tells of those."""
+    for record in transcript.news(call_id):
+        for block in _blocks(record):
+            if block.get("tool_use_id") == call_id and record.get("toolDenialKind"):
+                return not_run(block.get("content")) if record.get("toolDenialBeforeRun") else Sighting("ran")
+    return None
+
+
+def not_run(result: object) -> Sighting:
+    """Why a call did not run, from what the model was told."""
+    if isinstance(result, str) and result.startswith(_DECLINED):
+        return Sighting("declined", result.partition(_FEEDBACK)[2].partition("\n\nNote:")[0].strip() or None)
+    return Sighting("refused")
+
+
+def _must_ask_itself(event: Event) -> bool:
+    """A rule about a call is no consent to leave plan mode or the sandbox."""
+    leaves_sandbox = bool(event.tool_input.get("dangerouslyDisableSandbox"))
+    return event.tool_name in _CONVERSING or event.permission_mode == "plan" or leaves_sandbox
+
+
+def _blocks(record: Mapping[str, Any]) -> list[dict[str, Any]]:
+    match record:
+        case {"type": "user", "message": {"content": list(blocks)}}:
+            return [block for block in blocks if isinstance(block, dict)]
+    return []

@@ -1,0 +1,132 @@
+"""What `doctor` checks. It runs the very command that the host will run."""
+
+import json
+import os
+import secrets
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from permission_system import home
+from permission_system.errors import PermissionSystemError
+from permission_system.hook.hosts.base import Host
+from permission_system.hook.hosts.codex import Codex
+from permission_system.hook.installing import codex_trust, entries
+from permission_system.hook.installing.entries import Entry
+from permission_system.hook.installing.files import InstallError, SettingsFile
+from permission_system.hook.visit import MARGIN
+from permission_system.policy import find_project
+
+_PROBE_SECONDS = 60
+
+
+class Check(NamedTuple):
+    title: str
+    problem: str | None
+
+
+def is_installed(host: Host) -> bool:
+    try:
+        return bool(_own_entries(host))
+    except (InstallError, OSError):
+        return True  # so that it is examined, and the cause is shown
+
+
+def examine(host: Host) -> Iterator[Check]:
+    yield (first := _check(f"installed in {host.settings_file()}", _installed, host))
+    if first.problem is None:
+        yield _check("trusted and switched on", _switched_on, host)
+        yield _check(f"answers before {host.title} gives up on it", _in_time, host)
+        yield _check("denies a forbidden call", _denies, host)
+        yield _check("blocks when it fails", _fails_closed, host)
+
+
+def _check(title: str, look: Callable[[Host], str | None], host: Host) -> Check:
+    try:
+        return Check(title, look(host))
+    except (PermissionSystemError, OSError, subprocess.TimeoutExpired) as error:
+        return Check(title, str(error).replace(" was left as it is", ""))
+
+
+def _installed(host: Host) -> str | None:
+    entries.check_readable(SettingsFile(host.settings_file()), host)
+    events = [entry.event for entry in _own_entries(host) if entry.group.get("matcher") in (None, "", "*")]
+    if missing := [event for event in host.events if events.count(event) != 1]:
+        what = f"{', '.join(missing)} must run it once, for every tool" if events else "it is not there"
+        return f"{what}. {_reinstall(host)}"
+    return None
+
+
+def _switched_on(host: Host) -> str | None:
+    project = Path(find_project("."))
+    for path in host.switch_files(project):
+        if switch := host.switched_off_by(entries.load(SettingsFile(path))):
+            return f"{switch} in {path} switches it off"
+    return _trusted_by_codex(host) if isinstance(host, Codex) else None
+
+
+def _trusted_by_codex(host: Host) -> str | None:
+    config, ours = codex_trust.load(codex_trust.config_file(host)), _own_entries(host)
+    if (listed := codex_trust.ask_codex(Path.cwd())) is None:
+        features = config.get("features", {})
+        trusted = all(codex_trust.is_trusted(config, host, entry) for entry in ours)
+        switched_on = not (isinstance(features, dict) and features.get("hooks") is False)
+    else:
+        listed = [hook for hook in listed if hook.get("command") in [entry.handler["command"] for entry in ours]]
+        trusted = all(hook.get("enabled") and hook.get("trustStatus") == "trusted" for hook in listed)
+        switched_on = len(listed) >= len(ours)
+    if not switched_on:
+        return "Codex does not load it. See whether `hooks` is false under [features] in its config.toml"
+    return None if trusted else f"Codex skips it. {_reinstall(host)}, or trust it with /hooks in Codex"
+
+
+def _in_time(host: Host) -> str | None:
+    entry = _gating_entry(host)
+    found = entry.ours(host)
+    ours = int(found["wait"]) if found and found["wait"] else host.default_timeout - MARGIN
+    theirs = entry.handler.get("timeout", host.default_timeout * host.timeout_unit)
+    if isinstance(theirs, int | float) and theirs / host.timeout_unit >= ours + MARGIN:
+        return None
+    return f"its timeout is not well above the {ours} s that a prompt may wait. {_reinstall(host)}"
+
+
+def _denies(host: Host) -> str | None:
+    """No policy lets an agent read the product's own state."""
+    session = {"session_id": f"doctor-{secrets.token_hex(4)}", "cwd": os.getcwd()}
+    call = {"tool_name": "read", "tool_input": {"path": str(home.state_dir() / "doctor")}}
+    done = _run(host, json.dumps({"hook_event_name": _gating_entry(host).event, **session, **call}))
+    _run(host, json.dumps({"hook_event_name": "SessionEnd", **session}))
+    if done.returncode == 0 and '"deny"' in done.stdout and "policy_deny" in done.stdout:
+        return None
+    return f"it answered with status {done.returncode}: {(done.stderr or done.stdout).strip()}"
+
+
+def _fails_closed(host: Host) -> str | None:
+    entry = _gating_entry(host)
+    if entry.handler.get("async") or not entry.handler["command"].strip().endswith(entries.BLOCK_ON_FAILURE):
+        return f"{host.title} would run the call if the hook crashed. {_reinstall(host)}"
+    call = json.dumps({"hook_event_name": entry.event, "tool_name": "read", "tool_input": {}})
+    failures = {
+        "broken input": _run(host, "{"),
+        "no resident process": _run(host, call, PERMISSION_SYSTEM_HOME=os.devnull),
+    }
+    passed = [what for what, done in failures.items() if done.returncode != 2 or not done.stderr.strip()]
+    return f"with {passed[0]} it lets the call through" if passed else None
+
+
+def _run(host: Host, event: str, **variables: str) -> subprocess.CompletedProcess[str]:
+    options: dict[str, Any] = {"input": event, "env": os.environ | variables, "timeout": _PROBE_SECONDS}
+    return subprocess.run(_gating_entry(host).handler["command"], shell=True, capture_output=True, text=True, **options)
+
+
+def _own_entries(host: Host) -> list[Entry]:
+    return [entry for entry in entries.entries_in(entries.load(SettingsFile(host.settings_file()))) if entry.ours(host)]
+
+
+def _gating_entry(host: Host) -> Entry:
+    return next(entry for entry in _own_entries(host) if host.events.get(entry.event) == "before_tool")
+
+
+def _reinstall(host: Host) -> str:
+    return f"Run `permission-system install {host.name}`"
