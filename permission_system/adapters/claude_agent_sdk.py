@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from permission_system.adapters.runs import Run, off_loop, text_of
+from permission_system.adapters.runs import Run, checked, off_loop, text_of
 from permission_system.deciding.call import Decision
 from permission_system.errors import needs_extra
 from permission_system.session import Session
@@ -48,7 +48,7 @@ class GatedClient(ClaudeSDKClient):
     def __init__(
         self, session: Session, options: ClaudeAgentOptions | None = None, transport: Transport | None = None
     ) -> None:
-        self._session = session
+        self._session = checked(session)
         self._run: Run | None = None
         self._subagents: dict[str, Session] = {}
         self._interrupting: asyncio.Task[None] | None = None

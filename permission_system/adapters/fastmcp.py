@@ -3,6 +3,7 @@
 import logging
 
 from permission_system.adapters.calls import mcp_call
+from permission_system.adapters.runs import checked
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
@@ -18,7 +19,7 @@ class Permissions(Middleware):
     """Judges each tool call as `server:tool`. Add it last, so that no other middleware edits a call after it."""
 
     def __init__(self, session: Session, server: str) -> None:
-        self._session = session
+        self._session = checked(session)
         self._server = server
 
     async def on_call_tool(

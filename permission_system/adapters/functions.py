@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any, TypeVar, cast
 
 from permission_system.adapters.calls import as_json
-from permission_system.adapters.runs import acting_session
+from permission_system.adapters.runs import checked, enclosing_run
 from permission_system.deciding.call import Decision
 from permission_system.errors import PermissionSystemError
 from permission_system.session import Session
@@ -21,19 +21,22 @@ class PermissionDenied(PermissionSystemError):
 
 def gated(session: Session, tool: str | None = None) -> Callable[[Function], Function]:
     """Judge each call as one to `tool` (default: the function's name), with the arguments by name as its input."""
-    if not isinstance(session, Session):
-        raise TypeError("gated needs a session: write @gated(session)")
+    checked(session)
+
+    def acting() -> Session:
+        run = enclosing_run.get()  # beside another run, it has a child session
+        return run.session if run and run.given is session else session
 
     def decorate(function: Function) -> Function:
         name, signature = tool or function.__name__, inspect.signature(function)
 
         def authorize(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             input = _input(signature, args, kwargs)
-            _enforce(acting_session(session).authorize(name, input), input, _input(signature, args, kwargs))
+            _enforce(acting().authorize(name, input), input, _input(signature, args, kwargs))
 
         async def authorize_async(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             input = _input(signature, args, kwargs)
-            _enforce(await acting_session(session).authorize_async(name, input), input, _input(signature, args, kwargs))
+            _enforce(await acting().authorize_async(name, input), input, _input(signature, args, kwargs))
 
         def call(*args: Any, **kwargs: Any) -> Any:
             authorize(args, kwargs)

@@ -1,55 +1,58 @@
 """LangChain agents and LangGraph graphs.
 
-Middleware never hears that a run has failed or was cancelled, so the turn is marked around the graph instead.
+This is no middleware, which would reach neither subgraphs nor nested agents and never hears that a run has failed. It
+wraps the graph, and the two methods by which any `ToolNode` runs a tool. Outside a gated run they behave as before.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import aclosing, nullcontext
-from dataclasses import replace
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, closing, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from permission_system.adapters.calls import ToolCall, as_json, mcp_call
-from permission_system.adapters.runs import Run, TurnStopped, acting_session, enclosing_run, off_loop, text_of
-from permission_system.errors import needs_extra
+from permission_system.adapters.runs import Run, TurnStopped, checked, enclosing_run, off_loop, text_of
+from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.session import Session
 
 with needs_extra("langchain"):
     from langchain import agents
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain.agents.middleware import ToolCallRequest
     from langchain_core.messages import HumanMessage, ToolMessage
-    from langchain_core.runnables import RunnableConfig, RunnableLambda
-    from langgraph.config import get_config
+    from langchain_core.runnables import RunnableLambda
     from langgraph.graph.state import CompiledStateGraph
     from langgraph.prebuilt import ToolNode
+    from langgraph.types import Command
 
 if TYPE_CHECKING:
     from permission_system.steering.models import Ticket
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
+Updates = list[Any]  # the commands that the model's node returns
 
-# Keys of a graph's `configurable`. The underscores keep them out of traces and checkpoints.
-_SESSION, _RUN = "__permission_system_session", "__permission_system_run"
+_SESSION = "__permission_system_session"  # in a graph's `configurable`, which its copies keep and traces leave out
+
+# The run whose graph is taking a step, outside its tools. A gated graph that starts here is one of its nodes.
+_stepping: ContextVar[Run | None] = ContextVar("stepping", default=None)
+_END = object()
 
 
-def create_agent(session: Session, *arguments: Any, middleware: Sequence[Any] = (), **options: Any) -> Graph:
+def create_agent(session: Session, *arguments: Any, **options: Any) -> Graph:
     """LangChain's `create_agent`, gated and steerable. A Stop raises `TurnStopped`."""
-    # Steering comes first, so that other middleware sees the messages; the gate last, so that none edits after it.
-    middleware = [_Steering(), *middleware, _Gate(session)]
-    return with_turns(session, agents.create_agent(*arguments, middleware=middleware, **options))
+    graph = gated_graph(checked(session), agents.create_agent(*arguments, **options))
+    model: Any = graph.nodes["model"].bound
+    model.func, model.afunc = partial(_steered, model.func), partial(_steered_async, model.afunc)
+    return graph
 
 
-def tool_node(session: Session, tools: Sequence[Any], **options: Any) -> ToolNode:
-    """A gated `ToolNode`, for a graph of your own."""
-    gate = _Gate(session)
-    return ToolNode(tools, wrap_tool_call=gate.wrap_tool_call, awrap_tool_call=gate.awrap_tool_call, **options)
-
-
-def with_turns(session: Session, graph: Graph) -> Graph:
-    """A copy of a compiled graph whose every run is a turn."""
-    if not isinstance(session, Session):
-        raise TypeError(f"The first argument must be a session, not {type(session).__name__}")
-    copy = graph.with_config(configurable={_SESSION: session})
-    copy.__class__ = _GraphWithTurns
+def gated_graph(session: Session, graph: Graph) -> Graph:
+    """A copy of a compiled graph. Each run is a turn, in which every `ToolNode` is gated."""
+    if type(graph) not in (CompiledStateGraph, _GatedGraph):
+        raise TypeError(f"Only a compiled StateGraph can be gated, not {type(graph).__name__}")
+    copy = graph.with_config(configurable={_SESSION: checked(session)})
+    copy.__class__ = _GatedGraph
     return copy
 
 
@@ -66,120 +69,144 @@ def _take_messages(_state: Any) -> dict[str, Any]:
 steering_node = RunnableLambda(_take_messages, name="steering")
 
 
-class _GraphWithTurns(CompiledStateGraph[Any, Any, Any, Any]):
+class _GatedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     """Every way to run a graph goes through one of these two methods."""
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        with self._run(config) as run:
-            yield from super().stream(input, _carrying(run, config), **options)
+    def stream(self, *arguments: Any, **options: Any) -> Iterator[Any]:
+        chunks: Any = super().stream(*arguments, **options)
+        with self._run() as run, closing(chunks):
+            while True:
+                with _inside(run, stepping=True):  # but not across the yield, into the caller's code
+                    chunk = next(chunks, _END)
+                if chunk is _END:
+                    return
+                yield chunk
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        async with self._run(config) as run:
-            stream: Any = super().astream(input, _carrying(run, config), **options)
-            async with aclosing(stream):
-                async for chunk in stream:
-                    yield chunk
+    async def astream(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+        chunks: Any = super().astream(*arguments, **options)
+        async with self._run() as run, aclosing(chunks):
+            while True:
+                with _inside(run, stepping=True):
+                    chunk = await anext(chunks, _END)
+                if chunk is _END:
+                    return
+                yield chunk
 
-    def _run(self, config: RunnableConfig | None) -> Run | nullcontext[Run]:
-        session = (self.config or {})["configurable"][_SESSION]
-        run = (config or {}).get("configurable", {}).get(_RUN)
-        if run and run.given is session and not run.over and enclosing_run.get() is not run:
-            return nullcontext(run)  # this graph is a node of that run's graph
-        return Run(session)
+    def _run(self) -> Run | nullcontext[Run]:
+        session, run = (self.config or {})["configurable"][_SESSION], _stepping.get()
+        return nullcontext(run) if run and run.given is session and not run.over else Run(session)
 
 
-class _Gate(AgentMiddleware[Any, Any]):
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        run = self._run(request)
-        run.raise_if_stopped()
+@contextmanager
+def _inside(run: Run, *, stepping: bool) -> Iterator[None]:
+    token = _stepping.set(run if stepping else None)
+    try:
         with run.enclosing():
-            decision = acting_session(self._session).authorize(*_call(request))
-            return handler(request) if decision else _failure(request, decision.message)
-
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
-    ) -> Any:
-        run = self._run(request)
-        run.raise_if_stopped()
-        try:
-            async with run.interruptible():
-                with run.enclosing():
-                    decision = await acting_session(self._session).authorize_async(*_call(request))
-                    return await handler(request) if decision else _failure(request, decision.message)
-        except TurnStopped as stop:
-            # Providers refuse a history with an unanswered call. The next step ends the run.
-            return _failure(request, str(stop))
-
-    def _run(self, request: ToolCallRequest) -> Run:
-        """In a graph without turns: the enclosing run, or one that never begins."""
-        return request.runtime.config.get("configurable", {}).get(_RUN) or enclosing_run.get() or Run(self._session)
+            yield
+    finally:
+        _stepping.reset(token)
 
 
-class _Steering(AgentMiddleware[Any, Any]):
+def _gated(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest, *rest: Any) -> Any:
+    if not (run := enclosing_run.get()):
+        return execute(node, request, *rest)
+    run.raise_if_stopped()
+    if not (decision := run.session.authorize(*_call(request))):
+        return _failure(request, decision.message)
+    with _inside(run, stepping=False):
+        return execute(node, request, *rest)
+
+
+async def _gated_async(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest, *rest: Any) -> Any:
+    if not (run := enclosing_run.get()):
+        return await execute(node, request, *rest)
+    run.raise_if_stopped()
+    try:
+        async with run.interruptible():
+            if not (decision := await run.session.authorize_async(*_call(request))):
+                return _failure(request, decision.message)
+            with _inside(run, stepping=False):
+                return await execute(node, request, *rest)
+    except TurnStopped as stop:
+        # Providers refuse a history with an unanswered call. The next step ends the run.
+        return _failure(request, str(stop))
+
+
+def _in_front(gate: Callable[..., Any], execute: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: gate(execute, *arguments)
+
+
+# These come after all middleware, so that none can edit a call once it is judged.
+for _name, _gate in (("_execute_tool_sync", _gated), ("_execute_tool_async", _gated_async)):
+    setattr(ToolNode, _name, _in_front(_gate, getattr(ToolNode, _name)))
+
+
+def _steered(call_model: Callable[..., Updates], state: dict[str, Any], runtime: Any) -> Updates:
     """Messages enter the graph's state together with the response to them, and are admitted then."""
-
-    def wrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
-        run = _current_run()
-        tickets = run.before_request()
-        messages = _messages(tickets)
-        try:
-            run.raise_if_stopped()
-            response = handler(request.override(messages=[*request.messages, *messages]))
-            run.raise_if_stopped()
-        except Exception:
-            run.give_back(*tickets)
-            raise
-        if tickets or _calls_tools(response):
-            run.advance(*tickets)
-        return replace(response, result=[*messages, *response.result])
-
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any]:
-        run = _current_run()
-        tickets = await off_loop(run.before_request)
-        messages = _messages(tickets)
-        try:
-            async with run.interruptible():
-                response = await handler(request.override(messages=[*request.messages, *messages]))
-        except BaseException:
-            await off_loop(run.give_back, *tickets)
-            raise
-        if tickets or _calls_tools(response):
-            await off_loop(run.advance, *tickets)
-        return replace(response, result=[*messages, *response.result])
+    run = _current_run()
+    tickets = run.before_request()
+    messages = _messages(tickets)
+    try:
+        run.raise_if_stopped()
+        updates = call_model(state | {"messages": [*state["messages"], *messages]}, runtime)
+        run.raise_if_stopped()
+    except BaseException:
+        run.give_back(*tickets)
+        raise
+    if tickets or _calls_tools(updates):
+        run.advance(*tickets)
+    return [Command(update={"messages": messages}), *updates] if messages else updates
 
 
-def _carrying(run: Run, config: RunnableConfig | None) -> RunnableConfig:
-    config = config or {}
-    return {**config, "configurable": {**config.get("configurable", {}), _RUN: run}}
+async def _steered_async(call_model: Callable[..., Awaitable[Updates]], state: dict[str, Any], runtime: Any) -> Updates:
+    run = _current_run()
+    tickets = await off_loop(run.before_request)
+    messages = _messages(tickets)
+    try:
+        async with run.interruptible():
+            updates = await call_model(state | {"messages": [*state["messages"], *messages]}, runtime)
+    except BaseException:
+        await off_loop(run.give_back, *tickets)
+        raise
+    if tickets or _calls_tools(updates):
+        await off_loop(run.advance, *tickets)
+    return [Command(update={"messages": messages}), *updates] if messages else updates
 
 
 def _current_run() -> Run:
-    run: Run | None = get_config().get("configurable", {}).get(_RUN)
-    if run is None:
-        raise RuntimeError("Steering needs a turn: wrap the compiled graph in with_turns(session, graph)")
-    return run
+    if run := enclosing_run.get():
+        return run
+    raise PermissionSystemError("Steering needs a turn: wrap the compiled graph in gated_graph(session, graph)")
 
 
 def _messages(tickets: "list[Ticket]") -> list[HumanMessage]:
-    return [HumanMessage(text_of(ticket)) for ticket in tickets]
+    return [HumanMessage(text_of(ticket), id=str(uuid4())) for ticket in tickets]
 
 
-def _calls_tools(response: ModelResponse[Any]) -> bool:
-    return any(getattr(message, "tool_calls", None) for message in response.result)
+def _calls_tools(updates: Updates) -> bool:
+    return any(getattr(message, "tool_calls", None) for message in updates[0].update["messages"])
 
 
 def _call(request: ToolCallRequest) -> ToolCall:
     name = request.tool.name if request.tool else request.tool_call["name"]
     arguments = as_json(request.tool_call["args"])
     mcp = (request.tool.metadata or {}).get("mcp") if request.tool else None
-    return mcp_call(mcp.get("server", {}).get("name"), name, arguments) if mcp else ToolCall(name, arguments)
+    if not mcp:
+        return ToolCall(name, arguments)
+    server = max((each for each in _server_names(request.tool) if name.startswith(f"{each}_")), key=len, default=None)
+    if server:
+        return mcp_call(server, name.removeprefix(f"{server}_"), arguments)
+    return mcp_call(mcp.get("server", {}).get("name"), name, arguments)
+
+
+def _server_names(tool: Any) -> list[str]:
+    """The names that a client of several servers puts before its tools' own. Only the tool's closure leads to it."""
+    call = getattr(tool, "coroutine", None)
+    client = inspect.getclosurevars(call).nonlocals.get("client") if inspect.isfunction(call) else None
+    if members := getattr(client, "clients", None):
+        return list(members)
+    config = getattr(getattr(client, "transport", None), "config", None)
+    return list(config.mcpServers) if config and len(config.mcpServers) > 1 else []
 
 
 def _failure(request: ToolCallRequest, message: str) -> ToolMessage:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.adapters import openai_tools
 from permission_system.adapters.calls import ToolCall
-from permission_system.adapters.runs import Run, off_loop, text_of
+from permission_system.adapters.runs import Run, checked, off_loop, text_of
 from permission_system.background import in_background
 from permission_system.deciding.call import Decision
 from permission_system.errors import needs_extra
@@ -41,7 +41,7 @@ class GatedRunner:
     """Takes the place of `Runner`, with the same options. A Stop raises `TurnStopped`."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session = checked(session)
         openai_tools.cover()
 
     async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:

@@ -1,17 +1,24 @@
 """A Pydantic AI capability."""
 
+import functools
 import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from permission_system.adapters.calls import ToolCall, as_json, mcp_call
-from permission_system.adapters.runs import Run, off_loop, text_of
+from permission_system.adapters.runs import Run, checked, enclosing_run, off_loop, text_of
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import AgentRunResult, ModelRetry, RunContext, ToolDenied
-    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, OutputContext, WrapRunHandler
+    from pydantic_ai import Agent, AgentRunResult, ModelRetry, RunContext, ToolDenied
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        CapabilityOrdering,
+        OutputContext,
+        WrapOutputProcessHandler,
+        WrapRunHandler,
+    )
     from pydantic_ai.messages import ModelRequest, ModelResponse, UserPromptPart
     from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.toolsets import (
@@ -33,7 +40,7 @@ class Permissions(AbstractCapability[Any]):
     _run: Run = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        self._run = Run(self.session)
+        self._run = Run(checked(self.session))
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -84,6 +91,32 @@ class Permissions(AbstractCapability[Any]):
             if not (decision := await self._run.session.authorize_async(*call)):
                 raise ModelRetry(decision.message)
         return output
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: WrapOutputProcessHandler
+    ) -> Any:
+        with self._run.enclosing():
+            return await handler(output)
+
+
+_iter = Agent.iter
+
+
+@functools.wraps(_iter)
+def _iter_inheriting(agent: Agent[Any, Any], *arguments: Any, **options: Any) -> Any:
+    """An agent that a tool runs inherits no capabilities, so here it is handed the gate. Other runs are untouched."""
+    if run := enclosing_run.get():
+        given = options.get("capabilities") or ()
+        present: list[object] = []
+        for capability in (agent.root_capability, *given):
+            if isinstance(capability, AbstractCapability):
+                capability.apply(present.append)
+        if not any(isinstance(each, Permissions) for each in present):
+            options["capabilities"] = [*given, Permissions(run.given)]
+    return _iter(agent, *arguments, **options)
+
+
+Agent.iter = _iter_inheriting  # type: ignore[method-assign, assignment]
 
 
 @dataclass

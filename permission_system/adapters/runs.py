@@ -23,14 +23,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_STOPPED = "The user stopped this turn."
+
 enclosing_run: ContextVar["Run | None"] = ContextVar("enclosing_run", default=None)
 
 
 class TurnStopped(PermissionSystemError):
     """Somebody stopped the run's turn, or closed its session."""
-
-    def __init__(self, message: str = "The user stopped this turn.") -> None:
-        super().__init__(message)
 
 
 class _Claim:
@@ -109,8 +108,9 @@ class Run:
                 with claim.lock:
                     claim.run = None if claim.run is self else claim.run
                 if self.session is not self.given:
-                    self.session.close()
-                    self.given.parts.granted.twins.discard(self.session.id)
+                    twin, self.session = self.session, self.given  # for work that outlives the run
+                    twin.close()
+                    self.given.parts.granted.twins.discard(twin.id)
 
     @contextmanager
     def enclosing(self) -> Iterator[None]:
@@ -174,7 +174,7 @@ class Run:
 
     def raise_if_stopped(self) -> None:
         if self.stopped:
-            raise TurnStopped
+            raise TurnStopped(_STOPPED)
 
     @asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
@@ -190,7 +190,7 @@ class Run:
                     take_back()
         except TimeoutError:
             if scope.expired():
-                raise TurnStopped from None
+                raise TurnStopped(_STOPPED) from None
             raise
 
     def _stop(self) -> None:
@@ -219,10 +219,10 @@ class Run:
             return self._turn
 
 
-def acting_session(session: Session) -> Session:
-    """The session itself, or the child that stands in for it in the enclosing run."""
-    run = enclosing_run.get()
-    return run.session if run and run.given is session and not run.over else session
+def checked(session: Session) -> Session:
+    if not isinstance(session, Session):
+        raise TypeError(f"The first argument must be a session, not {type(session).__name__}")
+    return session
 
 
 def text_of(ticket: "Ticket") -> str:

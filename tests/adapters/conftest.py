@@ -2,10 +2,11 @@ import asyncio
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
-from permission_system import PermissionSystem, Policy
+from permission_system import PermissionSystem, Policy, hookimpl
 from support import eventually
 from support.frameworks import RULES
 
@@ -77,7 +78,6 @@ def answer_elsewhere(elsewhere):
 @pytest.fixture
 def break_gate(system):
     """From now on the gate fails on every call."""
-    from permission_system import hookimpl
 
     class Broken:
         @hookimpl
@@ -85,3 +85,15 @@ def break_gate(system):
             raise RuntimeError("out of order")
 
     return lambda: system.plugins.add([Broken()])
+
+
+@pytest.fixture
+def session_with(tmp_path):
+    """Open a session under other rules."""
+    with ExitStack() as stack:
+
+        def open_session(rules, **options):
+            system = PermissionSystem(Policy.from_dict({"permission": rules}), installed_plugins=False)
+            return stack.enter_context(system).session(tmp_path, **options)
+
+        yield open_session
