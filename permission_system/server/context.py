@@ -41,6 +41,6 @@ def found(item: T | None, what: str) -> T:
     return item
 
 
-async def on_own_thread(work: Callable[[], T]) -> T:
+def on_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     """For work that waits for somebody else: it takes no place in the shared pool, and cannot hold up the exit."""
-    return await asyncio.wrap_future(in_background(work))
+    return asyncio.wrap_future(in_background(work))

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from permission_system.asking.remote import ASK_PATH, MAX_ASK_BYTES
 from permission_system.ledger.models import parse_json
-from permission_system.ledger.refusals import Code, Refusal, refusing
+from permission_system.ledger.refusals import Code, LedgerError, Refusal, refusing
 from permission_system.server import local_token
 from permission_system.server.problems import problem
 from permission_system.server.tokens import Tokens, digest_of
@@ -89,7 +89,10 @@ class Door:
         if is_local:
             caller: Caller | None = Caller(name=local_token.NAME, role="approver")
         else:
-            caller = await asyncio.to_thread(self._tokens.holder, digest)
+            try:
+                caller = await asyncio.to_thread(self._tokens.holder, digest)
+            except LedgerError:  # its message says where the ledger is, and this may be anyone
+                raise LedgerError("unavailable", "The server cannot reach its ledger to check the token") from None
         if caller is None:
             raise TurnedAway("unauthorized", "The token is unknown or was revoked")
         path = request.scope["path"]

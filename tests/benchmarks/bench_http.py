@@ -97,7 +97,7 @@ def throughput(server, owner, count, workers=4):
 
     with ThreadPoolExecutor(workers) as pool:
         took = elapsed_ms(lambda: list(pool.map(work, range(workers))))
-    yield Figure("prompts opened, and answered over HTTP", "HTTP", count / took * 1000, "a second")
+    yield Figure("prompts opened, and answered over HTTP", "HTTP", count / took * 1000, "a second", at_least=500)
 
 
 def listing(server, client, owner, count):
@@ -141,5 +141,4 @@ def waiting(server, client, owner, count):
             yield Figure("all of them are approved", "HTTP", time.perf_counter() - began, "s")
         except BaseException:
             server.kill()  # or the agents would wait for their deadline
-            print([each.result() for each in agents])
             raise

@@ -1,7 +1,7 @@
 import pytest
 
 from permission_system.client import Client
-from support.proxy import Proxy
+from support.http_proxy import Proxy
 from support.serving import owner, server
 
 __all__ = ["owner", "server"]

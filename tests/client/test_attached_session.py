@@ -6,8 +6,8 @@ from permission_system.background import in_background
 from permission_system.client import Admitted, AttachedSession, Unreachable, Unsent
 from permission_system.ledger import journal
 from support import eventually
+from support.http_proxy import lose_reply, lose_request
 from support.ledgers import refused
-from support.proxy import lose_reply, lose_request
 
 STEER, STOP, SNAPSHOT = (f"/api/sessions/{name}" for name in ("steer", "stop", "snapshot"))
 

@@ -9,8 +9,8 @@ from permission_system.forms.owner import publish_form
 from permission_system.ledger.refusals import LedgerError
 from permission_system.prompts.grants import Grants
 from permission_system.prompts.models import PlanAnswer, PlanQuestion
+from support.http_proxy import lose_reply
 from support.ledgers import refused
-from support.proxy import lose_reply
 
 
 def advertise(proxy, *capabilities):

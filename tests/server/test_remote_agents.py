@@ -12,7 +12,7 @@ from permission_system import PermissionSystem, Policy
 from permission_system.background import in_background
 from permission_system.events.audit import read_entries
 from support import eventually
-from support.proxy import Proxy
+from support.http_proxy import Proxy
 from support.serving import PUSH, answer, only_prompt, pending, refusal_of, remote_environment, remote_system
 
 AGENT = """

@@ -1,11 +1,12 @@
 """The asks of agents on other machines. An ask lives as long as its connection, and the server keeps nothing of it."""
 
-from collections.abc import AsyncIterator
-from concurrent.futures import Future
+import asyncio
+from concurrent.futures import FIRST_COMPLETED, Future
 from functools import partial
+from typing import Any
 
-from fastapi import APIRouter
-from sse_starlette import EventSourceResponse
+from fastapi import APIRouter, Response
+from starlette.types import Receive, Scope, Send
 
 from permission_forwarding.models import ForwardedResponse
 from permission_system.asking.remote import RemoteAsk
@@ -19,19 +20,38 @@ router = APIRouter(tags=["remote agents"])
 SESSION_PREFIX = "remote:"
 MOST_WAITING = 2500  # for one token
 
+_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
-@router.post("/asks", response_class=EventSourceResponse, status_code=200)
-async def ask(context: Context, body: RemoteAsk) -> EventSourceResponse:
+
+class _Waiting(Response):
+    """Server-sent events with one task and no more: a thousand of these are open at once."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, context: Context, ask: RemoteAsk) -> None:
+        self._context, self._ask = context, ask
+        self.background = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        system, hub, caller, digest = self._context
+        if hub.held_by(digest) >= MOST_WAITING:
+            raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
+        with hub.ending(digest) as withdrawn:
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
+            answered = on_own_thread(partial(_answer, system, caller.name, self._ask, withdrawn))
+            awaited: list[asyncio.Future[Any]] = [hung_up, answered]
+            while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
+                await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
+            if hung_up.cancel():
+                event = f"data: {answered.result().model_dump_json()}\n\n"
+                await send({"type": "http.response.body", "body": event.encode()})
+
+
+@router.post("/asks", response_class=_Waiting, status_code=200)
+async def ask(context: Context, body: RemoteAsk) -> Response:
     """Comments while the ask waits, then one event with the response. Closing the connection withdraws the ask."""
-    if context.hub.held_by(context.digest) >= MOST_WAITING:
-        raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
-
-    async def frames() -> AsyncIterator[bytes]:
-        with context.hub.ending(context.digest) as withdrawn:
-            response = await on_own_thread(partial(_answer, context.system, context.caller.name, body, withdrawn))
-            yield f"data: {response.model_dump_json()}\n\n".encode()
-
-    return EventSourceResponse(frames(), ping=KEEP_ALIVE_SECONDS, sep="\n")
+    return _Waiting(context, body)
 
 
 def _answer(system: PermissionSystem, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
