@@ -1,7 +1,6 @@
 """A system's way into the ledger. Nothing is imported or opened until it is first needed."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from permission_system.ledger.patience import Turnstile
@@ -45,25 +44,25 @@ class Store:
                 self._host = Host(self.ledger, self._announce)
             return self._host
 
-    @cached_property
+    @property
     def inbox(self) -> "Inbox":
         from permission_system.prompts.inbox import Inbox
 
         return Inbox(self.ledger)
 
-    @cached_property
+    @property
     def grants(self) -> "Grants":
         from permission_system.prompts.grants import Grants
 
         return Grants(self.ledger)
 
-    @cached_property
+    @property
     def forms(self) -> "FormDesk":
         from permission_system.forms.desk import FormDesk
 
         return FormDesk(self.ledger)
 
-    @cached_property
+    @property
     def steering(self) -> "Steering":
         from permission_system.steering.client import Steering
 
