@@ -1,24 +1,16 @@
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
-from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
-from permission_system.forms.desk import FormDesk
 from permission_system.ledger import schema, tables
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.refusals import LedgerError
 from permission_system.ledger.states import KINDS
 from permission_system.prompts.grants import Grants
-from permission_system.prompts.inbox import Inbox
 from permission_system.prompts.models import Answer
-from permission_system.steering.client import Steering
 from support import owners
 from support.ledgers import PROCESSES, Rig, code_of, refused
 
@@ -92,17 +84,6 @@ def test_ledger_from_a_newer_version_is_refused_and_left_untouched(rig):
     assert (rig.dump(), rig.ledger.rows(tables.version.select())) == (before, [("9001",)])
 
 
-def test_newer_sqlite_file_keeps_every_byte(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
-        connection.executescript(
-            "CREATE TABLE ledger_version (version_num); INSERT INTO ledger_version VALUES ('9001')"
-        )
-    before = (tmp_path / "ledger.db").read_bytes()
-    with refused("unavailable", "newer"):
-        Ledger(f"sqlite:///{tmp_path}/ledger.db")
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
-
-
 def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatch):
     with Ledger(url) as ledger:
         grant = Grants(ledger).add("project", "bash", "*", project="/a")
@@ -115,21 +96,6 @@ def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatc
     (folder / "versions/next.py").write_text(MIGRATION.format(previous=previous, then=""))
     with Ledger(url) as ledger:
         assert (Grants(ledger).all(), ledger.rows(tables.version.select())) == ([grant], [("9001",)])
-
-
-@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("data").glob("*.sql")), ids=lambda path: path.stem)
-def test_ledger_of_every_released_schema_still_reads_and_ends_up_as_the_tables_say(dump, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
-        connection.executescript(dump.read_text())
-    with Ledger(f"sqlite:///{tmp_path}/ledger.db") as ledger:
-        inbox, steering = Inbox(ledger), Steering(ledger)
-        assert (inbox.pending().total, FormDesk(ledger).pending().total) == (0, 0)  # their owner is long gone
-        assert [prompt.outcome.state for prompt in inbox.history().items] == ["unavailable", "answered"]
-        assert sorted(ticket.state for ticket in steering.history().items) == ["abandoned", "admitted"]
-        assert [grant.pattern for grant in Grants(ledger).all()] == ["git push *"]
-        with ledger.backend.engine.connect() as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": "none"})
-            assert compare_metadata(context, tables.metadata) == []
 
 
 def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path, monkeypatch):

@@ -1,0 +1,123 @@
+"""What earlier versions stored still reads. `write_samples.py` made the data."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from permission_system import Answer, PermissionSystem
+from permission_system.events import audit
+from permission_system.ledger import journal, schema, tables
+from permission_system.server.tokens import Tokens
+from support import cli
+from support.gating import bash, policy
+from support.ledgers import postgres
+
+DATA = Path(__file__).with_name("data")
+
+
+@pytest.fixture(params=sorted(DATA.glob("ledger-*.sql")), ids=lambda path: path.stem)
+def system(request, url):
+    script = request.param.read_text() + "UPDATE hosts SET renewed = 0;"  # whatever this machine's clock says
+    if url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+            connection.executescript(script)
+    else:
+        postgres().execute(script.replace("DOUBLE", "DOUBLE PRECISION").replace("seq INTEGER", "seq BIGINT"), url)
+    with PermissionSystem(policy(), installed_plugins=False, ledger=url) as opened:
+        opened.ledger.backend.lease = opened.ledger.backend.lease and 0.001
+        yield opened
+
+
+def test_present_formats_have_samples_that_name_no_machine():
+    assert {f"ledger-{schema.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"} <= {path.name for path in DATA.iterdir()}
+    roots = {root for path in DATA.iterdir() for root in re.findall(r'"(/\w+)', path.read_text())}
+    assert roots == {"/project", "/config"}
+
+
+def test_ledger_ends_up_as_the_tables_say(system):
+    with system.ledger.backend.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "none"})
+        assert compare_metadata(context, tables.metadata) == []
+
+
+def test_prompts_of_every_kind_keep_their_answers(system):
+    pending = system.inbox.find("pending")
+    assert (pending.state, pending.question.input, pending.agent) == ("pending", {"command": "pending"}, "main")
+    assert system.inbox.pending().total == 0  # its owner is long gone
+    prompts = sorted(system.inbox.history().items, key=lambda prompt: prompt.created)
+    assert [(each.kind, each.state, each.outcome.why) for each in prompts] == [
+        *[("approval", "answered", None)] * 3,
+        ("approval", "rejected", None),
+        ("ask", "answered", None),
+        ("plan", "rejected", None),
+        ("recovery", "answered", None),
+        ("mcp", "rejected", None),
+        ("approval", "cancelled", "cancelled"),
+        ("approval", "unavailable", "owner_gone"),
+    ]
+    approvals = [Answer.allow(), Answer.allow("session"), Answer.allow("project"), Answer.deny("Not from here: café")]
+    assert [each.outcome.answer.to_wire() for each in prompts[:4]] == [each.to_wire() for each in approvals]
+    assert (prompts[4].outcome.answer.answers, prompts[5].outcome.answer.feedback) == (
+        {"colour": ("red",)},
+        "Test first",
+    )
+
+
+def test_retried_operations_get_their_recorded_results(system):
+    first = min(system.inbox.history().items, key=lambda prompt: prompt.created)
+    assert system.inbox.answer(first.identity, Answer.allow(), by="bob").by == "dialog"
+    assert system.steering.steer("s", "first", message_id="admitted").turn_id == "A"
+    assert system.steering.stop("s", message_id="retracted", operation_id="undo").outcome == "retracted"
+
+
+def test_forms_and_the_whole_journal_read(system):
+    events = journal.read(system.ledger, 0).events
+    assert [event.cursor for event in events] == list(range(1, journal.head(system.ledger) + 1))
+    forms = [system.forms.get(each.payload["formInstanceId"]) for each in events if each.channel == "forms:published"]
+    assert [(form.identity.surface_id, form.state) for form in forms] == [("done", "accepted"), ("open", "open")]
+    assert [(field.key, field.options) for field in forms[1].fields] == [("region", ("eu", "us")), ("sure", ())]
+    assert system.forms.pending().total == 0
+
+
+def test_every_ticket_gets_a_fate_and_keeps_its_text(system):
+    assert system.steering.sessions() == []
+    assert {each.message_id: (each.state, each.text, each.attachments) for each in system.steering.history().items} == {
+        "admitted": ("admitted", "first", ()),
+        "leased": ("abandoned", "second", ()),
+        "retracted": ("retracted", "third", ()),
+        "queued": ("abandoned", "fourth", ("/project/plan.md",)),
+    }
+    assert system.steering.snapshot("closed").session.project == "/project"
+
+
+def test_grants_and_tokens_still_hold(system):
+    assert [(token.name, token.role) for token in Tokens(system.ledger).all()] == [("ada", "approver")]
+    assert [grant.scope for grant in system.grants.all()] == ["session", "project"]
+    with system.session("/project", id="s") as session:
+        decisions = [session.authorize(*bash(each)) for each in ("npm install", "git push origin next", "make test")]
+    assert [each.resolution for each in decisions] == [
+        "session_approved",
+        "project_approved",
+        "confirmation_unavailable",
+    ]
+
+
+@pytest.mark.parametrize("sample", sorted(DATA.glob("audit-*.jsonl")), ids=lambda path: path.stem)
+def test_audit_log_reads_whole(sample):
+    written = [json.loads(line) for line in sample.read_text().splitlines()]
+    audit.audit_dir().mkdir(parents=True)
+    (audit.audit_dir() / f"{written[0]['time'][:10]}.jsonl").write_bytes(sample.read_bytes())
+    printed = [json.loads(line) for line in cli("log", "--json").stdout.splitlines()]
+    assert [entry["resolution"] for entry in printed] == [
+        *("policy_allow", "policy_deny", "user_approved", "user_approved_for_session", "user_approved_for_project"),
+        *("user_denied", "session_approved", "project_approved", "policy_allow"),
+    ]
+    for before, after in zip(written, printed, strict=True):
+        assert before | {"time": after["time"]} == {name: after[name] for name in before}
+    assert [entry.request_id for entry in audit.latest_entries(100)] == [each["requestId"] for each in written[::-1]]

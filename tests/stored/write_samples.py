@@ -1,0 +1,97 @@
+"""Write this version's ledger and audit log into `data`. Run it when a format gets a new number."""
+
+import json
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from permission_system import Answer, PermissionSystem, Policy
+from permission_system.events import audit
+from permission_system.ledger import schema
+from permission_system.prompts import models
+from permission_system.prompts.owner import open_prompt
+from permission_system.server.tokens import Tokens
+
+DATA = Path(__file__).with_name("data")
+RULES = {"*": "ask", "bash": {"*": "ask", "ls *": "allow", "rm *": "deny"}}
+FIELDS = [{"key": "region", "kind": "select", "options": ["eu", "us"]}, {"key": "sure", "kind": "confirm"}]
+APPROVALS = {
+    "make test": Answer.allow(),
+    "npm install": Answer.allow("session"),
+    "git push origin main": Answer.allow("project"),
+    "curl example.com": Answer.deny("Not from here: café"),
+}
+OTHER_KINDS = [
+    (
+        models.AskQuestion(questions=[models.AskItem(id="colour", text="Which?", options=["red", "blue"])]),
+        models.AskAnswer(answers={"colour": ["red"]}),
+    ),
+    (models.PlanQuestion(plan="1. Build"), models.PlanAnswer(action="revise_plan", feedback="Test first")),
+    (
+        models.RecoveryQuestion(tool="bash", diagnosis="No network", next_action="Retry"),
+        models.RecoveryAnswer(action="continue"),
+    ),
+    (models.McpQuestion(server="files", message="Sign in"), models.McpAnswer(action="decline")),
+]
+
+
+def fill(system):
+    def ui(prompt):
+        question = prompt.record.question
+        return APPROVALS[question.value] if question.kind == "approval" else replies[question.kind]
+
+    replies = {question.kind: answer for question, answer in OTHER_KINDS}
+    with system.session("/project", id="closed") as finished:
+        finished.turn().end()
+    session = system.session("/project", ui=ui, agent="main", id="s")
+    turn = session.turn("A")
+    for command in ["ls docs", "rm -rf build", *APPROVALS, "npm install", "git push origin next"]:
+        session.authorize("bash", {"command": command})
+    session.child("helper").authorize("bash", {"command": "ls TOKEN=abc123"})
+    for question, _ in OTHER_KINDS:
+        session.prompt(question)
+    leave_prompts(session.parts.seat.binding)
+
+    system.submit_form(
+        session.publish_form("deploy", "done", FIELDS).identity, {"region": "eu", "sure": True}, by="ada"
+    )
+    session.publish_form("deploy", "open", FIELDS)
+
+    session.steer("first", message_id="admitted")
+    turn.ack(*turn.lease())
+    session.steer("second", message_id="leased")
+    turn.lease()
+    session.steer("third", message_id="retracted")
+    session.stop(message_id="retracted", operation_id="undo")
+    session.steer("fourth", message_id="queued", attachments=["/project/plan.md"], placement="next_turn")
+    Tokens(system.ledger).create("ada", "approver")
+
+
+def leave_prompts(binding):
+    def ask(name):
+        question = models.ApprovalQuestion(tool="bash", input={"command": name}, surface="bash", value=name)
+        return open_prompt(binding, question, timeout=None, request_id=name)
+
+    ask("withdrawn").cancel()
+    ask("pending")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.pop("PERMISSION_SYSTEM_LEDGER", None)
+        os.environ["PERMISSION_SYSTEM_HOME"] = home
+        Path(home, "policy.json").write_text(json.dumps({"permission": RULES}))
+        with PermissionSystem(Policy.load(Path(home, "policy.json")), installed_plugins=False) as system:
+            fill(system)
+            with closing(sqlite3.connect(system.ledger.backend.where)) as connection:
+                heading = f"-- A ledger of schema {schema.VERSION}, as a host that is killed leaves it."
+                ledger = "\n".join([heading, *connection.iterdump(), ""]).replace(" \n", "\n")
+            log = "".join(path.read_text() for path in sorted(audit.audit_dir().iterdir()))
+    for name, text in {f"ledger-{schema.VERSION}.sql": ledger, f"audit-{audit.VERSION}.jsonl": log}.items():
+        (DATA / name).write_text(text.replace(os.path.realpath(home), "/config"))
+
+
+if __name__ == "__main__":
+    main()
