@@ -40,6 +40,7 @@ class Host:
         self.alarms = Alarms()
         self.bindings: dict[str, Binding] = {}  # by epoch
         self._backlog: dict[Job, None] = {}
+        self._doubted: dict[str, Entry] = {}  # by id: heard in a transaction that may not have been committed
         self._closed = False
         self._asleep = False  # the thread has no tick coming
         self._stirred = False  # something happened since the last tick
@@ -150,15 +151,22 @@ class Host:
         self.stir()
         if event:
             transaction.in_order.append(partial(self.announce, event.channel, event, entry.session_id))
-        transaction.on_doubt.append(partial(self.later, partial(self._hear_again, entry, entry.state)))
+        transaction.in_order.append(partial(self._doubted.pop, entry.id, None))
+        transaction.on_doubt.append(partial(self._doubt, entry))
         if binding := self.bindings.get(entry.epoch):
             binding.hear(transaction, entry)
 
-    def _hear_again(self, entry: Entry, state: str, transaction: Transaction) -> None:
+    def _doubt(self, entry: Entry) -> None:
+        self._doubted[entry.id] = entry
+        self.later(self._hear_again)
+
+    def _hear_again(self, transaction: Transaction) -> None:
         """A connection can drop after its commit went through."""
-        stored = fence.reread(transaction, entry)
-        if stored is not entry and stored.state == state and not stored.unread_by:
-            self._hear(transaction, stored, fence.closing_event(stored))
+        for entry in list(self._doubted.values()):
+            transaction.in_order.append(partial(self._doubted.pop, entry.id, None))
+            stored = fence.reread(transaction, entry)
+            if stored is not entry and not stored.unread_by:
+                self._hear(transaction, stored, fence.closing_event(stored))
 
     def _run(self) -> None:
         next_tick = time.monotonic()

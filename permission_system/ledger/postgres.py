@@ -21,7 +21,6 @@ from permission_system.ledger.patience import PATIENCE
 
 with needs_extra("postgres"):
     import psycopg
-    from psycopg import sql
 
 LEASE = 15.0
 RECONNECT_AFTER = 0.2
@@ -50,8 +49,8 @@ _BEGIN = f"""
 """
 
 
-def _channel(name: str) -> sql.Identifier:
-    return sql.Identifier(f"permission_system_{name}")
+def _channel(name: str) -> str:
+    return '"permission_system_{}"'.format(name.replace('"', '""'))
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -109,8 +108,7 @@ class PostgreSQL:
         return float(now)
 
     def commit(self, cursor: Any, rings: Collection[str]) -> None:
-        notices = [sql.SQL("NOTIFY {}").format(_channel(name)) for name in rings]
-        cursor.execute(sql.SQL(";").join([*notices, sql.SQL("COMMIT")]), prepare=False)
+        cursor.execute("".join(f"NOTIFY {_channel(name)};" for name in rings) + "COMMIT", prepare=False)
 
     def now(self) -> float:
         return time.time() + self._clock_offset
@@ -145,7 +143,7 @@ class Subscription:
             if self._connection is None or time.monotonic() - self._checked > PROBE_AFTER:
                 with patience.within(0):  # the caller has a lease to renew
                     self._connection = self._connection or self._connect()
-                    self._connection.execute(sql.SQL("LISTEN {}").format(_channel(self._name)))
+                    self._connection.execute(f"LISTEN {_channel(self._name)}".encode())
                 self._checked = time.monotonic()
             elif not list(self._connection.notifies(timeout=0)):
                 if not self._sleep(seconds, self._connection.fileno()):

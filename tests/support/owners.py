@@ -85,3 +85,8 @@ class Undertaker:
     def bury(self, host_id):
         with self._ledger.write() as transaction:
             upkeep.bury(transaction, {host_id})
+
+
+def open_session_after_burial(rig):
+    Undertaker(rig.ledger).bury(rig.host.id)
+    rig.host.open_session("later")

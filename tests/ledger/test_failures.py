@@ -1,0 +1,169 @@
+"""Single failures, each forced at the one moment where it matters."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from permission_hookspecs.lifecycle import PromptClosed
+from permission_system import Answer, PermissionSystem
+from permission_system.ledger import patience
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.follower import Follower
+from permission_system.ledger.refusals import LedgerError
+from permission_system.prompts.inbox import Inbox
+from support import eventually, owners
+from support.gating import bash, policy
+from support.ledgers import Rig, postgres, refused
+from support.proxy import Proxy
+
+
+@pytest.fixture
+def database():
+    return postgres().new_database()
+
+
+@pytest.fixture
+def proxy(database):
+    with Proxy(database) as made:
+        yield made
+
+
+@pytest.fixture
+def distant(proxy, database):
+    """Its host is behind the proxy; its clients in other processes are not."""
+    with Rig(proxy.url) as rig:
+        rig.url = database
+        yield rig
+
+
+def lose_replies(rig, monkeypatch, count=1):
+    """To this thread's next commit, and to those that follow it on any thread."""
+    commit, left = rig.ledger.backend.commit, [None] * count
+
+    def commit_and_drop(cursor, rings):
+        commit(cursor, rings)
+        if left and (len(left) < count or threading.current_thread() is threading.main_thread()):
+            left.pop()
+            raise ConnectionResetError("connection lost")
+
+    monkeypatch.setattr(rig.ledger.backend, "commit", commit_and_drop)
+
+
+@pytest.mark.parametrize("was_connected", [True, False])
+def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_connected):
+    with PermissionSystem(policy(promptTimeoutMs=100), installed_plugins=False, ledger=proxy.url) as system:
+        session = system.session(ui="inbox")
+        if was_connected:
+            assert session.authorize(*bash("git push")).resolution == "timed_out"
+        monkeypatch.setattr(patience, "PATIENCE", 3600)  # only the deadline can end a wait
+        with ThreadPoolExecutor(100) as threads, proxy.silent():
+            calls = [threads.submit(session.authorize, *bash("git push")) for _ in range(100)]
+            assert {call.result(30).resolution for call in calls} == {"gate_error"}
+        assert session.authorize(*bash("git push")).resolution == "timed_out"
+
+
+def test_connections_that_a_network_forgot_are_replaced(distant, proxy, monkeypatch):
+    monkeypatch.setattr("permission_system.ledger.postgres.PROBE_AFTER", 0.5)
+    monkeypatch.setattr("permission_system.ledger.postgres.PATIENCE", 0)
+    waiter, listener = distant.ask(), distant.ledger.listen("followers")
+    distant.callback(listener.close)
+    listener.wait(0)
+    proxy.forget()
+    assert distant.elsewhere(Inbox).answer(waiter.prompt.identity, Answer.allow(), by="ada", wait=60).by == "ada"
+    assert waiter.future.result(60).state == "answered"
+    eventually(lambda: not listener.wait(0))
+    monkeypatch.undo()
+    distant.ask()
+    assert listener.wait(5)
+
+
+def test_closing_is_announced_once_however_many_replies_are_lost(distant, monkeypatch):
+    waiter = distant.ask()
+    lose_replies(distant, monkeypatch, 3)
+    with refused("unavailable"):
+        distant.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
+    assert waiter.future.result(30).state == "answered"
+    assert len(distant.events(PromptClosed)) == 1
+
+
+def test_lease_whose_reply_is_lost_is_given_again_to_the_same_turn(distant, monkeypatch):
+    turn = distant.turns.begin()
+    distant.steering.steer("s", "Use tabs")
+    lose_replies(distant, monkeypatch)
+    assert turn.lease() == []
+    assert [ticket.text for ticket in eventually(turn.lease)] == ["Use tabs"]
+
+
+def test_session_whose_opening_seemed_to_fail_is_not_left_open(distant, monkeypatch):
+    lose_replies(distant, monkeypatch)
+    with refused("unavailable"):
+        distant.host.open_session("unheard of")
+    eventually(lambda: [session.session_id for session in distant.steering.sessions()] == ["s"])
+
+
+def test_outage_that_kept_everyone_from_renewing_buries_nobody(database):
+    with Rig(database) as rig, Follower(rig.ledger) as follower:
+        process, _ = rig.spawn(owners.ask)
+        process.kill()
+        rig.ledger.backend.begin = _as_if_long_running(rig.ledger.backend)
+        with rig.broken("journal"), pytest.raises(LedgerError):
+            follower.read(0)
+        rig.execute("UPDATE hosts SET renewed = 0")
+        assert rig.inbox.pending().total == 1
+
+
+def _as_if_long_running(backend):
+    begin = backend.begin
+
+    def begin_on_old_server(cursor):
+        now = begin(cursor)
+        backend._server_started = 0
+        return now
+
+    backend._server_started = 0
+    return begin_on_old_server
+
+
+def test_session_opened_by_a_host_taken_for_dead_is_closed_when_it_dies(rig):
+    process, _ = rig.spawn(owners.open_session_after_burial)
+    rig.kill(process)
+    eventually(lambda: rig.steering.sessions() == [])
+
+
+def test_answer_that_cannot_be_stored_holds_up_no_other_and_is_taken_up_later(rig):
+    failing = threading.Event()
+
+    def store(*_):
+        if failing.is_set():
+            raise OSError("no room")
+
+    failing.set()
+    unlucky, other, inbox = rig.ask(on_answer=store), rig.ask(), rig.elsewhere(Inbox)
+    assert inbox.answer(unlucky.prompt.identity, Answer.allow(), by="ada", wait=0).state == "resolving"
+    assert inbox.answer(other.prompt.identity, Answer.allow(), by="ada", wait=30).state == "answered"
+    assert not unlucky.future.done()
+    failing.clear()
+    assert inbox.answer(unlucky.prompt.identity, Answer.allow(), by="ada", wait=30).state == "answered"
+    assert unlucky.future.result(30).answer == Answer.allow()
+
+
+def test_answer_is_not_acknowledged_without_its_grant(rig):
+    with ThreadPoolExecutor() as thread, PermissionSystem(policy(), installed_plugins=False, ledger=rig.url) as system:
+        call = thread.submit(system.session(ui="inbox").authorize, *bash("git push"))
+        identity = eventually(lambda: rig.inbox.pending().items)[0].identity
+        with rig.broken("grants"), refused("unavailable"):
+            rig.inbox.answer(identity, Answer.allow("project"), by="ada")
+        assert rig.inbox.answer(identity, Answer.allow("project"), by="ada").state == "answered"
+        assert [grant.by for grant in system.grants.all()] == ["ada"]
+        assert call.result(30).resolution == "user_approved_for_project"
+
+
+def test_long_line_of_writers_is_no_failure_while_it_moves(tmp_path, monkeypatch):
+    def write_slowly(_):
+        with ledger.write():
+            threading.Event().wait(0.02)
+
+    with Ledger(f"sqlite:///{tmp_path}/ledger.db") as ledger, ThreadPoolExecutor(100) as threads:
+        monkeypatch.setattr(patience, "PATIENCE", 1)
+        assert len(list(threads.map(write_slowly, range(100)))) == 100
