@@ -1,0 +1,190 @@
+"""The processes of a fault run: owners, answerers and steerers, which use only the public product."""
+
+import itertools
+import logging
+import queue
+import threading
+import time
+import traceback
+from contextlib import suppress
+from random import Random
+
+from faults.clients import Direct, Http, Refused, Unknown
+from faults.notes import Notebook
+from permission_system import PermissionSystem, Policy
+from permission_system.ledger.refusals import LedgerError, Refusal
+
+SESSIONS = 10  # of each owner
+PAUSE = 0.05  # after a failure
+
+
+class Actor:
+    """Runs until it is killed or the file `finish` appears. `options` say what differs between actors of one class."""
+
+    def __init__(self, folder, name, seed, options):
+        self.note = Notebook(folder, name)
+        self.name, self.options = name, options
+        self.random = Random(f"{seed} {name}")
+        self._numbers = itertools.count()
+        self._finish = folder / "finish"
+        self._threads = []
+        self.going = True
+
+    @classmethod
+    def main(cls, *arguments):
+        logging.disable()  # failures are the rule here
+        actor = cls(*arguments)
+        actor.begin()
+        while not actor._finish.exists():
+            began = time.monotonic()
+            time.sleep(0.1)
+            if (late := time.monotonic() - began - 0.1) > 0.2:
+                actor.note("starved", seconds=late)
+        actor.going = False
+        actor.end()
+
+    def end(self):
+        for thread in self._threads:
+            thread.join()
+
+    def repeat(self, step, *arguments):
+        def loop():
+            while self.going:
+                try:
+                    step(*arguments)
+                except (LedgerError, Unknown):
+                    time.sleep(PAUSE)
+                except Exception:
+                    self.note("crashed", error=traceback.format_exc())
+                    return
+
+        self._threads.append(threading.Thread(target=loop))
+        self._threads[-1].start()
+
+    def new_id(self):
+        return f"{self.name}-{next(self._numbers)}"
+
+    def chance(self, share):
+        return self.random.random() < share
+
+
+class Owner(Actor):
+    def begin(self):
+        rules = {"bash": {"*": "ask", "ls *": "allow"}}
+        policy = Policy.from_dict({"permission": rules, "promptTimeoutMs": self.options["timeout"] * 1000})
+        self.system = PermissionSystem(policy, installed_plugins=False)
+        self.system.events.on("prompts:closed", lambda event: self.note("heard", ref=event.prompt_id))
+        for number in range(SESSIONS):
+            # Some take over the sessions of the process that they replace.
+            prefix = self.name.partition(".")[0] if number % 2 else self.name
+            self.repeat(self.run_turn, self.system.session("/", ui="inbox", id=f"{prefix}/{number}"))
+
+    def end(self):
+        super().end()
+        self.system.close()
+
+    def run_turn(self, session):
+        try:
+            turn = session.turn()
+        except LedgerError:
+            self.call(session, None)
+            raise
+        with turn:
+            for _ in range(self.random.randint(1, 12)):
+                self.take_messages(turn)
+                if turn.stopped or not self.going:
+                    break
+                if self.call(session, turn.id).resolution == "gate_error":
+                    time.sleep(PAUSE)
+
+    def take_messages(self, turn):
+        tickets = turn.lease()
+        with suppress(Refusal):  # the lease on a ticket lapses if its owner is taken for dead
+            if self.chance(0.1):
+                turn.nack(*tickets)
+                return
+            for ticket in tickets:
+                self.note("stored", message=ticket.message_id, text=ticket.text, turn=turn.id)
+            turn.ack(*tickets)
+
+    def call(self, session, turn_id):
+        call = self.new_id()
+        program = "ls" if self.chance(0.1) else "./ignore" if self.chance(0.004) else f"./job-{call}"
+        self.note("asked", call=call, by_rule=program == "ls", turn=turn_id, timeout=self.options["timeout"])
+        decision = session.authorize("bash", {"command": f"{program} {call}"})
+        told = {"allowed": decision.allowed, "resolution": decision.resolution, "reason": decision.reason}
+        self.note("decided", call=call, request=decision.request_id, **told)
+        return decision
+
+
+class Client(Actor):
+    def connect(self):
+        self.client = Http(**self.options, random=self.random) if self.options else Direct(self.name)
+
+    def attempt(self, what, details, action, *arguments, **options):
+        """Tries again, as the same operation, while the outcome is unknown; and now and then although it is known."""
+        self.note(f"{what} tried", **details)
+        for _ in range(20):
+            try:
+                reply = action(*arguments, **options)
+            except Refused as refused:
+                self.note(f"{what} refused", code=str(refused), **details)
+                return
+            except Unknown:
+                time.sleep(PAUSE)
+                continue
+            self.note(f"{what} acknowledged", reply=reply, **details)
+            if not self.chance(0.05):
+                return
+
+
+class Answerer(Client):
+    def begin(self):
+        self.connect()
+        self.cards = queue.Queue(2)
+        self.repeat(self.look)
+        for _ in range(4):
+            self.repeat(self.answer)
+
+    def look(self):
+        """Answerers take prompts at random, so that they often race for one."""
+        cards = [each for each in self.client.pending() if each["state"] == "pending"]
+        cards = [each for each in cards if not each["question"]["value"].startswith("./ignore")]
+        with suppress(queue.Full):
+            for card in self.random.sample(cards, (len(cards) + 1) // 2):
+                self.cards.put(card, timeout=0.2)
+        time.sleep(0.01)
+
+    def answer(self):
+        with suppress(queue.Empty):
+            card = self.cards.get(timeout=0.2)
+            allow = {"action": "allow", "scope": "project" if self.chance(0.02) else "once"}
+            answer = allow if self.chance(0.5) else {"action": "deny", "reason": self.new_id()}
+            details = {"call": card["question"]["value"].split()[1], "answer": answer}
+            self.attempt("answer", details, self.client.answer, card["identity"], answer)
+
+
+class Steerer(Client):
+    def begin(self):
+        self.connect()
+        self.repeat(self.send_round)
+
+    def send_round(self):
+        sessions = self.client.sessions()
+        for session in self.random.sample(sessions, min(len(sessions), 15)):
+            self.send(session)
+            time.sleep(0.002)
+        time.sleep(0.01)
+
+    def send(self, session):
+        id, message = session["sessionId"], self.new_id()
+        options = {
+            "message_id": message,
+            "placement": "next_turn" if self.chance(0.2) else "current_turn",
+            "guard": session["guard"] if self.chance(0.1) else None,
+        }
+        self.attempt("steer", {"message": message}, self.client.steer, id, f"Do {message}", **options)
+        if self.chance(0.06):
+            turn = session["turnId"] if self.chance(0.2) else None
+            target = {"turn_id": turn} if turn else {"message_id": message}
+            self.attempt("stop", {"session": id}, self.client.stop, id, operation_id=message, **target)

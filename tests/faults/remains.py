@@ -1,0 +1,60 @@
+"""Reads what a fault run has left in the ledger and the audit log."""
+
+from contextlib import contextmanager
+
+from sqlalchemy import func, select
+
+from permission_system.events.audit import read_entries
+from permission_system.ledger import journal, tables
+from permission_system.ledger.database import Ledger
+from permission_system.prompts.grants import Grants
+from permission_system.prompts.inbox import Inbox
+from permission_system.steering.client import Steering
+
+_COUNT = select(func.count()).where((tables.entries.c.kind == "prompt") | (tables.entries.c.kind == "ticket"))
+_OLDEST_EVENT = select(func.min(tables.journal.c.seq))
+
+
+@contextmanager
+def counting():
+    """Yields a function that counts the prompts and tickets so far."""
+    with Ledger() as ledger:
+        yield lambda: ledger.rows(_COUNT)[0][0]
+
+
+def write_down(note):
+    """Once every process has ended."""
+    with Ledger() as ledger:
+        if ledger.backend.lease:
+            ledger.backend.lease = 0.001  # in place of waiting for the leases of killed owners to run out
+        inbox, steering = Inbox(ledger), Steering(ledger)
+        for prompt in [*_all(inbox.pending), *_all(inbox.history)]:
+            answer = prompt.outcome and prompt.outcome.answer
+            where = {"call": prompt.question.value.split()[1], "session": prompt.identity.session_id}
+            times = {"created": prompt.created, "expires": prompt.expires, "closed": prompt.closed}
+            note("prompt", **where, **times, state=prompt.state, answer=answer and answer.to_wire())
+        unsettled = [each for session in steering.sessions() for each in steering.snapshot(session.session_id).tickets]
+        for ticket in [*unsettled, *_all(steering.history)]:
+            note("ticket", message=ticket.message_id, state=ticket.state, turn=ticket.turn_id, why=ticket.why)
+        for grant in Grants(ledger).all():
+            note("grant", call=grant.pattern.split()[0].removeprefix("./job-"))
+        for event in _events(ledger):
+            if event.channel in ("prompts:closed", "steering:message_admission"):
+                note("journalled", id=event.payload.get("promptId") or event.payload["messageId"])
+    for entry in read_entries():
+        note("audited", request=entry.request_id, allowed=entry.result == "allow")
+
+
+def _all(listing):
+    page = listing(limit=1000)
+    yield from page.items
+    while page.next:
+        page = listing(limit=1000, after=page.next)
+        yield from page.items
+
+
+def _events(ledger):
+    page = journal.read(ledger, ledger.rows(_OLDEST_EVENT)[0][0] - 1)
+    while page.events:
+        yield from page.events
+        page = journal.read(ledger, page.cursor)
