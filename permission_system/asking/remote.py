@@ -1,13 +1,14 @@
 """The link to a server on another machine. It needs only the standard library, so an agent installs no extra."""
 
 import json
+import os
 import secrets
 import socket
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -31,11 +32,14 @@ MAX_ASK_BYTES = 16 * 1024 * 1024
 _SILENCE_SECONDS = 20  # a live server sends a comment every five
 _LONGEST_REPLY = 4 * 1024 * 1024
 
+_Folder = Annotated[str, Field(pattern=r"^/[^\x00]*$", max_length=4096)]
+
 
 class RemoteAsk(StrictModel):
     request: ForwardedRequest
     session_id: str = Field(max_length=MAX_NAME)  # the top-level agent's; the request may be a subagent's
-    project: str = Field(pattern=r"^/[^\x00]*$", max_length=4096)
+    project: _Folder
+    home: _Folder
 
 
 class _NoAnswer(Exception):
@@ -49,7 +53,8 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
         return None
 
     def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> ForwardedResponse:
-        body = RemoteAsk(request=request, session_id=session_id, project=project).model_dump_json().encode()
+        home = os.path.abspath(os.path.expanduser("~"))
+        body = RemoteAsk(request=request, session_id=session_id, project=project, home=home).model_dump_json().encode()
         over: Future[None] = Future()
         # On its own thread, so that not even a stuck name lookup outlasts the deadline.
         reply = in_background(_exchange, url, token, body, over)

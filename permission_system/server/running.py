@@ -1,7 +1,6 @@
-"""The server's process: its socket, its policy, and a prompt shutdown."""
+"""The server's process: its socket, its limits and a prompt shutdown."""
 
 import asyncio
-import os
 import resource
 import socket
 import warnings
@@ -12,21 +11,13 @@ import uvicorn
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from permission_system.errors import PermissionSystemError
-from permission_system.policy import Policy
 from permission_system.server.app import create_app
 from permission_system.server.hub import Hub
-from permission_system.system import POLICY_VARIABLE, PermissionSystem
+from permission_system.system import PermissionSystem
 
 _BACKLOG = 4096
 _SILENT_PEER_MS = 20_000
 _OPEN_FILES = (65_536, 10_240)  # a waiting agent holds a socket; macOS refuses the first
-
-
-def open_system() -> PermissionSystem:
-    """Its policy binds remote agents. Their project files are on their machines: ours of that name are not theirs."""
-    named = os.environ.get(POLICY_VARIABLE)
-    policy = Policy.load(named) if named else Policy.discover()
-    return PermissionSystem(Policy.from_snapshot(policy.snapshot() | {"layered": False}))
 
 
 def listen(host: str, port: int) -> socket.socket:

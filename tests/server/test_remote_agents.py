@@ -35,6 +35,7 @@ def token(owner):
 def system(token, tmp_path, monkeypatch):
     """The agent's machine: it has a home of its own."""
     monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HOME", "/srv/elsewhere")
     with remote_system() as made:
         yield made
 
@@ -78,15 +79,17 @@ def test_a_remote_ask_is_answered_in_the_inbox_and_logged_on_both_machines(serve
     [
         ("bash", {"command": "cd infra && terraform destroy -auto-approve"}),
         ("read", {"path": "vault/key"}),
+        ("read", {"path": "/srv/elsewhere/app/notes/diary"}),
         ("read", {"path": "/srv/elsewhere/other/file"}),
     ],
 )
-def test_the_servers_denies_bind_with_paths_relative_to_the_agents_project(connect, tool, input):
+def test_the_servers_denies_bind_with_paths_relative_to_the_agents_project_and_home(connect, tool, input):
     assert connect().authorize(tool, input).resolution == "policy_deny"
 
 
-def test_a_file_in_the_agents_project_is_not_outside_it_for_the_server(server, connect):
-    deciding = in_background(connect().authorize, "write", {"path": "/srv/elsewhere/app/a.py", "content": "é\u2028"})
+@pytest.mark.parametrize("path", ["a.py", "/srv/elsewhere/app/a.py", "~/app/a.py"])
+def test_a_file_in_the_agents_project_is_not_outside_it_for_the_server(server, connect, path):
+    deciding = in_background(connect().authorize, "write", {"path": path, "content": "é\u2028"})
     prompt = only_prompt(server)
     assert [ask["surface"] for ask in prompt["question"]["asks"]] == ["write"]
     answer(server.http, prompt)

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+from concurrent.futures import Future
 
 import pytest
 
@@ -9,6 +10,7 @@ from permission_system.background import in_background
 from permission_system.client import Client
 from permission_system.forms.owner import publish_form
 from support import cli, eventually
+from support.http_proxy import Proxy
 from support.ledgers import postgres
 from support.server import Server
 from support.serving import PUSH, Owner, answer, only_prompt, pending, refusal_of, remote_environment, remote_system
@@ -116,3 +118,22 @@ def test_servers_on_one_postgresql_ledger_share_tokens_prompts_events_and_grants
                 postgres().start()
             ref = owner.ask().prompt.ref
             assert next(event for event in events if event.payload.get("promptId") == ref).channel == "prompts:opened"
+
+
+def test_the_servers_notification_plugins_tell_of_a_remote_ask(home):
+    received = Future()
+
+    def receive(exchange):
+        received.set_result(exchange.body.decode())
+        exchange.reply(200)
+
+    with Proxy(None) as receiver:
+        receiver.rules["/hook"] = [receive]
+        address = receiver.url.replace("http", "json") + "/hook"
+        (home / "settings.json").write_text(json.dumps({"plugins": {"apprise": {"urls": [address]}}}))
+        with Server() as server, Owner() as owner, remote_system() as system:
+            session = system.session(environment=remote_environment(server.url, owner.token("agent")[1]))
+            in_background(session.authorize, "bash", PUSH)
+            text = received.result(30)
+            assert "git push" in text and f"#prompt={only_prompt(server)['ref']}" in text
+            assert server.token not in text

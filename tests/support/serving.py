@@ -25,7 +25,7 @@ SERVER_POLICY = {
     "permission": {
         "*": "allow",
         "bash": {"*": "allow", "terraform destroy *": "deny"},
-        "path": {"*": "allow", "vault/*": "deny"},
+        "path": {"*": "allow", "vault/*": "deny", "~/app/notes/*": "deny"},
         "external_directory": "deny",
     }
 }

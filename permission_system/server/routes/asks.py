@@ -2,7 +2,7 @@
 
 import asyncio
 from concurrent.futures import FIRST_COMPLETED, Future
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from permission_forwarding.models import ForwardedResponse
 from permission_system.asking.remote import RemoteAsk
 from permission_system.ledger.refusals import Refusal
+from permission_system.policy import Policy
 from permission_system.server.context import KEEP_ALIVE_SECONDS, Context, on_own_thread
 from permission_system.session import new_session_id
 from permission_system.system import PermissionSystem
@@ -57,6 +58,7 @@ async def ask(context: Context, body: RemoteAsk) -> Response:
 def _answer(system: PermissionSystem, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
     """Whatever the agent names is put under its token's name, so it can neither pass for another nor use its grants."""
     session = system.session(ask.project, ui="inbox", agent=token, id=SESSION_PREFIX + new_session_id(), environment={})
+    session.parts.judge.policy = _as_seen_from(system.policy, ask.home)
     request = ask.request.model_copy(update={"requester_session_id": f"{token}:{ask.request.requester_session_id}"})
     session.parts.granted.stand_in(
         f"{token}:{ask.session_id}", f"{token}:{request.target_session_id}", f"{token}:{ask.project}"
@@ -66,3 +68,10 @@ def _answer(system: PermissionSystem, token: str, ask: RemoteAsk, withdrawn: Fut
         return session.parts.subagents.answer(request, withdrawn).model_copy(update={"audited_in": None})
     finally:
         session.close(keep_grants=True)
+
+
+@lru_cache(64)
+def _as_seen_from(policy: Policy, home: str) -> Policy:
+    """`~` is the agent's home. Its project's file is on its machine: one here at the same path is not it."""
+    snapshot = policy.snapshot()
+    return Policy.from_snapshot(snapshot | {"layered": False, "environment": snapshot["environment"] | {"home": home}})
