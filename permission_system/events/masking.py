@@ -5,7 +5,7 @@ Every repetition is bounded or possessive, so the time is linear in the text.
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 MASK = "***"
@@ -61,27 +61,31 @@ def mask_json(value: Any, *, longest: int | None = None) -> Any:
     """Mask all text in JSON-like data, and whatever stands under a secret's name. Texts are cut at `longest`."""
     if isinstance(value, str):
         return mask(value if longest is None or len(value) <= longest else f"{value[:longest]}…")
+    if value is None or isinstance(value, int | float):
+        return value
     if isinstance(value, dict | Mapping):
-        return {
-            mask(str(key)): MASK if _holds_secret(str(key), item) else mask_json(item, longest=longest)
-            for key, item in value.items()
-        }
+        masked = {}
+        for key, item in value.items():
+            shown, names_secret = _read_name(str(key))
+            hidden = names_secret and not isinstance(item, bool | None)
+            masked[shown] = MASK if hidden else mask_json(item, longest=longest)
+        return masked
     if isinstance(value, list | tuple):
         return [
             MASK if _is_secret_option(before) else mask_json(item, longest=longest)
             for before, item in zip((None, *value), value, strict=False)
         ]
-    return value if value is None or isinstance(value, int | float) else mask_json(str(value), longest=longest)
+    return mask_json(str(value), longest=longest)
 
 
-def _holds_secret(name: str, value: Any) -> bool:
-    if not _ANY_HINT.search(name.lower()) or value is None or isinstance(value, bool):
-        return False
-    return _compiled(_NAME + "$").search(name) is not None
+@lru_cache(256)
+def _read_name(name: str) -> tuple[str, bool]:
+    """A key as it may be shown, and whether its value is a secret. The same few keys come in every call."""
+    return mask(name), bool(_ANY_HINT.search(name.lower()) and _compiled(_NAME + "$").search(name))
 
 
 def _is_secret_option(word: Any) -> bool:
-    return isinstance(word, str) and word.startswith("--") and _holds_secret(word, "")
+    return isinstance(word, str) and word.startswith("--") and _read_name(word)[1]
 
 
 def _hide(match: re.Match[str]) -> str:
