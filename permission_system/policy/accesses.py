@@ -44,6 +44,8 @@ class File(NamedTuple):
 
 
 class Command(NamedTuple):
+    """With no words, it stands for a line in which nothing needs a rule."""
+
     plain: str
     words: Sequence[str]
     """With every variable that is known filled in."""

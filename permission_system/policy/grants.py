@@ -36,8 +36,12 @@ class Asked(WireModel):
 
 
 def asked(verdict: Verdict) -> tuple[Asked, ...]:
-    asking = (finding for finding in verdict.findings if finding.action == "ask")
-    return tuple(Asked(**finding._asdict(), grant_pattern=offer(finding)) for finding in asking)
+    """Each access that asks, once."""
+    asking: dict[tuple[str, str, str | None], Finding] = {}
+    for finding in verdict.findings:
+        if finding.action == "ask":
+            asking.setdefault((finding.surface, finding.value, finding.pattern), finding)
+    return tuple(Asked(**finding._asdict(), grant_pattern=offer(finding)) for finding in asking.values())
 
 
 def covers(asked: Asked, *, surface: str, pattern: str, rule: str | None) -> bool:

@@ -87,6 +87,8 @@ def suggest(history: History, policy: Policy, at_least: int) -> list[Suggestion]
         if entry.resolution == "user_denied":
             refused.update((each.surface, value) for each in asking for value in (each.value, *each.aliases))
         elif entry.resolution.startswith("user_approved") and verdict.action == "ask":
+            if any(each.pattern == UNKNOWN_CODE for each in asking):
+                continue  # it would ask whatever the rules
             rules = {(each.surface, rule, each.pattern, each.file) for each in asking if (rule := _rule_for(each))}
             approvals.update(rules)
     suggestions = [Suggestion(*rule, times) for rule, times in approvals.most_common() if times >= at_least]
@@ -95,7 +97,7 @@ def suggest(history: History, policy: Policy, at_least: int) -> list[Suggestion]
 
 def _rule_for(finding: Finding) -> str | None:
     pattern = offer(finding)
-    if pattern is None or finding.pattern == UNKNOWN_CODE or has_escapes(pattern):
+    if pattern is None or has_escapes(pattern):
         return None
     if is_catch_all(finding.pattern) or Wildcard(finding.pattern or "").matches(pattern):
         return pattern

@@ -22,9 +22,11 @@ from permission_system.policy.layers import Rule
 from permission_system.policy.protection import Protection
 from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
-from permission_system.policy.verdict import UNKNOWN_CODE, Finding, Span
+from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Finding, Span
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
+
+_BUILT_IN = (UNKNOWN_CODE, SELF_PROTECTION)
 
 
 class Judge:
@@ -73,6 +75,10 @@ class Judge:
 
     def _command(self, command: Command) -> None:
         rules = self.book.commands
+        if not command.words and any(
+            each.surface == "bash" and each.pattern not in _BUILT_IN for each in self.findings
+        ):
+            return  # a rule has named something in the line, so it does not take the catch-all
         match, aliases = rules.last(command)
         if command.needs_rule or match > rules.catch_all:
             self._add("bash", command.plain, rules.winner(match) or self.book.fallback, command.span, aliases)
@@ -97,14 +103,15 @@ class Judge:
             if surface and span is None:
                 self._add(surface, path, Rule(surface, None, "allow"), span)
             return
-        real = paths.resolve(path, base)
         folded = paths.fold(path, base)
+        real = paths.resolve(path, base)
         if surface:
             rules = self.book.files(surface, self.tool if span is None else surface)
             self._add(surface, real, rules.winner(rules.last(real, folded)) or self.book.fallback, span)
         if floor := self.protection.finding(file, real, folded):
             self.findings.append(floor)
-        self._directed("path", file, real, folded, None)
+        if self.book.objects_to_paths:
+            self._directed("path", file, real, folded, None)
         if use & ADRIFT or not paths.is_within(real, self.project):
             self._outside(file, real, folded)
         if use & READ and (span or not surface):

@@ -76,7 +76,7 @@ def _command_mistake(rule: Rule, text: str, book: Rulebook) -> str | None:
         return "never matches a redirect, which is judged as a write. Put the file under `write` or `path`"
     if words[0] in _KEYWORDS:
         return f"never matches: the commands inside `{words[0]}` are judged, not the word itself"
-    if text.endswith(":*") and " " not in text:
+    if text.endswith(":*") and "run" not in words:  # a script's name may well hold a colon
         return f'is Claude Code\'s notation. Write "{text[:-2]} *"'
     if rule.action == "allow":
         return _allow_mistake(words, unquoted, book)

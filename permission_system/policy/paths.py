@@ -49,7 +49,7 @@ def find_project(cwd: str) -> str:
 
 
 def is_stream(path: str) -> bool:
-    return path.startswith("/") and _STREAM.fullmatch(path) is not None
+    return "dev/" in path and _STREAM.fullmatch(path) is not None
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -60,18 +60,20 @@ def expand_home(path: str, home_dir: str) -> str:
     if not path.startswith(HOME_SPELLINGS):
         return path
     first, slash, rest = path.partition("/")
-    return home_dir + slash + rest if first in HOME_SPELLINGS else os.path.expanduser(path)
+    if first in HOME_SPELLINGS:
+        return home_dir + slash + rest
+    return os.path.expanduser(path) if first.isprintable() else path
 
 
 def fold(path: str, base: str) -> str:
     """The absolute path with `.` and `..` folded and links left alone."""
     folded = os.path.normpath(path if path[:1] == "/" else f"{base}/{path}")
-    return folded[1:] if folded.startswith("//") else folded
+    return folded[1:] if folded[:2] == "//" else folded
 
 
 def resolve(path: str, base: str) -> str:
     """The real path. `base` is real already, so only the names below it cost a system call."""
-    if path.startswith("/"):
+    if path[:1] == "/":
         if is_within(path, base):
             path = path[len(base) :]
         elif own := _OWN_CWD.match(path):  # the folder of the process that will open it, not of this one

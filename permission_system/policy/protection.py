@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from permission_system.policy import hosts, paths
-from permission_system.policy.accesses import GUESS, REMOVE, WRITE, File
+from permission_system.policy.accesses import REMOVE, WRITE, File
 from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
 
+_PATH_MAX = 4096
 _CONFIG_FILES = ("policy.json", "settings.json")
 
 
@@ -48,14 +49,14 @@ class Protection:
             lower = path.lower()
             if f"{lower}/".startswith(self._state):
                 return _floor("deny", file, real, "It is permission-system's own state, which no agent may touch")
-            if file.use & WRITE and self._is_setting(lower) and not (file.use & GUESS and "." not in file.path):
+            if file.use & WRITE and self._is_setting(lower):
                 return _floor("ask", file, real, "Only a person may change a policy or a host's hook settings")
             if file.use & REMOVE == REMOVE and self._holds_something_kept(path):
                 return _floor("ask", file, real, "It holds a policy, a host's hook settings or the gate's state")
         return None
 
     def _is_setting(self, path: str) -> bool:
-        if path in self._settings or _HOST_SETTINGS.search(path):
+        if path in self._settings or _HOST_SETTINGS.search(path[-_PATH_MAX:]):
             return True
         moved = self._moved_folders
         return any(path.startswith(folder) and _IN_MOVED_FOLDER.fullmatch(path, len(folder)) for folder in moved)

@@ -34,6 +34,8 @@ class Rulebook:
             # Where both directions share one object, an access that may be either is looked up once.
             self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, project, home)
 
+        self.objects_to_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
+
     def on(self, *names: str) -> list[Rule]:
         """The rules written under any of these names, in order."""
         wanted = {

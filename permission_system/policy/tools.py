@@ -119,6 +119,8 @@ def _files(input: Mapping[str, Any], use: int, surface: str | None, where: Surro
         # What another tool calls a path may be anything, such as a list of points.
         if key in hosts.PATH_KEYS and (surface or _is_text(value)):
             for path in _texts(input, key):
+                if "\0" in path:
+                    raise Unreadable(f"The '{key}' argument holds a NUL character")
                 yield File(paths.expand_home(path, where.home), where.cwd, use, surface)
                 # Some hosts tidy a path before they open it.
                 if (tidy := path.strip().strip("'\"").removeprefix("@").removeprefix("file://")) != path:

@@ -27,12 +27,17 @@ ROUNDS = 4
 
 def policy_of(size):
     """Everyday rules, filled up with others for commands and paths, a third of them strict."""
-    bash = {"*": "ask", **{f"{name} *": "allow" for name in ("cd", "ls", "echo", "grep", "head", "git status", "git diff")}}
+    bash = {
+        "*": "ask",
+        **{f"{name} *": "allow" for name in ("cd", "ls", "echo", "grep", "head", "git status", "git diff")},
+    }
     bash |= {"git push *": "ask", "git push --force *": "deny", "rm -rf *": "deny", "sudo *": "deny"}
     path = {"*": "allow", "*.env": "deny", "*.env.*": "deny", "~/.ssh/*": "deny"}
     permission = {"*": "ask", "read": "allow", "write": "ask", "external_directory": "ask", "bash": bash, "path": path}
     for n in range(size - 20):
-        rules, pattern = [(bash, f"tool{n} *"), (bash, f"git task{n} *"), (path, f"data{n}/*"), (path, f"*.k{n}")][n % 4]
+        rules, pattern = [(bash, f"tool{n} *"), (bash, f"git task{n} *"), (path, f"data{n}/*"), (path, f"*.k{n}")][
+            n % 4
+        ]
         rules[pattern] = "allow" if n % 3 else "deny"
     return {"permission": permission}
 
@@ -88,5 +93,7 @@ def measure(scale):
         yield from growth(project, scale)
         (home / "policy.json").write_text(json.dumps(policy_of(20 * scale)))
         installed = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(project / "bytecode")}
-        cold, bare = beside_bare_python([*COMMAND, "check", "git status | head"], runs=8, cwd=project, env=installed, check=True)
+        cold, bare = beside_bare_python(
+            [*COMMAND, "check", "git status | head"], runs=8, cwd=project, env=installed, check=True
+        )
         yield Figure("`check` from a cold start", "command line", cold, "ms", bare, "python -c pass", at_most=25)

@@ -1,23 +1,27 @@
 """What words expand to, as far as that can be known without running anything."""
 
 import glob
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
+from permission_system.policy.paths import expand_home
 from permission_system.policy.shell.braces import expand_braces
+from permission_system.policy.shell.limits import Budget
 from permission_system.policy.shell.syntax import MARK, AnyWord, Expansion, Script, Word
 
 MAX_VALUES = 256
-_LONGEST_VALUE = 64 * 1024
 _GLOB = re.compile(r"[*?]|\[[^]]{1,200}]")
 _TILDE = re.compile(r"([A-Za-z_]\w*=)?(~[\w.+-]*)(?=/|\Z)")
 _FIXED = ("HOME", "PWD")
 
-Variables = Mapping[str, Sequence[str]]
-"""The values that each variable may have. The output of a few commands is kept here too, by their text."""
+
+class Variables(NamedTuple):
+    get: Callable[[str], Sequence[str]]
+    """The values that a variable may have. A few commands are known here too, by their text."""
+    budget: Budget
 
 
 class Arg(str):
@@ -68,6 +72,7 @@ def expand_command(words: Sequence[AnyWord], variables: Variables) -> list[list[
     """Argument lists in which every possible value of every word appears at least once."""
     choices = [values for word in words for values in expand_word(word, variables)]
     variants = max(map(len, choices), default=1)
+    variables.budget.hold(variants * len(choices))
     return [
         [field for values in choices for field in values[min(variant, len(values) - 1)]] for variant in range(variants)
     ]
@@ -118,16 +123,17 @@ def _values(template: str, word: Word, variables: Variables, *, splits: bool) ->
         computed |= not fixed
         splitting |= splits and unquoted[-1]
     plain = "".join(written)
-    if prod(map(len, slots)) <= MAX_VALUES:
+    several = [len(slot) for slot in slots if len(slot) > 1]
+    ways = prod(several[:MAX_VALUES])
+    variables.budget.hold(min(ways, MAX_VALUES) * sum(max(map(len, slot)) + 1 for slot in slots))
+    if ways <= MAX_VALUES:
         combinations = list(product(*slots))
     else:
-        combinations = [tuple(slot[at % len(slot)] for slot in slots) for at in range(max(map(len, slots)))]
+        combinations = [tuple(slot[at % len(slot)] for slot in slots) for at in range(max(several))]
     return [_fields(pieces, unquoted, plain, computed, splitting) for pieces in combinations]
 
 
 def _fields(pieces: Sequence[str], unquoted: Sequence[bool], plain: str, computed: bool, splitting: bool) -> list[str]:
-    if sum(map(len, pieces)) > max(_LONGEST_VALUE, len(plain)):
-        return [Arg(plain, plain)]
     value = "".join(pieces)
     unknown = any(map(is_unknown, pieces))
     if splitting and not unknown and len(fields := value.split()) > 1:
@@ -151,7 +157,7 @@ def _without_tilde(start: str, variables: Variables, template: str) -> str:
         return start
     tilde = found[2]
     known = variables.get({"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}.get(tilde, ""))
-    return (found[1] or "") + (known[-1] if known else os.path.expanduser(tilde)) + start[found.end() :]
+    return (found[1] or "") + (known[-1] if known else expand_home(tilde, tilde)) + start[found.end() :]
 
 
 def _values_of(part: Expansion, variables: Variables) -> Sequence[str]:

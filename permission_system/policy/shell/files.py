@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from permission_system.policy import paths
@@ -25,6 +26,7 @@ from permission_system.policy.verdict import Span
 _KNOWN_USES = {
     "read": READ,
     "folder": READ,
+    "source": READ,
     "write": CHANGE,
     "destination": CHANGE,
     "remove": REMOVE | READ,
@@ -40,7 +42,7 @@ _SEPARATOR = re.compile(r"[=,:@]")
 _PROSE = re.compile(r"""[\s"'(){}<>|\\^]""")
 _ANCHORED = re.compile(r"/|\.\.?(?:/|\Z)|.*/\.\.(?:/|\Z)")
 _PATH_LIKE = re.compile(r"\.|.*(?:/|\.[A-Za-z]\w{0,7}\Z)")
-_SENT_FILE = re.compile(r"(?:[^=@<]*=?)?[@<]([^;]+)")
+_SENT_FILE = re.compile(r"[^=@<]*+=?[@<]([^;]+)")
 _REMOTE = re.compile(r"[^/]+:")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
@@ -54,10 +56,14 @@ class Folder(NamedTuple):
 
 
 class FileFinder:
-    def __init__(self, accesses: list[Access], home: str) -> None:
+    def __init__(self, accesses: list[Access], home: str, line: str) -> None:
         self._accesses = accesses
         self._home = home
-        self._globber: Globber | None = None
+        self._line = line
+
+    @cached_property
+    def globber(self) -> Globber:
+        return Globber(shows_hidden="dotglob" in self._line or "GLOBIGNORE" in self._line)
 
     def add(self, role: str, word: str, folders: Sequence[Folder], span: Span) -> None:
         if not word or word == "-" or (word.startswith(("<(", ">(")) and is_unknown(word)):
@@ -88,8 +94,7 @@ class FileFinder:
             use = use & ~REMOVE | CHANGE
         self._accesses.append(File(path, folder.real, use, surface, span))
         if pattern := pattern_of(path):
-            self._globber = self._globber or Globber()
-            matches, complete = self._globber.matches(pattern, folder.real)
+            matches, complete = self.globber.matches(pattern, folder.real)
             use = use & ~GUESS | EXPANDED
             self._accesses += [File(match, folder.real, use, surface, span) for match in matches]
             if not complete:
@@ -97,6 +102,8 @@ class FileFinder:
 
     def _candidates(self, word: str, role: str, folder: Folder) -> Iterator[tuple[str, bool]]:
         """The paths that may be in a word of no known use, and whether each surely is one."""
+        if word.startswith(("~", "$")):  # in an option's value, where the program may expand it
+            word = piece_of(word, paths.expand_home(word, self._home))
         exists = paths.exists(word if word.startswith("/") else f"{folder.real}/{word}")
         if exists or not _SEPARATOR.search(word):
             if exists or not _is_prose(word):
@@ -135,6 +142,8 @@ def _file_inside(role: str, word: str) -> tuple[str, str] | None:
         return "read", sent[1]
     if role == "url" and (url := _URL.match(word)) and url[1].lower() == "file":
         return "read", url[2].removeprefix("localhost")
+    if role == "query" and not word.startswith("."):
+        return "maybe", word
     if role == "input" and not _ASSIGNMENT.match(word):
         return "read", word
     if role == "operand" and word.startswith(("if=", "of=")):

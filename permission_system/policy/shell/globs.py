@@ -8,6 +8,7 @@ from permission_system.policy import paths
 
 MAX_NAMES = 20_000
 MAX_MATCHES = 2_000
+_LONGEST_STEP = 4096
 
 _MAGIC = re.compile(r"[*?\[]")
 _CLASS = re.compile(r"\[[!^]?\[:\w+:]]")
@@ -16,7 +17,8 @@ _CLASS = re.compile(r"\[[!^]?\[:\w+:]]")
 class Globber:
     """The bounds hold for a whole command line."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, shows_hidden: bool) -> None:
+        self._shows_hidden = shows_hidden
         self._names = MAX_NAMES
         self._matches = MAX_MATCHES
         self._seen: dict[tuple[str, str], tuple[list[str], bool]] = {}
@@ -26,7 +28,10 @@ class Globber:
         if (pattern, base) not in self._seen:
             found = ["/" if pattern.startswith("/") else ""]
             for step in filter(None, pattern.split("/")):
+                self._names -= len(found)
                 found = [f"{folder}{name}/" for folder in found for name in self._step(folder, step, base)]
+                if self._names < -MAX_NAMES:
+                    break
             found = [path[:-1] for path in found if paths.exists(os.path.join(base, path[:-1]))]
             complete = self._names >= 0 and len(found) <= self._matches
             self._seen[pattern, base] = found[: self._matches], complete
@@ -34,7 +39,7 @@ class Globber:
         return self._seen[pattern, base]
 
     def _step(self, folder: str, step: str, base: str) -> list[str]:
-        if not _MAGIC.search(step):
+        if len(step) > _LONGEST_STEP or not _MAGIC.search(step):
             return [step]
         names = []
         try:
@@ -43,7 +48,7 @@ class Globber:
                     self._names -= 1
                     if self._names < 0:
                         break
-                    if step.startswith(".") or not entry.name.startswith("."):
+                    if self._shows_hidden or step.startswith(".") or not entry.name.startswith("."):
                         names.append(entry.name)
         except (OSError, ValueError):
             return []

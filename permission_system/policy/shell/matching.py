@@ -14,14 +14,14 @@ from permission_system.policy.rules import Rules
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, plain_reading
 from permission_system.policy.shell.limits import MAX_DEPTH
-from permission_system.policy.shell.usage import Given, parse, program_of, spellings_of, usage_of
+from permission_system.policy.shell.usage import Invocation, parse, program_of, spellings_of, usage_of
 from permission_system.policy.wildcards import Index, Wildcard, is_wild
 
 _HOME = re.compile(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")
 _GLUED_OPTION = re.compile(r"(?<!\S)\*(?=--?\w)")
 _PIPE = re.compile(r"\s*(?<!\|)\|(?!\|)\s*")
 _SUBCOMMAND = re.compile(r"[A-Za-z\d][\w:-]*\*?")
-_EXPANSION = re.compile(r"[$`*?\[{]")
+_EXPANSION = re.compile(r"[$`*?\[\]{]")
 _AMBIGUOUS_TRIED = 4
 
 
@@ -35,43 +35,55 @@ def normalise(pattern: str, home: str) -> str:
     return _HOME.sub(lambda _: home, text) if "~" in text or "$" in text else text
 
 
+Options = list[tuple[Sequence[str], str | None]]
+"""Each with its spellings and its value. A spelling starts with how deeply its command is wrapped."""
+
+
 class Arranged(NamedTuple):
     """A command or a pattern with its options taken out of their places."""
 
     operands: list[str]
     """From the program's name on."""
-    options: list[tuple[Sequence[str], str | None]]
-    """Each with its spellings and its value."""
+    options: Options
     ambiguous: list[tuple[int, str]]
     ends_with_option: bool
 
     @classmethod
-    def of(cls, words: Sequence[str], *, synonyms: bool) -> "Arranged":
+    def of(cls, words: Sequence[str], *, is_pattern: bool = False) -> "Arranged":
         arranged = cls([], [], [], len(words) > 1 and words[-1].startswith("-"))
-        for _ in range(MAX_DEPTH):
+        operands = arranged.operands
+        for level in range(MAX_DEPTH):
             call = parse(usage_of(program_of(words[0])), words)
-            arranged.operands.append(program_of(words[0]) if synonyms or arranged.operands else words[0])
-            arranged.ambiguous.extend((at + len(arranged.operands), option) for at, option in call.ambiguous)
-            arranged.operands.extend(call.subcommands + call.operands)
-            compounds = table.COMPOUND_OPTIONS.get(call.usage.name, {})
-            for given in call.options:
-                parts = compounds.get(given.spelling, ())
-                for each in [Given(part, call.usage.options[part], (), given.at) for part in parts] or [given]:
-                    spellings = (each.spelling, *spellings_of(each)) if synonyms else (each.spelling,)
-                    arranged.options.append((spellings, " ".join(each.values) if each.values else None))
+            operands.append(words[0] if is_pattern else program_of(words[0]))
+            arranged.ambiguous.extend((at + len(operands), f"{level}{option}") for at, option in call.ambiguous)
+            operands.extend(call.subcommands + call.operands)
+            for spellings, value in _spelled_out(call, is_pattern):
+                arranged.options.append(([f"{level}{each}" for each in spellings], value))
             if not (words := call.rest):
                 break
         return arranged
+
+
+def _spelled_out(call: Invocation, is_pattern: bool) -> Iterator[tuple[Sequence[str], str | None]]:
+    listed, shorthands = call.usage.options, table.SHORTHANDS.get(call.usage.name, {})
+    signs = [] if is_pattern else [word[:1] for word in call.operands]
+    for spelling in [*signs, *(given.spelling for given in call.options)]:
+        yield from ((listed[part].spellings, None) for part in shorthands.get(spelling, ()))
+    for given in call.options:
+        if given.spelling not in shorthands:
+            yield (given.spelling, *spellings_of(given)), " ".join(given.values) if given.values else None
+        if len(given.values) == 1 and given.values[0].startswith("--") and not is_pattern:
+            yield given.values, None  # in case the table is wrong about the option before it
 
 
 class Reading:
     """The other readings of one command, worked out only if a rule might match them."""
 
     def __init__(self, words: Sequence[str]) -> None:
-        self.arranged = Arranged.of([word for word in words if word] or [""], synonyms=True)
+        self.arranged = Arranged.of([word for word in words if word] or [""])
 
     @cached_property
-    def options(self) -> list[tuple[Sequence[str], str | None]]:
+    def options(self) -> Options:
         operands, options, ambiguous, _ = self.arranged
         return options + [((option,), operands[at]) for at, option in ambiguous if at < len(operands)]
 
@@ -93,7 +105,7 @@ class Rearranged:
         words = _GLUED_OPTION.sub("* ", pattern).split() or [""]
         is_open = pattern.endswith("*")
         words = [word.rstrip("*") if re.fullmatch(r"-\w+\*", word) else word for word in words]
-        operands, options, ambiguous, _ = Arranged.of(words, synonyms=False)
+        operands, options, ambiguous, _ = Arranged.of(words, is_pattern=True)
         self._takes_more_options = is_wild(pattern) or bool(options) or len(operands) > 2
         self._forms = [self._form(operands, options, is_open)]
         # Where the table does not say, the word after an option may be its value.
@@ -104,7 +116,7 @@ class Rearranged:
 
     @staticmethod
     def _form(
-        operands: list[str], options: list[tuple[Sequence[str], str | None]], is_open: bool
+        operands: list[str], options: Options, is_open: bool
     ) -> tuple[Wildcard, list[tuple[Wildcard, Wildcard | None]]]:
         text = " ".join([*operands, "*"] if is_open and not operands[-1].endswith("*") else operands)
         wanted = [
@@ -175,13 +187,13 @@ class CommandRules(Rules):
         words = command.words
         if Arg not in map(type, words) or not (by_second := self._by_words.get(program_of(words[0]))):
             return None
-        operands = Arranged.of(words, synonyms=True).operands
+        operands = Arranged.of(words).operands
         for at in sorted((at for rules in by_second.values() for at in rules if at > best), reverse=True):
             for wanted, word in zip(self.texts[at].split()[1:], operands[1:], strict=False):
                 if not _SUBCOMMAND.fullmatch(wanted):
                     break
                 if type(word) is Arg and (word.unknown or word.pattern):
-                    if wanted.startswith(_EXPANSION.split(word, 1)[0]):
+                    if _may_become(word, wanted.rstrip("*")):
                         return self.rules[at]
                     break
                 if word != wanted:
@@ -209,6 +221,11 @@ class CommandRules(Rules):
         if at not in self._rearranged:
             self._rearranged[at] = Rearranged(self.texts[at])
         return self._rearranged[at]
+
+
+def _may_become(word: Arg, wanted: str) -> bool:
+    start, *_, end = _EXPANSION.split(word) * 2
+    return wanted.startswith(start) and (word.unknown or wanted.endswith(end))
 
 
 def _other_texts(command: Command, program: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ def command_prefix(command: str) -> str | None:
     usage, traits = call.usage, call.usage.traits
     if traits & {"exact", "interpreter"} or not words[0] or "=" in words[0] or words[0].startswith(("#", ">", "<")):
         return None
-    if any((given.option and given.option.effect) or _runs_code(given) for given in call.options):
+    if any(map(_changes_its_nature, call.options)):
         return None
     if call.subcommands or "subcommands" in traits:
         leading = words[1 : 1 + len(call.subcommands)]
@@ -28,5 +28,7 @@ def command_prefix(command: str) -> str | None:
     return " ".join(words[:2]) if _WORD.fullmatch(words[1]) else words[0]
 
 
-def _runs_code(given: Given) -> bool:
-    return given.option is not None and bool({"command", "code", "program"} & set(given.option.roles))
+def _changes_its_nature(given: Given) -> bool:
+    """An option that makes the command write, or run something else."""
+    uses = {given.option.effect, *given.option.roles} if given.option else set()
+    return bool(uses & {"command", "code", "program", "output", "rewrite", "remove"})

@@ -3,15 +3,24 @@
 import re
 from collections.abc import Iterator, Sequence
 
-_TEXT = r"(?:\\.|[^\\\n])*?"
-_REGEX = r"(?:\\.|\[\^?]?[^]\n]*+]|[^\\\n])*?"
-_ADDRESS = rf"(?:[\d$,~+!\s]|/(?>{_REGEX}/)[IM]*|\\(?P<mark>.)(?>{_REGEX}(?P=mark))[IM]*)*+"
+from permission_system.policy.shell.limits import MAX_DEPTH
+
+
+def _through(delimiter: str, *, brackets: bool = True) -> str:
+    bracket = r"\[\^?]?[^]\n]{0,200}+]|" if brackets else ""
+    return rf"(?:(?!{delimiter})(?:\\.|{bracket}[^\\\n]))*+{delimiter}"
+
+
+_ADDRESS = rf"(?:[\d$,~+!\s]|/{_through('/')}[IM]*|\\(?P<mark>.){_through('(?P=mark)')}[IM]*)*+"
 _SED_COMMAND = re.compile(
     rf"""[;{{}}\s]*+{_ADDRESS}(?:
-        [sy](?P<slash>[^\\\n])(?>{_REGEX}(?P=slash))(?>{_TEXT}(?P=slash))(?P<flags>[^w;}}\n]*+)(?:w(?P<saved>[^\n]*+))?
+        [sy](?P<slash>[^\\\n]){_through("(?P=slash)")}{_through("(?P=slash)", brackets=False)}
+        (?P<flags>[\dgpiImMe\ \t]*+)(?:w(?P<saved>[^\n]*+))?
       | (?P<letter>[ewWrR])(?P<argument>[^\n]*+)
-      | [aic\#](?:\\.|[^\\\n])*+
-      | [:btT][^;\n]*+
+      | [aic](?:\\.|[^\\\n])*+
+      | [:btT][ \t]*+[^;\s]*+
+      | [sy/\\][^\n]*+
+      | \#[^\n]*+
       | .?
     )""",
     re.VERBOSE | re.DOTALL,
@@ -39,7 +48,7 @@ def excluded_by_find(words: Sequence[str]) -> set[int]:
         if word in ("!", "-not"):
             negated = not negated
             continue
-        if word == "(":
+        if word == "(" and len(negations) < MAX_DEPTH:
             negations.append(negations[-1] != negated)
             branch_starts.append(at)
         elif word == ")" and len(negations) > 1:

@@ -9,7 +9,16 @@ from typing import NamedTuple
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command
 from permission_system.policy.shell import table
-from permission_system.policy.shell.expansion import MAX_VALUES, Arg, is_computed, is_unknown, pattern_of, piece_of
+from permission_system.policy.shell.expansion import (
+    MAX_VALUES,
+    Arg,
+    Variables,
+    is_computed,
+    is_unknown,
+    pattern_of,
+    piece_of,
+    plain_reading,
+)
 from permission_system.policy.shell.files import FileFinder, Folder
 from permission_system.policy.shell.limits import Budget
 from permission_system.policy.shell.syntax import Script, Shape
@@ -54,7 +63,7 @@ class State(ABC):
         self.budget = Budget()
         self.accesses: list[Access] = []
         self.commands: list[Command] = []
-        self.files = FileFinder(self.accesses, where.home)
+        self.files = FileFinder(self.accesses, where.home, line)
         self.context = _TOP
         self.folders: Folders = (Folder(where.cwd, where.cwd),)
         self.earlier_folders: list[Folders] = []
@@ -67,16 +76,32 @@ class State(ABC):
         """Read shell code that is the value of a word."""
 
     @property
-    def variables(self) -> dict[str, Sequence[str]]:
-        where, environment = self.where, self.where.environment
-        return {
-            "HOME": [where.home],
-            "PWD": [folder.logical if folder.known else Arg("$PWD", None) for folder in self.folders],
-            "$(git rev-parse --show-toplevel)": [where.project],
-            "PERMISSION_SYSTEM_HOME": [environment.config_dir],
-            "PERMISSION_SYSTEM_FORWARDING_DIR": [environment.forwarding_dir],
-            **self.assigned,
+    def variables(self) -> Variables:
+        return Variables(self._values_of, self.budget)
+
+    def _values_of(self, name: str) -> Sequence[str]:
+        if name in self.assigned:
+            return self.assigned[name]
+        if name == "PWD":
+            return [folder.logical if folder.known else Arg("$PWD", None) for folder in self.folders]
+        where = self.where
+        known = {
+            "HOME": where.home,
+            "$(git rev-parse --show-toplevel)": where.project,
+            "PERMISSION_SYSTEM_HOME": where.environment.config_dir,
+            "PERMISSION_SYSTEM_FORWARDING_DIR": where.environment.forwarding_dir,
         }
+        return [known[name]] if name in known else ()
+
+    def add_command(self, words: Sequence[str], needs_rule: bool, span: Span, assignments: Sequence[str] = ()) -> None:
+        first = words[0]
+        if ".." in first and "/" in first and not is_computed(first):
+            folded = os.path.normpath(first)
+            keeps_dot = first.startswith("./") and not folded.startswith("../")
+            words = [f"./{folded}" if keeps_dot or "/" not in folded else folded, *words[1:]]
+        command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
+        self.accesses.append(command)
+        self.commands.append(command)
 
     def name_file(self, role: str, word: str, span: Span) -> None:
         if self.context.local:
@@ -92,11 +117,26 @@ class State(ABC):
         self.accesses.append(Finding("bash", value, action, SELF_PROTECTION, "builtin", None, reason, span))
 
     def pick_program(self, picker: str, value: str, span: Span) -> None:
-        if value not in table.HARMLESS_VIEWERS or not re.fullmatch(table.VIEWERS, picker):
-            self.doubt(f"{picker} picks a program to run", span)
+        if not any(re.fullmatch(name, picker) and re.fullmatch(safe, value) for name, safe in table.HARMLESS.items()):
+            self.doubt(f"`{picker}` picks a program to run", span)
             outer, self.context = self.context, self.context._replace(needs_rules=False)
+            self.budget.descend()
             self.run_code(value.removeprefix("!"), span)
+            self.budget.depth -= 1
             self.context = outer
+
+    def change_variable(self, role: str, word: str, span: Span) -> None:
+        if role == "setting":
+            self.apply_setting(word, span)
+            return
+        self.look_for_subscript_code(word, span)
+        if is_unknown(word):
+            self.doubt("The name of a variable that it changes is computed", span)
+        if role == "name" or word.startswith(_OWN_VARIABLES):
+            self.assign(word, None, span)
+        else:
+            self.functions.pop(word, None)
+            self.assigned[word] = [Arg(f"${word}", None)]
 
     def assign(self, name: str, values: Sequence[str] | None, span: Span) -> None:
         """Set a variable to one of `values`, or with None to something unknown."""
@@ -133,27 +173,41 @@ class State(ABC):
         if "[" in word and not is_computed(word) and _SUBSCRIPT_CODE.search(word):
             self.run_code(word, span, expand_only=True)
 
-    def change_folder(self, target: str | None) -> Outcome:
-        """`cd`; None is a folder that cannot be known."""
-        before = self.folders
+    def change_folder(self, target: str) -> Outcome:
+        """`cd`. It is sure to work only if the folder is there."""
+        before, after = self.folders, self.folders_at(target)
         self.earlier_folders.append(before)
         self.assigned["OLDPWD"] = [folder.logical for folder in before]
-        if target is None or is_unknown(target) or pattern_of(target):
-            lost = tuple(folder._replace(known=False) for folder in before)
-            return merged(lost, self._entered(target, known=False) if target else ()), before
-        after = self._entered(target, known=True)
-        sure = all(folder.real in self.made_folders or _is_folder(folder.real) for folder in after)
+        sure = all(each.known and (each.real in self.made_folders or _is_folder(each.real)) for each in after)
         return after, () if sure else before
+
+    def return_to_folder(self, *, pops: bool) -> Outcome:
+        """`cd -` and `popd`."""
+        if not self.earlier_folders:
+            return self.change_folder(Arg("$OLDPWD", None))
+        back = self.earlier_folders.pop()
+        self.earlier_folders += [] if pops else [self.folders]
+        return back, ()
+
+    def folders_at(self, target: str) -> Folders:
+        if pattern := pattern_of(target):
+            matches = [match for each in self.folders for match in self.files.globber.matches(pattern, each.real)[0]]
+            if 0 < len(matches) < _MAX_FOLDERS and not is_unknown(target):
+                return merged((), tuple(folder for match in matches for folder in self._entered(match, known=True)))
+        if not pattern and not is_unknown(target):
+            return self._entered(target, known=True)
+        return merged(tuple(each._replace(known=False) for each in self.folders), self._entered(target, known=False))
 
     def _entered(self, target: str, *, known: bool) -> Folders:
         entered = []
         for folder in self.folders:
             logical = paths.fold(target, folder.logical)
-            real = paths.resolve(logical, self.where.project)
-            physical = paths.resolve(target, folder.real)  # `cd -P`, and the fallback when the logical one is absent
+            real = physical = paths.resolve(target, folder.real)
+            if ".." in target:  # plain `cd` folds it before following links, and `cd -P` after
+                real = paths.resolve(logical, self.where.project)
             sure = known and (folder.known or target.startswith("/"))
             entered += [Folder(logical, real, sure), *([Folder(physical, physical, sure)] if physical != real else [])]
-        return merged((), tuple(entered))
+        return tuple(entered) if len(entered) == 1 else merged((), tuple(entered))
 
 
 _TOP = Context()
@@ -162,6 +216,8 @@ _TOP = Context()
 def merged(first: Folders, second: Folders) -> Folders:
     if first is second or not second:
         return first
+    if not first and len(second) == 1:
+        return second
     folders = tuple(dict.fromkeys(first + second))
     return folders if len(folders) <= _MAX_FOLDERS else (*folders[1 - _MAX_FOLDERS :], folders[0]._replace(known=False))
 

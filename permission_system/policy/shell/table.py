@@ -11,13 +11,16 @@ Roles of files:
   read, write, remove   known uses; `destination` is a write that may be into a folder
   output                a write that makes a reader write, so it is judged as a `write` call too; `rewrite` reads first
   any                   may be read or written, if it looks like a path or exists: the role in an unknown command
-  maybe                 read, if it is plainly a path or exists, as a git revision is not; `changed` is the same, written
+  maybe                 read, if it is plainly a path or exists, as a git revision is not; changed: also written
   folder                read, and where the rest of the command runs
-  glob                  the file glob of a search;   data: a file only in the form `@FILE`
+  glob                  the file glob of a search;   source: a script that is read;   linked: a link's target
+  data, url, operand    a file only in the form `@FILE`, `file://PATH`, or dd's `if=` and `of=`
+  input, query          read, unless it is awk's `NAME=VALUE` or a yq expression
 Other roles:
   text, script          never a file;   sed: a sed script, which may name files or run commands
-  name                  a variable that is set or unset;   setting: `NAME=VALUE`;   config: a git setting
+  name, unset           a variable that is set or unset;   setting: `NAME=VALUE`;   config: a git or ssh setting
   command               the rest is a command;   commandline: the rest, joined, is shell code;   code: shell code
+  alias                 `NAME=CODE`, which ask and deny rules see
   program               picks a program to run, which is at least ask
 
 Traits:
@@ -27,24 +30,27 @@ Traits:
   shell        runs a script, `-c` text or its input   inline   what it runs acts on the same shell
   assigns      takes `NAME=VALUE` before the command   prints   with nothing to do, it prints the environment
   ordered      options end at the first operand        literal  has no options;   long: options have one dash
-  subcommands  has them, and they inherit its options unless it is also `separate`
+  subcommands  has them, if only `optional` ones, and they inherit its options unless it is also `separate`
+  here         works on the current folder by default  interactive: with no command, it starts a shell
+  builtin      affects what is known of the shell      patches  applies Codex's patches;   foreign: not bash's syntax
   exact        a grant is for the exact command        interpreter: the same, and it runs any code it is given
   guarded      denied: it would let an agent approve for itself
 """
 
-COMMON_OPTIONS = (
+TEXT_OPTIONS = (
     "--message= --title= --body= --description= --subject= --comment= --notes= --reason= --label= --query= --format= "
     "--grep= --regex= --regexp= --exclude= --exclude-dir= --ignore-pattern= --header= --endpoint= --route="
 )
 
 _GREP = (
-    "script read* -e|--regexp=>files -f|--file=read>files -A|--after-context= -B|--before-context= -C|--context= "
+    ":here script read* -e|--regexp=>files -f|--file=read>files -A|--after-context= -B|--before-context= -C|--context= "
     "-m|--max-count= -i|--ignore-case -v|--invert-match -l|--files-with-matches -n|--line-number -F|--fixed-strings "
     "--color=? --colour=? "
 )
-_SHELL = ":shell :ordered :interpreter read any* -c -s -o|+o= -O|+O= +e +x +u +v --rcfile|--init-file=program --version --help"
+_SHELL = ":shell :ordered :interpreter read any* -c -s -o|+o= -O|+O= +e +x +u +v --rcfile|--init-file=program"
 _TEST = (
-    ":free :long text* -e=read -f=read -d=read -r=read -w=read -x=read -s=read -L=read -h=read -p=read -S=read "
+    ":free :builtin :long text* -e=read -f=read -d=read -r=read -w=read -x=read -s=read -L=read -h=read -p=read "
+    "-S=read "
     "-b=read -c=read -nt=read -ot=read -ef=read"
 )
 _GIT_LOG = (
@@ -81,20 +87,22 @@ _FORGE_API = ":exact text* -X|--method= -H|--header= -f|--raw-field= -F|--field=
 COMMANDS = {
     "*": "any* -f|--force -y|--yes -r|-R|--recursive",
     # The shell's own.
-    "true,false,:,wait,shift,exit,return,break,continue": ":free :literal text*",
+    "true,false,:,wait,shift,break,continue": ":free :literal text*",
+    "exit,return": ":free :builtin :literal text*",
     "test,[,[[": _TEST,
-    "cd": ":free read",
-    "pushd,popd": "read",
+    "cd": ":free :builtin read",
+    "pushd,popd": ":builtin read",
     "set": ":free :prints :literal text*",
     "export": ":free :prints setting*",
-    "local": ":free setting*",
-    "declare,typeset,readonly": "setting*",
-    "unset": ":free name*",
+    "local": ":free setting* -n>program",
+    "declare,typeset,readonly": "setting* -n>program",
+    "unset": ":free unset*",
     "read": ":free name* -a=name -d= -i= -n= -N= -p= -t= -u=",
     "mapfile,readarray": "name* -d= -n= -O= -s= -u= -c= -C=program",
     "getopts": ":literal text name text*",
     "printf": ":ordered text* -v=name",
-    "echo,let,expr,yes": ":literal text*",
+    "echo,expr,yes": ":literal text*",
+    "let": ":builtin :literal text*",
     "source,.": ":shell :ordered :interpreter read any*",
     "eval": ":wrapper :inline :exact commandline",
     "trap": ":exact :ordered code text*",
@@ -104,41 +112,45 @@ COMMANDS = {
     # Wrappers.
     "command": ":wrapper :inline :exact command -v|-V -p",
     "builtin,noglob,nocorrect": ":wrapper :inline :exact command",
-    "exec": ":wrapper :exact command -a= -c -l",
+    "exec": ":wrapper :builtin :exact command -a= -c -l",
     "time": ":wrapper :inline :assigns :exact command -f|--format= -o|--output=output -p -v -a -l",
     "timeout,gtimeout": ":wrapper :exact text command -s|--signal= -k|--kill-after= --foreground --preserve-status -v",
     "nice": ":wrapper :exact command -n|--adjustment=",
     "nohup,coproc": ":wrapper :exact command",
     "stdbuf": ":wrapper :exact command -i|--input= -o|--output= -e|--error=",
-    "env": ":wrapper :assigns :prints :exact command -u|--unset=name -C|--chdir=folder -S|--split-string=split "
+    "env": ":wrapper :assigns :prints :exact command -u|--unset=unset -C|--chdir=folder -S|--split-string=>command "
     "-a|--argv0= -P=program -|-i|--ignore-environment -0 -v",
     "xargs,gxargs": ":wrapper :exact command -I|-J= -i|--replace=? -n|--max-args= -P|--max-procs= -L= -l|--max-lines=? "
     "-s|--max-chars= -d|--delimiter= -E= -e|--eof=? -R= -S= -a|--arg-file=read --process-slot-var=name -0|--null "
     "-r|--no-run-if-empty -t -p -x -o",
     "sh,bash,dash,zsh,ksh,ash,mksh,rbash": _SHELL,
     "fish,csh,tcsh": f"{_SHELL} :foreign",
-    "sudo,doas": ":assigns :exact command -u|--user= -g|--group= -h|--host= -p|--prompt= -C|--close-from= -r|--role= "
-    "-t|--type= -T|--command-timeout= -U|--other-user= -R|--chroot=folder -D|--chdir=folder -s|--shell -i|--login "
-    "-E|--preserve-env=? -n -H -S -k -b -A",
-    "su,runuser": ":exact text* -c|--command=code -s|--shell=program -g|--group= -u|--user=>command",
-    "pkexec,setsid,unbuffer,chronic,busybox,toybox,fakeroot,torsocks,valgrind,nsenter,unshare,firejail": ":exact command",
+    "sudo,doas": ":assigns :interactive :exact command -u|--user= -g|--group= -h|--host= -p|--prompt= -r|--role= "
+    "-C|--close-from= -t|--type= -T|--command-timeout= -U|--other-user= -R|--chroot=folder -D|--chdir=folder "
+    "-s|--shell -i|--login -E|--preserve-env=? -n -H -S -k -b -A",
+    "su,runuser": ":interactive :exact text* -c|--command=code -s|--shell=program -g|--group= -u|--user= -->command",
+    "pkexec,setsid,unbuffer,chronic,busybox,toybox,fakeroot,torsocks": ":exact command",
+    "valgrind,nsenter,unshare,firejail,systemd-run,sandbox-exec": ":exact command",
     "caffeinate,arch,proxychains,proxychains4,sshpass": ":exact command -t= -w= -f=read -p=",
     "ionice": ":exact command -c|--class= -n|--classdata= -p=",
     "taskset,chrt,repeat": ":exact text command",
-    "chroot": ":exact read command",
+    "chroot": ":interactive :exact read command",
     "flock": ":exact any command -c|--command=code -w|--timeout|--wait= -E=",
     "watch": ":exact commandline -n|--interval= -d|--differences=?",
     "strace,ltrace": ":exact command -e= -o=write -p= -s= -u= -E=setting -P=",
     "xvfb-run": ":exact command -s|--server-args= -n|--server-num= -e=write -f=write -a",
-    "script": ":exact write any* -c|--command=code",
-    "parallel": ":exact commandline -j|--jobs|-P= -n= -N= -L= -I= -S= -a|--arg-file=read -d= --colsep= --joblog=write",
+    "script": ":interactive :exact write any* -c|--command=code",
+    "parallel": ":interactive :exact commandline -j|--jobs|-P= -n= -N= -L= -I= -S= -a|--arg-file=read -d= --colsep= "
+    "--joblog=write",
     "entr": ":exact commandline",
-    "hyperfine": ":exact code* -w|--warmup= -r|--runs= -p|--prepare=code -s|--setup=code -c|--cleanup=code -n= -L=text,text",
-    "find,gfind": ":long read* -name|-iname=glob -path|-ipath|-wholename=glob -regex= -iregex= -lname= -type= -maxdepth= "
+    "hyperfine": ":exact code* -w|--warmup= -r|--runs= -p|--prepare=code -s|--setup=code -c|--cleanup=code -n= "
+    "-L=text,text",
+    "find,gfind": ":here :long read* -name|-iname=glob -path|-ipath|-wholename=glob -regex= -iregex= -lname= -type= "
+    "-maxdepth= "
     "-mindepth= -mtime= -mmin= -atime= -amin= -ctime= -cmin= -size= -perm= -user= -group= -uid= -gid= -links= -inum= "
     "-fstype= -regextype= -printf= -newermt= -newer=read -samefile=read -files0-from=read -delete>output "
     "-fprint|-fprint0|-fls=output -fprintf=output,text -exec=command -execdir=command -ok=command -okdir=command",
-    "fd,fdfind": "script read* -x|--exec=command -X|--exec-batch=command -e|--extension= -t|--type= -E|--exclude= "
+    "fd,fdfind": ":here glob read* -x|--exec=command -X|--exec-batch=command -e|--extension= -t|--type= -E|--exclude= "
     "-d|--max-depth= -S|--size= --changed-within= --base-directory=folder --search-path=read",
     # Runners and package managers.
     "uv": ":subcommands --directory=folder --project=read --cache-dir=write --config-file=read --color=",
@@ -152,7 +164,7 @@ COMMANDS = {
     "direnv exec": ":runner :interpreter read command",
     "mise exec,mise x,dotenv,doppler,op,aws-vault,infisical": ":runner :exact any* -->command",
     "cross-env": f"{_RUNS} :assigns",
-    "rtk,xcrun": _RUNS,
+    "rtk,xcrun": ":runner :exact command",
     "npx,bunx,pnpx,npm exec,npm x,pnpm exec,pnpm dlx,yarn exec,yarn dlx,bun x": _NPX,
     "npm": ":subcommands --prefix=folder -w|--workspace= --registry= --loglevel= -g|--global -f|--force -D|--save-dev "
     "-y|--yes -s|--silent --script-shell=program",
@@ -161,15 +173,16 @@ COMMANDS = {
     "npm run,pnpm run,yarn run,bun run,deno,go mod,go tool": ":subcommands",
     "pip": ":subcommands -r|--requirement=read -c|--constraint=read -e|--editable=maybe -t|--target=write "
     "-i|--index-url= -U|--upgrade -q|--quiet",
-    "cargo": ":subcommands -C=folder --manifest-path=read -p|--package= --features= --target= --config=config -q|--quiet",
+    "cargo": ":subcommands -C=folder --manifest-path=read -p|--package= --features= --target= --config=config "
+    "-q|--quiet",
     "go": ":subcommands :long -C=folder -run= -bench= -skip= -tags= -ldflags= -o=write -exec=program -toolexec=program",
     "make,gmake": "any* -C|--directory=folder -f|--file|--makefile=read -j|--jobs=? -n|--dry-run -k -s -B",
     "brew,apt,apt-get,dnf,yum,apk,gem,composer,dotnet,rustup,systemctl,launchctl,just,mvn,gradle": ":subcommands "
     "-y|--yes|--assume-yes -f|--force",
     # Interpreters.
-    "python,pypy": ":runner :interpreter :ordered read any* -c=>any -m>command -W= -X=",
+    "python,pypy": ":runner :interpreter :ordered read any* -c=>any -m=>command -W= -X=",
     "node,tsx,ts-node": ":interpreter :ordered read any* -e|--eval=>text -p|--print=>text -r|--require=maybe",
-    "perl,ruby": ":interpreter :ordered script any* -e=>files -E=>files -i=?>rewrite -I=read -M=? -m=? -F=? -r=?",
+    "perl,ruby": ":interpreter :ordered source any* -e=>files -E=>files -i=?>rewrite -I=read -M=? -m=? -F=? -r=?",
     "php,lua,rscript,osascript,pwsh,julia": ":interpreter any* -e= -r= -c=",
     "awk,gawk,mawk,nawk": ":interpreter script input* -F|--field-separator= -v|--assign= -f|--file=read>files "
     "-e|--source=>files -i|--include=>rewrite",
@@ -179,11 +192,12 @@ COMMANDS = {
     "psql,mysql": ":interpreter text* -c|--command= -e|--execute= -f|--file=read -o|--output=write -d= -h= -U= -u=",
     # Readers.
     "cat,tac,rev,wc,less,more,bat,stat,readlink,realpath,md5sum,sha1sum,sha256sum,sha512sum,shasum,cksum,cmp,comm,"
-    "strings,zcat,bzcat,xzcat,df,expand,lsattr,ldd,nm,objdump,cloc,tokei,shellcheck": "read* --printf= --files0-from=read",
+    "strings,zcat,bzcat,xzcat,df,expand,lsattr,ldd,nm,objdump,cloc,tokei,shellcheck": "read* --printf= "
+    "--files0-from=read",
     "head,tail": "read* -n|--lines= -c|--bytes= -f|--follow=? -s=",
-    "ls,eza,exa": "read* -I|--ignore= --hide= -w|--width= -a|--all -R|--recursive --color=? --time-style=",
-    "tree": "read* -L= -I= -P=glob -o=output",
-    "du": "read* -d|--max-depth= -B= -t= -X|--exclude-from=read",
+    "ls,eza,exa": ":here read* -I|--ignore= --hide= -w|--width= -a|--all -R|--recursive --color=? --time-style=",
+    "tree": ":here read* -L= -I= -P=glob -o=output",
+    "du": ":here read* -d|--max-depth= -B= -t= -X|--exclude-from=read",
     "file": "read* -f|--files-from=read -m=read -F=",
     "diff,colordiff,sdiff": "read* -x|--exclude= -X|--exclude-from=read -I= -U= -L= -F= -W= --diff-program=program",
     "cut": "read* -d|--delimiter= -f|--fields= -c|--characters= -b|--bytes= --output-delimiter=",
@@ -202,7 +216,9 @@ COMMANDS = {
     "ag,ack": f"{_GREP} -G= --ignore= --ignore-dir= --pager=program",
     "jq": "script read* -f|--from-file=read>files --arg=text,text --argjson=text,text --slurpfile=text,read "
     "--rawfile=text,read --indent= -L=read --args>text --jsonargs>text",
-    "yq": "maybe read* -i|--inplace|--in-place>rewrite -o|--output-format= -p= -I= --from-file=read",
+    "yq e,yq eval,yq ea,yq eval-all": "query read*",
+    "yq": ":subcommands :optional query read* -i|--inplace|--in-place>rewrite -o|--output-format= -p= -I= "
+    "--from-file=read",
     "tr,seq,sleep,pwd,whoami,id,uname,hostname,which,type,whereis,basename,dirname,printenv,ps,pgrep,uptime,free,nproc,"
     "dig,host,nslookup,ping,tput,clear,umask,ulimit,shopt,jobs,history,locale,getent,bc,cal,logger": "text*",
     "date": "text* -d|--date= -f|--file=read -r|--reference=maybe",
@@ -215,7 +231,8 @@ COMMANDS = {
     "ln": ":exact linked* destination -t|--target-directory=destination>files -s|--symbolic -f|--force",
     "install": "read* destination -t|--target-directory=destination>files -m|--mode= -o= -g= -d|--directory>write "
     "--strip-program=program",
-    "mkdir,mkfifo": "write* -m|--mode= -p|--parents",
+    "mkdir": ":builtin write* -m|--mode= -p|--parents",
+    "mkfifo": "write* -m|--mode= -p|--parents",
     "touch": "write* -d|--date= -t= -r|--reference=read",
     "tee,sponge": "write* -a|--append",
     "truncate": ":exact write* -s|--size= -r|--reference=read",
@@ -224,15 +241,16 @@ COMMANDS = {
     "dd": ":exact :literal operand*",
     "sd": "text text rewrite* -f|--flags= -n= -p|--preview>read",
     "tar,gtar,bsdtar": "any* -f|--file=any -C|--directory=any -T|--files-from=read -X|--exclude-from=read "
-    "-I|--use-compress-program=program --to-command=program --checkpoint-action=program --rsh-command=program "
+    "-I|--use-compress-program=program --to-command=program --checkpoint=? --checkpoint-action=program "
+    "--rsh-command=program "
     "-F|--info-script=program -x|--extract -c|--create --transform=",
-    "zip,unzip": "any* -x>any -d=any -P= -TT=program --unzip-command=program",
+    "zip,unzip": "any* -x= -d=any -P= -TT=program --unzip-command=program",
     "rsync": ":exact maybe* destination -e|--rsh=program --rsync-path= -f|--filter= --include= --files-from=read "
     "--exclude-from=read -r|--recursive -a|--archive -n|--dry-run --delete --remove-source-files>remove",
     "scp": ":exact maybe* destination -i=read -F=read -P= -o=config -S=program -J= -r",
     "kill,pkill,killall,shutdown,reboot,halt,poweroff": ":exact text* -9|-KILL|-SIGKILL -f|--full",
     "mkfs,fdisk,parted,wipefs,mount,umount,crontab,patch": ":exact any*",
-    "apply_patch,applypatch": ":exact patch*",
+    "apply_patch,applypatch": ":patches :exact text*",
     # The network.
     "curl": ":exact url* -o|--output=output --output-dir=write -T|--upload-file=read -K|--config=read "
     "-d|--data|--data-binary|--data-ascii|--data-urlencode|--json=data --data-raw= -F|--form=data -H|--header=data "
@@ -242,7 +260,8 @@ COMMANDS = {
     "wget": ":exact url* -O|--output-document=output -o|--output-file=output -P|--directory-prefix=write "
     "-i|--input-file=read --post-file=read --body-file=read --post-data= -U= -t= -T= --use-askpass=program",
     "http,https,xh": ":exact data* -o|--output=output",
-    "ssh": ":remote :exact text commandline -i=read -F=read -o=config -p= -l= -L= -R= -D= -J= -b= -c= -E=write -S= -O= -W=",
+    "ssh": ":remote :exact text commandline -i=read -F=read -o=config -p= -l= -L= -R= -D= -J= -b= -c= -E=write -S= "
+    "-O= -W=",
     "gh,glab": _FORGE,
     "gh *,glab *": ":subcommands",
     "gh api,glab api": _FORGE_API,
@@ -283,7 +302,7 @@ COMMANDS = {
     "git add,git stage": "maybe* -A|--all -f|--force -u|--update -p|--patch -n|--dry-run --pathspec-from-file=read",
     "git commit": "maybe* -m|--message= -F|--file=read -t|--template=read -n|--no-verify -a|--all -C= -c= --author= "
     "--date= --trailer= --fixup= --amend --no-edit -S|--gpg-sign=? -s|--signoff -u=?",
-    "git push": "maybe* -f|--force --force-with-lease=? -d|--delete -u|--set-upstream -n|--dry-run -o|--push-option= "
+    "git push": "text* -f|--force --force-with-lease=? -d|--delete -u|--set-upstream -n|--dry-run -o|--push-option= "
     "--receive-pack|--exec=program --no-verify --mirror --all --tags --prune",
     "git fetch,git pull,git ls-remote": "maybe* --upload-pack=program -f|--force -p|--prune -r|--rebase=? --depth=",
     "git clone": "maybe write -u|--upload-pack=program -c|--config=config --template=program -b|--branch= --depth= "
@@ -313,8 +332,11 @@ COMMANDS = {
     "permission-system exec,permission_system exec": ":wrapper :exact command --agent= --policy=read",
 }
 
-# One spelling that stands for several options.
-COMPOUND_OPTIONS = {"git branch": {"-D": ("-d", "-f"), "-M": ("-m", "-f")}}
+# An option, or the first character of an operand, that stands for other options.
+SHORTHANDS: dict[str, dict[str, tuple[str, ...]]] = {
+    "git branch": {"-D": ("-d", "-f"), "-M": ("-m", "-f")},
+    "git push": {"+": ("-f",), ":": ("-d",)},
+}
 
 # Options, with the number of their values, that a plain reading may leave out.
 IGNORABLE_OPTIONS = {"git": {"-C": 1, "--no-pager": 0, "-P": 0}}
@@ -325,13 +347,13 @@ SYSTEM_FOLDERS = frozenset({"", "/bin", "/usr/bin", "/usr/local/bin", "/opt/home
 # Words that type into another terminal, where a prompt may be waiting.
 KEYSTROKES = {"tmux": r"send(-k(e(ys?)?)?)?|pasteb|pa(s(t(e(-.*)?)?)?)?|pipep|pipe-.*", "screen": r"stuff|paste"}
 
-# Variables and settings that pick a program to run, and the values that make a pager or an editor harmless.
+# Variables and settings that pick a program to run, and the values that are harmless.
 PROGRAM_VARIABLES = (
-    r"PATH|CDPATH|LD_(PRELOAD|LIBRARY_PATH|AUDIT)|DYLD_\w+|BASH_ENV|ENV|ZDOTDIR|SHELL|PROMPT_COMMAND|PS4|BASH_FUNC_.*"
+    r"PATH|CDPATH|LD_(PRELOAD|LIBRARY_PATH|AUDIT)|DYLD_\w+|BASH_ENV|ZDOTDIR|SHELL|PROMPT_COMMAND|PS4|BASH_FUNC_.*"
     r"|BASH_(CMDS|ALIASES)|GIT_(SSH|SSH_COMMAND|EXTERNAL_DIFF|EXEC_PATH|PROXY_COMMAND|TEMPLATE_DIR)"
     r"|GIT_CONFIG(_(PARAMETERS|GLOBAL|SYSTEM|KEY_\d+))?|\w*ASKPASS|LESS(OPEN|CLOSE)|RIPGREP_CONFIG_PATH|PERL5(OPT|DB)"
     r"|RUBYOPT|PYTHONSTARTUP|RUSTC(_\w*WRAPPER)?|CARGO_TARGET_\w+_RUNNER|RSYNC_RSH|TAR_OPTIONS|(?i:npm_config_script_shell)"
-    r"|\w*PAGER|\w*EDITOR|VISUAL|BROWSER"
+    r"|(?!\w*NO_)\w*(PAGER|EDITOR)|VISUAL|BROWSER"
 )
 CODE_LOADING_VALUES = {"NODE_OPTIONS": r"(^|\s)(-r|--(require|import|(experimental-)?loader))", "GOFLAGS": r"exec\b"}
 PROGRAM_SETTINGS = (
@@ -340,7 +362,9 @@ PROGRAM_SETTINGS = (
     r"|include(if\..*)?\.path|.*\.(uploadpack|receivepack|packobjectshook)|protocol\.(ext\.)?allow|interactive\.difffilter"
     r"|build\.rustc.*|(proxy|local|knownhosts)command"
 )
-VIEWERS = r"(?i).*(pager|editor|visual|browser|askpass|fsmonitor|helper|^-P$).*"
-HARMLESS_VIEWERS = frozenset(
-    {"", "cat", "true", "false", ":", "/bin/cat", "/usr/bin/cat", "/bin/true", "/usr/bin/true"}
-)
+HARMLESS = {
+    r"(?i).*(pager|editor|visual|browser|askpass|fsmonitor|helper|cdpath)": r"(/usr)?(/bin/)?(cat|true|false)|:|none|",
+    r"man -P": r"cat",
+    r"(?i)core\.hookspath|GIT_CONFIG.*": r"/dev/null",
+    r"rsync (-e|--rsh)": r"ssh( -p ?\d+)?",
+}

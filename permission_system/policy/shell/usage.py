@@ -102,8 +102,9 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
             at = _read_option(usage, words, at, options)
             last = options[-1]
             takes_options = last.spelling != "--"
-            if last.option and last.option.effect == "command":
-                break
+            if last.option and last.option.effect == "command":  # its value is the command's first word
+                options[-1] = last._replace(values=())
+                return Invocation(usage, subcommands, options, operands, ambiguous, [*last.values, *words[at:]])
             continue
         may_be_value = False
         if options and takes_options and (last := options[-1]).at == at - 1 and not (last.option or last.values):
@@ -124,6 +125,8 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
 def _subcommand(usage: Usage, word: str, may_be_value: bool) -> Usage | None:
     if (name := f"{usage.name} {word}") in _ENTRIES:
         return _usage(name)
+    if "optional" in usage.traits:
+        return None
     return usage if may_be_value else _usage(f"{usage.name} *")
 
 
@@ -134,12 +137,14 @@ def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]
     if "long" in usage.traits and word != "--":
         spelling = spelling[1:] if spelling.startswith("--") and spelling not in listed else spelling
     elif spelling not in listed and not _IS_WHOLE.match(word) and not _is_long(word, usage):
-        for place, letter in enumerate(word[1:], 2):
-            spelling, attached, option = f"-{letter}", word[place:], listed.get(f"-{letter}")
-            if not attached or (option.roles if option else not attached[0].isalpha()):
+        for place in range(2, len(word) + 1):
+            spelling = f"-{word[place - 1]}"
+            option = listed.get(spelling)
+            if place == len(word) or (option.roles if option else not word[place].isalpha()):
                 break
-            found.append(Given(spelling, option, (), at))
-        equals, attached = attached, attached.removeprefix("=")
+            if word.index(spelling[1]) == place - 1:
+                found.append(Given(spelling, option, (), at))
+        equals, attached = word[place:], word[place:].removeprefix("=")
     option = listed.get(spelling) or (_abbreviated(spelling, listed) if len(spelling) > 2 else None)
     values = [piece_of(word, attached)] if equals else []
     end = at + 1
@@ -159,7 +164,7 @@ def _is_long(word: str, usage: Usage) -> bool:
 def _abbreviated(spelling: str, listed: dict[str, Option]) -> Option | None:
     if not spelling.startswith("--"):
         return None
-    matches = [name for name in listed if name.startswith(spelling) and name not in _COMMON]
+    matches = [name for name in listed if name.startswith(spelling) and name not in TEXT_OPTIONS]
     return listed[min(matches, key=len)] if matches else None
 
 
@@ -173,7 +178,7 @@ def _end_of_command(words: Sequence[str], start: int) -> int:
 
 def _changed(roles: Sequence[str], repeated: int, effect: str) -> tuple[Sequence[str], int]:
     if effect == "files":  # an option has supplied the script, or the destination
-        kept = [role for role in roles if role not in ("script", "sed", "destination")]
+        kept = [role for role in roles if role not in ("script", "source", "sed", "destination")]
         return kept, kept.index(roles[repeated])
     return [effect if at == repeated else role for at, role in enumerate(roles)], repeated
 
@@ -190,7 +195,7 @@ def _options(entries: Sequence[str]) -> dict[str, Option]:
     return options
 
 
-_COMMON = _options(table.COMMON_OPTIONS.split())
+TEXT_OPTIONS = _options(table.TEXT_OPTIONS.split())
 
 
 @cache
@@ -200,7 +205,7 @@ def _usage(name: str) -> Usage:
     entries = _ENTRIES.get(name, "").split()
     traits = {entry[1:] for entry in entries if entry.startswith(":")}
     roles = [entry for entry in entries if entry[0].isalpha()]
-    options = dict(_COMMON)
+    options = dict(TEXT_OPTIONS)
     if parent:
         traits |= parent.traits & {"long", "guarded"}
         options |= {} if "separate" in parent.traits else parent.options

@@ -1,9 +1,10 @@
-"""Follows a command line through every branch, keeping track of the folder and the variables."""
+"""Turns a command line into accesses: parses it, expands each item, and follows its substitutions and redirects."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from permission_system.policy.accesses import Access, Command, Pipeline
-from permission_system.policy.shell.commands import CommandReader, positional
+from permission_system.policy import paths
+from permission_system.policy.accesses import Access, Command
 from permission_system.policy.shell.expansion import (
     MAX_VALUES,
     Arg,
@@ -13,13 +14,12 @@ from permission_system.policy.shell.expansion import (
     is_unknown,
     printed_by,
 )
+from permission_system.policy.shell.flow import NOWHERE, FlowReader
 from permission_system.policy.shell.lexer import Lexer
 from permission_system.policy.shell.limits import MAX_BYTES
-from permission_system.policy.shell.state import Folders, Outcome, Surroundings, merged
-from permission_system.policy.shell.syntax import MARK, AnyWord, Group, Item, Redirect, Script, Shape, Word
+from permission_system.policy.shell.state import Outcome, Surroundings, merged
+from permission_system.policy.shell.syntax import MARK, AnyWord, Item, Redirect, Script, Shape, Word
 from permission_system.policy.verdict import Span, Unreadable
-
-_NOWHERE: Outcome = ((), ())
 
 
 def accesses_of(line: str, where: Surroundings, workdir: str | None = None) -> list[Access]:
@@ -29,19 +29,16 @@ def accesses_of(line: str, where: Surroundings, workdir: str | None = None) -> l
     walker = Walker(line, where)
     span = (0, len(line))
     if workdir:
-        [folder] = expand_text(Word(workdir.replace(MARK, ""), (), ()), walker.variables)
-        walker.name_file("folder", str(folder), span)
-        walker.folders = walker.change_folder(str(folder))[0]
+        folder = paths.expand_home(workdir, where.home)
+        walker.name_file("folder", folder, span)
+        walker.folders = walker.folders_at(folder)
     walker.run_line(span)
-    if any(command.needs_rule for command in walker.commands):
-        return walker.accesses
-    # A line with nothing else in it takes the catch-all.
-    alone = [command._replace(needs_rule=True) for command in walker.commands]
-    others = [access for access in walker.accesses if not isinstance(access, Command)]
-    return [*(alone or [Command(line.strip(), (), True, span)]), *others]
+    if not any(command.needs_rule for command in walker.commands):
+        walker.accesses.append(Command(line.strip(), (), True, span))
+    return walker.accesses
 
 
-class Walker(CommandReader):
+class Walker(FlowReader):
     def run_line(self, span: Span) -> None:
         if MARK in self.line:
             self.doubt("It holds a NUL character, which hosts read in different ways", span)
@@ -67,96 +64,12 @@ class Walker(CommandReader):
             self.doubt(f"It cannot be read with certainty: {problems[0]}", span)
         return outcome
 
-    def _run(self, script: Script, shape: Shape) -> Outcome:
-        if isinstance(shape, int):
-            for redirect in script.outer_redirects.get(shape, ()):
-                self._redirect(redirect)
-            outcome = self._item(script.items[shape])
-            if script.negates_group:
-                outcome = (merged(*outcome),) * 2
-            return outcome
-        outer = self.context
-        if script.outer_redirects and (fed := self._input_of(script.outer_redirects.get(_first_item(shape), ()))):
-            self.context = outer._replace(input=fed)
-        outcome = _GROUPS[shape.kind](self, script, shape)
-        self.context = outer
-        return outcome
-
-    def _run_from(self, folders: Folders, script: Script, shape: Shape) -> Outcome:
-        """What cannot be reached is judged all the same, but leads nowhere."""
-        self.folders = folders or self.folders
-        outcome = self._run(script, shape)
-        return outcome if folders else _NOWHERE
-
-    def _sequence(self, script: Script, group: Group) -> Outcome:
-        outcome: Outcome = self.folders, self.folders
-        for shape in group.children:
-            self.folders = merged(*outcome) or self.folders
-            outcome = self._run(script, shape)
-        return outcome
-
-    def _chain(self, script: Script, group: Group) -> Outcome:
-        passed, failed = self._run(script, group.children[0])
-        self._doubt_assignments()
-        for operator, shape in zip(group.operators, group.children[1:], strict=True):
-            if operator == "&&":
-                passed, now_failed = self._run_from(passed, script, shape)
-                failed = merged(failed, now_failed)
-            else:
-                now_passed, failed = self._run_from(failed, script, shape)
-                passed = merged(passed, now_passed)
-        return passed, failed
-
-    def _if(self, script: Script, group: Group) -> Outcome:
-        ends: Folders = ()
-        untaken = self.folders
-        self._doubt_assignments()
-        for at in range(0, len(group.children) - 1, 2):
-            taken, untaken = self._run_from(untaken, script, group.children[at])
-            ends = merged(ends, merged(*self._run_from(taken, script, group.children[at + 1])))
-        if len(group.children) % 2:
-            untaken = merged(*self._run_from(untaken, script, group.children[-1]))
-        return (merged(ends, untaken),) * 2
-
-    def _case(self, script: Script, group: Group) -> Outcome:
-        ends = before = self.folders
-        self._doubt_assignments()
-        for shape in group.children:
-            ends = merged(ends, merged(*self._run_from(before, script, shape)))
-        return ends, ends
-
-    def _loop(self, script: Script, group: Group) -> Outcome:
-        before = self.folders
-        self._doubt_assignments()
-        after = merged(before, merged(*self._sequence(script, group)))
-        if set(after) != set(before) and all(folder.known for folder in before):
-            # The next round starts where this one ended, and so on without end.
-            after = self.folders = merged(after, (after[-1]._replace(known=False),))
-            self._sequence(script, group)
-        return after, after
-
-    def _subshell(self, script: Script, group: Group) -> Outcome:
-        return self._apart(script, group.children[0])
-
-    def _apart(self, script: Script, shape: Shape) -> Outcome:
-        """Run in a shell of its own, which leaves this one as it was."""
-        folders, assigned, functions, earlier = self.folders, self.assigned, self.functions, self.earlier_folders
-        self.assigned, self.functions, self.earlier_folders = dict(assigned), dict(functions), earlier[-8:]
-        self._run(script, shape)
-        self.folders, self.assigned, self.functions, self.earlier_folders = folders, assigned, functions, earlier
-        return folders, folders
-
-    def _pipeline(self, script: Script, group: Group) -> Outcome:
-        outer = self.context
-        stages: list[Sequence[Command]] = []
-        for shape in group.children:
-            before = len(self.commands)
-            self._apart(script, shape)
-            stages.append(self.commands[before:])
-            self.context = outer._replace(input=self._output_of(script, shape, stages[-1]))
-        first, last = script.items[_first_item(group)].span, stages[-1][-1].span if stages[-1] else None
-        self.accesses.append(Pipeline(stages, outer.span or (first[0], (last or first)[1])))
-        return self.folders, self.folders
+    def _redirect_group(self, redirects: Sequence[Redirect], *, is_first: bool) -> None:
+        """Their files are judged with the group's first command; what they feed reaches all of it."""
+        for redirect in redirects if is_first else ():
+            self._redirect(redirect)
+        if (fed := self._input_of(redirects)) is not None:
+            self.context = self.context._replace(input=fed)
 
     def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[str]:
         """What can be read of the output of a stage."""
@@ -164,43 +77,6 @@ class Walker(CommandReader):
         if isinstance(shape, int) and commands and commands[-1].words[0] in ("cat", "tee"):
             return self._input_of(script.items[shape].redirects) or self.context.input or printed
         return printed
-
-    def _function(self, script: Script, group: Group) -> Outcome:
-        name_at, body = group.children
-        assert isinstance(name_at, int)
-        head = script.items[name_at]
-        name = head.words[0] if head.kind == "function" else None
-        if name is None:
-            self.doubt("It cannot be read with certainty: a function has an odd name", self.context.span or head.span)
-            self._run(script, name_at)
-        certain = self.context.certain
-        self._doubt_assignments()
-        # Its own name needs no rule inside it, and is not followed a second time.
-        if isinstance(name, str) and certain:
-            self.functions[name] = script, Group("sequence", ())
-        self._apart(script, body)
-        if isinstance(name, str) and certain:
-            self.functions[name] = script, body
-        return self.folders, self.folders
-
-    def _call(self, words: Sequence[str], span: Span) -> Outcome:
-        """A function that the line has defined is judged by its body, with these arguments."""
-        name = words[0]
-        script, body = self.functions[name]
-        self._add_command(words, False, span, ())
-        self.functions[name] = script, Group("sequence", ())
-        self.assigned = self.assigned | positional(words[1:], first=1)
-        before = self.folders
-        self.budget.descend()
-        after = merged(before, merged(*self._run(script, body)))
-        self.budget.depth -= 1
-        if name in self.functions:
-            self.functions[name] = script, body
-        return after, after
-
-    def _doubt_assignments(self) -> None:
-        if self.context.certain:
-            self.context = self.context._replace(certain=False)
 
     def _item(self, item: Item) -> Outcome:
         span = self.context.span or item.span
@@ -211,31 +87,30 @@ class Walker(CommandReader):
             self._loop_over(item.words, span)
         if item.kind != "command":
             return self.folders, self.folders
-        outer, assigned = self.context, self.assigned
+        assigned = self.assigned
         for redirect in item.redirects:
             self._redirect(redirect)
         if item.redirects and (fed := self._input_of(item.redirects)) is not None:
-            self.context = outer._replace(input=fed)
-        variants = expand_command(item.words, self.variables) if special else [item.words]
+            self.context = self.context._replace(input=fed)
+        variants = expand_command(item.words, self.variables) if special else [cast("list[str]", item.words)]
         if item.assignments and item.words:
             self.assigned = dict(assigned)
         assignments = self._assignments(item, span) if item.assignments else ()
-        passed, failed = self._run_variants(variants, assignments, span)  # type: ignore[arg-type]
-        self.context = outer
+        passed, failed = self._run_variants(variants, assignments, span)
         if item.assignments and item.words:
             self.assigned = assigned
         return (failed, passed) if item.negated else (passed, failed)
 
     def _run_variants(self, variants: Sequence[Sequence[str]], assignments: Sequence[str], span: Span) -> Outcome:
         before = self.folders
-        passed, failed = _NOWHERE
+        passed, failed = NOWHERE
         for at, words in enumerate(variants):
             self.folders = before
             if at:
                 self._doubt_assignments()
             if not words:
                 if assignments:
-                    self._add_command(assignments, False, span, ())
+                    self.add_command(assignments, False, span)
                 return before, before
             is_function = words[0] in self.functions and type(words[0]) is str
             outcome = self._call(words, span) if is_function else self.run_command(words, span, assignments)
@@ -250,6 +125,7 @@ class Walker(CommandReader):
             if appends and name in self.assigned:
                 gap = " " if isinstance(word, Word) and values[0].count(" ") else ""
                 values = [_joined(earlier, gap, values[0]) for earlier in self.assigned[name]]
+            self.budget.hold(sum(map(len, values)))
             self.assign_written(name, values, span)
             written.append(f"{name}={values[0]}")
         return written
@@ -269,13 +145,14 @@ class Walker(CommandReader):
             self.assign(name, values or None, span)
 
     def _substitute(self, words: Sequence[AnyWord]) -> None:
+        outer = self.context
         for word in words:
-            for script in word.scripts if isinstance(word, Word) else ():
-                outer = self.context
-                if any(not isinstance(part, str) and part.source.startswith(">(") for part in word.parts):  # type: ignore[union-attr]
+            if isinstance(word, Word) and word.scripts:
+                if any(not isinstance(part, str) and part.source.startswith(">(") for part in word.parts):
                     self.context = outer._replace(input=())
                 self.budget.descend()
-                self._apart(script, script.shape)
+                for script in word.scripts:
+                    self._apart(script, script.shape)
                 self.budget.depth -= 1
                 self.context = outer
 
@@ -299,7 +176,8 @@ class Walker(CommandReader):
         fed: list[str] | None = None
         for redirect in redirects:
             if redirect.operator.startswith("<<"):
-                fed = [*(fed or ()), *expand_text(redirect.target, self.variables)]
+                fed = fed or []
+                fed += expand_text(redirect.target, self.variables)
             elif redirect.operator.startswith("<") and (
                 redirect.operator == "<&"
                 or not isinstance(redirect.target, str)
@@ -309,23 +187,5 @@ class Walker(CommandReader):
         return fed
 
 
-_GROUPS = {
-    "sequence": Walker._sequence,
-    "chain": Walker._chain,
-    "pipeline": Walker._pipeline,
-    "subshell": Walker._subshell,
-    "if": Walker._if,
-    "case": Walker._case,
-    "loop": Walker._loop,
-    "function": Walker._function,
-}
-
-
-def _first_item(shape: Shape) -> int:
-    while not isinstance(shape, int):
-        shape = shape.children[0] if shape.children else -1
-    return shape
-
-
 def _joined(*pieces: str) -> str:
-    return Arg("".join(pieces)[:MAX_BYTES], None, True, any(map(is_unknown, pieces)))
+    return Arg("".join(pieces), None, True, any(map(is_unknown, pieces)))

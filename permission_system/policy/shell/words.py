@@ -271,9 +271,11 @@ class WordReader(ABC):
             else:
                 run = _IN_BRACKETS.match(text, start)
                 self.at = run.end() if run else start + 1
-                unclosed += (char == opener != "{") - (char == closer)
+                step = (char == opener != "{") - (char == closer)
+                unclosed += step
+                self.budget.descend(step)
                 draft.unquoted(text[start : self.at])
-        self.budget.depth -= 1
+        self.budget.depth -= 1 + unclosed
         self.expect(closer)
 
 

@@ -1,0 +1,168 @@
+"""Commands that run other commands: wrappers, runners and shells."""
+
+import re
+import shlex
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from permission_system.policy import paths
+from permission_system.policy.shell.expansion import Arg, is_computed, is_unknown, pattern_of, piece_of
+from permission_system.policy.shell.state import Outcome, State
+from permission_system.policy.shell.usage import Given, Invocation, parse
+from permission_system.policy.verdict import Span
+
+SETTING = re.compile(r"[^=/\s]+=")
+FIND_OPERATORS = frozenset("()!,")
+_VERSIONED_PACKAGE = re.compile(r"(@?[\w./-]++)(?:@[\w.^~-]++|==[\w.]++|\[[\w,-]++])++")
+_SCRIPT_FILE = (".py", ".js", ".mjs", ".ts", ".sh", ".rb")
+_LISTS = (":::", "::::")
+
+
+class WrapperReader(State):
+    @abstractmethod
+    def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Outcome:
+        """Read one simple command."""
+
+    def run_inner(
+        self,
+        words: Sequence[str],
+        span: Span,
+        *,
+        needs_rules: bool = True,
+        local: bool = True,
+        placeholder: str | None = None,
+        as_code: bool = False,
+    ) -> Outcome:
+        outer = self.context
+        self.context = outer._replace(
+            needs_rules=outer.needs_rules and needs_rules,
+            local=outer.local and local,
+            placeholder=placeholder or outer.placeholder,
+        )
+        self.budget.descend()
+        if as_code and any(map(is_computed, words)):
+            self.doubt("The code that it runs is computed", span)
+        outcome = self.run_code(" ".join(words), span) if as_code else self.run_command(words, span)
+        self.budget.depth -= 1
+        self.context = outer
+        return outcome
+
+    def run_quoted(self, code: str, span: Span, *, needs_rules: bool = True) -> None:
+        """Shell code that is one argument, run by a shell of its own."""
+        kept = self.folders, self.assigned, self.functions
+        self.assigned, self.functions = dict(self.assigned), {}
+        self.run_inner([code], span, needs_rules=needs_rules, as_code=True)
+        self.folders, self.assigned, self.functions = kept
+
+    def run_wrapped(self, call: Invocation, span: Span) -> Outcome | None:
+        """Returns where the shell is left, if the command runs in the same one."""
+        traits, words = call.usage.traits, list(call.rest)
+        if call.usage.name == "command" and call.has("-v"):
+            return None
+        assigned = self.assigned
+        self.assigned = assigned if "inline" in traits else dict(assigned)
+        settings = 0
+        while "assigns" in traits and settings < len(words) and SETTING.match(words[settings]):
+            self.apply_setting(words[settings], span)
+            settings += 1
+        outcome = self._run_rest(call, words[settings:], span)
+        if "inline" in traits:
+            return outcome
+        self.assigned = assigned
+        return None
+
+    def _run_rest(self, call: Invocation, words: list[str], span: Span) -> Outcome | None:
+        name, traits = call.usage.name, call.usage.traits
+        needs_rules, local = not traits & {"runner", "remote"}, "remote" not in traits
+        if name == "env" and call.has("-S"):  # its value is split into more arguments
+            self.run_quoted(piece_of(words[0], f"env {words[0]} {shlex.join(words[1:])}"), span)
+        elif not words or words[0] in _LISTS:
+            if "interactive" in traits and not call.has("-c") and (words or self.context.input is not None):
+                self._run_input(span, words[1:])
+        elif name == "flock" and words[0] in ("-c", "--command"):
+            self.run_quoted(words[-1], span)
+        elif call.usage.roles[-1] == "commandline":
+            mark = "{}" if name == "parallel" else None
+            return self.run_inner(words, span, needs_rules=needs_rules, local=local, placeholder=mark, as_code=True)
+        elif name.endswith("xargs"):
+            self._run_with_input(call, words, span)
+        else:
+            # An option that the table lacks may have taken the first word as its value.
+            if call.ambiguous and call.ambiguous[-1][0] == len(call.subcommands + call.operands) and words[1:]:
+                self.budget.descend()
+                self.run_wrapped(parse(call.usage._replace(traits=traits | {"runner"}), words), span)
+                self.budget.depth -= 1
+            if not needs_rules:
+                words[0] = self._unpackaged(words[0], span) if local else words[0]
+            return self.run_inner(words, span, needs_rules=needs_rules, local=local)
+        return None
+
+    def _unpackaged(self, word: str, span: Span) -> str:
+        """What a runner is given may be a script, or a package with its version."""
+        if word.endswith(_SCRIPT_FILE):
+            self.name_file("maybe", word, span)
+        package = None if is_computed(word) else _VERSIONED_PACKAGE.fullmatch(word)
+        return package[1] if package else word
+
+    def _run_with_input(self, call: Invocation, words: list[str], span: Span) -> None:
+        """`xargs` adds words that are unknown, unless an `echo` feeds it."""
+        given = next((each for each in call.options if each.spelling in ("-I", "-J", "-i", "--replace")), None)
+        mark = given.values[0] if given and given.values else "{}"
+        fed = [word for text in self.context.input or () for word in text.split()]
+        items = [Arg(word, None if at else mark, True, "$" in word) for at, word in enumerate(fed)] or [Arg("{}", mark)]
+        outer, self.context = self.context, self.context._replace(input=None)
+        self.run_inner(self._filled(words, mark, items) if given else words + items, span, placeholder=given and mark)
+        self.context = outer
+
+    def run_for_each_file(self, given: Given, call: Invocation, span: Span) -> None:
+        """`find -exec` and `fd -x`. A file that is found is somewhere below a root."""
+        words = list(given.values[:-1] if given.values[-1] in (";", "+") else given.values)
+        if words and not given.spelling.startswith(("-exec", "-ok")) and not any("{" in word for word in words):
+            words.append("{}")
+        found = [Arg(f"{root}/.", None if at else "{}") for at, root in enumerate(roots_of(call))]
+        if words:
+            self.run_inner(self._filled(words, "{}", found), span, placeholder="{}")
+
+    def _filled(self, words: list[str], mark: str, items: Sequence[str]) -> list[str]:
+        self.budget.hold(words.count(mark) * sum(map(len, items)))
+        return [each for word in words for each in (items if word == mark else [word])]
+
+    def run_shell(self, call: Invocation, span: Span) -> None:
+        operands = call.operands[1:] if call.operands[:1] == ["-"] else call.operands
+        first = operands[0] if operands else ""
+        if call.has("-c") and operands:
+            kept = self.assigned
+            self.assigned = {name: values for name, values in kept.items() if name.isidentifier()}
+            self.assigned |= positional(operands[1:], first=0)
+            self.run_quoted(first, span)
+            self.assigned = kept
+        elif first.startswith("<(") and is_unknown(first):
+            self.run_quoted(piece_of(first, f"{first[1:]} | sh"), span, needs_rules=False)
+        elif not operands or call.has("-s") or paths.is_stream(paths.fold(first, "/x")) or first.startswith("/proc/"):
+            if self.context.input is not None or (operands and not call.has("-s")):
+                self._run_input(span)
+        elif not is_computed(first) and not pattern_of(first):
+            # A rule that stops `./deploy.sh` stops `bash deploy.sh`.
+            self.add_command([first if "/" in first else f"./{first}", *operands[1:]], False, span)
+
+    def _run_input(self, span: Span, listed: Sequence[str] = ()) -> None:
+        self.doubt("A shell runs whatever it is fed", span)
+        outer, self.context = self.context, self.context._replace(input=None)
+        for code in [*(outer.input or ()), *listed]:
+            self.run_quoted(code, span)
+        self.context = outer
+
+
+def positional(arguments: Sequence[str], *, first: int) -> dict[str, Sequence[str]]:
+    """`$1` and the like, for a script or a function."""
+    numbered: dict[str, Sequence[str]] = {str(at): [word] for at, word in enumerate(arguments, first)}
+    rest = arguments[1 - first :]
+    every = Arg(" ".join(rest), None, True, any(map(is_unknown, rest)))
+    return numbered | {"@": [every], "*": [every]} if rest else numbered
+
+
+def roots_of(call: Invocation) -> list[str]:
+    """The folders that a search starts from."""
+    return [
+        word for role, word in call.with_roles() if role in ("read", "maybe", "output") and word not in FIND_OPERATORS
+    ] or ["."]
