@@ -1,0 +1,71 @@
+"""`permission-system exec`"""
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import click
+
+from permission_system.cli import processes
+from permission_system.errors import PermissionSystemError
+
+if TYPE_CHECKING:
+    from permission_system.deciding.call import Decision
+
+DENIED = os.EX_NOPERM
+
+
+@click.command(context_settings=processes.RUNS_A_COMMAND)
+@processes.policy_option
+@click.option("--agent", metavar="NAME", help="The caller's name in prompts, rules and the log.")
+@processes.inbox_option
+@processes.command_argument
+def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str, ...]) -> None:
+    """Gate one command, and run it if it is allowed.
+
+    It is judged as a call to the bash tool. An ask goes to the parent or server if there is one, else to the terminal.
+    A grant for the session lasts for the calling script. Exits with COMMAND's status, or with 77 if it may not run.
+    """
+    try:
+        with processes.tidy_on_signals():
+            decision = _decide(shlex.join(words), policy, agent, inbox)
+    except (PermissionSystemError, OSError) as error:
+        processes.warn(f"Permission denied (gate_error): {error}")
+        sys.exit(DENIED)
+    if not decision.allowed:
+        processes.warn(decision.message)
+        sys.exit(DENIED)
+    sys.stdout.flush()
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(words[0] or "/", words)
+    except OSError as error:
+        processes.cannot_start(words[0], error)
+
+
+def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "Decision":
+    from permission_forwarding.environment import AGENT
+    from permission_system import PermissionSystem, Policy
+    from permission_system.cli.scripts import Script
+    from permission_system.dialog import TerminalDialog
+
+    call, parent = {"command": line}, processes.parent_id()
+    with ExitStack() as stack:
+        script = stack.enter_context(Script())
+        system = stack.enter_context(PermissionSystem(None if policy is None else Policy.load(policy)))
+        dialog = None if parent or inbox else stack.enter_context(TerminalDialog())
+        ui = dialog if dialog and dialog.terminal else None
+        id: str | None = script.session_id(parent, agent or os.environ.get(AGENT))
+        # A session has one owner at a time, so a script's parallel commands ask one after another.
+        if not parent and (ui or inbox) and not script.take_turn(wait=False):
+            if system.policy.check("bash", call, cwd=".", agent=agent).action == "ask":
+                script.take_turn(wait=True)
+            else:
+                id = None
+        session = system.session(ui="inbox" if inbox and not parent else ui, agent=agent, id=id, starts_turns=False)
+        stack.callback(session.close, keep_grants=True)
+        return session.authorize("bash", call)

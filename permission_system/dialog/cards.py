@@ -1,0 +1,136 @@
+"""What is shown of each kind of prompt, and of a form."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from permission_system.dialog.fields import ask_fields, mcp_fields
+from permission_system.dialog.inputs import input_lines
+from permission_system.dialog.lines import Fragment, Line, block, clipped, fact, prose
+from permission_system.dialog.wording import short_path, subject
+from permission_system.forms.models import Form, FormField
+from permission_system.policy.grants import Asked
+from permission_system.prompts import models
+
+PERMISSION = "Permission required"
+
+_TITLES = {
+    "approval": PERMISSION,
+    "ask": "Question",
+    "plan": "Plan to review",
+    "recovery": "A tool failed",
+    "mcp": "An MCP server asks",
+}
+
+
+@dataclass
+class Card:
+    title: str
+    subject: str = ""
+    head: Sequence[Line] = ()
+    body: Callable[[], Iterable[Line]] = field(default=tuple)  # lazy, for it may run to megabytes
+    foot: Sequence[Line] = ()
+    foot_in_view: bool = True  # False while the terminal is too small to keep it on the screen
+
+
+def of_prompt(prompt: models.Prompt) -> Card:
+    question = prompt.question
+    card = Card(_TITLES[prompt.kind], _subject(prompt), body=partial(_body, question))
+    if isinstance(question, models.ApprovalQuestion):
+        origin = question.forwarding
+        session = f"subagent {origin.requester_session_id or ''}" if origin else f"session {prompt.identity.session_id}"
+        card.head = [_agent(prompt.agent, session), *_folder(question.cwd), _tool(question)]
+        card.foot = list(asking(question, offered(question)))
+    else:
+        card.head = [_agent(prompt.agent, f"session {prompt.identity.session_id}"), *_folder(prompt.cwd)]
+    return card
+
+
+def of_form(form: Form) -> Card:
+    head = [
+        fact("Plugin", ("bold", form.identity.plugin_id)),
+        _agent(form.agent, f"session {form.identity.session_id}"),
+        *_folder(form.project),
+    ]
+    texts = [(form.title, "bold"), (form.message, "")]
+    return Card("Form", _subject(form), head, lambda: [line for each in texts if each[0] for line in prose(*each)])
+
+
+def of_item(item: models.Prompt | Form) -> Card:
+    return of_form(item) if isinstance(item, Form) else of_prompt(item)
+
+
+def fields_of(item: models.Prompt | Form) -> Iterator[Line]:
+    """All at once, with their keys, for someone who answers on the command line."""
+    fields: Sequence[FormField] = ()
+    if isinstance(item, Form):
+        fields = item.fields
+    elif isinstance(item.question, models.AskQuestion):
+        fields = ask_fields(item.question)
+    elif isinstance(item.question, models.McpQuestion):
+        fields = mcp_fields(item.question) or ()
+    for each in fields:
+        yield fact("Field", ("", f"{each.key} ({each.kind}{', required' * each.required}): {each.label}"))
+        yield from (fact("", ("", f"- {option}")) for option in each.options)
+
+
+def offered(question: models.ApprovalQuestion) -> list[str]:
+    return [ask.grant_pattern for ask in question.asks if ask.grant_pattern is not None]
+
+
+def asking(question: models.ApprovalQuestion, patterns: Sequence[str]) -> Iterator[Line]:
+    """Each access that asks, its rule, and what a grant would cover."""
+    remaining = iter(patterns)
+    for ask in question.asks:
+        if question.cwd is not None:
+            if len(question.asks) > 1 or ask.value not in (question.value, ask.surface):
+                yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 200)))
+            yield fact("Rule", *_rule(ask))
+        if ask.grant_pattern is None:
+            yield fact("Grant", ("class:dim", "none: this asks every time"))
+        else:
+            yield fact("Grant", ("class:dim", f"{ask.surface} "), ("class:pattern", next(remaining)))
+
+
+def _rule(ask: Asked) -> Iterator[Fragment]:
+    yield "", f'"{ask.pattern}"' if ask.pattern else "the default"
+    if source := short_path(ask.file) if ask.file else ask.origin:
+        yield "class:dim", f" · {source}"
+    if ask.reason:
+        yield "italic", f" · {ask.reason}"
+
+
+def _body(question: models.Question) -> Iterator[Line]:
+    match question:
+        case models.ApprovalQuestion():
+            yield from input_lines(question)
+        case models.PlanQuestion():
+            yield from prose(question.plan)
+        case models.RecoveryQuestion():
+            yield fact("Tool", ("bold", question.tool))
+            yield from prose(question.diagnosis)
+            yield fact("Next")
+            yield from prose(question.next_action)
+        case models.McpQuestion():
+            yield fact("Server", ("bold", question.server))
+            yield from prose(question.message)
+            if question.url:
+                yield fact("Open")
+                yield from block(question.url, "underline")
+
+
+def _tool(question: models.ApprovalQuestion) -> Line:
+    note = " · as the agent describes it; the exact call is not known" if question.cwd is None else ""
+    return fact("Tool", ("", question.tool), ("class:dim", note))
+
+
+def _agent(name: str | None, session: str) -> Line:
+    return fact("Agent", ("bold", name or "unnamed"), ("class:dim", f" · {session}"))
+
+
+def _folder(path: str | None) -> list[Line]:
+    return [fact("Folder", ("", short_path(path)))] if path else []
+
+
+def _subject(item: models.Prompt | Form) -> str:
+    return f"{item.agent} · {subject(item)}" if item.agent else subject(item)
