@@ -104,7 +104,7 @@ class Judge:
                 self._add(surface, path, Rule(surface, None, "allow"), span)
             return
         folded = paths.fold(path, base)
-        real = paths.resolve(path, base)
+        real = folded if use & GUESS and "/" not in path else paths.resolve(path, base)  # no such name exists
         if surface:
             rules = self.book.files(surface, self.tool if span is None else surface)
             self._add(surface, real, rules.winner(rules.last(real, folded)) or self.book.fallback, span)

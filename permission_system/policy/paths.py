@@ -104,6 +104,10 @@ def exists(path: str) -> bool:
         return False
 
 
+def is_folder(path: str) -> bool:
+    return exists(f"{path}/.")
+
+
 def ignores_case(folder: str) -> bool:
     other = folder.swapcase()
     return other != folder and exists(folder) and os.path.exists(other) and os.path.samefile(folder, other)

@@ -9,7 +9,7 @@ from permission_system.policy.layers import Layer, Rule, Settings, digest_of
 from permission_system.policy.protection import Protection
 from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
-from permission_system.policy.verdict import SELF_PROTECTION, STRICTNESS, Finding, Lift, Verdict
+from permission_system.policy.verdict import SELF_PROTECTION, Finding, Lift, Verdict
 from permission_system.policy.wildcards import is_wild
 
 
@@ -51,21 +51,22 @@ class Stack:
             deciding = findings[0]
         else:
             findings = list(dict.fromkeys(findings)) or [Finding(surface, value, "allow")]
-            deciding = max(findings, key=_strictness)
+            deciding = _strictest(findings)
         lifted: Lift | None = "infrastructure_auto_allowed" if skipped else None
         if deciding.action != "allow":
             lifted = None
             if self.settings.yolo_mode:
                 findings = [_without_asking(finding) for finding in findings]
-                strictest = max(findings, key=_strictness)
+                strictest = _strictest(findings)
                 deciding, lifted = (
                     (_without_asking(deciding), "auto_approved") if strictest.action == "allow" else (strictest, None)
                 )
         return Verdict(deciding.action, surface, value, findings, deciding, lifted)
 
 
-def _strictness(finding: Finding) -> int:
-    return STRICTNESS[finding.action]
+def _strictest(findings: list[Finding]) -> Finding:
+    actions = [finding.action for finding in findings]
+    return findings[actions.index("deny" if "deny" in actions else "ask" if "ask" in actions else "allow")]
 
 
 def _without_asking(finding: Finding) -> Finding:

@@ -17,6 +17,7 @@ from permission_system.policy.verdict import Span
 
 _OWN_MODULE = re.compile(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
 _UNLISTED_VALUE_ROLES = {"any": "any", "changed": "changed", "text": "text", "url": "text"}
+_NO_FILES = ("text", "script")
 _KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 
@@ -71,9 +72,11 @@ class CommandReader(WrapperReader):
                     self._word(role, value, call, span, given.spelling)
 
     def _operands(self, call: Invocation, span: Span) -> None:
+        if call.usage.roles == ["text"] and not call.options:
+            return
         operands = _named_operands(call)
         for role, word in operands:
-            if role != "text":
+            if role not in _NO_FILES:
                 self._word(role, word, call, span)
         if "destination" in call.usage.roles and self.context.local:
             targets = [value for given in call.options if "-t" in spellings_of(given) for value in given.values]

@@ -80,9 +80,7 @@ class FileFinder:
     def add_copies(self, sources: Sequence[str], destination: str, folders: Sequence[Folder], span: Span) -> None:
         """What is copied or moved into a folder is written under its own name."""
         for folder in folders:
-            if destination.endswith("/") or (
-                paths.exists(real := paths.resolve(destination, folder.real)) and os.path.isdir(real)
-            ):
+            if destination.endswith("/") or paths.is_folder(os.path.join(folder.real, destination)):
                 for source in sources:
                     name = os.path.basename(source.rstrip("/"))
                     self._file(f"{destination}/{name if name != '..' else ''}", folder, CHANGE, None, span)

@@ -93,7 +93,7 @@ class FlowReader(CommandReader):
     def _apart(self, script: Script, shape: Shape) -> Outcome:
         """Run in a shell of its own, which leaves this one as it was."""
         folders, assigned, functions, earlier = self.folders, self.assigned, self.functions, self.earlier_folders
-        self.assigned, self.functions, self.earlier_folders = dict(assigned), dict(functions), earlier[-8:]
+        self.assigned, self.functions, self.earlier_folders = assigned.copy(), functions.copy(), earlier[-8:]
         self._run(script, shape)
         self.folders, self.assigned, self.functions, self.earlier_folders = folders, assigned, functions, earlier
         return folders, folders
@@ -106,7 +106,8 @@ class FlowReader(CommandReader):
             self._apart(script, shape)
             stages.append(self.commands[before:])
             if len(stages) < len(group.children):
-                self.context = outer._replace(input=self._output_of(script, shape, stages[-1]))
+                fed = self._output_of(script, shape, stages[-1])
+                self.context = self.context if fed == self.context.input else outer._replace(input=fed)
         first, last = script.items[_first_item(group)].span, stages[-1][-1].span if stages[-1] else None
         self.accesses.append(Pipeline(stages, outer.span or (first[0], (last or first)[1])))
         return self.folders, self.folders

@@ -214,7 +214,8 @@ class CommandRules(Rules):
         found: list[int] = []
         for by_second in (self._by_words.get(program), self._by_words.get("")):
             if by_second:
-                found += [at for word in {"", *words} for at in by_second.get(word, ()) if at > best]
+                for word in by_second.keys() & ("", *words):
+                    found += [at for at in by_second[word] if at > best]
         return sorted(found, reverse=True)
 
     def _rearranged_rule(self, at: int) -> Rearranged:

@@ -178,7 +178,7 @@ class State(ABC):
         before, after = self.folders, self.folders_at(target)
         self.earlier_folders.append(before)
         self.assigned["OLDPWD"] = [folder.logical for folder in before]
-        sure = all(each.known and (each.real in self.made_folders or _is_folder(each.real)) for each in after)
+        sure = all(each.known and (each.real in self.made_folders or paths.is_folder(each.real)) for each in after)
         return after, () if sure else before
 
     def return_to_folder(self, *, pops: bool) -> Outcome:
@@ -220,7 +220,3 @@ def merged(first: Folders, second: Folders) -> Folders:
         return second
     folders = tuple(dict.fromkeys(first + second))
     return folders if len(folders) <= _MAX_FOLDERS else (*folders[1 - _MAX_FOLDERS :], folders[0]._replace(known=False))
-
-
-def _is_folder(path: str) -> bool:
-    return paths.exists(path) and os.path.isdir(path)

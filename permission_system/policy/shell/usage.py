@@ -145,7 +145,7 @@ def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]
             if word.index(spelling[1]) == place - 1:
                 found.append(Given(spelling, option, (), at))
         equals, attached = word[place:], word[place:].removeprefix("=")
-    option = listed.get(spelling) or (_abbreviated(spelling, listed) if len(spelling) > 2 else None)
+    option = listed.get(spelling)
     values = [piece_of(word, attached)] if equals else []
     end = at + 1
     if option and not option.attached_only:
@@ -161,11 +161,15 @@ def _is_long(word: str, usage: Usage) -> bool:
     return word[:2] not in usage.options and _LONG_WITH_ONE_DASH.match(word) is not None
 
 
-def _abbreviated(spelling: str, listed: dict[str, Option]) -> Option | None:
-    if not spelling.startswith("--"):
-        return None
-    matches = [name for name in listed if name.startswith(spelling) and name not in TEXT_OPTIONS]
-    return listed[min(matches, key=len)] if matches else None
+def _abbreviations(listed: dict[str, Option]) -> dict[str, Option]:
+    """Most programs take any start of a long option. It may be another option, so its value may be an operand."""
+    starts: dict[str, Option] = {}
+    for name in sorted(listed.keys() - TEXT_OPTIONS.keys(), key=len, reverse=True):
+        if name.startswith("--"):
+            option = listed[name]
+            option = option._replace(roles=["maybe"]) if option.roles == ["text"] else option
+            starts |= {name[:end]: option for end in range(3, len(name))}
+    return starts
 
 
 def _end_of_command(words: Sequence[str], start: int) -> int:
@@ -208,11 +212,16 @@ def _usage(name: str) -> Usage:
     options = dict(TEXT_OPTIONS)
     if parent:
         traits |= parent.traits & {"long", "guarded"}
-        options |= {} if "separate" in parent.traits else parent.options
+        options |= (
+            {}
+            if "separate" in parent.traits
+            else {key: each for key, each in parent.options.items() if key in each.spellings}
+        )
     if not roles and parent:
         roles = [role + "*" * (at == parent.repeated) for at, role in enumerate(parent.roles)]
     roles = roles or ["any*"]
     repeated = next((at for at, role in enumerate(roles) if role.endswith("*")), len(roles) - 1)
     roles = [role.rstrip("*") for role in roles]
     command_at = len(roles) - 1 if roles[-1] in ("command", "commandline") else -1
-    return Usage(name, roles, repeated, options | _options(entries), frozenset(traits), command_at)
+    options |= _options(entries)
+    return Usage(name, roles, repeated, _abbreviations(options) | options, frozenset(traits), command_at)
