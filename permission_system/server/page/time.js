@@ -1,0 +1,33 @@
+// Times that keep themselves up to date, by the server's clock.
+
+import { server } from "./api.js";
+import { h } from "./dom.js";
+
+const URGENT_SECONDS = 30;
+
+export const since = (seconds) => shown(h("time", { "data-since": seconds, title: dated(seconds) }));
+export const until = (seconds) => shown(h("time", { "data-until": seconds, title: `Until ${dated(seconds)}` }));
+
+setInterval(() => document.querySelectorAll("time").forEach(shown), 1000);
+
+function shown(element) {
+  const now = Date.now() / 1000 + server.clockAhead;
+  const { since, until } = element.dataset;
+  const text = until ? left(until - now) : now - since < 60 ? "just now" : `${roughly(now - since)} ago`;
+  if (element.textContent !== text) element.textContent = text;
+  element.classList.toggle("urgent", until - now < URGENT_SECONDS);
+  return element;
+}
+
+function left(seconds) {
+  if (seconds <= 0) return "time is up";
+  if (seconds >= 3600) return `${roughly(seconds)} left`;
+  return `${Math.floor(seconds / 60)}:${`${Math.floor(seconds % 60)}`.padStart(2, "0")} left`;
+}
+
+function roughly(seconds) {
+  const [size, unit] = seconds >= 86_400 ? [86_400, "d"] : seconds >= 3600 ? [3600, "h"] : [60, "min"];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+const dated = (seconds) => new Date(seconds * 1000).toLocaleString();

@@ -1,0 +1,57 @@
+// Prompts, forms and their endings in a few words. An ending is [tone, text].
+
+const TITLES = { approval: "Permission", ask: "Question", plan: "Plan", recovery: "Tool failed", mcp: "MCP request" };
+const ACTIONS = {
+  deny: "Denied",
+  start_execution: "Plan accepted",
+  revise_plan: "Plan sent back",
+  exit_plan: "Plan dropped",
+  continue: "Told to continue",
+  continue_task: "Told to continue the task",
+  revise: "Told to revise",
+  accept: "Accepted",
+  decline: "Declined",
+  cancel: "Cancelled",
+};
+const STATES = {
+  answered: ["good", "Answered"],
+  rejected: ["bad", "Rejected"],
+  accepted: ["good", "Submitted"],
+  failed: ["bad", "The plugin failed"],
+  dismissed: ["plain", "Dismissed"],
+};
+
+export const WHY = {
+  timed_out: "it timed out",
+  cancelled: "it was withdrawn",
+  superseded: "a newer one took its place",
+  turn_ended: "its turn ended",
+  stopped: "its turn was stopped",
+  closed: "its session was closed",
+  replaced: "its session was opened again",
+  owner_gone: "the program that waited for it is gone",
+};
+
+export const isRemote = (item) => item.identity.sessionId.startsWith("remote:");
+export const agentName = (name) => name || "Unnamed agent";
+export const folderName = (path) => path?.split("/").findLast(Boolean) ?? path;
+
+export const titleOf = ({ question }) => (question ? TITLES[question.kind] : "Form");
+export const sourceOf = ({ question, identity }) => question?.tool ?? question?.server ?? identity.pluginId;
+
+export function subjectOf({ question, title, message }) {
+  if (!question) return title || message;
+  const { value, diagnosis, plan, questions } = question;
+  return value || question.message || diagnosis || plan?.trim().split("\n", 1)[0] || questions?.[0].text || "";
+}
+
+export function ending({ state, answer, why, promptKind }) {
+  if (why) return ["plain", `Closed: ${WHY[why] ?? why}`];
+  const [tone, text] = STATES[state] ?? ["plain", "Closed"];
+  if (answer?.action === "allow") {
+    const whose = answer.wholeSession ? "whole session" : answer.scope;
+    return [tone, answer.scope === "once" ? "Allowed once" : `Allowed for the ${whose}`];
+  }
+  if (promptKind === "approval" && state in STATES) return [tone, state === "answered" ? "Allowed" : "Denied"];
+  return [tone, ACTIONS[answer?.action] ?? text];
+}
