@@ -105,6 +105,7 @@ class Host:
         if not self._serves():
             raise LedgerError("unavailable", "This host is closed, or belongs to the process that forked this one")
         with self.ledger.write() as transaction:
+            self._hear_again(transaction)  # first, or it would also hear what this transaction does
             for job in list(self._backlog):
                 with suppress(Refusal):
                     job(transaction)
@@ -158,7 +159,7 @@ class Host:
 
     def _doubt(self, entry: Entry) -> None:
         self._doubted[entry.id] = entry
-        self.later(self._hear_again)
+        self._wake()
 
     def _hear_again(self, transaction: Transaction) -> None:
         """A connection can drop after its commit went through."""
@@ -203,7 +204,7 @@ class Host:
         return True
 
     def _catch_up(self) -> None:
-        if not (self._backlog or entries.any_unread(self.ledger, self.id)):
+        if not (self._backlog or self._doubted or entries.any_unread(self.ledger, self.id)):
             return
         news: list[Entry] = []
         try:

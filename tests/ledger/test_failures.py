@@ -87,6 +87,23 @@ def test_closing_is_announced_once_however_many_replies_are_lost(distant, monkey
     assert len(distant.events(PromptClosed)) == 1
 
 
+def test_closing_is_announced_once_when_a_commit_in_doubt_had_failed(distant, monkeypatch):
+    waiter, commit = distant.ask(), distant.ledger.backend.commit
+
+    def withdraw_and_drop(cursor, rings):
+        if threading.current_thread() is not threading.main_thread():
+            return commit(cursor, rings)
+        monkeypatch.undo()
+        waiter.future.cancel()
+        raise ConnectionResetError("connection lost")
+
+    monkeypatch.setattr(distant.ledger.backend, "commit", withdraw_and_drop)
+    with refused("unavailable"):
+        distant.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
+    distant.ask()
+    assert [event.why for event in distant.events(PromptClosed)] == ["cancelled"]
+
+
 def test_lease_whose_reply_is_lost_is_given_again_to_the_same_turn(distant, monkeypatch):
     turn = distant.turns.begin()
     distant.steering.steer("s", "Use tabs")
