@@ -54,7 +54,7 @@ def revoke(context: click.Context, ids: tuple[str, ...], as_json: bool) -> None:
 
 
 def _row(grant: "Grant") -> tuple[str | None, ...]:
-    lasts = "never" if grant.scope == "project" else "with it"
+    lasts = "never" if grant.scope == "project" else "with session"
     ends = lasts if grant.expires is None else f"in {span_of(grant.expires - time.time())}"
     return grant.id, f"{grant.surface} {grant.pattern}", _holder(grant), ends, grant.by
 

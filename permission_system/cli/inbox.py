@@ -42,12 +42,11 @@ def command(ref: str | None, once: bool, forms: bool, as_json: bool) -> None:
 
 
 def _live(ledger: "Ledger") -> None:
-    from permission_system.background import in_background
     from permission_system.dialog import TerminalDialog
     from permission_system.dialog.live import LiveInbox
 
     with tidy_on_signals(), TerminalDialog() as dialog:
-        in_background(LiveInbox(ledger, dialog, os_user()).run).result()
+        LiveInbox(ledger, dialog, os_user()).run()
 
 
 def _described(item: "Item") -> dict[str, Any]:

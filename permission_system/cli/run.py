@@ -40,9 +40,8 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
     named = {POLICY_VARIABLE: os.path.abspath(os.path.expanduser(policy))} if policy is not None else {}
     with ExitStack() as stack:
         system = stack.enter_context(PermissionSystem(Policy.load(named[POLICY_VARIABLE]) if named else None))
-        dialog = TerminalDialog()
+        dialog = stack.enter_context(TerminalDialog())
         relay = stack.enter_context(Relay(dialog.terminal)) if dialog.terminal and not inbox else None
-        stack.enter_context(dialog)
         if relay:
             dialog.around = relay.paused
         elif not (inbox or processes.parent_id()):

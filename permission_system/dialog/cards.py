@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 
 from permission_system.dialog.fields import ask_fields, mcp_fields
 from permission_system.dialog.inputs import input_lines
@@ -81,11 +82,17 @@ def offered(question: models.ApprovalQuestion) -> list[str]:
 def asking(question: models.ApprovalQuestion, patterns: Sequence[str]) -> Iterator[Line]:
     """Each access that asks, its rule, and what a grant would cover."""
     remaining = iter(patterns)
-    for ask in question.asks:
-        if question.cwd is not None:
+    for _, alike in groupby(question.asks, lambda ask: (ask.pattern, ask.origin, ask.file, ask.reason)):
+        yield from _under_one_rule(question, list(alike), remaining)
+
+
+def _under_one_rule(question: models.ApprovalQuestion, asks: list[Asked], remaining: Iterator[str]) -> Iterator[Line]:
+    if question.cwd is not None:
+        for ask in asks:
             if len(question.asks) > 1 or ask.value not in (question.value, ask.surface):
-                yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 200)))
-            yield fact("Rule", *_rule(ask))
+                yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 120)))
+        yield fact("Rule", *_rule(asks[0]))
+    for ask in asks:
         if ask.grant_pattern is None:
             yield fact("Grant", ("class:dim", "none: this asks every time"))
         else:

@@ -1,9 +1,8 @@
 """The inbox in a terminal: the prompts and forms of every process, one card at a time, the oldest first."""
 
 import threading
-import time
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -42,12 +41,22 @@ class LiveInbox:
         self._faults: dict[str, str] = {}
         self._shown: tuple[Item | None, View[Any], Future[str]] | None = None
         self._unreachable = False
+        self._ended = threading.Event()
 
     def run(self) -> None:
-        """Until the person quits, or the dialog is closed."""
-        follower = Follower(self._ledger)
-        self._list()
-        in_background(self._follow, follower).add_done_callback(lambda _: self._dialog.close())
+        """Until the person quits."""
+        with Follower(self._ledger) as follower:
+            self._list()
+            following = in_background(self._follow, follower)
+            try:
+                wait([following, in_background(self._serve)], return_when=FIRST_COMPLETED).done.pop().result()
+            finally:
+                self._ended.set()
+                follower.interrupt()
+                self._dialog.close()
+                wait([following], 2)
+
+    def _serve(self) -> None:
         while True:
             with self._lock:
                 item = min(self._waiting.values(), key=_is_only_shown, default=None)
@@ -119,7 +128,7 @@ class LiveInbox:
                 withdraw(self._shown[2], _MOVED_ON)
 
     def _follow(self, follower: Follower) -> None:
-        while True:
+        while not self._ended.is_set():
             try:
                 if self._unreachable:
                     self._list()
@@ -131,7 +140,7 @@ class LiveInbox:
             except LedgerError:
                 self._unreachable = True
                 self._update_view()
-                time.sleep(1)
+                self._ended.wait(1)
 
     def _hear(self, event: JournalEvent) -> None:
         if ref := event.payload.get("promptId") or event.payload.get("formInstanceId"):

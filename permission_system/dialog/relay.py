@@ -36,14 +36,14 @@ class Relay:
         self._shares_keys = _is_pipe(1)
 
     def __enter__(self) -> Self:
-        self._master, self._slave = os.openpty()
+        master, self._slave = os.openpty()
         modes = termios.tcgetattr(self._slave)
         modes[_OUTPUT] &= ~termios.OPOST  # the real terminal does that
         modes[_CHARACTERS] = termios.tcgetattr(self._terminal.fd)[_CHARACTERS]
         modes[_CHARACTERS][termios.VMIN], modes[_CHARACTERS][termios.VTIME] = 1, 0
         termios.tcsetattr(self._slave, termios.TCSANOW, modes)
         self.resize()
-        self._outlets.append(Outlet(os.dup(self._master), self._terminal.fd))
+        self._outlets.append(Outlet(master, self._terminal.fd))
         for fd in (0, 1, 2):
             if os.isatty(fd):
                 self._divert(fd, self._slave)
@@ -56,7 +56,8 @@ class Relay:
             os.close(sink)
         if self._passes_keys:
             self._take_keys()
-            in_background(self._pass_keys)
+            keyboard = os.dup(master)
+            in_background(self._pass_keys, keyboard).add_done_callback(lambda _: os.close(keyboard))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -94,14 +95,14 @@ class Relay:
         self._restore.callback(os.dup2, os.dup(fd), fd)
         os.dup2(to, fd)
 
-    def _pass_keys(self) -> None:
+    def _pass_keys(self, master: int) -> None:
         while self._passes_keys and os.isatty(self._terminal.fd):
             ours = self._terminal.is_ours() and not self._pager_has_keys()
             select.select([self._terminal.fd] * ours, [], [], _LOOK_AGAIN)
             with self._keyboard:
                 keys = self._read_keys() if self._passes_keys and self._terminal.is_ours() else b""
             while keys:
-                keys = keys[os.write(self._master, keys) :]
+                keys = keys[os.write(master, keys) :]
 
     def _read_keys(self) -> bytes:
         keys = b""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from permission_system.dialog.lines import Line, Row, clipped, packed, prose
+from permission_system.dialog.lines import Line, Row, clipped, fact, packed
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Menu:
     def lines(self, width: int) -> Iterator[Line]:
         yield from self.about
         if self.cursor is not None and self._label(self.cursor, width) != self.options[self.cursor]:
-            yield from prose(self.options[self.cursor])
+            yield fact("Option", ("", self.options[self.cursor]))
 
     def rows(self, width: int, height: int) -> list[Row]:
         count = len(self.options)

@@ -44,7 +44,7 @@ _STYLE = Style.from_dict(
     {
         "frame": "ansiyellow",
         "title": "ansiyellow bold",
-        "dim": "ansibrightblack",
+        "dim": "dim",
         "asks": "ansiyellow bold underline",
         "escape": "ansimagenta reverse",
         "key": "ansicyan",
@@ -234,8 +234,10 @@ class View(Generic[T]):
 
     def _control_rows(self) -> list[Row]:
         rows = self._step.rows(self._width(), self._terminal.size().lines)
-        if self._listening or not self._card.head:
+        if self._listening:
             return rows
+        if not self._card.head:  # nobody asks anything
+            return [[] for _ in rows]
         # These words also tell a guarded terminal send that a dialog is open.
         what = PERMISSION if self._card.title == PERMISSION else "Action required"
         note = "stop typing to answer" if self._ignored_keys else "one moment"

@@ -1,0 +1,3 @@
+from support.consoles import agent, project, terminal
+
+__all__ = ["agent", "project", "terminal"]

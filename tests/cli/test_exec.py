@@ -1,0 +1,67 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from permission_system import Answer
+from support import cli, eventually
+from support.consoles import CHOICES, PS
+from support.tmux import needs_tmux
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def test_an_allowed_command_runs_with_its_words_intact():
+    result = cli("exec", "--", "echo", "a; rm x", "$(id)", "--help")
+    assert (result.returncode, result.stdout) == (0, "a; rm x $(id) --help\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--", "rm", "kept"], "policy_deny"),
+        (["--", "mv", "kept", "gone"], "confirmation_unavailable"),
+        (["--policy", "absent.json", "--", "rm", "kept"], "absent.json"),
+    ],
+)
+def test_a_command_that_may_not_run_has_its_own_status(arguments, cause):
+    Path("kept").touch()
+    result = cli("exec", *arguments)
+    assert result.returncode == 77 and cause in result.stderr and Path("kept").exists()
+
+
+@needs_tmux
+@pytest.mark.parametrize("parent", ["", f"{PS} run -- "], ids=["alone", "under run"])
+def test_a_session_grant_lasts_for_one_script(terminal, parent):
+    Path("twice.sh").write_text(
+        f"bash -c '{PS} exec -- touch a; {PS} exec -- touch a'; echo second; {PS} exec -- touch a"
+    )
+    pane = terminal(f"{parent}sh twice.sh")
+    pane.wait_for(CHOICES)
+    pane.keys("s")
+    pane.wait_for("second")
+    pane.wait_for(CHOICES)
+    pane.keys("n")
+    pane.wait_for("status 77")
+    assert Path("a").exists()
+
+
+def test_parallel_commands_of_one_script_are_each_answered(agent):
+    script = f"{PS} exec --inbox -- touch a & {PS} exec --inbox -- touch b & wait"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.DEVNULL, start_new_session=True):
+        for _ in range(2):
+            (prompt,) = eventually(lambda: agent.system.inbox.pending().items)
+            agent.system.inbox.answer(prompt.identity, Answer.allow(), by="ana")
+    assert Path("a").exists() and Path("b").exists()
+
+
+@needs_tmux
+def test_two_processes_on_one_terminal_ask_one_after_the_other(terminal):
+    pane = terminal(f"sh -c '{PS} exec -- touch a; :' <&0 & {PS} exec -- touch b; wait")
+    assert pane.wait_for(CHOICES).count("Permission required") == 1
+    pane.keys("y")
+    eventually(lambda: list(Path().glob("[ab]")))
+    pane.wait_for(CHOICES)
+    pane.keys("n")
+    pane.wait_for("status 0")
+    assert len(list(Path().glob("[ab]"))) == 1
