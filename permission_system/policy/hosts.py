@@ -11,7 +11,7 @@ SURFACES = _by_name(
         "bash": "shell run_shell_command exec_command shell_command local_shell container.exec unified_exec",
         "read": "read_file read_many_files notebookread",
         "write": "write_file",
-        "edit": "multiedit notebookedit replace edit_file apply_patch applypatch patch",
+        "edit": "multiedit notebookedit replace edit_file apply_patch applypatch",
         "grep": "grep_search search_file_content grep_files",
         "find": "glob",
         "ls": "list list_dir list_directory",
@@ -26,7 +26,8 @@ SPELLINGS = {"webfetch": "web_fetch", "websearch": "web_search"}
 
 READING_TOOLS = frozenset({"read", "grep", "find", "ls"})
 FILE_TOOLS = READING_TOOLS | {"write", "edit"}
-PATCH_TOOLS = frozenset({"apply_patch", "applypatch", "patch"})
+PATCH_TOOLS = frozenset({"apply_patch", "applypatch"})
+PATCH_KEY = "patchText"  # tells opencode's `patch` from any other tool of that name
 # Tools that run their `command` when they have one, and tools that type into a running shell.
 COMMAND_CARRIERS = {"monitor": "command", "write_stdin": "chars"}
 IMAGE_READERS = frozenset({"view_image"})

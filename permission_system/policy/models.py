@@ -41,7 +41,7 @@ _NAMES = core_schema.list_schema(_NAME)
 
 _DENIAL = {
     "action": _field(_word("deny"), "Only a deny rule takes this form.", required=True),
-    "reason": _field(core_schema.str_schema(max_length=500), "What the agent is told."),
+    "reason": _field(core_schema.nullable_schema(core_schema.str_schema(max_length=500)), "What the agent is told."),
 }
 _RULE = core_schema.tagged_union_schema(
     {"<action>": _word("allow", "ask", "deny"), "<object>": _object(_DENIAL)},

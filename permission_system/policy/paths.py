@@ -71,6 +71,14 @@ def fold(path: str, base: str) -> str:
     return folded[1:] if folded[:2] == "//" else folded
 
 
+def fold_program(path: str) -> str:
+    """A program's path with `..` folded. It keeps a slash, without which it would be looked for on the PATH."""
+    if "/" not in path or ".." not in path:
+        return path
+    folded = os.path.normpath(path)
+    return f"./{folded}" if "/" not in folded or (path.startswith("./") and not folded.startswith("../")) else folded
+
+
 def resolve(path: str, base: str) -> str:
     """The real path. `base` is real already, so only the names below it cost a system call."""
     if path[:1] == "/":

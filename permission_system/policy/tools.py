@@ -36,7 +36,7 @@ def break_down(tool: str, input: Mapping[str, Any], settings: Settings, where: S
     surface = surface_of(name, settings)
     if surface == "bash":
         return _shell_call(input, settings.shell_tools.get(name), where)
-    if name in hosts.PATCH_TOOLS:
+    if name in hosts.PATCH_TOOLS or (name == "patch" and hosts.PATCH_KEY in input):
         return _patch_call(input, where)
     if surface in hosts.FILE_TOOLS:
         return _file_call(surface, input, where)

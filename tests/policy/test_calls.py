@@ -227,3 +227,8 @@ def test_a_tool_is_denied_outright_only_if_no_input_could_pass(world):
     assert hidden("reviewer", "Bash", "read", "Write", "apply_patch", "todo") == ["Write", "apply_patch", "todo"]
     assert hidden("integrations", "mcp", "mcp__billing__refund", "mcp__fs__read") == ["mcp__billing__refund"]
     assert hidden(allowing_all(bash={"ls": "allow", "*": "deny"}), "bash") == ["bash"]
+
+
+@pytest.mark.parametrize("program", ["./../bin/tool", "a/../tool", "~/tool", "my\xa0tool", "'my tool'"])
+def test_a_deny_matches_a_program_written_as_the_rule_is(world, program):
+    assert world.run(allowing_all(bash={f"{program} *": "deny"}), f"{program} now").action == "deny"

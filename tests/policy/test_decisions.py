@@ -16,10 +16,10 @@ def calls_by_policy():
 
 
 def commands_by_verdict():
-    groups = {}
+    groups = defaultdict(list)
     for group in (CASES / "commands.txt").read_text().split("\n== ")[1:]:
         heading, *lines = group.splitlines()
-        groups[heading] = [line.replace("⏎", "\n") for line in lines if line]
+        groups[heading] += [line.replace("⏎", "\n") for line in lines if line]
     return groups
 
 

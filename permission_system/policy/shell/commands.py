@@ -10,13 +10,13 @@ from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of, plain_reading
 from permission_system.policy.shell.files import is_remote
 from permission_system.policy.shell.scripts import excluded_by_find, sed_effects
-from permission_system.policy.shell.state import Outcome
+from permission_system.policy.shell.state import Outcome, merged
 from permission_system.policy.shell.usage import TEXT_OPTIONS, Invocation, parse, program_of, spellings_of, usage_of
 from permission_system.policy.shell.wrappers import FIND_OPERATORS, SETTING, WrapperReader, roots_of
 from permission_system.policy.verdict import Span
 
 _OWN_MODULE = re.compile(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
-_UNLISTED_VALUE_ROLES = {"any": "any", "changed": "changed", "text": "text", "url": "text"}
+_UNLISTED_VALUE_ROLES = {"any": "any", "local": "any", "changed": "changed", "text": "text", "url": "text"}
 _NO_FILES = ("text", "script")
 _KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
@@ -66,7 +66,7 @@ class CommandReader(WrapperReader):
                 excluded = excluded_by_find(words) if excluded is None else excluded
                 glob = given.values[0].lower() if given.spelling.startswith(("-i", "--ig")) else given.values[0]
                 if given.at not in excluded:
-                    self._search(glob, ["."] if "path" in given.spelling else roots_of(call), span)
+                    self._search(glob, [*roots_of(call), "."] if "path" in given.spelling else roots_of(call), span)
             else:
                 for role, value in zip(roles, given.values, strict=False):
                     self._word(role, value, call, span, given.spelling)
@@ -103,9 +103,9 @@ class CommandReader(WrapperReader):
                 self.change_variable(role, word, span)
             case "glob":
                 self._search(re.sub(r"[\\^$]", "", word), roots_of(call), span)
-            case "folder":
+            case "folder" | "workdir":
                 self.name_file(role, word, span)
-                self.folders = self.folders_at(word)
+                self.folders = merged(self.folders if role == "workdir" else (), self.folders_at(word))
             case _:
                 self.name_file(role, word, span)
 

@@ -34,7 +34,8 @@ _KNOWN_USES = {
     "output": CHANGE,
     "rewrite": CHANGE | READ,
 }
-_LOOSE_USES = {"any": EITHER, "maybe": READ, "changed": EITHER, "assigned": READ}
+_LOOSE_USES = {"any": EITHER, "maybe": READ, "changed": EITHER, "assigned": READ, "local": EITHER, "workdir": EITHER}
+_LEFT_OUT_BY_GIT = (":!", ":^", ":(exclude")
 _WRITE_CALLS = ("output", "rewrite")
 
 _URL = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
@@ -73,7 +74,8 @@ class FileFinder:
                 self._file(word, folder, use, "write" if role in _WRITE_CALLS else None, span)
             elif use := _LOOSE_USES.get(role):
                 for path, sure in self._candidates(word, role, folder):
-                    self._file(path, folder, use if sure else use | GUESS, None, span)
+                    if sure or role != "local":
+                        self._file(path, folder, use if sure else use | GUESS, None, span)
             elif found := _file_inside(role, word):
                 self.add(found[0], piece_of(word, paths.expand_home(found[1], self._home)), [folder], span)
 
@@ -100,6 +102,8 @@ class FileFinder:
 
     def _candidates(self, word: str, role: str, folder: Folder) -> Iterator[tuple[str, bool]]:
         """The paths that may be in a word of no known use, and whether each surely is one."""
+        if role != "any" and word.startswith(_LEFT_OUT_BY_GIT):
+            return
         if word.startswith(("~", "$")):  # in an option's value, where the program may expand it
             word = piece_of(word, paths.expand_home(word, self._home))
         exists = paths.exists(word if word.startswith("/") else f"{folder.real}/{word}")

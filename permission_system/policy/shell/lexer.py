@@ -18,7 +18,7 @@ _START = re.compile(
     rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
         (?P<operator>\Z|\n|;;&?|;&?|&&|&(?!>)|\|[|&]?|\(\(?|\))
       | (?P<keyword>[{{}}!]|if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|\[\[){_END}
-      | (?P<prefix>time(?:[ \t]+-p)?|coproc(?:[ \t]+\w+)??)[ \t]*+(?<=[ \tep])(?={_OPENER})(?:(?<=[ \t])|(?=\())
+      | (?P<prefix>time(?:[ \t]+-p)?|coproc(?:[ \t]+\w+)??){_END}(?:[ \t]|\\\n)*+(?={_OPENER})
       | (?P<function>[\w:.@/+-]++)[ \t]*+\([ \t]*+\)
       | (?P<plain>(?!\w*+\+?=){_PLAIN}(?:[ \t]++{_PLAIN})*+)(?=[ \t]*+(?:[\n;|)]|&&|\Z))
     )?""",

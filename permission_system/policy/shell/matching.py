@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
+from permission_system.policy import paths
 from permission_system.policy.accesses import Command, Pipeline
 from permission_system.policy.layers import Rule
 from permission_system.policy.rules import Rules
@@ -31,6 +32,8 @@ def normalise(pattern: str, home: str) -> str:
     if "'" in pattern or '"' in pattern or "\\" in pattern:
         with suppress(ValueError):
             words = shlex.split(pattern)
+    if words and not is_wild(words[0].rpartition("..")[0]):
+        words[0] = paths.fold_program(words[0])
     text = " ".join(words)
     return _HOME.sub(lambda _: home, text) if "~" in text or "$" in text else text
 
@@ -176,6 +179,8 @@ class CommandRules(Rules):
             if program != words[0] or command.assignments or " ".join(words) != plain:
                 for resolved in _other_texts(command, program):
                     best = self._strict.last(resolved, best)
+            if not plain.isascii():  # in a pattern, a no-break space is a space
+                best = self._strict.last(" ".join(plain.split()), best)
             is_named = program in self._by_words or "" in self._by_words
             if is_named and (candidates := self._candidates(program, words, best)):
                 reading = Reading(words)

@@ -55,7 +55,7 @@ def excluded_by_find(words: Sequence[str]) -> set[int]:
             del negations[-1], branch_starts[-1]
         elif word in ("-o", "-or"):
             branch_starts[-1] = at
-        elif word == "-prune" and {"-o", "-or", ")"} & set(words[at + 1 : at + 2]):
+        elif word == "-prune" and {"-o", "-or", "-false", ")"} & set(words[at + 1 : at + 2]):
             excluded.update(range(branch_starts[-1], at))
             branch_starts[-1] = at
         elif negations[-1] != negated:

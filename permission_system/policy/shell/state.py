@@ -1,6 +1,5 @@
 """What is known at one point of a command line, and the accesses found so far."""
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -94,11 +93,8 @@ class State(ABC):
         return [known[name]] if name in known else ()
 
     def add_command(self, words: Sequence[str], needs_rule: bool, span: Span, assignments: Sequence[str] = ()) -> None:
-        first = words[0]
-        if ".." in first and "/" in first and not is_computed(first):
-            folded = os.path.normpath(first)
-            keeps_dot = first.startswith("./") and not folded.startswith("../")
-            words = [f"./{folded}" if keeps_dot or "/" not in folded else folded, *words[1:]]
+        if ".." in words[0] and not is_computed(words[0]):
+            words = [paths.fold_program(words[0]), *words[1:]]
         command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
         self.accesses.append(command)
         self.commands.append(command)
@@ -155,7 +151,8 @@ class State(ABC):
         self.assign(name, values, span)
         if not _PROGRAM_VARIABLE.fullmatch(name):
             for value in values:
-                self.name_file("assigned", value, span)
+                if value != "/":  # a separator, far more often than the root
+                    self.name_file("assigned", value, span)
 
     def apply_setting(self, word: str, span: Span) -> None:
         """`NAME=VALUE` as the argument of a command such as `export` or `env`."""

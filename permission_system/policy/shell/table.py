@@ -12,7 +12,8 @@ Roles of files:
   output                a write that makes a reader write, so it is judged as a `write` call too; `rewrite` reads first
   any                   may be read or written, if it looks like a path or exists: the role in an unknown command
   maybe                 read, if it is plainly a path or exists, as a git revision is not; changed: also written
-  folder                read, and where the rest of the command runs
+  local                 like any, if it is plainly a path or exists; otherwise the name of a package or a service
+  folder                read, and where the rest of the command runs;   workdir: the same, for only some of it
   glob                  the file glob of a search;   source: a script that is read;   linked: a link's target
   data, url, operand    a file only in the form `@FILE`, `file://PATH`, or dd's `if=` and `of=`
   input, query          read, unless it is awk's `NAME=VALUE` or a yq expression
@@ -75,7 +76,8 @@ _CONTAINER_RUN = (
 )
 _COMPOSE = ":subcommands -f|--file=read -p|--project-name= --env-file=read --profile= --project-directory=read"
 _KUBECTL = (
-    ":subcommands maybe* -n|--namespace= --context= --cluster= --kubeconfig=read -f|--filename=maybe -o|--output= "
+    ":subcommands local* -n|--namespace= --context= --cluster= --kubeconfig=read -f|--filename=maybe "
+    "--values=read --from-file=maybe --from-env-file=read -o|--output= "
     "-l|--selector= -c|--container= --raw= -p|--patch= -A|--all-namespaces"
 )
 _FORGE = (
@@ -155,7 +157,8 @@ COMMANDS = {
     # Runners and package managers.
     "uv": ":subcommands --directory=folder --project=read --cache-dir=write --config-file=read --color=",
     "uv run,uvx,uv tool run": _UV_RUN,
-    "uv tool,uv pip,uv python": ":subcommands",
+    "uv tool,uv python": ":subcommands",
+    "uv pip": ":subcommands -r|--requirement=read -t|--target=write",
     "poetry,pipenv,pdm,hatch,rye,pixi,pipx,bundle,rbenv,pyenv,asdf,direnv,mise,conda,mamba,micromamba": ":subcommands "
     "-C|--directory=folder",
     "poetry run,pipenv run,pdm run,hatch run,rye run,pixi run,bundle exec,rbenv exec,pyenv exec,asdf exec": _RUNS,
@@ -177,7 +180,10 @@ COMMANDS = {
     "-q|--quiet",
     "go": ":subcommands :long -C=folder -run= -bench= -skip= -tags= -ldflags= -o=write -exec=program -toolexec=program",
     "make,gmake": "any* -C|--directory=folder -f|--file|--makefile=read -j|--jobs=? -n|--dry-run -k -s -B",
-    "brew,apt,apt-get,dnf,yum,apk,gem,composer,dotnet,rustup,systemctl,launchctl,just,mvn,gradle": ":subcommands "
+    "npm install,npm i,npm uninstall,npm view,pnpm add,pnpm remove,yarn add,yarn remove,bun add,uv add,uv remove,"
+    "pip install,pip uninstall,pip show,uv pip install,poetry add,cargo add,cargo install,go get": "local*",
+    "dotnet,just,mvn,gradle,composer": ":subcommands",
+    "brew,apt,apt-get,dnf,yum,apk,gem,rustup,systemctl,launchctl": ":subcommands local* "
     "-y|--yes|--assume-yes -f|--force",
     # Interpreters.
     "python,pypy": ":runner :interpreter :ordered read any* -c=>any -m=>command -W= -X=",
@@ -201,7 +207,9 @@ COMMANDS = {
     "file": "read* -f|--files-from=read -m=read -F=",
     "diff,colordiff,sdiff": "read* -x|--exclude= -X|--exclude-from=read -I= -U= -L= -F= -W= --diff-program=program",
     "cut": "read* -d|--delimiter= -f|--fields= -c|--characters= -b|--bytes= --output-delimiter=",
-    "paste,column,join,nl,fold,fmt,pr": "maybe* -d|--delimiters= -s=? -t=? -w|--width= --separator=",
+    "paste,nl,fold,fmt,pr": "read* -d|--delimiters= -w|--width=",
+    "column": "read* -s|--separator= -o|--output-separator= -c= -N=",
+    "join": "read* -t= -1= -2= -j= -o= -e= -a= -v=",
     "od,hexdump": "read* -A= -t= -N= -j= -n= -s= -e=",
     "xxd": "read output -l= -s= -c= -g=",
     "base64,iconv,shuf": "maybe* -o|--output=output -w= -f= -t= -n=",
@@ -240,7 +248,7 @@ COMMANDS = {
     "chmod,chown,chgrp": ":exact script write* -R|--recursive -f|--silent --reference=read>files -x|-w|-r>files",
     "dd": ":exact :literal operand*",
     "sd": "text text rewrite* -f|--flags= -n= -p|--preview>read",
-    "tar,gtar,bsdtar": "any* -f|--file=any -C|--directory=any -T|--files-from=read -X|--exclude-from=read "
+    "tar,gtar,bsdtar": "any* -f|--file=any -C|--directory=workdir -T|--files-from=read -X|--exclude-from=read "
     "-I|--use-compress-program=program --to-command=program --checkpoint=? --checkpoint-action=program "
     "--rsh-command=program "
     "-F|--info-script=program -x|--extract -c|--create --transform=",
@@ -264,16 +272,20 @@ COMMANDS = {
     "-O= -W=",
     "gh,glab": _FORGE,
     "gh *,glab *": ":subcommands",
+    "gh pr,gh issue,gh run,glab mr,glab issue": ":subcommands local*",
     "gh api,glab api": _FORGE_API,
     "aws,gcloud,az": ":subcommands any* --profile= --region= --project= --output= --name= --names= --path= --prefix= "
     "--key= --log-group-name= --log-group-name-prefix= --secret-id= --scope= --ids= --filter=",
     "aws *,gcloud *,az *": ":subcommands",
+    "aws logs,aws ssm": ":subcommands data*",
+    "claude,codex,gemini,opencode": ":exact any* -p|--print|--prompt=",
     "docker,podman": ":subcommands :separate -H|--host= -c|--context= --config=read -l|--log-level=",
     "docker *,podman *": "any* -f|--force -a|--all --filter=",
+    "docker logs,docker pull,docker push,docker start,docker stop,docker restart,docker inspect": "text* -f",
     "docker build,podman build": "maybe* -f|--file=read -t|--tag= --build-arg= --target= -o|--output=any",
     "docker container,docker image,docker volume,docker network,docker system": ":subcommands -f|--force -a|--all",
     "docker compose,docker-compose,podman compose": _COMPOSE,
-    "docker compose *,docker-compose *": "any* -f|--follow|--force -v|--volumes -d|--detach",
+    "docker compose *,docker-compose *": "local* -f|--follow|--force -v|--volumes -d|--detach",
     "docker exec,podman exec,docker container exec,docker compose exec,docker-compose exec": _CONTAINER_EXEC,
     "docker run,podman run,docker container run,docker compose run,docker-compose run": _CONTAINER_RUN,
     "kubectl,oc,helm": _KUBECTL,
@@ -304,10 +316,11 @@ COMMANDS = {
     "--date= --trailer= --fixup= --amend --no-edit -S|--gpg-sign=? -s|--signoff -u=?",
     "git push": "text* -f|--force --force-with-lease=? -d|--delete -u|--set-upstream -n|--dry-run -o|--push-option= "
     "--receive-pack|--exec=program --no-verify --mirror --all --tags --prune",
-    "git fetch,git pull,git ls-remote": "maybe* --upload-pack=program -f|--force -p|--prune -r|--rebase=? --depth=",
+    "git fetch,git pull,git ls-remote": "local* --upload-pack=program -f|--force -p|--prune -r|--rebase=? --depth=",
     "git clone": "maybe write -u|--upload-pack=program -c|--config=config --template=program -b|--branch= --depth= "
     "-o|--origin= --filter= -j|--jobs=",
-    "git checkout,git switch": "changed* -b= -B= -c|--create= -C= -f|--force -p|--patch -t|--track=?",
+    "git checkout": "changed* -b= -B= -f|--force -p|--patch -t|--track=?",
+    "git switch": "text* -c|--create= -C|--force-create= -f|--force|--discard-changes",
     "git restore": ":exact write* -s|--source= -S|--staged -W|--worktree",
     "git reset": ":exact maybe* --hard --soft --mixed --merge --keep",
     "git clean": ":exact write* -f|--force -n|--dry-run -e|--exclude= -d -x -X",

@@ -62,7 +62,7 @@ class Invocation(NamedTuple):
         """Each operand with its role."""
         roles, repeated, operands = self.usage.roles, self.usage.repeated, self.operands
         for given in self.options:
-            if given.option and given.option.effect:
+            if given.option and given.option.effect and given.option.effect != "command":
                 roles, repeated = _changed(roles, repeated, given.option.effect)
         if len(roles) == 1:
             return [(roles[0], word) for word in operands]
