@@ -12,6 +12,7 @@ from permission_system.server.context import Context
 from permission_system.server.door import Door
 from permission_system.server.hub import Hub
 from permission_system.server.problems import handle_failures
+from permission_system.server.remote_asks import RemoteAsks
 from permission_system.server.routes import asks, events, forms, prompts, steering
 from permission_system.server.tokens import Tokens
 from permission_system.server.wire import CAPABILITIES, Caller, Capabilities, Problem
@@ -40,7 +41,7 @@ def create_app(system: PermissionSystem, hub: Hub, local_secret: str | None, hos
         # Requests hold exact commands, which must not follow a machine's OpenTelemetry settings elsewhere.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.system, app.state.hub = system, hub
+    app.state.system, app.state.hub, app.state.remote_asks = system, hub, RemoteAsks(system)
 
     @app.get("/api/capabilities", openapi_extra={"security": []})
     async def capabilities() -> Capabilities:

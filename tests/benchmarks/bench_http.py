@@ -26,12 +26,13 @@ ALLOW = Answer.allow()
 
 
 def measure(scale):
+    times = min(scale, 3)  # of what takes long to set up
     with Server() as server, Client(server.url) as client, Owner() as owner:
         yield from latencies(server, client, owner)
-        yield from throughput(server, owner, 1000 * scale)
-        yield from listing(server, client, owner, 10_000 * scale)
+        yield from throughput(server, owner, 1000 * times)
+        yield from listing(server, client, owner, 10_000 * times)
     with Server() as server, Client(server.url) as client, Owner() as owner:
-        yield from waiting(server, client, owner, 1000 if scale == 1 else 500 * scale)
+        yield from waiting(server, client, owner, 1000 * times)
 
 
 def memory(server, name, limit):
