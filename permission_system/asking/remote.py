@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 SERVER_VARIABLE = "PERMISSION_SYSTEM_SERVER"
 TOKEN_VARIABLE = "PERMISSION_SYSTEM_TOKEN"
+RESUME_VARIABLE = "PERMISSION_SYSTEM_RESUME"  # sessions that share it, and their id, share their grants
 ASK_PATH = "/api/asks"
 MAX_ASK_BYTES = 16 * 1024 * 1024
 
@@ -72,7 +73,7 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
             over.set_result(None)
 
     # The server keeps this session's grants under the link's id, so they are out of reach once the session ends.
-    return Link(secrets.token_hex(8), send, list)
+    return Link(environment.get(RESUME_VARIABLE) or secrets.token_hex(8), send, list)
 
 
 def _exchange(url: str, token: str, body: bytes, over: Future[None]) -> ForwardedResponse:
