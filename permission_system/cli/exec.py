@@ -50,6 +50,7 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
 def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "Decision":
     from permission_forwarding.environment import AGENT
     from permission_system import PermissionSystem, Policy
+    from permission_system.asking.remote import RESUME_VARIABLE
     from permission_system.cli.scripts import Script
     from permission_system.dialog import TerminalDialog
 
@@ -66,6 +67,12 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
                 script.take_turn(wait=True)
             else:
                 id = None
-        session = system.session(ui="inbox" if inbox and not parent else ui, agent=agent, id=id, starts_turns=False)
+        session = system.session(
+            ui="inbox" if inbox and not parent else ui,
+            agent=agent,
+            id=id,
+            environment=os.environ | {RESUME_VARIABLE: id or ""},
+            starts_turns=False,
+        )
         stack.callback(session.close, keep_grants=True)
         return session.authorize("bash", call)

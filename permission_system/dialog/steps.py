@@ -24,7 +24,7 @@ class Keys:
         yield from self.about
 
     def rows(self, width: int, height: int) -> list[Row]:
-        choices = ([("class:choice", f"[{key}]"), ("", f" {text}")] for key, text in self.choices.items())
+        choices = ([("class:key", f"[{key}] {text}")] for key, text in self.choices.items())
         return [
             *packed(([("bold", word)] for word in self.question.split()), width, " "),
             *packed(choices, width, "  "),

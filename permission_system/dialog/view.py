@@ -5,6 +5,7 @@ that was typed ahead, repeated, or meant for another prompt can answer this one.
 """
 
 import asyncio
+import gc
 import io
 import os
 import signal
@@ -138,6 +139,7 @@ class View(Generic[T]):
         closed.add_done_callback(close)
         self._prepare()
         loop.call_soon(self._ignore_keys, AFTER_OPENING)  # after the first drawing
+        loop.call_soon(gc.collect)  # earlier views are full of cycles, and a waiting process never collects by itself
 
     def _exit(self) -> None:
         if self._app.future and not self._app.future.done():

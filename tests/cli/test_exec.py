@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -6,7 +7,10 @@ import pytest
 from permission_system import Answer
 from support import cli, eventually
 from support.consoles import CHOICES, PS
+from support.serving import answer, only_prompt, owner, remote_environment, server
 from support.tmux import needs_tmux
+
+__all__ = ["owner", "server"]
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -65,3 +69,14 @@ def test_two_processes_on_one_terminal_ask_one_after_the_other(terminal):
     pane.keys("n")
     pane.wait_for("status 0")
     assert len(list(Path().glob("[ab]"))) == 1
+
+
+def test_a_grant_from_a_server_lasts_for_the_script_too(server, owner, home):
+    remote = remote_environment(server.url, owner.token("agent")[1]) | {"PERMISSION_SYSTEM_HOME": str(home)}
+    script = f"{PS} exec -- touch a && rm a && {PS} exec -- touch a; exit $?"
+    with subprocess.Popen(["sh", "-c", script], env=os.environ | remote) as process:
+        answer(server.http, only_prompt(server), action="allow", scope="session")
+        try:
+            assert process.wait(20) == 0 and Path("a").exists()
+        finally:
+            process.kill()

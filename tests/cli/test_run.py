@@ -100,3 +100,11 @@ def test_when_the_terminal_goes_the_ask_is_refused(terminal):
     pane.wait_for(CHOICES)
     pane.tmux.run("kill-pane", "-t", pane.id)
     assert "confirmation_unavailable" in eventually(Path("out").read_text)
+
+
+@needs_tmux
+def test_the_command_outlives_a_killed_run_and_hears_that_nobody_is_there(terminal):
+    script = shlex.quote(f"echo $PPID > pid; exec {ASK} > out")
+    terminal(f"{PS} run -- sh -c {script}").wait_for("Permission required")
+    os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+    assert "confirmation_unavailable" in eventually(Path("out").read_text)

@@ -2,6 +2,8 @@ import time
 
 from permission_system import Answer, AskItem, AskQuestion, McpQuestion, PlanQuestion, RecoveryQuestion, Reply
 from permission_system.cli.reporting import os_user
+from permission_system.prompts.models import ApprovalQuestion
+from permission_system.prompts.owner import open_prompt
 from permission_system.terminals.screens import what_takes_keys
 from support.consoles import CHOICES, PS
 from support.tmux import needs_tmux
@@ -93,3 +95,15 @@ def test_every_other_kind_of_prompt_and_a_form(agent, terminal):
         press(pane, "Answer:", keys, "Enter", "1", "Enter")
         press(pane, "[y] send", "y")
     assert form.future.result(10).values == {"tag": "v2", "sure": True}
+
+
+def test_tab_moves_on_and_a_prompt_for_the_agents_own_dialog_blocks_nothing(agent, terminal):
+    question = ApprovalQuestion(tool="bash", input={"command": "own"}, value="own", cwd="/")
+    open_prompt(agent.session.parts.seat.binding, question, timeout=None, dialog_only=True)
+    pane = terminal(f"{PS} inbox")
+    assert CHOICES not in pane.wait_for("own dialog")
+    first, second = (agent.calls("bash", command=f"make {name}") for name in ("one", "two"))
+    assert "$ make one" in press(pane, "2 more", "Tab")
+    pane.wait_for("$ make two")
+    press(pane, CHOICES, "n")
+    assert second.result(10).resolution == "user_denied" and not first.done()
