@@ -37,11 +37,12 @@ class Store:
 
     @property
     def host(self) -> "Host":
+        ledger = self.ledger
         with self._lock:
             if self._host is None:
                 from permission_system.ledger.host import Host
 
-                self._host = Host(self.ledger, self._announce)
+                self._host = Host(ledger, self._announce)
             return self._host
 
     @property

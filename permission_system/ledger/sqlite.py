@@ -106,6 +106,9 @@ class SQLite:
 
     def scrub(self, cursor: Any) -> None:
         """Erased pages are zeroed, but the write-ahead log has their older versions until it is emptied."""
+        for name in os.listdir(self._bells):  # a host that was killed before it registered leaves only its bell
+            if name.isalnum() and name != FOLLOWERS:
+                self.is_alive(name, 0)
         cursor.execute("PRAGMA busy_timeout=50").fetchall()
         try:
             cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

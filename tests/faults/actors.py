@@ -14,7 +14,7 @@ from faults.notes import Notebook
 from permission_system import PermissionSystem, Policy
 from permission_system.ledger.refusals import LedgerError, Refusal
 
-SESSIONS = 10  # of each owner
+SESSIONS = 16  # of each owner
 PAUSE = 0.05  # after a failure
 
 
@@ -171,9 +171,8 @@ class Steerer(Client):
 
     def send_round(self):
         sessions = self.client.sessions()
-        for session in self.random.sample(sessions, min(len(sessions), 15)):
+        for session in self.random.sample(sessions, min(len(sessions), 30)):
             self.send(session)
-            time.sleep(0.002)
         time.sleep(0.01)
 
     def send(self, session):

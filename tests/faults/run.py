@@ -46,13 +46,13 @@ class Cast(ExitStack):
         self._running = {}
 
     def start(self):
-        self._servers = [self.enter_context(Server()) for _ in range(self._site.servers)]
-        for server in self._servers:  # so that no other program gets the port while its server is dead
-            reserved = self.enter_context(socket.socket())
+        self._servers = [Server() for _ in range(self._site.servers)]
+        for server in self._servers:
+            reserved = self.enter_context(socket.socket())  # so that no other program gets it while the server is dead
             reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            server.kill()
-            reserved.bind(("127.0.0.1", server.port))
-            server.start()
+            reserved.bind(("127.0.0.1", 0))
+            server.port = reserved.getsockname()[1]
+            self.enter_context(server)
         http = {"urls": [server.url for server in self._servers], "token": self._servers[0].token}
         self._roles = {
             "hasty-owner": (Owner, {"timeout": 1}),
@@ -114,7 +114,7 @@ def cause_outages(site, random, note, is_enough):
     while True:
         for outage in random.sample(site.outages, len(site.outages)):
             # Later rounds leave the processes longer in peace, so that a slow machine gets through its work.
-            for _ in range(random.randint(5, 10) if first_round else 60):
+            for _ in range(random.randint(4, 8) if first_round else 60):
                 time.sleep(0.2)
                 if not first_round and is_enough():
                     return

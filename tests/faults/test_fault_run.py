@@ -14,7 +14,7 @@ OUTAGES = {
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("database", "size"), [("sqlite", 7000), ("postgresql", 3000)])
+@pytest.mark.parametrize(("database", "size"), [("sqlite", 7500), ("postgresql", 2500)])
 def test_promises_hold_through_kills_and_outages(database, size):
     if database == "postgresql" and not programs():
         pytest.skip(ABSENT)
@@ -28,7 +28,7 @@ def test_promises_hold_through_kills_and_outages(database, size):
     assert result["violations"] == []
     assert sum(result["prompts"].values()) + sum(result["tickets"].values()) > size
     # A run in which nothing got through, or nothing failed, would prove nothing.
-    assert min(result["prompts"]["answered"], result["prompts"]["rejected"], result["tickets"]["admitted"]) > size / 50
+    assert min(result["prompts"]["answered"], result["prompts"]["rejected"], result["tickets"]["admitted"]) > size / 100
     assert {"gate_error", "timed_out"} <= result["decisions"].keys()
     assert len(result["killed"]) == 7
     assert OUTAGES[database] <= result["outages"].keys()

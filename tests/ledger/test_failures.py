@@ -1,5 +1,6 @@
 """Single failures, each forced at the one moment where it matters."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -174,6 +175,13 @@ def test_answer_is_not_acknowledged_without_its_grant(rig):
         assert rig.inbox.answer(identity, Answer.allow("project"), by="ada").state == "answered"
         assert [grant.by for grant in system.grants.all()] == ["ada"]
         assert call.result(30).resolution == "user_approved_for_project"
+
+
+def test_bell_of_a_host_that_never_registered_is_cleared_away(tmp_path):
+    with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
+        os.mkfifo(tmp_path / "ledger.db-bells/0123456789abcdef")
+        rig.ledger.scrub()
+        assert set(os.listdir(tmp_path / "ledger.db-bells")) == {"followers", rig.host.id}
 
 
 def test_long_line_of_writers_is_no_failure_while_it_moves(tmp_path, monkeypatch):
