@@ -13,6 +13,7 @@ class HostedCall(Future[str]):
     """It goes through the gate as the call's `withdrawn`, and so hears of the prompt and has the last word."""
 
     has_dialog = False
+    dialog_only = False  # no answer from the inbox could reach that dialog
 
     def opened(self, waiter: "Waiter") -> None:
         """A prompt for the call is in the inbox. A reopened one comes here too."""

@@ -86,6 +86,7 @@ class Person:
         if call.waiter:
             return call.waiter.supersede(question, ask.revision, grant)
         binding = self._binding()
+        hosted = ask.withdrawn if isinstance(ask.withdrawn, HostedCall) else None
         return open_prompt(
             binding,
             question,
@@ -96,7 +97,8 @@ class Person:
             in_turn=call.turn_id is not None and call.turn_id == binding.turn_id,
             permission_revision=ask.revision,
             current_revision=self._revision,
-            needs_confirmation=isinstance(ask.withdrawn, HostedCall) and ask.withdrawn.has_dialog,
+            needs_confirmation=bool(hosted and hosted.has_dialog),
+            dialog_only=bool(hosted and hosted.dialog_only),
             on_answer=grant,
         )
 

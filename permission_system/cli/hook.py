@@ -9,7 +9,7 @@ HOST = click.Choice(["claude-code", "codex", "gemini"])
 @click.argument("host", type=HOST)
 @click.option(
     "--wait",
-    type=click.IntRange(0),
+    type=int,
     metavar="SECONDS",
     help="The longest that a prompt may wait. Keep it below the host's timeout for the hook. [default: ten seconds "
     "less than the host's default timeout]",

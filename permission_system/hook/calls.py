@@ -1,7 +1,7 @@
 """A host's tool call on its way through the gate: waiting in the inbox alone, or in Claude Code's dialog as well."""
 
 import threading
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 IN_DIALOG = "Claude Code's dialog"
+HOOK_GONE = "The agent stopped waiting for an answer."
 
+_TRANSCRIPT_LOOKS = 20
 _NOT_SEEN = {
     "refused": "Claude Code did not run the call.",
     "unknown": "Claude Code's turn ended without showing whether the call ran.",
@@ -34,6 +36,10 @@ class ToolCall(HostedCall):
         self.waiter: Waiter | None = None
         self.asked: Future[None] = Future()
         self.decision: Future[Decision] = Future()
+
+    @property
+    def needs_person(self) -> bool:
+        return self.waiter is not None
 
     def opened(self, waiter: "Waiter") -> None:
         self.waiter = waiter
@@ -61,10 +67,24 @@ class DialogCall(ToolCall):
         self.sighting: Future[Sighting] = Future()
         self.claimed = False  # a hook waits beside its dialog, or has
         self.delivered = False  # that hook was given the proposal
-        self.dialog_only = False
+        self.dialog_only = claude_code.runs_in_background(event)
         self._transcript = claude_code.transcript_of(event)
         self._final: Outcome | None = None
         self._settling = threading.Lock()
+
+    @property
+    def needs_person(self) -> bool:
+        return self.waiter is not None and not self.delivered
+
+    def lose_hook(self) -> None:
+        """The inbox can no longer reach the dialog. A No does that too, a moment before the transcript says so."""
+        for _ in range(_TRANSCRIPT_LOOKS):
+            self.look()
+            if wait([self.sighting], 0.05).done:
+                return
+        withdraw(self, HOOK_GONE)
+        if self.waiter:
+            self.waiter.cancel()
 
     def leave_to_dialog(self) -> None:
         self.dialog_only = True
@@ -85,7 +105,8 @@ class DialogCall(ToolCall):
 
     def abandon(self, reason: str) -> None:
         self.look()
-        self.see(Sighting("unknown") if self.waiter else Sighting("refused"))
+        withdraw(self, reason)
+        self.see(Sighting("unknown"))
 
     def confirm(self, outcome: Outcome) -> Outcome:
         # A subagent's call passes its parent's gate and then its own.
@@ -97,7 +118,7 @@ class DialogCall(ToolCall):
         return self._final or outcome
 
     def _conclude(self, waiter: "Waiter", proposal: Outcome, sighting: Sighting) -> Outcome:
-        if not (self.delivered and sighting.fate == ("ran" if proposal.allowed else "refused")):
+        if not (self.delivered and sighting.fate in (("ran",) if proposal.allowed else ("refused", "declined"))):
             _settle_as_seen(waiter, sighting)
             return _as_seen(sighting)
         answered = waiter.future.result() if waiter.future.done() else None

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 MOST_SUBAGENTS = 64
 MOST_CALLS = 256
 
-_HALTING_SECONDS = 1  # calls that were under way as the host halted arrive within this, and are refused too
 _RESTATE_SECONDS = 60
 
 log = logging.getLogger("permission_system.hook")
@@ -43,8 +42,9 @@ class Conversation:
         self.host_turn_id: str | None = None  # the latest that the host began
         self._subagents: dict[str, Session] = {}
         self._transcript = Transcript(None)
-        self._ends_at: float | None = None  # set once the host's own agent is through with the turn
-        self._state: AgentState = "done"
+        self._latest: Turn | None = None
+        self._finished = False  # the host's own agent is through with the turn
+        self._at_work: dict[str | None, bool] = {}  # the agents heard from in this turn, and whether each is blocked
         self._stated: tuple[AgentState | None, float] = None, 0
 
     def receive(self, visit: Visit) -> None:
@@ -60,6 +60,7 @@ class Conversation:
                 busy = {call.event.agent_id for call in list(self.calls)}
                 for spare in [id for id in self._subagents if id not in busy][:-MOST_SUBAGENTS]:
                     self._subagents.pop(spare).close()
+                    self._at_work.pop(spare, None)
                 self._subagents[event.agent_id] = self.session.child(event.agent_type, id=event.agent_id)
             return self._subagents[event.agent_id]
 
@@ -73,7 +74,7 @@ class Conversation:
 
     def holds_something(self) -> bool:
         """Whether closing it would lose a prompt, a Stop or a steering message."""
-        if any(call.waiter or not call.has_dialog for call in list(self.calls)) or self.is_stopped():
+        if self.calls or (self.session.current_turn and self.is_stopped()):
             return True
         with suppress(Refusal):
             return bool(self.session.system.steering.snapshot(self.session.id).tickets)
@@ -82,7 +83,8 @@ class Conversation:
     # Turns
 
     def is_stopped(self) -> bool:
-        return bool((turn := self.session.current_turn) and turn.stopped)
+        """The latest turn, even once it has ended: calls that were under way as the host halted still arrive."""
+        return bool(self._latest and self._latest.stopped)
 
     def begin_turn(self, event: Event, *, new: bool) -> None:
         """A message begins a `new` turn. A call begins one only if that message was missed."""
@@ -91,23 +93,29 @@ class Conversation:
                 if self.host.subagents_have_turns:
                     self._begin_subagent_turn(event)
                 return
-            current, self.host_turn_id = self.session.current_turn, event.turn_id
-            is_current = current and (current.id == event.turn_id if event.turn_id else not new)
+            is_same = event.turn_id == self.host_turn_id if event.turn_id else not new
+            stopped, self.host_turn_id = self.is_stopped(), event.turn_id
             # Ending a turn cancels its prompts, and a subagent in the background may still need its answer.
-            if is_current or (current and not current.stopped and self._subagent_waits()):
-                self._ends_at = self._ends_at if self.is_stopped() else None
+            if self.session.current_turn and (is_same or (not stopped and self._subagent_waits())):
+                self._finished = False
                 return
             self._end_turn()
             self._transcript = Transcript(event.transcript_path)
-            self.session.turn(event.turn_id).on_stop(lambda: in_background(self._stop_subagents))
+            turn = self.session.turn(event.turn_id)
+            if is_same and stopped:
+                _stop(self.session, turn)
+            self._latest = turn
+            turn.on_stop(lambda: in_background(self._stop_subagents))
 
-    def finish_turn(self, *, halted: bool = False) -> None:
+    def finish_turn(self, *, broken_off: bool = False) -> None:
         """The host's own agent is through. The turn lasts as long as its subagents do, so that Stop reaches them."""
         with self.lock:
-            self._ends_at = time.monotonic() + (_HALTING_SECONDS if halted else 0)
-            if not halted:
-                self._abandon(None)
-            self.report("done")
+            self._finished = True
+            self._abandon(None)
+            self._at_work.pop(None, None)
+            if broken_off:
+                self._drop_subagents_in_doubt()
+            self.report()
             self._end_turn_if_due()
 
     def end_subagent(self, agent_id: str) -> None:
@@ -115,17 +123,18 @@ class Conversation:
             self._abandon(agent_id)
             if subagent := self._subagents.pop(agent_id, None):
                 subagent.close()
+            self._at_work.pop(agent_id, None)
+            self.report()
             self._end_turn_if_due()
 
     def tick(self) -> None:
         with self.lock:
             turn = self.session.current_turn
-            interrupted = turn and not self.closed and self.host.was_interrupted(self._transcript, turn.id)
+            interrupted = turn and not self.closed and self.host.was_interrupted(self._transcript, self.host_turn_id)
             for dialog in self.dialogs():
                 dialog.look()
             if interrupted:
-                self.finish_turn()
-            self._end_turn_if_due()
+                self.finish_turn(broken_off=True)
 
     def close(self) -> None:
         """The session's grants stay, for when it is opened again."""
@@ -135,17 +144,35 @@ class Conversation:
                 call.abandon("The session ended before anyone answered.")
             self.session.close(keep_grants=True)
 
-    def report(self, state: AgentState | None = None) -> None:
-        """Tell the terminal guard. While a prompt waits, that is the state, whatever else the agent does."""
+    def note(self, event: Event, *, blocked: bool = False) -> None:
+        """The event's agent is at work, or `blocked` by a dialog of the host's own."""
         with self.lock:
-            self._state = state or self._state
-            state = "waiting" if any(call.waiter for call in list(self.calls)) else self._state
+            self.session_for(event)
+            self._at_work[event.agent_id] = blocked
+            self.report()
+
+    def report(self) -> None:
+        """Tell the terminal guard."""
+        with self.lock:
+            state: AgentState = "working" if self._at_work else "done"
+            if any(call.needs_person for call in list(self.calls)):
+                state = "waiting"
+            elif any(self._at_work.values()):
+                state = "blocked"
             if state != self._stated[0] or time.monotonic() - self._stated[1] > _RESTATE_SECONDS:
                 try:
                     record_agent_state(state, self.process.pid)
                     self._stated = state, time.monotonic()
                 except OSError as error:
                     log.warning("An agent's state could not be recorded: %s", error)
+
+    def _drop_subagents_in_doubt(self) -> None:
+        """An interruption ends some of them without a word. Those that go on are heard from again."""
+        for dialog in self.dialogs():
+            if dialog.proposal.done():
+                dialog.abandon("The turn was interrupted.")
+        asking = {call.event.agent_id for call in list(self.calls) if not call.done()}
+        self._at_work = {agent: blocked for agent, blocked in self._at_work.items() if agent in asking}
 
     def _subagent_waits(self) -> bool:
         return not self.host.subagents_have_turns and any(call.event.agent_id for call in list(self.calls))
@@ -163,12 +190,12 @@ class Conversation:
                 _stop(subagent, turn)
 
     def _end_turn_if_due(self) -> None:
-        if self._ends_at is not None and self._ends_at <= time.monotonic() and not self._subagents:
+        if self._finished and not any(self._at_work):
             self._end_turn()
 
     def _end_turn(self) -> None:
         self._abandon(None)
-        self._ends_at, self.hidden_subagents, self.approved = None, 0, []
+        self._finished, self.hidden_subagents, self.approved, self._at_work = False, 0, [], {}
         if turn := self.session.current_turn:
             turn.end()
 
@@ -179,8 +206,8 @@ class Conversation:
         wait([call.decision for call in calls], 2)
 
 
-def _stop(subagent: Session, turn: "Turn") -> None:
+def _stop(session: Session, turn: "Turn") -> None:
     if not turn.stopped:
         with suppress(Refusal):  # it has just ended
-            subagent.stop(turn_id=turn.id)
+            session.stop(turn_id=turn.id)
         turn.lease()  # which brings `stopped` up to date

@@ -36,7 +36,7 @@ class Event(BaseModel):
     turn_id: str | None = Field(default=None, validation_alias=AliasChoices("turn_id", "prompt_id"))
     agent_id: str | None = None
     agent_type: str | None = None
-    cwd: str | None = None
+    cwd: str | None = Field(default=None, pattern=r"^[^\x00]*$")
     transcript_path: str | None = None
     permission_mode: str | None = None
     tool_name: str = ""

@@ -7,8 +7,7 @@ from contextlib import suppress
 from permission_system.adapters.runs import text_of
 from permission_system.background import in_background
 from permission_system.deciding.call import Decision
-from permission_system.gate import withdraw
-from permission_system.hook.calls import DialogCall, ToolCall
+from permission_system.hook.calls import HOOK_GONE, DialogCall, ToolCall
 from permission_system.hook.conversation import MOST_CALLS, Conversation
 from permission_system.hook.events import Event, Kind, Reply
 from permission_system.hook.hosts.claude_code import Sighting, not_run
@@ -18,10 +17,7 @@ from permission_system.prompts.models import ApprovalQuestion
 from permission_system.steering.models import Ticket
 from permission_system.text import one_line
 
-_HOOK_GONE = "The agent stopped waiting for an answer."
-_BY_A_PERSON = ("user_approved", "session_approved", "project_approved")
 _RECORDING_SECONDS = 5
-_TRANSCRIPT_LOOKS = 20
 
 
 def handle(conversation: Conversation, visit: Visit) -> None:
@@ -29,14 +25,17 @@ def handle(conversation: Conversation, visit: Visit) -> None:
 
 
 def _start(conversation: Conversation, visit: Visit) -> None:
-    _ = conversation.session_for(visit.event) if visit.event.agent_id else conversation.session.parts.seat.binding
-    conversation.report()
+    if visit.event.agent_id:
+        conversation.note(visit.event)
+    else:
+        _ = conversation.session.parts.seat.binding  # which lists the session, so that it can be steered
+        conversation.report()
     visit.reply(Reply())
 
 
 def _message(conversation: Conversation, visit: Visit) -> None:
     conversation.begin_turn(visit.event, new=True)
-    _at_work(conversation, visit)
+    conversation.note(visit.event)
     _answer(conversation, visit, Reply())
 
 
@@ -60,18 +59,18 @@ def _before_tool(conversation: Conversation, visit: Visit) -> None:
 
     conversation.add(call)
     in_background(authorize)
-    visit.caller.on_gone(lambda: call.abandon(_HOOK_GONE))
+    visit.caller.on_gone(lambda: call.abandon(HOOK_GONE))
     visit.wait_for(call.decision, call.asked)
-    _at_work(conversation, visit)
+    conversation.note(visit.event)
     if isinstance(call, DialogCall) and call.waiter and not call.decision.done():
         _ask_in_dialog(conversation, visit, call)
         return
     if not visit.wait_for(call.decision):
         call.time_out()
         if not wait([call.decision], 1).done:
-            call.abandon(_HOOK_GONE)
+            call.abandon(HOOK_GONE)
     decision = call.decision.result(_RECORDING_SECONDS)
-    if decision.resolution.startswith(_BY_A_PERSON) and visit.host.asks_again:
+    if decision.resolution.startswith("user_approved") and visit.host.asks_again:
         conversation.approved = [*conversation.approved[-MOST_CALLS:], event]
     _answer(conversation, visit, _reply_to(decision))
     if decision.allowed and event.tool_name in visit.host.hides_subagents_in:
@@ -101,7 +100,7 @@ def _host_prompt(conversation: Conversation, visit: Visit) -> None:
         elif approved:
             conversation.approved.remove(approved)
         else:
-            conversation.report(None if conversation.dialogs() else "blocked")
+            conversation.note(visit.event, blocked=not conversation.dialogs())
     if dialog:
         _wait_beside(conversation, visit, dialog)
     else:
@@ -116,15 +115,13 @@ def _wait_beside(conversation: Conversation, visit: Visit, dialog: DialogCall) -
     if dialog.proposal.done() and not (dialog.sighting.done() or visit.caller.ended.done()):
         outcome = dialog.proposal.result()
         decision = Decision("", outcome.allowed, outcome.resolution, outcome.reason, outcome.by)
-        dialog.delivered = True
-        dialog.delivered = _answer(conversation, visit, _reply_to(decision))
-    elif not visit.reply(Reply()):
-        # A No ends this hook, a moment before the transcript says so.
-        for _ in range(_TRANSCRIPT_LOOKS):
-            dialog.look()
-            if wait([dialog.sighting], 0.05).done:
-                return
-        withdraw(dialog, _HOOK_GONE)
+        dialog.delivered = True  # before the host can act on it
+        written = dialog.delivered = _answer(conversation, visit, _reply_to(decision))
+        conversation.report()
+    else:
+        written = visit.reply(Reply())
+    if not written:
+        dialog.lose_hook()
 
 
 def _after_tool(conversation: Conversation, visit: Visit) -> None:
@@ -134,14 +131,14 @@ def _after_tool(conversation: Conversation, visit: Visit) -> None:
         conversation.approved = [each for each in conversation.approved if each.tool_use_id != event.tool_use_id]
         if event.tool_name in visit.host.hides_subagents_in and conversation.hidden_subagents:
             conversation.hidden_subagents -= 1
-    _at_work(conversation, visit)
+    conversation.note(visit.event)
     _answer(conversation, visit, Reply())
 
 
 def _after_batch(conversation: Conversation, visit: Visit) -> None:
     # Those that ran have been seen by now.
     _see(conversation, {each.tool_use_id: not_run(each.tool_response) for each in visit.event.tool_calls})
-    _at_work(conversation, visit)
+    conversation.note(visit.event)
     _answer(conversation, visit, Reply())
 
 
@@ -156,7 +153,7 @@ def _broken_off(conversation: Conversation, visit: Visit) -> None:
     if visit.event.agent_id:
         conversation.end_subagent(visit.event.agent_id)
     elif visit.kind != "subagent_end" and _is_of_this_turn(conversation, visit.event):
-        conversation.finish_turn()
+        conversation.finish_turn(broken_off=visit.kind == "broken_off")
     visit.reply(Reply())
 
 
@@ -172,7 +169,7 @@ def _answer(conversation: Conversation, visit: Visit, reply: Reply) -> bool:
         if visit.event.agent_id:
             conversation.end_subagent(visit.event.agent_id)
         else:
-            conversation.finish_turn(halted=True)
+            conversation.finish_turn()
     return written
 
 
@@ -196,10 +193,6 @@ def _text_of(ticket: Ticket) -> str:
 
 def _reply_to(decision: Decision) -> Reply:
     return Reply("allow") if decision.allowed else Reply("deny", decision.message)
-
-
-def _at_work(conversation: Conversation, visit: Visit) -> None:
-    conversation.report(None if visit.event.agent_id else "working")
 
 
 def _see(conversation: Conversation, sightings: dict[str | None, Sighting]) -> None:

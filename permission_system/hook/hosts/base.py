@@ -61,7 +61,7 @@ class Host(ABC):
         """Whether a reply of `ask` would reach the person."""
         return False
 
-    def was_interrupted(self, transcript: Transcript, turn_id: str) -> bool:
+    def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         """For a host that has no event for it."""
         return False
 

@@ -1,5 +1,7 @@
 """Claude Code."""
 
+import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -90,7 +92,7 @@ class ClaudeCode(Host):
             headless or event.permission_mode == "dontAsk" or event.tool_name in _CONVERSING
         )
 
-    def was_interrupted(self, transcript: Transcript, turn_id: str) -> bool:
+    def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         return any(
             record.get("promptId") == turn_id and str(block.get("text")).startswith(_INTERRUPTED)
             for record in transcript.news(_INTERRUPTED)
@@ -99,10 +101,18 @@ class ClaudeCode(Host):
 
 
 def transcript_of(event: Event) -> Transcript:
-    path = event.transcript_path
-    if path and event.agent_id:
-        path = f"{path.removesuffix('.jsonl')}/subagents/agent-{event.agent_id}.jsonl"
-    return Transcript(path)
+    return Transcript(str(_subagent_file(event, "jsonl")) if event.agent_id else event.transcript_path)
+
+
+def runs_in_background(event: Event) -> bool:
+    """For such a subagent the dialog opens only after the hook has ended, so the hook must not wait for the inbox."""
+    if not event.agent_id:
+        return False
+    description = _subagent_file(event, "meta.json")
+    try:
+        return bool(json.loads(description.read_bytes())["requestShape"] != "foreground")
+    except (OSError, ValueError, LookupError):
+        return os.path.isdir(description.parent)
 
 
 def sighting_in(transcript: Transcript, call_id: str) -> Sighting | None:
@@ -132,3 +142,7 @@ def _blocks(record: Mapping[str, Any]) -> list[dict[str, Any]]:
         case {"type": "user", "message": {"content": list(blocks)}}:
             return [block for block in blocks if isinstance(block, dict)]
     return []
+
+
+def _subagent_file(event: Event, suffix: str) -> Path:
+    return Path((event.transcript_path or "").removesuffix(".jsonl"), f"subagents/agent-{event.agent_id}.{suffix}")

@@ -1,5 +1,6 @@
 """Codex. It takes any field that it does not expect for a failure of the hook, a bare `allow` included."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -36,7 +37,7 @@ class Codex(Host):
     subagents_have_turns = True
     own_prompt = (
         "An ask waits in `permission-system inbox`. A call that you approve there skips Codex's own prompt, also when "
-        "it is to run outside the sandbox. A call that only a rule allows does not: Codex may still ask."
+        "it is to run outside the sandbox. A call that a rule or grant allows does not: Codex may still ask."
     )
 
     def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
@@ -49,7 +50,9 @@ class Codex(Host):
         return specific(event, additionalContext=reply.context, **denial if reply.verdict == "deny" else {})
 
     def settings_file(self) -> Path:
-        return folder_in("CODEX_HOME", "~/.codex") / "hooks.json"
+        # Trust is filed under this path, and Codex follows links in the variable's folder only.
+        folder = folder_in("CODEX_HOME", "~/.codex")
+        return (folder.resolve() if os.environ.get("CODEX_HOME") else folder) / "hooks.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
         seconds = _PARTING_SECONDS if kind in ("broken_off", "end") else seconds

@@ -36,7 +36,8 @@ class Gemini(Host):
     hides_subagents_in = ("invoke_agent",)
     own_prompt = (
         "An ask waits in `permission-system inbox`. No hook can skip Gemini CLI's own prompt, so it may ask again. "
-        "For one approval, start it with `--approval-mode yolo`; permission-system still judges every call."
+        "For one approval, start it with `--approval-mode yolo`; permission-system still judges every call. "
+        "In a folder that you have told it not to trust, Gemini CLI runs no hooks at all."
     )
 
     def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
@@ -68,6 +69,6 @@ class Gemini(Host):
                 return "hooksConfig.disabled"
         return None
 
-    def was_interrupted(self, transcript: Transcript, turn_id: str) -> bool:
+    def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         news = transcript.news(_CANCELLED)
         return any((record.get("type"), record.get("content")) == ("info", _CANCELLED) for record in news)

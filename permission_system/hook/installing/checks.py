@@ -12,6 +12,7 @@ from permission_system import home
 from permission_system.errors import PermissionSystemError
 from permission_system.hook.hosts.base import Host
 from permission_system.hook.hosts.codex import Codex
+from permission_system.hook.hosts.gemini import Gemini
 from permission_system.hook.installing import codex_trust, entries
 from permission_system.hook.installing.entries import Entry
 from permission_system.hook.installing.files import InstallError, SettingsFile
@@ -63,7 +64,20 @@ def _switched_on(host: Host) -> str | None:
     for path in host.switch_files(project):
         if switch := host.switched_off_by(entries.load(SettingsFile(path))):
             return f"{switch} in {path} switches it off"
+    if isinstance(host, Gemini):
+        return _trusted_by_gemini(host)
     return _trusted_by_codex(host) if isinstance(host, Codex) else None
+
+
+def _trusted_by_gemini(host: Host) -> str | None:
+    """Of its rules for folders, the longest that holds this one counts."""
+    path = host.settings_file().with_name("trustedFolders.json")
+    rules = entries.load(SettingsFile(path))
+    covered = {rule: Path(rule).parent if level == "TRUST_PARENT" else Path(rule) for rule, level in rules.items()}
+    holding = [rule for rule, folder in covered.items() if Path.cwd().is_relative_to(folder.resolve())]
+    if holding and rules[max(holding, key=len)] == "DO_NOT_TRUST":
+        return f"Gemini CLI runs no hooks in this folder, which {path} does not trust"
+    return None
 
 
 def _trusted_by_codex(host: Host) -> str | None:

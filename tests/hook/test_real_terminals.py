@@ -1,0 +1,155 @@
+"""What a person at each real CLI sees and can do while a prompt waits."""
+
+import os
+import signal
+import time
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from permission_system import Answer, Refusal
+from permission_system.terminals.hook_state import recorded_state, state_folder
+from support import cli, eventually
+from support.isolation import isolated
+from support.mock_models import DONE, MockModel, Use
+from support.tmux import Tmux, needs_tmux
+
+pytestmark = needs_tmux
+
+READY = {"claude-code": "shift+tab", "codex": "GPT-5.5", "gemini": "Type your message"}
+DIALOG = "Do you want to proceed?"
+
+
+class Screen:
+    def __init__(self, pane, model):
+        self.pane, self.model = pane, model
+
+    def say(self, words, *steps):
+        self.model.scripts[words] = list(steps)
+        self.pane.type(words)
+        self.pane.wait_for(words)
+        # An Enter that comes right after other keys is taken for part of a paste.
+        time.sleep(0.2)
+        self.pane.keys("Enter")
+
+    def choose(self, key):
+        """A dialog ignores keys for a moment after it opens."""
+        while DIALOG in self.pane.capture():
+            self.pane.keys(key)
+            with suppress(AssertionError):
+                eventually(lambda: DIALOG not in self.pane.capture(), 1)
+
+    def state(self):
+        return (recorded_state(state_folder(), os.getpgid(int(self.pane.show("pane_pid")))) or [None])[0]
+
+
+@pytest.fixture
+def open_screen(tmp_path):
+    with MockModel({}) as model, Tmux() as tmux, ExitStack() as hosts:
+
+        def open_screen(host, *arguments):
+            agent = isolated(host, model, tmp_path)
+            assert cli("install", host, env=agent.environment).returncode == 0
+            pane = tmux.start(agent.launcher, *arguments, cwd=agent.project, width=140, height=50)
+            # Given time to leave, it would run a last hook, and so start a resident process after the test.
+            hosts.callback(os.killpg, int(pane.show("pane_pid")), signal.SIGKILL)
+            pane.wait_for(READY[host], 60)
+            return Screen(pane, model)
+
+        yield open_screen
+
+
+def bash(command):
+    return Use("Bash", {"command": command})
+
+
+def is_idle(desk, prompt):
+    return desk.session(prompt.identity.session_id).turn_state == "idle"
+
+
+def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_screen, desk, project):
+    screen = open_screen("claude-code")
+    pane = screen.pane
+
+    def ask(words, *steps):
+        screen.say(words, *steps)
+        pane.wait_for(DIALOG)
+        return desk.prompt()
+
+    def outcome_of(prompt):
+        outcome = desk.settled(prompt)
+        eventually(lambda: is_idle(desk, prompt) and DIALOG not in pane.capture())
+        return outcome.state, outcome.by
+
+    prompt = ask("inbox allows", bash("mkdir one"))
+    assert "permission-system inbox" in pane.capture()
+    assert screen.state() == "waiting"
+    assert desk.answer(prompt=prompt).state in ("resolving", "answered")
+    assert outcome_of(prompt) == ("answered", "tester")
+    assert screen.state() == "done"
+
+    prompt = ask("inbox denies", bash("mkdir two"))
+    desk.answer(Answer.deny("Use another name"), prompt)
+    assert outcome_of(prompt) == ("rejected", "tester")
+    assert "Use another name" in screen.model.results[-1]
+
+    prompt = ask("dialog allows, inbox is late", bash("mkdir three; until test -e go; do sleep 0.1; done"))
+    screen.choose("1")
+    eventually((project / "three").exists)
+    assert desk.answer(Answer.deny("Too late"), prompt).state == "resolving"
+    (project / "go").touch()
+    assert outcome_of(prompt) == ("answered", "Claude Code's dialog")
+
+    prompt = ask("dialog denies", bash("mkdir four"))
+    screen.choose("2")
+    assert outcome_of(prompt) == ("rejected", "Claude Code's dialog")
+    with pytest.raises(Refusal, match="already_resolved"):
+        desk.answer(prompt=prompt)
+
+    prompt = ask("allowed, then interrupted", bash("mkdir five; sleep 60"))
+    desk.answer(prompt=prompt)
+    eventually((project / "five").exists)
+    pane.keys("Escape")
+    assert outcome_of(prompt) == ("answered", "tester")
+
+    prompt = ask("stopped from elsewhere", bash("mkdir six"))
+    desk.steering.stop(prompt.identity.session_id, turn_id=prompt.identity.turn_id, wait=20)
+    assert outcome_of(prompt) == ("cancelled", None)
+
+    screen.model.scripts["the subtask"] = [bash("mkdir seven")]
+    prompt = ask("delegate", Use("Agent", {"description": "help", "prompt": "the subtask"}))
+    assert prompt.dialog_only
+    screen.choose("2")
+    assert outcome_of(prompt) == ("rejected", "Claude Code's dialog")
+
+    assert sorted(path.name for path in project.iterdir()) == ["five", "go", "one", "three"]
+    assert [entry.resolution for entry in desk.audit(8)] == [
+        *("user_approved", "user_denied", "user_approved", "user_denied", "user_approved"),
+        *("cancelled", "policy_allow", "user_denied"),
+    ]
+
+
+@pytest.mark.parametrize("host", ["codex", "gemini"])
+def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, open_screen, desk, project):
+    if host == "codex":
+        screen = open_screen(host)
+        call = Use(
+            "exec_command", {"cmd": "mkdir made", "sandbox_permissions": "require_escalated", "justification": "j"}
+        )
+    else:
+        screen = open_screen(host, "--approval-mode", "yolo")
+        call = Use("run_shell_command", {"command": "mkdir made"})
+
+    screen.say("first try", call)
+    prompt = desk.prompt()
+    screen.pane.wait_for("answer in `permission-system inbox`")
+    eventually(lambda: screen.state() == "waiting")
+    screen.pane.keys("Escape")
+    assert desk.settled(prompt).state == "cancelled"
+    eventually(lambda: is_idle(desk, prompt) and screen.state() == "done")
+    assert not (project / "made").exists()
+
+    screen.say("second try", call)
+    desk.answer()
+    screen.pane.wait_for(DONE)
+    assert (project / "made").is_dir()
