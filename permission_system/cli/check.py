@@ -75,7 +75,10 @@ def _as_text(verdict: Verdict) -> str:
     rows = [(finding, _cut(one_line(_part(finding)))) for finding in verdict.findings]
     surface_width = max(len(one_line(finding.surface)) for finding, _ in rows)
     value_width = min(max(len(value) for _, value in rows), _VALUE_WIDTH // 2)
-    lines = [f"{click.style(verdict.action, fg=COLOURS[verdict.action], bold=True)}: {one_line(verdict.reason)}", ""]
+    lines = [
+        f"{click.style(verdict.action, fg=COLOURS[verdict.action], bold=True)}: {one_line(verdict.explanation)}",
+        "",
+    ]
     for finding, value in rows:
         action = click.style(f"{finding.action:5}", fg=COLOURS[finding.action])
         basis = click.style(one_line(_basis(finding)), dim=True)

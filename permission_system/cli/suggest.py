@@ -7,6 +7,7 @@ from permission_system.cli.durations import moment
 from permission_system.events.audit import read_entries
 from permission_system.policy import Policy
 from permission_system.policy.history import History, suggest
+from permission_system.policy.rulebook import DIRECTED
 from permission_system.text import one_line
 
 
@@ -28,6 +29,7 @@ def command(at_least: int, since: datetime | None, file: str | None, as_json: bo
         return
     for surface, after, place in dict.fromkeys((each.surface, each.after, each.file) for each in suggestions):
         position = "before any other rule" if after is None else f"just after {json.dumps(after)}"
+        position = f'placed after "{DIRECTED[surface]}"' if surface in DIRECTED else position
         click.secho(one_line(f'Under "{surface}" in {place or "your policy"}, {position}:'), bold=True)
         for each in suggestions:
             if (each.surface, each.after, each.file) == (surface, after, place):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from permission_system.events.audit import AuditEntry
 from permission_system.policy.grants import has_escapes, offer
 from permission_system.policy.policy import Policy
+from permission_system.policy.rulebook import DIRECTED, Rulebook
 from permission_system.policy.verdict import UNKNOWN_CODE, Action, Finding, Verdict
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
 
@@ -73,7 +74,7 @@ def replay(history: History, policy: Policy) -> list[Change]:
     for entry, verdict in history.verdicts(policy):
         before = _SAID.get(entry.resolution, "ask")
         if verdict.action != before:
-            counts[before, verdict.action, verdict.tool, verdict.value, verdict.reason] += 1
+            counts[before, verdict.action, verdict.tool, verdict.value, verdict.explanation] += 1
     changes = [Change(*change, times) for change, times in counts.items()]
     return sorted(changes, key=lambda change: (change.after, -change.times))
 
@@ -89,17 +90,20 @@ def suggest(history: History, policy: Policy, at_least: int) -> list[Suggestion]
         elif entry.resolution.startswith("user_approved") and verdict.action == "ask":
             if any(each.pattern == UNKNOWN_CODE for each in asking):
                 continue  # it would ask whatever the rules
-            rules = {(each.surface, rule, each.pattern, each.file) for each in asking if (rule := _rule_for(each))}
-            approvals.update(rules)
+            books = policy.stack(entry.project).books(entry.agent_name)
+            rules = {(each.surface, _rule_for(each, books), each.pattern, each.file) for each in asking}
+            approvals.update((surface, rule, after, file) for surface, rule, after, file in rules if rule)
     suggestions = [Suggestion(*rule, times) for rule, times in approvals.most_common() if times >= at_least]
     return [each for each in suggestions if not _covers_any(each, refused)]
 
 
-def _rule_for(finding: Finding) -> str | None:
+def _rule_for(finding: Finding, books: list[Rulebook]) -> str | None:
     pattern = offer(finding)
     if pattern is None or has_escapes(pattern):
         return None
-    if is_catch_all(finding.pattern) or Wildcard(finding.pattern or "").matches(pattern):
+    # A rule for one direction comes after every rule under the bare key, the stricter ones too.
+    overrides = finding.surface in DIRECTED and any(book.directed[finding.surface].strict for book in books)
+    if not overrides and (is_catch_all(finding.pattern) or Wildcard(finding.pattern or "").matches(pattern)):
         return pattern
     return None if is_wild(finding.value) else finding.value
 

@@ -129,7 +129,7 @@ class Policy:
         stack, where = self._place(cwd, project)
         name = tool.lower() if isinstance(tool, str) else ""
         try:
-            if not name or not isinstance(input, dict | Mapping):
+            if not name or not isinstance(input, Mapping):
                 raise Unreadable("A call needs a tool name, and an object as its input")
             surface, value, accesses = tools.break_down(tool, input, stack.settings, where)
             if surface == "bash" and name != surface:

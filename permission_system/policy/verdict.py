@@ -54,19 +54,22 @@ class Verdict(NamedTuple):
 
     @property
     def reason(self) -> str:
+        """What the agent is told."""
+        is_final = self.action == "deny" and self.deciding.pattern != UNREADABLE
+        return f"{self.explanation} {_ADVICE}" if is_final else self.explanation
+
+    @property
+    def explanation(self) -> str:
         finding = self.deciding
         value = finding.value if len(finding.value) <= _QUOTED_AT_MOST else finding.value[:_QUOTED_AT_MOST] + "..."
         subject = f"The tool '{value}'" if value == finding.surface else f"{finding.surface} '{value}'"
         if self.lifted:
             return f"{subject} is allowed by {_LIFTS[self.lifted]}."
-        sentences = [f"{subject} {_OUTCOMES[self.action]}{_cause(finding)}"]
-        if finding.reason:
-            sentences.append(finding.reason.rstrip("."))
-        if self.action == "deny" and finding.pattern != UNREADABLE:
-            sentences.append("Do not retry it in another form: take a different approach, or ask the user")
-        return ". ".join(sentences) + "."
+        sentence = f"{subject} {_OUTCOMES[self.action]}{_cause(finding)}."
+        return f"{sentence} {finding.reason.rstrip('.')}." if finding.reason else sentence
 
 
+_ADVICE = "Do not retry it in another form: take a different approach, or ask the user."
 _OUTCOMES = {"allow": "is allowed", "ask": "needs approval", "deny": "is denied"}
 _LIFTS = {"auto_approved": "yoloMode", "infrastructure_auto_allowed": "piInfrastructureReadPaths"}
 

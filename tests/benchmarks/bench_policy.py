@@ -5,10 +5,11 @@ import os
 import statistics
 import subprocess
 import tempfile
+import time
 from itertools import count
 from pathlib import Path
 
-from benchmarks.figures import Figure, beside_bare_python, elapsed_ms, median_ms
+from benchmarks.figures import Figure, beside_bare_python, median_ms
 from permission_system import PermissionSystem, Policy
 from support import COMMAND, PEER
 
@@ -17,7 +18,7 @@ KINDS = {
     "simple command": lambda n: ("bash", {"command": f"git diff --stat HEAD~{n}"}),
     "compound command": lambda n: (
         "bash",
-        {"command": f"cd src && git diff HEAD~{n} | grep -n TODO{n} | head -20 && ls -la part{n}; echo 'done {n}'"},
+        {"command": f"cd src && git diff HEAD~{n} | grep -n TODO{n} | head -20 && ls -la parts/{n}; echo 'done {n}'"},
     ),
 }
 # Rules, whether the audit log is on, and how many times faster than the peer that must be.
@@ -65,6 +66,12 @@ def beside_peer(project, home, size, logged, samples):
             yield kind, statistics.median(ours[1:]), statistics.median(theirs[1:])
 
 
+def cpu_ms(work, *arguments, **options):
+    began = time.thread_time()
+    work(*arguments, **options)
+    return (time.thread_time() - began) * 1000
+
+
 def growth(project, scale):
     policy = Policy.from_dict(policy_of(200))
     shapes = {
@@ -73,7 +80,7 @@ def growth(project, scale):
     }
     for name, make in shapes.items():
         short, long = (
-            min(elapsed_ms(policy.check, "bash", {"command": make(size * scale + n)}, cwd=project) for n in range(5))
+            min(cpu_ms(policy.check, "bash", {"command": make(size * scale + n)}, cwd=project) for n in range(5))
             for size in (20, 200)
         )
         yield Figure(f"ten times the {name}", "library", long, "ms", short, "a tenth as long", at_most=12)

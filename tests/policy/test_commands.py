@@ -78,3 +78,10 @@ def test_suggest_proposes_only_what_was_often_approved_and_never_refused(home, t
     assert {each["pattern"] for each in result["suggestions"]} == {"git commit *", "python3 x.py"}
     assert result["skipped"] == 1
     assert 'just after "*":\n  "git commit *": "allow",' in cli("suggest").stdout
+
+
+def test_suggest_offers_no_folder_that_would_override_a_deny(home, tmp_path):
+    rules = {"bash": "allow", "external_directory": {"*": "ask", "/opt/private/*": "deny"}}
+    (home / "policy.json").write_text(json.dumps({"permission": rules}))
+    use(tmp_path, ["cat /opt/a.txt"] * 3)
+    assert 'placed after "external_directory":\n  "/opt/a.txt": "allow",' in cli("suggest").stdout

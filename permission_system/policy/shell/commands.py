@@ -137,7 +137,7 @@ class CommandReader(WrapperReader):
         elif "builtin" in traits:
             return self._builtin(name, call.operands, span)
         elif "patches" in traits:
-            for patch in [*call.operands, *(self.context.input or ())]:
+            for patch in [*call.operands, *self.input_texts()]:
                 for folder in self.folders:
                     self.accesses += patched_files(patch, folder.real, self.where.home, span)
         return None

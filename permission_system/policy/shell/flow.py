@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from permission_system.policy.accesses import Command, Pipeline
 from permission_system.policy.shell.commands import CommandReader
 from permission_system.policy.shell.state import Folders, Outcome, merged
-from permission_system.policy.shell.syntax import Group, Item, Redirect, Script, Shape
+from permission_system.policy.shell.syntax import AnyWord, Group, Item, Redirect, Script, Shape
 from permission_system.policy.shell.wrappers import positional
 from permission_system.policy.verdict import Span
 
@@ -21,7 +21,7 @@ class FlowReader(CommandReader):
     def _redirect_group(self, redirects: Sequence[Redirect], *, is_first: bool) -> None: ...
 
     @abstractmethod
-    def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[str]: ...
+    def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[AnyWord]: ...
 
     def _run(self, script: Script, shape: Shape) -> Outcome:
         outer = self.context

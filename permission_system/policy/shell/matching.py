@@ -197,7 +197,7 @@ class CommandRules(Rules):
             for wanted, word in zip(self.texts[at].split()[1:], operands[1:], strict=False):
                 if not _SUBCOMMAND.fullmatch(wanted):
                     break
-                if type(word) is Arg and (word.unknown or word.pattern):
+                if type(word) is Arg and (word.computed or word.pattern):
                     if _may_become(word, wanted.rstrip("*")):
                         return self.rules[at]
                     break
@@ -230,8 +230,9 @@ class CommandRules(Rules):
 
 
 def _may_become(word: Arg, wanted: str) -> bool:
-    start, *_, end = _EXPANSION.split(word) * 2
-    return wanted.startswith(start) and (word.unknown or wanted.endswith(end))
+    """Even a variable that was just set is not relied on: a loop or a sourced file may change it."""
+    pieces = _EXPANSION.split(word.written or "")
+    return wanted.startswith(pieces[0]) and (word.computed or wanted.endswith(pieces[-1]))
 
 
 def _other_texts(command: Command, program: str) -> Iterator[str]:

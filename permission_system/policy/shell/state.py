@@ -12,6 +12,7 @@ from permission_system.policy.shell.expansion import (
     MAX_VALUES,
     Arg,
     Variables,
+    expand_text,
     is_computed,
     is_unknown,
     pattern_of,
@@ -20,7 +21,7 @@ from permission_system.policy.shell.expansion import (
 )
 from permission_system.policy.shell.files import FileFinder, Folder
 from permission_system.policy.shell.limits import Budget
-from permission_system.policy.shell.syntax import Script, Shape
+from permission_system.policy.shell.syntax import AnyWord, Script, Shape
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Action, Finding, Span
 
 Folders = tuple[Folder, ...]
@@ -47,7 +48,7 @@ class Context(NamedTuple):
     local: bool = True
     certain: bool = True
     """False in a branch or a loop, where an assignment may not happen."""
-    input: Sequence[str] | None = None
+    input: Sequence[AnyWord] | None = None
     """What can be read of a pipe or heredoc that feeds the command; None if there is neither."""
     placeholder: str | None = None
     """The text that `xargs` or `find` will replace."""
@@ -77,6 +78,10 @@ class State(ABC):
     @property
     def variables(self) -> Variables:
         return Variables(self._values_of, self.budget)
+
+    def input_texts(self) -> list[str]:
+        """Expanded only on demand: most heredocs are long, and feed nothing that is read here."""
+        return [text for word in self.context.input or () for text in expand_text(word, self.variables)]
 
     def _values_of(self, name: str) -> Sequence[str]:
         if name in self.assigned:

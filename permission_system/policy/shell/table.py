@@ -48,11 +48,11 @@ _GREP = (
     "-m|--max-count= -i|--ignore-case -v|--invert-match -l|--files-with-matches -n|--line-number -F|--fixed-strings "
     "--color=? --colour=? "
 )
-_SHELL = ":shell :ordered :interpreter read any* -c -s -o|+o= -O|+O= +e +x +u +v --rcfile|--init-file=program"
+_SHELL = ":shell :ordered :interpreter read any* -c|--command -s --emulate= "
+    "-o|+o= -O|+O= +e +x +u +v --rcfile|--init-file=program"
 _TEST = (
     ":free :builtin :long text* -e=read -f=read -d=read -r=read -w=read -x=read -s=read -L=read -h=read -p=read "
-    "-S=read "
-    "-b=read -c=read -nt=read -ot=read -ef=read"
+    "-S=read -b=read -c=read -nt=read -ot=read -ef=read"
 )
 _GIT_LOG = (
     "maybe* --output=output -O=read -S= -G= -L=maybe -n|--max-count= --author= --committer= --since|--after= "

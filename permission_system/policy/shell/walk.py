@@ -71,7 +71,7 @@ class Walker(FlowReader):
         if (fed := self._input_of(redirects)) is not None:
             self.context = self.context._replace(input=fed)
 
-    def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[str]:
+    def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[AnyWord]:
         """What can be read of the output of a stage."""
         printed = [text for command in commands if (text := printed_by(command.words))]
         if isinstance(shape, int) and commands and commands[-1].words[0] in ("cat", "tee"):
@@ -171,13 +171,13 @@ class Walker(FlowReader):
                 role = "read" if operator == "<" else "rewrite" if operator == "<>" else "output"
                 self.name_file(role, value if value != "-" else "./-", self.context.span or redirect.span)
 
-    def _input_of(self, redirects: Sequence[Redirect]) -> Sequence[str] | None:
+    def _input_of(self, redirects: Sequence[Redirect]) -> Sequence[AnyWord] | None:
         """The text of heredocs and here-strings; nothing readable for any other input that is no plain file."""
-        fed: list[str] | None = None
+        fed: list[AnyWord] | None = None
         for redirect in redirects:
             if redirect.operator.startswith("<<"):
                 fed = fed or []
-                fed += expand_text(redirect.target, self.variables)
+                fed.append(redirect.target)
             elif redirect.operator.startswith("<") and (
                 redirect.operator == "<&"
                 or not isinstance(redirect.target, str)

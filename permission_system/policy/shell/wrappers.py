@@ -108,7 +108,7 @@ class WrapperReader(State):
         """`xargs` adds words that are unknown, unless an `echo` feeds it."""
         given = next((each for each in call.options if each.spelling in ("-I", "-J", "-i", "--replace")), None)
         mark = given.values[0] if given and given.values else "{}"
-        fed = [word for text in self.context.input or () for word in text.split()]
+        fed = [word for text in self.input_texts() for word in text.split()]
         items = [Arg(word, None if at else mark, True, "$" in word) for at, word in enumerate(fed)] or [Arg("{}", mark)]
         outer, self.context = self.context, self.context._replace(input=None)
         self.run_inner(self._filled(words, mark, items) if given else words + items, span, placeholder=given and mark)
@@ -147,8 +147,9 @@ class WrapperReader(State):
 
     def _run_input(self, span: Span, listed: Sequence[str] = ()) -> None:
         self.doubt("A shell runs whatever it is fed", span)
+        codes = [*self.input_texts(), *listed]
         outer, self.context = self.context, self.context._replace(input=None)
-        for code in [*(outer.input or ()), *listed]:
+        for code in codes:
             self.run_quoted(code, span)
         self.context = outer
 
