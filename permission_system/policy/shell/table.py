@@ -48,8 +48,10 @@ _GREP = (
     "-m|--max-count= -i|--ignore-case -v|--invert-match -l|--files-with-matches -n|--line-number -F|--fixed-strings "
     "--color=? --colour=? "
 )
-_SHELL = ":shell :ordered :interpreter read any* -c|--command -s --emulate= "
+_SHELL = (
+    ":shell :ordered :interpreter read any* -c|--command -s --emulate= "
     "-o|+o= -O|+O= +e +x +u +v --rcfile|--init-file=program"
+)
 _TEST = (
     ":free :builtin :long text* -e=read -f=read -d=read -r=read -w=read -x=read -s=read -L=read -h=read -p=read "
     "-S=read -b=read -c=read -nt=read -ot=read -ef=read"
