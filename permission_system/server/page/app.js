@@ -32,7 +32,9 @@ function route() {
     history.replaceState(null, "", location.pathname + location.search + (address.size ? `#${address}` : ""));
     reconnect();
   }
-  page.view = VIEWS.find((view) => address.has(view)) ?? "inbox";
+  const view = VIEWS.find((name) => address.has(name)) ?? "inbox";
+  if (view !== page.view) scrollTo(0, 0);
+  page.view = view;
   for (const link of document.querySelectorAll("nav a"))
     link.ariaCurrent = link.hash === `#${page.view}` ? "page" : null;
   const ref = address.get("prompt");

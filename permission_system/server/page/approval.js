@@ -52,18 +52,27 @@ export function approval(prompt) {
 
 /** Where the call runs and why it asks, as facts. */
 export function context({ cwd, asks, value }) {
-  const isShown = (ask) => [value, ask.surface].includes(ask.value) || (ask.span && value?.includes(ask.value));
-  const rule = (ask) => {
-    const asking = (asks.length > 1 || !isShown(ask)) && clipped(ask.value);
-    const which = ask.pattern ? h("code.chip", {}, `${ask.surface}: ${clipped(ask.pattern)}`) : "The default";
-    const source = (ask.file ?? ask.origin) && h("span.hint", {}, ` in ${ask.file ?? `the ${ask.origin} policy`}`);
-    const about = asking && [h("span.hint", {}, " asks about "), h("code", {}, asking)];
-    return h("p", {}, which, source, about, ask.reason && h("em", {}, ask.reason));
+  if (cwd === null) return [];
+  const sourceOf = (ask) => ask.file ?? (ask.origin && `the ${ask.origin} policy`);
+  const sources = new Set(asks.map(sourceOf));
+  const isShown = (ask) => ask.value === ask.surface || (ask.surface === "bash" && value?.includes(ask.value));
+  const rule = (same) => {
+    const [{ surface, pattern, reason }] = same;
+    const source = sources.size > 1 && sourceOf(same[0]);
+    const values = [...new Set(same.filter((ask) => !isShown(ask)).map((ask) => clipped(ask.value)))];
+    return h(
+      "p",
+      {},
+      h("code.chip", {}, pattern ? `${surface}: ${clipped(pattern)}` : `${surface} (default)`),
+      source && h("span.hint", {}, ` in ${source}`),
+      values.map((each, index) => [h("span.hint", {}, index ? ", " : " asks about "), h("code", {}, each)]),
+      reason && h("em", {}, reason),
+    );
   };
-  return cwd === null
-    ? []
-    : [
-        ["Directory", h("code", {}, cwd)],
-        ["Rule", asks.length && asks.map(rule)],
-      ];
+  const rules = Map.groupBy(asks, (ask) => JSON.stringify([ask.surface, ask.pattern, sourceOf(ask), ask.reason]));
+  const [only] = sources.size === 1 ? sources : [];
+  return [
+    ["Directory", h("code", {}, cwd)],
+    ["Rule", asks.length && [[...rules.values()].map(rule), only && h("p.hint", {}, `in ${only}`)]],
+  ];
 }

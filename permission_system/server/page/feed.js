@@ -17,6 +17,7 @@ export class Feed {
   #wanted = PAGE;
   #gone = new Set(); // a slow reply must not bring these back
   #fetching = 0;
+  #earlier = null; // replies overtake each other, but cards keep the order of their events
   #relisting = null;
   #list;
   #changed;
@@ -53,7 +54,9 @@ export class Feed {
     const known = this.cards.has(this.#key(identity));
     if (!known && (this.unlisted || this.cards.size + this.#fetching >= this.#wanted)) return this.#listSoon();
     this.#fetching++;
-    const item = await this.#fetch(this.kind.idOf(identity)).finally(() => this.#fetching--);
+    const reply = Promise.all([this.#fetch(this.kind.idOf(identity)), this.#earlier]);
+    this.#earlier = Promise.allSettled([reply]).then(() => null);
+    const [item] = await reply.finally(() => this.#fetching--);
     const [card] = this.#take(item ? [item] : []);
     if (card) speak(card.label);
   }

@@ -17,7 +17,9 @@ byId("more").addEventListener("click", () => {
   for (const feed of feeds) if (feed.unlisted) feed.showMore().catch((failure) => notify(failure.message));
 });
 
-export const list = () => Promise.all(feeds.map((feed) => feed.list()));
+export async function list() {
+  for (const feed of feeds) await feed.list();
+}
 
 export function tidy() {
   cards.tidy((card) => card.finished);

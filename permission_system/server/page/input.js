@@ -48,7 +48,12 @@ function marked(command, spans) {
     if (unit > from) pieces.push([command.slice(from, unit), depth > 0 ? "mark" : "span"]);
     depth += depthChange.get(edge);
   }
-  return [...pieces, [command.slice(unit)]];
+  return [...pieces, [command.slice(unit)]].flatMap(withLineEnds);
+}
+
+// A new line starts another command, and a wrapped line does not.
+function withLineEnds([text, name]) {
+  return text.split(/(\n)/).map((part) => [part, part === "\n" ? "span.line-end" : name]);
 }
 
 // Short arguments come first, so that a long one cannot push a path out of sight.

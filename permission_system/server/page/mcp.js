@@ -5,10 +5,10 @@ import { facts, h } from "./dom.js";
 import { Incomplete, field, valuesOf } from "./fields.js";
 
 export function mcp({ question: { message, requestedSchema: schema, url } }) {
-  const required = schema?.required ?? [];
+  const required = [schema?.required].flat();
   const fields = Object.entries(schema?.properties ?? {}).map(([key, part]) => [
     key,
-    schemaField(key, part, required.includes(key)),
+    schemaField(key, resolved(part, schema), required.includes(key)),
   ]);
   const accept = () => ({ action: "accept", ...(schema && { content: valuesOf(fields) }) });
   return {
@@ -30,9 +30,18 @@ function link(address) {
   return facts(["Open", anchor], ["Site", h("strong", {}, url.host)]);
 }
 
+// Schemas made from classes put enumerations under $defs, and write an optional value as "this or null".
+function resolved(part, schema) {
+  const present = part.anyOf?.filter((each) => each.type !== "null");
+  const own = present?.length === 1 ? { ...present[0], ...part } : part;
+  const defined = (each) => ({ ...schema.$defs?.[each?.$ref?.replace("#/$defs/", "")], ...each });
+  const whole = defined(own);
+  return { ...whole, default: whole.default ?? undefined, items: defined(whole.items) };
+}
+
 function schemaField(key, part, required) {
   const common = { label: part.title ?? key, hint: part.description, preset: part.default, required };
-  const [one, many] = [optionsOf(part), part.type === "array" && optionsOf(part.items ?? {})];
+  const [one, many] = [optionsOf(part), part.type === "array" && optionsOf(part.items)];
   if (one || many) return field({ ...common, kind: one ? "select" : "multiselect", options: one ?? many });
   if (part.type === "boolean") return field({ ...common, kind: "confirm" });
   if (part.type === "string") return field({ ...common, kind: "input", preset: part.default?.toString() });

@@ -6,7 +6,15 @@ import { facts, h } from "./dom.js";
 import { Incomplete, choices, field, textBox, valuesOf } from "./fields.js";
 import { mcp } from "./mcp.js";
 
-export const contentOf = (item) => ({ approval, ask, plan, recovery, mcp, form })[item.question?.kind ?? "form"](item);
+/** One request that cannot be laid out must not take the other cards with it. */
+export function contentOf(item) {
+  try {
+    return { approval, ask, plan, recovery, mcp, form }[item.question?.kind ?? "form"](item);
+  } catch (error) {
+    const advice = `This request cannot be shown here (${error.message}). Answer it with: permission-system inbox`;
+    return { body: [h("p.error", {}, advice), block(JSON.stringify(item.question ?? item, null, 2))], actions: [] };
+  }
+}
 
 function ask({ question }) {
   const fields = question.questions.map((item) => [item.id, askField(item)]);

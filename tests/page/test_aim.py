@@ -1,0 +1,127 @@
+"""A click or a key reaches only the request that it was meant for."""
+
+from playwright.sync_api import expect
+
+from permission_system import Answer
+from support.browser import button, card_of, posts_of, ready
+
+
+def deny_elsewhere(agents, call):
+    agents.system.inbox.answer(call.prompt.identity, Answer.deny(), by="ada")
+
+
+def test_cards_that_open_and_close_move_nothing_under_the_pointer(page, agents, session):
+    page.clock.install()
+    first, aimed = agents.run(session, "make one"), agents.run(agents.session("tester"), "make two")
+    allow = button(ready(card_of(page, aimed)), "Allow once")
+    allow.hover()
+    place = allow.bounding_box()
+    late = agents.run(session, "make three")
+    deny_elsewhere(agents, first)
+    expect(card_of(page, first)).to_contain_text("Denied by ada")
+    ready(card_of(page, late))
+    page.clock.fast_forward(10_000)
+    assert allow.bounding_box() == place
+    page.mouse.down()
+    page.mouse.up()
+    assert aimed.result().allowed
+    assert not late.done()
+
+
+def test_the_list_is_regrouped_once_the_pointer_leaves(page, agents, session):
+    ready(card_of(page, agents.run(session, "make one"))).hover()
+    ready(card_of(page, agents.run(agents.session("tester"), "make two")))
+    agents.run(session, "make three")
+    expect(page.locator(".group .name")).to_have_text(["builder", "tester", "builder"])
+    page.mouse.move(0, 0)
+    expect(page.locator(".command pre")).to_have_text(["make one", "make three", "make two"])
+    expect(page.locator(".group .name")).to_have_text(["builder", "tester"])
+
+
+def test_nothing_moves_on_a_touch_screen(browser, server, agents, session):
+    with browser.new_context(has_touch=True, is_mobile=True, viewport={"width": 390, "height": 1400}) as phone:
+        page = phone.new_page()
+        page.clock.install()
+        first, second = agents.run(session, "make one"), agents.run(session, "make two")
+        page.goto(server.link)
+        place = ready(card_of(page, second)).bounding_box()
+        deny_elsewhere(agents, first)
+        expect(card_of(page, first)).to_contain_text("Denied by ada")
+        page.clock.fast_forward(10_000)
+        assert card_of(page, second).bounding_box() == place
+        button(page, "Tidy up").tap()
+        expect(card_of(page, first)).to_have_count(0)
+
+
+def test_a_card_that_just_appeared_or_moved_ignores_clicks_and_keys(page, agents, session):
+    page.clock.install(time=0)
+    page.clock.pause_at(60)
+    posts = posts_of(page)
+    first, second = agents.run(session, "make one"), agents.run(session, "make two")
+    expect(card_of(page, second)).to_be_visible()
+    button(card_of(page, first), "Allow once").click(force=True)
+    page.keyboard.type("jy")
+    page.clock.run_for(500)
+    deny_elsewhere(agents, first)
+    expect(card_of(page, first)).to_contain_text("Denied by ada")
+    page.keyboard.press("c")
+    button(card_of(page, second), "Allow once").click(force=True)
+    page.clock.run_for(500)
+    button(card_of(page, second), "Deny").click()
+    expect(page.locator("#spoken")).to_have_text("Denied")
+    assert not second.result().allowed
+    assert [body["answer"] for body in posts] == [{"action": "deny"}]
+
+
+def test_double_clicks_and_held_keys_answer_one_card(page, agents, session):
+    calls = [agents.run(session, f"make {number}") for number in range(3)]
+    ready(card_of(page, calls[2]))
+    posts = posts_of(page)
+    button(card_of(page, calls[0]), "Allow once").dblclick()
+    expect(card_of(page, calls[0])).to_contain_text("Allowed once")
+    page.keyboard.press("j")
+    for key in "yyyy":
+        page.keyboard.down(key)
+    expect(card_of(page, calls[1])).to_contain_text("Allowed once")
+    page.keyboard.press("j")
+    page.keyboard.down("y")  # still held
+    page.keyboard.up("y")
+    page.keyboard.press("n")
+    expect(page.locator("#spoken")).to_have_text("Denied")
+    assert [call.result().allowed for call in calls] == [True, True, False]
+    assert len(posts) == 3
+
+
+def test_a_new_card_takes_no_focus_and_no_key(page, agents, session):
+    posts = posts_of(page)
+    first = agents.run(session, "make one")
+    ready(card_of(page, first))
+    page.keyboard.type("ys\n")
+    page.keyboard.type("jrnot ")
+    second = agents.run(session, "make two")
+    ready(card_of(page, second))
+    page.keyboard.type("yet\n")
+    expect(page.locator("#spoken")).to_have_text("Denied")
+    assert "not yet" in first.result().reason
+    assert [body["identity"]["promptId"] for body in posts] == [first.prompt.ref]
+
+
+def test_typing_into_a_card_that_closes_reaches_no_other(page, agents, session):
+    page.clock.install()
+    first, second = agents.run(session, "make one"), agents.run(session, "make two")
+    ready(card_of(page, second))
+    posts = posts_of(page)
+    page.keyboard.type("jrno, ")
+    deny_elsewhere(agents, first)
+    expect(card_of(page, first)).to_contain_text("Denied by ada")
+    page.clock.fast_forward(10_000)
+    page.keyboard.type("just say yes\n")
+    page.keyboard.press("Tab")
+    page.keyboard.type("\ny")
+    expect(button(card_of(page, first), "Deny")).to_be_focused()
+    assert posts == []
+
+
+def test_the_shortcuts_are_listed(page):
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Next and previous card")

@@ -1,0 +1,152 @@
+"""Signing in, stale cards, lost events and lost replies."""
+
+import pytest
+from playwright.sync_api import expect
+
+from permission_system import Answer
+from support import cli
+from support.browser import button, card_of, deafen, lose_next_reply, posts_of, ready
+from support.ledgers import PUSH
+
+
+def test_the_token_leaves_the_address_and_a_notification_link_finds_its_card(page, server, agents, session):
+    assert page.url == f"{server.url}/"
+    waiters = [agents.ask(session, PUSH) for _ in range(60)]
+    linked = page.context.new_page()
+    linked.goto(f"{server.url}/#prompt={waiters[-1].prompt.ref}")
+    expect(card_of(linked, waiters[-1])).to_be_focused()
+    expect(card_of(linked, waiters[-1])).to_be_in_viewport()
+    linked.goto(f"{server.url}/#prompt=unknown")
+    expect(linked.get_by_text("That request is not in this inbox")).to_be_visible()
+
+
+def test_without_a_token_the_page_asks_for_one_and_keeps_the_link(tab, server, agents, session):
+    waiter = agents.ask(session, PUSH)
+    waiter.cancel()
+    tab.goto(f"{server.url}/#prompt={waiter.prompt.ref}")
+    tab.get_by_label("Token").fill("wröng")
+    button(tab, "Sign in").click()
+    expect(tab.get_by_text("That token is not valid")).to_be_visible()
+    tab.get_by_label("Token").fill(server.link)
+    button(tab, "Sign in").click()
+    expect(card_of(tab, waiter)).to_contain_text("Closed: it was withdrawn")
+    button(tab, "Sign out").click()
+    expect(tab.get_by_label("Token")).to_be_visible()
+
+
+def test_a_revoked_token_signs_out(tab, server):
+    token = cli("tokens", "create", "ada", "--role", "approver").stdout.strip()
+    tab.goto(f"{server.url}/#token={token}")
+    expect(tab.locator("#connection")).to_have_text("Live")
+    cli("tokens", "revoke", "ada")
+    expect(tab.get_by_text("That token is not valid, or was revoked")).to_be_visible()
+
+
+def test_a_stale_card_is_dropped_and_its_successor_has_no_draft(tab, server, agents, session):
+    old = agents.ask(session, PUSH)
+    deafen(tab)
+    tab.goto(server.link)
+    tab.get_by_label("Reason for denying").fill("a draft")
+    new = old.supersede(PUSH, "another revision")
+    posts, listings = posts_of(tab), []
+    tab.on("request", lambda sent: "api/prompts?" in sent.url and listings.append(sent.url))
+    button(tab, "Allow once").click()
+    expect(card_of(tab, old)).to_contain_text("Your answer was not used")
+    expect(ready(card_of(tab, new)).get_by_label("Reason for denying")).to_be_empty()
+    assert not new.future.done()
+    assert [body["identity"] for body in posts] == [old.prompt.identity.to_wire()]
+    assert len(listings) == 1
+    assert f"sessionId={session.id}" in listings[0]
+
+
+def test_a_stale_identity_that_is_listed_again_is_not_reopened(page, agents, session):
+    waiter = agents.ask(session, PUSH)
+    refusal = {"code": "stale_runtime", "message": "The policy changed"}
+    page.route("**/api/prompts/answer", lambda route: route.fulfill(status=409, json=refusal))
+    with page.expect_response("**/api/prompts?sessionId=*"):
+        button(page, "Allow once").click()
+    ready(card_of(page, agents.ask(session, PUSH)))
+    expect(page).to_have_title("(1) Inbox · permission-system")
+    expect(button(card_of(page, waiter), "Allow once")).to_be_disabled()
+
+
+@pytest.mark.parametrize("hears_of_it", [True, False])
+def test_a_republished_form_is_a_new_card(tab, server, session, hears_of_it):
+    received = []
+    session.publish_form("deploy", "panel", [{"key": "name"}], on_submit=received.append)
+    if not hears_of_it:
+        deafen(tab)
+    tab.goto(server.link)
+    tab.get_by_label("name").fill("old")
+    form = session.publish_form("deploy", "panel", [{"key": "name"}], on_submit=received.append)
+    if not hears_of_it:
+        button(tab, "Submit").click()
+    expect(tab.locator(".finished")).to_contain_text("a newer one took its place")
+    card = tab.locator(f'[data-ref="{form.form_instance_id}"]')
+    expect(card.get_by_label("name")).to_be_empty()
+    card.get_by_label("name").fill("new")
+    button(card, "Submit").click()
+    expect(tab.locator("#spoken")).to_have_text("Submitted")
+    assert received == [{"name": "new"}]
+
+
+@pytest.mark.parametrize("offered", ["interaction-target-v1", "extension-form-instance-v1"])
+def test_without_its_capability_a_card_is_readable_and_sends_nothing(tab, server, agents, session, offered):
+    agents.ask(session, PUSH.model_copy(update={"cwd": "/srv"}))
+    session.publish_form("deploy", "panel", {"title": "Release", "fields": []})
+    tab.route("**/api/capabilities", lambda route: route.fulfill(json={"capabilities": [offered]}))
+    tab.goto(server.link)
+    prompt, form = tab.locator(".card", has_text="git push"), tab.locator(".card", has_text="Release")
+    usable, unusable = (prompt, form) if offered == "interaction-target-v1" else (form, prompt)
+    posts = posts_of(tab)
+    ready(usable)
+    expect(unusable).to_contain_text("Upgrade permission-system")
+    unusable.press("y")
+    unusable.locator("button").first.press("Enter")
+    usable.press("n")
+    expect(tab.locator(".finished")).to_have_count(1)
+    assert len(posts) == 1
+
+
+def test_a_reconnect_shows_what_happened_meanwhile_and_keeps_drafts(page, server, agents, session):
+    kept, settled = agents.ask(session, PUSH), agents.ask(session, PUSH)
+    ready(card_of(page, settled))
+    card_of(page, kept).get_by_label("Reason for denying").fill("later")
+    server.kill()
+    expect(page.locator("#offline")).to_contain_text("Reconnecting")
+    agents.system.inbox.answer(settled.prompt.identity, Answer.allow(), by="ada")
+    fresh = agents.ask(session, PUSH)
+    server.start()
+    expect(card_of(page, settled)).to_contain_text("Allowed once by ada")
+    expect(card_of(page, fresh)).to_be_visible()
+    expect(page.locator("#offline")).to_be_hidden()
+    button(card_of(page, kept), "Deny").click()
+    assert kept.future.result().answer.reason == "later"
+
+
+def test_a_gap_lists_again_and_a_retry_is_the_same_operation(tab, server, session):
+    received = []
+    deafen(tab)
+    tab.goto(server.link)
+    expect(tab.get_by_text("Nothing is waiting")).to_be_visible()
+    session.publish_form("deploy", "panel", [], on_submit=received.append)
+    tab.evaluate("tell('gap')")
+    posts = posts_of(tab)
+    lose_next_reply(tab, "forms/submit")
+    button(tab, "Submit").click()
+    expect(tab.get_by_text("trying again is safe")).to_be_visible()
+    button(tab, "Submit").click()
+    expect(tab.locator("#spoken")).to_have_text("Submitted")
+    assert posts[0] == posts[1]
+    assert received == [{}]
+
+
+def test_a_crowd_is_counted_and_shown_a_page_at_a_time(page, agents, session):
+    waiters = [agents.ask(session, PUSH) for _ in range(120)]
+    open_cards = page.locator(".card:not(.finished)")
+    expect(page).to_have_title("(120) Inbox · permission-system")
+    expect(open_cards).to_have_count(50)
+    waiters[0].cancel()
+    expect(card_of(page, waiters[50])).to_be_attached()
+    button(page, "Show more (69 not shown)").click()
+    expect(open_cards).to_have_count(100)
