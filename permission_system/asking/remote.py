@@ -65,10 +65,10 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
             if withdrawn.done():
                 raise Withdrawn
             if not reply.done():
-                return _unanswered(request, "timed_out", "Nobody answered in time. Ask the user before trying again.")
+                return denial_of(request, "timed_out", "Nobody answered in time. Ask the user before trying again.")
             return reply.result()
         except _NoAnswer as error:
-            return _unanswered(request, "confirmation_unavailable", f"This call needs approval, but {error}")
+            return denial_of(request, "confirmation_unavailable", f"This call needs approval, but {error}")
         finally:
             over.set_result(None)
 
@@ -120,7 +120,7 @@ def _hang_up(connected: socket.socket, _: object) -> None:
         connected.shutdown(socket.SHUT_RDWR)
 
 
-def _unanswered(request: ForwardedRequest, resolution: Resolution, reason: str) -> ForwardedResponse:
+def denial_of(request: ForwardedRequest, resolution: Resolution, reason: str) -> ForwardedResponse:
     return ForwardedResponse(
         approved=False,
         state="denied_with_reason",

@@ -158,7 +158,7 @@ def test_revoking_the_token_ends_its_waiting_ask(server, owner, connect, token):
     only_prompt(server)
     owner.tokens.revoke(token[0])
     assert (deciding.result().allowed, deciding.result().reason) == (False, "The token was revoked.")
-    assert not pending(server)
+    eventually(lambda: not pending(server))
     assert "revoked" in session.authorize("bash", PUSH).reason
 
 

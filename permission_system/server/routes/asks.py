@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from starlette.types import Receive, Scope, Send
 
-from permission_system.asking.remote import RemoteAsk
+from permission_system.asking.remote import RemoteAsk, denial_of
 from permission_system.ledger.refusals import Refusal
 from permission_system.server.context import KEEP_ALIVE_SECONDS, Context
 
@@ -35,11 +35,13 @@ class _Waiting(Response):
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
             answered = asyncio.ensure_future(scope["app"].state.remote_asks.answer(caller.name, self._ask, withdrawn))
-            awaited: list[asyncio.Future[Any]] = [hung_up, answered]
+            awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(withdrawn)]
             while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
                 await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
             if hung_up.cancel():
-                event = f"data: {answered.result().model_dump_json()}\n\n"
+                # At shutdown every ask ends at once, and none waits for its prompt to be closed.
+                ended = withdrawn.done() and denial_of(self._ask.request, "cancelled", withdrawn.result())
+                event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
                 await send({"type": "http.response.body", "body": event.encode()})
 
 
