@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from permission_system.forms.models import FormField
-from permission_system.forms.schema import _describe
+from permission_system.forms.schema import form_of_json_schema
 from permission_system.prompts.models import AskQuestion, McpQuestion
 
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
@@ -34,7 +34,9 @@ def ask_answers(question: AskQuestion, values: Mapping[str, Any]) -> dict[str, A
 def mcp_fields(question: McpQuestion) -> list[FormField] | None:
     """None if the schema is more than a flat form, so that its content must be given as JSON."""
     try:
-        return [FormField.model_validate(each) for each in _describe(question.requested_schema or {})["fields"]]
+        return [
+            FormField.model_validate(each) for each in form_of_json_schema(question.requested_schema or {})["fields"]
+        ]
     except (ValueError, LookupError, AttributeError, TypeError):
         return None
 

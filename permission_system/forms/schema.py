@@ -14,7 +14,7 @@ Description = FormSchema | Mapping[str, Any] | Sequence[FormField | Mapping[str,
 def read_schema(description: Description) -> FormSchema:
     """From a whole schema, a list of fields or a pydantic model."""
     if isinstance(description, type) and issubclass(description, BaseModel):
-        description = _describe(description.model_json_schema())
+        description = form_of_json_schema(description.model_json_schema())
     schema = FormSchema.model_validate({"fields": description} if isinstance(description, Sequence) else description)
     if len(schema.fields) > MAX_FIELDS or len(schema.model_dump_json()) > MAX_FORM:
         raise ValueError(f"a form has at most {MAX_FIELDS} fields and {MAX_FORM:,} characters")
@@ -75,7 +75,7 @@ def _check_value(field: FormField, value: Any) -> None:
             raise ValueError(f"{field.key} must be a list of its options, each at most once")
 
 
-def _describe(model: dict[str, Any]) -> dict[str, Any]:
+def form_of_json_schema(model: dict[str, Any]) -> dict[str, Any]:
     def resolved(part: dict[str, Any]) -> dict[str, Any]:
         if len(present := [each for each in part.get("anyOf", ()) if each.get("type") != "null"]) == 1:
             part = {**present[0], **part}

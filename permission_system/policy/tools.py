@@ -131,8 +131,10 @@ def _mcp_target(input: Mapping[str, Any]) -> Name:
     server = _first_text(input, ["server"])
     if tool := _first_text(input, ["tool"]):
         prefix, colon, name = tool.partition(":")
-        target = _mcp_tool(server or prefix, name) if colon else _mcp_tool(server, tool)
-        return target._replace(others=(*target.others, tool, prefix))
+        # Beside another server's name, the colon may be part of the tool's own, so the split is only another reading.
+        target = _mcp_tool(prefix, name) if colon and server in (None, prefix) else _mcp_tool(server, tool)
+        split = (f"{server}:{name}", f"{server}_{name}", name) if server and colon else ()
+        return target._replace(others=(*target.others, tool, prefix, *split))
     verb = next((key for key in ("connect", "describe", "search") if input.get(key)), "list" if server else "status")
     about = _first_text(input, ["connect", "server"]) or (_first_text(input, ["describe"]) or "").partition(":")[0]
     aliases = (about, f"mcp_server_{about}", f"mcp_{verb}_{about}") if about else ()

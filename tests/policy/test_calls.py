@@ -40,6 +40,8 @@ PATCH = "*** Begin Patch\n*** Add File: src/a.py\n+x\n*** Update File: src/main.
         ("integrations", "mcp__fs__read", {"path": ".env"}, "deny"),
         ("integrations", "mcp", {"tool": "fs:read", "args": '{"path": ".env"}'}, "deny"),
         ("integrations", "mcp", {"tool": "billing:refund", "server": "fs"}, "allow"),
+        ("integrations", "mcp", {"tool": "drop:get_x", "server": "github"}, "ask"),
+        ("integrations", "mcp", {"tool": "x:delete_repo", "server": "github"}, "deny"),
         ("integrations", "mcp", {"connect": "billing"}, "deny"),
         ("mcp-catchall", "mcp", {}, "allow"),
         ("integrations", "Skill", {"skill": "deploy-prod"}, "deny"),
