@@ -8,9 +8,12 @@ if TYPE_CHECKING:
     from permission_hookspecs import AuthorizationRequest, DecisionEvent, Ruling, ToolDescription, UiPromptEvent
     from permission_hookspecs.hooks import hookimpl
     from permission_hookspecs.rpc import PERMISSIONS_PROTOCOL_VERSION
+    from permission_system.adapters.functions import PermissionDenied, gated
+    from permission_system.adapters.runs import TurnStopped
     from permission_system.asking.questions import Unanswered
     from permission_system.asking.ui import NobodyThere, UiPrompt
     from permission_system.deciding.call import Decision
+    from permission_system.dialog import TerminalDialog
     from permission_system.errors import PermissionSystemError
     from permission_system.forms.models import FormField, FormSchema, Reply
     from permission_system.ledger.refusals import GuardConflict, Refusal
@@ -31,14 +34,18 @@ if TYPE_CHECKING:
     from permission_system.rpc import RpcError
     from permission_system.session import Session
     from permission_system.system import PermissionSystem
+    from permission_system.terminals.errors import TerminalError
 
 _MODULES = {
     "permission_hookspecs": ("AuthorizationRequest", "DecisionEvent", "Ruling", "ToolDescription", "UiPromptEvent"),
     "permission_hookspecs.hooks": ("hookimpl",),
     "permission_hookspecs.rpc": ("PERMISSIONS_PROTOCOL_VERSION",),
+    "permission_system.adapters.functions": ("PermissionDenied", "gated"),
+    "permission_system.adapters.runs": ("TurnStopped",),
     "permission_system.asking.questions": ("Unanswered",),
     "permission_system.asking.ui": ("NobodyThere", "UiPrompt"),
     "permission_system.deciding.call": ("Decision",),
+    "permission_system.dialog": ("TerminalDialog",),
     "permission_system.errors": ("PermissionSystemError",),
     "permission_system.forms.models": ("FormField", "FormSchema", "Reply"),
     "permission_system.ledger.refusals": ("GuardConflict", "Refusal"),
@@ -59,6 +66,7 @@ _MODULES = {
     "permission_system.rpc": ("RpcError",),
     "permission_system.session": ("Session",),
     "permission_system.system": ("PermissionSystem",),
+    "permission_system.terminals.errors": ("TerminalError",),
 }
 
 __all__ = [
@@ -76,6 +84,7 @@ __all__ = [
     "McpAnswer",
     "McpQuestion",
     "NobodyThere",
+    "PermissionDenied",
     "PermissionSystem",
     "PermissionSystemError",
     "PlanAnswer",
@@ -90,11 +99,15 @@ __all__ = [
     "RpcError",
     "Ruling",
     "Session",
+    "TerminalDialog",
+    "TerminalError",
     "ToolDescription",
+    "TurnStopped",
     "UiPrompt",
     "UiPromptEvent",
     "Unanswered",
     "Verdict",
+    "gated",
     "hookimpl",
 ]
 
