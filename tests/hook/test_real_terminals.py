@@ -1,10 +1,10 @@
 """What a person at each real CLI sees and can do while a prompt waits."""
 
 import os
-import signal
 import time
 from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 
 from permission_system import Answer, Refusal
@@ -43,6 +43,13 @@ class Screen:
         return (recorded_state(state_folder(), os.getpgid(int(self.pane.show("pane_pid")))) or [None])[0]
 
 
+def kill_with_its_hooks(host):
+    """A last hook would start a resident process after the test."""
+    for process in [host, *host.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 @pytest.fixture
 def open_screen(tmp_path):
     with MockModel({}) as model, Tmux() as tmux, ExitStack() as hosts:
@@ -51,8 +58,7 @@ def open_screen(tmp_path):
             agent = isolated(host, model, tmp_path)
             assert cli("install", host, env=agent.environment).returncode == 0
             pane = tmux.start(agent.launcher, *arguments, cwd=agent.project, width=140, height=50)
-            # Given time to leave, it would run a last hook, and so start a resident process after the test.
-            hosts.callback(os.killpg, int(pane.show("pane_pid")), signal.SIGKILL)
+            hosts.callback(kill_with_its_hooks, psutil.Process(int(pane.show("pane_pid"))))
             pane.wait_for(READY[host], 60)
             return Screen(pane, model)
 
@@ -152,4 +158,5 @@ def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, ope
     screen.say("second try", call)
     desk.answer()
     screen.pane.wait_for(DONE)
+    eventually(lambda: is_idle(desk, prompt))
     assert (project / "made").is_dir()
