@@ -61,17 +61,3 @@ def awaited(result: Any) -> Any:
 
 async def as_coroutine(awaitable: Awaitable[T]) -> T:
     return await awaitable
-
-
-async def in_thread(work: Callable[[], T], on_cancel: Callable[[], object]) -> T:
-    """Await blocking work. If the task is cancelled, `on_cancel` must make the work end soon."""
-    import asyncio
-
-    running = asyncio.wrap_future(in_background(work))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        on_cancel()
-        running.add_done_callback(lambda done: done.exception())  # nobody is left to hear of it
-        await asyncio.wait([running], timeout=1)
-        raise

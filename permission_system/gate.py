@@ -24,6 +24,7 @@ from permission_system.ledger import patience
 from permission_system.policy import PolicyError
 from permission_system.policy.grants import Asked
 from permission_system.registry import Registry
+from permission_system.steps import Steps
 
 MOST_WAITING = 10_000
 
@@ -51,15 +52,15 @@ class Gate:
         outcome = self._judged(call).outcome
         return outcome and self.record(call, outcome)
 
-    def settle(self, call: Call, withdrawn: Future[str]) -> Outcome:
-        """Block until the call is settled, or `withdrawn` is done."""
+    def settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
+        """Whatever it takes to settle the call, until `withdrawn` is done."""
         outcome = unanswered("cancelled", "The call was interrupted.")
         # A subagent in this system records its own call, and a bus has one decision for each request.
         is_echo = call.forwarding is not None and call.request_id in self._recorder.forwarded
         with self.waiting(withdrawn, call.turn_id):
             try:
                 with patience.within(self._judge.policy.settings(self._judge.project).prompt_timeout_ms / 1000):
-                    outcome = self._decide(call, withdrawn)
+                    outcome = yield from self._decide(call, withdrawn)
             except Exception as error:
                 outcome = _failure(error)
             finally:
@@ -112,7 +113,7 @@ class Gate:
         except Exception as error:
             return Judgement(_failure(error))
 
-    def _decide(self, call: Call, withdrawn: Future[str]) -> Outcome:
+    def _decide(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
         # What is shown is a copy, so that the caller cannot change it under the person's eyes.
         callers_input, call.input = call.input, _frozen(call.input)
         approved: Outcome | None = None
@@ -129,17 +130,17 @@ class Gate:
                 return approved
             if outcome := outcome or self._granted.covering(call, asks):
                 return outcome
-            approved, shown = self._ask(call, asks, revision, withdrawn), asks
+            approved, shown = (yield from self._ask(call, asks, revision, withdrawn)), asks
             if approved and not approved.allowed:
                 return approved
         return unanswered("cancelled", withdrawn.result())
 
-    def _ask(self, call: Call, asks: tuple[Asked, ...], revision: str, withdrawn: Future[str]) -> Outcome | None:
+    def _ask(self, call: Call, asks: tuple[Asked, ...], revision: str, withdrawn: Future[str]) -> Steps[Outcome | None]:
         settings = self._judge.policy.settings(self._judge.project)
         chain = () if call.hearsay else settings.authorizer_chain
-        return authorizers.consult(chain, self._plugins, call, asks, self._session) or self._route.ask(
-            Ask(call, display_of(call), asks, revision, settings, withdrawn)
-        )
+        if ruled := authorizers.consult(chain, self._plugins, call, asks, self._session):
+            return ruled
+        return (yield from self._route.ask(Ask(call, display_of(call), asks, revision, settings, withdrawn)))
 
 
 def withdraw(withdrawn: Future[str], reason: str) -> None:

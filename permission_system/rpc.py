@@ -19,6 +19,7 @@ from permission_system.events.masking import mask
 from permission_system.events.ui_prompt import Display
 from permission_system.policy.grants import asked
 from permission_system.session import Session
+from permission_system.steps import finish
 
 Handler = Callable[[Session, RpcRequest], CheckResult | PromptResult]
 
@@ -125,7 +126,7 @@ def _prompt(session: Session, request: RpcRequest) -> PromptResult:
         raise RpcError("message is required")
     call = _call_for(session, request)
     call.hear(Display(request.message, "rpc_prompt", request.surface, request.value))
-    outcome = session.parts.gate.settle(call, Future())
+    outcome = finish(session.parts.gate.settle(call, Future()))
     if outcome.allowed:
         return PromptResult(
             approved=True, state="approved" if outcome.resolution == "user_approved" else "approved_for_session"

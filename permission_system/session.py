@@ -12,7 +12,6 @@ from permission_forwarding.models import new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
 from permission_system.asking.parent import Link
 from permission_system.asking.questions import put_question
-from permission_system.background import in_thread
 from permission_system.deciding.call import Call, Decision, Outcome, unanswered
 from permission_system.deciding.judge import strictest
 from permission_system.deciding.recorder import decision_of
@@ -22,6 +21,7 @@ from permission_system.ledger import patience
 from permission_system.ledger.refusals import LedgerError
 from permission_system.policy import Verdict
 from permission_system.prompts import models
+from permission_system.steps import Steps, finish, finish_async
 from permission_system.wiring import Parts, Setup, Shared
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Session:
         Another thread cancels the wait by giving `withdrawn` a reason as its result.
         """
         call = self._call(tool, input, cwd, source)
-        return decision_of(call, self._by_rule(call) or self._gate.settle(call, withdrawn or Future()))
+        return decision_of(call, self._by_rule(call) or finish(self._gate.settle(call, withdrawn or Future())))
 
     async def authorize_async(
         self,
@@ -113,7 +113,7 @@ class Session:
         outcome = None if self._shared.plugins.describers else self._by_rule(call)
         if outcome is None:
             call.loop = asyncio.get_running_loop()
-            outcome = await _waiting_async(partial(self._settle, call))
+            outcome = await self._finish_async(partial(self._settle, call))
         return decision_of(call, outcome)
 
     def authorize_skill(self, name: str) -> Decision:
@@ -138,7 +138,7 @@ class Session:
         """A subagent in this process. It closes with this session at the latest."""
         link = Link(
             self.id,
-            lambda request, _seconds, withdrawn: self.parts.subagents.answer(request, withdrawn),
+            lambda request, _seconds, withdrawn: finish(self.parts.subagents.answer(request, withdrawn)),
             lambda: handed_down(self.parts.judge.rulers, self.agent),
         )
         setup = self._setup._replace(id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link)
@@ -158,12 +158,12 @@ class Session:
     def prompt(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
     def prompt(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
         """Put a question to the person, for `timeout` seconds or `promptTimeoutMs`. Raises `Unanswered`."""
-        return self._prompt(question, timeout, None, Future())
+        return finish(self._prompt(question, timeout, None, Future()))
 
     async def prompt_async(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
         import asyncio
 
-        return await _waiting_async(partial(self._prompt, question, timeout, asyncio.get_running_loop()))
+        return await self._finish_async(partial(self._prompt, question, timeout, asyncio.get_running_loop()))
 
     def find_prompt(self, request_id: str) -> models.Prompt | None:
         """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
@@ -235,9 +235,9 @@ class Session:
             return self._gate.record(call, unanswered("cancelled", _STOPPED))
         return self._gate.by_rule(call)
 
-    def _settle(self, call: Call, withdrawn: Future[str]) -> Outcome:
+    def _settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
         settled = self._by_rule(call) if self._shared.plugins.describers else None
-        return settled or self._gate.settle(call, withdrawn)
+        return settled or (yield from self._gate.settle(call, withdrawn))
 
     def _prompt(
         self,
@@ -245,19 +245,19 @@ class Session:
         timeout: float | None,
         loop: "asyncio.AbstractEventLoop | None",
         withdrawn: Future[str],
-    ) -> models.AnyAnswer:
+    ) -> Steps[models.AnyAnswer]:
         if self.parent:
-            return self.parent._prompt(question, timeout, loop, withdrawn)
+            return (yield from self.parent._prompt(question, timeout, loop, withdrawn))
         dialogs = self.parts.dialogs
         if timeout is None and not (dialogs and dialogs.wait_without_limit):
             timeout = self._shared.policy.settings(self.project).prompt_timeout_ms / 1000
         with self._gate.waiting(withdrawn, None), patience.within(timeout):
-            return put_question(question, dialogs, self.parts.seat.binding, timeout, withdrawn, loop)
+            return (yield from put_question(question, dialogs, self.parts.seat.binding, timeout, withdrawn, loop))
 
-
-async def _waiting_async(work: Callable[[Future[str]], T]) -> T:
-    withdrawn: Future[str] = Future()
-    return await in_thread(partial(work, withdrawn), partial(withdraw, withdrawn, "The call was cancelled."))
+    async def _finish_async(self, steps: Callable[[Future[str]], Steps[T]]) -> T:
+        withdrawn: Future[str] = Future()
+        on_cancel = partial(withdraw, withdrawn, "The call was cancelled.")
+        return await finish_async(steps(withdrawn), on_cancel, begins_quickly=self.parts.asks_without_waiting())
 
 
 def new_session_id() -> str:

@@ -69,6 +69,10 @@ class Store:
 
         return Steering(self.ledger)
 
+    def is_free(self) -> bool:
+        """Whether the ledger is open and could be written now with no wait, as an event loop needs."""
+        return self._host is not None and self._host.ledger.is_free()
+
     def close(self) -> None:
         if self._host:
             self._host.close()

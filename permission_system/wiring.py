@@ -48,6 +48,8 @@ class Setup(NamedTuple):
 
 class Parts:
     def __init__(self, shared: Shared, setup: Setup, session: object) -> None:
+        self._shared = shared
+        self.store = shared.store
         store, parent, ui = shared.store, setup.parent, setup.ui
         self.judge = Judge(
             shared.policy, setup.project, parent.inherit if parent else list, setup.skills, shared.plugins
@@ -71,3 +73,9 @@ class Parts:
             route = Parent(parent, self.granted, shared.recorder.forwarded)
         self.gate = Gate(self.judge, self.granted, route, shared.plugins, shared.recorder, session)
         self.subagents = Subagents(setup.id, self.gate.settle, lambda: handed_down(self.judge.rulers, setup.agent))
+
+    def asks_without_waiting(self) -> bool:
+        """Whether nothing on the way to a listed prompt can block: no parent, no plugin, no busy ledger."""
+        _, bus, plugins, _, store, _ = self._shared
+        takes_part = plugins.describers or plugins.implementations("permissions_authorize")
+        return self.has_ui and not takes_part and not bus.has_listeners(channels.UI_PROMPT) and store.is_free()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from permission_system.adapters.runs import Run, checked, off_loop, text_of
+from permission_system.adapters.runs import Run, checked, text_of
 from permission_system.deciding.call import Decision
 from permission_system.errors import needs_extra
 from permission_system.session import Session
@@ -129,15 +129,15 @@ class GatedClient(ClaudeSDKClient):
 
     async def _steer(self, event: Any, *_: object) -> Any:
         run = self._run
-        if not run or event.get("agent_id") or not (tickets := await off_loop(run.before_request)):
+        if not run or event.get("agent_id") or not (tickets := await run.off_loop(run.before_request)):
             return {}
-        await off_loop(run.advance, *tickets)
+        await run.off_loop(run.advance, *tickets)
         context = "\n\n".join(f"The user sent this message: {text_of(ticket)}" for ticket in tickets)
         return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": context}}
 
     async def _begin(self) -> None:
         if self._run:  # the CLI adds a second prompt to the turn that is running
-            await off_loop(self._run.advance)
+            await self._run.off_loop(self._run.advance)
         else:
             self._run = await Run(self._session).__aenter__()
             self._run.on_stop_in_loop(self._start_interrupt)
@@ -148,7 +148,7 @@ class GatedClient(ClaudeSDKClient):
         if run:
             await run.__aexit__()
         for subagent in subagents.values():
-            await off_loop(subagent.close)
+            await asyncio.to_thread(subagent.close)
 
     def _start_interrupt(self) -> None:
         async def interrupt() -> None:

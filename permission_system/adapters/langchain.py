@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from permission_system.adapters.calls import ToolCall, as_json, mcp_call
-from permission_system.adapters.runs import Run, TurnStopped, checked, enclosing_run, off_loop, text_of
+from permission_system.adapters.runs import Run, TurnStopped, checked, enclosing_run, text_of
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.session import Session
 
@@ -160,16 +160,16 @@ def _steered(call_model: Callable[..., Updates], state: dict[str, Any], runtime:
 
 async def _steered_async(call_model: Callable[..., Awaitable[Updates]], state: dict[str, Any], runtime: Any) -> Updates:
     run = _current_run()
-    tickets = await off_loop(run.before_request)
+    tickets = await run.off_loop(run.before_request)
     messages = _messages(tickets)
     try:
         async with run.interruptible():
             updates = await call_model(state | {"messages": [*state["messages"], *messages]}, runtime)
     except BaseException:
-        await off_loop(run.give_back, *tickets)
+        await run.off_loop(run.give_back, *tickets)
         raise
     if tickets or _calls_tools(updates):
-        await off_loop(run.advance, *tickets)
+        await run.off_loop(run.advance, *tickets)
     return [Command(update={"messages": messages}), *updates] if messages else updates
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.adapters import openai_tools
 from permission_system.adapters.calls import ToolCall
-from permission_system.adapters.runs import Run, checked, off_loop, text_of
+from permission_system.adapters.runs import Run, checked, text_of
 from permission_system.background import in_background
 from permission_system.deciding.call import Decision
 from permission_system.errors import needs_extra
@@ -100,7 +100,7 @@ def _end_with_stream(run: Run, hooks: "_Hooks", result: RunResultStreaming) -> N
                     yield event
         finally:
             if task.done():
-                await off_loop(run.end)
+                await run.off_loop(run.end)
         run.raise_if_stopped()
 
     task.add_done_callback(end)
@@ -139,7 +139,7 @@ class _Hooks(RunHooks[Any]):
         if isinstance(input, RunState):
             await self._fill_queue()
             return input
-        self._leased = await off_loop(self._run.lease)
+        self._leased = await self._run.off_loop(self._run.lease)
         if not self._leased:
             return input
         messages: list[TResponseInputItem] = [{"role": "user", "content": text_of(each)} for each in self._leased]
@@ -157,11 +157,11 @@ class _Hooks(RunHooks[Any]):
         waiting = self._queue.pending_input
         taken = [ticket for ticket in self._leased if text_of(ticket) not in waiting]
         self._leased = [ticket for ticket in self._leased if ticket not in taken]
-        await off_loop(self._run.request_begins, *taken)
+        await self._run.off_loop(self._run.request_begins, *taken)
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
         if any(item.type.endswith("_call") for item in response.output):
-            await off_loop(self._run.advance)
+            await self._run.off_loop(self._run.advance)
         await self._theirs.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
@@ -189,12 +189,12 @@ class _Hooks(RunHooks[Any]):
         return decision
 
     async def _fill_queue(self) -> None:
-        tickets = await off_loop(self._run.lease)
+        tickets = await self._run.off_loop(self._run.lease)
         for at, ticket in enumerate(tickets):
             try:
                 self._queue.add_input(text_of(ticket))
             except UserError:  # it is full, and these wait for a later request
-                await off_loop(self._run.give_back, *tickets[at:])
+                await self._run.off_loop(self._run.give_back, *tickets[at:])
                 return
             self._leased.append(ticket)
             self._queued.append(text_of(ticket))

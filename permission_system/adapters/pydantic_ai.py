@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from permission_system.adapters.calls import ToolCall, as_json, mcp_call
-from permission_system.adapters.runs import Run, checked, enclosing_run, off_loop, text_of
+from permission_system.adapters.runs import Run, checked, enclosing_run, text_of
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
@@ -66,19 +66,19 @@ class Permissions(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if isinstance(request_context.messages[-1], ModelResponse):
             return request_context  # a suspended response continues, and takes no new input
-        if tickets := await off_loop(self._run.before_request):
+        if tickets := await self._run.off_loop(self._run.before_request):
             parts = [UserPromptPart(text_of(ticket)) for ticket in tickets]
             message = ModelRequest(parts, run_id=ctx.run_id, conversation_id=ctx.conversation_id)
             request_context.messages = [*request_context.messages, message]
             ctx.messages.append(message)
-            await off_loop(self._run.advance, *tickets)
+            await self._run.off_loop(self._run.advance, *tickets)
         return request_context
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if response.tool_calls:
-            await off_loop(self._run.advance)
+            await self._run.off_loop(self._run.advance)
         return response
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:

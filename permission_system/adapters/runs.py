@@ -73,7 +73,7 @@ class Run:
 
     async def __aenter__(self) -> Self:
         try:
-            await off_loop(self.begin)
+            await self.off_loop(self.begin)
         except BaseException:
             await self.__aexit__()
             raise
@@ -81,7 +81,7 @@ class Run:
 
     async def __aexit__(self, *_: object) -> None:
         self.over = True
-        await off_loop(self.end)
+        await self.off_loop(self.end)
 
     def begin(self) -> None:
         with self._lock:
@@ -111,6 +111,12 @@ class Run:
                     twin, self.session = self.session, self.given  # for work that outlives the run
                     twin.close()
                     self.given.parts.granted.twins.discard(twin.id)
+
+    async def off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
+        """A locked or distant database must not hold up the event loop. Cancelling does not stop the work."""
+        if self.given.parts.store.is_free():
+            return work(*arguments)  # which is quicker than handing it to a thread
+        return await asyncio.wrap_future(in_background(work, *arguments))
 
     @contextmanager
     def enclosing(self) -> Iterator[None]:
@@ -227,8 +233,3 @@ def checked(session: Session) -> Session:
 
 def text_of(ticket: "Ticket") -> str:
     return "\n".join([ticket.text, *(f"Attachment: {each}" for each in ticket.attachments)]).strip()
-
-
-async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
-    """A locked database must not hold up the event loop. The work finishes even if the caller is cancelled."""
-    return await asyncio.wrap_future(in_background(work, *arguments))

@@ -1,15 +1,16 @@
 """Shows a session's prompts in its own UI, one at a time, and hands the answers to the ledger like any client."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from permission_system.asking.line import Line
 from permission_system.asking.ui import Ui, UiPrompt
 from permission_system.background import as_coroutine, awaited, in_background
 from permission_system.ledger.refusals import LedgerError, Refusal
+from permission_system.prompts.models import Outcome
+from permission_system.steps import Steps
 from permission_system.store import Store
 
 if TYPE_CHECKING:
@@ -29,32 +30,31 @@ class Dialogs:
         self._line = Line()
         self.wait_without_limit = bool(getattr(ui, "waits_without_limit", False))
 
-    @contextmanager
     def attend(
         self,
         waiter: "Waiter",
         withdrawn: Future[str],
         loop: "asyncio.AbstractEventLoop | None",
         before_showing: Callable[[bool], object] = lambda queued: None,
-    ) -> Iterator[None]:
-        """Enters once the prompt has an outcome. The next dialog opens after the block, so it sees any new grant."""
+    ) -> Steps[Outcome]:
         place = self._line.join() if self._ui else None
         showing: Future[None] | None = None
         try:
             queued = place is not None and not place.done()
             if queued and place:
-                _first(place, waiter.future, withdrawn)
+                yield place, waiter.future, withdrawn
             if not withdrawn.done() and not (queued and waiter.future.done()):
                 before_showing(queued)
             if self._ui and not (withdrawn.done() or waiter.future.done()):
                 showing = in_background(self._show, self._ui, waiter, loop)
-                _first(showing, waiter.future, withdrawn)
+                yield showing, waiter.future, withdrawn
                 if showing.done() and not waiter.future.done():
                     showing.result()
-            _first(waiter.future, withdrawn)
+            if not waiter.future.done():
+                yield waiter.future, withdrawn
             if withdrawn.done():
                 waiter.cancel()
-            yield
+            return waiter.future.result()
         except BaseException:
             waiter.cancel()
             raise
@@ -94,7 +94,3 @@ def _await_until_closed(answer: Any, prompt: UiPrompt, loop: "asyncio.AbstractEv
         return await task
 
     return asyncio.run_coroutine_threadsafe(until_closed(), loop).result() if loop else awaited(until_closed())
-
-
-def _first(*futures: Future[Any]) -> None:
-    wait(futures, return_when=FIRST_COMPLETED)

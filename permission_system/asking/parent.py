@@ -24,6 +24,7 @@ from permission_system.deciding import rulers
 from permission_system.deciding.call import Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.prompts.models import Answer
+from permission_system.steps import Steps
 
 PARENT_GONE = unanswered(
     "confirmation_unavailable", "The parent agent has ended, so there is nobody to ask. Stop and report this."
@@ -57,7 +58,8 @@ class Parent:
         self._granted = granted
         self._forwarded = forwarded
 
-    def ask(self, ask: Ask) -> Outcome:
+    def ask(self, ask: Ask) -> Steps[Outcome]:
+        yield from ()  # a link blocks its thread
         request = self._request(ask)
         self._forwarded.add(request.id)
         try:

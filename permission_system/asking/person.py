@@ -12,6 +12,7 @@ from permission_system.deciding.call import Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.events import ui_prompt
 from permission_system.prompts import models
+from permission_system.steps import Steps
 
 if TYPE_CHECKING:
     from permission_system.ledger.binding import Binding
@@ -48,7 +49,7 @@ class Person:
         self._revision = revision
         self._announce = announce
 
-    def ask(self, ask: Ask) -> Outcome | None:
+    def ask(self, ask: Ask) -> Steps[Outcome | None]:
         waiter = ask.call.waiter = self._open(ask)
         if isinstance(ask.withdrawn, HostedCall):
             ask.withdrawn.opened(waiter)
@@ -60,8 +61,8 @@ class Person:
                 self._announce(_event(ask))
 
         try:
-            with self._dialogs.attend(waiter, ask.withdrawn, ask.call.loop, before_showing):
-                return self._outcome(ask, waiter.future.result())
+            settled = yield from self._dialogs.attend(waiter, ask.withdrawn, ask.call.loop, before_showing)
+            return self._outcome(ask, settled)
         except NobodyThere as error:
             return unanswered("confirmation_unavailable", f"This call needs approval, but: {error}")
 

@@ -7,6 +7,7 @@ from permission_system.asking.dialogs import Dialogs
 from permission_system.asking.ui import NobodyThere
 from permission_system.errors import PermissionSystemError
 from permission_system.prompts.models import AnyAnswer, ApprovalQuestion, Question
+from permission_system.steps import Steps
 
 if TYPE_CHECKING:
     import asyncio
@@ -29,7 +30,7 @@ def put_question(
     timeout: float | None,
     withdrawn: Future[str],
     loop: "asyncio.AbstractEventLoop | None",
-) -> AnyAnswer:
+) -> Steps[AnyAnswer]:
     from permission_system.prompts.owner import open_prompt
 
     if isinstance(question, ApprovalQuestion):
@@ -38,8 +39,7 @@ def put_question(
         raise Unanswered("unavailable")
     waiter = open_prompt(binding, question, timeout=timeout)
     try:
-        with dialogs.attend(waiter, withdrawn, loop):
-            outcome = waiter.future.result()
+        outcome = yield from dialogs.attend(waiter, withdrawn, loop)
     except NobodyThere as error:
         raise Unanswered("unavailable") from error
     if outcome.answer is None:

@@ -7,6 +7,7 @@ from permission_system.deciding.call import Call, Outcome, unanswered
 from permission_system.events.ui_prompt import Display
 from permission_system.policy.grants import Asked
 from permission_system.policy.layers import Settings
+from permission_system.steps import Steps
 
 
 class Ask(NamedTuple):
@@ -19,12 +20,13 @@ class Ask(NamedTuple):
 
 
 class Route(Protocol):
-    def ask(self, ask: Ask) -> Outcome | None:
-        """Block until there is an outcome. None means that rules or grants changed: judge the call again."""
+    def ask(self, ask: Ask) -> Steps[Outcome | None]:
+        """None means that rules or grants changed: judge the call again."""
 
 
 class Nobody:
-    def ask(self, ask: Ask) -> Outcome:
+    def ask(self, ask: Ask) -> Steps[Outcome]:
+        yield from ()
         return unanswered(
             "confirmation_unavailable",
             f"This call needs approval ({_needs(ask)}), and there is nobody to ask. "

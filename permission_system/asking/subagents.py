@@ -19,6 +19,7 @@ from permission_system.deciding import rulers
 from permission_system.deciding.call import Call, Outcome, unanswered
 from permission_system.events.ui_prompt import Display
 from permission_system.policy.grants import Asked
+from permission_system.steps import Job, Steps
 
 _remove_abandoned_once = cache(remove_abandoned)
 
@@ -27,7 +28,7 @@ class Subagents:
     def __init__(
         self,
         session_id: str,
-        settle: Callable[[Call, Future[str]], Outcome],
+        settle: Callable[[Call, Future[str]], Steps[Outcome]],
         bequest: Callable[[], list[rulers.Ruler]],
     ) -> None:
         self._session_id = session_id
@@ -50,10 +51,10 @@ class Subagents:
         write_atomically(self.serve().folder.policy, rulers.to_json(self._bequest()))
         return environment.child_variables(self._root, self._session_id, agent)
 
-    def answer(self, request: ForwardedRequest, withdrawn: Future[str]) -> ForwardedResponse:
-        """Block until a subagent's request, however it came, is settled."""
+    def answer(self, request: ForwardedRequest, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+        """Settle a subagent's request, however it came."""
         try:
-            outcome = self._settle(_call(request), withdrawn)
+            outcome = yield from self._settle(_call(request), withdrawn)
         except ValueError:
             outcome = unanswered("gate_error", "The forwarded request is corrupt: its asks cannot be read.")
         approval = "approved_for_session" if outcome.grant_as_offered else "approved"
@@ -76,13 +77,14 @@ class Subagents:
             self._mailbox.close()
 
     def _receive(self, delivery: Delivery) -> None:
-        answering = in_background(self._respond, delivery)
-        self._answering.add(answering)
-        answering.add_done_callback(self._answering.discard)
+        job = Job(self._respond(delivery))
+        self._answering.add(job.result)
+        job.result.add_done_callback(self._answering.discard)
+        in_background(job.advance)
 
-    def _respond(self, delivery: Delivery) -> None:
+    def _respond(self, delivery: Delivery) -> Steps[None]:
         try:
-            delivery.respond(self.answer(delivery.request, delivery.withdrawn))
+            delivery.respond((yield from self.answer(delivery.request, delivery.withdrawn)))
         except Exception as error:
             delivery.answered = True
             log.error("No response could be given to request %s: %r", delivery.request.id, error)

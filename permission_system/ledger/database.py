@@ -83,6 +83,10 @@ class Ledger:
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)
 
+    def is_free(self) -> bool:
+        """Whether a transaction would begin at once. Another writer may still slip in, for a moment as a rule."""
+        return self._write_lock.is_free() and self.backend.is_free()
+
     def listen(self, name: str) -> Listener:
         with self._reporting():
             return self.backend.listen(name)

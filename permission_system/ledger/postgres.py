@@ -107,6 +107,9 @@ class PostgreSQL:
         self._clock_offset = now - time.time()
         return float(now)
 
+    def is_free(self) -> bool:
+        return False
+
     def commit(self, cursor: Any, rings: Collection[str]) -> None:
         cursor.execute("".join(f"NOTIFY {_channel(name)};" for name in rings) + "COMMIT", prepare=False)
 

@@ -80,6 +80,14 @@ class SQLite:
         cursor.execute("BEGIN IMMEDIATE")
         return time.time()
 
+    def is_free(self) -> bool:
+        try:
+            with closing(self.engine.raw_connection()) as connection:
+                connection.cursor().executescript("BEGIN IMMEDIATE; ROLLBACK")  # unlike `execute`, it does not retry
+        except (sqlite3.Error, OSError):
+            return False
+        return True
+
     def commit(self, cursor: Any, rings: Collection[str]) -> None:
         cursor.execute("COMMIT")
         with suppress(OSError):  # the change stands, and listeners look again by themselves

@@ -2,15 +2,14 @@
 
 import asyncio
 from concurrent.futures import Future
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
 
 from permission_forwarding.models import ForwardedResponse
-from permission_hookspecs.lifecycle import PromptOpened
 from permission_system.asking.remote import RemoteAsk
 from permission_system.policy import Policy
 from permission_system.server.context import on_own_thread
 from permission_system.session import new_session_id
+from permission_system.steps import Job, Steps
 from permission_system.system import PermissionSystem
 
 SESSION_PREFIX = "remote:"
@@ -25,35 +24,26 @@ class RemoteAsks:
     def __init__(self, system: PermissionSystem) -> None:
         self._system = system
         self._places = asyncio.Semaphore(_PLACES)
-        self._unlisted: dict[str, Future[None]] = {}
-        system.events.on(PromptOpened.channel, self._note_listed)
 
     async def answer(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
-        id = SESSION_PREFIX + new_session_id()
+        job = Job(self._settle(token, ask, withdrawn))
         async with self._places:
-            self._unlisted[id] = Future()
-            listed = asyncio.wrap_future(self._unlisted[id])
-            answered = on_own_thread(partial(self._settle, id, token, ask, withdrawn))
-            either: list[asyncio.Future[Any]] = [listed, answered]
-            await asyncio.wait(either, timeout=_PLACE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            self._unlisted.pop(id, None)
-        return await answered
+            await asyncio.wait([on_own_thread(job.advance)], timeout=_PLACE_SECONDS)
+        return await asyncio.wrap_future(job.result)
 
-    def _note_listed(self, event: PromptOpened) -> None:
-        if listed := self._unlisted.pop(event.session_id, None):
-            listed.set_result(None)
-
-    def _settle(self, id: str, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
+    def _settle(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
         """What the agent names is put under its token's name: it can neither pass for another nor use its grants."""
         request = ask.request.model_copy(update={"requester_session_id": f"{token}:{ask.request.requester_session_id}"})
+        id = SESSION_PREFIX + new_session_id()
         session = self._system.session(ask.project, ui="inbox", agent=token, id=id, environment={})
         try:
             session.parts.judge.policy = _as_seen_from(self._system.policy, ask.home)
             session.parts.granted.stand_in(
                 f"{token}:{ask.session_id}", f"{token}:{request.target_session_id}", f"{token}:{ask.project}"
             )
+            response = yield from session.parts.subagents.answer(request, withdrawn)
             # The agent keeps its own audit log, though the folder may have the same name as ours.
-            return session.parts.subagents.answer(request, withdrawn).model_copy(update={"audited_in": None})
+            return response.model_copy(update={"audited_in": None})
         finally:
             session.close(keep_grants=True)
 

@@ -1,0 +1,72 @@
+"""Work that waits for a person, written once for sync and async callers.
+
+It is a generator that yields the futures it waits for, and goes on when the first of them is done. A sync caller runs
+it on its own thread. As a `Job` it holds no thread while it waits, so thousands can.
+"""
+
+import contextvars
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, suppress
+from typing import Any, Generic, TypeVar
+
+from permission_system.background import in_background
+
+T = TypeVar("T")
+
+Steps = Generator[Sequence[Future[Any]], None, T]
+
+
+def finish(steps: Steps[T]) -> T:
+    """An interrupt closes the generator, so that it can clear up."""
+    with closing(steps):
+        try:
+            while True:
+                wait(next(steps), return_when=FIRST_COMPLETED)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+class Job(Generic[T]):
+    """Call `advance` once. After each wait the job goes on by itself on a background thread."""
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self.result: Future[T] = Future()
+        self.result.set_running_or_notify_cancel()
+        self._steps = steps
+        self._context = contextvars.copy_context()
+
+    def advance(self) -> None:
+        try:
+            awaited = self._context.run(next, self._steps)
+            while any(future.done() for future in awaited):
+                awaited = self._context.run(next, self._steps)
+        except StopIteration as end:
+            return self.result.set_result(end.value)
+        except BaseException as error:
+            return self.result.set_exception(error)
+        once = [self.advance]
+
+        def resume(_: object) -> None:
+            with suppress(IndexError):
+                in_background(once.pop())
+
+        for future in awaited:
+            future.add_done_callback(resume)
+        return None
+
+
+async def finish_async(steps: Steps[T], on_cancel: Callable[[], object], *, begins_quickly: bool) -> T:
+    """If the task is cancelled, `on_cancel` must make the steps end soon."""
+    import asyncio
+
+    job = Job(steps)
+    result = asyncio.wrap_future(job.result)
+    job.advance() if begins_quickly else in_background(job.advance)
+    try:
+        return await result
+    except asyncio.CancelledError:
+        on_cancel()
+        await asyncio.wait([asyncio.wrap_future(in_background(wait, [job.result], 1))])
+        raise
