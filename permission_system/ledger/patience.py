@@ -33,26 +33,36 @@ def seconds(most: float | None = None) -> float:
 
 
 class Turnstile:
-    """A lock that is waited for as long as those ahead get through: a long line is no failure, but a stuck one is."""
+    """A lock that is waited for as long as those ahead get through: a long line is no failure, but a stuck one is.
+
+    Only the first in line watches for that. Thousands of threads that all woke to look would stall the interpreter.
+    """
 
     def __init__(self, what: str, places: int = 1, most: float | None = None) -> None:
         self._what = what
         self._lock = threading.RLock() if places == 1 else threading.Semaphore(places)
+        self._front = threading.Lock()
         self._most = most
-        self._passed = 0
-
-    def is_free(self) -> bool:
-        if free := self._lock.acquire(blocking=False):
-            self._lock.release()
-        return free
+        self._moved = 0.0  # when somebody last got through
 
     def __enter__(self) -> None:
-        passed = self._passed
-        while not self._lock.acquire(timeout=seconds(self._most)):
-            if self._passed == passed or time.monotonic() >= _deadline.get():
-                raise LedgerError("unavailable", f"{self._what} is locked or does not respond")
-            passed = self._passed
+        if not (self._lock.acquire(blocking=False) or self._wait_in_line()):
+            raise LedgerError("unavailable", f"{self._what} is locked or does not respond")
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._passed += not isinstance(error, LedgerError)
+        if not isinstance(error, LedgerError):
+            self._moved = time.monotonic()
         self._lock.release()
+
+    def _wait_in_line(self) -> bool:
+        joined, allowed = time.monotonic(), seconds(threading.TIMEOUT_MAX / 2)
+        if not self._front.acquire(timeout=allowed):
+            return False
+        try:
+            while True:
+                stuck = max(joined, self._moved) + (self._most or PATIENCE)
+                left = min(stuck, joined + allowed) - time.monotonic()
+                if (taken := self._lock.acquire(timeout=max(left, 0))) or left <= 0:
+                    return taken
+        finally:
+            self._front.release()

@@ -39,8 +39,11 @@ def figures(database, url, scale, **target):
                 rate = crowd / elapsed_ms(join) * 1000
             yield Figure(f"{name}, answered by another process", "library", rate, "prompts/s", **target)
         calls = 40 * scale
-        with answerer(url), agents(system, BUSY_AGENTS, calls) as join:
-            rate = BUSY_AGENTS * calls / elapsed_ms(join) * 1000
+        with answerer(url):
+            began = time.perf_counter()
+            with agents(system, BUSY_AGENTS, calls) as join:
+                join()
+                rate = BUSY_AGENTS * calls / (time.perf_counter() - began)
         name = f"{database}: {BUSY_AGENTS} agents' prompts opened, and answered by another process"
         yield Figure(name, "library", rate, "prompts/s", **target)
 
@@ -81,10 +84,9 @@ def system_on(url):
 @contextmanager
 def agents(system, count, calls):
     """Each is a session on a thread. Yields a function that returns once all their calls have been allowed."""
-    allowed, start = [], threading.Event()
+    allowed = []
 
     def act(session):
-        start.wait()
         allowed.extend(session.authorize(*bash(f"git push origin {number}")).allowed for number in range(calls))
 
     def join():
@@ -96,7 +98,6 @@ def agents(system, count, calls):
     threads = [threading.Thread(target=act, args=(session,), daemon=True) for session in sessions]
     for thread in threads:
         thread.start()
-    start.set()
     yield join
     for session in sessions:
         session.close()

@@ -15,7 +15,7 @@ from permission_system.ledger.refusals import LedgerError
 from permission_system.prompts.inbox import Inbox
 from support import eventually, owners
 from support.gating import bash, policy
-from support.ledgers import Rig, postgres, refused
+from support.ledgers import Rig, code_of, postgres, refused
 from support.proxy import Proxy
 
 
@@ -182,6 +182,12 @@ def test_bell_of_a_host_that_never_registered_is_cleared_away(tmp_path):
         os.mkfifo(tmp_path / "ledger.db-bells/0123456789abcdef")
         rig.ledger.scrub()
         assert set(os.listdir(tmp_path / "ledger.db-bells")) == {"followers", rig.host.id}
+
+
+def test_stuck_line_of_writers_fails_together_and_not_one_wait_after_another(tmp_path, monkeypatch):
+    with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig, ThreadPoolExecutor(200) as threads, rig.locked():
+        monkeypatch.setattr(patience, "PATIENCE", 0.5)
+        assert set(threads.map(code_of, [rig.ask] * 200, timeout=30)) == {"unavailable"}
 
 
 def test_long_line_of_writers_is_no_failure_while_it_moves(tmp_path, monkeypatch):
