@@ -5,13 +5,11 @@ import re
 
 from permission_hookspecs.wire import WireModel
 from permission_system.events.masking import mask
-from permission_system.policy import hosts, paths
-from permission_system.policy.rulebook import DIRECTED
+from permission_system.policy import paths
+from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
 from permission_system.policy.shell.offers import command_prefix
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Action, Finding, Verdict
 from permission_system.policy.wildcards import Wildcard, is_catch_all
-
-_PATH_SURFACES = hosts.FILE_TOOLS | DIRECTED.keys() | set(DIRECTED.values())
 
 # In a grant, `[*]` and `[?]` are the characters themselves. While matching they stand in as noncharacters.
 _ESCAPES = {ord("*"): "[*]", ord("?"): "[?]"}
@@ -50,7 +48,7 @@ def covers(asked: Asked, *, surface: str, pattern: str, rule: str | None) -> boo
         return False
     if not _no_more_specific(asked.pattern, rule):
         return False
-    is_path = surface in _PATH_SURFACES
+    is_path = surface in PATH_SURFACES
     pattern = _ESCAPE.sub(lambda escape: _STAND_INS[escape[1]], pattern)
     wildcard = Wildcard(paths.expand_home(pattern, os.path.expanduser("~")), "/" if is_path else " ")
     stand_ins = str.maketrans(_STAND_INS)
@@ -77,11 +75,11 @@ def _narrow_pattern(finding: Finding) -> str:
         prefix = command_prefix(finding.aliases[-1] if finding.aliases else value)
         return f"{prefix.translate(_ESCAPES)} *" if prefix else value.translate(_ESCAPES)
     # A rule that names a file asks about that file, not about its neighbours.
-    if surface in _PATH_SURFACES and value.startswith("/") and is_catch_all(finding.pattern):
+    if surface in PATH_SURFACES and value.startswith("/") and is_catch_all(finding.pattern):
         folder = value if os.path.isdir(value) else os.path.dirname(value)
         if not paths.is_within(os.path.realpath(os.path.expanduser("~")), folder):
             return f"{folder.translate(_ESCAPES)}/*"
-    return "*" if value == surface and surface not in _PATH_SURFACES else value.translate(_ESCAPES)
+    return "*" if value == surface and surface not in PATH_SURFACES else value.translate(_ESCAPES)
 
 
 def _no_more_specific(asking: str | None, prompted: str | None) -> bool:

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from permission_system.policy import hosts, paths
 from permission_system.policy.layers import Layer, Rule
-from permission_system.policy.rulebook import DIRECTED, Rulebook
+from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES, Rulebook
 from permission_system.policy.rules import split_pattern
 from permission_system.policy.shell.matching import normalise
 from permission_system.policy.shell.usage import PROGRAMS, parse, program_of, usage_of
 from permission_system.policy.wildcards import Index, Wildcard, is_catch_all, is_wild
 
-_PATH_SURFACES = {*hosts.FILE_TOOLS, *DIRECTED, *DIRECTED.values()}
-_MATCHED_SURFACES = {"bash", "mcp", "skill", "web_fetch", *hosts.VALUE_KEYS, *_PATH_SURFACES}
+_MATCHED_SURFACES = {"bash", "mcp", "skill", "web_fetch", *hosts.VALUE_KEYS, *PATH_SURFACES}
 _KNOWN_SURFACES = {*_MATCHED_SURFACES, *hosts.SURFACES, *hosts.SURFACES.values()}
 _KEYWORDS = {"for", "while", "until", "if", "case", "select", "function", "{", "("}
 _CHAINED = re.compile(r" (?:&&|\|\||&) |(?<!\\);\s")
@@ -24,6 +23,7 @@ _REDIRECTED = re.compile(r"(?:^| )\d?(?:>>?|<)")
 _FOREIGN_GLOB = re.compile(r"\{[^}]*,[^}]*}|\[[^]]+]")
 _HOME_SECRET = re.compile(r"\.(?:ssh|aws|gnupg|kube|netrc)\b|id_(?:rsa|ecdsa|ed25519)")
 _ANY_TEXT = "\0" * 16
+_OTHER_WAYS = {"read": ("grep", "path_read"), "edit": ("write", "path_write"), "write": ("edit", "path_write")}
 
 
 class Problem(NamedTuple):
@@ -41,6 +41,7 @@ def lint(layers: Sequence[Layer], project: str) -> list[Problem]:
             book = Rulebook(layers, agent, project, home)
             found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
             found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]
+            found += _left_open(rules, book, project, home)
             problems += [Problem(rule, agent, message) for rule, message in found]
     book = Rulebook(layers, None, project, home)
     if book.fallback.action == "allow" and book.commands.catch_all < 0:
@@ -60,7 +61,7 @@ def _mistake(rule: Rule, book: Rulebook, project: str, home: str) -> str | None:
     if surface == "bash":
         return _command_mistake(rule, normalise(pattern, home), book)
     surface = hosts.SURFACES.get(surface, surface)
-    if surface in _PATH_SURFACES:
+    if surface in PATH_SURFACES:
         return _path_mistake(rule, pattern, project, home)
     if surface == "bash" or (surface not in _MATCHED_SURFACES and not is_wild(surface)):
         return "never matches: this tool takes one action. Put patterns under `bash` or `path`"
@@ -136,6 +137,21 @@ def _unknown_surfaces(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
             yield whole, f'names a tool, not the shell command. For that, write "{surface} *" under `bash`'
 
 
+def _left_open(rules: Sequence[Rule], book: Rulebook, project: str, home: str) -> Iterator[tuple[Rule, str]]:
+    """For each file tool, the first deny whose files another tool may use unasked."""
+    for tool, (other, surface) in _OTHER_WAYS.items():
+        for rule in rules:
+            if rule.surface.lower() != tool or rule.action != "deny" or is_catch_all(rule.pattern):
+                continue
+            sample = paths.fold(re.sub(r"[*?]", "x", _comparable(rule.pattern or "", tool, project, home)), project)
+            own, general = book.files(other, other), book.directed[surface]
+            objection = general.winner(general.last(sample, sample))
+            is_allowed = (own.winner(own.last(sample, sample)) or book.fallback).action == "allow"
+            if is_allowed and (objection is None or objection.action == "allow"):
+                yield rule, f"does not stop the `{other}` tool. To stop every tool, put such rules under `{surface}`"
+                break
+
+
 def _shadowed(rules: Sequence[Rule], project: str, home: str) -> Iterator[tuple[Rule, str]]:
     """A rule never decides if a later one matches all that it does."""
     for surface in dict.fromkeys(rule.surface.lower() for rule in rules if rule.surface != "*"):
@@ -144,7 +160,7 @@ def _shadowed(rules: Sequence[Rule], project: str, home: str) -> Iterator[tuple[
             each for each in {rule.surface for rule in rules} - {"*"} if any(map(Wildcard(each.lower()).matches, names))
         }
         rivals = [rule for rule in rules if rule.surface in covering and rule.pattern]
-        separator = "/" if surface in _PATH_SURFACES else " "
+        separator = "/" if surface in PATH_SURFACES else " "
         texts = [_comparable(rule.pattern or "", surface, project, home) for rule in rivals]
         wildcards = [Wildcard(text, separator) for text in texts]
         index = Index(enumerate(wildcards))
@@ -160,7 +176,7 @@ def _shadowed(rules: Sequence[Rule], project: str, home: str) -> Iterator[tuple[
 def _comparable(pattern: str, surface: str, project: str, home: str) -> str:
     if surface == "bash":
         return normalise(pattern, home)
-    if surface not in _PATH_SURFACES:
+    if surface not in PATH_SURFACES:
         return pattern.lower()
     start, rest = split_pattern(re.sub(r"\*+", "*", pattern), home)
     return rest if start is None else os.path.join(paths.fold(start, project), rest).removesuffix("/")

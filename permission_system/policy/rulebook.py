@@ -11,6 +11,7 @@ from permission_system.policy.wildcards import Wildcard
 
 ASK_BY_DEFAULT = Rule("*", None, "ask")
 DIRECTED = {f"{bare}_{way}": bare for bare in ("path", "external_directory") for way in ("read", "write")}
+PATH_SURFACES = hosts.FILE_TOOLS | {*DIRECTED, *DIRECTED.values()}
 _SURFACES_KEPT = 512  # tool names come from the agent
 
 

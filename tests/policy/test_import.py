@@ -85,6 +85,19 @@ def test_claude_codes_modes_are_never_loosened(world):
     assert write_and_make("bypassPermissions") == ("ask", "ask")
 
 
+def test_a_denied_name_covers_a_folder_at_any_depth(world):
+    policy = claude.convert({"permissions": {"deny": ["Read(conf.d)", "Read(secrets/**)"]}}, ".", [])
+    files = ["conf.d/a", "secrets/a", "web/secrets/a", "web/my-secrets/a"]
+    assert [action(world, policy, "read", file) for file in files] == ["deny", "deny", "deny", "allow"]
+
+
+def test_an_allow_for_one_editing_tool_does_not_spread_to_the_others(world):
+    notes = []
+    policy = claude.convert({"permissions": {"allow": ["NotebookEdit", "MultiEdit(src/**)"]}}, ".", notes)
+    assert [action(world, policy, tool, "src/a.py") for tool in ("Write", "Edit")] == ["ask", "ask"]
+    assert len(notes) == 2
+
+
 def test_a_deny_that_cannot_be_kept_as_it_is_is_widened(world):
     notes = []
     rules = {"allow": ["Bash", "Edit", "Deploy"], "deny": ["Bash(cd * && rm *)", "Bash(* > a.db)", "Deploy(prod)"]}

@@ -29,6 +29,9 @@ def problems(world, policy):
         ({"bash": {"python3 *": "allow"}}, "hands over `python`"),
         ({"bash": {"node -e *": "allow"}}, "hands over `node`"),
         ({"bash": {"uv run *": "allow"}}, "hands over `uv run`"),
+        ({"bash": {"rtk *": "allow"}}, "hands over `rtk`"),
+        ({"write": "allow", "edit": {"~/.bashrc": "deny", "~/.zshrc": "deny"}}, "does not stop the `write` tool"),
+        ({"grep": "allow", "read": {"*.pem": "deny"}}, "under `path_read`"),
         ({"bash": {"cd * && rm *": "deny"}}, "chain"),
         ({"bash": {"echo * > /etc/*": "deny"}}, "redirect"),
         ({"bash": {"ls | wc *": "allow"}}, "pipeline"),
@@ -57,6 +60,8 @@ def test_sound_rules_draw_nothing(world):
     bash |= {"python -m pytest *": "allow", "node --version": "allow", "ls a*": "deny", "ls a?": "allow"}
     sound = {"permission": {"bash": bash, "web_fetch_exa": "allow"}, "agents": {"a": {"permission": {"bash": "deny"}}}}
     assert problems(world, sound) == []
+    closed = {"write": "allow", "edit": {"*.lock": "deny"}, "path": {"*.lock": "ask"}, "read": {"*.pem": "deny"}}
+    assert problems(world, {"permission": closed}) == []
     assert problems(world, "starter") == []
 
 

@@ -14,7 +14,7 @@ _SURFACES = {"read": "read grep find ls", "edit": "edit write", "task": "task ag
 _CHAIN = re.compile(r" (?:&&|\|\|) |; ")
 _REDIRECT = re.compile(r"(?:^| )\d?>>? ?(\S+)\Z")
 _CLASS = re.compile(r"\[[^]]+]|\{[^}]*}")
-_FILE_NAME = re.compile(r"[\w*]\.\w+\Z")
+_ONE_FOLDER = re.compile(r"\./([^/*]+)/\*")
 _CARRIED_KEYS = {"allow", "ask", "deny", "defaultMode", "additionalDirectories"}
 
 
@@ -65,6 +65,8 @@ def _add(draft: Draft, rule: str, action: Action, root: str, ask: Action) -> Non
     if tool.startswith("mcp__") and (specifier == "*" or action != "allow"):
         server, _, target = tool[5:].partition("__")
         draft.add("mcp", "*" if server == "*" else f"{server}:{target or '*'}", action)
+    elif action == "allow" and name == "edit" and tool.lower() != name:
+        draft.note(rule, "not carried over: here it would allow every kind of edit")
     elif name == "*" and action != "allow":
         draft.fallback = action
         draft.add(" ".join(draft.surfaces), "*", action)
@@ -119,8 +121,11 @@ def _add_path(draft: Draft, rule: str, tool: str, patterns: list[str], action: A
     if action != "allow":
         for pattern in patterns[-1:] if patterns[-1].startswith("./**") else patterns:
             pattern = re.sub(r"\*+", "*", _CLASS.sub("*", re.sub(r"^\./(?=\*\*)", "", pattern)))
-            is_open = pattern.endswith("*") or _FILE_NAME.search(pattern)
-            for each in [pattern] if is_open else [pattern, f"{pattern}/*"]:
+            # Any name may be a folder's, and there an ask or deny on `name/**` holds at any depth.
+            forms = [pattern] if pattern.endswith("*") else [pattern, f"{pattern}/*"]
+            if folder := _ONE_FOLDER.fullmatch(pattern):
+                forms.append(f"./*/{folder[1]}/*")
+            for each in forms:
                 draft.add("path_write" if writes else "path_read path_write", each, action)
         return
     if re.search(r"[?\[{!\\]", patterns[-1]) or ("**" in patterns[-1] and re.search(r"(?<!\*)\*(?!\*)", patterns[-1])):

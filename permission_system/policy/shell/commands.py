@@ -103,9 +103,14 @@ class CommandReader(WrapperReader):
                 self.change_variable(role, word, span)
             case "glob":
                 self._search(re.sub(r"[\\^$]", "", word), roots_of(call), span)
-            case "folder" | "workdir":
+            case "folder":
                 self.name_file(role, word, span)
-                self.folders = merged(self.folders if role == "workdir" else (), self.folders_at(word))
+                self.folders = self.folders_at(word)
+            case "archive":
+                self.name_file("write" if call.has("-c", "-r", "--delete") else "read", word, span)
+            case "unpacked":
+                self.name_file("write" if call.has("-x") else "read", word, span)
+                self.folders = merged(self.folders, self.folders_at(word))
             case _:
                 self.name_file(role, word, span)
 

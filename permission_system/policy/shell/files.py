@@ -34,7 +34,7 @@ _KNOWN_USES = {
     "output": CHANGE,
     "rewrite": CHANGE | READ,
 }
-_LOOSE_USES = {"any": EITHER, "maybe": READ, "changed": EITHER, "assigned": READ, "local": EITHER, "workdir": EITHER}
+_LOOSE_USES = {"any": EITHER, "maybe": READ, "changed": EITHER, "assigned": READ, "local": EITHER}
 _LEFT_OUT_BY_GIT = (":!", ":^", ":(exclude")
 _WRITE_CALLS = ("output", "rewrite")
 
@@ -144,6 +144,8 @@ def _file_inside(role: str, word: str) -> tuple[str, str] | None:
         return "read", sent[1]
     if role == "url" and (url := _URL.match(word)) and url[1].lower() == "file":
         return "read", url[2].removeprefix("localhost")
+    if role == "lines" and ":" in word:
+        return "read", word.rpartition(":")[2]
     if role == "query" and not word.startswith("."):
         return "maybe", word
     if role == "input" and not _ASSIGNMENT.match(word):

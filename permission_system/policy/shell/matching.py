@@ -59,6 +59,8 @@ class Arranged(NamedTuple):
             call = parse(usage_of(program_of(words[0])), words)
             operands.append(words[0] if is_pattern else program_of(words[0]))
             arranged.ambiguous.extend((at + len(operands), f"{level}{option}") for at, option in call.ambiguous)
+            if call.subcommands and call.subcommands[0].startswith("+"):  # a toolchain, as in `cargo +nightly`
+                arranged.ambiguous.append((len(operands), f"{level}+"))
             operands.extend(call.subcommands + call.operands)
             for spellings, value in _spelled_out(call, is_pattern):
                 arranged.options.append(([f"{level}{each}" for each in spellings], value))

@@ -13,9 +13,11 @@ Roles of files:
   any                   may be read or written, if it looks like a path or exists: the role in an unknown command
   maybe                 read, if it is plainly a path or exists, as a git revision is not; changed: also written
   local                 like any, if it is plainly a path or exists; otherwise the name of a package or a service
-  folder                read, and where the rest of the command runs;   workdir: the same, for only some of it
+  folder                read, and where the rest of the command runs
+  archive, unpacked     tar's file, written if it packs, and its folder, written if it unpacks; otherwise they are read
   glob                  the file glob of a search;   source: a script that is read;   linked: a link's target
   data, url, operand    a file only in the form `@FILE`, `file://PATH`, or dd's `if=` and `of=`
+  lines                 git's `RANGE:FILE`
   input, query          read, unless it is awk's `NAME=VALUE` or a yq expression
 Other roles:
   text, script          never a file;   sed: a sed script, which may name files or run commands
@@ -35,6 +37,7 @@ Traits:
   here         works on the current folder by default  interactive: with no command, it starts a shell
   builtin      affects what is known of the shell      patches  applies Codex's patches;   foreign: not bash's syntax
   exact        a grant is for the exact command        interpreter: the same, and it runs any code it is given
+  bundles      its first word may be option letters without a dash
   guarded      denied: it would let an agent approve for itself
 """
 
@@ -57,7 +60,7 @@ _TEST = (
     "-S=read -b=read -c=read -nt=read -ot=read -ef=read"
 )
 _GIT_LOG = (
-    "maybe* --output=output -O=read -S= -G= -L=maybe -n|--max-count= --author= --committer= --since|--after= "
+    "maybe* --output=output -O=read -S= -G= -L=lines -n|--max-count= --author= --committer= --since|--after= "
     "--until|--before= --pretty=? --date= --diff-filter= -I= --word-diff-regex= --src-prefix= --dst-prefix= -p|--patch"
 )
 _UV_RUN = (
@@ -131,22 +134,24 @@ COMMANDS = {
     "fish,csh,tcsh": f"{_SHELL} :foreign",
     "sudo,doas": ":assigns :interactive :exact command -u|--user= -g|--group= -h|--host= -p|--prompt= -r|--role= "
     "-C|--close-from= -t|--type= -T|--command-timeout= -U|--other-user= -R|--chroot=folder -D|--chdir=folder "
-    "-s|--shell -i|--login -E|--preserve-env=? -n -H -S -k -b -A",
+    "-s|--shell -i|--login -E|--preserve-env -n -H -S -k -b -A",
     "su,runuser": ":interactive :exact text* -c|--command=code -s|--shell=program -g|--group= -u|--user= -->command",
     "pkexec,setsid,unbuffer,chronic,busybox,toybox,fakeroot,torsocks": ":exact command",
-    "valgrind,nsenter,unshare,firejail,systemd-run,sandbox-exec": ":exact command",
+    "valgrind,nsenter,unshare,firejail,systemd-run,sandbox-exec,setpriv,prlimit,numactl": ":exact command",
+    "ssh-agent,dbus-run-session,eatmydata,rlwrap": ":exact command",
     "caffeinate,arch,proxychains,proxychains4,sshpass": ":exact command -t= -w= -f=read -p=",
     "ionice": ":exact command -c|--class= -n|--classdata= -p=",
-    "taskset,chrt,repeat": ":exact text command",
+    "taskset,chrt,repeat,gosu,su-exec,faketime": ":exact text command",
     "chroot": ":interactive :exact read command",
     "flock": ":exact any command -c|--command=code -w|--timeout|--wait= -E=",
     "watch": ":exact commandline -n|--interval= -d|--differences=?",
     "strace,ltrace": ":exact command -e= -o=write -p= -s= -u= -E=setting -P=",
     "xvfb-run": ":exact command -s|--server-args= -n|--server-num= -e=write -f=write -a",
     "script": ":interactive :exact write any* -c|--command=code",
-    "parallel": ":interactive :exact commandline -j|--jobs|-P= -n= -N= -L= -I= -S= -a|--arg-file=read -d= --colsep= "
-    "--joblog=write",
+    "parallel,rust-parallel": ":interactive :exact commandline -j|--jobs|-P= -n= -N= -L= -I= -S= -a|--arg-file=read "
+    "-d= --colsep= --joblog=write",
     "entr": ":exact commandline",
+    "watchexec": ":exact commandline -e|--exts= -w|--watch=read -i|--ignore= -f|--filter= -r|--restart",
     "hyperfine": ":exact code* -w|--warmup= -r|--runs= -p|--prepare=code -s|--setup=code -c|--cleanup=code -n= "
     "-L=text,text",
     "find,gfind": ":here :long read* -name|-iname=glob -path|-ipath|-wholename=glob -regex= -iregex= -lname= -type= "
@@ -169,7 +174,12 @@ COMMANDS = {
     "direnv exec": ":runner :interpreter read command",
     "mise exec,mise x,dotenv,doppler,op,aws-vault,infisical": ":runner :exact any* -->command",
     "cross-env": f"{_RUNS} :assigns",
-    "rtk,xcrun": ":runner :exact command",
+    "rtk,xcrun,corepack,volta run,fnm exec,stack exec,cabal exec,opam exec": _RUNS,
+    "volta,fnm,stack,cabal,opam,nix": ":subcommands",
+    "rustup run": ":runner :interpreter text command",
+    "nix develop,nix shell": ":runner :exact local* -c|--command=>command",
+    "nix-shell": ":runner :exact local* --run|--command=code",
+    "screen": ":runner :exact command -S= -p= -t= -d -m",
     "npx,bunx,pnpx,npm exec,npm x,pnpm exec,pnpm dlx,yarn exec,yarn dlx,bun x": _NPX,
     "npm": ":subcommands --prefix=folder -w|--workspace= --registry= --loglevel= -g|--global -f|--force -D|--save-dev "
     "-y|--yes -s|--silent --script-shell=program",
@@ -181,7 +191,7 @@ COMMANDS = {
     "cargo": ":subcommands -C=folder --manifest-path=read -p|--package= --features= --target= --config=config "
     "-q|--quiet",
     "go": ":subcommands :long -C=folder -run= -bench= -skip= -tags= -ldflags= -o=write -exec=program -toolexec=program",
-    "make,gmake": "any* -C|--directory=folder -f|--file|--makefile=read -j|--jobs=? -n|--dry-run -k -s -B",
+    "make,gmake": "any* -C|--directory=folder -f|--file|--makefile=read -n|--dry-run -k -s -B",
     "npm install,npm i,npm uninstall,npm view,pnpm add,pnpm remove,yarn add,yarn remove,bun add,uv add,uv remove,"
     "pip install,pip uninstall,pip show,uv pip install,poetry add,cargo add,cargo install,go get": "local*",
     "dotnet,just,mvn,gradle,composer": ":subcommands",
@@ -202,7 +212,7 @@ COMMANDS = {
     "cat,tac,rev,wc,less,more,bat,stat,readlink,realpath,md5sum,sha1sum,sha256sum,sha512sum,shasum,cksum,cmp,comm,"
     "strings,zcat,bzcat,xzcat,df,expand,lsattr,ldd,nm,objdump,cloc,tokei,shellcheck": "read* --printf= "
     "--files0-from=read",
-    "head,tail": "read* -n|--lines= -c|--bytes= -f|--follow=? -s=",
+    "head,tail": "read* -n|--lines= -c|--bytes= -f|--follow -s=",
     "ls,eza,exa": ":here read* -I|--ignore= --hide= -w|--width= -a|--all -R|--recursive --color=? --time-style=",
     "tree": ":here read* -L= -I= -P=glob -o=output",
     "du": ":here read* -d|--max-depth= -B= -t= -X|--exclude-from=read",
@@ -246,15 +256,17 @@ COMMANDS = {
     "touch": "write* -d|--date= -t= -r|--reference=read",
     "tee,sponge": "write* -a|--append",
     "truncate": ":exact write* -s|--size= -r|--reference=read",
-    "mktemp": "text* -p|--tmpdir=?write",
+    "mktemp": "local* -p=write --tmpdir=?write",
     "chmod,chown,chgrp": ":exact script write* -R|--recursive -f|--silent --reference=read>files -x|-w|-r>files",
     "dd": ":exact :literal operand*",
     "sd": "text text rewrite* -f|--flags= -n= -p|--preview>read",
-    "tar,gtar,bsdtar": "any* -f|--file=any -C|--directory=workdir -T|--files-from=read -X|--exclude-from=read "
-    "-I|--use-compress-program=program --to-command=program --checkpoint=? --checkpoint-action=program "
-    "--rsh-command=program "
-    "-F|--info-script=program -x|--extract -c|--create --transform=",
-    "zip,unzip": "any* -x= -d=any -P= -TT=program --unzip-command=program",
+    "tar,gtar,bsdtar": ":bundles :exact read* -f|--file=archive -C|--directory=unpacked -x|--extract|--get>write "
+    "-c|--create -r|-u|-A|--append|--update|--catenate|--concatenate --delete --remove-files>remove "
+    "-T|--files-from=read -X|--exclude-from=read -g|--listed-incremental=write --index-file=write "
+    "--one-top-level=?write -b= --strip-components= --transform= -I|--use-compress-program=program "
+    "--to-command=program --checkpoint=? --checkpoint-action=program --rsh-command=program -F|--info-script=program",
+    "zip": ":exact write read* -m|--move>remove -O|--out=write -x= -P= -TT|--unzip-command=program",
+    "unzip": ":exact read changed* -d=write -x= -P=",
     "rsync": ":exact maybe* destination -e|--rsh=program --rsync-path= -f|--filter= --include= --files-from=read "
     "--exclude-from=read -r|--recursive -a|--archive -n|--dry-run --delete --remove-source-files>remove",
     "scp": ":exact maybe* destination -i=read -F=read -P= -o=config -S=program -J= -r",
@@ -272,6 +284,8 @@ COMMANDS = {
     "http,https,xh": ":exact data* -o|--output=output",
     "ssh": ":remote :exact text commandline -i=read -F=read -o=config -p= -l= -L= -R= -D= -J= -b= -c= -E=write -S= "
     "-O= -W=",
+    "adb": ":subcommands -s=",
+    "adb shell": ":remote :exact commandline",
     "gh,glab": _FORGE,
     "gh *,glab *": ":subcommands",
     "gh pr,gh issue,gh run,glab mr,glab issue": ":subcommands local*",
@@ -321,7 +335,7 @@ COMMANDS = {
     "git fetch,git pull,git ls-remote": "local* --upload-pack=program -f|--force -p|--prune -r|--rebase=? --depth=",
     "git clone": "maybe write -u|--upload-pack=program -c|--config=config --template=program -b|--branch= --depth= "
     "-o|--origin= --filter= -j|--jobs=",
-    "git checkout": "changed* -b= -B= -f|--force -p|--patch -t|--track=?",
+    "git checkout": "changed* -b= -B= -f|--force -p|--patch -t|--track",
     "git switch": "text* -c|--create= -C|--force-create= -f|--force|--discard-changes",
     "git restore": ":exact write* -s|--source= -S|--staged -W|--worktree",
     "git reset": ":exact maybe* --hard --soft --mixed --merge --keep",

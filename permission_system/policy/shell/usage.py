@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from permission_system.policy.shell import table
@@ -106,6 +107,8 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
                 options[-1] = last._replace(values=())
                 return Invocation(usage, subcommands, options, operands, ambiguous, [*last.values, *words[at:]])
             continue
+        if at == 1 and "bundles" in usage.traits and word.isalpha():
+            return parse(usage, _unbundled(usage, words))
         may_be_value = False
         if options and takes_options and (last := options[-1]).at == at - 1 and not (last.option or last.values):
             ambiguous.append((len(subcommands) + len(operands), last.spelling))
@@ -120,6 +123,15 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
             takes_options = takes_options and "ordered" not in usage.traits
         at += 1
     return Invocation(usage, subcommands, options, operands, ambiguous, words[at:])
+
+
+def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:
+    """`tar -c -f a.tar -z src` for `tar cfz a.tar src`."""
+    spread, rest = [words[0]], iter(words[2:])
+    for letter in words[1]:
+        option = usage.options.get(f"-{letter}")
+        spread += [f"-{letter}", *islice(rest, len(option.roles) if option else 0)]
+    return [*spread, *rest]
 
 
 def _subcommand(usage: Usage, word: str, may_be_value: bool) -> Usage | None:
