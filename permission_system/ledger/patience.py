@@ -45,6 +45,11 @@ class Turnstile:
         self._most = most
         self._moved = 0.0  # when somebody last got through
 
+    def is_free(self) -> bool:
+        if free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return free
+
     def __enter__(self) -> None:
         if not (self._lock.acquire(blocking=False) or self._wait_in_line()):
             raise LedgerError("unavailable", f"{self._what} is locked or does not respond")
