@@ -35,6 +35,8 @@ def lifts(world, granted, later, pattern=None):
         ("novel --flag deploy", ["novel --flag deploy"]),
         ("python3 x.py", ["python3 x.py"]),
         ("git reset --hard", ["git reset --hard"]),
+        ("deno run a.ts", ["deno run a.ts"]),
+        ("gh repo delete a/b; docker rm web", ["gh repo delete a/b", "docker rm web"]),
         ("sudo ls", ["sudo ls", "ls *"]),
         ("rm *.o", ["rm [*].o"]),
         ("cat ~/notes/todo.md", ["cat *", "{home}/notes/*"]),

@@ -93,9 +93,23 @@ def test_a_denied_name_covers_a_folder_at_any_depth(world):
 
 def test_an_allow_for_one_editing_tool_does_not_spread_to_the_others(world):
     notes = []
-    policy = claude.convert({"permissions": {"allow": ["NotebookEdit", "MultiEdit(src/**)"]}}, ".", notes)
+    policy = claude.convert(
+        {"permissions": {"allow": ["NotebookEdit", "MultiEdit(src/**)", "Write(src/**)"]}}, ".", notes
+    )
     assert [action(world, policy, tool, "src/a.py") for tool in ("Write", "Edit")] == ["ask", "ask"]
-    assert len(notes) == 2
+    assert len(notes) == 3
+
+
+def test_claude_codes_fences_outrank_its_allows(world):
+    def verdicts(**switches):
+        rules = {"allow": ["Read(//opt/**)", "Edit(//opt/**)"], "additionalDirectories": ["/srv"], **switches}
+        policy = claude.convert({"permissions": rules}, ".", [])
+        return [action(world, policy, tool, file) for tool in ("read", "write") for file in ("/opt/a", "/srv/a")]
+
+    assert verdicts() == ["allow", "allow", "allow", "ask"]
+    assert verdicts(blockReadsOutsideWorkingDirectories=True) == ["deny", "allow", "allow", "ask"]
+    assert verdicts(blockWritesOutsideWorkingDirectories=True) == ["allow", "allow", "deny", "ask"]
+    assert verdicts(denyInsteadOfPrompting=True) == ["allow", "allow", "allow", "deny"]
 
 
 def test_a_deny_that_cannot_be_kept_as_it_is_is_widened(world):

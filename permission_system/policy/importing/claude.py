@@ -15,23 +15,22 @@ _CHAIN = re.compile(r" (?:&&|\|\|) |; ")
 _REDIRECT = re.compile(r"(?:^| )\d?>>? ?(\S+)\Z")
 _CLASS = re.compile(r"\[[^]]+]|\{[^}]*}")
 _ONE_FOLDER = re.compile(r"\./([^/*]+)/\*")
-_CARRIED_KEYS = {"allow", "ask", "deny", "defaultMode", "additionalDirectories"}
+_FENCES = {"blockReadsOutsideWorkingDirectories": "read", "blockWritesOutsideWorkingDirectories": "write"}
+_CARRIED_KEYS = {*_ACTIONS, *_FENCES, "defaultMode", "additionalDirectories", "denyInsteadOfPrompting"}
 
 
 def convert(settings: dict[str, Any], root: str, notes: list[str]) -> dict[str, Any]:
     """`root` is what a path with one leading slash starts from."""
     permissions = expect_object(settings.get("permissions", {}), '"permissions"')
     mode = permissions.get("defaultMode", "default")
-    ask: Action = "deny" if mode == "dontAsk" else "ask"
+    ask: Action = "deny" if mode == "dontAsk" or permissions.get("denyInsteadOfPrompting") else "ask"
     draft = _defaults(mode, ask, notes)
     rules = [(action, rule) for action in _ACTIONS for rule in expect_texts(permissions.get(action, []), f'"{action}"')]
     # An allow for one folder level brings an exception with it, which other allows must come after.
     rules.sort(key=lambda each: (_ACTIONS.index(each[0]), not _is_one_level(each[1])))
-    for folder in expect_texts(permissions.get("additionalDirectories", []), '"additionalDirectories"'):
-        way = "external_directory_read external_directory_write" if mode == "acceptEdits" else "external_directory_read"
-        draft.add(way, folder.rstrip("/") + "/*", "allow")
     for action, rule in rules:
         _add(draft, rule, ask if action == "ask" else action, root, ask)
+    _add_working_folders(draft, permissions, "allow" if mode == "acceptEdits" else ask)
     if mode == "plan":
         draft.add("edit write", "*", "deny")
     for key in [*(key for key in permissions if key not in _CARRIED_KEYS), *({"hooks", "sandbox"} & settings.keys())]:
@@ -54,6 +53,18 @@ def _defaults(mode: Any, ask: Action, notes: list[str]) -> Draft:
     return draft
 
 
+def _add_working_folders(draft: Draft, permissions: dict[str, Any], writing: Action) -> None:
+    """A fence round them overrides every allow for a path outside."""
+    folders = expect_texts(permissions.get("additionalDirectories", []), '"additionalDirectories"')
+    for key, way in _FENCES.items():
+        surface, action = f"external_directory_{way}", writing if way == "write" else "allow"
+        if permissions.get(key):
+            draft.add(surface, "*", "deny")
+        if permissions.get(key) or action == "allow":
+            for folder in folders:
+                draft.add(surface, folder.rstrip("/") + "/*", action)
+
+
 def _add(draft: Draft, rule: str, action: Action, root: str, ask: Action) -> None:
     found = _RULE.fullmatch(rule)
     if not found:
@@ -74,6 +85,8 @@ def _add(draft: Draft, rule: str, action: Action, root: str, ask: Action) -> Non
         draft.add(surfaces, "*", action)
     elif name == "bash":
         _add_command(draft, rule, specifier, action)
+    elif name in hosts.FILE_TOOLS and action == "allow" and tool.lower() not in ("read", "edit"):
+        draft.note(rule, "not carried over: Claude Code ignores it, and matches paths only under Read and Edit")
     elif name in hosts.FILE_TOOLS:
         _add_path(draft, rule, name, _anchored(specifier, root), action, ask)
     elif name in ("skill", *hosts.VALUE_KEYS) or (name == "web_fetch" and specifier.startswith("domain:")):
@@ -121,10 +134,10 @@ def _add_path(draft: Draft, rule: str, tool: str, patterns: list[str], action: A
     if action != "allow":
         for pattern in patterns[-1:] if patterns[-1].startswith("./**") else patterns:
             pattern = re.sub(r"\*+", "*", _CLASS.sub("*", re.sub(r"^\./(?=\*\*)", "", pattern)))
-            # Any name may be a folder's, and there an ask or deny on `name/**` holds at any depth.
-            forms = [pattern] if pattern.endswith("*") else [pattern, f"{pattern}/*"]
-            if folder := _ONE_FOLDER.fullmatch(pattern):
-                forms.append(f"./*/{folder[1]}/*")
+            # `name/*` covers a file or a folder of that name. There, `name/**` objects at any depth.
+            forms = [pattern if pattern.endswith("*") else f"{pattern}/*"]
+            if named := _ONE_FOLDER.fullmatch(pattern):
+                forms.append(f"./*/{named[1]}/*")
             for each in forms:
                 draft.add("path_write" if writes else "path_read path_write", each, action)
         return
@@ -132,7 +145,7 @@ def _add_path(draft: Draft, rule: str, tool: str, patterns: list[str], action: A
         draft.note(rule, "not carried over: here it would match more paths")
         return
     outside = [] if patterns[0].startswith("./") else [f"external_directory_{'write' if writes else 'read'}"]
-    surfaces = " ".join([_SURFACES.get(tool, tool), *outside] if writes else outside)
+    surfaces = " ".join([_SURFACES[tool], *outside] if writes else outside)
     for pattern in patterns:
         draft.add(surfaces, re.sub(r"\*+", "*", pattern), "allow")
         if _is_one_level(pattern):  # there `*` stops at a slash

@@ -186,6 +186,7 @@ COMMANDS = {
     "pnpm": ":subcommands -C|--dir=folder -F|--filter= -r|--recursive -w|--workspace-root -g|--global -D|--save-dev",
     "yarn,bun": ":subcommands --cwd=folder --filter= -g|--global -e|--eval=",
     "npm run,pnpm run,yarn run,bun run,deno,go mod,go tool": ":subcommands",
+    "deno run,deno eval,go run": ":interpreter",
     "pip": ":subcommands -r|--requirement=read -c|--constraint=read -e|--editable=maybe -t|--target=write "
     "-i|--index-url= -U|--upgrade -q|--quiet",
     "cargo": ":subcommands -C=folder --manifest-path=read -p|--package= --features= --target= --config=config "
@@ -293,6 +294,7 @@ COMMANDS = {
     "aws,gcloud,az": ":subcommands any* --profile= --region= --project= --output= --name= --names= --path= --prefix= "
     "--key= --log-group-name= --log-group-name-prefix= --secret-id= --scope= --ids= --filter=",
     "aws *,gcloud *,az *": ":subcommands",
+    "gh * delete,glab * delete,aws * rm,aws * rb,gcloud * delete,az * delete": ":exact",
     "aws logs,aws ssm": ":subcommands data*",
     "claude,codex,gemini,opencode": ":exact any* -p|--print|--prompt=",
     "docker,podman": ":subcommands :separate -H|--host= -c|--context= --config=read -l|--log-level=",
@@ -300,6 +302,7 @@ COMMANDS = {
     "docker logs,docker pull,docker push,docker start,docker stop,docker restart,docker inspect": "text* -f",
     "docker build,podman build": "maybe* -f|--file=read -t|--tag= --build-arg= --target= -o|--output=any",
     "docker container,docker image,docker volume,docker network,docker system": ":subcommands -f|--force -a|--all",
+    "docker rm,docker rmi,docker volume rm,docker volume prune,docker system prune": ":exact text* -f|--force",
     "docker compose,docker-compose,podman compose": _COMPOSE,
     "docker compose *,docker-compose *": "local* -f|--follow|--force -v|--volumes -d|--detach",
     "docker exec,podman exec,docker container exec,docker compose exec,docker-compose exec": _CONTAINER_EXEC,
