@@ -143,6 +143,14 @@ def test_opencodes_rules_keep_their_meaning(world, surface, value, agent, expect
     assert action(world, opencode.convert(OPENCODE, []), surface, value, agent) == expected
 
 
+def test_a_wildcard_tool_name_keeps_its_place_in_the_order(world):
+    def reading(permission, path):
+        return action(world, opencode.convert({"permission": permission}, []), "read", path)
+
+    assert reading({"r*": "allow", "read": {"secret.txt": "deny"}}, "secret.txt") == "deny"
+    assert reading({"read": "allow", "r*": "deny"}, "README.md") == "deny"
+
+
 def test_the_command_tells_the_products_apart_and_lists_what_it_left(tmp_path):
     def imported(data, *options):
         (tmp_path / "in.json").write_text(json.dumps(data), encoding="utf-8-sig")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from permission_system.policy.verdict import Action, PolicyError
+from permission_system.policy.wildcards import Wildcard, is_wild
 
 
 class Draft:
@@ -15,8 +16,14 @@ class Draft:
 
     def add(self, surfaces: str, pattern: str, action: Action) -> None:
         """Put a rule after all others, on each of the space-separated surfaces."""
-        for surface in surfaces.split():
+        names = surfaces.split()
+        # Wildcard surfaces are written first, so a rule on one is repeated on the surfaces that it must override.
+        plain = [each for each in self.surfaces if not is_wild(each)]
+        covered = [each for name in filter(is_wild, names) for each in plain if Wildcard(name).matches(each)]
+        for surface in dict.fromkeys(covered + names):
             rules = self.surfaces.setdefault(surface, {})
+            if is_wild(surface):
+                self.surfaces[surface] = self.surfaces.pop(surface)
             if pattern == "*":
                 rules.clear()
             rules.pop(pattern.removesuffix(" *"), None)  # it would never decide again
@@ -27,7 +34,8 @@ class Draft:
         self._notes.append(f"{source}: {what}")
 
     def permission(self) -> dict[str, Any]:
-        surfaces = {name: rules["*"] if list(rules) == ["*"] else rules for name, rules in self.surfaces.items()}
+        ordered = sorted(self.surfaces.items(), key=lambda surface: not is_wild(surface[0]))
+        surfaces = {name: rules["*"] if list(rules) == ["*"] else rules for name, rules in ordered}
         return ({"*": self.fallback} if self.fallback else {}) | surfaces
 
 
