@@ -1,12 +1,12 @@
 """What each kind of event does to a conversation, and how it is answered."""
 
 from collections.abc import Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from permission_system.adapters.runs import text_of
 from permission_system.background import in_background
-from permission_system.deciding.call import Decision
+from permission_system.deciding.call import Call, Decision
 from permission_system.hook.calls import HOOK_GONE, DialogCall, ToolCall
 from permission_system.hook.conversation import MOST_CALLS, Conversation
 from permission_system.hook.events import Event, Kind, Reply
@@ -103,8 +103,24 @@ def _host_prompt(conversation: Conversation, visit: Visit) -> None:
             conversation.note(visit.event, blocked=not conversation.dialogs())
     if dialog:
         _wait_beside(conversation, visit, dialog)
+    elif not approved and (denial := _denial(conversation, visit)) is not None:
+        conversation.note(visit.event)
+        visit.reply(_reply_to(denial))
     else:
         visit.reply(Reply("allow" if approved and not conversation.is_stopped() else None))
+
+
+def _denial(conversation: Conversation, visit: Visit) -> Decision | None:
+    """The host may ask about a call that the gate has not seen, as when another hook has changed its input."""
+    event, session = visit.event, conversation.session_for(visit.event)
+    call = Call("", event.tool_name, event.tool_input, visit.cwd, session.agent, session.id, None, "tool_call")
+    outcome = session.parts.judge.judge(call).outcome
+    if outcome is None or outcome.allowed:
+        return None
+    unasked: Future[str] = Future()
+    unasked.set_result("The policy changed while the call was judged. Try it again.")
+    decision = session.authorize(event.tool_name, event.tool_input, cwd=visit.cwd, withdrawn=unasked)
+    return None if decision.allowed else decision
 
 
 def _wait_beside(conversation: Conversation, visit: Visit, dialog: DialogCall) -> None:

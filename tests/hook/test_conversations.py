@@ -242,3 +242,11 @@ def test_calls_that_trail_a_halt_are_refused_until_the_next_message(name, begins
     host.send(begins, **second)
     assert denial(host.shell("ls", **second).output()) is None
     assert [entry.resolution for entry in desk.audit()] == ["cancelled", "cancelled", "policy_allow"]
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
+def test_a_hosts_own_prompt_for_a_denied_call_that_was_never_gated_is_refused(name, project, desk):
+    host = ScriptedHost(name, project)
+    assert behavior(beside_dialog(host, "rm -rf x")) == "deny"
+    assert beside_dialog(host, "mkdir a").output() == {}
+    assert ([entry.resolution for entry in desk.audit()], list(desk.pending())) == (["policy_deny"], [])

@@ -45,7 +45,8 @@ class Codex(Host):
         if kind == "finishing":
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         if kind == "host_prompt":
-            return specific(event, decision=reply.verdict == "allow" and {"behavior": "allow"})
+            why = {"message": reply.reason} if reply.verdict == "deny" else {}
+            return specific(event, decision=reply.verdict and {"behavior": reply.verdict, **why})
         denial = {"permissionDecision": "deny", "permissionDecisionReason": reply.reason}
         return specific(event, additionalContext=reply.context, **denial if reply.verdict == "deny" else {})
 
