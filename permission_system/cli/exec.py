@@ -1,5 +1,6 @@
 """`permission-system exec`"""
 
+import logging
 import os
 import shlex
 import signal
@@ -29,6 +30,7 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
     It is judged as a call to the bash tool. An ask goes to the parent or server if there is one, else to the terminal.
     A grant for the session lasts for the calling script. Exits with COMMAND's status, or with 77 if it may not run.
     """
+    logging.getLogger("permission_system.gate").addHandler(logging.NullHandler())  # the denial says it all
     try:
         with processes.tidy_on_signals():
             decision = _decide(shlex.join(words), policy, agent, inbox)
@@ -38,7 +40,8 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
     if not decision.allowed:
         processes.warn(decision.message)
         sys.exit(DENIED)
-    sys.stdout.flush()
+    if sys.stdout:  # it may be closed
+        sys.stdout.flush()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -80,3 +80,13 @@ def test_a_grant_from_a_server_lasts_for_the_script_too(server, owner, home):
             assert process.wait(20) == 0 and Path("a").exists()
         finally:
             process.kill()
+
+
+def test_a_command_runs_with_standard_output_closed():
+    assert subprocess.run(f"{PS} exec -- echo -n >&-", shell=True, stdin=subprocess.DEVNULL).returncode == 0
+
+
+def test_a_failure_of_the_gate_is_told_once(monkeypatch):
+    monkeypatch.setenv("PERMISSION_SYSTEM_LEDGER", "nonsense")
+    result = cli("exec", "--inbox", "--", "mv", "a", "b")
+    assert (result.returncode, result.stderr.count("The ledger's URL")) == (77, 1)
