@@ -103,7 +103,14 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
     answer = models.parse_answer(prompt.kind, {key: value for key, value in body.items() if value is not None})
     outcome = Inbox(ledger).answer(prompt.identity, answer, by=os_user())
     note = " (recorded; the agent has yet to confirm it)" * (outcome.state == "resolving")
-    return outcome.to_wire(), f"{wording.answered(answer)}{note}.", True
+    words = wording.answered(answer)
+    if body.get("scope", "once") != "once" and _asks_every_time(prompt):
+        words = "Allowed, but a call like this asks every time"
+    return outcome.to_wire(), f"{words}{note}.", True
+
+
+def _asks_every_time(prompt: "Prompt") -> bool:
+    return prompt.question.kind == "approval" and any(ask.grant_pattern is None for ask in prompt.question.asks)
 
 
 def _approval(given: dict[str, Any], *, exact: bool) -> dict[str, Any]:

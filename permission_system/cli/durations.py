@@ -16,6 +16,13 @@ def duration(text: str) -> timedelta:
     return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
 
 
+def seconds(text: str | float) -> float:
+    """A click type: a length of time, in seconds unless it names its unit."""
+    if re.fullmatch(r"\d{0,9}\.?\d{1,9}", str(text)):
+        return float(text)
+    return duration(str(text)).total_seconds()
+
+
 def moment(text: str) -> datetime:
     """A click type: a local date or time in ISO form, or how long ago."""
     try:

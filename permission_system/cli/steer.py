@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from permission_system.cli.durations import seconds
 from permission_system.cli.reporting import json_option, open_ledger, os_user, print_json, say
 from permission_system.cli.sessions import fate, session_id
 
@@ -26,7 +27,7 @@ _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn
 @click.option("--next-turn", is_flag=True, help="Hold the message until the running turn has ended.")
 @click.option("--attach", multiple=True, metavar="PATH_OR_URL", help="Something for the agent's host to read.")
 @click.option("--id", "message_id", metavar="ID", help="The message's id. Sending it again makes no second message.")
-@click.option("--wait", type=click.FloatRange(0), default=2, metavar="SECONDS", help="Await its fate (default: 2).")
+@click.option("--wait", type=seconds, default=2, metavar="SECONDS", help="Await its fate (default: 2).")
 @json_option
 def command(
     session: str,
@@ -46,6 +47,7 @@ def command(
     the turn has moved on, or the message will never run.
     """
     from permission_system.ledger.acting import wait_until
+    from permission_system.ledger.refusals import GuardConflict, Refusal
     from permission_system.steering.client import Steering
     from permission_system.steering.models import MAX_TEXT
 
@@ -56,15 +58,20 @@ def command(
     with open_ledger(as_json) as ledger:
         steering = Steering(ledger)
         target = session_id(steering, session)
-        ticket = steering.steer(
-            target,
-            text,
-            message_id=message_id,
-            guard=None if no_guard else _guard(steering, target, turn, guard),
-            placement="next_turn" if next_turn else "current_turn",
-            attachments=[_located(each) for each in attach],
-            by=os_user(),
-        )
+        try:
+            ticket = steering.steer(
+                target,
+                text,
+                message_id=message_id,
+                guard=None if no_guard else _guard(steering, target, turn, guard),
+                placement="next_turn" if next_turn else "current_turn",
+                attachments=[_located(each) for each in attach],
+                by=os_user(),
+            )
+        except GuardConflict as conflict:
+            if steering.snapshot(target).session.closed:
+                raise Refusal(conflict.code, f"Session {target!r} is closed. Nothing was sent") from None
+            raise
 
         def is_settled() -> bool:
             nonlocal ticket

@@ -2,6 +2,7 @@
 
 import click
 
+from permission_system.cli.durations import seconds
 from permission_system.cli.reporting import json_option, open_ledger, os_user, print_json, say
 from permission_system.cli.sessions import session_id
 
@@ -11,7 +12,7 @@ from permission_system.cli.sessions import session_id
 @click.option("--turn", metavar="ID", help="Interrupt this turn, if it is still the running one.")
 @click.option("--message", metavar="ID", help="Retract this message or, if a turn has it, interrupt that turn.")
 @click.option("--id", "operation_id", metavar="ID", help="The Stop's id. Repeating it gives the first result.")
-@click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Await the end of the turn.")
+@click.option("--wait", type=seconds, default=0, metavar="SECONDS", help="Await the end of the turn.")
 @json_option
 def command(
     session: str, turn: str | None, message: str | None, operation_id: str | None, wait: float, as_json: bool
@@ -26,7 +27,7 @@ def command(
         steering = Steering(ledger)
         target = session_id(steering, session)
         if (turn is None) == (message is None):
-            running = steering.guard(target).turn_id
+            running = steering.snapshot(target).session.turn_id
             now = f"The running turn is {running!r}." if running else "No turn is running."
             raise click.UsageError(f"Name what to stop, with either --turn or --message. {now}")
         result = steering.stop(

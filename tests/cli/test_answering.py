@@ -136,3 +136,22 @@ def test_stop_takes_an_exact_turn_or_message(agent):
         assert here("stop", "builder", "--turn", "t0").exit_code == 1 and not turn.stopped
         assert json.loads(here("stop", "builder", "--turn", "t1", "--json").stdout)["outcome"] == "interrupted"
         assert turn.stopped
+
+
+def test_no_grant_is_claimed_for_a_call_that_asks_every_time(agent):
+    waiting = agent.calls("bash", command="mysql --password=hunter2 shop")
+    assert "asks every time" in here("answer", waiting.prompt.ref, "--allow", "--project").stdout
+    assert waiting.result(10).allowed and agent.system.grants.all() == []
+
+
+def test_a_session_that_closed_in_a_turn_is_called_closed(agent):
+    agent.session.turn("t1").__enter__()
+    agent.session.close()
+    assert "is closed" in here("steer", agent.session.id, "hello").stderr
+    assert "No turn is running" in here("stop", agent.session.id).stderr
+
+
+@pytest.mark.parametrize(("wait", "status"), [("0", 0), (".01", 0), ("0.01s", 0), ("nan", 2), ("inf", 2), ("-1", 2)])
+def test_a_wait_is_seconds_or_a_length_of_time(agent, wait, status):
+    with agent.session.turn():
+        assert here("steer", "builder", "hello", "--wait", wait).exit_code == status
