@@ -49,7 +49,7 @@ class Gate:
         """Settle the call if that needs nobody else. It waits for nothing but plugins that describe tools."""
         if self._closed:
             return self.record(call, unanswered("cancelled", "The session is closed."))
-        outcome = self._judged(call).outcome
+        outcome, call.first_asks = self._judged(call)
         return outcome and self.record(call, outcome)
 
     def settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
@@ -120,7 +120,8 @@ class Gate:
         shown: tuple[Asked, ...] = ()
         while not withdrawn.done():
             revision = self._judge.revision()
-            outcome, asks = self._judge.judge(call)
+            outcome, asks = Judgement(None, call.first_asks) if call.first_asks else self._judge.judge(call)
+            call.first_asks = ()
             if outcome and not outcome.allowed:
                 return outcome
             # Rules and links may have changed during the wait: an approval stands only for what was shown.

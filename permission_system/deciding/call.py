@@ -28,6 +28,7 @@ class Call:
     value: str | None = None
     description: ToolDescription | None = None
     preview: str | None = None
+    first_asks: tuple[Asked, ...] = ()  # from a judgement made just now, which need not be made again
     finding: Finding | None = None  # the access that decided, or that asks first
 
     # Set for a subagent's call, with what its own rules asked about.

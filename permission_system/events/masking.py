@@ -47,6 +47,11 @@ _SHAPES = {
 _ANY_HINT = re.compile("|".join(_SHAPES))
 
 
+def may_hold_secret(json_text: str) -> bool:
+    """False for most JSON, and only where `mask_json` would change nothing."""
+    return _ANY_HINT.search(json_text.lower()) is not None
+
+
 def mask(text: str) -> str:
     lowered = text.lower()
     if not _ANY_HINT.search(lowered):

@@ -30,7 +30,7 @@ class Backend(Protocol):
     def begin(self, cursor: Any) -> float:
         """Take the one write lock, and return the time."""
 
-    def is_free(self) -> bool:
+    def is_free(self, connection: Any) -> bool:
         """Whether `begin` would wait neither for a lock nor for a network."""
 
     def commit(self, cursor: Any, rings: Collection[str]) -> None: ...

@@ -40,6 +40,7 @@ class Ledger:
         self._failures = (self._driver_error, SQLAlchemyError, OSError)
         self._compiled: dict[ClauseElement, tuple[str, dict[str, Any]]] = {}
         self._failed = 0.0  # when the database last could not be used
+        self._at_hand: list[PoolProxiedConnection] = []  # the last one used: a checkout costs as much as a query
         self._make_turnstiles()
         _ledgers.add(self)
         try:
@@ -55,6 +56,8 @@ class Ledger:
         self.close()
 
     def close(self) -> None:
+        while connection := self._take_at_hand():
+            connection.close()
         self._engine.dispose()
 
     def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
@@ -79,13 +82,18 @@ class Ledger:
                 if isinstance(error, self._failures):
                     raise self._unavailable(error) from None
                 raise
-            connection.close()
+            self._put_back(connection)
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)
 
     def is_free(self) -> bool:
         """Whether a transaction would begin at once. Another writer may still slip in, for a moment as a rule."""
-        return self._write_lock.is_free() and self.backend.is_free()
+        if not (self._write_lock.is_free() and (connection := self._take_at_hand())):
+            return False
+        try:
+            return self.backend.is_free(connection.driver_connection)
+        finally:
+            self._put_back(connection)
 
     def listen(self, name: str) -> Listener:
         with self._reporting():
@@ -119,13 +127,22 @@ class Ledger:
     def _once(self, work: Callable[[Any], Result]) -> Result:
         with self._read_places:
             connection, _, result = self._start(work)
-            connection.close()
+            self._put_back(connection)
         return result
+
+    def _take_at_hand(self) -> PoolProxiedConnection | None:
+        try:
+            return self._at_hand.pop()
+        except IndexError:
+            return None
+
+    def _put_back(self, connection: PoolProxiedConnection) -> None:
+        connection.close() if self._at_hand else self._at_hand.append(connection)
 
     def _start(self, first: Callable[[Any], Result], retry: bool = True) -> tuple[PoolProxiedConnection, Any, Result]:
         """Take a connection and do the first thing on it. One that dropped while in the pool is replaced."""
         try:
-            connection = self._engine.raw_connection()
+            connection = self._take_at_hand() or self._engine.raw_connection()
         except self._failures as error:
             raise self._unavailable(error) from None
         try:
@@ -138,7 +155,7 @@ class Ledger:
                 raise
             if not (dropped and retry):
                 raise self._unavailable(error) from None
-        self._engine.dispose()
+        self.close()
         return self._start(first, retry=False)
 
     def _execute(self, cursor: Any, statement: ClauseElement, values: Mapping[str, Any]) -> Any:
@@ -220,6 +237,7 @@ def _leave_inherited() -> None:
     # A forked worker must not speak on its parent's connections.
     for ledger in _ledgers:
         ledger._engine.dispose(close=False)
+        ledger._at_hand.clear()
         ledger._make_turnstiles()
 
 

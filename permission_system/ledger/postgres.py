@@ -107,7 +107,7 @@ class PostgreSQL:
         self._clock_offset = now - time.time()
         return float(now)
 
-    def is_free(self) -> bool:
+    def is_free(self, connection: Any) -> bool:
         return False
 
     def commit(self, cursor: Any, rings: Collection[str]) -> None:

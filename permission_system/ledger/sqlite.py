@@ -80,11 +80,10 @@ class SQLite:
         cursor.execute("BEGIN IMMEDIATE")
         return time.time()
 
-    def is_free(self) -> bool:
+    def is_free(self, connection: Any) -> bool:
         try:
-            with closing(self.engine.raw_connection()) as connection:
-                connection.cursor().executescript("BEGIN IMMEDIATE; ROLLBACK")  # unlike `execute`, it does not retry
-        except (sqlite3.Error, OSError):
+            connection.executescript("BEGIN IMMEDIATE; ROLLBACK")  # unlike `execute`, it does not retry
+        except sqlite3.Error:
             return False
         return True
 

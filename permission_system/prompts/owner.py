@@ -193,7 +193,7 @@ class Waiter(Watch[Outcome]):
             from_json(body)  # what is nested too deeply to read back must not get into everyone's inbox
         opened = PromptOpened(**vars(identity), request_id=request_id, prompt_legacy=self.turn_id is None)
         entry = binding.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
-        entry.body, entry.summary, entry.expires = body, masked_prompt(self.prompt), self.prompt.expires
+        entry.body, entry.summary, entry.expires = body, masked_prompt(self.prompt, body), self.prompt.expires
         entry.note = DIALOG_ONLY if dialog_only else None
         self._start(entry, opened, timeout)
         self._listed = True

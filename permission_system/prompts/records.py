@@ -2,7 +2,7 @@
 
 import json
 
-from permission_system.events.masking import mask_json
+from permission_system.events.masking import mask_json, may_hold_secret
 from permission_system.ledger.entries import Entry
 from permission_system.prompts.models import AnyAnswer, Outcome, Prompt
 
@@ -25,7 +25,9 @@ def outcome_of(entry: Entry) -> Outcome:
     return Outcome.model_validate({"state": entry.state, "answer": answer, "by": entry.by, "why": entry.why})
 
 
-def masked_prompt(prompt: Prompt) -> str:
+def masked_prompt(prompt: Prompt, exact_json: str) -> str:
+    if not may_hold_secret(exact_json):
+        return exact_json
     wire = prompt.to_wire()
     exact, wire["question"] = wire["question"], mask_json(wire["question"])
     if wire["question"].get("value") != exact.get("value"):

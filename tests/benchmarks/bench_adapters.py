@@ -117,10 +117,11 @@ async def added_ms(runs, samples):
 
 
 def measure(scale):
-    with PermissionSystem(Policy.from_dict(RULES), installed_plugins=False) as system:
+    asking = PermissionSystem(Policy.from_dict(RULES), installed_plugins=False)
+    allowing = PermissionSystem(Policy.from_dict({"permission": {"*": "allow"}}), installed_plugins=False)
+    with asking, allowing:
         for name, runs in FRAMEWORKS.items():
-            with system.session(ui=lambda prompt: Answer.allow()) as session:
-                native, ours = asyncio.run(added_ms(runs(session), 60 + 30 * scale))
-            yield Figure(
-                f"approval added to a run: {name}", "library", ours, "ms", native, "stop and resume", at_most=1
-            )
+            with asking.session(ui=lambda prompt: Answer.allow()) as asked, allowing.session() as allowed:
+                native, whole, unasked = asyncio.run(added_ms([*runs(asked), runs(allowed)[-1]], 100 + 30 * scale))
+            for what, ours in (("an approval", whole - unasked), ("the adapter, its turn and an approval", whole)):
+                yield Figure(f"{name}: added by {what}", "library", ours, "ms", native, "stop and resume", at_most=1)

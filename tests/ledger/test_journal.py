@@ -1,8 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from sqlalchemy.event import listen
-
 from permission_system.ledger import journal, upkeep
 from permission_system.ledger.follower import Follower
 from permission_system.prompts.models import Answer
@@ -84,7 +82,8 @@ def test_idle_sqlite_host_stops_looking_at_the_database(tmp_path, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.host.TICK", 0.01)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         uses = []
-        listen(rig.ledger.backend.engine, "checkout", lambda *_: uses.append(1))
+        start = rig.ledger._start
+        monkeypatch.setattr(rig.ledger, "_start", lambda first: uses.append(1) or start(first))
 
         def is_quiet():
             uses.clear()
