@@ -45,11 +45,11 @@ class Gate:
         self._changed = threading.Condition()
         self._closed = False
 
-    def by_rule(self, call: Call) -> Outcome | None:
+    def by_rule(self, call: Call, cancelled: str | None) -> Outcome | None:
         """Settle the call if that needs nobody else. It waits for nothing but plugins that describe tools."""
-        if self._closed:
-            return self.record(call, unanswered("cancelled", "The session is closed."))
-        outcome, call.first_asks = self._judged(call)
+        outcome, call.first_asks = self._judged(call)  # even if it is cancelled, the log says what the call was
+        if self._closed or cancelled:
+            outcome = unanswered("cancelled", cancelled or "The session is closed.")
         return outcome and self.record(call, outcome)
 
     def settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:

@@ -6,16 +6,17 @@ from pathlib import Path
 import platformdirs
 
 APP = "permission-system"
+VARIABLE = "PERMISSION_SYSTEM_HOME"
 
 
 def config_dir() -> Path:
     """Holds the files a person edits: `policy.json` and `settings.json`."""
-    return _from_environment("PERMISSION_SYSTEM_HOME") or platformdirs.user_config_path(APP)
+    return _from_environment(VARIABLE) or platformdirs.user_config_path(APP)
 
 
 def state_dir() -> Path:
     """Holds what the product writes and no agent may touch: ledger, audit log, tokens, sockets."""
-    return (_from_environment("PERMISSION_SYSTEM_HOME") or platformdirs.user_state_path(APP)) / "state"
+    return (_from_environment(VARIABLE) or platformdirs.user_state_path(APP)) / "state"
 
 
 def forwarding_dir() -> Path:

@@ -12,7 +12,7 @@ from permission_forwarding.models import new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
 from permission_system.asking.parent import Link
 from permission_system.asking.questions import put_question
-from permission_system.deciding.call import Call, Decision, Outcome, unanswered
+from permission_system.deciding.call import Call, Decision, Outcome
 from permission_system.deciding.judge import strictest
 from permission_system.deciding.recorder import decision_of
 from permission_system.deciding.rulers import handed_down
@@ -231,9 +231,8 @@ class Session:
         )
 
     def _by_rule(self, call: Call) -> Outcome | None:
-        if call.turn_id and (turn := self._governing_turn()) and turn.stopped:
-            return self._gate.record(call, unanswered("cancelled", _STOPPED))
-        return self._gate.by_rule(call)
+        stopped = call.turn_id and (turn := self._governing_turn()) and turn.stopped
+        return self._gate.by_rule(call, _STOPPED if stopped else None)
 
     def _settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
         settled = self._by_rule(call) if self._shared.plugins.describers else None

@@ -5,9 +5,10 @@ it on its own thread. As a `Job` it holds no thread while it waits, so thousands
 """
 
 import contextvars
-from collections.abc import Callable, Generator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 from permission_system.background import in_background
@@ -15,6 +16,26 @@ from permission_system.background import in_background
 T = TypeVar("T")
 
 Steps = Generator[Sequence[Future[Any]], None, T]
+
+
+class _Resumption(threading.local):
+    start: Callable[[Callable[[], None]], object] = staticmethod(in_background)
+
+
+_resumption = _Resumption()
+
+
+@contextmanager
+def then_resuming_here() -> Iterator[None]:
+    """For a thread that has nothing else to do: jobs that the block wakes go on here after it, with no handover."""
+    woken: list[Callable[[], None]] = []
+    _resumption.start = woken.append
+    try:
+        yield
+    finally:
+        del _resumption.start
+        for advance in woken:
+            advance()
 
 
 def finish(steps: Steps[T]) -> T:
@@ -50,7 +71,7 @@ class Job(Generic[T]):
 
         def resume(_: object) -> None:
             with suppress(IndexError):
-                in_background(once.pop())
+                _resumption.start(once.pop())
 
         for future in awaited:
             future.add_done_callback(resume)

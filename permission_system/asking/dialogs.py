@@ -10,7 +10,7 @@ from permission_system.asking.ui import Ui, UiPrompt
 from permission_system.background import as_coroutine, awaited, in_background
 from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.prompts.models import Outcome
-from permission_system.steps import Steps
+from permission_system.steps import Steps, then_resuming_here
 from permission_system.store import Store
 
 if TYPE_CHECKING:
@@ -73,7 +73,8 @@ class Dialogs:
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             try:
                 if not waiter.future.done():
-                    self._store.inbox.answer(prompt.record.identity, answer, by=ANSWERER)  # type: ignore[arg-type]
+                    with then_resuming_here():
+                        self._store.inbox.answer(prompt.record.identity, answer, by=ANSWERER)  # type: ignore[arg-type]
                 return
             except LedgerError:
                 if not attempts_left:

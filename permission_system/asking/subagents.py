@@ -17,6 +17,7 @@ from permission_system import home
 from permission_system.background import in_background
 from permission_system.deciding import rulers
 from permission_system.deciding.call import Call, Outcome, unanswered
+from permission_system.events.masking import mask
 from permission_system.events.ui_prompt import Display
 from permission_system.policy.grants import Asked
 from permission_system.steps import Job, Steps
@@ -49,7 +50,9 @@ class Subagents:
 
     def variables(self, agent: str | None) -> dict[str, str]:
         write_atomically(self.serve().folder.policy, rulers.to_json(self._bequest()))
-        return environment.child_variables(self._root, self._session_id, agent)
+        # The subagent may start in another folder, where a relative home would be a different one.
+        pinned = {home.VARIABLE: str(home.config_dir())} if os.environ.get(home.VARIABLE) else {}
+        return pinned | environment.child_variables(self._root, self._session_id, agent)
 
     def answer(self, request: ForwardedRequest, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
         """Settle a subagent's request, however it came."""
@@ -107,6 +110,7 @@ def _call(request: ForwardedRequest) -> Call:
     if proposal := request.session_approval:
         value = request.value or ""
         call.asks = tuple(
-            Asked(surface=proposal.surface, value=value, grant_pattern=each) for each in proposal.patterns
+            Asked(surface=proposal.surface, value=value, grant_pattern=each if mask(each) == each else None)
+            for each in proposal.patterns
         )
     return call

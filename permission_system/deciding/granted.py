@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from permission_system.deciding.call import Call, Outcome
-from permission_system.events.masking import mask
 from permission_system.policy.grants import Asked, covers
 from permission_system.prompts.models import Answer, Grant
 from permission_system.store import Store
@@ -62,19 +61,18 @@ class Granted:
         self._gave_any = True
         for scope in scopes:
             for surface, pattern, rule in given:
-                if mask(pattern) == pattern:
-                    self._store.grants.add(
-                        scope,
-                        surface,
-                        pattern,
-                        session_id=self._session_id,
-                        project=self._project,
-                        holder=None if scope == "project" or answer.whole_session else self._holder(call),
-                        rule=rule,
-                        by=by,
-                        expires_in=answer.expires_in,
-                        within=within,
-                    )
+                self._store.grants.add(
+                    scope,
+                    surface,
+                    pattern,
+                    session_id=self._session_id,
+                    project=self._project,
+                    holder=None if scope == "project" or answer.whole_session else self._holder(call),
+                    rule=rule,
+                    by=by,
+                    expires_in=answer.expires_in,
+                    within=within,
+                )
 
     def end_session(self) -> None:
         if self._gave_any:

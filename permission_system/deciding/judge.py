@@ -11,6 +11,7 @@ from permission_system.deciding.rulers import Ruler
 from permission_system.policy import Policy, Verdict
 from permission_system.policy.grants import Asked, asked
 from permission_system.policy.verdict import STRICTNESS
+from permission_system.policy.wildcards import is_catch_all
 from permission_system.registry import PluginError, Registry
 
 _ALLOWED = Outcome("policy_allow", "policy")
@@ -68,9 +69,7 @@ class Judge:
             return Judgement(Outcome("policy_deny", "policy", verdict.reason))
         if verdict.action == "allow" and not call.asks:
             return Judgement(Outcome(verdict.lifted, "policy") if verdict.lifted else _ALLOWED)
-        # The parent's own reading of an access comes last, so it replaces a subagent's account of the same one.
-        asks = (*call.asks, *(ask for verdict in verdicts for ask in asked(verdict)))
-        return Judgement(None, tuple({(ask.surface, ask.value, ask.pattern): ask for ask in asks}.values()))
+        return Judgement(None, _merged([*call.asks, *(ask for verdict in verdicts for ask in asked(verdict))]))
 
     def lookup(self, surface: str, value: str | None, cwd: str, agent: str | None) -> list[Verdict]:
         return self._each(
@@ -121,6 +120,14 @@ class Judge:
             command="\n".join(each.command for each in found if each.command) or None,
             preview="\n".join(each.preview for each in found if each.preview) or None,
         )
+
+
+def _merged(asks: list[Asked]) -> tuple[Asked, ...]:
+    """Each access once for each rule that names it, or else once. A parent's later reading replaces a subagent's."""
+    rules = [None if is_catch_all(ask.pattern) else ask.pattern for ask in asks]
+    merged = {(ask.surface, ask.value, rule): ask for ask, rule in zip(asks, rules, strict=True)}
+    named = {(surface, value) for surface, value, rule in merged if rule}
+    return tuple(ask for (surface, value, rule), ask in merged.items() if rule or (surface, value) not in named)
 
 
 def strictest(verdicts: list[Verdict]) -> Verdict:

@@ -34,7 +34,7 @@ class SessionRow:
         return Guard(
             session_id=self.id,
             runtime_epoch=self.epoch,
-            turn_id=self.turn_id,
+            turn_id=None if self.closed else self.turn_id,
             run=self.run,
             context_revision=self.revision,
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from permission_system.events.masking import mask
 from permission_system.prompts.models import (
     Answer,
     AnyAnswer,
@@ -43,6 +44,8 @@ def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None
     wanted = sum(ask.grant_pattern is not None for ask in question.asks)
     if answer.patterns is not None and len(answer.patterns) != wanted:
         raise ValueError(f"it takes {wanted} pattern(s), not {len(answer.patterns)}")
+    if any(mask(pattern) != pattern for pattern in answer.patterns or ()):
+        raise ValueError("a grant is stored, so its pattern cannot hold a secret")
 
 
 def _check_replies(question: AskQuestion, answer: AskAnswer) -> None:

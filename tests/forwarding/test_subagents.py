@@ -77,6 +77,13 @@ def test_a_subagent_in_the_same_process_has_one_decision_on_the_shared_bus():
         assert len(events.on(DECIDED)) == len(list(read_entries())) == 1
 
 
+def test_a_relative_home_is_pinned_for_subagents(home, monkeypatch):
+    monkeypatch.chdir(home.parent)
+    monkeypatch.setenv("PERMISSION_SYSTEM_HOME", home.name)
+    with gate() as (session, _):
+        assert session.child_env()["PERMISSION_SYSTEM_HOME"] == str(home)
+
+
 def test_subagents_nest_and_every_ancestors_denies_bind():
     with gate(ScriptedUI(Answer.allow())) as (session, events):
         with subagent(session.child_env(agent="child"), {"*": "allow", "bash": {"curl *": "deny"}}) as child:

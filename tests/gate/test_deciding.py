@@ -144,6 +144,22 @@ def test_many_tasks_share_an_async_ui_that_runs_on_their_loop():
     assert [decision.reason for decision in asyncio.run(main())] == [f"make {n} True" for n in range(20)]
 
 
+def test_waiting_tasks_hold_no_threads_and_a_session_can_be_closed_from_their_loop():
+    async def main():
+        tasks = []
+        for number in range(1, 101):
+            tasks.append(asyncio.create_task(session.authorize_async(*bash("make"))))
+            await asyncio.to_thread(events.wait_for, PROMPTED, number)
+        assert threading.active_count() < threads + 50
+        session.close()
+        assert len(events.on(DECIDED)) == 100
+        return await asyncio.gather(*tasks)
+
+    threads = threading.active_count()
+    with gate("inbox") as (session, events):
+        assert {decision.resolution for decision in asyncio.run(main())} == {"cancelled"}
+
+
 def test_cancelling_a_task_cancels_its_prompt():
     async def main():
         task = asyncio.create_task(session.authorize_async(*bash("make")))
@@ -175,6 +191,7 @@ def test_ending_a_turn_cancels_its_prompts_and_a_stopped_turn_runs_nothing_more(
         with session.turn() as turn:
             session.stop(turn_id=turn.id)
             assert session.authorize(*bash("ls")).resolution == "cancelled"
+            assert events.on(DECIDED)[-1].value == "ls"
         assert session.authorize(*bash("ls"))
 
 

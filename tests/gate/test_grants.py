@@ -46,6 +46,20 @@ def test_an_edited_pattern_lifts_neither_a_deny_nor_a_more_specific_ask():
         assert resolutions(session, "git pull", "git push", "git reset") == ["session_approved", UNASKED, "policy_deny"]
 
 
+def test_a_pattern_with_a_secret_is_refused_not_dropped():
+    with gate(ScriptedUI(Answer.allow("session", ["deploy --password hunter2"]))) as (session, _):
+        refused = session.authorize(*bash("deploy"))
+        assert not refused and "cannot hold a secret" in refused.reason and session.system.grants.all() == []
+
+
+def test_an_access_that_both_policies_ask_about_is_offered_once():
+    ui = ScriptedUI(Answer.allow("session", ["git push *"]))
+    with gate(ui) as (session, _):
+        with gate(given=policy({"bash": {"git push *": "ask"}}), environment=session.child_env()) as (child, _):
+            assert resolutions(child, "git push a", "git push b") == ["user_approved_for_session", "session_approved"]
+        assert [ask.pattern for ask in ui.prompts[0].asks] == ["git push *"]
+
+
 def test_a_grant_expires():
     with gate(ScriptedUI(Answer.allow("session", expires_in=0.05))) as (session, _):
         assert session.authorize(*bash("make"))
