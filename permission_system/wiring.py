@@ -61,7 +61,8 @@ class Parts:
             )
         )
         self.has_ui = ui is not None
-        self.dialogs = Dialogs(ui if callable(ui) else None, store) if ui is not None or parent else None
+        own_ui = ui if callable(ui) else None
+        self.dialogs = Dialogs(own_ui, store, self.asks_without_waiting) if self.has_ui or parent else None
 
         def announce(event: UiPromptEvent) -> None:
             shared.bus.emit_and_wait(channels.UI_PROMPT, event, session)

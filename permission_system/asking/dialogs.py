@@ -1,13 +1,13 @@
 """Shows a session's prompts in its own UI, one at a time, and hands the answers to the ledger like any client."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from permission_system.asking.line import Line
 from permission_system.asking.ui import Ui, UiPrompt
-from permission_system.background import as_coroutine, awaited, in_background
+from permission_system.background import in_background
 from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.prompts.models import Outcome
 from permission_system.steps import Steps, then_resuming_here
@@ -23,8 +23,9 @@ _WRITE_ATTEMPTS = 5
 
 
 class Dialogs:
-    def __init__(self, ui: Ui | None, store: Store) -> None:
-        """With no `ui`, prompts wait in the inbox alone."""
+    def __init__(self, ui: Ui | None, store: Store, is_quick: Callable[[], bool]) -> None:
+        """With no `ui`, prompts wait in the inbox alone. `is_quick` says that an event loop may do the asking."""
+        self._is_quick = is_quick
         self._ui = ui
         self._store = store
         self._line = Line()
@@ -46,7 +47,7 @@ class Dialogs:
             if not withdrawn.done() and not (queued and waiter.future.done()):
                 before_showing(queued)
             if self._ui and not (withdrawn.done() or waiter.future.done()):
-                showing = in_background(self._show, self._ui, waiter, loop)
+                showing = self._open(self._ui, UiPrompt(waiter.prompt, waiter.future), loop)
                 yield showing, waiter.future, withdrawn
                 if showing.done() and not waiter.future.done():
                     showing.result()
@@ -65,16 +66,35 @@ class Dialogs:
             elif place:
                 self._line.leave(place)
 
-    def _show(self, ui: Ui, waiter: "Waiter", loop: "asyncio.AbstractEventLoop | None") -> None:
-        prompt = UiPrompt(waiter.prompt, waiter.future)
+    def _open(self, ui: Ui, prompt: UiPrompt, loop: "asyncio.AbstractEventLoop | None") -> Future[None]:
+        if not (loop and inspect.iscoroutinefunction(ui)):
+            return in_background(self._show, ui, prompt, loop)
+        import asyncio
+
+        async def show() -> None:
+            answer = await _until_closed(ui(prompt), prompt)
+            if self._is_quick():
+                self._hand_in(prompt, answer)
+            else:
+                await asyncio.wrap_future(in_background(self._hand_in, prompt, answer))
+
+        return asyncio.run_coroutine_threadsafe(show(), loop)
+
+    def _show(self, ui: Ui, prompt: UiPrompt, loop: "asyncio.AbstractEventLoop | None") -> None:
         answer = ui(prompt)
         if inspect.isawaitable(answer):
-            answer = _await_until_closed(answer, prompt, loop)
+            import asyncio
+
+            answering = _until_closed(answer, prompt)
+            answer = asyncio.run_coroutine_threadsafe(answering, loop).result() if loop else asyncio.run(answering)
+        self._hand_in(prompt, answer)
+
+    def _hand_in(self, prompt: UiPrompt, answer: Any) -> None:
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             try:
-                if not waiter.future.done():
+                if not prompt.wait_closed(0):
                     with then_resuming_here():
-                        self._store.inbox.answer(prompt.record.identity, answer, by=ANSWERER)  # type: ignore[arg-type]
+                        self._store.inbox.answer(prompt.record.identity, answer, by=ANSWERER)
                 return
             except LedgerError:
                 if not attempts_left:
@@ -86,12 +106,18 @@ class Dialogs:
                 return  # too late: the waiter learns what came first
 
 
-def _await_until_closed(answer: Any, prompt: UiPrompt, loop: "asyncio.AbstractEventLoop | None") -> Any:
+async def _until_closed(answer: Awaitable[Any], prompt: UiPrompt) -> Any:
+    """Cancels the UI's coroutine if the prompt is settled elsewhere first."""
     import asyncio
 
-    async def until_closed() -> Any:
-        task, here = asyncio.ensure_future(as_coroutine(answer)), asyncio.get_running_loop()
-        prompt.on_closed(lambda _: task.done() or here.call_soon_threadsafe(task.cancel))
-        return await task
+    task, loop, waiting = asyncio.current_task(), asyncio.get_running_loop(), True
 
-    return asyncio.run_coroutine_threadsafe(until_closed(), loop).result() if loop else awaited(until_closed())
+    def cancel() -> None:
+        if waiting and task:
+            task.cancel()
+
+    prompt.on_closed(lambda _: waiting and loop.call_soon_threadsafe(cancel))
+    try:
+        return await answer
+    finally:
+        waiting = False

@@ -11,6 +11,7 @@ from starlette.staticfiles import StaticFiles
 from permission_system.server.context import Context
 from permission_system.server.door import Door
 from permission_system.server.hub import Hub
+from permission_system.server.long_replies import LongReplies
 from permission_system.server.problems import handle_failures
 from permission_system.server.remote_asks import RemoteAsks
 from permission_system.server.routes import asks, events, forms, prompts, steering
@@ -55,5 +56,6 @@ def create_app(system: PermissionSystem, hub: Hub, local_secret: str | None, hos
         app.include_router(routes.router, prefix="/api")
     app.mount("/", StaticFiles(directory=PAGE, html=True, check_dir=False))
     handle_failures(app)
+    app.add_middleware(LongReplies)
     app.add_middleware(Door, Tokens(system.ledger), local_secret, system.settings.inbox_url, hosts)
     return app

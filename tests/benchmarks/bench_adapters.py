@@ -33,6 +33,10 @@ async def bash(command: str) -> str:
     return "ok"
 
 
+async def allow_async(_prompt):
+    return Answer.allow()
+
+
 def pydantic_ai_runs(session):
     async def respond(messages, _):
         return ModelResponse([ToolCallPart("bash", ARGUMENTS, "id") if len(messages) == 1 else TextPart("done")])
@@ -121,7 +125,8 @@ def measure(scale):
     allowing = PermissionSystem(Policy.from_dict({"permission": {"*": "allow"}}), installed_plugins=False)
     with asking, allowing:
         for name, runs in FRAMEWORKS.items():
-            with asking.session(ui=lambda prompt: Answer.allow()) as asked, allowing.session() as allowed:
+            ui = (lambda _: Answer.allow()) if name.endswith(" sync") else allow_async
+            with asking.session(ui=ui) as asked, allowing.session() as allowed:
                 native, whole, unasked = asyncio.run(added_ms([*runs(asked), runs(allowed)[-1]], 100 + 30 * scale))
             for what, ours in (("an approval", whole - unasked), ("the adapter, its turn and an approval", whole)):
                 yield Figure(f"{name}: added by {what}", "library", ours, "ms", native, "stop and resume", at_most=1)

@@ -144,6 +144,26 @@ def test_many_tasks_share_an_async_ui_that_runs_on_their_loop():
     assert [decision.reason for decision in asyncio.run(main())] == [f"make {n} True" for n in range(20)]
 
 
+def test_an_async_ui_is_cancelled_when_the_inbox_answers_first():
+    async def main():
+        shown, closed = asyncio.Queue(), asyncio.Event()
+
+        async def ui(prompt):
+            shown.put_nowait(prompt)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                closed.set()
+
+        with gate(ui) as (session, _):
+            asking = asyncio.create_task(session.authorize_async(*bash("make")))
+            session.system.inbox.answer((await shown.get()).record.identity, Answer.allow(), by="ann")
+            await closed.wait()
+            return await asking
+
+    assert asyncio.run(main()).decided_by == "ann"
+
+
 def test_waiting_tasks_hold_no_threads_and_a_session_can_be_closed_from_their_loop():
     async def main():
         tasks = []

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import FIRST_COMPLETED
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -10,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from permission_system.asking.remote import RemoteAsk, denial_of
 from permission_system.ledger.refusals import Refusal
 from permission_system.server.context import KEEP_ALIVE_SECONDS, Context
+from permission_system.server.long_replies import LongReply
 
 router = APIRouter(tags=["remote agents"])
 
@@ -18,34 +20,26 @@ MOST_WAITING = 2500  # for one token
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
 
-class _Waiting(Response):
-    """Server-sent events with one task and no more: a thousand of these are open at once."""
-
-    media_type = "text/event-stream"
-
-    def __init__(self, context: Context, ask: RemoteAsk) -> None:
-        self._context, self._ask = context, ask
-        self.background = None
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _, hub, caller, digest = self._context
-        if hub.held_by(digest) >= MOST_WAITING:
-            raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
-        with hub.ending(digest) as withdrawn:
-            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-            hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
-            answered = asyncio.ensure_future(scope["app"].state.remote_asks.answer(caller.name, self._ask, withdrawn))
-            awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(withdrawn)]
-            while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
-                await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
-            if hung_up.cancel():
-                # At shutdown every ask ends at once, and none waits for its prompt to be closed.
-                ended = withdrawn.done() and denial_of(self._ask.request, "cancelled", withdrawn.result())
-                event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
-                await send({"type": "http.response.body", "body": event.encode()})
-
-
-@router.post("/asks", response_class=_Waiting, status_code=200)
+@router.post("/asks", response_class=LongReply, status_code=200)
 async def ask(context: Context, body: RemoteAsk) -> Response:
     """Comments while the ask waits, then one event with the response. Closing the connection withdraws the ask."""
-    return _Waiting(context, body)
+    if context.hub.held_by(context.digest) >= MOST_WAITING:
+        raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
+    return LongReply(partial(_wait, context, body))
+
+
+async def _wait(context: Context, ask: RemoteAsk, scope: Scope, receive: Receive, send: Send) -> None:
+    """Server-sent events with one task and no more: a thousand of these are open at once."""
+    _, hub, caller, digest = context
+    with hub.ending(digest) as withdrawn:
+        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+        hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
+        answered = asyncio.ensure_future(scope["app"].state.remote_asks.answer(caller.name, ask, withdrawn))
+        awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(withdrawn)]
+        while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
+            await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
+        if hung_up.cancel():
+            # At shutdown every ask ends at once, and none waits for its prompt to be closed.
+            ended = withdrawn.done() and denial_of(ask.request, "cancelled", withdrawn.result())
+            event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
+            await send({"type": "http.response.body", "body": event.encode()})
