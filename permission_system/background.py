@@ -4,11 +4,15 @@ import contextvars
 import inspect
 import os
 import queue
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
 
@@ -48,6 +52,15 @@ def _work_off(jobs: "queue.SimpleQueue[Callable[[], None]]") -> None:
         job()
         del job
         _idle[jobs] = None
+
+
+def running_loop() -> "AbstractEventLoop | None":
+    """Without importing asyncio into a program that has no use for it."""
+    try:
+        loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
+    except (KeyError, AttributeError, RuntimeError):
+        return None
+    return loop
 
 
 def awaited(result: Any) -> Any:

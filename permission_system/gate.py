@@ -13,6 +13,7 @@ from permission_forwarding.requester import ParentGone
 from permission_system.asking.hosted import HostedCall
 from permission_system.asking.parent import PARENT_GONE
 from permission_system.asking.route import Ask, Route, display_of
+from permission_system.background import running_loop
 from permission_system.deciding import authorizers
 from permission_system.deciding.call import Call, Outcome, unanswered
 from permission_system.deciding.granted import Granted
@@ -44,6 +45,7 @@ class Gate:
         self._waiting: dict[Future[str], str | None] = {}  # with the turn that each belongs to
         self._changed = threading.Condition()
         self._closed = False
+        self._loop = running_loop()  # where an async UI shows the prompts of subagents in other processes
 
     def by_rule(self, call: Call, cancelled: str | None) -> Outcome | None:
         """Settle the call if that needs nobody else. It waits for nothing but plugins that describe tools."""
@@ -56,7 +58,11 @@ class Gate:
         """Whatever it takes to settle the call, until `withdrawn` is done."""
         outcome = unanswered("cancelled", "The call was interrupted.")
         # A subagent in this system records its own call, and a bus has one decision for each request.
-        is_echo = call.forwarding is not None and call.request_id in self._recorder.forwarded
+        original = self._recorder.forwarded.get(call.request_id) if call.forwarding else None
+        if original:
+            call.loop = original.loop
+        elif call.forwarding and self._loop and self._loop.is_running():
+            call.loop = self._loop
         with self.waiting(withdrawn, call.turn_id):
             try:
                 with patience.within(self._judge.policy.settings(self._judge.project).prompt_timeout_ms / 1000):
@@ -66,7 +72,7 @@ class Gate:
             finally:
                 if isinstance(withdrawn, HostedCall):
                     outcome = withdrawn.confirm(outcome)
-                outcome = outcome if is_echo else self.record(call, outcome)
+                outcome = outcome if original else self.record(call, outcome)
         return outcome
 
     def record(self, call: Call, outcome: Outcome) -> Outcome:

@@ -21,7 +21,7 @@ from permission_forwarding.requester import ParentGone, Withdrawn, forward
 from permission_hookspecs import ALLOWING
 from permission_system.asking.route import Ask
 from permission_system.deciding import rulers
-from permission_system.deciding.call import Outcome, unanswered
+from permission_system.deciding.call import Call, Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.prompts.models import Answer
 from permission_system.steps import Steps
@@ -53,7 +53,7 @@ def link_by_files(address: ParentAddress) -> Link:
 
 
 class Parent:
-    def __init__(self, link: Link, granted: Granted, forwarded: set[str]) -> None:
+    def __init__(self, link: Link, granted: Granted, forwarded: dict[str, Call]) -> None:
         self._link = link
         self._granted = granted
         self._forwarded = forwarded
@@ -61,7 +61,7 @@ class Parent:
     def ask(self, ask: Ask) -> Steps[Outcome]:
         yield from ()  # a link blocks its thread
         request = self._request(ask)
-        self._forwarded.add(request.id)
+        self._forwarded[request.id] = ask.call
         try:
             response = self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, ask.withdrawn)
         except ParentGone:
@@ -73,7 +73,7 @@ class Parent:
         except Unreadable as error:
             return unanswered("gate_error", f"The file exchanged with the parent agent cannot be used: {error}")
         finally:
-            self._forwarded.discard(request.id)
+            self._forwarded.pop(request.id, None)
         if response.approved != response.state.startswith("approved"):
             return unanswered("gate_error", "The parent's response contradicts itself.")
         return _our_outcome(request, response) if self._link.native else self._pi_outcome(ask, request, response)

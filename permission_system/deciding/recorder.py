@@ -16,7 +16,7 @@ class Recorder:
         self._audit = audit
         self._bus = bus
         self._audit_folder = str(audit.folder)
-        self.forwarded: set[str] = set()  # requests that this system's own subagents wait for, and will record
+        self.forwarded: dict[str, Call] = {}  # requests that this system's own subagents wait for, and will record
 
     def record(self, call: Call, outcome: Outcome, project: str, audited: bool, session: Any) -> Outcome:
         """Returns the outcome that stands: nothing is allowed that could not be logged."""

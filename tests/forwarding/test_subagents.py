@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 import threading
@@ -75,6 +76,20 @@ def test_a_subagent_in_the_same_process_has_one_decision_on_the_shared_bus():
         assert session.child("a").child("b").authorize(*bash("make")).resolution == "user_approved"
         assert [event.forwarding.requester_agent_name for event in events.on(PROMPTED)] == ["b"]
         assert len(events.on(DECIDED)) == len(list(read_entries())) == 1
+
+
+def test_an_async_ui_shows_subagents_prompts_on_the_parents_loop():
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        async def ui(_prompt):
+            return Answer.allow() if asyncio.get_running_loop() is loop else Answer.deny()
+
+        with gate(ui) as (session, _), subagent(session.child_env()) as child:
+            assert await session.child("near").authorize_async(*bash("make"))
+            assert (await asyncio.to_thread(child.authorize, *bash("make")))["allowed"]
+
+    asyncio.run(main())
 
 
 def test_a_relative_home_is_pinned_for_subagents(home, monkeypatch):
