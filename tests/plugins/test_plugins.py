@@ -176,3 +176,31 @@ def test_a_described_tool_is_judged_by_what_it_touches():
         assert session.authorize("archive", {"files": [], "then": "make"}) and ui.prompts[0].preview == "Packs files"
         failed = session.authorize("archive", {})
         assert failed.resolution == "gate_error" and "Describer" in failed.reason
+
+
+def test_lifecycle_events_reach_the_hooks_of_the_same_name_with_their_session():
+    heard = []
+
+    class Watcher:
+        @hookimpl
+        def permissions_ready(self, session):
+            session.publish_form("watcher", "main", [{"key": "a", "label": "A", "kind": "input"}], on_submit=print)
+
+        @hookimpl
+        def forms_published(self, event, session):
+            session.system.submit_form(event.to_wire(), {"a": "b"})
+
+        @hookimpl
+        def forms_closed(self, event, session):
+            session.steer(f"the form was {event.state}", message_id="m")
+
+        @hookimpl
+        def steering_message_admission(self, event):
+            heard.append((event.message_id, event.state))
+
+    with gate(plugins=[Watcher()]) as (session, _):
+        assert session.wait_for_input(30)
+        with session.turn() as turn:
+            (ticket,) = turn.lease()
+            turn.ack(ticket)
+    assert ticket.text == "the form was accepted" and heard == [("m", "admitted")]
