@@ -26,13 +26,12 @@ ALLOW = Answer.allow()
 
 
 def measure(scale):
-    times = min(scale, 3)  # of what takes long to set up
     with Server() as server, Client(server.url) as client, Owner() as owner:
         yield from latencies(server, client, owner)
-        yield from throughput(server, owner, 1000 * times)
-        yield from listing(server, client, owner, 10_000 * times)
+        yield from throughput(server, owner, 1000 * scale)
+        yield from listing(server, client, owner, 10_000 * scale)
     with Server() as server, Client(server.url) as client, Owner() as owner:
-        yield from waiting(server, client, owner, 1000 * times)
+        yield from waiting(server, client, owner, 1000 * scale)
 
 
 def memory(server, name, limit):
@@ -130,7 +129,7 @@ def waiting(server, client, owner, count):
 
         agents = [pool.submit(run_agents, server.url, owner.token("agent")[1]) for _ in range(processes)]
         try:
-            took = elapsed_ms(eventually, all_wait, 90)
+            took = elapsed_ms(eventually, all_wait, 90 * processes)
             yield Figure(f"{count:,} remote agents start and are all waiting", "HTTP", took / 1000, "s")
             yield memory(server, "the server's memory while they wait", 150 if count <= 1000 else None)
             began = time.perf_counter()

@@ -17,7 +17,7 @@ def measure(scale):
         yield from figures(rig, "SQLite", scale, has_targets=True)
     if programs():
         with Postgres(durable=True) as server, Rig(server.new_database()) as rig:
-            yield from figures(rig, "PostgreSQL", 1, has_targets=False)
+            yield from figures(rig, "PostgreSQL", scale, has_targets=False)
 
 
 def figures(rig, database, scale, has_targets):

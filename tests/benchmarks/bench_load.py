@@ -23,7 +23,7 @@ def measure(scale):
     yield from figures("SQLite", None, scale, at_least=500)
     if programs():
         with Postgres(durable=True) as server:
-            yield from figures("PostgreSQL", server.new_database(), 1)
+            yield from figures("PostgreSQL", server.new_database(), scale)
     if scale == 1:
         yield from long_life()
 
