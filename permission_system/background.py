@@ -7,12 +7,12 @@ import queue
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    import asyncio
 
 T = TypeVar("T")
 
@@ -41,6 +41,22 @@ def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
     return future
 
 
+def on_own_thread(work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+    """`in_background` for an event loop. It takes no place in the loop's pool, and cancelling does not stop it."""
+    import asyncio
+
+    return asyncio.wrap_future(in_background(work, *arguments))
+
+
+def offer(future: Future[T], result: T) -> bool:
+    """Give a future its result, unless something else came first."""
+    try:
+        future.set_result(result)
+    except InvalidStateError:
+        return False
+    return True
+
+
 def _work_off(jobs: "queue.SimpleQueue[Callable[[], None]]") -> None:
     while True:
         try:
@@ -54,10 +70,10 @@ def _work_off(jobs: "queue.SimpleQueue[Callable[[], None]]") -> None:
         _idle[jobs] = None
 
 
-def running_loop() -> "AbstractEventLoop | None":
+def running_loop() -> "asyncio.AbstractEventLoop | None":
     """Without importing asyncio into a program that has no use for it."""
     try:
-        loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
+        loop: asyncio.AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
     except (KeyError, AttributeError, RuntimeError):
         return None
     return loop

@@ -3,8 +3,8 @@
 import logging
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, InvalidStateError
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,8 +13,8 @@ from permission_forwarding.requester import ParentGone
 from permission_system.asking.hosted import HostedCall
 from permission_system.asking.parent import PARENT_GONE
 from permission_system.asking.route import Ask, Route, display_of
-from permission_system.background import running_loop
-from permission_system.deciding import authorizers
+from permission_system.background import offer, running_loop
+from permission_system.deciding import authorizers, reasons
 from permission_system.deciding.call import Call, Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.deciding.judge import Judge, Judgement
@@ -88,9 +88,9 @@ class Gate:
         """While inside, the end of that turn or of the session completes `withdrawn`."""
         with self._changed:
             if self._closed:
-                withdraw(withdrawn, "The session is closed.")
+                offer(withdrawn, "The session is closed.")
             elif len(self._waiting) >= MOST_WAITING:
-                withdraw(withdrawn, f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
+                offer(withdrawn, f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
             self._waiting[withdrawn] = turn_id
         try:
             yield
@@ -103,14 +103,14 @@ class Gate:
         with self._changed:
             ended = [withdrawn for withdrawn, its_turn in self._waiting.items() if its_turn == turn_id]
         for withdrawn in ended:
-            withdraw(withdrawn, reason)
+            offer(withdrawn, reason)
 
     def close(self) -> None:
         """Cancel what waits, and let it record its decision."""
         with self._changed:
             self._closed = True
             for withdrawn in list(self._waiting):
-                withdraw(withdrawn, "The session ended before anyone answered.")
+                offer(withdrawn, reasons.SESSION_ENDED)
             self._changed.wait_for(lambda: not self._waiting, 5)
 
     def _judged(self, call: Call) -> Judgement:
@@ -148,11 +148,6 @@ class Gate:
         if ruled := authorizers.consult(chain, self._plugins, call, asks, self._session):
             return ruled
         return (yield from self._route.ask(Ask(call, display_of(call), asks, revision, settings, withdrawn)))
-
-
-def withdraw(withdrawn: Future[str], reason: str) -> None:
-    with suppress(InvalidStateError):
-        withdrawn.set_result(reason)
 
 
 def _frozen(input: Any) -> Any:

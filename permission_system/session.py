@@ -12,11 +12,12 @@ from permission_forwarding.models import new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
 from permission_system.asking.parent import Link
 from permission_system.asking.questions import put_question
+from permission_system.background import offer
+from permission_system.deciding import reasons
 from permission_system.deciding.call import Call, Decision, Outcome
 from permission_system.deciding.judge import strictest
 from permission_system.deciding.recorder import decision_of
 from permission_system.deciding.rulers import handed_down
-from permission_system.gate import withdraw
 from permission_system.ledger import patience
 from permission_system.ledger.refusals import LedgerError
 from permission_system.policy import Verdict
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
     from permission_system.system import PermissionSystem
 
 T = TypeVar("T")
-
-_STOPPED = "The user stopped this turn."
 
 
 class Session:
@@ -190,8 +189,8 @@ class Session:
         """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
         previous, turn = self.current_turn, self.parts.seat.turns.begin(id)
         if turn is not previous:
-            turn.on_stop(partial(self._gate.end_turn, turn.id, _STOPPED))
-            turn.on_end(partial(self._gate.end_turn, turn.id, "The turn ended before anyone answered."))
+            turn.on_stop(partial(self._gate.end_turn, turn.id, reasons.STOPPED))
+            turn.on_end(partial(self._gate.end_turn, turn.id, reasons.TURN_ENDED))
         return turn
 
     @property
@@ -232,7 +231,7 @@ class Session:
 
     def _by_rule(self, call: Call) -> Outcome | None:
         stopped = call.turn_id and (turn := self._governing_turn()) and turn.stopped
-        return self._gate.by_rule(call, _STOPPED if stopped else None)
+        return self._gate.by_rule(call, reasons.STOPPED if stopped else None)
 
     def _settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
         settled = self._by_rule(call) if self._shared.plugins.describers else None
@@ -255,7 +254,7 @@ class Session:
 
     async def _finish_async(self, steps: Callable[[Future[str]], Steps[T]]) -> T:
         withdrawn: Future[str] = Future()
-        on_cancel = partial(withdraw, withdrawn, "The call was cancelled.")
+        on_cancel = partial(offer, withdrawn, "The call was cancelled.")
         return await finish_async(steps(withdrawn), on_cancel, begins_quickly=self.parts.asks_without_waiting())
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
-from permission_system.background import in_background
+from permission_system.background import in_background, on_own_thread
 
 T = TypeVar("T")
 
@@ -89,5 +89,5 @@ async def finish_async(steps: Steps[T], on_cancel: Callable[[], object], *, begi
         return await result
     except asyncio.CancelledError:
         on_cancel()
-        await asyncio.wait([asyncio.wrap_future(in_background(wait, [job.result], 1))])
+        await asyncio.wait([on_own_thread(wait, [job.result], 1)])
         raise

@@ -12,7 +12,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
-from permission_system.background import in_background
+from permission_system.background import in_background, on_own_thread
+from permission_system.deciding import reasons
 from permission_system.errors import PermissionSystemError
 from permission_system.ledger.refusals import Refusal
 from permission_system.session import Session
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_STOPPED = "The user stopped this turn."
 
 enclosing_run: ContextVar["Run | None"] = ContextVar("enclosing_run", default=None)
 
@@ -116,7 +116,7 @@ class Run:
         """A locked or distant database must not hold up the event loop. Cancelling does not stop the work."""
         if self.given.parts.store.is_free():
             return work(*arguments)  # which is quicker than handing it to a thread
-        return await asyncio.wrap_future(in_background(work, *arguments))
+        return await on_own_thread(work, *arguments)
 
     @contextmanager
     def enclosing(self) -> Iterator[None]:
@@ -180,7 +180,7 @@ class Run:
 
     def raise_if_stopped(self) -> None:
         if self.stopped:
-            raise TurnStopped(_STOPPED)
+            raise TurnStopped(reasons.STOPPED)
 
     @asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
@@ -196,7 +196,7 @@ class Run:
                     take_back()
         except TimeoutError:
             if scope.expired():
-                raise TurnStopped(_STOPPED) from None
+                raise TurnStopped(reasons.STOPPED) from None
             raise
 
     def _stop(self) -> None:

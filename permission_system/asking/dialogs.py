@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.asking.line import Line
 from permission_system.asking.ui import Ui, UiPrompt
-from permission_system.background import in_background
+from permission_system.background import in_background, on_own_thread
 from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.prompts.models import Outcome
 from permission_system.steps import Steps, then_resuming_here
@@ -76,7 +76,7 @@ class Dialogs:
             if self._is_quick():
                 self._hand_in(prompt, answer)
             else:
-                await asyncio.wrap_future(in_background(self._hand_in, prompt, answer))
+                await on_own_thread(self._hand_in, prompt, answer)
 
         return asyncio.run_coroutine_threadsafe(show(), loop)
 

@@ -8,6 +8,7 @@ from permission_system.asking.dialogs import Dialogs
 from permission_system.asking.hosted import HostedCall
 from permission_system.asking.route import Ask
 from permission_system.asking.ui import NobodyThere
+from permission_system.deciding import reasons
 from permission_system.deciding.call import Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.events import ui_prompt
@@ -27,9 +28,9 @@ _APPROVALS: dict[str, Resolution] = {
     "project": "user_approved_for_project",
 }
 _ENDINGS = {
-    "timed_out": unanswered("timed_out", "Nobody answered in time. Ask the user before trying again."),
-    "turn_ended": unanswered("cancelled", "The turn ended before anyone answered."),
-    "stopped": unanswered("cancelled", "The user stopped this turn."),
+    "timed_out": unanswered("timed_out", reasons.TIMED_OUT),
+    "turn_ended": unanswered("cancelled", reasons.TURN_ENDED),
+    "stopped": unanswered("cancelled", reasons.STOPPED),
     "owner_gone": unanswered("confirmation_unavailable", "The session lost its connection to the inbox."),
 }
 
@@ -110,7 +111,7 @@ class Person:
         if settled.why == "superseded":
             return None
         if not isinstance(answer, models.Answer):
-            return _ENDINGS.get(settled.why or "", unanswered("cancelled", "The session ended before anyone answered."))
+            return _ENDINGS.get(settled.why or "", unanswered("cancelled", reasons.SESSION_ENDED))
         if not answer.allowed:
             return Outcome("user_denied", by, answer.reason or DENIED_WITHOUT_REASON)
         offered = tuple(each.grant_pattern for each in ask.asks if each.grant_pattern is not None)

@@ -18,6 +18,7 @@ from permission_forwarding.requester import Withdrawn
 from permission_hookspecs import Resolution
 from permission_system.asking.parent import Link
 from permission_system.background import in_background
+from permission_system.deciding import reasons
 from permission_system.ledger.models import MAX_NAME, StrictModel
 from permission_system.text import one_line
 
@@ -65,7 +66,7 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
             if withdrawn.done():
                 raise Withdrawn
             if not reply.done():
-                return denial_of(request, "timed_out", "Nobody answered in time. Ask the user before trying again.")
+                return denial_of(request, "timed_out", reasons.TIMED_OUT)
             return reply.result()
         except _NoAnswer as error:
             return denial_of(request, "confirmation_unavailable", f"This call needs approval, but {error}")

@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from permission_system.background import in_background
+from permission_system.background import in_background, offer
 from permission_system.dialog import cards, filling, flows, wording
 from permission_system.dialog.cards import Card
 from permission_system.dialog.lines import Line
@@ -17,7 +17,6 @@ from permission_system.dialog.view import View
 from permission_system.dialog.waiting import Item, everything, get, is_pending
 from permission_system.forms.desk import FormDesk
 from permission_system.forms.models import Form
-from permission_system.gate import withdraw
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.follower import Follower
 from permission_system.ledger.models import JournalEvent
@@ -125,7 +124,7 @@ class LiveInbox:
                 ref = wording.ref_of(self._shown[0])
                 if ref in self._waiting:
                     self._waiting[ref] = self._waiting.pop(ref)
-                withdraw(self._shown[2], _MOVED_ON)
+                offer(self._shown[2], _MOVED_ON)
 
     def _follow(self, follower: Follower) -> None:
         while not self._ended.is_set():
@@ -161,7 +160,7 @@ class LiveInbox:
                 for known in (self._waiting, self._drafts, self._faults):
                     known.pop(ref, None)
                 if self._shown and self._shown[0] and wording.ref_of(self._shown[0]) == ref:
-                    withdraw(self._shown[2], _ending(item, event or {}))
+                    offer(self._shown[2], _ending(item, event or {}))
             self._update_view()
 
     def _update_view(self) -> None:
@@ -172,13 +171,13 @@ class LiveInbox:
             item, view, closed = self._shown
             now = self._waiting.get(wording.ref_of(item)) if item else None
             if item and not now:
-                withdraw(closed, "Closed elsewhere")
+                offer(closed, "Closed elsewhere")
             elif item and now and _is_only_shown(now) != _is_only_shown(item):
-                withdraw(closed, "Moved to the agent's own dialog")
+                offer(closed, "Moved to the agent's own dialog")
             elif any(
                 not item or (_is_only_shown(item) and not _is_only_shown(each)) for each in self._waiting.values()
             ):
-                withdraw(closed, _MOVED_ON)
+                offer(closed, _MOVED_ON)
             others = len(self._waiting) - 1
             view.aside = "ledger unreachable" if self._unreachable else f"{others:,} more · tab" if others > 0 else ""
             view.refresh()

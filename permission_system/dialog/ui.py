@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
 from permission_system.asking.ui import NobodyThere, UiPrompt
+from permission_system.background import offer
 from permission_system.dialog.terminal import Terminal
-from permission_system.gate import withdraw
 from permission_system.prompts.models import AnyAnswer
 
 
@@ -40,7 +40,7 @@ class TerminalDialog:
         from permission_system.dialog.view import View
 
         closed: Future[str] = Future()
-        prompt.on_closed(lambda outcome: withdraw(closed, wording.ending(outcome)))
+        prompt.on_closed(lambda outcome: offer(closed, wording.ending(outcome)))
         with self.screen(closed) as terminal:
             if not closed.done():
                 card = cards.of_prompt(prompt.record)
@@ -75,6 +75,6 @@ class TerminalDialog:
         with self._changed:
             self._closed = True
             for closed in self._open:
-                withdraw(closed, "Not answered")
+                offer(closed, "Not answered")
             if self._changed.wait_for(lambda: not self._open, 3) and self.terminal:
                 self.terminal.close()

@@ -1,7 +1,5 @@
 """The owner's side of forms: publishing one, and handing each submission to the plugin that published it."""
 
-import asyncio
-import inspect
 import json
 import logging
 import threading
@@ -12,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from permission_hookspecs.lifecycle import FormIdentity, FormPublished, Why
+from permission_system.background import awaited
 from permission_system.events.masking import mask
 from permission_system.forms.desk import surface_name
 from permission_system.forms.models import Form, FormOutcome, FormSchema, Reply
@@ -145,9 +144,7 @@ class Publication(Watch[FormOutcome]):
             except Refusal as refused:
                 return Reply(accepted=False, message=refused.message)
         self._values = values
-        reply = self._on_submit(values) if self._on_submit else None
-        if inspect.iscoroutine(reply):
-            reply = asyncio.run(reply)
+        reply = awaited(self._on_submit(values)) if self._on_submit else None
         if isinstance(reply, Reply | Mapping):
             return Reply.model_validate(reply)
         return Reply(accepted=reply is None or bool(reply))

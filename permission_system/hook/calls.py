@@ -1,14 +1,14 @@
 """A host's tool call on its way through the gate: waiting in the inbox alone, or in Claude Code's dialog as well."""
 
 import threading
-from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING
 
 from permission_system.asking.hosted import HostedCall
 from permission_system.asking.person import DENIED_WITHOUT_REASON
+from permission_system.background import offer
+from permission_system.deciding import reasons
 from permission_system.deciding.call import Decision, Outcome, unanswered
-from permission_system.gate import withdraw
 from permission_system.hook.events import Event
 from permission_system.hook.hosts import claude_code
 from permission_system.hook.hosts.claude_code import Sighting
@@ -16,8 +16,6 @@ from permission_system.prompts.models import Answer
 
 if TYPE_CHECKING:
     from permission_system.prompts.owner import Waiter
-
-T = TypeVar("T")
 
 IN_DIALOG = "Claude Code's dialog"
 HOOK_GONE = "The agent stopped waiting for an answer."
@@ -43,17 +41,17 @@ class ToolCall(HostedCall):
 
     def opened(self, waiter: "Waiter") -> None:
         self.waiter = waiter
-        _offer(self.asked, None)
+        offer(self.asked, None)
 
     def time_out(self) -> None:
         """The host is about to give up on its hook, after which it might run the call."""
         if self.waiter:
             self.waiter.cancel("timed_out")
         else:
-            withdraw(self, "Nobody answered in time. Ask the user before trying again.")
+            offer(self, reasons.TIMED_OUT)
 
     def abandon(self, reason: str) -> None:
-        withdraw(self, reason)
+        offer(self, reason)
 
 
 class DialogCall(ToolCall):
@@ -82,7 +80,7 @@ class DialogCall(ToolCall):
             self.look()
             if wait([self.sighting], 0.05).done:
                 return
-        withdraw(self, HOOK_GONE)
+        offer(self, HOOK_GONE)
         if self.waiter:
             self.waiter.cancel()
 
@@ -97,15 +95,15 @@ class DialogCall(ToolCall):
 
     def see(self, sighting: Sighting) -> None:
         with self._settling:
-            if not _offer(self.sighting, sighting):
+            if not offer(self.sighting, sighting):
                 return
             if self.waiter and not self.waiter.future.done():
                 _settle_as_seen(self.waiter, sighting)
-            withdraw(self, _NOT_SEEN.get(sighting.fate, "It was answered in Claude Code."))
+            offer(self, _NOT_SEEN.get(sighting.fate, "It was answered in Claude Code."))
 
     def abandon(self, reason: str) -> None:
         self.look()
-        withdraw(self, reason)
+        offer(self, reason)
         self.see(Sighting("unknown"))
 
     def confirm(self, outcome: Outcome) -> Outcome:
@@ -142,10 +140,3 @@ def _settle_as_seen(waiter: "Waiter", sighting: Sighting) -> None:
         waiter.cancel()
     else:
         waiter.settle(Answer.allow() if sighting.fate == "ran" else Answer.deny(), by=IN_DIALOG)
-
-
-def _offer(future: Future[T], result: T) -> bool:
-    with suppress(InvalidStateError):
-        future.set_result(result)
-        return True
-    return False

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from permission_hookspecs.terminals import AgentState
 from permission_system.background import in_background
+from permission_system.deciding import reasons
 from permission_system.errors import PermissionSystemError
 from permission_system.hook.calls import DialogCall, ToolCall
 from permission_system.hook.events import Event
@@ -141,7 +142,7 @@ class Conversation:
         with self.lock:
             self.closed = True
             for call in list(self.calls):
-                call.abandon("The session ended before anyone answered.")
+                call.abandon(reasons.SESSION_ENDED)
             self.session.close(keep_grants=True)
 
     def note(self, event: Event, *, blocked: bool = False) -> None:
@@ -202,7 +203,7 @@ class Conversation:
     def _abandon(self, agent_id: str | None) -> None:
         calls = [call for call in list(self.calls) if call.event.agent_id == agent_id]
         for call in calls:
-            call.abandon("The turn ended before anyone answered.")
+            call.abandon(reasons.TURN_ENDED)
         wait([call.decision for call in calls], 2)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from permission_system.adapters.runs import text_of
 from permission_system.background import in_background
+from permission_system.deciding import reasons
 from permission_system.deciding.call import Call, Decision
 from permission_system.hook.calls import HOOK_GONE, DialogCall, ToolCall
 from permission_system.hook.conversation import MOST_CALLS, Conversation
@@ -179,7 +180,7 @@ def _answer(conversation: Conversation, visit: Visit, reply: Reply) -> bool:
         return visit.caller.ended.result()
     halt = conversation.is_stopped() and visit.kind in visit.host.halts_at
     if conversation.is_stopped() and reply.verdict == "allow":
-        reply = Reply("deny", "Permission denied (cancelled): The user stopped this turn.")
+        reply = Reply("deny", f"Permission denied (cancelled): {reasons.STOPPED}")
     written = visit.reply(reply._replace(halt=halt))
     if halt and written:
         if visit.event.agent_id:

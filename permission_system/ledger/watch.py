@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
 from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
 from permission_hookspecs.lifecycle import FormPublished, PromptOpened, Why
+from permission_system.background import offer
 from permission_system.ledger import entries, fence, journal, patience
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
@@ -115,8 +115,7 @@ class Watch(ABC, Generic[Outcome]):
         self._wake(outcome)
 
     def _wake(self, outcome: Outcome) -> None:
-        with suppress(InvalidStateError):
-            self.future.set_result(outcome)
+        offer(self.future, outcome)
 
     def _forget(self) -> None:
         self._binding.watches.pop(self.id, None)

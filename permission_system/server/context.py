@@ -1,12 +1,9 @@
 """What an endpoint knows of its request and its server."""
 
-import asyncio
-from collections.abc import Callable
 from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Query, Request
 
-from permission_system.background import in_background
 from permission_system.ledger.models import MAX_PAGE
 from permission_system.ledger.refusals import Refusal
 from permission_system.server.hub import Hub
@@ -39,8 +36,3 @@ def found(item: T | None, what: str) -> T:
     if item is None:
         raise Refusal("not_found", f"There is no such {what}")
     return item
-
-
-def on_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """For work that waits for somebody else: it takes no place in the shared pool, and cannot hold up the exit."""
-    return asyncio.wrap_future(in_background(work))

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import islice
 
-from permission_system.gate import withdraw
+from permission_system.background import offer
 from permission_system.ledger import journal
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.follower import Follower
@@ -60,11 +60,11 @@ class Hub:
         ended: Future[str] = Future()
         self._endings.setdefault(digest, set()).add(ended)
         if self._closed.is_set():
-            withdraw(ended, STOPPING)
+            offer(ended, STOPPING)
         try:
             yield ended
         finally:
-            withdraw(ended, "The connection to the agent ended.")
+            offer(ended, "The connection to the agent ended.")
             self._endings[digest].discard(ended)
             if not self._endings[digest]:
                 del self._endings[digest]
@@ -113,6 +113,6 @@ class Hub:
     def _end(self, digests: Iterable[str | None], reason: str) -> None:
         for digest in digests:
             for ended in self._endings.get(digest, ()):
-                withdraw(ended, reason)
+                offer(ended, reason)
         self._changed.set()
         self._changed = asyncio.Event()

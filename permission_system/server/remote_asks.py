@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from permission_forwarding.models import ForwardedResponse
 from permission_system.asking.remote import RemoteAsk
+from permission_system.background import on_own_thread
 from permission_system.policy import Policy
-from permission_system.server.context import on_own_thread
 from permission_system.session import new_session_id
 from permission_system.steps import Job, Steps
 from permission_system.system import PermissionSystem

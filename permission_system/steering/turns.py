@@ -5,11 +5,12 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Self
 
+from permission_system.background import offer
 from permission_system.ledger import fence, sessions
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
@@ -79,7 +80,7 @@ class Turns:
         previous, self.current, self._binding.turn_id = self.current, turn, turn.id if turn else None
         self._news.set()
         if previous:
-            _signal(previous._over)
+            offer(previous._over, None)
 
     def _hear_stop(self, transaction: Transaction, stop: Entry) -> None:
         turn = self.current
@@ -213,9 +214,4 @@ class Turn:
             sessions.save(transaction, session)
 
     def _mark_stopped(self) -> None:
-        _signal(self._stop)
-
-
-def _signal(moment: Future[None]) -> None:
-    with suppress(InvalidStateError):
-        moment.set_result(None)
+        offer(self._stop, None)

@@ -10,7 +10,6 @@ from typing import Any
 from permission_system.hook.events import Event, Kind, Reply
 from permission_system.hook.transcript import Transcript
 
-STOPPED = "The user stopped this turn."
 WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
 
 

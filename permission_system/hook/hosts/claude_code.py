@@ -7,8 +7,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from permission_system.deciding import reasons
 from permission_system.hook.events import Event, Kind, Reply
-from permission_system.hook.hosts.base import STOPPED, Host, folder_in, specific
+from permission_system.hook.hosts.base import Host, folder_in, specific
 from permission_system.hook.transcript import Transcript
 
 _INTERRUPTED = "[Request interrupted by user"
@@ -56,7 +57,7 @@ class ClaudeCode(Host):
 
     def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
         kind = self.events[event.name]
-        halting = {"continue": False, "stopReason": STOPPED} if reply.halt else {}
+        halting = {"continue": False, "stopReason": reasons.STOPPED} if reply.halt else {}
         if kind == "finishing":
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         if kind == "host_prompt":

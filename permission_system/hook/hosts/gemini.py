@@ -7,8 +7,9 @@ from typing import Any
 
 import jsonc
 
+from permission_system.deciding import reasons
 from permission_system.hook.events import Event, Kind, Reply
-from permission_system.hook.hosts.base import STOPPED, WAITING_NOTICE, Host, folder_in, specific
+from permission_system.hook.hosts.base import WAITING_NOTICE, Host, folder_in, specific
 from permission_system.hook.transcript import Transcript
 
 _CANCELLED = "Request cancelled."
@@ -43,7 +44,7 @@ class Gemini(Host):
     def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
         if self.events[event.name] == "finishing":
             return {"decision": "deny", "reason": reply.context} if reply.context else {}
-        halting = {"continue": False, "stopReason": STOPPED} if reply.halt else {}
+        halting = {"continue": False, "stopReason": reasons.STOPPED} if reply.halt else {}
         denial = {"decision": "deny", "reason": reply.reason} if reply.verdict == "deny" else {}
         return halting | denial | specific(event, additionalContext=reply.context)
 

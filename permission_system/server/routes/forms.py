@@ -4,9 +4,10 @@ from functools import partial
 
 from fastapi import APIRouter
 
+from permission_system.background import on_own_thread
 from permission_system.forms.models import Form, Submission
 from permission_system.ledger.models import Page
-from permission_system.server.context import Context, Limit, OfSession, found, on_own_thread
+from permission_system.server.context import Context, Limit, OfSession, found
 from permission_system.server.wire import Dismissing, Submitting
 
 router = APIRouter(tags=["forms"])

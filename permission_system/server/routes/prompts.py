@@ -4,10 +4,11 @@ from functools import partial
 
 from fastapi import APIRouter
 
+from permission_system.background import on_own_thread
 from permission_system.events.audit import AuditEntry, latest_entries
 from permission_system.ledger.models import Page
 from permission_system.prompts.models import Grant, Outcome, Prompt
-from permission_system.server.context import Context, Limit, OfSession, found, on_own_thread
+from permission_system.server.context import Context, Limit, OfSession, found
 from permission_system.server.wire import Answering
 
 router = APIRouter(tags=["prompts"])

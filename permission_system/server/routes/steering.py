@@ -6,9 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from permission_hookspecs.terminals import SendResult
+from permission_system.background import on_own_thread
 from permission_system.ledger.models import Page, SessionInfo
 from permission_system.ledger.refusals import Refusal
-from permission_system.server.context import Context, Limit, OfSession, SessionId, on_own_thread
+from permission_system.server.context import Context, Limit, OfSession, SessionId
 from permission_system.server.remote_asks import SESSION_PREFIX
 from permission_system.server.wire import TerminalSend
 from permission_system.steering.models import Message, Snapshot, StopRequest, StopResult, Ticket
