@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
+from permission_system.events.secret_names import Secrecy, secrecy
+
 MASK = "***"
 
 # A name that says "secret". `max_tokens`, `author` and `sort --key` do not.
@@ -45,6 +47,11 @@ _SHAPES = {
 }
 
 _ANY_HINT = re.compile("|".join(_SHAPES))
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable's name says that it holds a secret: `STRIPE_SECRET_KEY` does, `SSH_AUTH_SOCK` does not."""
+    return secrecy(name) >= Secrecy.LIKELY
 
 
 def may_hold_secret(json_text: str) -> bool:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from permission_system.events.masking import mask, mask_json
+from permission_system.events.masking import is_secret_name, mask, mask_json
 from permission_system.text import one_line, visible
 
 
@@ -88,3 +88,18 @@ def test_repetitive_text_is_masked_to_its_end(unit):
 def test_control_and_bidirectional_characters_are_spelt_out():
     assert visible("a\x1b[2K\r\u202eé\n") == "a\\x1b[2K\\r\\u202eé\n"
     assert one_line("a\nb") == "a\\nb"
+
+
+@pytest.mark.parametrize(
+    "name", ["STRIPE_SECRET_KEY", "PGPASSWORD", "GH_TOKEN", "MYSQL_PWD", "OPENAI_KEY", "TOKEN_GITHUB", "apiKey"]
+)
+def test_a_name_says_that_it_holds_a_secret(name):
+    assert is_secret_name(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["PATH", "HOME", "PWD", "OLDPWD", "SSH_AUTH_SOCK", "KEYMAP", "MAX_TOKENS", "TOKEN_FILE", "PUBLIC_KEY", "key"],
+)
+def test_an_ordinary_name_does_not(name):
+    assert not is_secret_name(name)

@@ -1,0 +1,95 @@
+"""Says from a name alone (a variable's, a key's, an option's or a header's) whether its value is a secret."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+
+class Secrecy(IntEnum):
+    NONE = 0
+    POSSIBLE = 1  # `key`, `auth`: a secret only if the value looks like one
+    LIKELY = 2  # `TOKEN_GITHUB`: a secret in configuration, but in source code only if it looks like one
+    CERTAIN = 3  # `DB_PASSWORD`
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_LONGEST_NAME = 120
+
+# These say "secret" even at the end of a longer word, as in PGPASSWORD.
+_SECRET_WORD = re.compile(
+    r"""(?:pass(?:words?|wd|phrase|code)|secrets?|token|credentials?|authorization|cookies?|mnemonic
+      |(?:api|access|account|app|auth|license|master|priv|private|secret|signing)keys?
+      |(?:admin|db|key|root|ssh|store|user|smtp|mysql|pg)(?:pass|pwd?)|(?:require|master)(?:pass|auth))$""",
+    re.VERBOSE,
+)
+# These have other meanings too, so they count for less when they stand alone.
+_AMBIGUOUS_WORDS = _words("key pass pwd pw auth pat psk creds jwt bearer otp totp salt pepper pin sig signature sas")
+_WEAK_WORDS = _words("salt pepper pin sig signature sas otp")  # never more than possible, except in capitals
+_SECRET_KINDS_OF_KEY = _words(
+    """access account admin aes api app application auth client consumer crypto decryption deploy encrypt encryption
+    hmac jwt licence license master preshared priv private secret server service session shared signing ssh storage
+    subscription webhook write"""
+)
+# Before the secret word, these make it something else: `max_token`, `primary_key`, `first_pass`.
+_OTHER_MEANINGS = {
+    "key": _words(
+        """cache composite dedup dict foreign group hash hot i idempotency index lookup map meta natural object
+        partition primary pub public publishable range redis registry routing row s shortcut sort translation unique"""
+    ),
+    "token": _words(
+        "bos cancel cancellation cls continuation end eos mask next pad page pagination per sep start stop sync unk"
+    ),
+    "pass": _words("by compiler fail fastcgi first grpc last multi must one proxy render second single to two uwsgi"),
+    "pwd": _words("old"),
+}
+_NOT_A_VALUE_FIRST = _words(
+    "allow ask disable enable has hide is max min needs no num require requires show skip use with without"
+)
+# After the secret word, these name something about the secret: `TOKEN_FILE`, `password_length`.
+_ABOUT_A_SECRET = _words(
+    """age alg algorithm arn at attempts auth authentication backend bits budget cache changed class cmd column command
+    cost count days dir directory domain enabled encoding endpoint env error expiration expire expires expiry field
+    fields file filename files fingerprint format helper hint host httponly id ids idx index input interval issuer
+    jar kind label len length less lifetime limit list location manager max message method min minutes mode name names
+    namespace offset param parser path paths pattern placeholder policy port prefix prompt provider re ref regex region
+    required rotation rounds samesite scheme scope scopes seconds secure size sock socket source status stdin storage
+    store strategy strength suffix time timeout title ttl type types uri url usage user username validator validators
+    var version"""
+)
+_VARIANTS = _words(
+    "b base data dev hex json live local new old plain prod production raw staging str string test value"
+)
+
+
+@lru_cache(1024)
+def secrecy(name: str) -> Secrecy:
+    """How surely a value under this name is a secret."""
+    name = name[-_LONGEST_NAME:]
+    words = [word.lower() for word in _WORD.findall(name)]
+    while len(words) > 1 and words[-1] in _VARIANTS:
+        words.pop()
+    if not words or name == "PWD" or (len(words) > 1 and words[0] in _NOT_A_VALUE_FIRST):
+        return Secrecy.NONE
+    pairs = list(zip(["", *words], words, strict=False))
+    if last := _secrecy_of_word(*pairs[-1], name.isupper()):
+        return last
+    if words[-1] in _ABOUT_A_SECRET:
+        return Secrecy.NONE
+    certain = any(_secrecy_of_word(before, word, False) is Secrecy.CERTAIN for before, word in pairs[:-1])
+    return Secrecy.LIKELY if certain else Secrecy.NONE
+
+
+def _secrecy_of_word(before: str, word: str, in_capitals: bool) -> Secrecy:
+    if before in _OTHER_MEANINGS.get(word, ()):
+        return Secrecy.NONE
+    if _SECRET_WORD.search(word) or (word in ("key", "keys") and before in _SECRET_KINDS_OF_KEY):
+        return Secrecy.CERTAIN
+    if word not in _AMBIGUOUS_WORDS:
+        return Secrecy.NONE
+    if in_capitals or (before and word in ("pass", "pwd", "pw", "psk")):
+        return Secrecy.CERTAIN
+    return Secrecy.LIKELY if (before or word not in ("key", "auth")) and word not in _WEAK_WORDS else Secrecy.POSSIBLE
