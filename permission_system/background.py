@@ -1,5 +1,6 @@
 """Runs other people's functions, sync or async, where a hang cannot hold up the caller or the exit."""
 
+import _thread
 import contextvars
 import inspect
 import os
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
+_Jobs = queue.SimpleQueue[Callable[[], object]]
 
 _IDLE_SECONDS = 1.0
-_idle: dict["queue.SimpleQueue[Callable[[], None]]", None] = {}  # starting a thread costs more than a small job
+_idle: dict[_Jobs, None] = {}  # starting a thread costs more than a small job
 os.register_at_fork(after_in_child=_idle.clear)
 
 
@@ -32,13 +34,18 @@ def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
+    start(run)
+    return future
+
+
+def start(job: Callable[[], object]) -> None:
+    """`in_background` for a job that reports by itself, and never raises. An interrupt here breaks nothing."""
     try:
         jobs, _ = _idle.popitem()
     except KeyError:
-        jobs = queue.SimpleQueue()
-        threading.Thread(target=_work_off, args=(jobs,), name="permission-system", daemon=True).start()
-    jobs.put(partial(contextvars.copy_context().run, run))
-    return future
+        jobs = _Jobs()
+        _thread.start_new_thread(_start_worker, (jobs,))  # one step, whereas `Thread.start` waits on an `Event`
+    jobs.put(partial(contextvars.copy_context().run, job))
 
 
 def on_own_thread(work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
@@ -57,7 +64,14 @@ def offer(future: Future[T], result: T) -> bool:
     return True
 
 
-def _work_off(jobs: "queue.SimpleQueue[Callable[[], None]]") -> None:
+def _start_worker(jobs: _Jobs) -> None:
+    try:
+        threading.Thread(target=_work_off, args=(jobs,), name="permission-system", daemon=True).start()
+    except RuntimeError:  # at the limit of threads
+        _work_off(jobs)
+
+
+def _work_off(jobs: _Jobs) -> None:
     while True:
         try:
             job = jobs.get(timeout=_IDLE_SECONDS)
@@ -80,9 +94,11 @@ def running_loop() -> "asyncio.AbstractEventLoop | None":
 
 
 def awaited(result: Any) -> Any:
-    """The result of a function that may have been async. Call it where no event loop runs."""
+    """The result of a function that may have been async. It runs on an event loop of its own."""
     if not inspect.isawaitable(result):
         return result
+    if running_loop():
+        return in_background(awaited, result).result()
     import asyncio
 
     return asyncio.run(as_coroutine(result))

@@ -27,8 +27,8 @@ class Backend(Protocol):
     def prepare(self, cursor: Any) -> None:
         """Change the database's lasting settings. Called only once its version is known to be ours."""
 
-    def begin(self, cursor: Any) -> float:
-        """Take the one write lock, and return the time."""
+    def begin(self, cursor: Any, durable: bool = False) -> float:
+        """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits."""
 
     def is_free(self, connection: Any) -> bool:
         """Whether `begin` would wait neither for a lock nor for a network."""

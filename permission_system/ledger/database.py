@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
@@ -16,6 +17,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import PoolProxiedConnection
 
 from permission_system import home
+from permission_system.interrupts import shielded_context
 from permission_system.ledger import schema
 from permission_system.ledger.backend import READERS, Backend, Listener
 from permission_system.ledger.patience import Turnstile
@@ -65,11 +67,14 @@ class Ledger:
         rows: list[Row] = self._once(lambda cursor: self._execute(cursor, statement, values).fetchall())
         return rows
 
-    @contextmanager
-    def write(self) -> Iterator["Transaction"]:
-        """The only writer, across all processes, until the block ends. An exception undoes the block."""
+    @shielded_context
+    def write(self, *, durable: bool = False) -> Iterator["Transaction"]:
+        """The only writer, across all processes, until the block ends. An exception undoes the block.
+
+        Every commit survives `kill -9`. A `durable` one waits for the disk, and so survives a power loss too.
+        """
         with self._write_lock:
-            connection, cursor, now = self._start(self.backend.begin)
+            connection, cursor, now = self._start(partial(self.backend.begin, durable=durable))
             transaction, committing = Transaction(self, cursor, now), False
             try:
                 yield transaction

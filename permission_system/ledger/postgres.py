@@ -47,6 +47,10 @@ _BEGIN = f"""
     SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time())
     FROM pg_advisory_xact_lock({int.from_bytes(b"permsys")})
 """
+# Every other value of the setting waits for the disk already, and some for a standby too.
+_WAIT_FOR_DISK = """
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
+"""
 
 
 def _channel(name: str) -> str:
@@ -102,8 +106,10 @@ class PostgreSQL:
     def prepare(self, cursor: Any) -> None:
         self._clock_offset = cursor.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
 
-    def begin(self, cursor: Any) -> float:
+    def begin(self, cursor: Any, durable: bool = False) -> float:
         now, self._server_started = cursor.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
+        if durable:
+            cursor.execute(_WAIT_FOR_DISK)
         self._clock_offset = now - time.time()
         return float(now)
 

@@ -35,6 +35,8 @@ class _Cursor(sqlite3.Cursor):
 
 
 class _Connection(sqlite3.Connection):
+    is_durable = False
+
     def cursor(self, factory: Any = _Cursor) -> Any:
         return super().cursor(factory)
 
@@ -76,7 +78,12 @@ class SQLite:
         private_dir(self._followers)
         cursor.execute("PRAGMA journal_mode=WAL").fetchall()
 
-    def begin(self, cursor: Any) -> float:
+    def begin(self, cursor: Any, durable: bool = False) -> float:
+        if durable != cursor.connection.is_durable:
+            # On macOS a plain fsync leaves the data in the drive's cache.
+            cursor.execute(f"PRAGMA fullfsync={durable:d}")
+            cursor.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            cursor.connection.is_durable = durable
         cursor.execute("BEGIN IMMEDIATE")
         return time.time()
 

@@ -55,7 +55,7 @@ class Tokens:
         return [Token(name=name, role=role, created=created) for name, role, created in self._ledger.rows(_ALL)]
 
     def revoke(self, name: str) -> None:
-        with self._ledger.write() as transaction:
+        with self._ledger.write(durable=True) as transaction:
             if not (_NAME.fullmatch(name) and transaction.run(_DELETE, name=name)):
                 raise Refusal("not_found", f"There is no token {name!r}")
 

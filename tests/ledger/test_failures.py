@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 
 import pytest
 
@@ -17,6 +18,9 @@ from support import eventually, owners
 from support.gating import bash, policy
 from support.ledgers import Rig, code_of, postgres, refused
 from support.proxy import Proxy
+
+# True for the test's own commits, whichever thread makes them, and not for those of the host's thread.
+OURS = ContextVar("ours", default=False)
 
 
 @pytest.fixture
@@ -39,12 +43,13 @@ def distant(proxy, database):
 
 
 def lose_replies(rig, monkeypatch, count=1):
-    """To this thread's next commit, and to those that follow it on any thread."""
+    """To the test's next commit, and to those that follow it on any thread."""
     commit, left = rig.ledger.backend.commit, [None] * count
+    OURS.set(True)
 
     def commit_and_drop(cursor, rings):
         commit(cursor, rings)
-        if left and (len(left) < count or threading.current_thread() is threading.main_thread()):
+        if left and (len(left) < count or OURS.get()):
             left.pop()
             raise ConnectionResetError("connection lost")
 
@@ -90,9 +95,10 @@ def test_closing_is_announced_once_however_many_replies_are_lost(distant, monkey
 
 def test_closing_is_announced_once_when_a_commit_in_doubt_had_failed(distant, monkeypatch):
     waiter, commit = distant.ask(), distant.ledger.backend.commit
+    OURS.set(True)
 
     def withdraw_and_drop(cursor, rings):
-        if threading.current_thread() is not threading.main_thread():
+        if not OURS.get():
             return commit(cursor, rings)
         monkeypatch.undo()
         waiter.future.cancel()
@@ -134,8 +140,8 @@ def test_outage_that_kept_everyone_from_renewing_buries_nobody(database):
 def _as_if_long_running(backend):
     begin = backend.begin
 
-    def begin_on_old_server(cursor):
-        now = begin(cursor)
+    def begin_on_old_server(cursor, **options):
+        now = begin(cursor, **options)
         backend._server_started = 0
         return now
 

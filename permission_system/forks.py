@@ -1,0 +1,60 @@
+"""Lets objects prepare for `os.fork`, and start afresh in the child.
+
+A child has copies of every lock, connection and queue, but none of the threads that were using them. Methods are held
+weakly, so registering one keeps nothing alive.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+from weakref import WeakMethod
+
+log = logging.getLogger("permission_system")
+
+_Methods = dict[WeakMethod[Callable[[], object]], None]
+
+_before: _Methods = {}
+_after: _Methods = {}
+_during: list[Callable[[], AbstractContextManager[Any]]] = []
+_held: dict[int, ExitStack] = {}  # by the thread that is forking
+
+
+def before_fork(method: Callable[[], object]) -> None:
+    """Call this bound method in the parent, to wait for work that the child could not finish."""
+    _before[WeakMethod(method, _before.pop)] = None
+
+
+def after_fork(method: Callable[[], object]) -> None:
+    """Call this bound method in the child, in the order of registration. It must be quick, and take no old lock."""
+    _after[WeakMethod(method, _after.pop)] = None
+
+
+def during_fork(context: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Fork inside this context. Only the parent leaves it."""
+    _during.append(context)
+
+
+def _call_each(methods: _Methods) -> None:
+    for reference in methods.copy():
+        try:
+            if method := reference():
+                method()
+        except Exception:
+            log.exception("A step around a fork failed")
+
+
+def _prepare() -> None:
+    held = _held[threading.get_ident()] = ExitStack()
+    _call_each(_before)
+    for context in _during:
+        held.enter_context(context())
+
+
+def _resume_parent() -> None:
+    _held.pop(threading.get_ident()).close()
+
+
+os.register_at_fork(before=_prepare, after_in_parent=_resume_parent, after_in_child=lambda: _call_each(_after))
