@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     import asyncio
@@ -19,6 +19,7 @@ T = TypeVar("T")
 _Jobs = queue.SimpleQueue[Callable[[], object]]
 
 _IDLE_SECONDS = 1.0
+_SLICE_SECONDS = 0.05
 _idle: dict[_Jobs, None] = {}  # starting a thread costs more than a small job
 os.register_at_fork(after_in_child=_idle.clear)
 
@@ -46,6 +47,49 @@ def start(job: Callable[[], object]) -> None:
         jobs = _Jobs()
         _thread.start_new_thread(_start_worker, (jobs,))  # one step, whereas `Thread.start` waits on an `Event`
     jobs.put(partial(contextvars.copy_context().run, job))
+
+
+class TimedWork(Generic[T]):
+    """Work in the background, with a time limit that does not depend on the machine's load."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._thread: int | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+        self._is_done = False
+        self.error: BaseException | None = None  # once it is done, there is this or `result`
+        start(partial(self._run, work))
+
+    def wait(self, seconds: float) -> bool:
+        """True once it is done. Time in which the machine did not let it run is not counted.
+
+        Linux tells how long a thread has queued for a CPU. Counting slices leaves out time spent suspended.
+        """
+        queued = None
+        while not self._is_done and seconds > 0:
+            if self._running.acquire(timeout=min(seconds, _SLICE_SECONDS)):
+                self._running.release()
+            elif self._thread:
+                before, queued = queued, _seconds_queued(self._thread)
+                seconds -= _SLICE_SECONDS - (0 if before is None else queued - before)
+        return self._is_done
+
+    def _run(self, work: Callable[[], T]) -> None:
+        self._thread = threading.get_native_id()
+        try:
+            self.result = work()
+        except BaseException as error:
+            self.error = error
+        self._is_done = True
+        self._running.release()
+
+
+def _seconds_queued(thread: int) -> float:
+    try:
+        with open(f"/proc/self/task/{thread}/schedstat") as statistics:
+            return int(statistics.read().split()[1]) / 1e9
+    except OSError:
+        return 0
 
 
 def on_own_thread(work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":

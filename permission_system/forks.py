@@ -19,7 +19,7 @@ _Methods = dict[WeakMethod[Callable[[], object]], None]
 _before: _Methods = {}
 _after: _Methods = {}
 _during: list[Callable[[], AbstractContextManager[Any]]] = []
-_held: dict[int, ExitStack] = {}  # by the thread that is forking
+_held: dict[tuple[int, int], ExitStack] = {}  # by the process and thread that is forking
 
 
 def before_fork(method: Callable[[], object]) -> None:
@@ -47,14 +47,14 @@ def _call_each(methods: _Methods) -> None:
 
 
 def _prepare() -> None:
-    held = _held[threading.get_ident()] = ExitStack()
+    held = _held[os.getpid(), threading.get_ident()] = ExitStack()
     _call_each(_before)
     for context in _during:
         held.enter_context(context())
 
 
 def _resume_parent() -> None:
-    _held.pop(threading.get_ident()).close()
+    _held.pop((os.getpid(), threading.get_ident())).close()
 
 
 os.register_at_fork(before=_prepare, after_in_parent=_resume_parent, after_in_child=lambda: _call_each(_after))

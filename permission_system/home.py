@@ -7,6 +7,7 @@ import platformdirs
 
 APP = "permission-system"
 VARIABLE = "PERMISSION_SYSTEM_HOME"
+LEDGER_VARIABLE = "PERMISSION_SYSTEM_LEDGER"
 
 
 def config_dir() -> Path:
@@ -17,6 +18,11 @@ def config_dir() -> Path:
 def state_dir() -> Path:
     """Holds what the product writes and no agent may touch: ledger, audit log, tokens, sockets."""
     return (_from_environment(VARIABLE) or platformdirs.user_state_path(APP)) / "state"
+
+
+def ledger_file() -> Path:
+    """The ledger, unless a URL names another."""
+    return state_dir() / "ledger.db"
 
 
 def forwarding_dir() -> Path:

@@ -1,8 +1,12 @@
 """A system's way into the ledger. Nothing is imported or opened until it is first needed."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from permission_system import home
+from permission_system.forks import after_fork, before_fork
+from permission_system.interrupts import shielded
 from permission_system.ledger.patience import Turnstile
 
 if TYPE_CHECKING:
@@ -22,28 +26,20 @@ class Store:
     def __init__(self, url: str | None, announce: Callable[[str, Any, str], object]) -> None:
         self._url = url
         self._announce = announce
-        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
         self._ledger: Ledger | None = None
         self._host: Host | None = None
+        self._start_afresh()
+        before_fork(self._finish_opening)
+        after_fork(self._start_afresh)
 
     @property
     def ledger(self) -> "Ledger":
-        with self._lock:
-            if self._ledger is None:
-                from permission_system.ledger.database import Ledger
-
-                self._ledger = Ledger(self._url)
-            return self._ledger
+        return self._ledger or self._open_ledger()
 
     @property
     def host(self) -> "Host":
-        ledger = self.ledger
-        with self._lock:
-            if self._host is None:
-                from permission_system.ledger.host import Host
-
-                self._host = Host(ledger, self._announce)
-            return self._host
+        """This process's own. A forked child gets a new one."""
+        return self._host or self._open_host()
 
     @property
     def inbox(self) -> "Inbox":
@@ -73,28 +69,70 @@ class Store:
         """Whether the ledger is open and could be written now with no wait, as an event loop needs."""
         return self._host is not None and self._host.ledger.is_free()
 
+    def exists(self) -> bool:
+        """False if using the ledger would create it, as far as that can be told without opening it."""
+        if self._ledger:
+            return not self._ledger.is_replaced() or os.path.exists(self._ledger.backend.where)
+        return bool(self._url or os.environ.get(home.LEDGER_VARIABLE)) or home.ledger_file().exists()
+
+    @shielded
     def close(self) -> None:
         if self._host:
             self._host.close()
         if self._ledger:
             self._ledger.close()
 
+    @shielded
+    def _open_ledger(self) -> "Ledger":
+        with self._lock:
+            if self._ledger is None:
+                from permission_system.ledger.database import Ledger
+
+                self._ledger = Ledger(self._url)
+            return self._ledger
+
+    @shielded
+    def _open_host(self) -> "Host":
+        ledger = self.ledger
+        with self._lock:
+            if self._host is None:
+                from permission_system.ledger.host import Host
+
+                self._host = Host(ledger, self._announce)
+            return self._host
+
+    @shielded
+    def _finish_opening(self) -> None:
+        """A child could never finish an import that another thread was in."""
+        with self._lock:
+            pass
+
+    def _start_afresh(self) -> None:
+        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
+        self._host = None
+
 
 class Seat:
-    """One session's place in the ledger, taken at its first prompt, form or turn."""
+    """One session's place in the ledger, taken at its first prompt, form or turn.
 
-    def __init__(self, bind: Callable[[], "Binding"]) -> None:
+    A forked child takes a place of its own. While the process that opened the session lives, the child adds its pid to
+    the session's id, so that workers do not take the session from their parent or from each other.
+    """
+
+    def __init__(self, bind: Callable[..., "Binding"]) -> None:
+        """`bind` takes what to add to the session's id."""
         self._bind = bind
-        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
-        self._taken: tuple[Binding, Turns] | None = None
+        self._opener = os.getpid()
+        self._start_afresh()
+        after_fork(self._start_afresh)
 
     @property
     def binding(self) -> "Binding":
-        return self._take()[0]
+        return (self._taken or self._take())[0]
 
     @property
     def turns(self) -> "Turns":
-        return self._take()[1]
+        return (self._taken or self._take())[1]
 
     @property
     def current_turn(self) -> "Turn | None":
@@ -104,11 +142,26 @@ class Seat:
         if self._taken:
             self._taken[0].close()
 
+    def _start_afresh(self) -> None:
+        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
+        self._taken: tuple[Binding, Turns] | None = None
+
+    @shielded
     def _take(self) -> "tuple[Binding, Turns]":
         with self._lock:
             if self._taken is None:
                 from permission_system.steering.turns import Turns
 
-                binding = self._bind()
+                is_borrowed = os.getpid() != self._opener and _is_running(self._opener)
+                binding = self._bind(f".{os.getpid()}") if is_borrowed else self._bind()
                 self._taken = binding, Turns(binding)
             return self._taken
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -152,4 +152,5 @@ class PermissionSystem:
         return self.forms.submit(identity, values, **options)
 
     def _announce(self, channel: str, event: Any, session_id: str) -> None:
-        self.events.emit(channel, event, self._sessions.get(session_id))
+        inherited = session_id.removesuffix(f".{os.getpid()}")  # see `Seat`
+        self.events.emit(channel, event, self._sessions.get(session_id) or self._sessions.get(inherited))

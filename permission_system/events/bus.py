@@ -9,6 +9,7 @@ from typing import Any
 import blinker
 
 from permission_system.events.listener import Listener, log
+from permission_system.forks import after_fork
 
 Handler = Callable[[Any, Any], Any]  # takes the event and its session
 
@@ -22,6 +23,7 @@ class EventBus:
         self._lock = threading.Lock()
         # By owner, so that one that listens on several channels gets their events in order.
         self._listeners: dict[object, tuple[Listener, set[object]]] = {}
+        after_fork(self._start_afresh)
 
     def on(self, channel: str, function: Callable[[Any], Any]) -> Callable[[], None]:
         """Call `function(event)`, sync or async, on a thread of its own. Returns the function that unsubscribes."""
@@ -82,6 +84,11 @@ class EventBus:
         self.flush()
         for listener in self.listeners():
             listener.close()
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        for listener, _ in self._listeners.values():
+            listener.start_afresh()
 
     def _send(self, channel: str, event: Any, session: Any) -> list[Listener]:
         with self._lock:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from permission_forwarding.environment import FORWARDING_DIR
+from permission_system.home import LEDGER_VARIABLE
 from permission_system.system import POLICY_VARIABLE, PermissionSystem
 
-_LEDGER = "PERMISSION_SYSTEM_LEDGER"
 _PATHS = (POLICY_VARIABLE, FORWARDING_DIR, "CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")
 _RELATIVE_SQLITE = re.compile(r"^sqlite[^:]*:///(?![/~])")
 _SPARE = 8
@@ -23,8 +23,8 @@ class Systems:
         named = {
             name: os.path.join(folder, os.path.expanduser(variables[name])) for name in _PATHS if variables.get(name)
         }
-        if url := variables.get(_LEDGER):
-            named[_LEDGER] = _RELATIVE_SQLITE.sub(lambda start: f"{start[0]}{folder}/", url)
+        if url := variables.get(LEDGER_VARIABLE):
+            named[LEDGER_VARIABLE] = _RELATIVE_SQLITE.sub(lambda start: f"{start[0]}{folder}/", url)
         key = tuple(named.items())
         if key not in self._built:
             self._built[key] = _build(named)

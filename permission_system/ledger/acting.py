@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
+from permission_system.interrupts import shielded_context
 from permission_system.ledger import fence, upkeep
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
@@ -12,7 +13,7 @@ from permission_system.ledger.refusals import LedgerError
 SWEEP_AFTER = 0.25
 
 
-@contextmanager
+@shielded_context
 def acting(ledger: Ledger) -> Iterator[Transaction]:
     """A write transaction. If it runs into a dead owner, what that owner left open is closed."""
     try:

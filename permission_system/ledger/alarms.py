@@ -5,6 +5,9 @@ import threading
 import time
 from collections.abc import Callable
 
+from permission_system.forks import after_fork
+from permission_system.interrupts import shielded
+
 log = logging.getLogger(__name__)
 
 
@@ -12,10 +15,15 @@ class Alarms:
     """At most one alarm for each key. The thread runs only while some are set."""
 
     def __init__(self) -> None:
+        self._start_afresh()
+        after_fork(self._start_afresh)
+
+    def _start_afresh(self) -> None:
         self._alarms: dict[object, tuple[float, Callable[[], object]]] = {}
         self._changed = threading.Condition()
         self._next: float | None = None  # when the thread looks again; None if there is no thread
 
+    @shielded
     def set(self, key: object, seconds: float, call: Callable[[], object]) -> None:
         when = time.monotonic() + seconds
         with self._changed:
@@ -26,10 +34,12 @@ class Alarms:
             elif when < self._next:
                 self._changed.notify()
 
+    @shielded
     def clear(self, key: object) -> None:
         with self._changed:
             self._alarms.pop(key, None)
 
+    @shielded
     def close(self) -> None:
         with self._changed:
             self._alarms.clear()

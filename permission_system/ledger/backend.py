@@ -15,6 +15,9 @@ class Listener(Protocol):
 
     def wake(self) -> None: ...
 
+    def restore(self) -> None:
+        """Be reachable again, if what others ring was deleted. Any thread may call it."""
+
     def close(self) -> None: ...
 
 
@@ -26,6 +29,9 @@ class Backend(Protocol):
 
     def prepare(self, cursor: Any) -> None:
         """Change the database's lasting settings. Called only once its version is known to be ours."""
+
+    def files(self) -> list[tuple[int, int] | None]:
+        """The device and inode of each file that a process would open now, the database first. None if missing."""
 
     def begin(self, cursor: Any, durable: bool = False) -> float:
         """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits."""
@@ -41,8 +47,8 @@ class Backend(Protocol):
 
     def is_alive(self, host_id: str, renewed: float) -> bool: ...
 
-    def scrub(self, cursor: Any) -> None:
-        """Remove the copies of erased content that the database still keeps, where that is cheap."""
+    def scrub(self, cursor: Any) -> bool:
+        """Remove the copies of erased content that the database still keeps, where that is cheap. False if busy."""
 
     def leave_untouched(self) -> None:
         """Close a database that is not ours to change."""

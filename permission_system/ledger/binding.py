@@ -3,14 +3,16 @@
 import json
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from permission_hookspecs.lifecycle import Why
-from permission_system.ledger import sessions
+from permission_system.interrupts import shielded
+from permission_system.ledger import entries, sessions
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.models import checked_name
+from permission_system.ledger.models import TurnState, checked_name
 from permission_system.ledger.refusals import Refusal, refusing
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import Kind
@@ -46,24 +48,28 @@ class Binding:
             )
             with refusing("invalid_request", "The session cannot be recorded"):
                 sessions.save(transaction, row)
+        self._last_row = row  # as it was last read or written here, in case the ledger is deleted
         host.bindings[self.epoch] = self
 
+    @shielded
     def close(self) -> None:
         """Cancel the session's prompts and forms, and abandon its tickets."""
         if not self.closed:
-            self.host.insist(self.record_close)
+            if not self.host.ledger.is_replaced():  # closing must not make a deleted folder again
+                self.host.insist(self.record_close)
             self.release()
 
     def row(self, transaction: Transaction) -> SessionRow:
         """Every write of the owner starts here, so that a superseded host can change nothing."""
-        row = sessions.get(transaction, self.session_id)
+        row = sessions.get(transaction, self.session_id) or self.revive(transaction)
         if row is None or row.epoch != self.epoch:
             raise Refusal("stale_binding", f"Session {self.session_id} was opened again elsewhere")
         if self.closed:
             raise Refusal("stale_binding", f"Session {self.session_id} is closed")
         if row.closed:
             self.host.renew(transaction)
-            return sessions.get(transaction, self.session_id) or row
+            row = sessions.get(transaction, self.session_id) or row
+        self._last_row = row
         return row
 
     def entry(self, kind: Kind, id: str, name: str, state: str, identity: str, created: float) -> Entry:
@@ -101,8 +107,25 @@ class Binding:
         for callback in self.on_release:
             callback()
 
-    def revive(self, transaction: Transaction) -> None:
+    def revive(self, transaction: Transaction) -> SessionRow | None:
+        """Open the session again if its host was taken for dead, or its ledger was deleted."""
         row = sessions.get(transaction, self.session_id)
-        if row and row.epoch == self.epoch and row.closed and not self.closed:
+        if self.closed:
+            return row
+        if row is None:
+            last = self._last_row
+            state: TurnState = "idle" if self.turn_id is None else "running"
+            row = replace(last, closed=0, turn_id=self.turn_id, turn_state=state, revision=last.revision + 1)
+            if self.turn_id and last.turn_state == "stopping":
+                row.turn_state = "stopping"
+            sessions.save(transaction, row)
+        elif row.epoch == self.epoch and row.closed:
             row.closed = 0
             sessions.save(transaction, row)
+        return row
+
+    def end_lost_watches(self, transaction: Transaction) -> None:
+        """Nobody can answer what a deleted ledger listed, so its waiters must not wait on."""
+        for watch in list(self.watches.values()):
+            if entries.get(transaction, watch.kind, watch.id) is None:
+                transaction.afterwards.append(partial(watch.give_up, "owner_gone"))

@@ -6,18 +6,20 @@ faster than going through a Core connection. Define them at module level, with `
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self, TypeVar
-from weakref import WeakSet
+from weakref import ref
 
 from sqlalchemy import URL, ClauseElement, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import PoolProxiedConnection
 
-from permission_system import home
-from permission_system.interrupts import shielded_context
+from permission_system import forks, home
+from permission_system.interrupts import shielded, shielded_context
 from permission_system.ledger import schema
 from permission_system.ledger.backend import READERS, Backend, Listener
 from permission_system.ledger.patience import Turnstile
@@ -29,27 +31,37 @@ log = logging.getLogger(__name__)
 Row = tuple[Any, ...]
 Result = TypeVar("Result")
 
-_ledgers: "WeakSet[Ledger]" = WeakSet()
+# Called first in each transaction of this context. It raises if the caller has lost the right to write.
+write_check: ContextVar[Callable[["Transaction"], object] | None] = ContextVar("write_check", default=None)
+
+_ledgers: "set[ref[Ledger]]" = set()
+_opening = threading.RLock()  # held to open a database, and to fork
+_crossed_a_fork: set[str] = set()  # databases of which this process inherited a connection
+_in_use_at_fork: set[str] = set()
 
 
 class Ledger:
-    """Safe to share between threads. Every failure of the database is a `LedgerError`."""
+    """Safe to share between threads, and to inherit. Every failure of the database is a `LedgerError`.
 
+    If its file is deleted or replaced, it goes on with the one that every other process now finds.
+    """
+
+    @shielded
     def __init__(self, url: str | None = None) -> None:
-        self.backend = _backend(url or os.environ.get("PERMISSION_SYSTEM_LEDGER"))
+        self.backend = _backend(url or os.environ.get(home.LEDGER_VARIABLE))
         self._engine = self.backend.engine
         self._driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
         self._failures = (self._driver_error, SQLAlchemyError, OSError)
         self._compiled: dict[ClauseElement, tuple[str, dict[str, Any]]] = {}
         self._failed = 0.0  # when the database last could not be used
         self._at_hand: list[PoolProxiedConnection] = []  # the last one used: a checkout costs as much as a query
+        self._files: list[tuple[int, int] | None] = []  # those that the connections have open
+        self.replacements = 0  # how often it was found deleted or replaced
         self._make_turnstiles()
-        _ledgers.add(self)
-        try:
-            self._prepare()
-        except BaseException:
-            self.backend.leave_untouched()
-            raise
+        forks.after_fork(self._leave_inherited)
+        with _opening:
+            _ledgers.add(ref(self, _ledgers.discard))
+            self._open()
 
     def __enter__(self) -> Self:
         return self
@@ -57,13 +69,17 @@ class Ledger:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @shielded
     def close(self) -> None:
+        """Closes the connections. Using it again opens new ones."""
         while connection := self._take_at_hand():
             connection.close()
         self._engine.dispose()
 
+    @shielded
     def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
         """One read, outside any transaction."""
+        self._follow_replacement()
         rows: list[Row] = self._once(lambda cursor: self._execute(cursor, statement, values).fetchall())
         return rows
 
@@ -73,10 +89,13 @@ class Ledger:
 
         Every commit survives `kill -9`. A `durable` one waits for the disk, and so survives a power loss too.
         """
+        self._follow_replacement()
         with self._write_lock:
             connection, cursor, now = self._start(partial(self.backend.begin, durable=durable))
             transaction, committing = Transaction(self, cursor, now), False
             try:
+                if check := write_check.get():
+                    check(transaction)
                 yield transaction
                 committing = True
                 self.backend.commit(cursor, transaction.rings)
@@ -87,19 +106,25 @@ class Ledger:
                 if isinstance(error, self._failures):
                     raise self._unavailable(error) from None
                 raise
+            if transaction.erases_secret:
+                with suppress(*self._failures):  # the host tries again
+                    self.backend.scrub(cursor)
             self._put_back(connection)
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)
 
+    @shielded
     def is_free(self) -> bool:
         """Whether a transaction would begin at once. Another writer may still slip in, for a moment as a rule."""
-        if not (self._write_lock.is_free() and (connection := self._take_at_hand())):
-            return False
-        try:
-            return self.backend.is_free(connection.driver_connection)
-        finally:
-            self._put_back(connection)
+        with self._write_lock.if_free() as free:
+            if not (free and (connection := self._take_at_hand())):
+                return False
+            try:
+                return self.backend.is_free(connection.driver_connection)
+            finally:
+                self._put_back(connection)
 
+    @shielded
     def listen(self, name: str) -> Listener:
         with self._reporting():
             return self.backend.listen(name)
@@ -109,14 +134,49 @@ class Ledger:
         with self._reporting():
             return self.backend.is_alive(host_id, max(renewed, self._failed))
 
-    def scrub(self) -> None:
+    @shielded
+    def scrub(self) -> bool:
+        """Remove the copies of erased content. False if that has to be tried again."""
         with suppress(LedgerError):
-            self._once(self.backend.scrub)
+            return self.is_replaced() or self._once(self.backend.scrub)
+        return False
+
+    def is_replaced(self) -> bool:
+        """Whether its file is gone, or is another one now. The next read or write would make or open the new one."""
+        return self.backend.files()[:1] != self._files[:1]
 
     def _make_turnstiles(self) -> None:
         """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
         what = f"The ledger at {self.backend.where}"
         self._write_lock, self._read_places = Turnstile(what), Turnstile(what, READERS)
+
+    def _leave_inherited(self) -> None:
+        self._make_turnstiles()
+        if self.backend.where in _in_use_at_fork:  # closing them here would disturb the parent's
+            self._engine.dispose(close=False)
+            self._at_hand.clear()
+
+    def _follow_replacement(self) -> None:
+        if not self._is_stale():
+            return
+        with _opening:
+            if self._is_stale():
+                # SQLite shares a file's state among all the connections of a process.
+                with _disconnected(each for each in _all_ledgers() if each.backend.where == self.backend.where):
+                    self.replacements += self.is_replaced()
+                    self._open()
+
+    def _is_stale(self) -> bool:
+        """Also true after `close`, if SQLite then removed its write-ahead log."""
+        return self.backend.files() != self._files or self._files[:1] == [None]
+
+    def _open(self) -> None:
+        self._refuse_if_inherited()
+        try:
+            self._prepare()
+        except BaseException:
+            self.backend.leave_untouched()
+            raise
 
     def _prepare(self) -> None:
         with self._reporting(), self._engine.connect() as connection:
@@ -128,6 +188,11 @@ class Ledger:
                 if not schema.is_current(connection, self.backend.where):
                     schema.bring_up_to_date(connection)
                 self.backend.commit(cursor, ())
+            self._files = self.backend.files()
+
+    def _refuse_if_inherited(self) -> None:
+        if self.backend.where in _crossed_a_fork and isinstance(self.backend, SQLite):
+            raise self._unavailable("it was stuck in use when this process was forked. Start the process again")
 
     def _once(self, work: Callable[[Any], Result]) -> Result:
         with self._read_places:
@@ -146,6 +211,7 @@ class Ledger:
 
     def _start(self, first: Callable[[Any], Result], retry: bool = True) -> tuple[PoolProxiedConnection, Any, Result]:
         """Take a connection and do the first thing on it. One that dropped while in the pool is replaced."""
+        self._refuse_if_inherited()
         try:
             connection = self._take_at_hand() or self._engine.raw_connection()
         except self._failures as error:
@@ -199,6 +265,7 @@ class Transaction:
         self.in_order: list[Callable[[], object]] = []  # quick calls, made before this process's next transaction
         self.afterwards: list[Callable[[], object]] = []  # calls made after the commit, with no lock held
         self.on_doubt: list[Callable[[], object]] = []  # calls made if nobody can tell whether it was committed
+        self.erases_secret = False  # if so, no copy of what it erased may outlast the commit
         self._cursor = cursor
 
     def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
@@ -216,7 +283,7 @@ Reader = Ledger | Transaction
 
 def _backend(address: str | None) -> Backend:
     try:
-        url = make_url(address or URL.create("sqlite", database=str(home.state_dir() / "ledger.db")))
+        url = make_url(address or URL.create("sqlite", database=str(home.ledger_file())))
     except (ArgumentError, ValueError):
         url = URL.create("unreadable")
     if url.get_backend_name() == "sqlite":
@@ -238,12 +305,43 @@ def _call_each(callbacks: list[Callable[[], object]]) -> None:
             log.exception("A callback failed after a transaction")
 
 
-def _leave_inherited() -> None:
-    # A forked worker must not speak on its parent's connections.
-    for ledger in _ledgers:
-        ledger._engine.dispose(close=False)
-        ledger._at_hand.clear()
-        ledger._make_turnstiles()
+def _all_ledgers() -> list[Ledger]:
+    return [ledger for reference in _ledgers.copy() if (ledger := reference())]
 
 
-os.register_at_fork(after_in_child=_leave_inherited)
+@contextmanager
+def _disconnected(ledgers: Iterable[Ledger]) -> Iterator[None]:
+    """Waits for their reads and transactions, closes their connections, and keeps other threads from making more."""
+    with ExitStack() as held:
+        for ledger in ledgers:
+            for place in (ledger._write_lock, *[ledger._read_places] * READERS):
+                held.enter_context(place)
+            ledger.close()
+        yield
+
+
+@shielded_context
+def _without_connections() -> Iterator[None]:
+    """No connection may cross a fork.
+
+    The child's copy of SQLite would count on the parent's file locks. When the parent let go of them, other processes
+    would delete the write-ahead log under the child. Closing an inherited connection is no safer than using it.
+    """
+    with _opening, ExitStack() as held:
+        for ledger in _all_ledgers():
+            try:
+                held.enter_context(_disconnected([ledger]))
+            except LedgerError:
+                _in_use_at_fork.add(ledger.backend.where)
+        held.callback(_in_use_at_fork.clear)
+        yield
+
+
+def _start_afresh() -> None:
+    global _opening
+    _opening = threading.RLock()
+    _crossed_a_fork.update(_in_use_at_fork)
+
+
+forks.during_fork(_without_connections)
+os.register_at_fork(after_in_child=_start_afresh)

@@ -120,8 +120,10 @@ def closing_event(entry: Entry) -> Closed | None:
 def _write(transaction: Transaction, entry: Entry, store: Callable[[Transaction, Entry], None]) -> None:
     kind = KINDS[entry.kind]
     if kind.is_final(entry.state):
+        transaction.erases_secret |= _says_more(entry.action, entry.result)
         entry.closed, entry.action = transaction.now, None
         if entry.state not in kind.keeps_body:
+            transaction.erases_secret |= _says_more(entry.body, entry.summary)
             entry.body = None
     hear = local_hosts.get(entry.host_id)
     entry.unread_by = None if hear else entry.host_id
@@ -132,3 +134,8 @@ def _write(transaction: Transaction, entry: Entry, store: Callable[[Transaction,
         hear(transaction, entry, event)
     else:
         transaction.rings.add(entry.host_id)
+
+
+def _says_more(exact: str | None, kept: str | None) -> bool:
+    """Whether exact JSON holds anything that its masked copy does not."""
+    return exact is not None and exact != kept and (kept is None or json.loads(exact) != json.loads(kept))

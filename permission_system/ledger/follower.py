@@ -19,6 +19,7 @@ class Follower:
         """With no cursor, it starts at the present."""
         self.cursor = journal.head(ledger) if after is None else after
         self._ledger = ledger
+        self._replacements = ledger.replacements
         self._listener = ledger.listen(FOLLOWERS)
         self._next_sweep = 0.0
         self._interrupted = False
@@ -37,6 +38,10 @@ class Follower:
                 self._next_sweep = time.monotonic() + SWEEP_EVERY
                 upkeep.sweep(self._ledger)
             page = journal.read(self._ledger, self.cursor)
+            self._listener.restore()
+            if (replacements := self._ledger.replacements) != self._replacements:  # the cursor was the old one's
+                page = JournalPage(events=(), cursor=journal.head(self._ledger), gap=True)
+                self._replacements = replacements
             if page.events or page.gap or self._interrupted or time.monotonic() >= deadline:
                 self.cursor, self._interrupted = page.cursor, False
                 return page

@@ -1,16 +1,18 @@
 """The owner's side of the ledger: one for each PermissionSystem, with one thread that hears what clients did."""
 
+import atexit
 import logging
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 from sqlalchemy import bindparam
 
+from permission_system.interrupts import shielded, shielded_context
 from permission_system.ledger import entries, fence, upkeep
 from permission_system.ledger.alarms import Alarms
 from permission_system.ledger.binding import Binding
@@ -26,12 +28,14 @@ Job = Callable[[Transaction], object]
 
 TICK = 1.0  # how often a host that waits for something looks by itself, in case a ring was lost
 PRUNE_EVERY = 60.0
+SCRUB_WITHIN = 10.0  # however busy the host is
 
 _REGISTER = hosts.insert().inline()
 _RENEW = hosts.update().where(hosts.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
 
 
 class Host:
+    @shielded
     def __init__(self, ledger: Ledger, announce: Callable[[str, Any, str], object]) -> None:
         """`announce(channel, event, session_id)` is called in the order of commits, and must not block."""
         self.id = secrets.token_hex(8)
@@ -45,7 +49,8 @@ class Host:
         self._asleep = False  # the thread has no tick coming
         self._stirred = False  # something happened since the last tick
         self._unscrubbed = False
-        self._next_prune = self._next_renewal = 0.0
+        self._next_prune = self._next_renewal = self._next_scrub = 0.0
+        self._replacements = ledger.replacements
         self._listener = ledger.listen(self.id)
         self._listener_lock = threading.Lock()
         try:
@@ -57,6 +62,7 @@ class Host:
         fence.local_hosts[self.id] = self._hear
         self._thread = threading.Thread(target=self._run, name="permission-system wake-ups", daemon=True)
         self._thread.start()
+        atexit.register(self._erase_at_exit)
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +70,7 @@ class Host:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @shielded
     def open_session(
         self,
         session_id: str,
@@ -80,15 +87,18 @@ class Host:
         """
         return Binding(self, session_id, agent, cwd, project, starts_turns)
 
+    @shielded
     def close(self) -> None:
         """Cancels whatever still waits. The ledger stays open."""
         if not self._serves():
             return
         bindings = list(self.bindings.values())
-        with suppress(LedgerError), self.write() as transaction:
-            for binding in bindings:
-                binding.record_close(transaction)
-            upkeep.bury(transaction, {self.id})
+        atexit.unregister(self._erase_at_exit)
+        if not self.ledger.is_replaced():  # closing must not make a deleted folder again
+            with suppress(LedgerError), self.write() as transaction:
+                for binding in bindings:
+                    binding.record_close(transaction)
+                upkeep.bury(transaction, {self.id})
         for binding in bindings:
             binding.release()
         fence.local_hosts.pop(self.id, None)
@@ -99,12 +109,15 @@ class Host:
         if threading.current_thread() is not self._thread:
             self._thread.join(PATIENCE)
 
-    @contextmanager
+    @shielded_context
     def write(self) -> Iterator[Transaction]:
         """A transaction that begins with everything this host still owes the ledger."""
         if not self._serves():
             raise LedgerError("unavailable", "This host is closed, or belongs to the process that forked this one")
         with self.ledger.write() as transaction:
+            self._listener.restore()
+            if self._replacements != self.ledger.replacements:
+                self._move_in(transaction)
             self._hear_again(transaction)  # first, or it would also hear what this transaction does
             for job in list(self._backlog):
                 with suppress(Refusal):
@@ -112,6 +125,7 @@ class Host:
                 transaction.in_order.append(partial(self._backlog.pop, job, None))
             yield transaction
 
+    @shielded
     def insist(self, job: Job) -> None:
         """Write now or, if the database is down, as soon as it is back. The job must be harmless to repeat."""
         try:
@@ -129,7 +143,6 @@ class Host:
         """Make sure that ticks are coming."""
         self._stirred = True
         if self._asleep:
-            self._asleep = False
             self._wake()
 
     def renew(self, transaction: Transaction) -> None:
@@ -143,9 +156,29 @@ class Host:
         return self.id in fence.local_hosts
 
     def _wake(self) -> None:
-        with self._listener_lock:
-            if not self._closed:
-                self._listener.wake()
+        if self._serves():  # a forked child has neither the listener nor its thread
+            with self._listener_lock:
+                if not self._closed:
+                    self._listener.wake()
+
+    def _move_in(self, transaction: Transaction) -> None:
+        """Take this host's place in a ledger that replaced the one it had."""
+        self.renew(transaction)
+        for binding in list(self.bindings.values()):
+            binding.revive(transaction)
+            binding.end_lost_watches(transaction)
+        transaction.in_order.append(partial(setattr, self, "_replacements", self.ledger.replacements))
+
+    def _erase_at_exit(self) -> None:
+        """Leave no exact content behind if the program never calls `close`. Later exit functions can still ask."""
+        if not self._serves() or self.ledger.is_replaced():
+            return
+        waiting = [watch for binding in list(self.bindings.values()) for watch in list(binding.watches.values())]
+        if waiting:
+            with suppress(LedgerError), self.write() as transaction:
+                fence.end(transaction, (entries.get(transaction, each.kind, each.id) for each in waiting), "owner_gone")
+        if self._unscrubbed:
+            self.ledger.scrub()
 
     def _hear(self, transaction: Transaction, entry: Entry, event: fence.Closed | None) -> None:
         self._unscrubbed = True
@@ -172,10 +205,16 @@ class Host:
     def _run(self) -> None:
         next_tick = time.monotonic()
         while not self._closed:
-            self._attempt(self._catch_up)
+            # A deleted ledger is made again only for a session that needs it.
+            needed = self._is_busy() or self._backlog or not self.ledger.is_replaced()
+            if needed:
+                self._attempt(self._catch_up)
+            else:
+                self._stirred = self._unscrubbed = False
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + TICK
-                self._attempt(self._tick)
+                if needed:
+                    self._attempt(self._tick)
             if self._falls_asleep():
                 self._listener.wait(None)
                 self._asleep = False
@@ -198,13 +237,18 @@ class Host:
         if self._stirred or self._unscrubbed or self._backlog or self.ledger.backend.lease:
             return False
         self._asleep = True  # set before looking, so that a `stir` is either seen here or wakes the thread
-        if self._stirred or any(binding.is_busy() for binding in list(self.bindings.values())):
+        if self._stirred or self._is_busy():
             self._asleep = False
             return False
         return True
 
+    def _is_busy(self) -> bool:
+        return any(binding.is_busy() for binding in list(self.bindings.values()))
+
     def _catch_up(self) -> None:
-        if not (self._backlog or self._doubted or entries.any_unread(self.ledger, self.id)):
+        has_work = self._backlog or self._doubted or entries.any_unread(self.ledger, self.id)
+        self._listener.restore()
+        if not has_work and self._replacements == self.ledger.replacements:
             return
         news: list[Entry] = []
         try:
@@ -243,9 +287,10 @@ class Host:
             self._next_renewal = now + lease / 3
         for binding in list(self.bindings.values()):
             binding.tick()
-        if quiet and self._unscrubbed:
-            self._unscrubbed = False
-            self.ledger.scrub()
+        if self._unscrubbed and (quiet or now >= self._next_scrub):
+            self._unscrubbed, self._next_scrub = False, now + SCRUB_WITHIN
+            if not self.ledger.scrub():
+                self._unscrubbed = True
         if now >= self._next_prune:
             upkeep.sweep(self.ledger)
             self._next_prune = now if upkeep.prune(self.ledger) else now + PRUNE_EVERY

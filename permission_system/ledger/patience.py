@@ -36,6 +36,7 @@ class Turnstile:
     """A lock that is waited for as long as those ahead get through: a long line is no failure, but a stuck one is.
 
     Only the first in line watches for that. Thousands of threads that all woke to look would stall the interpreter.
+    Use it in `shielded` code, since an interrupt could leave it held.
     """
 
     def __init__(self, what: str, places: int = 1, most: float | None = None) -> None:
@@ -45,10 +46,15 @@ class Turnstile:
         self._most = most
         self._moved = 0.0  # when somebody last got through
 
-    def is_free(self) -> bool:
-        if free := self._lock.acquire(blocking=False):
-            self._lock.release()
-        return free
+    @contextmanager
+    def if_free(self) -> Iterator[bool]:
+        """Enters at once, and says whether it holds the lock."""
+        free = self._lock.acquire(blocking=False)
+        try:
+            yield free
+        finally:
+            if free:
+                self._lock.release()
 
     def __enter__(self) -> None:
         if not (self._lock.acquire(blocking=False) or self._wait_in_line()):

@@ -106,6 +106,9 @@ class PostgreSQL:
     def prepare(self, cursor: Any) -> None:
         self._clock_offset = cursor.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
 
+    def files(self) -> list[tuple[int, int] | None]:
+        return []
+
     def begin(self, cursor: Any, durable: bool = False) -> float:
         now, self._server_started = cursor.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
         if durable:
@@ -129,8 +132,9 @@ class PostgreSQL:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
         return self.now() < max(renewed, self._server_started) + (self.lease or 0)
 
-    def scrub(self, cursor: Any) -> None:
+    def scrub(self, cursor: Any) -> bool:
         """Dead rows are left to autovacuum."""
+        return True
 
     def leave_untouched(self) -> None:
         self.engine.dispose()
@@ -166,6 +170,9 @@ class Subscription:
     def wake(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._waker, b".")
+
+    def restore(self) -> None:
+        """`wait` connects again by itself."""
 
     def close(self) -> None:
         self._disconnect()

@@ -1,8 +1,10 @@
 """The ledger in one owner-only file, with a folder of doorbells beside it."""
 
+import fcntl
 import os
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
@@ -16,6 +18,8 @@ from permission_forwarding.files import private_dir
 from permission_system.ledger import patience
 from permission_system.ledger.backend import FOLLOWERS, READERS
 from permission_system.ledger.refusals import LedgerError
+
+OLDEST_VERSION = (3, 15)  # for row values, which page through entries
 
 _LOG_BYTES = 8 * 1024 * 1024  # what the write-ahead log shrinks to after a long reader made it grow
 
@@ -48,10 +52,18 @@ class SQLite:
     def __init__(self, url: URL) -> None:
         if url.database in (None, "", ":memory:"):
             raise LedgerError("unavailable", "A SQLite ledger needs a file, as in sqlite:////path/to/ledger.db")
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            needed = ".".join(map(str, OLDEST_VERSION))
+            raise LedgerError(
+                "unavailable",
+                f"The ledger needs SQLite {needed} or later, but this Python has {sqlite3.sqlite_version}. "
+                "Use a Python with a newer one, or PostgreSQL",
+            )
         path = Path(str(url.database)).expanduser().resolve()
         self.where = str(path)
         self._bells = Path(f"{path}-bells")
         self._followers = self._bells / FOLLOWERS
+        self._log_files = f"{path}-wal", f"{path}-shm"
         self.engine = create_engine(
             "sqlite://",
             creator=self._connect,
@@ -64,15 +76,30 @@ class SQLite:
         )
 
     def _connect(self) -> sqlite3.Connection:
-        path = Path(self.where)
-        private_dir(path.parent)
-        # Closing a descriptor of a database in use would drop this process's locks on it, so only create it.
-        with suppress(FileExistsError):
-            path.touch(0o600, exist_ok=False)
-        connection = _Connection(path, timeout=0, isolation_level=None, check_same_thread=False)
+        if not os.path.exists(self.where):
+            self._create()
+        connection = _Connection(self.where, timeout=0, isolation_level=None, check_same_thread=False)
         for setting in ("synchronous=NORMAL", "secure_delete=ON", f"journal_size_limit={_LOG_BYTES}"):
             connection.cursor().execute(f"PRAGMA {setting}").fetchall()
         return connection
+
+    def _create(self) -> None:
+        """Make the file owner-only. The log of a deleted database, which others may still have open, goes first."""
+        path = Path(self.where)
+        folder = os.open(private_dir(path.parent), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            # Closing a descriptor of a database in use would drop this process's locks on it, so only create it.
+            if not path.exists():
+                for stale in self._log_files:
+                    Path(stale).unlink(missing_ok=True)
+                with suppress(FileExistsError):
+                    path.touch(0o600, exist_ok=False)
+        finally:
+            os.close(folder)
+
+    def files(self) -> list[tuple[int, int] | None]:
+        return [_inode(path) for path in (self.where, *self._log_files)]
 
     def prepare(self, cursor: Any) -> None:
         private_dir(self._followers)
@@ -108,8 +135,8 @@ class SQLite:
     def now(self) -> float:
         return time.time()
 
-    def listen(self, name: str) -> Doorbell:
-        return Doorbell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
+    def listen(self, name: str) -> "_Bell":
+        return _Bell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
 
     def is_alive(self, host_id: str, renewed: float) -> bool:
         bell = self._bells / host_id
@@ -118,14 +145,15 @@ class SQLite:
         bell.unlink(missing_ok=True)
         return False
 
-    def scrub(self, cursor: Any) -> None:
+    def scrub(self, cursor: Any) -> bool:
         """Erased pages are zeroed, but the write-ahead log has their older versions until it is emptied."""
-        for name in os.listdir(self._bells):  # a host that was killed before it registered leaves only its bell
+        for name in os.listdir(private_dir(self._bells)):  # a host killed before it registered leaves only its bell
             if name.isalnum() and name != FOLLOWERS:
                 self.is_alive(name, 0)
         cursor.execute("PRAGMA busy_timeout=50").fetchall()
         try:
-            cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            ((busy, _, _),) = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return not busy
         finally:
             cursor.execute("PRAGMA busy_timeout=0").fetchall()
 
@@ -137,3 +165,45 @@ class SQLite:
                     reader = sqlite3.connect(f"{Path(self.where).as_uri()}?mode=ro", timeout=0, uri=True)
                     last.enter_context(closing(reader)).execute("PRAGMA schema_version").fetchall()
             self.engine.dispose()
+
+
+class _Bell:
+    """A doorbell that is hung again if it was deleted. Without it, other processes take its host for dead."""
+
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.Lock()
+        private_dir(path.parent)
+        self._bells = [Doorbell(path)]  # the last is the one in use; a thread may still be waiting on another
+
+    def wait(self, seconds: float | None) -> bool:
+        with self._lock:
+            replaced = len(self._bells) > 1
+            while len(self._bells) > 1:
+                self._bells.pop(0).close()
+            (bell,) = self._bells
+        return replaced or bell.wait(seconds)
+
+    def wake(self) -> None:
+        with self._lock:
+            for bell in self._bells:
+                bell.wake()
+
+    def restore(self) -> None:
+        with self._lock, suppress(OSError):  # it is tried again
+            if self._bells and not os.path.exists(path := self._bells[-1].path):
+                private_dir(path.parent)
+                self._bells.append(Doorbell(path))
+                self._bells[-2].wake()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._bells:
+                self._bells.pop().close()
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

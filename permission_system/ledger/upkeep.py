@@ -1,7 +1,11 @@
 """Closes what dead hosts left open, and deletes what settled long ago."""
 
+from contextlib import suppress
+
 from sqlalchemy import Delete, Double, bindparam, exists, func, select
 
+from permission_forwarding.folder import remove_abandoned
+from permission_system import home
 from permission_system.ledger import fence, journal, sessions, tables
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.states import KINDS
@@ -21,6 +25,8 @@ def sweep(ledger: Ledger) -> None:
         with ledger.write() as transaction:
             bury(transaction, {id for id in suspects if not fence.is_alive(transaction, id)})
         ledger.scrub()
+        with suppress(OSError):  # a killed subagent's request file holds the same exact input
+            remove_abandoned(home.forwarding_dir())
 
 
 def bury(transaction: Transaction, host_ids: set[str]) -> None:

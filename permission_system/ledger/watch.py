@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from permission_hookspecs.lifecycle import FormPublished, PromptOpened, Why
 from permission_system.background import offer
+from permission_system.interrupts import shielded
 from permission_system.ledger import entries, fence, journal, patience
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
@@ -35,6 +36,7 @@ class Watch(ABC, Generic[Outcome]):
         self._ending: Why | None = None  # once set, no action is taken up
         self.future.add_done_callback(self._on_done)
 
+    @shielded
     def cancel(self, why: Why = "cancelled") -> None:
         """Never raises. An outcome that came first stands."""
         if self._begin_ending(why):
@@ -83,7 +85,7 @@ class Watch(ABC, Generic[Outcome]):
                     self._host.alarms.set(self.id, left, partial(self._cancel_soon, "timed_out"))
         except BaseException as error:
             self._forget()
-            if isinstance(error, KeyboardInterrupt):  # it may have been committed all the same
+            if not isinstance(error, Exception):  # interrupted: it may have been committed all the same
                 withdraw()
             raise
         self._expires = entry.expires
@@ -91,6 +93,7 @@ class Watch(ABC, Generic[Outcome]):
     def _make_room(self, transaction: Transaction, entry: Entry) -> None:
         """Close what the new entry replaces."""
 
+    @shielded
     def _cancel_soon(self, why: Why) -> None:
         """Like `cancel`, for threads that must not wait for the database."""
         if self._begin_ending(why):
@@ -110,6 +113,7 @@ class Watch(ABC, Generic[Outcome]):
         if future.cancelled():
             self._cancel_soon("cancelled")
 
+    @shielded
     def _finish(self, outcome: Outcome) -> None:
         self._forget()
         self._wake(outcome)

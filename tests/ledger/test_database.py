@@ -116,8 +116,7 @@ def test_full_disk_refuses_new_prompts_and_allows_nothing(tmp_path):
 
 def test_forked_worker_cannot_use_or_close_its_parents_host(rig):
     waiter = rig.ask()
-    with rig.ledger._write_lock:  # so that the wake-up thread is not forked in mid-transaction
-        child = os.fork()
+    child = os.fork()
     if not child:
         try:
             rig.binding.close()
