@@ -2,8 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import wait
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal, NamedTuple
@@ -11,13 +12,16 @@ from typing import Any, Literal, NamedTuple
 import pluggy
 
 from permission_hookspecs import channels, hooks
-from permission_system.background import awaited, in_background
+from permission_system import home
+from permission_system.background import TimedWork, awaited
 from permission_system.errors import PermissionSystemError
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
+from permission_system.forks import after_fork, before_fork
+from permission_system.plugin_source import might_describe_tools
 from permission_system.settings import Settings
 
-IMPORT_SECONDS = 2.0
+IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
 
 log = logging.getLogger("permission_system.plugins")
 
@@ -34,32 +38,62 @@ class PluginStatus(NamedTuple):
     problem: str | None = None  # why it is not loaded
 
 
+class _StandIn:
+    """Holds the place in decisions of an installed plugin that is not loaded, so that it is not skipped.
+
+    `Registry.call` never calls these hooks: it waits for the plugin and calls that, or raises.
+    """
+
+    def __init__(self, entry: EntryPoint, loading: TimedWork[None]) -> None:
+        self.entry = entry
+        self.loading = loading
+        self.is_overdue = False  # a decision has waited for it in vain, so later ones need not
+
+    @hooks.hookimpl
+    def permissions_authorize(self) -> None:
+        """Any plugin may be an authorizer: that counts only if `authorizerChain` names it."""
+
+
+class _DescriberStandIn(_StandIn):
+    @hooks.hookimpl
+    def permissions_describe_tool(self) -> None: ...
+
+
 class Registry:
     def __init__(self, bus: EventBus, settings: Settings) -> None:
         self._bus = bus
         self._settings = settings
         self._manager = pluggy.PluginManager(hooks.PROJECT)
         self._manager.add_hookspecs(hooks)
-        self._lock = threading.Lock()
+        self._make_lock()
         self._statuses: dict[str, PluginStatus] = {}
         self.describers: list[pluggy.HookImpl] = []
+        before_fork(self._wait_for_describers)
+        after_fork(self._make_lock)
 
     def statuses(self) -> list[PluginStatus]:
         return sorted(self._statuses.values(), key=lambda status: status.name)
 
     def implementations(self, hook: str) -> list[pluggy.HookImpl]:
         caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
-        return caller.get_hookimpls()
+        with self._lock:
+            return caller.get_hookimpls()
 
     def call(self, implementation: pluggy.HookImpl, **arguments: Any) -> Any:
         """Call a plugin that takes part in a decision. Raises PluginError if it fails or takes too long."""
         name, limit = implementation.plugin_name, self._settings.plugin_timeout_ms
-        running = in_background(lambda: awaited(_invoke(implementation, arguments)))
-        if not wait([running], limit / 1000).done:
+        if isinstance(implementation.plugin, _StandIn):
+            self._wait_for(name, implementation.plugin)
+            found = [
+                each for each in self.implementations(implementation.function.__name__) if each.plugin_name == name
+            ]
+            return self.call(found[0], **arguments) if found else None
+        running = TimedWork(lambda: awaited(_invoke(implementation, arguments)))
+        if not running.wait(limit / 1000):
             raise PluginError(f"Plugin {name} gave no answer in {limit} ms")
-        if error := running.exception():
-            raise PluginError(f"Plugin {name} failed: {mask(repr(error))}") from error
-        return running.result()
+        if running.error:
+            raise PluginError(f"Plugin {name} failed: {mask(repr(running.error))}") from running.error
+        return running.result
 
     def gather(self, hook: str) -> list[Any]:
         """All that plugins hand to the `register` argument of a hook."""
@@ -78,48 +112,103 @@ class Registry:
             if name in self._statuses:
                 name = f"{name} ({len(self._statuses) + 1})"
             try:
-                self._register(name, "passed in", plugin)
+                self._register(name, "passed in", plugin, section=name)
             except Exception as error:
                 raise PluginError(f"Plugin {name} cannot be registered: {mask(str(error))}") from error
 
     def add_installed(self) -> None:
-        """Load the entry points. One that fails is reported; one that is slow joins when it is ready."""
-        loading = {}
-        for entry in entry_points(group=hooks.PROJECT):
-            source = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
-            status = partial(PluginStatus, entry.name, source)
-            if entry.name in self._statuses:
-                self._statuses[f"{entry.name} {source}"] = status("failed", problem="another plugin has this name")
-            elif self._section(entry.name).get("enabled") is False:
-                self._statuses[entry.name] = status("off", problem="disabled in settings.json")
-            else:
-                self._statuses[entry.name] = status("loading", problem=f"not ready after {IMPORT_SECONDS:g} s")
-                loading[in_background(self._load, entry, source)] = entry.name
-        for late in wait(loading, IMPORT_SECONDS).not_done:
-            log.warning("Plugin %s is still loading after %g s; starting without it", loading[late], IMPORT_SECONDS)
+        """Load the entry points. One that fails is reported, and one that is slow joins when it is ready.
 
-    def _load(self, entry: EntryPoint, source: str) -> None:
+        Until then, a decision that it might take part in fails or waits.
+        """
+        started = []
+        for entry in entry_points(group=hooks.PROJECT):
+            name, source = entry.name, f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            is_off = self._section(name).get("enabled") is False
+            if name in self._statuses:
+                name = f"{entry.name} {source}"
+                if is_off or not might_describe_tools(entry):
+                    problem = "another plugin has this name"
+                    self._statuses[name] = PluginStatus(entry.name, source, "failed", problem=problem)
+                    continue
+            if is_off:
+                self._statuses[name] = PluginStatus(name, source, "off", problem="disabled in settings.json")
+            else:
+                problem = f"not ready after {IMPORT_SECONDS:g} s"
+                self._statuses[name] = PluginStatus(name, source, "loading", problem=problem)
+                started.append((name, entry, TimedWork(partial(self._load, name, source, entry))))
+        deadline = time.monotonic() + IMPORT_SECONDS
+        for name, entry, loading in started:
+            if not loading.wait(deadline - time.monotonic()):
+                log.warning("Plugin %s is still loading after %g s, and joins when it is ready", name, IMPORT_SECONDS)
+            self._stand_in_if_absent(name, entry, loading)
+
+    def _load(self, name: str, source: str, entry: EntryPoint) -> None:
         try:
-            self._register(entry.name, source, entry.load())
+            self._register(name, source, entry.load(), section=entry.name)
         except BaseException as error:
             problem = mask(f"{type(error).__name__}: {error}")
-            self._statuses[entry.name] = PluginStatus(entry.name, source, "failed", problem=problem)
-            log.warning("Plugin %s was not loaded: %s", entry.name, problem)
+            self._statuses[name] = PluginStatus(name, source, "failed", problem=problem)
+            log.warning("Plugin %s was not loaded: %s", name, problem)
 
-    def _register(self, name: str, source: str, plugin: object) -> None:
+    def _stand_in_if_absent(self, name: str, entry: EntryPoint, loading: TimedWork[None]) -> None:
+        if self._statuses[name].state in ("loading", "failed"):
+            kind = _DescriberStandIn if might_describe_tools(entry) else _StandIn
+            with self._lock:
+                if self._statuses[name].state in ("loading", "failed"):
+                    self._put(name, kind(entry, loading))
+
+    def _wait_for(self, name: str, stand_in: _StandIn) -> None:
+        """Raises PluginError unless the plugin has loaded, or has turned itself off."""
+        limit = self._settings.plugin_timeout_ms
+        stand_in.is_overdue = not stand_in.loading.wait(0 if stand_in.is_overdue else limit / 1000)
+        status = self._statuses[name]
+        if status.state in ("loading", "failed"):
+            cause = f"it is still loading after {limit} ms" if status.state == "loading" else status.problem
+            raise PluginError(
+                f"Plugin {name} may take part in decisions, but is not loaded ({cause}). Repair or uninstall "
+                f'{status.source}, or put "plugins": {{"{stand_in.entry.name}": {{"enabled": false}}}} in '
+                f"{home.config_dir() / 'settings.json'}"
+            )
+
+    def _wait_for_describers(self) -> None:
+        """A forked child has no thread that could finish loading them."""
+        for describer in self.describers:
+            if isinstance(describer.plugin, _StandIn):
+                with suppress(PluginError):
+                    self._wait_for(describer.plugin_name, describer.plugin)
+
+    def _register(self, name: str, source: str, plugin: object, section: str) -> None:
         plugin = plugin() if isinstance(plugin, type) else plugin
+        if other := self._manager.get_name(plugin):  # such as a module that is installed, and passed in too
+            return self._turn_off(name, source, f"it is already loaded as {other}")
         found = _checked_hooks(name, plugin)
         for configure in found.get("plugin_configure", ()):
-            if isinstance(reason := awaited(_invoke(configure, {"settings": self._section(name)})), str):
-                self._statuses[name] = PluginStatus(name, source, "off", problem=reason)
-                return
+            if isinstance(reason := awaited(_invoke(configure, {"settings": self._section(section)})), str):
+                return self._turn_off(name, source, reason)
         with self._lock:
+            self._put(name, plugin)
+            for channel in channels.BROADCASTS:
+                for implementation in found.get(channels.hook_name(channel), ()):
+                    self._bus.attach(name, name, channel, _handler(implementation))
+            self._statuses[name] = PluginStatus(name, source, "loaded", tuple(found))
+        return None
+
+    def _turn_off(self, name: str, source: str, reason: str) -> None:
+        with self._lock:
+            self._put(name, None)
+            self._statuses[name] = PluginStatus(name, source, "off", problem=reason)
+
+    def _put(self, name: str, plugin: object | None) -> None:
+        """In place of its stand-in, if it has one. The caller holds the lock."""
+        if self._manager.has_plugin(name):
+            self._manager.unregister(name=name)
+        if plugin is not None:
             self._manager.register(plugin, name)
-            self.describers = self.implementations("permissions_describe_tool")
-        for channel in channels.BROADCASTS:
-            for implementation in found.get(channels.hook_name(channel), ()):
-                self._bus.attach(name, name, channel, _handler(implementation))
-        self._statuses[name] = PluginStatus(name, source, "loaded", tuple(found))
+        self.describers = self._manager.hook.permissions_describe_tool.get_hookimpls()
+
+    def _make_lock(self) -> None:
+        self._lock = threading.Lock()
 
     def _section(self, name: str) -> dict[str, Any]:
         return self._settings.plugins.get(name, {})
