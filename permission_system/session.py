@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from permission_forwarding.models import new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
-from permission_system.asking.parent import Link
-from permission_system.asking.questions import put_question
+from permission_system.asking.parent import Link, Sender
+from permission_system.asking.questions import Inquiry
 from permission_system.background import offer
 from permission_system.deciding import reasons
 from permission_system.deciding.call import Call, Decision, Outcome
 from permission_system.deciding.judge import strictest
 from permission_system.deciding.recorder import decision_of
 from permission_system.deciding.rulers import handed_down
-from permission_system.ledger import patience
+from permission_system.interrupts import shielded
 from permission_system.ledger.refusals import LedgerError
 from permission_system.policy import Verdict
 from permission_system.prompts import models
-from permission_system.steps import Steps, finish, finish_async
+from permission_system.steps import Steps, finish_async, finish_interruptibly
 from permission_system.wiring import Parts, Setup, Shared
 
 if TYPE_CHECKING:
@@ -46,10 +46,15 @@ class Session:
         self.id, self.cwd, self.project, self.agent = setup.id, setup.cwd, setup.project, setup.agent
         self.parent = parent  # set only for a subagent in the same process
         self._shared, self._setup = shared, setup
-        self.parts = Parts(shared, setup, self)  # for the product's own modules
+        self.parts: Parts = Parts(
+            shared, setup, self, parent.parts if parent else None
+        )  # for the product's own modules
         self._gate = self.parts.gate
         self._children: set[Session] = set()
         self._closed = False
+        self._opened_by = os.getpid()
+        if (previous := shared.sessions.get(self.id)) and parent in (None, previous.parent):
+            self._replace(previous)
         if callable(setup.ui):
             self.parts.subagents.serve()
         shared.sessions[self.id] = self
@@ -61,6 +66,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @shielded
     def close(self, *, keep_grants: bool = False) -> None:
         """Cancel whatever waits. With `keep_grants`, a later session with the same id has this one's grants."""
         if self._closed:
@@ -71,9 +77,9 @@ class Session:
         self._gate.close()
         self.parts.subagents.close()
         self.parts.seat.close()
-        if not keep_grants:
-            with suppress(LedgerError):  # they are pruned later
-                self.parts.granted.end_session()
+        with suppress(LedgerError):  # they are pruned later
+            if not (keep_grants or self._is_held_elsewhere()):
+                self._drop_grants()
         if self.parent:
             self.parent._children.discard(self)
         if self._shared.sessions.get(self.id) is self:
@@ -95,7 +101,7 @@ class Session:
         Another thread cancels the wait by giving `withdrawn` a reason as its result.
         """
         call = self._call(tool, input, cwd, source)
-        return decision_of(call, self._by_rule(call) or finish(self._gate.settle(call, withdrawn or Future())))
+        return decision_of(call, self._gate.by_rule(call) or self._finish(partial(self._gate.settle, call), withdrawn))
 
     async def authorize_async(
         self,
@@ -109,7 +115,7 @@ class Session:
         import asyncio
 
         call = self._call(tool, input, cwd, source)
-        outcome = None if self._shared.plugins.describers else self._by_rule(call)
+        outcome = None if self._shared.plugins.describers else self._gate.by_rule(call)
         if outcome is None:
             call.loop = asyncio.get_running_loop()
             outcome = await self._finish_async(partial(self._settle, call))
@@ -137,12 +143,16 @@ class Session:
         """A subagent in this process. It closes with this session at the latest."""
         link = Link(
             self.id,
-            lambda request, _seconds, withdrawn: finish(self.parts.subagents.answer(request, withdrawn)),
+            lambda request, _seconds, withdrawn: self.parts.subagents.answer(request, withdrawn),
             lambda: handed_down(self.parts.judge.rulers, self.agent),
         )
-        setup = self._setup._replace(id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link)
+        setup = self._setup._replace(
+            id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link, named=False
+        )
         child = Session(self.system, self._shared, setup, self)
         self._children.add(child)
+        if self._closed:
+            child.close()
         return child
 
     # Prompts and forms
@@ -157,7 +167,7 @@ class Session:
     def prompt(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
     def prompt(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
         """Put a question to the person, for `timeout` seconds or `promptTimeoutMs`. Raises `Unanswered`."""
-        return finish(self._prompt(question, timeout, None, Future()))
+        return self._finish(partial(self._prompt, question, timeout, None))
 
     async def prompt_async(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
         import asyncio
@@ -168,6 +178,7 @@ class Session:
         """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
         return self.system.inbox.find(request_id)
 
+    @shielded
     def publish_form(
         self,
         plugin_id: str,
@@ -181,16 +192,21 @@ class Session:
         from permission_system.forms.owner import publish_form
 
         binding = self.parts.seat.binding
-        return publish_form(binding, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
+        publication = publish_form(binding, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
+        if self.parts.turns.has_parent and publication.accepted:
+            self.parts.inquiries.follow(publication, self._sender())
+        return publication
 
     # Turns and steering
 
+    @shielded
     def turn(self, id: str | None = None) -> "Turn":
         """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
         previous, turn = self.current_turn, self.parts.seat.turns.begin(id)
         if turn is not previous:
-            turn.on_stop(partial(self._gate.end_turn, turn.id, reasons.STOPPED))
-            turn.on_end(partial(self._gate.end_turn, turn.id, reasons.TURN_ENDED))
+            self._publish_turn()
+            turn.on_stop(partial(self._on_stop, turn))
+            turn.on_end(partial(self._on_end, turn))
         return turn
 
     @property
@@ -220,21 +236,72 @@ class Session:
     def _at(self, cwd: str | os.PathLike[str] | None) -> str:
         return self.cwd if cwd is None else os.path.join(self.cwd, cwd)
 
-    def _governing_turn(self) -> "Turn | None":
-        return self.parts.seat.current_turn or (self.parent._governing_turn() if self.parent else None)
+    def _replace(self, previous: "Session") -> None:
+        """Close the session that had this id. Late answers to its prompts are told that it was opened again."""
+        is_ours = previous._opened_by == self._opened_by
+        with suppress(LedgerError):
+            if is_ours and previous.parts.is_listed:
+                _ = self.parts.seat.binding
+        previous.close(keep_grants=True)
+        with suppress(LedgerError):
+            if is_ours:
+                previous._drop_grants()
 
-    def _call(self, tool: str, input: Mapping[str, Any], cwd: str | os.PathLike[str] | None, source: Source) -> Call:
-        turn = self._governing_turn()
-        return Call(
-            new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn.id if turn else None, source
+    def _is_held_elsewhere(self) -> bool:
+        """By the process that this one was forked from, or by one that has opened the session again."""
+        if self._opened_by != os.getpid():
+            import psutil
+
+            return psutil.pid_exists(self._opened_by)
+        if not (self.parts.is_listed or self._may_have_kept_grants()):
+            return False
+        from permission_system.ledger import sessions
+
+        row = sessions.get(self.parts.store.ledger, self.id)
+        return bool(row and not row.closed) and any(
+            each.session_id == self.id for each in self.system.steering.sessions()
         )
 
-    def _by_rule(self, call: Call) -> Outcome | None:
-        stopped = call.turn_id and (turn := self._governing_turn()) and turn.stopped
-        return self._gate.by_rule(call, reasons.STOPPED if stopped else None)
+    def _may_have_kept_grants(self) -> bool:
+        return self._setup.named and self.parts.store.exists()
+
+    def _drop_grants(self) -> None:
+        if self._may_have_kept_grants():
+            self.system.grants.drop_session(self.id)
+        else:
+            self.parts.granted.end_session()
+
+    def _with_descendants(self) -> Iterator["Session"]:
+        """This session, and those in this process that are in its turn."""
+        yield self
+        for child in list(self._children):
+            if not child.parts.turns.is_twin():
+                yield from child._with_descendants()
+
+    def _publish_turn(self) -> None:
+        for session in self._with_descendants():
+            session.parts.subagents.publish_turn()
+
+    def _on_stop(self, turn: "Turn") -> None:
+        self._publish_turn()  # first, so that a subagent whose prompt is cancelled cannot slip in another call
+        if turn is self.current_turn:
+            for session in self._with_descendants():
+                session._gate.stop()
+
+    def _on_end(self, turn: "Turn") -> None:
+        self._publish_turn()
+        for session in self._with_descendants():
+            session._gate.end_turn(turn.id)
+
+    def _sender(self) -> Sender:
+        return Sender(self.id, self.agent, self.parts.turns.state().turn_id)
+
+    def _call(self, tool: str, input: Mapping[str, Any], cwd: str | os.PathLike[str] | None, source: Source) -> Call:
+        turn_id, refusal = self.parts.turns.state()
+        return Call(new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, refusal=refusal)
 
     def _settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
-        settled = self._by_rule(call) if self._shared.plugins.describers else None
+        settled = self._gate.by_rule(call) if self._shared.plugins.describers else None
         return settled or (yield from self._gate.settle(call, withdrawn))
 
     def _prompt(
@@ -244,13 +311,14 @@ class Session:
         loop: "asyncio.AbstractEventLoop | None",
         withdrawn: Future[str],
     ) -> Steps[models.AnyAnswer]:
-        if self.parent:
-            return (yield from self.parent._prompt(question, timeout, loop, withdrawn))
-        dialogs = self.parts.dialogs
-        if timeout is None and not (dialogs and dialogs.wait_without_limit):
-            timeout = self._shared.policy.settings(self.project).prompt_timeout_ms / 1000
-        with self._gate.waiting(withdrawn, None), patience.within(timeout):
-            return (yield from put_question(question, dialogs, self.parts.seat.binding, timeout, withdrawn, loop))
+        if isinstance(question, models.ApprovalQuestion):
+            raise TypeError("An approval goes through the policy: use session.authorize")
+        inquiry = Inquiry(question, self._sender(), timeout, loop, withdrawn)
+        return self.parts.inquiries.put(inquiry, stoppable=bool(inquiry.sender.turn_id or self.parts.turns.has_parent))
+
+    def _finish(self, steps: Callable[[Future[str]], Steps[T]], withdrawn: Future[str] | None = None) -> T:
+        withdrawn = withdrawn or Future()
+        return finish_interruptibly(steps(withdrawn), partial(offer, withdrawn, reasons.INTERRUPTED))
 
     async def _finish_async(self, steps: Callable[[Future[str]], Steps[T]]) -> T:
         withdrawn: Future[str] = Future()

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 from permission_system.background import in_background, on_own_thread
+from permission_system.interrupts import shielded
 
 T = TypeVar("T")
 
@@ -39,7 +40,6 @@ def then_resuming_here() -> Iterator[None]:
 
 
 def finish(steps: Steps[T]) -> T:
-    """An interrupt closes the generator, so that it can clear up."""
     with closing(steps):
         try:
             while True:
@@ -47,6 +47,28 @@ def finish(steps: Steps[T]) -> T:
         except StopIteration as end:
             result: T = end.value
             return result
+
+
+def finish_interruptibly(steps: Steps[T], on_interrupt: Callable[[], object]) -> T:
+    """`finish` for a caller that Ctrl-C may hit at any moment. `on_interrupt` must make the steps end soon."""
+    running = threading.Lock()
+
+    @shielded
+    def run() -> T:
+        with running:
+            return finish(steps)
+
+    @shielded
+    def wind_up() -> None:
+        on_interrupt()
+        if running.acquire(timeout=1):
+            running.release()
+
+    try:
+        return run()
+    except BaseException:
+        wind_up()
+        raise
 
 
 class Job(Generic[T]):

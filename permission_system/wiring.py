@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from permission_hookspecs import UiPromptEvent, channels
 from permission_system.asking.dialogs import Dialogs
+from permission_system.asking.inquiries import Inquiries
 from permission_system.asking.parent import Link, Parent
 from permission_system.asking.person import Person
 from permission_system.asking.route import Nobody, Route
 from permission_system.asking.subagents import Subagents
+from permission_system.asking.turn_chain import TurnChain
 from permission_system.asking.ui import Ui
 from permission_system.deciding.granted import Granted
 from permission_system.deciding.judge import Judge
@@ -20,6 +22,9 @@ from permission_system.gate import Gate
 from permission_system.policy import Policy
 from permission_system.registry import Registry
 from permission_system.store import Seat, Store
+
+if TYPE_CHECKING:
+    from permission_system.ledger.binding import Binding
 
 
 class Shared(NamedTuple):
@@ -44,10 +49,12 @@ class Setup(NamedTuple):
     parent: Link | None
     skills: Mapping[str, str | os.PathLike[str]]
     starts_turns: bool
+    named: bool = False  # the caller chose the id, so an earlier session may have kept grants under it
 
 
 class Parts:
-    def __init__(self, shared: Shared, setup: Setup, session: object) -> None:
+    def __init__(self, shared: Shared, setup: Setup, session: object, above: "Parts | None") -> None:
+        """`above` belongs to a parent in the same process."""
         self._shared = shared
         self.store = shared.store
         store, parent, ui = shared.store, setup.parent, setup.ui
@@ -55,10 +62,24 @@ class Parts:
             shared.policy, setup.project, parent.inherit if parent else list, setup.skills, shared.plugins
         )
         self.granted = Granted(store, setup.id, setup.project, top_level=parent is None, asks_here=ui is not None)
-        self.seat = Seat(
-            lambda: store.host.open_session(
-                setup.id, agent=setup.agent, cwd=setup.cwd, project=setup.project, starts_turns=setup.starts_turns
+        self.is_listed = False  # in the ledger
+
+        def bind(suffix: str = "") -> "Binding":
+            self.is_listed = True
+            return store.host.open_session(
+                setup.id + suffix,
+                agent=setup.agent,
+                cwd=setup.cwd,
+                project=setup.project,
+                starts_turns=setup.starts_turns,
             )
+
+        self.seat = Seat(bind)
+        self.turns: TurnChain = TurnChain(
+            lambda: self.seat.current_turn,
+            above.turns if above else None,
+            lambda: above is not None and setup.id in above.granted.twins,
+            parent.folder if parent else None,
         )
         self.has_ui = ui is not None
         own_ui = ui if callable(ui) else None
@@ -69,11 +90,33 @@ class Parts:
 
         route: Route = Nobody()
         if ui is not None and self.dialogs:
-            route = Person(self.dialogs, lambda: self.seat.binding, self.granted, self.judge.revision, announce)
+            route = Person(self.dialogs, lambda: self.seat.binding, self.granted, self._revision_shown, announce)
         elif parent:
             route = Parent(parent, self.granted, shared.recorder.forwarded)
-        self.gate = Gate(self.judge, self.granted, route, shared.plugins, shared.recorder, session)
-        self.subagents = Subagents(setup.id, self.gate.settle, lambda: handed_down(self.judge.rulers, setup.agent))
+        self.gate = Gate(self.judge, self.granted, route, self.turns, shared.plugins, shared.recorder, session)
+        self.inquiries: Inquiries = Inquiries(
+            session,
+            self.dialogs,
+            self.seat,
+            store,
+            above.inquiries if above else None,
+            None if self.has_ui else parent,
+            self.gate.waiting,
+            lambda: shared.policy.settings(setup.project),
+        )
+        self.subagents = Subagents(
+            setup.id,
+            setup.agent,
+            self.turns,
+            lambda: handed_down(self.judge.rulers, setup.agent),
+            self.gate.settle,
+            lambda inquiry: self.inquiries.put(inquiry._replace(loop=self.gate.running_loop())),
+            self.inquiries.show_form,
+        )
+
+    def _revision_shown(self) -> str:
+        """What an open prompt is checked against. A Stop in another process outdates it, as a new policy does."""
+        return "refused" if self.turns.state(other_processes_only=True).refusal else self.judge.revision()
 
     def asks_without_waiting(self) -> bool:
         """Whether nothing on the way to a listed prompt can block: no parent, no plugin, no busy ledger."""

@@ -1,13 +1,16 @@
 """One request that a parent has picked up: whether its sender still waits, and the way back to it."""
 
+import hashlib
+import os
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from permission_forwarding.doorbell import is_attended, ring
-from permission_forwarding.folder import Folder, Unreadable, read, write
+from permission_forwarding.folder import Folder, Unreadable, parse, read_bytes, write
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 
 _PI_ID = re.compile(r"\d+-[a-z0-9]*-(\d{1,7})")
@@ -18,8 +21,11 @@ class Delivery:
         """Raises FileNotFoundError if the request has gone, and Unreadable if it is corrupt."""
         self._folder = folder
         self._path = path
-        self._version = _version(path)
-        self.request = read(path, ForwardedRequest)
+        self._version = _version(path.lstat())
+        self._erased = False
+        data = read_bytes(path)
+        self._digest = hashlib.sha256(data).hexdigest()
+        self.request = parse(data, ForwardedRequest)
         if self.request.id != path.stem:
             raise Unreadable("its id is not its file's name")
         if self.request.target_session_id != session_id:
@@ -31,13 +37,23 @@ class Delivery:
     def is_current(self) -> bool:
         """Whether the file is still the one that was read. An answer must not reach another with its name."""
         try:
-            return _version(self._path) == self._version
+            status = self._path.lstat()
         except FileNotFoundError:
             return False
+        emptied = self._erased and (status.st_ino, status.st_size) == (self._version[0], 0)
+        return emptied or _version(status) == self._version
+
+    def erase(self) -> None:
+        """Empty the file, which still shows that the sender waits. If both sides are killed, it holds nothing."""
+        self._erased = True
+        with suppress(OSError), open(self._path, "r+b") as file:
+            if _version(os.fstat(file.fileno())) == self._version:
+                file.truncate()
 
     def respond(self, response: ForwardedResponse) -> None:
         try:
             if self.is_current():
+                response = response.model_copy(update={"request_digest": self._digest})
                 write(self._folder.response(self.request.id), response)
                 ring(self._folder.requester_bell(self.request.id))
                 self._path.unlink(missing_ok=True)
@@ -74,6 +90,5 @@ def _watch_process(pid: int) -> Callable[[], bool] | None:
     return lives
 
 
-def _version(path: Path) -> tuple[int, int]:
-    status = path.lstat()
+def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_ino, status.st_mtime_ns

@@ -1,4 +1,4 @@
-"""One parent's folder: `ROOT/sessions/PARENT/{requests,responses}/ID.json`, its doorbell and its policy."""
+"""One parent's folder: `ROOT/sessions/PARENT/{requests,responses}/ID.json`, its doorbell, policy and turn."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from permission_forwarding.doorbell import is_attended
 from permission_forwarding.files import private_dir, write_atomically
+from permission_forwarding.models import TurnFile
 from permission_hookspecs import WireModel
 
 LARGEST_FILE = 8 * 1024 * 1024
@@ -34,6 +35,7 @@ class Folder:
         self.set_aside = path / "corrupt"
         self.doorbell = path / "doorbell"
         self.policy = path / "policy"
+        self.turn = path / "turn"
 
     @classmethod
     def of(cls, root: Path, session_id: str) -> "Folder":
@@ -54,6 +56,24 @@ class Folder:
         for path in (self.request(request_id), self.response(request_id), self.requester_bell(request_id)):
             path.unlink(missing_ok=True)
 
+    def read_turn(self) -> TurnFile:
+        """Raises Unreadable. A parent that publishes no turn is in none."""
+        try:
+            with open(self.turn, "rb", buffering=0) as file:
+                return parse(file.read(65536), TurnFile)
+        except FileNotFoundError:
+            return TurnFile()
+
+    def remove_dead_requests(self) -> bool:
+        """Remove all that killed subagents left, half-written requests too. False if there was nothing."""
+        dead = [name.removesuffix(".bell") for name in self._bells() if not is_attended(self.responses / name)]
+        for draft in names_in(self.requests, ".tmp") if dead else ():
+            if draft.rpartition(".json")[0] in dead:
+                (self.requests / draft).unlink(missing_ok=True)
+        for request_id in dead:
+            self.discard(request_id)
+        return bool(dead)
+
     def remove_if_abandoned(self) -> None:
         """Remove a folder that had a doorbell, once neither its parent nor any subagent is left."""
         if not any(map(is_attended, [self.doorbell, *(self.responses / name for name in self._bells())])):
@@ -70,11 +90,15 @@ class Folder:
 
 
 def remove_abandoned(root: Path) -> None:
-    """Clear up after parents that were killed."""
+    """Clear up after parents and subagents that were killed."""
     for name in names_in(root / "sessions", ""):
         folder = Folder(root / "sessions" / name)
-        if folder.doorbell.exists():
-            folder.remove_if_abandoned()
+        with suppress(NotADirectoryError):
+            found_dead = folder.remove_dead_requests()
+            if folder.doorbell.exists():
+                folder.remove_if_abandoned()
+            elif found_dead:
+                folder.remove_if_empty()
 
 
 def names_in(path: Path, suffix: str) -> list[str]:
@@ -102,17 +126,31 @@ def write(path: Path, model: WireModel) -> None:
 
 def read(path: Path, model: type[Model]) -> Model:
     """Raises FileNotFoundError, or Unreadable for whatever else is wrong."""
+    return parse(read_bytes(path), model)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         status = path.lstat()
         if not stat.S_ISREG(status.st_mode):
             raise Unreadable("it is not a regular file")
         _check_size(status.st_size)
-        return model.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise Unreadable(": ".join([*map(str, first["loc"][:2]), first["msg"]])) from None
+        return path.read_bytes()
     except PermissionError as error:
         raise Unreadable(error.strerror) from None
+
+
+def parse(data: bytes, model: type[Model]) -> Model:
+    try:
+        return model.model_validate_json(data)
+    except ValidationError as error:
+        raise Unreadable(first_fault(error)) from None
+
+
+def first_fault(error: ValidationError) -> str:
+    """Where and what, without the input that the error's own text quotes."""
+    first = error.errors()[0]
+    return ": ".join([*map(str, first["loc"][:2]), first["msg"]])
 
 
 def _check_size(size: int) -> None:

@@ -1,6 +1,7 @@
 """The parent's side: one thread that picks up requests and notices senders that have gone."""
 
 import logging
+import os
 import shutil
 import threading
 import time
@@ -13,7 +14,7 @@ from permission_forwarding.delivery import Delivery
 from permission_forwarding.doorbell import Doorbell, ring
 from permission_forwarding.files import private_dir
 from permission_forwarding.folder import POLL_SECONDS, Folder, Unreadable, create, names_in, write
-from permission_forwarding.models import ForwardedResponse
+from permission_forwarding.models import ForwardedResponse, TurnFile
 
 log = logging.getLogger("permission_system.forwarding")
 
@@ -33,6 +34,16 @@ class Mailbox:
         self._thread = threading.Thread(target=self._serve, name="forwarding", daemon=True)
         self._thread.start()
 
+    def publish_turn(self, turn: TurnFile) -> None:
+        """If it cannot be written the old one is emptied, and subagents refuse every call rather than miss a Stop."""
+        try:
+            if not self._bell.is_replaced():
+                write(self.folder.turn, turn)
+        except OSError as error:
+            log.error("Subagents cannot be told of the turn: %s", error)
+            with suppress(OSError):
+                os.truncate(self.folder.turn, 0)
+
     def close(self) -> None:
         """Stop serving. Responses that senders have yet to read stay; the last reader removes the folder."""
         self._closing = True
@@ -44,7 +55,9 @@ class Mailbox:
         if replaced:  # the session was opened again, and the folder is its successor's
             return
         self.folder.policy.unlink(missing_ok=True)
+        self.folder.turn.unlink(missing_ok=True)
         for folder in self._folders:
+            folder.remove_dead_requests()
             shutil.rmtree(folder.set_aside, ignore_errors=True)
             folder.remove_if_empty()
 
@@ -80,6 +93,7 @@ class Mailbox:
                 delivery.discard()
 
     def _sweep(self) -> None:
+        found_dead = False
         for key, delivery in list(self._deliveries.items()):
             dead = not delivery.sender_lives()
             if not delivery.answered:
@@ -90,6 +104,9 @@ class Mailbox:
                 del self._deliveries[key]
                 if dead or delivery.is_current():  # current: its response could not be written
                     delivery.discard()
+                found_dead |= dead and delivery.request.doorbell
+        if found_dead:
+            self.folder.remove_dead_requests()
 
     def _refuse(self, folder: Folder, path: Path, error: Unreadable) -> None:
         reason = f"The forwarded request is corrupt: {error}"

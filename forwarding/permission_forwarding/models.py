@@ -53,6 +53,11 @@ class SessionApproval(WireModel):
 
 
 class ForwardedRequest(WireModel):
+    """What a subagent asks: to make a `call`, to put a `question`, or to show a `form`.
+
+    With none of them it asks for approval of what `message` describes.
+    """
+
     id: str = Field(pattern=ID_PATTERN)
     created_at: float
     requester_session_id: str
@@ -67,13 +72,22 @@ class ForwardedRequest(WireModel):
     session_approval: Annotated[SessionApproval | None, _or_else(None)] = None
 
     call: FullCall | None = None
-    asks: tuple[dict[str, JsonValue], ...] = ()  # what the subagent's own rules asked about
+    asks: tuple[dict[str, JsonValue], ...] | None = None  # what the subagent's own rules asked about
     preview: str | None = None
+    question: dict[str, JsonValue] | None = None
+    form: dict[str, JsonValue] | None = None
+    timeout_ms: float | None = Field(None, allow_inf_nan=False)  # of a question or form
     turn_id: str | None = None
     doorbell: bool = False  # the requester listens at one, and is dead if nobody does
 
+    def timeout(self) -> float | None:
+        """In seconds."""
+        return None if self.timeout_ms is None else self.timeout_ms / 1000
+
 
 class ForwardedResponse(WireModel):
+    """A parent's response. For a question or form, `approved` says only that it was answered."""
+
     approved: StrictBool
     state: Literal["approved", "approved_for_session", "approved_for_serving_session", "denied", "denied_with_reason"]
     responder_session_id: str
@@ -82,5 +96,17 @@ class ForwardedResponse(WireModel):
 
     resolution: Resolution | None = None
     digest: str | None = None  # of the call that was judged
+    request_digest: str | None = None  # of the request file's bytes, which any language can check
     decided_by: str | None = None
     audited_in: str | None = None  # so that a subagent with the same log does not repeat the entry
+    answer: dict[str, JsonValue] | None = None  # to a question
+    values: dict[str, JsonValue] | None = None  # of a form
+    why: str | None = None  # a question or form has no answer
+
+
+class TurnFile(WireModel):
+    """The turn that a parent is in, and the folder of the agent above it, whose Stop binds its subagents too."""
+
+    turn_id: str | None = None
+    stopped: StrictBool = False
+    parent: str | None = None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from permission_system.asking.line import Line
 from permission_system.asking.ui import Ui, UiPrompt
 from permission_system.background import in_background, on_own_thread
+from permission_system.deciding import reasons
 from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.prompts.models import Outcome
 from permission_system.steps import Steps, then_resuming_here
@@ -30,6 +31,11 @@ class Dialogs:
         self._store = store
         self._line = Line()
         self.wait_without_limit = bool(getattr(ui, "waits_without_limit", False))
+
+    def hold_until(self, free: Future[Any]) -> None:
+        """Prompts are listed, but not shown, until `free` is done."""
+        place = self._line.join()
+        free.add_done_callback(lambda _: self._line.leave(place))
 
     def attend(
         self,
@@ -54,7 +60,7 @@ class Dialogs:
             if not waiter.future.done():
                 yield waiter.future, withdrawn
             if withdrawn.done():
-                waiter.cancel()
+                waiter.cancel(reasons.why(withdrawn.result()))
             return waiter.future.result()
         except BaseException:
             waiter.cancel()

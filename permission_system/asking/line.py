@@ -3,9 +3,15 @@
 import threading
 from concurrent.futures import Future
 
+from permission_system.forks import after_fork
+
 
 class Line:
     def __init__(self) -> None:
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._places: dict[Future[None], None] = {}
 
@@ -19,7 +25,7 @@ class Line:
 
     def leave(self, place: Future[None]) -> None:
         with self._lock:
-            del self._places[place]
+            self._places.pop(place, None)
             self._call_next()
 
     def _call_next(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
@@ -15,41 +15,75 @@ from permission_forwarding.models import (
     ForwardedResponse,
     FullCall,
     SessionApproval,
+    new_request_id,
     now_ms,
 )
-from permission_forwarding.requester import ParentGone, Withdrawn, forward
+from permission_forwarding.requester import ParentGone, Requester, Withdrawn
 from permission_hookspecs import ALLOWING
 from permission_system.asking.route import Ask
 from permission_system.deciding import rulers
-from permission_system.deciding.call import Call, Outcome, unanswered
+from permission_system.deciding.call import PARENT_GONE, Call, Outcome, unanswered
 from permission_system.deciding.granted import Granted
+from permission_system.forks import after_fork
 from permission_system.prompts.models import Answer
 from permission_system.steps import Steps
 
-PARENT_GONE = unanswered(
-    "confirmation_unavailable", "The parent agent has ended, so there is nobody to ask. Stop and report this."
-)
+
+class Sender(NamedTuple):
+    """The agent from which a request comes, and the turn that it belongs to."""
+
+    session_id: str
+    agent: str | None
+    turn_id: str | None
 
 
 class Link(NamedTuple):
-    """A subagent's connection to its parent. `send` takes and raises what `requester.forward` does."""
+    """A subagent's connection to its parent.
+
+    `send(request, seconds, withdrawn)` raises ParentGone, Withdrawn, TimeoutError, or Unreadable for a corrupt file.
+    """
 
     session_id: str
-    send: Callable[[ForwardedRequest, float, Future[str]], ForwardedResponse]
+    send: Callable[[ForwardedRequest, float, Future[str]], Steps[ForwardedResponse]]
     inherit: Callable[[], list[rulers.Ruler]]
     native: bool = True  # False for pi, whose responses have no digest and no resolution
+    folder: Folder | None = None  # of a parent of our own in another process
+
+    def request(self, sender: Sender, *, id: str | None = None, **fields: Any) -> ForwardedRequest:
+        return ForwardedRequest(
+            id=id or new_request_id(),
+            created_at=now_ms(),
+            requester_session_id=sender.session_id,
+            requester_agent_name=sender.agent or UNKNOWN_AGENT,
+            target_session_id=self.session_id,
+            turn_id=sender.turn_id,
+            **fields,
+        )
+
+    def takes_inquiries(self) -> bool:
+        """Whether the parent takes questions and forms, as those that publish their turn do."""
+        return self.folder is not None and (self.folder.turn.exists() or not is_attended(self.folder.doorbell))
 
 
 def link_by_files(address: ParentAddress) -> Link:
+    requester = Requester(address)
+    after_fork(requester.reset)
+
     def inherit() -> list[rulers.Ruler]:
         if not address.native:
             return []
-        folder = Folder.of(address.root, address.session_id)
-        if not is_attended(folder.doorbell):
+        if not is_attended(requester.folder.doorbell):
             raise ParentGone
-        return rulers.handed_down(rulers.read(folder.policy), address.agent)
+        return rulers.handed_down(rulers.read(requester.folder.policy), address.agent)
 
-    return Link(address.session_id, lambda *arguments: forward(address, *arguments), inherit, address.native)
+    def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+        with requester.sent(request, seconds) as response:
+            yield response, withdrawn
+            if withdrawn.done():
+                raise Withdrawn
+            return response.result()
+
+    return Link(address.session_id, send, inherit, address.native, requester.folder if address.native else None)
 
 
 class Parent:
@@ -59,11 +93,10 @@ class Parent:
         self._forwarded = forwarded
 
     def ask(self, ask: Ask) -> Steps[Outcome]:
-        yield from ()  # a link blocks its thread
         request = self._request(ask)
         self._forwarded[request.id] = ask.call
         try:
-            response = self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, ask.withdrawn)
+            response = yield from self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, ask.withdrawn)
         except ParentGone:
             return PARENT_GONE
         except Withdrawn:
@@ -81,17 +114,13 @@ class Parent:
     def _request(self, ask: Ask) -> ForwardedRequest:
         call = ask.call
         whole = FullCall(tool=call.tool, input=to_jsonable_python(call.input), cwd=call.cwd, agent=call.agent)
-        return ForwardedRequest(
+        return self._link.request(
+            Sender(call.session_id, call.agent, call.turn_id),
             id=call.request_id,
-            created_at=now_ms(),
-            requester_session_id=call.session_id,
-            requester_agent_name=call.agent or UNKNOWN_AGENT,
-            target_session_id=self._link.session_id,
             session_approval=_proposal(ask),
             call=None if call.hearsay else whole,
             asks=tuple(each.to_wire() for each in ask.asks),
             preview=call.preview,
-            turn_id=call.turn_id,
             **ask.display._asdict(),
         )
 

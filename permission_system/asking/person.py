@@ -56,7 +56,7 @@ class Person:
             ask.withdrawn.opened(waiter)
 
         def before_showing(queued: bool) -> None:
-            if queued and self._granted.covering(ask.call, ask.asks):
+            if queued and ask.grants_count and self._granted.covering(ask.call, ask.asks):
                 waiter.cancel("superseded")
             else:
                 self._announce(_event(ask))

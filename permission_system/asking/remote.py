@@ -20,6 +20,7 @@ from permission_system.asking.parent import Link
 from permission_system.background import in_background
 from permission_system.deciding import reasons
 from permission_system.ledger.models import MAX_NAME, StrictModel
+from permission_system.steps import Steps
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
     if not url:
         return None
 
-    def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> ForwardedResponse:
+    def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+        yield from ()  # an HTTP exchange blocks its thread
         home = os.path.abspath(os.path.expanduser("~"))
         body = RemoteAsk(request=request, session_id=session_id, project=project, home=home).model_dump_json().encode()
         over: Future[None] = Future()

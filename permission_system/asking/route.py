@@ -17,6 +17,7 @@ class Ask(NamedTuple):
     revision: str  # of the policies that asked
     settings: Settings
     withdrawn: Future[str]
+    grants_count: bool = True  # False after an authorizer failed
 
 
 class Route(Protocol):

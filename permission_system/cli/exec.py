@@ -54,6 +54,7 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
     from permission_forwarding.environment import AGENT
     from permission_system import PermissionSystem, Policy
     from permission_system.asking.remote import RESUME_VARIABLE
+    from permission_system.background import in_background
     from permission_system.cli.scripts import Script
     from permission_system.dialog import TerminalDialog
 
@@ -63,19 +64,20 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
         system = stack.enter_context(PermissionSystem(None if policy is None else Policy.load(policy)))
         dialog = None if parent or inbox else stack.enter_context(TerminalDialog())
         ui = dialog if dialog and dialog.terminal else None
-        id: str | None = script.session_id(parent, agent or os.environ.get(AGENT))
-        # A session has one owner at a time, so a script's parallel commands ask one after another.
-        if not parent and (ui or inbox) and not script.take_turn(wait=False):
-            if system.policy.check("bash", call, cwd=".", agent=agent).action == "ask":
-                script.take_turn(wait=True)
-            else:
-                id = None
+        id = script.session_id(parent, agent or os.environ.get(AGENT))
+        # A session has one owner at a time, so a command that runs beside another has its own, with the same grants.
+        is_parallel = bool(not parent and (ui or inbox) and not script.take_turn(wait=False))
         session = system.session(
             ui="inbox" if inbox and not parent else ui,
             agent=agent,
-            id=id,
-            environment=os.environ | {RESUME_VARIABLE: id or ""},
+            id=f"{id}.{os.getpid()}" if is_parallel else id,
+            environment=os.environ | {RESUME_VARIABLE: id},
             starts_turns=False,
         )
+        if is_parallel:
+            session.parts.granted.stand_in(session.id, id, session.project)
+            session.parts.granted.twins.add(session.id)
+            if ui and session.parts.dialogs:  # the answer to the command before it may cover this one too
+                session.parts.dialogs.hold_until(in_background(lambda: script.take_turn(wait=True)))
         stack.callback(session.close, keep_grants=True)
         return session.authorize("bash", call)

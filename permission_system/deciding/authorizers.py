@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from permission_hookspecs import AuthorizationRequest, Ruling
 from permission_system.deciding.call import Call, Outcome
@@ -11,20 +11,28 @@ from permission_system.policy.verdict import SELF_PROTECTION
 from permission_system.registry import PluginError, Registry, log
 
 
-def consult(chain: Sequence[str], plugins: Registry, call: Call, asks: Sequence[Asked], session: Any) -> Outcome | None:
-    """None leaves it to the person. So does a failure: a later plugin might allow what the failed one would deny."""
+class Review(NamedTuple):
+    """What the chain made of a call. After a failure only a person may allow it: the plugin might have denied it."""
+
+    outcome: Outcome | None = None
+    failed: bool = False
+
+
+def consult(chain: Sequence[str], plugins: Registry, call: Call, asks: Sequence[Asked], session: Any) -> Review:
+    """The first ruling that is not `defer` counts."""
     for name in chain:
         try:
             ruling = _ruling(name, plugins, call, session)
         except (PluginError, ValueError) as error:
             log.warning("Authorizer %s defers to the person: %s", name, error)
-            return None
+            return Review(failed=True)
         if ruling.action == "deny":
-            return Outcome("authorizer_denied", name, ruling.reason or f"The authorizer '{name}' denied this call.")
+            reason = ruling.reason or f"The authorizer '{name}' denied this call."
+            return Review(Outcome("authorizer_denied", name, reason))
         if ruling.action == "allow":
             only_a_person = any(ask.pattern == SELF_PROTECTION for ask in asks)
-            return None if only_a_person else Outcome("authorizer_allowed", name)
-    return None
+            return Review(None if only_a_person else Outcome("authorizer_allowed", name))
+    return Review()
 
 
 def _ruling(name: str, plugins: Registry, call: Call, session: Any) -> Ruling:

@@ -30,10 +30,12 @@ class Call:
     preview: str | None = None
     first_asks: tuple[Asked, ...] = ()  # from a judgement made just now, which need not be made again
     finding: Finding | None = None  # the access that decided, or that asks first
+    refusal: "Outcome | None" = None  # if it was made in a stopped turn, or after the parent had ended
 
     # Set for a subagent's call, with what its own rules asked about.
     forwarding: Forwarding | None = None
     asks: tuple[Asked, ...] = ()
+    elders: tuple[str | None, ...] = ()  # agents whose denies bind it, though the subagent may not have applied them
     # Set when only a description is known, as for an RPC prompt or a pi subagent. Only a person can answer that.
     hearsay: Display | None = None
 
@@ -65,6 +67,11 @@ class Outcome(NamedTuple):
 
 def unanswered(resolution: Resolution, reason: str) -> Outcome:
     return Outcome(resolution, "nobody", reason)
+
+
+PARENT_GONE = unanswered(
+    "confirmation_unavailable", "The parent agent has ended, so there is nobody to ask. Stop and report this."
+)
 
 
 @dataclass(frozen=True, slots=True)

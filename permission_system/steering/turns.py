@@ -11,6 +11,7 @@ from functools import partial
 from typing import Self
 
 from permission_system.background import offer
+from permission_system.interrupts import shielded
 from permission_system.ledger import fence, sessions
 from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
@@ -37,6 +38,7 @@ class Turns:
         binding.hearers[STOP.name] = self._hear_stop
         binding.on_release.append(self._on_release)
 
+    @shielded
     def begin(self, turn_id: str | None = None) -> "Turn":
         """End the running turn and begin the next: the reserved one, if there is one and no other id is given.
 
@@ -106,6 +108,7 @@ class Turn:
         self._host = turns._binding.host
         self._run = run
         self._stop: Future[None] = Future()
+        self._stopped = False  # read with no lock, which an interrupt could leave held
         self._over: Future[None] = Future()
         self._stored: set[str] = set()  # acknowledged, though the ledger may not know yet
 
@@ -118,16 +121,19 @@ class Turn:
     @property
     def stopped(self) -> bool:
         """Somebody asked to stop it, or its session was closed. Whoever waits for the teardown waits for `end`."""
-        return self._stop.done()
+        return self._stopped
 
+    @shielded
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Called once, from any thread, or at once if it is stopped already. It must not block."""
         self._stop.add_done_callback(lambda _: callback())
 
+    @shielded
     def on_end(self, callback: Callable[[], object]) -> None:
         """Like `on_stop`, for its end, which the beginning of the next turn also brings."""
         self._over.add_done_callback(lambda _: callback())
 
+    @shielded
     def lease(self) -> list[Ticket]:
         """Take the tickets that wait for this turn. It also brings `stopped` up to date.
 
@@ -153,6 +159,7 @@ class Turn:
             return []
         return [queue.ticket_of(ticket) for ticket in leased]
 
+    @shielded
     def ack(self, *tickets: Ticket) -> None:
         """The messages are stored in the conversation: admit them. Refused once their lease has lapsed."""
         names = {ticket.message_id for ticket in tickets} - self._stored
@@ -167,6 +174,7 @@ class Turn:
             self._host.insist(admit)
             self._stored |= names
 
+    @shielded
     def nack(self, *tickets: Ticket) -> None:
         """Give them back, to the front of the queue. Those of a stopped turn are retracted."""
         if names := {ticket.message_id for ticket in tickets}:
@@ -176,6 +184,7 @@ class Turn:
         """A new message, agent, model or variant: guards taken before now no longer hold."""
         self._host.insist(lambda transaction: self._advance(transaction, self._binding.row(transaction)))
 
+    @shielded
     def end(self) -> None:
         """Cancel its prompts and pass its tickets on. It never raises, and never touches a later turn."""
 
@@ -214,4 +223,5 @@ class Turn:
             sessions.save(transaction, session)
 
     def _mark_stopped(self) -> None:
+        self._stopped = True
         offer(self._stop, None)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from permission_system import Answer
-from support import cli, eventually
+from support import COMMAND, cli, eventually
 from support.consoles import CHOICES, PS
 from support.serving import answer, only_prompt, owner, remote_environment, server
 from support.tmux import needs_tmux
@@ -50,13 +50,36 @@ def test_a_session_grant_lasts_for_one_script(terminal, parent):
     assert Path("a").exists()
 
 
-def test_parallel_commands_of_one_script_are_each_answered(agent):
-    script = f"{PS} exec --inbox -- touch a & {PS} exec --inbox -- touch b & wait"
-    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.DEVNULL, start_new_session=True):
-        for _ in range(2):
-            (prompt,) = eventually(lambda: agent.system.inbox.pending().items)
-            agent.system.inbox.answer(prompt.identity, Answer.allow(), by="ana")
-    assert Path("a").exists() and Path("b").exists()
+def test_parallel_commands_of_one_script_are_listed_together_and_share_their_grants(agent):
+    inbox, command = agent.system.inbox, f"{PS} exec --inbox -- touch"
+    script = f"{command} a & {command} b & wait; rm a b; {command} a && {command} b; exit $?"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.DEVNULL, start_new_session=True) as process:
+        eventually(lambda: inbox.pending().total == 2)
+        for prompt in inbox.pending().items:
+            inbox.answer(prompt.identity, Answer.allow("session", [prompt.question.value]), by="ana")
+        assert process.wait(60) == 0
+    assert sorted(Path().glob("[ab]")) == [Path("a"), Path("b")]
+
+
+def test_parallel_commands_time_out_side_by_side(agent):
+    Path("brief.json").write_text('{"promptTimeoutMs": 1}')
+    slow = subprocess.Popen([*COMMAND, "exec", "--inbox", "--", "touch", "a"], stdin=subprocess.DEVNULL)
+    try:
+        eventually(lambda: agent.system.inbox.pending().items)
+        assert "timed_out" in cli("exec", "--inbox", "--policy", "brief.json", "--", "touch", "b").stderr
+    finally:
+        slow.terminate()
+        slow.wait()
+
+
+@needs_tmux
+def test_a_grant_at_the_terminal_covers_the_scripts_command_that_waits_behind_it(terminal, agent):
+    Path("both.sh").write_text(f"{PS} exec -- touch a </dev/tty & {PS} exec -- touch a; wait")
+    pane = terminal("sh both.sh")
+    pane.wait_for(CHOICES)
+    eventually(lambda: agent.system.inbox.pending().total == 2)
+    pane.keys("s")
+    assert "status 0" in pane.wait_for("status ")
 
 
 @needs_tmux
