@@ -103,6 +103,7 @@ class PermissionSystem:
             raise TypeError(f'ui must be a function, "inbox" or None, not {ui!r}')
         folder = os.path.realpath(cwd)
         address = find_parent(environment, home.forwarding_dir())
+        named = bool(id)
         id, project = checked_name(id, "A session id") if id else new_session_id(), find_project(folder)
         server = link_by_http(environment, id, project) if ui is None else None
         setup = Setup(
@@ -114,6 +115,7 @@ class PermissionSystem:
             parent=link_by_files(address) if address else server,
             skills=skills or {},
             starts_turns=starts_turns,
+            named=named,
         )
         return Session(self, self._shared, setup, None)
 
