@@ -1,4 +1,10 @@
-"""Keeps other people's text from acting on a terminal or disguising itself."""
+"""Keeps other people's text from acting on a terminal or disguising itself, and makes it fit to be stored."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+MAX_DEPTH = 64  # of JSON that is stored or shown; many parsers give up at 100 or 200
 
 # Printable by Unicode's classes, yet drawn as nothing: fillers, the grapheme joiner and the blank braille cell.
 _BLANK = frozenset("\u034f\u115f\u1160\u2800\u3164\uffa0")
@@ -14,6 +20,32 @@ def visible(text: str) -> str:
 def one_line(text: str) -> str:
     """Like `visible`, for places where a newline could pass for the next row or label."""
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def well_formed(text: str) -> str:
+    """Spell out lone surrogates, which no UTF-8 can hold. Python reads a file name that is not UTF-8 into them."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def well_formed_data(data: Any, depth: int = 0) -> Any:
+    """Data that every JSON library takes: its texts are well formed, and what is nested too deeply is JSON text."""
+    if isinstance(data, str):
+        return well_formed(data)
+    if not isinstance(data, Mapping | list | tuple):
+        return data
+    if depth >= MAX_DEPTH:
+        return well_formed(as_json_text(data))
+    if isinstance(data, Mapping):
+        return {well_formed_data(key): well_formed_data(item, depth + 1) for key, item in data.items()}
+    return [well_formed_data(item, depth + 1) for item in data]
+
+
+def as_json_text(data: Any) -> str:
+    """Raises ValueError for a cycle, and for nesting past Python's own limit of about 1,000 levels."""
+    try:
+        return json.dumps(data, ensure_ascii=False, default=str)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _shows(char: str) -> bool:

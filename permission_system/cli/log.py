@@ -1,7 +1,5 @@
 import json
 import time
-from collections import deque
-from collections.abc import Iterator
 from datetime import datetime
 from typing import get_args
 
@@ -33,20 +31,18 @@ def command(
     reader = AuditReader(since)
     wanted = {name: value.lower() for name, value in fields.items() if value is not None}
 
-    def matching() -> Iterator[AuditEntry]:
-        for entry in reader.read():
-            has_fields = all((getattr(entry, name) or "").lower() == value for name, value in wanted.items())
-            if has_fields and contains.lower() in (entry.value or "").lower():
-                yield entry
+    def matches(entry: AuditEntry) -> bool:
+        has_fields = all((getattr(entry, name) or "").lower() == value for name, value in wanted.items())
+        return has_fields and contains.lower() in (entry.value or "").lower()
 
     entry = None
-    for entry in matching() if last is None else deque(matching(), last):
+    for entry in filter(matches, reader.read()) if last is None else reader.read_last(last, matches):
         _show(entry, as_json)
     if entry is None and not follow:
         click.echo("No decisions match." if wanted or contains or since else "No decisions yet.", err=True)
     while follow:
         time.sleep(_FOLLOW_SECONDS)
-        for entry in matching():
+        for entry in filter(matches, reader.read()):
             _show(entry, as_json)
 
 

@@ -1,14 +1,19 @@
 """Makes an outcome final: the audit log first, then the bus."""
 
+from functools import lru_cache
 from typing import Any
 
 from permission_hookspecs import DecisionEvent, channels
 from permission_system.deciding.call import Call, Decision, Outcome, unanswered
-from permission_system.events.audit import LONGEST_TEXT, AuditLog, log
+from permission_system.events.audit import AuditLog, log
 from permission_system.events.bus import EventBus
-from permission_system.events.masking import mask, mask_json
+from permission_system.events.masking import MaskedCall, mask, shortened
+from permission_system.text import well_formed
 
 _LONGEST_VALUE = 500
+_LONGEST_REASON = 4000
+
+_masked_pattern = lru_cache(256)(mask)  # the same few rules decide most calls
 
 
 class Recorder:
@@ -20,16 +25,21 @@ class Recorder:
 
     def record(self, call: Call, outcome: Outcome, project: str, audited: bool, session: Any) -> Outcome:
         """Returns the outcome that stands: nothing is allowed that could not be logged."""
-        if audited and outcome.audited_in != self._audit_folder:
-            try:
-                self._audit.append(_entry(call, outcome, project))
+        masked = None
+        try:
+            masked = MaskedCall(call.input, call.value)
+            if audited and outcome.audited_in != self._audit_folder:
+                self._audit.append(_entry(call, masked, outcome, project))
                 outcome = outcome._replace(audited_in=self._audit_folder) if call.forwarding else outcome
-            except Exception as error:
-                log.error("A decision could not be logged: %r", error)
-                if outcome.allowed:
-                    outcome = unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
+        except Exception as error:
+            log.error("A decision could not be logged: %r", error)
+            if outcome.allowed:
+                outcome = unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
+        masked = masked or MaskedCall(None, call.value)
+        if outcome.reason and outcome.by in ("policy", "nobody"):  # these quote the call; a person's words stay exact
+            outcome = outcome._replace(reason=masked.without_copies(outcome.reason))
         if self._bus.has_listeners(channels.DECISION):
-            self._bus.emit(channels.DECISION, _event(call, outcome), session)
+            self._bus.emit(channels.DECISION, _event(call, masked, outcome), session)
         return outcome
 
 
@@ -38,25 +48,22 @@ def decision_of(call: Call, outcome: Outcome) -> Decision:
     return Decision(call.request_id, outcome.allowed, outcome.resolution, outcome.reason, outcome.by, pattern, origin)
 
 
-def _event(call: Call, outcome: Outcome) -> DecisionEvent:
+def _event(call: Call, masked: MaskedCall, outcome: Outcome) -> DecisionEvent:
     finding = call.finding
     return DecisionEvent(
         request_id=call.request_id,
-        surface=call.surface,
-        value=call.value and mask(call.value),
+        surface=call.surface and well_formed(call.surface),
+        value=masked.value,
         result="allow" if outcome.allowed else "deny",
         resolution=outcome.resolution,
         origin=finding.origin if finding else None,
-        agent_name=call.agent,
-        matched_pattern=finding.pattern and mask(finding.pattern) if finding else None,
+        agent_name=call.agent and well_formed(call.agent),
+        matched_pattern=finding.pattern and _masked_pattern(finding.pattern) if finding else None,
     )
 
 
-def _entry(call: Call, outcome: Outcome, project: str) -> dict[str, Any]:
-    try:
-        shown = mask_json(call.input, longest=LONGEST_TEXT)
-    except RecursionError:
-        shown = "nested too deeply"
+def _entry(call: Call, masked: MaskedCall, outcome: Outcome, project: str) -> dict[str, Any]:
+    shown = masked.input
     entry = {
         "requestId": call.request_id,
         "sessionId": call.session_id,
@@ -68,14 +75,14 @@ def _entry(call: Call, outcome: Outcome, project: str) -> dict[str, Any]:
         "tool": call.tool,
         "input": shown if isinstance(shown, dict) else {"input": shown},
         "masked": call.hearsay is not None or shown != call.input,
-        "value": call.value and mask(call.value[:LONGEST_TEXT])[:_LONGEST_VALUE],
+        "value": masked.value and shortened(masked.value, _LONGEST_VALUE),
         "result": "allow" if outcome.allowed else "deny",
         "resolution": outcome.resolution,
         "decidedBy": outcome.by,
     }
     if finding := call.finding:
         entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
-        entry["matchedPattern"] = finding.pattern and mask(finding.pattern)
+        entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)
     if outcome.reason:
-        entry["reason"] = mask(outcome.reason)
+        entry["reason"] = shortened(masked.mask_copy(outcome.reason), _LONGEST_REASON)
     return entry

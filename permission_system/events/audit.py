@@ -2,10 +2,11 @@
 
 import json
 import logging
+import mmap
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -16,9 +17,10 @@ from pydantic import ValidationError
 from permission_forwarding.files import private_dir
 from permission_hookspecs import WireModel
 from permission_system import home
+from permission_system.forks import after_fork
+from permission_system.text import MAX_DEPTH, well_formed_data
 
 VERSION = 1
-LONGEST_TEXT = 32_768
 _DAY_SECONDS = 86_400
 _TAIL_BYTES = 4 * 1024 * 1024
 _ENTRY_START = b'{"v":'
@@ -61,7 +63,8 @@ class AuditLog:
     def __init__(self, keep_days: int) -> None:
         self.folder = audit_dir()
         self._keep_days = keep_days
-        self._lock = threading.Lock()
+        self._new_lock()
+        after_fork(self._new_lock)
         self._descriptor: int | None = None
         self._day = self._second = 0
         self._stamp = ""
@@ -81,6 +84,9 @@ class AuditLog:
     def close(self) -> None:
         with self._lock:
             self._release()
+
+    def _new_lock(self) -> None:
+        self._lock = threading.Lock()
 
     def _open(self, day: int) -> int:
         if self._descriptor is None or day != self._day or not os.fstat(self._descriptor).st_nlink:
@@ -108,13 +114,29 @@ class AuditReader:
         self._offsets: dict[str, int] = {}
 
     def read(self) -> Iterator[AuditEntry]:
+        for path in self._files():
+            yield from self._entries(self._new_lines(path), path)
+
+    def read_last(self, count: int, wanted: Callable[[AuditEntry], bool]) -> list[AuditEntry]:
+        """The latest wanted entries, oldest first. It reads backwards, and no further than it must."""
+        files = self._files()
+        self._offsets = {path.name: next(_lines_backwards(path), (0, b""))[0] for path in files}
+        entries = (
+            entry
+            for path in reversed(files)
+            for entry in self._entries((line for _, line in _lines_backwards(path, self._offsets[path.name])), path)
+        )
+        return list(islice(filter(wanted, entries), count))[::-1]
+
+    def _files(self) -> list[Path]:
         first = _file_name(self._since.timestamp()) if self._since else ""
-        for path in _day_files(self._folder):
-            if path.name >= first:
-                for line in self._new_lines(path):
-                    entry = _parse(line, path)
-                    if entry and (self._since is None or entry.time >= self._since):
-                        yield entry
+        return [path for path in _day_files(self._folder) if path.name >= first]
+
+    def _entries(self, lines: Iterator[bytes], path: Path) -> Iterator[AuditEntry]:
+        for line in lines:
+            entry = _parse(line, path)
+            if entry and (self._since is None or entry.time >= self._since):
+                yield entry
 
     def _new_lines(self, path: Path) -> Iterator[bytes]:
         with path.open("rb") as file:
@@ -134,24 +156,38 @@ def latest_entries(count: int) -> list[AuditEntry]:
     entries: list[AuditEntry] = []
     budget = _TAIL_BYTES
     for path in reversed(_day_files(audit_dir())):
-        with path.open("rb") as file:
-            start = file.seek(max(file.seek(0, os.SEEK_END) - budget, 0))
-            tail = file.read(budget)
-        budget -= len(tail)
-        whole_lines = tail.split(b"\n")[1 if start else 0 : -1]
-        entries += islice(filter(None, (_parse(line, path) for line in reversed(whole_lines))), count - len(entries))
-        if len(entries) == count or not budget:
-            break
+        for _, line in _lines_backwards(path):
+            budget -= len(line)
+            if len(entries) == count or budget < 0:
+                return entries
+            if entry := _parse(line, path):
+                entries.append(entry)
     return entries
+
+
+def _lines_backwards(path: Path, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """Each whole line before `end`, the last first, with the offset at which it ends."""
+    with path.open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return  # an empty file cannot be mapped
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            end = content.rfind(b"\n", 0, len(content) if end is None else end) + 1
+            while end:
+                start = content.rfind(b"\n", 0, end - 1) + 1
+                yield end, content[start:end]
+                end = start
 
 
 def _parse(line: bytes, path: Path) -> AuditEntry | None:
     # A full disk leaves half a line, to which the next whole entry is then joined.
     start = 0
+    is_odd = b"\\ud" in line or line.count(b"{") + line.count(b"[") > MAX_DEPTH
     while start >= 0:
         try:
-            return AuditEntry.model_validate(json.loads(line[start:]))
-        except (ValidationError, ValueError):
+            fields = json.loads(line[start:])
+            # The entry itself is one level above its input.
+            return AuditEntry.model_validate(well_formed_data(fields, -1) if is_odd else fields)
+        except (ValidationError, ValueError, RecursionError):
             start = line.find(_ENTRY_START, start + 1)
     log.warning("Skipped an unreadable line in %s", path)
     return None

@@ -1,52 +1,37 @@
-"""Hides secrets in text that leaves the person's own dialog: events, logs and history.
+"""Hides secrets in what leaves the person's own dialog: events, logs and history.
 
-Every repetition is bounded or possessive, so the time is linear in the text.
+A call's input is masked once, by its structure, as a `MaskedCall`. That remembers the secrets it found, and so can hide
+them in text made from the input, where their quoting and their names are gone. The time is linear in the text.
 """
 
 import re
-from collections.abc import Mapping
-from functools import cache, lru_cache
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
-from permission_system.events.secret_names import Secrecy, secrecy
+from permission_system.events import secret_search
+from permission_system.events.secret_names import Secrecy, is_secret, secrecy
+from permission_system.events.shell_words import Span
+from permission_system.text import MAX_DEPTH, as_json_text, well_formed
 
 MASK = "***"
+CUT = "…"
+LONGEST_TEXT = 32_768
+LONGEST_INPUT = 4 * LONGEST_TEXT
 
-# A name that says "secret". `max_tokens`, `author` and `sort --key` do not.
-_NAME = r"""(?i:
-    (?:secrets?|token|pass(?:word|wd|phrase)|credentials?|authorization|cookie|apikey|accesskey|privatekey|secretkey)
-  | (?<=[a-z0-9][_-])(?:key|pass|pwd|auth|pat) | (?<=[?&])(?:key|sig|signature) | (?<![a-z])(?-i:KEY|PASS|AUTH)
-  )(?![a-z])(?![\w-]{0,24}?(?i:file|path|dir|stdin)\b)[\w-]{0,40}+"""
+_COMMAND_KEYS = frozenset(["command", "commands", "cmd", "command_line", "commandLine", "script", "args", "argv"])
+_NAME_KEYS = ("name", "Name", "key", "Key", "header", "field", "label", "element", "ParameterKey")
+_VALUE_KEYS = ("value", "Value", "text", "ParameterValue")
+_URL = re.compile(r"\w++://[^\s`|]++")
 
-# One shell word or quoted string. A variable or substitution is no secret, and hiding one would hide a command.
-_VALUE = r"""(?!["']?(?:\$[({]|`|\$[A-Z_]++(?![a-z0-9])))
-    (?:\\"[^"\\]*+\\" | (?:"(?:[^"\\]|\\.)*+" | '[^']*+' | (?:[^\s"'\\;&|<>()`]|\\[^"'\n])++)
-       (?:"[^"\s]*+" | '[^'\s]*+' | (?<=["'])[^\s"'\\;&|<>()`,}\]]++)*+ | ["'][^\n]++)"""
+_READ_AHEAD = 4096  # a document is searched this far past its cut, for the end of a secret that begins before it
+_COST_OF_ITEM = 8
 
-# In each shape the secret is the one capturing group. A shape is tried only where one of its hints occurs.
-_SHAPES = {
-    "private key-": r"-----BEGIN[ A-Z]{0,30}PRIVATE\ KEY[ A-Z]{0,6}-----((?:[^-]|-(?!----))++)",
-    "authorization|cookie|key:|token:": r"""(?i:authorization|cookie|x-[a-z-]{0,30}(?:key|token)|private-token|api-key):
-        [ ]{0,3}+(?i:(?:bearer|basic|token|digest)[ ]++)?+(?!\$)([^"'\n`\\]++)""",
-    "bearer ": r"(?i:bearer)[ ]{1,3}([\w.~+/=-]{8,}+)",
-    "://": r"://[^\s/:@'\"]{0,128}+:(?!\$)([^\s/'\"]{1,256})@",
-    "hooks.|webhooks/": r"(?:hooks\.slack\.com/\w++|/api/webhooks)/([\w/-]++)",
-    "secret|token|pass|credential|auth|cookie|key|pwd|[_-]pat|[?&]sig": rf"""
-        {_NAME}(?:\\?["']\]?)?(?:[ ]{{0,3}}+:?=(?!=)[ ]{{0,3}}+ | :[ ]{{1,3}}+ | :(?=\\?["']))
-        (?!(?i:bearer|basic|token|digest)[ ])({_VALUE})""",
-    "secret|token|password|passphrase|key": rf"""
-        (?<![\w-])(?:--[\w-]{{0,30}}?(?:secret|token|password|passphrase|api-?key|access-key)|aws_secret_access_key)
-        [ ]++(?!-)({_VALUE})""",
-    " -u| --user": rf"[ ](?:-u[ ]*+|--user[ =])[\"']?[\w.@-]{{0,128}}+:(?!\d++\b|//)({_VALUE})",
-    "mysql|mariadb": rf"\b(?:mysql|mariadb)[\w-]{{0,10}}+[ ][^\n;|&]{{0,200}}?(?<=[ ])-p({_VALUE})",
-    "sshpass|login ": rf"\b(?:sshpass|login)[ ][^\n;|&]{{0,200}}?(?<=[ ])-p[ ]*+({_VALUE})",
-    "sk-|k_live|k_test|gh._|github_pat|glpat|xox|akia|asia|aiza|npm_|pypi-|hf_|eyj|ya29|:aa": r"""(?<![\w-])(
-        sk-[\w-]{16,}+ | [sr]k_(?:live|test)_\w{10,}+ | gh[pousr]_\w{20,}+ | github_pat_\w{20,}+ | glpat-[\w-]{16,}+
-      | xox[a-z]-[\w-]{10,}+ | A[KS]IA[A-Z0-9]{16}\b | AIza[\w-]{30,}+ | (?:npm|hf)_[A-Za-z0-9]{30,}+
-      | pypi-[\w-]{40,}+ | ya29\.[\w-]{20,}+ | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+ | (?:bot)?\d{8,12}:AA[\w-]{30,}+)""",
-}
-
-_ANY_HINT = re.compile("|".join(_SHAPES))
+_MOST_SECRETS = 100  # with more, a copy is hidden whole
+_SHORTEST_COPY = 4
+_UNMISTAKABLE = 8  # so much of a secret is hidden even inside a longer word
+_UNQUOTED = re.compile(r"""[^\s"'\\]++""")
 
 
 def is_secret_name(name: str) -> bool:
@@ -54,56 +39,223 @@ def is_secret_name(name: str) -> bool:
     return secrecy(name) >= Secrecy.LIKELY
 
 
-def may_hold_secret(json_text: str) -> bool:
-    """False for most JSON, and only where `mask_json` would change nothing."""
-    return _ANY_HINT.search(json_text.lower()) is not None
-
-
 def mask(text: str) -> str:
-    lowered = text.lower()
-    if not _ANY_HINT.search(lowered):
-        return text
-    for hint, shape in _SHAPES.items():
-        if re.search(hint, lowered):
-            text = _compiled(shape).sub(_hide, text)
-    return text
+    """Mask text of any kind. If it is a command line, every command in it stays."""
+    return _hidden(text, secret_search.in_unknown_text(text))
 
 
-def mask_json(value: Any, *, longest: int | None = None) -> Any:
-    """Mask all text in JSON-like data, and whatever stands under a secret's name. Texts are cut at `longest`."""
-    if isinstance(value, str):
-        return mask(value if longest is None or len(value) <= longest else f"{value[:longest]}…")
-    if value is None or isinstance(value, int | float):
-        return value
-    if isinstance(value, dict | Mapping):
-        masked = {}
-        for key, item in value.items():
-            shown, names_secret = _read_name(str(key))
-            hidden = names_secret and not isinstance(item, bool | None)
-            masked[shown] = MASK if hidden else mask_json(item, longest=longest)
+def mask_json(data: Any) -> Any:
+    """Mask all text in JSON-like data, and whatever stands under a secret's name. Nothing is cut."""
+    return MaskedCall(data, cut=False).input
+
+
+def shortened(text: str, longest: int) -> str:
+    """Only for text that is masked already: half a secret is hard to recognise."""
+    return text if len(text) <= longest else text[:longest] + CUT
+
+
+class MaskedCall:
+    """A call's `input` and `value` (its command, path or target) as they may be kept.
+
+    With `cut`, each text of the input ends at `LONGEST_TEXT` characters, and all of it near `LONGEST_INPUT`.
+    """
+
+    __slots__ = ("_exact_value", "_has_command", "_longest", "_room", "_secrets", "input", "value")
+
+    def __init__(self, input: Any, value: str | None = None, *, cut: bool = True) -> None:
+        self._longest, self._room = (LONGEST_TEXT, LONGEST_INPUT) if cut else (1 << 62, 1 << 62)
+        self._secrets: set[str] = set()
+        self._exact_value, self._has_command = value, False
+        self.value: str | None = None
+        self.input = self._data(input, False, 0)
+        if value is not None and self.value is None:
+            is_url = not self._has_command and _URL.fullmatch(value)
+            spans = secret_search.in_document(value) if is_url else secret_search.in_command(value)
+            # In a command, a word that only equals a secret may be the program that runs.
+            copies = () if self._has_command else self._copies(value)
+            self.value = self._hide(value, [*spans, *copies])
+
+    def mask_copy(self, text: str) -> str:
+        """Mask text that may quote the input, even without its quoting or cut short: a reason or an ask."""
+        if text == self._exact_value and self.value is not None:
+            return self.value
+        return _hidden(text, [*secret_search.in_unknown_text(text), *self._copies(text)])
+
+    def without_copies(self, text: str) -> str:
+        """Hide only the input's own secrets, in text that must otherwise arrive as it was written."""
+        return _hidden(text, list(self._copies(text)))
+
+    def mask_message(self, message: str) -> str:
+        """Mask a question that ends with the call's value. Someone may approve from it, so it shows every command."""
+        if self._exact_value and self.value and message.endswith(self._exact_value):
+            return mask(message.removesuffix(self._exact_value)) + self.value
+        return mask(message)
+
+    def mask_preview(self, text: str, longest: int = LONGEST_TEXT) -> str:
+        """Mask and cut a document that may quote the input, such as a diff or a plan."""
+        read = text[: longest + _READ_AHEAD]
+        return _hidden_and_cut(text, [*secret_search.in_document(read), *self._copies(read)], longest)
+
+    def holds_secret(self, text: str) -> bool:
+        """Whether this text, such as a grant's pattern, cannot be stored as it is."""
+        return self.mask_copy(text) != text
+
+    def _data(self, data: Any, is_command: bool, depth: int) -> Any:
+        self._room -= _COST_OF_ITEM
+        if isinstance(data, str):
+            return self._text(data, is_command)
+        if data is None or isinstance(data, int | float):
+            return data
+        if not isinstance(data, dict | list | tuple | Mapping):
+            return self._text(str(data), is_command)
+        if depth >= MAX_DEPTH:
+            try:
+                return self._text(as_json_text(data), False)
+            except (TypeError, ValueError):
+                return f"{CUT} nested too deeply"
+        if isinstance(data, list | tuple):
+            return self._list(data, is_command, depth + 1)
+        return self._mapping(data, depth + 1)
+
+    def _mapping(self, data: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        masked: dict[str, Any] = {}
+        for key, item in data.items():
+            if self._room <= 0:
+                return masked | {CUT: f"{len(data) - len(masked):,} more"}
+            name = str(key)
+            shown = name if name.isidentifier() and len(name) < 16 else self._text(name, False)
+            if name in _VALUE_KEYS:  # as in {"name": "X-Api-Key", "value": ...}
+                name = next((data[each] for each in _NAME_KEYS if isinstance(data.get(each), str)), name)
+            if secrecy(name) and _is_secret_item(name, item):
+                masked[shown] = self._hide_whole(item)
+            else:
+                masked[shown] = self._data(item, name in _COMMAND_KEYS, depth)
         return masked
-    if isinstance(value, list | tuple):
-        return [
-            MASK if _is_secret_option(before) else mask_json(item, longest=longest)
-            for before, item in zip((None, *value), value, strict=False)
-        ]
-    return mask_json(str(value), longest=longest)
+
+    def _list(self, items: Sequence[Any], is_command: bool, depth: int) -> list[Any]:
+        kept = items[: max(self._room, 0) // _COST_OF_ITEM]
+        arguments = [item[: self._longest + _READ_AHEAD] if isinstance(item, str) else "" for item in kept]
+        is_pair = len(items) == len(kept) == 2 and not is_command and _is_secret_pair(*arguments)
+        masked: list[Any] = []
+        self._has_command |= is_command
+        for item, spans in zip(kept, secret_search.in_arguments(arguments, is_command), strict=True):
+            if self._room <= 0:
+                break
+            if is_pair and masked:
+                masked.append(self._hide_whole(item))
+            elif isinstance(item, str):
+                self._room -= _COST_OF_ITEM
+                masked.append(self._kept(item, spans))
+            else:
+                masked.append(self._data(item, is_command, depth))
+        return masked if len(masked) == len(items) else [*masked, f"{CUT} {len(items) - len(masked):,} more"]
+
+    def _text(self, text: str, is_command: bool) -> str:
+        is_value = text == self._exact_value
+        if is_command or (is_value and not _URL.fullmatch(text)):
+            self._has_command |= is_command
+            spans = secret_search.in_command(text)
+        else:
+            spans = secret_search.in_document(text if is_value else text[: self._longest + _READ_AHEAD])
+        if is_value:
+            self.value = self._hide(text, spans)
+        return self._kept(text, spans)
+
+    def _kept(self, text: str, spans: list[Span]) -> str:
+        self._room -= min(len(text), self._longest)
+        if spans:
+            self._remember(text, spans)
+        return _hidden_and_cut(text, spans, self._longest)
+
+    def _hide(self, text: str, spans: list[Span]) -> str:
+        if spans:
+            self._remember(text, spans)
+        return _hidden(text, spans)
+
+    def _hide_whole(self, item: Any) -> str:
+        parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, list | tuple) else [item]
+        for part in parts:
+            if isinstance(part, str | int):
+                self._remember(text := str(part), [(0, len(text))])
+        return MASK
+
+    def _remember(self, text: str, spans: list[Span]) -> None:
+        for start, end in _merged(spans):
+            secret = text[start + text.startswith(("$'", '$"'), start) : end]
+            if len(self._secrets) <= _MOST_SECRETS and len(secret.strip("\"'")) >= _SHORTEST_COPY:
+                self._secrets.add("".join(_UNQUOTED.findall(secret)))
+
+    def _copies(self, text: str) -> Iterator[Span]:
+        """Where the input's secrets, or their beginnings, occur. Quotes, backslashes and spacing are passed over."""
+        if len(self._secrets) > _MOST_SECRETS:
+            yield 0, len(text)
+        elif self._secrets:
+            runs = list(_UNQUOTED.finditer(text))
+            offsets = [0, *accumulate(len(run[0]) for run in runs)]
+            unquoted = "".join(run[0] for run in runs)
+
+            def place(offset: int) -> int:
+                index = bisect_right(offsets, offset) - 1
+                return runs[index].start() + offset - offsets[index]
+
+            for secret in filter(None, self._secrets):
+                for offset, length in _beginnings(secret, unquoted):
+                    start, end = place(offset), place(offset + length - 1) + 1
+                    if _is_copy(text, start, end, length, length == len(secret)):
+                        yield start, end
 
 
-@lru_cache(256)
-def _read_name(name: str) -> tuple[str, bool]:
-    """A key as it may be shown, and whether its value is a secret. The same few keys come in every call."""
-    return mask(name), bool(_ANY_HINT.search(name.lower()) and _compiled(_NAME + "$").search(name))
+def _beginnings(secret: str, text: str) -> Iterator[tuple[int, int]]:
+    """The place and length of each occurrence of the secret, and of each that breaks off."""
+    for wanted in dict.fromkeys([secret, secret[:_SHORTEST_COPY]]):
+        at = text.find(wanted)
+        while at >= 0:
+            length = len(wanted)
+            while length < len(secret) and text[at + length : at + length + 1] == secret[length]:
+                length += 1
+            yield at, length
+            at = text.find(wanted, at + length)
 
 
-def _is_secret_option(word: Any) -> bool:
-    return isinstance(word, str) and word.startswith("--") and _read_name(word)[1]
+def _is_copy(text: str, start: int, end: int, length: int, is_whole: bool) -> bool:
+    if not is_whole:
+        return text.startswith(("...", CUT, "/*", "')", "', "), end) or length >= 2 * _UNMISTAKABLE
+    return length >= _UNMISTAKABLE or not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
 
 
-def _hide(match: re.Match[str]) -> str:
-    return match.string[match.start() : match.start(1)] + MASK + match.string[match.end(1) : match.end()]
+def _is_secret_item(name: str, item: Any) -> bool:
+    if isinstance(item, str):
+        return is_secret(name, item)
+    return secrecy(name) is Secrecy.CERTAIN and not isinstance(item, bool | None)
 
 
-@cache
-def _compiled(shape: str) -> re.Pattern[str]:
-    return re.compile(shape, re.VERBOSE | re.DOTALL)
+def _is_secret_pair(name: str, value: str) -> bool:
+    """As in ["Authorization", "..."], but not in ["password", "email"]."""
+    is_header = name[:1].isupper() and " " not in name and not secrecy(value)
+    return is_header and is_secret(name, value)
+
+
+def _hidden(text: str, spans: list[Span]) -> str:
+    if not spans:
+        return well_formed(text)
+    pieces, at = [], 0
+    for start, end in _merged(spans):
+        pieces += text[at:start], MASK
+        at = end
+    return well_formed("".join([*pieces, text[at:]]))
+
+
+def _hidden_and_cut(text: str, spans: list[Span], longest: int) -> str:
+    if len(text) <= longest:
+        return _hidden(text, spans)
+    return _hidden(text[:longest], [span for span in spans if span[0] < longest]) + CUT
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        elif start < end:
+            merged.append((start, end))
+    return merged

@@ -1,4 +1,4 @@
-"""Says from a name alone (a variable's, a key's, an option's or a header's) whether its value is a secret."""
+"""Whether a value is a secret, from its name (a variable's, a key's, an option's or a header's) and its looks."""
 
 import re
 from enum import IntEnum
@@ -7,8 +7,8 @@ from functools import lru_cache
 
 class Secrecy(IntEnum):
     NONE = 0
-    POSSIBLE = 1  # `key`, `auth`: a secret only if the value looks like one
-    LIKELY = 2  # `TOKEN_GITHUB`: a secret in configuration, but in source code only if it looks like one
+    POSSIBLE = 1  # `key`: only if the value looks generated
+    LIKELY = 2  # `TOKEN_GITHUB`: unless the value is plain words
     CERTAIN = 3  # `DB_PASSWORD`
 
 
@@ -23,11 +23,11 @@ _LONGEST_NAME = 120
 _SECRET_WORD = re.compile(
     r"""(?:pass(?:words?|wd|phrase|code)|secrets?|token|credentials?|authorization|cookies?|mnemonic
       |(?:api|access|account|app|auth|license|master|priv|private|secret|signing)keys?
-      |(?:admin|db|key|root|ssh|store|user|smtp|mysql|pg)(?:pass|pwd?)|(?:require|master)(?:pass|auth))$""",
+      |(?:admin|bind|db|key|root|ssh|store|user|smtp|mysql|pg)(?:pass|pwd?)|(?:require|master)(?:pass|auth))$""",
     re.VERBOSE,
 )
 # These have other meanings too, so they count for less when they stand alone.
-_AMBIGUOUS_WORDS = _words("key pass pwd pw auth pat psk creds jwt bearer otp totp salt pepper pin sig signature sas")
+_AMBIGUOUS_WORDS = _words("key pass pwd pw auth pat psk creds jwt otp totp salt pepper pin sig signature sas sessionid")
 _WEAK_WORDS = _words("salt pepper pin sig signature sas otp")  # never more than possible, except in capitals
 _SECRET_KINDS_OF_KEY = _words(
     """access account admin aes api app application auth client consumer crypto decryption deploy encrypt encryption
@@ -38,7 +38,8 @@ _SECRET_KINDS_OF_KEY = _words(
 _OTHER_MEANINGS = {
     "key": _words(
         """cache composite dedup dict foreign group hash hot i idempotency index lookup map meta natural object
-        partition primary pub public publishable range redis registry routing row s shortcut sort translation unique"""
+        parameter partition primary pub public publishable range redis registry routing row s shortcut sort translation
+        unique"""
     ),
     "token": _words(
         "bos cancel cancellation cls continuation end eos mask next pad page pagination per sep start stop sync unk"
@@ -64,15 +65,69 @@ _VARIANTS = _words(
     "b base data dev hex json live local new old plain prod production raw staging str string test value"
 )
 
+HINTS = _words(
+    """pass secret token credential creds auth cookie mnemonic key pw _pat -pat psk jwt otp salt pepper _pin sig
+    sessionid"""
+)
+"""In lower case. A name that says "secret" holds one of these."""
 
-@lru_cache(1024)
+# A switch, a reference to a secret that is kept elsewhere, a gap for the reader to fill, or a path.
+_PLACEHOLDER = re.compile(
+    r"""(?i:(?:bearer|basic|token)\ )?(?:
+      (?i:true|false|yes|no|on|off|none|null|nil|undefined|required|optional|include|omit|same-origin|inherit) | [01]
+    | [\W_]{0,3} | [*.…\0]++ | \$[A-Z_][A-Z0-9_]*+ | \$\d | \$env:\w++ | \$(?P<variable>[a-z]\w*+) | \$\([^()]*+\)
+    | %\w++% | %(?:\(\w++\))?s | [$\#]?\{[A-Za-z_][\w.]*+(?:\[[^]]*+]|\(\))?(?::?-|:?\?[^}]*+)?} | \$?\{\{[^{}]*+}}
+    | <%[^>]*+> | <[A-Za-z_\ -]++>
+    | (?:~|\.\.?|\$HOME|\$PWD|/(?:tmp|home|Users|etc|run))/[\w./-]*+ | (?:/[a-z0-9_.-]++){2,}+/?
+    | [\w./-]{1,200}\.(?:json|pem|key|txt|ya?ml|env|p12|crt|py))""",
+    re.VERBOSE,
+)
+_PLAIN_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}(?![a-z]))|[\W_]++(?:[a-zA-Z](?![a-zA-Z]))?)*+")
+_NUMBERED_WORDS = re.compile(r"(?:(?:[a-z]{0,20}+|[A-Z]{1,20}+|(?:[A-Z][a-z]{2,20}+)++)\d{0,8}+(?:[\W_]++|$))*+")
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether this literal value is a secret, given the name that it stands under."""
+    match secrecy(name):
+        case Secrecy.CERTAIN:
+            return not is_placeholder(value)
+        case Secrecy.LIKELY:
+            return looks_random(value)
+        case Secrecy.POSSIBLE:
+            return looks_generated(value)
+    return False
+
+
+def is_placeholder(value: str) -> bool:
+    found = _PLACEHOLDER.fullmatch(value)
+    return bool(found and (not found["variable"] or secrecy(found["variable"])))
+
+
+def looks_random(value: str) -> bool:
+    """Unlike words, a number or a path: `hunter2` does."""
+    if len(value) < 6 or " " in value or not any(map(str.isalpha, value)):
+        return False
+    return not _PLAIN_WORDS.fullmatch(value) and not is_placeholder(value)
+
+
+def looks_generated(value: str) -> bool:
+    """Unlike anything that a person would name a thing: `hunter2` and `report-2024-v2` do not."""
+    return len(value) >= 10 and looks_random(value) and not _NUMBERED_WORDS.fullmatch(value)
+
+
 def secrecy(name: str) -> Secrecy:
     """How surely a value under this name is a secret."""
-    name = name[-_LONGEST_NAME:]
+    return _secrecy(name[-_LONGEST_NAME:])
+
+
+@lru_cache(1024)
+def _secrecy(name: str) -> Secrecy:
     words = [word.lower() for word in _WORD.findall(name)]
     while len(words) > 1 and words[-1] in _VARIANTS:
         words.pop()
-    if not words or name == "PWD" or (len(words) > 1 and words[0] in _NOT_A_VALUE_FIRST):
+    if not words or name == "PWD":
+        return Secrecy.NONE
+    if len(words) > 1 and words[0] in _NOT_A_VALUE_FIRST:
         return Secrecy.NONE
     pairs = list(zip(["", *words], words, strict=False))
     if last := _secrecy_of_word(*pairs[-1], name.isupper()):
@@ -90,6 +145,6 @@ def _secrecy_of_word(before: str, word: str, in_capitals: bool) -> Secrecy:
         return Secrecy.CERTAIN
     if word not in _AMBIGUOUS_WORDS:
         return Secrecy.NONE
-    if in_capitals or (before and word in ("pass", "pwd", "pw", "psk")):
+    if in_capitals or word in ("pass", "pwd", "pw", "psk"):
         return Secrecy.CERTAIN
     return Secrecy.LIKELY if (before or word not in ("key", "auth")) and word not in _WEAK_WORDS else Secrecy.POSSIBLE

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from permission_hookspecs import Forwarding, Source, UiPromptEvent
-from permission_system.events.masking import mask
-from permission_system.text import visible
+from permission_system.events.masking import MaskedCall
+from permission_system.text import visible, well_formed
 
 
 class Display(NamedTuple):
@@ -29,12 +29,13 @@ def forwarded_prompt(request_id: str, display: Display, forwarding: Forwarding) 
 
 
 def _build(request_id: str, display: Display, agent: str | None, forwarding: Forwarding | None) -> UiPromptEvent:
+    masked = MaskedCall(None, display.value)
     return UiPromptEvent(
         request_id=request_id,
         source=display.source,
-        surface=display.surface,
-        value=display.value and mask(display.value),
-        agent_name=agent,
-        message=visible(mask(display.message)),
+        surface=display.surface and well_formed(display.surface),
+        value=masked.value,
+        agent_name=agent and well_formed(agent),
+        message=visible(masked.mask_message(display.message)),
         forwarding=forwarding,
     )

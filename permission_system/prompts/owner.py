@@ -27,7 +27,14 @@ from permission_system.prompts.models import (
     Question,
     parse_answer,
 )
-from permission_system.prompts.records import DIALOG_ONLY, masked_answer, masked_prompt
+from permission_system.prompts.records import (
+    DIALOG_ONLY,
+    masked_answer,
+    masked_call,
+    masked_prompt,
+    well_formed_question,
+)
+from permission_system.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -172,15 +179,16 @@ class Waiter(Watch[Outcome]):
     ) -> None:
         binding, now = self._binding, self._host.ledger.backend.now()
         with refusing("invalid_request", "The prompt cannot be shown"):
+            question = well_formed_question(question)
             check_question(question)
             identity = self._identity(question, revision, generation)
             self.prompt = Prompt(
                 ref=self.id,
                 identity=identity,
                 request_id=request_id,
-                agent=agent,
-                cwd=binding.cwd,
-                project=binding.project,
+                agent=agent and well_formed(agent),
+                cwd=binding.cwd and well_formed(binding.cwd),
+                project=binding.project and well_formed(binding.project),
                 question=question,
                 created=now,
                 expires=None if timeout is None else now + timeout,
@@ -193,7 +201,9 @@ class Waiter(Watch[Outcome]):
             from_json(body)  # what is nested too deeply to read back must not get into everyone's inbox
         opened = PromptOpened(**vars(identity), request_id=request_id, prompt_legacy=self.turn_id is None)
         entry = binding.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
-        entry.body, entry.summary, entry.expires = body, masked_prompt(self.prompt, body), self.prompt.expires
+        self._call = masked_call(question)
+        entry.body, entry.summary = body, masked_prompt(self.prompt, body, self._call)
+        entry.expires = self.prompt.expires
         entry.note = DIALOG_ONLY if dialog_only else None
         self._start(entry, opened, timeout)
         self._listed = True
@@ -220,7 +230,7 @@ class Waiter(Watch[Outcome]):
             self._on_answer(transaction, answer, by)
         self._answer = answer
         state = "rejected" if answer.rejects else "answered"
-        fence.move(transaction, entry, state, by=by, result=masked_answer(answer))
+        fence.move(transaction, entry, state, by=by, result=masked_answer(answer, self._call))
 
     def _is_outdated(self) -> bool:
         shown = self.prompt.identity.permission_revision

@@ -96,10 +96,10 @@ def test_invalid_answers_are_refused_with_their_cause(rig):
 
 def test_question_that_could_not_be_shown_is_refused_and_spoils_no_inbox(rig):
     deep = []
-    for _ in range(230):
+    for _ in range(100_000):
         deep = [deep]
     for question in [
-        *(ApprovalQuestion(tool="t", input=each) for each in ("\ud800", object(), deep, "x" * 9_000_000)),
+        *(ApprovalQuestion(tool="t", input=each) for each in (object(), deep, "x" * 9_000_000)),
         AskQuestion(questions=ASK.questions * 2),
         MCP.model_copy(update={"requested_schema": {"type": "nonsense"}}),
     ]:

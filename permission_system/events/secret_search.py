@@ -1,0 +1,283 @@
+"""Finds the secrets in a shell command, an argument list or a document, and gives their places.
+
+A command is read word by word, so that a secret's place is its whole word and no more. A quoted word is then searched
+in its turn: as a command if something may run it, else as a document.
+"""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import groupby
+
+from permission_system.events import secret_arguments, secret_names, secret_shapes
+from permission_system.events.secret_assignments import Name, assigned_secrets, telling_names
+from permission_system.events.secret_shapes import compiled
+from permission_system.events.shell_words import Command, Span, Word, simple_commands
+
+_MAX_QUOTING = 6  # levels of commands within quotes
+
+_SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "su", "runuser", "script", "flock"])
+# These join their arguments into a command line, and run it.
+_JOINING = frozenset(["eval", "ssh", "watch", "trap", "alias", "parallel", "tmux", "screen"])
+_PRINTING = frozenset(["echo", "printf", "cat", "tee"])
+_TAKES_DATA = re.compile(
+    r"python[\d.]*|node|ruby|perl|php|psql|mysql|sqlite3|curl|http|jq|sed|awk|grep|export|declare|make|heroku|vault"
+    r"|kubectl|helm|fly|terraform"
+)
+_DATA_OPTION = re.compile(r"-[eHdFb]|--?(?:env|header|data[\w-]*|form|json|build-arg|set[\w-]*|var|from-literal)")
+_COMMAND_LINE = re.compile(r"\s*+(?:\w++=|[\w./~!-]++[\s;&|])")
+_CONNECTION_STRING = re.compile(r";\ ?(?:[Pp]assword|[Pp]wd|PWD)=")
+_PROGRAM_PATH = re.compile(r"(?!.*://).*/([\w.+-]++)")
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    """A pattern that branches letter by letter, which `re` searches several times faster than a flat list."""
+    texts = sorted(set(texts))
+    branches = [
+        re.escape(first) + _any_of(text[1:] for text in group)
+        for first, group in groupby(filter(None, texts), key=lambda text: text[0])
+    ]
+    if not branches or (len(branches) == 1 and texts[0]):
+        return "".join(branches)
+    return f"(?:{'|'.join(branches)}){'' if texts[0] else '?'}"
+
+
+_HINT = re.compile(_any_of([*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS]))
+
+
+def in_command(text: str, depth: int = 0) -> list[Span]:
+    """Never the place of a program's name, an operator or a substitution."""
+    clues = _Clues.of(text)
+    if not clues:
+        return []
+    spans, assigned = list(clues.tokens()), list(clues.assigned())
+    if not (spans or assigned or clues.names or clues.programs or "private key" in clues.hints):
+        return []
+    commands = [_ReadCommand(command) for command in simple_commands(text)]
+    runs_output = any(command.runs_its_input for command in commands)
+    for command in commands:
+        spans += command.secrets(depth, runs_output)
+    return spans + list(_within_words(assigned, commands))
+
+
+def in_arguments(arguments: Sequence[str], is_command: bool = True) -> list[list[Span]]:
+    """The places in each item of a list: an argv, or whole command lines, or any texts."""
+    if not _Clues.of(" ".join(arguments)):
+        return [[] for _ in arguments]
+    command, position = Command(), 0
+    for argument in arguments:
+        command.words.append(Word.literal(argument, position))
+        position += len(argument) + 1
+    is_lines = is_command and " " in arguments[0]
+    starts = [word.start for word in command.words]
+    places: list[list[Span]] = [[] for _ in arguments]
+    for start, end in _ReadCommand(command, is_lines, is_command).secrets(0, False):
+        index = bisect_right(starts, start) - 1
+        places[index].append((start - starts[index], end - starts[index]))
+    return places
+
+
+def in_document(text: str) -> list[Span]:
+    """Source code, configuration or prose, with the commands that it quotes."""
+    clues = _Clues.of(text)
+    if not clues:
+        return []
+    options = [name.start for name in clues.names if _is_option_or_setting(name, text)]
+    quoted = _in_quoted_commands(text, sorted([*clues.programs, *options]))
+    return [*clues.tokens(), *secret_shapes.private_keys(text, clues.hints), *clues.assigned(), *quoted]
+
+
+def in_unknown_text(text: str) -> list[Span]:
+    """It may be a command, so it is read as one. A key block is hidden even where its lines could be programs."""
+    return [*in_command(text), *secret_shapes.private_keys(text, {"private key"} if "PRIVATE KEY" in text else set())]
+
+
+class _Clues:
+    """What one quick pass finds in a text. Most text has no clue, and is read no further."""
+
+    def __init__(self, text: str, found: list[re.Match[str]]) -> None:
+        self._text = text
+        self.hints = {each[0] for each in found}
+        self.names = list(telling_names(text, (each.span() for each in found if each[0] in _NAME_HINTS)))
+        self.programs = [each.start() for each in found if each[0] in secret_arguments.HINTS]
+
+    @staticmethod
+    def of(text: str) -> "_Clues | None":
+        # Lowering a letter that is not ASCII can change the text's length.
+        lowered = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+        found, at = [], 0
+        while hint := _HINT.search(lowered, at):
+            found.append(hint)
+            at = hint.start() + 1
+        return _Clues(text, found) if found else None
+
+    def tokens(self) -> Iterator[Span]:
+        return secret_shapes.tokens(self._text, self.hints)
+
+    def assigned(self) -> list[Span]:
+        return [*secret_shapes.credentials(self._text, self.hints), *assigned_secrets(self._text, self.names)]
+
+
+# The longest hint at a place is the one found, so one that begins with a name's hint stands for it too.
+_NAME_HINTS = {
+    hint
+    for hint in (*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS)
+    if hint.startswith(tuple(secret_names.HINTS))
+}
+
+
+class _ReadCommand:
+    """A simple command, with what is known of the programs in it.
+
+    A list from a call's input is read as one too, though it may hold whole lines, or be no command at all.
+    """
+
+    def __init__(self, command: Command, is_lines: bool = False, is_command: bool = True) -> None:
+        self._is_lines, self._is_command = is_lines, is_command
+        self.words = command.words
+        self._reader = command.piped_to
+        self._arguments = [word for word in command.words if word.role == "argument"]
+        self._texts = [word.text for word in self._arguments]
+        self._names = [os.path.basename(text) for text in self._texts]
+        self._start = secret_arguments.program_index(self._texts)
+        self.program = self._arguments[self._start] if self._start < len(self._texts) else None
+        self._name = self._names[self._start] if self.program else ""
+        self._shell_at = self._first_of(_SHELLS)
+        self._joining_at = self._start if self._name in _JOINING else self._first_of({"ssh"})
+
+    @property
+    def is_setting(self) -> bool:
+        """A line of configuration, such as `password: two words`, that was taken for a command."""
+        return self._start == 0 and (self._name.endswith(":") or self._texts[1:2] == ["="])
+
+    @property
+    def runs_its_input(self) -> bool:
+        operands = [text for text in self._texts[self._shell_at + 1 :] if not text.startswith("-")]
+        is_shell = self._shell_at < len(self._texts) and (not operands or "-s" in self._texts or "\0" in operands)
+        writes_script = any(word.role == "file" and word.text.endswith(".sh") for word in self.words)
+        return is_shell or writes_script or self._name in ("eval", "crontab", "at") or self._is_login()
+
+    def secrets(self, depth: int, runs_output: bool) -> Iterator[Span]:
+        for word, start, end in self.secret_words(runs_output):
+            yield from word.in_source(start, end)
+        for word, is_script in self._quoted_words(runs_output):
+            inner = in_command(word.text, depth + 1) if is_script and depth < _MAX_QUOTING else in_document(word.text)
+            for start, end in inner:
+                yield from word.in_source(start, self._before_program(word, end))
+
+    def limit(self, word: Word, start: int, end: int) -> int:
+        """Where hiding must stop in this word: `eval` and its like run what follows an operator, quoted or not."""
+        is_joined = self._joining_at < len(self._texts) and word.start > self._arguments[self._joining_at].start
+        is_assignment = is_joined and start > 0 and word.text[: min(start - 1, 200)].isidentifier()
+        boundary = compiled(r"[;&|`\s]|\$\(" if is_assignment else r"[;&|`\n]|\$\(")
+        operator = boundary.search(word.text, start, end) if is_joined or word.unclosed else None
+        return self._before_program(word, operator.start() if operator else end)
+
+    def _before_program(self, word: Word, end: int) -> int:
+        """A program that is given by its path is still named."""
+        path = _PROGRAM_PATH.fullmatch(word.text) if word is self.program and len(word.text) < 4096 else None
+        return min(end, path.start(1) - 1) if path else end
+
+    def secret_words(self, runs_output: bool) -> Iterator[tuple[Word, int, int]]:
+        for index, start, end in secret_arguments.secret_places(self._texts, self._start):
+            word = self._arguments[index]
+            is_name_quoted = not word.bare or word.bare[0][1] < word.start + start
+            if start and is_name_quoted and "=" in word.text[:start] and self._is_script(index, runs_output):
+                continue
+            yield word, start, self.limit(word, start, end)
+        reader = [word.text for word in self._reader.words] if self._reader else []
+        given = [word for word in self.words if word.role == "input" and secret_arguments.reads_secret(self._texts)]
+        if self._name in ("echo", "printf") and secret_arguments.reads_secret(reader):
+            given += self._arguments[self._start + 1 :][-1:]
+        for word in given:
+            if not secret_names.is_placeholder(secret := word.text.partition("\n")[0]):
+                yield word, 0, len(secret)
+
+    def _quoted_words(self, runs_output: bool) -> Iterator[tuple[Word, bool]]:
+        for index, word in enumerate(self._arguments):
+            if word.is_quoted:
+                yield word, self._is_script(index, runs_output)
+        for word in self.words:
+            if word.role != "argument" and word.is_quoted:
+                is_run = min(self._shell_at, self._joining_at) < len(self._texts) or runs_output
+                yield word, word.role == "input" and is_run
+
+    def _is_script(self, index: int, runs_output: bool) -> bool:
+        """Whether an argument may be run as a command line."""
+        text, before = self._texts[index], self._texts[index - 1] if index else ""
+        if _DATA_OPTION.fullmatch(before) and self._name not in ("watch", "xterm", "rsync"):
+            return False
+        if index > min(self._shell_at, self._joining_at) or self._is_lines:
+            return True
+        if self._name in _PRINTING:
+            return runs_output
+        if index < self._start:
+            return before in ("-S", "--split-string")
+        if _TAKES_DATA.fullmatch(self._name) or not self._is_command:
+            return False
+        return bool(re.search(r"\s", text) and _COMMAND_LINE.match(text) and not _CONNECTION_STRING.search(text))
+
+    def _is_login(self) -> bool:
+        return self._name == "ssh" and sum(not text.startswith("-") for text in self._texts[self._start :]) == 2
+
+    def _first_of(self, programs: Container[str]) -> int:
+        return next((index for index, name in enumerate(self._names) if name in programs), len(self._names))
+
+
+def _within_words(spans: list[Span], commands: list[_ReadCommand]) -> Iterator[Span]:
+    """Of places found without regard to the shell, those that begin outside quotes, each kept to its own word."""
+    if not spans:
+        return
+    bare = [(*part, index, each) for each in commands for index, word in enumerate(each.words) for part in word.bare]
+    bare.sort(key=lambda part: part[0])
+    for start, end in spans:
+        found = bisect_right(bare, start, key=lambda part: part[0]) - 1
+        if found < 0 or start >= bare[found][1]:
+            continue
+        _, _, first, command = bare[found]
+        is_empty_value = first > 0 and command.words[first - 1].text.endswith("=") and command.words[first - 1].text[1:]
+        if start == command.words[first].start and (command.words[first] is command.program or is_empty_value):
+            continue
+        for index in range(first, len(command.words) if command.is_setting else first + 1):
+            word = command.words[index]
+            if word.start >= end:
+                break
+            low = word.offset_of(start)
+            yield from word.in_source(low, command.limit(word, low, word.offset_of(end)))
+
+
+def _is_option_or_setting(name: Name, text: str) -> bool:
+    """As in `--token VALUE` and `config set api.token VALUE`."""
+    if name.text.startswith("-"):
+        return True
+    is_word = name.text.isalpha() and name.text.islower()
+    return not is_word and bool(
+        compiled(r"(?:set|config)\ (?:\S++\ )?\S*\Z").search(text, max(name.start - 80, 0), name.start)
+    )
+
+
+def _in_quoted_commands(text: str, places: list[int]) -> Iterator[Span]:
+    """Secret arguments in the lines, strings and lists of a document that hold a command at these places."""
+    end = 0
+    for place in places:
+        if place < end:
+            continue
+        line_start = max(text.rfind("\n", end, place) + 1, end)
+        opening = compiled(r"""(?:[^"']++|"[^"]*+"|'[^']*+'|(?<=\w)')*+""").match(text, line_start, place)
+        start = opening.end() if opening else place
+        if start < place and (items := compiled(_LIST).match(text, start)):
+            found = list(compiled(_LIST_ITEM).finditer(text, start, end := items.end()))
+            for item, spans in zip(found, in_arguments([item[0][1:-1] for item in found]), strict=True):
+                yield from ((item.start() + 1 + low, item.start() + 1 + high) for low, high in spans)
+            continue
+        quote, start = (text[start], start + 1) if start < place else ("", line_start)
+        line = compiled(rf"(?:[^\n\\{quote}]|\\\r?.)*+").match(text, start)
+        end = max(line.end() + 1 if line else 0, place + 1)
+        for command in simple_commands(text[start : end - 1].replace("#", " ", text.startswith("#", start))):
+            for word, low, high in _ReadCommand(command).secret_words(False):
+                yield from ((start + first, start + last) for first, last in word.in_source(low, high))
+
+
+_LIST_ITEM = r""" "[^"\n]*+" | '[^'\n]*+' """
+_LIST = rf"(?:{_LIST_ITEM})(?:\s*+,\s*+(?:[\w.]++\s*+,\s*+)*+(?:{_LIST_ITEM}))++"
