@@ -238,7 +238,8 @@ def _is_secret_pair(name: str, value: str) -> bool:
 def _hidden(text: str, spans: list[Span]) -> str:
     if not spans:
         return well_formed(text)
-    pieces, at = [], 0
+    pieces: list[str] = []
+    at = 0
     for start, end in _merged(spans):
         pieces += text[at:start], MASK
         at = end
