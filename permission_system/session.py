@@ -199,15 +199,9 @@ class Session:
 
     # Turns and steering
 
-    @shielded
     def turn(self, id: str | None = None) -> "Turn":
         """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
-        previous, turn = self.current_turn, self.parts.seat.turns.begin(id)
-        if turn is not previous:
-            self._publish_turn()
-            turn.on_stop(partial(self._on_stop, turn))
-            turn.on_end(partial(self._on_end, turn))
-        return turn
+        return self._finish(partial(self._begin_turn, id))
 
     @property
     def current_turn(self) -> "Turn | None":
@@ -277,6 +271,17 @@ class Session:
         for child in list(self._children):
             if not child.parts.turns.is_twin():
                 yield from child._with_descendants()
+
+    def _begin_turn(self, id: str | None, interrupted: Future[str]) -> "Steps[Turn]":
+        yield from ()
+        if interrupted.done():  # its caller has moved on, perhaps to a turn that this one would end
+            raise InterruptedError
+        previous, turn = self.current_turn, self.parts.seat.turns.begin(id)
+        if turn is not previous:
+            self._publish_turn()
+            turn.on_stop(partial(self._on_stop, turn))
+            turn.on_end(partial(self._on_end, turn))
+        return turn
 
     def _publish_turn(self) -> None:
         for session in self._with_descendants():

@@ -34,6 +34,7 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
     """
     from permission_system import PermissionSystem, Policy
     from permission_system.dialog import TerminalDialog
+    from permission_system.dialog.forms import FormDialogs
     from permission_system.dialog.relay import Relay
     from permission_system.system import POLICY_VARIABLE
 
@@ -44,6 +45,7 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
         relay = stack.enter_context(Relay(dialog.terminal)) if dialog.terminal and not inbox else None
         if relay:
             dialog.around = relay.paused
+            FormDialogs(system, dialog)
         elif not (inbox or processes.parent_id()):
             system.events.on("permissions:decision", _explain_refusal)
         session = stack.enter_context(system.session(ui="inbox" if inbox else dialog if relay else None, agent=agent))

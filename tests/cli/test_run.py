@@ -3,6 +3,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,27 @@ def test_the_command_outlives_a_killed_run_and_hears_that_nobody_is_there(termin
     terminal(f"{PS} run -- sh -c {script}").wait_for("Permission required")
     os.kill(int(Path("pid").read_text()), signal.SIGKILL)
     assert "confirmation_unavailable" in eventually(Path("out").read_text)
+
+
+INQUIRER = """
+from permission_system import PermissionSystem, PlanQuestion
+with PermissionSystem() as system, system.session() as session:
+    print("told", session.prompt(PlanQuestion(plan="Rename it")).action, flush=True)
+    print("told", session.publish_form("deployer", "main", [{"key": "tag"}]).future.result().values, flush=True)
+"""
+
+
+@needs_tmux
+def test_a_subagents_question_and_form_appear_on_the_terminal(terminal):
+    pane = terminal(f"{PS} run -- {shlex.join([sys.executable, '-c', INQUIRER])}")
+    pane.wait_for("[n] drop the plan")
+    pane.keys("n")
+    pane.wait_for("[y] fill it in")
+    pane.keys("y")
+    pane.wait_for("Answer:")
+    pane.keys("v2", "Enter")
+    pane.wait_for("[y] send")
+    pane.keys("y")
+    screen = pane.wait_for("status 0")
+    assert "told exit_plan" in screen
+    assert "told {'tag': 'v2'}" in screen

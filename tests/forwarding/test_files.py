@@ -9,7 +9,7 @@ from permission_forwarding.environment import find_parent
 from permission_forwarding.files import write_atomically
 from permission_forwarding.folder import Folder
 from permission_forwarding.models import ForwardedRequest
-from permission_system import Answer
+from permission_system import Answer, PlanQuestion
 from permission_system.background import in_background
 from permission_system.deciding import rulers
 from permission_system.home import forwarding_dir
@@ -136,6 +136,31 @@ def test_a_corrupt_response_is_neither_an_approval_nor_a_persons_denial(folder, 
         ring(folder.requester_bell(request.id))
         assert asking.result().resolution == "gate_error"
     bell.close()
+
+
+def test_under_a_parent_that_publishes_no_turn_rules_apply_and_questions_wait_in_the_inbox(folder):
+    folder.requests.mkdir(parents=True)
+    bell = Doorbell(folder.doorbell)
+    folder.policy.write_bytes(rulers.to_json([rulers.Ruler(policy(), "/")]))
+    with gate(environment={"PERMISSION_SYSTEM_PARENT": "parent"}) as (child, events):
+        assert child.authorize(*bash("ls")).allowed
+        in_background(child.prompt, PlanQuestion(plan="1. Test"))
+        assert events.wait_for("prompts:opened").prompt_kind == "plan"
+    bell.close()
+
+
+def test_a_call_that_does_not_say_what_asked_is_refused(folder):
+    with gate(ScriptedUI(), id="parent"):
+        send(folder, OLD_REQUEST | {"call": {"tool": "bash", "input": {"command": "ls"}, "cwd": "/"}})
+        assert response(folder)["resolution"] == "gate_error"
+
+
+def test_a_description_has_no_turn_but_stop_still_cancels_it(folder):
+    with gate(HeldUI(), id="parent") as (session, events), session.turn() as turn:
+        send(folder, OLD_REQUEST)
+        assert events.wait_for("prompts:opened").prompt_legacy
+        session.stop(turn_id=turn.id)
+        assert response(folder)["resolution"] == "cancelled"
 
 
 def test_a_session_id_cannot_leave_the_folder(tmp_path):
