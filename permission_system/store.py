@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from permission_system import home
 from permission_system.forks import after_fork, before_fork
 from permission_system.interrupts import shielded
-from permission_system.ledger.patience import Turnstile
+from permission_system.ledger.patience import LONGEST_OPENING, Turnstile
 
 if TYPE_CHECKING:
     from permission_system.forms.desk import FormDesk
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from permission_system.prompts.inbox import Inbox
     from permission_system.steering.client import Steering
     from permission_system.steering.turns import Turn, Turns
-
-_LONGEST_OPENING = 30.0  # seconds to wait for another thread, which may be importing or migrating
 
 
 class Store:
@@ -108,7 +106,7 @@ class Store:
             pass
 
     def _start_afresh(self) -> None:
-        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
+        self._lock = Turnstile("The ledger", most=LONGEST_OPENING)
         self._host = None
 
 
@@ -143,7 +141,7 @@ class Seat:
             self._taken[0].close()
 
     def _start_afresh(self) -> None:
-        self._lock = Turnstile("The ledger", most=_LONGEST_OPENING)
+        self._lock = Turnstile("The ledger", most=LONGEST_OPENING)
         self._taken: tuple[Binding, Turns] | None = None
 
     @shielded

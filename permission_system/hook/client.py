@@ -4,6 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
 import os
+import sys
 import time
 
 from permission_system.hook import address
@@ -26,6 +27,8 @@ NOTHING_TO_BLOCK = (
 _RELAYED = ("PERMISSION_SYSTEM_", "PI_", "OPENCODE_CONFIG_DIR", "CODEX_HOME", "GEMINI_PROJECT_DIR")
 _RELAYED_FROM_CLAUDE = ("CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_ENTRYPOINT")
 _MOST_STARTS = 2
+_CHUNK = 65536
+_MOST_CHUNKS = 4096  # how far past the limit to look for the name of the event
 
 
 class Failure(Exception):
@@ -38,6 +41,7 @@ def run(arguments: list[str]) -> "NoReturn":
         for number in (_signal.SIGALRM, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGINT):
             _signal.signal(number, _interrupted)
         event = _read_input()
+        _check(event)
         _relay(arguments, event)
     except BaseException as error:
         _fail(event, str(error) or type(error).__name__)
@@ -52,14 +56,22 @@ def _read_input() -> bytes:
     if os.isatty(0):
         raise Failure("it reads an agent's event as JSON on standard input; see `permission-system hook --help`")
     _signal.alarm(PATIENCE)
-    with open(0, "rb", closefd=False) as stream:
-        event = stream.read(MAX_INPUT + 1)
+    event = bytearray()
+    while len(event) <= MAX_INPUT and (chunk := os.read(0, _CHUNK)):
+        event += chunk
     _signal.alarm(0)
+    return bytes(event)
+
+
+def _check(event: bytes) -> None:
     if len(event) > MAX_INPUT:
         raise Failure(f"its input is larger than the limit of {MAX_INPUT // 2**20} MiB")
     if not event.strip():
         raise Failure("its input is empty")
-    return event
+    if sys.stdout is None:  # its descriptor would go to our socket, and a denial would look like no objection
+        raise Failure("its standard output is closed")
+    if sys.stderr is None:
+        os.open(os.devnull, os.O_WRONLY)
 
 
 def _relay(arguments: list[str], event: bytes) -> None:
@@ -140,8 +152,12 @@ def _fail(event: bytes, cause: str) -> "NoReturn":
 
 def _is_past_blocking(event: bytes) -> bool:
     try:
-        import json
+        from itertools import chain, islice
 
-        return json.loads(event)["hook_event_name"] in NOTHING_TO_BLOCK
+        from permission_system.hook.event_name import event_name
+
+        _signal.alarm(PATIENCE)
+        unread = islice(iter(lambda: os.read(0, _CHUNK), b""), _MOST_CHUNKS if len(event) > MAX_INPUT else 0)
+        return event_name(chain([event], unread)) in NOTHING_TO_BLOCK
     except Exception:
         return False

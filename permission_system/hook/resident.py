@@ -48,6 +48,7 @@ class Stamps:
 class Resident:
     def __init__(self, listener: socket.socket, path: Path) -> None:
         self._listener = listener
+        self._folder = path.parent
         self._socket_file = Stamps([path])
         # Installing or removing any package, ours or a plugin, changes the folder that holds them.
         self._setup = Stamps([home.config_dir() / "settings.json", sysconfig.get_path("purelib"), __file__])
@@ -116,7 +117,7 @@ class Resident:
             caller.fail(str(error))
         except Exception as error:
             log.exception("An event could not be handled")
-            caller.fail(f"{type(error).__name__} in its resident process (see the log in {os.getcwd()})")
+            caller.fail(f"{type(error).__name__} in its resident process (see the log in {self._folder})")
 
     def _keep_house(self) -> None:
         while True:

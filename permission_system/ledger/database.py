@@ -6,7 +6,6 @@ faster than going through a Core connection. Define them at module level, with `
 
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -22,7 +21,7 @@ from permission_system import forks, home
 from permission_system.interrupts import shielded, shielded_context
 from permission_system.ledger import schema
 from permission_system.ledger.backend import READERS, Backend, Listener
-from permission_system.ledger.patience import Turnstile
+from permission_system.ledger.patience import LONGEST_OPENING, Turnstile
 from permission_system.ledger.refusals import LedgerError
 from permission_system.ledger.sqlite import SQLite
 
@@ -35,7 +34,7 @@ Result = TypeVar("Result")
 write_check: ContextVar[Callable[["Transaction"], object] | None] = ContextVar("write_check", default=None)
 
 _ledgers: "set[ref[Ledger]]" = set()
-_opening = threading.RLock()  # held to open a database, and to fork
+_opening = Turnstile("The ledger", most=LONGEST_OPENING)  # held to open a database, and to fork
 _crossed_a_fork: set[str] = set()  # databases of which this process inherited a connection
 _in_use_at_fork: set[str] = set()
 
@@ -298,11 +297,15 @@ def _backend(address: str | None) -> Backend:
 
 
 def _call_each(callbacks: list[Callable[[], object]]) -> None:
-    for callback in callbacks:
-        try:
-            callback()
-        except Exception:
-            log.exception("A callback failed after a transaction")
+    checked = write_check.set(None)  # what follows from a commit is no longer its caller's doing
+    try:
+        for callback in callbacks:
+            try:
+                callback()
+            except Exception:
+                log.exception("A callback failed after a transaction")
+    finally:
+        write_check.reset(checked)
 
 
 def _all_ledgers() -> list[Ledger]:
@@ -339,7 +342,7 @@ def _without_connections() -> Iterator[None]:
 
 def _start_afresh() -> None:
     global _opening
-    _opening = threading.RLock()
+    _opening = Turnstile("The ledger", most=LONGEST_OPENING)
     _crossed_a_fork.update(_in_use_at_fork)
 
 

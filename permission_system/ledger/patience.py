@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from permission_system.ledger.refusals import LedgerError
 
 PATIENCE = 5.0  # seconds
+LONGEST_OPENING = 30.0  # for a thread that is opening the ledger, and may be importing or migrating
 LEAST = 2.0  # what even an overdue call waits, so that a short timeout is not mistaken for a failure
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from permission_system.asking.remote import ASK_PATH, MAX_ASK_BYTES
+from permission_system.ledger.database import Transaction, write_check
 from permission_system.ledger.models import parse_json
 from permission_system.ledger.refusals import Code, LedgerError, Refusal, refusing
 from permission_system.server import local_token
@@ -21,6 +23,7 @@ from permission_system.server.wire import LOOPBACK, Caller, TurnedAway
 MAX_BODY_BYTES = 2 * 1024 * 1024
 MAX_NESTING = 128
 
+_UNKNOWN = "The token is unknown or was revoked"
 _OPEN = ("/api/capabilities", "/api/openapi.json")
 _ANSWERS = ("/api/prompts/answer", "/api/forms/submit")
 _HOST = re.compile(r"\[([^]]+)](?::\d+)?|([^:]+)(?::\d+)?")
@@ -35,7 +38,10 @@ _HEADERS = [
 
 
 class Door:
-    """Leaves `caller` in the request's state, with `digest` if the token can be revoked."""
+    """Leaves `caller` in the request's state, with `digest` if the token can be revoked.
+
+    A token is checked again once the body has come, and once more in the transaction that carries out the action.
+    """
 
     def __init__(
         self, app: ASGIApp, tokens: Tokens, local_secret: str | None, public_url: str, hosts: Iterable[str]
@@ -65,6 +71,10 @@ class Door:
                 await self._admit(request)
                 if request.method == "POST":
                     receive = _replaying(await _checked_body(request), receive)
+                    await self._admit(request)
+                # An ask must still be able to close its prompt; `Hub` ends those of a revoked token.
+                if request.state.digest and request.method != "GET" and scope["path"] != ASK_PATH:
+                    write_check.set(partial(self._require_token, request.state.digest))
         except ClientDisconnect:
             return None
         except (Refusal, TurnedAway) as refusal:
@@ -94,13 +104,17 @@ class Door:
             except LedgerError:  # its message says where the ledger is, and this may be anyone
                 raise LedgerError("unavailable", "The server cannot reach its ledger to check the token") from None
         if caller is None:
-            raise TurnedAway("unauthorized", "The token is unknown or was revoked")
+            raise TurnedAway("unauthorized", _UNKNOWN)
         path = request.scope["path"]
         if caller.role == "agent" and path not in (ASK_PATH, "/api/me"):
             raise TurnedAway("forbidden", "An agent's token can only ask")
         if caller.role == "approver" and path == ASK_PATH:
             raise TurnedAway("forbidden", "Asking needs an agent's token: with an approver's, it could answer itself")
         request.state.caller, request.state.digest = caller, None if is_local else digest
+
+    def _require_token(self, digest: str, transaction: Transaction) -> None:
+        if self._tokens.holder(digest, transaction) is None:
+            raise TurnedAway("unauthorized", _UNKNOWN)
 
 
 async def _checked_body(request: Request) -> bytes:

@@ -35,6 +35,7 @@ class Hub:
         self._follower = Follower(ledger)
         self._cursor = self._follower.cursor
         self._recent: deque[JournalEvent] = deque(maxlen=_EVENTS_KEPT)
+        self._gaps = 0
         self._changed = asyncio.Event()
         self._endings: dict[str | None, set[Future[str]]] = {}  # by the token's digest
         self._closed = threading.Event()
@@ -71,10 +72,13 @@ class Hub:
 
     async def pages(self, cursor: int, ended: Future[str]) -> AsyncIterator[JournalPage]:
         """Everything after `cursor`, as it happens."""
+        gaps = self._gaps
         while not ended.done():
             changed = self._changed
             behind = self._cursor - cursor
-            if 0 <= behind <= len(self._recent):
+            if gaps != self._gaps:  # in a ledger that was replaced, the same cursor means another event
+                gaps, page = self._gaps, JournalPage(events=(), cursor=self._cursor, gap=True)
+            elif 0 <= behind <= len(self._recent):
                 events = tuple(islice(reversed(self._recent), behind))[::-1]
                 page = JournalPage(events=events, cursor=self._cursor)
             else:
@@ -106,6 +110,7 @@ class Hub:
     def _publish(self, page: JournalPage, revoked: Iterable[str]) -> None:
         if page.gap:
             self._recent.clear()
+            self._gaps += 1
         self._recent += page.events
         self._cursor = page.cursor
         self._end(revoked, REVOKED)

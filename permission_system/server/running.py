@@ -13,6 +13,7 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 from permission_system.errors import PermissionSystemError
 from permission_system.server.app import create_app
 from permission_system.server.hub import Hub
+from permission_system.server.stalls import ClosesStalledRequests
 from permission_system.system import PermissionSystem
 
 _BACKLOG = 4096
@@ -60,6 +61,8 @@ def serve(
 
     config = uvicorn.Config(
         create_app(system, hub, local_secret, hosts),
+        http=ClosesStalledRequests,
+        reset_contextvars=True,  # or one request's token could be checked for the next on its connection
         log_level="warning",
         access_log=False,
         lifespan="off",

@@ -5,7 +5,7 @@ import re
 
 from sqlalchemy import bindparam, select
 
-from permission_system.ledger.database import Ledger
+from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.refusals import Refusal
 from permission_system.ledger.tables import tokens
 from permission_system.server import local_token
@@ -59,8 +59,9 @@ class Tokens:
             if not (_NAME.fullmatch(name) and transaction.run(_DELETE, name=name)):
                 raise Refusal("not_found", f"There is no token {name!r}")
 
-    def holder(self, digest: str) -> Caller | None:
-        return next((Caller(name=name, role=role) for name, role, _ in self._ledger.rows(_HOLDER, digest=digest)), None)
+    def holder(self, digest: str, within: Reader | None = None) -> Caller | None:
+        rows = (within or self._ledger).rows(_HOLDER, digest=digest)
+        return next((Caller(name=name, role=role) for name, role, _ in rows), None)
 
     def digests(self) -> set[str]:
         return {digest for (digest,) in self._ledger.rows(_DIGESTS)}
