@@ -40,6 +40,8 @@ def install(extras: str) -> None:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this script runs before anything checks the version
         sys.exit("permission-system needs Python 3.11 or later.")
+    if sys.platform == "win32":
+        sys.exit("permission-system does not run on native Windows. Use it inside WSL (`wsl --install`).")
     job, *arguments = sys.argv[1:] or [""]
     if job not in JOBS:
         sys.exit(__doc__)

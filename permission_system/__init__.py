@@ -3,6 +3,8 @@
 Names load on first use, because the hook imports this package before every tool call.
 """
 
+import sys
+
 TYPE_CHECKING = False  # importing `typing` would cost the hook more than all the rest
 if TYPE_CHECKING:
     from permission_hookspecs import AuthorizationRequest, DecisionEvent, Ruling, ToolDescription, UiPromptEvent
@@ -111,10 +113,16 @@ __all__ = [
     "hookimpl",
 ]
 
+NEEDS_WSL = (
+    "permission-system does not run on native Windows. Install it, and your agents, inside WSL (`wsl --install`)."
+)
+
 
 def __getattr__(name: str) -> object:
     for module, names in _MODULES.items():
         if name in names:
+            if sys.platform == "win32":
+                raise ImportError(NEEDS_WSL)
             return globals().setdefault(name, getattr(__import__(module, fromlist=[name]), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,18 +1,33 @@
 """The `permission-system` command."""
 
+import os
 import sys
+
+from permission_system import NEEDS_WSL
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        print(NEEDS_WSL, file=sys.stderr)
+        sys.exit(2)  # from a hook, this status blocks the call
+
     # The hook runs before every tool call, so it must not pay for importing the command line.
     if sys.argv[1:2] == ["hook"] and sys.argv[-1] not in ("-h", "--help"):
         from permission_system.hook.client import run
 
         run(sys.argv[2:])
 
+    _fill_closed_streams()
     from permission_system.cli import cli
 
     cli(prog_name="permission-system")
+
+
+def _fill_closed_streams() -> None:
+    """Or the ledger would be opened on a stream's descriptor. A command that we start still finds them closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8", errors="replace"))  # noqa: SIM115
 
 
 if __name__ == "__main__":

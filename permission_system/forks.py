@@ -9,12 +9,13 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
-from weakref import WeakMethod
+from weakref import ref
 
 log = logging.getLogger("permission_system")
 
-_Methods = dict[WeakMethod[Callable[[], object]], None]
+_Methods = dict[object, tuple[ref[Any], Callable[[Any], object]]]
 
 _before: _Methods = {}
 _after: _Methods = {}
@@ -24,12 +25,12 @@ _held: dict[tuple[int, int], ExitStack] = {}  # by the process and thread that i
 
 def before_fork(method: Callable[[], object]) -> None:
     """Call this bound method in the parent, to wait for work that the child could not finish."""
-    _before[WeakMethod(method, _before.pop)] = None
+    _add(_before, method)
 
 
 def after_fork(method: Callable[[], object]) -> None:
     """Call this bound method in the child, in the order of registration. It must be quick, and take no old lock."""
-    _after[WeakMethod(method, _after.pop)] = None
+    _add(_after, method)
 
 
 def during_fork(context: Callable[[], AbstractContextManager[Any]]) -> None:
@@ -37,11 +38,17 @@ def during_fork(context: Callable[[], AbstractContextManager[Any]]) -> None:
     _during.append(context)
 
 
+def _add(methods: _Methods, method: Any) -> None:
+    """Unlike a `WeakMethod`, this runs no Python code when its object goes: that could swallow a Ctrl-C."""
+    key = object()
+    methods[key] = ref(method.__self__, partial(methods.pop, key)), method.__func__
+
+
 def _call_each(methods: _Methods) -> None:
-    for reference in methods.copy():
+    for reference, function in methods.copy().values():
         try:
-            if method := reference():
-                method()
+            if (owner := reference()) is not None:
+                function(owner)
         except Exception:
             log.exception("A step around a fork failed")
 

@@ -1,6 +1,10 @@
 """The command line. Each command is the `command` of its own module, imported only when it runs."""
 
 import keyword
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -44,12 +48,26 @@ class Commands(click.Group):
                 formatter.write_dl([(name, found.get_short_help_str(66)) for name, found in commands.items() if found])
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _as_click_errors():
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly when the reader has gone
-        except (PermissionSystemError, OSError) as error:
-            raise click.ClickException(visible(str(error))) from error
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _as_click_errors():  # `--help` prints from here
+            return super().parse_args(ctx, args)
+
+
+@contextmanager
+def _as_click_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly when the reader has gone
+    except (PermissionSystemError, OSError) as error:
+        try:
+            sys.stdout.flush()
+        except OSError:  # or Python would try again as it exits, and report the failure a second time
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.ClickException(visible(str(error))) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,6 +4,7 @@ import fcntl
 import io
 import os
 import select
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ class Terminal:
         """That of a standard stream, else the controlling one."""
         for path in [*(os.ttyname(fd) for fd in (0, 2, 1) if os.isatty(fd)), "/dev/tty"]:
             with suppress(OSError):
-                return cls(path)
+                return cls(_watchable(path))
         return None
 
     def close(self) -> None:
@@ -86,6 +87,17 @@ class Terminal:
             yield
 
 
+def _watchable(path: str) -> str:
+    """On macOS neither kqueue, which asyncio waits with, nor poll can watch /dev/tty. They can the device behind it."""
+    if (path, sys.platform) != ("/dev/tty", "darwin"):
+        return path
+    import psutil
+
+    if device := psutil.Process().terminal():
+        return device
+    raise FileNotFoundError("this process has no controlling terminal")
+
+
 def is_readable(fd: int) -> bool:
     return bool(select.select([fd], [], [], 0)[0])
 
@@ -103,3 +115,11 @@ def _take_turn(held: ExitStack) -> bool:
             return False
         held.push(attempt.pop_all())
     return True
+
+
+def _forget_inherited_turn() -> None:
+    global _threads_turn
+    _threads_turn = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_inherited_turn)
