@@ -17,7 +17,6 @@ from permission_system.store import Store
 from support import eventually
 from support.ledgers import Rig
 
-
 # An interrupt inside pydantic's own type checks is printed, and goes no further.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
