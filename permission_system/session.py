@@ -22,7 +22,7 @@ from permission_system.interrupts import shielded
 from permission_system.ledger.refusals import LedgerError
 from permission_system.policy import Verdict
 from permission_system.prompts import models
-from permission_system.steps import Steps, finish_async, finish_interruptibly
+from permission_system.steps import Steps, finish, finish_async, finish_interruptibly
 from permission_system.wiring import Parts, Setup, Shared
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Session:
             return
         self._closed = True
         for child in list(self._children):
-            child.close()
+            child.close(keep_grants=keep_grants)
         self._gate.close()
         self.parts.subagents.close()
         self.parts.seat.close()
@@ -147,7 +147,7 @@ class Session:
             lambda: handed_down(self.parts.judge.rulers, self.agent),
         )
         setup = self._setup._replace(
-            id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link, named=False
+            id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link, named=bool(id)
         )
         child = Session(self.system, self._shared, setup, self)
         self._children.add(child)
@@ -230,6 +230,7 @@ class Session:
     def _at(self, cwd: str | os.PathLike[str] | None) -> str:
         return self.cwd if cwd is None else os.path.join(self.cwd, cwd)
 
+    @shielded
     def _replace(self, previous: "Session") -> None:
         """Close the session that had this id. Late answers to its prompts are told that it was opened again."""
         is_ours = previous._opened_by == self._opened_by
@@ -247,7 +248,7 @@ class Session:
             import psutil
 
             return psutil.pid_exists(self._opened_by)
-        if not (self.parts.is_listed or self._may_have_kept_grants()):
+        if not (self._may_have_kept_grants() or (self.parts.is_listed and self.parts.store.exists())):
             return False
         from permission_system.ledger import sessions
 
@@ -257,13 +258,15 @@ class Session:
         )
 
     def _may_have_kept_grants(self) -> bool:
-        return self._setup.named and self.parts.store.exists()
+        return self._setup.named and not self.parent and self.parts.store.exists()
 
     def _drop_grants(self) -> None:
         if self._may_have_kept_grants():
             self.system.grants.drop_session(self.id)
-        else:
+        elif self.parts.store.exists():
             self.parts.granted.end_session()
+        if self._setup.named and self._setup.parent and not self.parts.has_ui:
+            finish(self.parts.inquiries.end_grants_of(Sender(self.id, self.agent, None)))
 
     def _with_descendants(self) -> Iterator["Session"]:
         """This session, and those in this process that are in its turn."""

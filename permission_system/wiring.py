@@ -110,8 +110,8 @@ class Parts:
             self.turns,
             lambda: handed_down(self.judge.rulers, setup.agent),
             self.gate.settle,
-            lambda inquiry: self.inquiries.put(inquiry._replace(loop=self.gate.running_loop())),
-            self.inquiries.show_form,
+            self.inquiries,
+            self.gate.running_loop,
         )
 
     def _revision_shown(self) -> str:

@@ -53,9 +53,9 @@ class SessionApproval(WireModel):
 
 
 class ForwardedRequest(WireModel):
-    """What a subagent asks: to make a `call`, to put a `question`, or to show a `form`.
+    """What a subagent asks: to make a `call`, to put a `question`, to show a `form`, or to note that it is `closing`.
 
-    With none of them it asks for approval of what `message` describes.
+    With none of these it asks for approval of what `message` describes.
     """
 
     id: str = Field(pattern=ID_PATTERN)
@@ -77,6 +77,7 @@ class ForwardedRequest(WireModel):
     question: dict[str, JsonValue] | None = None
     form: dict[str, JsonValue] | None = None
     timeout_ms: float | None = Field(None, allow_inf_nan=False)  # of a question or form
+    closing: bool = False  # the subagent's session ends, and its session grants with it
     turn_id: str | None = None
     doorbell: bool = False  # the requester listens at one, and is dead if nobody does
 

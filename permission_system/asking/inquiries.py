@@ -1,9 +1,9 @@
-"""Routes a session's questions and forms, and those of its subagents, to the first agent that has a UI."""
+"""Routes a session's requests other than approvals, and its subagents', to the first agent that has a UI."""
 
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from permission_forwarding.models import ForwardedRequest
@@ -14,6 +14,7 @@ from permission_system.asking.questions import Inquiry, Unanswered, forward_ques
 from permission_system.background import in_background, offer
 from permission_system.deciding import reasons
 from permission_system.ledger import patience
+from permission_system.ledger.refusals import Refusal
 from permission_system.policy.layers import Settings
 from permission_system.prompts.models import AnyAnswer
 from permission_system.steps import Job, Steps
@@ -21,6 +22,8 @@ from permission_system.store import Seat, Store
 
 if TYPE_CHECKING:
     from permission_system.forms.owner import Publication
+
+_CLOSING_SECONDS = 2.0
 
 
 class Waiting(Protocol):
@@ -91,6 +94,20 @@ class Inquiries:
             except ParentGone:
                 return {"why": "closed"}
             return response.model_dump(include={"values", "why", "decided_by", "denial_reason"}, by_alias=False)
+
+    def end_grants_of(self, subagent: Sender) -> Steps[None]:
+        """A subagent's session grants are kept where its asks are shown."""
+        if self._parent:
+            yield from self._parent.end_grants_of(subagent)
+        elif link := self._link_for_inquiries():
+            request = link.request(subagent, message="A subagent has ended", closing=True)
+            with suppress(ParentGone, OSError, ValueError):  # at the latest they end with the parent's session
+                yield from link.send(request, _CLOSING_SECONDS, Future())
+        elif self._dialogs and self._store.exists():
+            for grant in self._store.grants.in_force(self._session.id, None):
+                if grant.holder == subagent.session_id:
+                    with suppress(Refusal):
+                        self._store.grants.revoke(grant.id)
 
     def _follow(self, publication: "Publication", sender: Sender, withdrawn: Future[str]) -> Steps[None]:
         from permission_system.asking.forms import forward_form

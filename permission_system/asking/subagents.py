@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +17,7 @@ from permission_forwarding.mailbox import Mailbox, log
 from permission_forwarding.models import UNKNOWN_AGENT, ForwardedRequest, ForwardedResponse
 from permission_hookspecs import Forwarding
 from permission_system import home
+from permission_system.asking.inquiries import Inquiries
 from permission_system.asking.parent import Sender
 from permission_system.asking.questions import Inquiry, Unanswered
 from permission_system.asking.turn_chain import TurnChain
@@ -29,12 +30,13 @@ from permission_system.events.ui_prompt import Display
 from permission_system.forks import after_fork
 from permission_system.interrupts import shielded
 from permission_system.policy.grants import Asked
-from permission_system.prompts.models import AnyAnswer, ApprovalQuestion, Question
+from permission_system.prompts.models import ApprovalQuestion, Question
 from permission_system.steps import Job, Steps
 
-_remove_abandoned_once = cache(remove_abandoned)
+if TYPE_CHECKING:
+    import asyncio
 
-ShowForm = Callable[[ForwardedRequest, Sender, Future[str]], Steps[dict[str, Any]]]
+_remove_abandoned_once = cache(remove_abandoned)
 
 
 class Subagents:
@@ -47,16 +49,16 @@ class Subagents:
         turns: TurnChain,
         bequest: Callable[[], list[rulers.Ruler]],
         settle: Callable[[Call, Future[str]], Steps[Outcome]],
-        inquire: Callable[[Inquiry], Steps[AnyAnswer]],
-        show_form: ShowForm,
+        inquiries: Inquiries,
+        loop: "Callable[[], asyncio.AbstractEventLoop | None]",
     ) -> None:
         self._session_id = self._mailbox_id = session_id
         self._agent = agent
         self._turns = turns
         self._bequest = bequest
         self._settle = settle
-        self._inquire = inquire
-        self._show_form = show_form
+        self._inquiries = inquiries
+        self._loop = loop
         self._root = home.forwarding_dir()
         self._closed = False
         self._reset()
@@ -143,29 +145,39 @@ class Subagents:
         try:
             if mask_json(wire := request.to_wire()) != wire:
                 delivery.erase()
-            is_approval = request.question is None and request.form is None
+            is_approval = request.question is None and request.form is None and not request.closing
             if request.turn_id is None and (request.call or not is_approval):
                 request = request.model_copy(update={"turn_id": self._turns.state().turn_id})
             if is_approval:
                 delivery.respond((yield from self.answer(request, delivery.withdrawn, (self._agent,))))
             else:
-                delivery.respond((yield from self._answer_question_or_form(request, delivery.withdrawn)))
+                delivery.respond((yield from self._answer_other(request, delivery.withdrawn)))
         except Exception as error:
             delivery.answered = True
             log.error("No response could be given to request %s: %r", request.id, error)
 
-    def _answer_question_or_form(self, request: ForwardedRequest, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+    def _answer_other(self, request: ForwardedRequest, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
         sender = Sender(request.requester_session_id, _agent_of(request), request.turn_id)
         try:
-            if sum(part is not None for part in (request.call, request.question, request.form)) > 1:
-                raise ValueError("it has more than one of call, question and form")
+            if (
+                sum(
+                    part is not None for part in (request.call, request.question, request.form, request.closing or None)
+                )
+                > 1
+            ):
+                raise ValueError("it has more than one of call, question, form and closing")
+            if request.closing:
+                yield from self._inquiries.end_grants_of(sender)
+                return self._response(approved=True)
             if request.question is None:
-                fields = yield from self._show_form(request, sender, withdrawn)
+                fields = yield from self._inquiries.show_form(request, sender, withdrawn)
                 return self._response(approved=fields.get("values") is not None, **fields)
             question: Question = _question_reader().validate_python(request.question)
             if isinstance(question, ApprovalQuestion):
                 raise ValueError("an approval is asked for with call")
-            answer = yield from self._inquire(Inquiry(question, sender, request.timeout(), None, withdrawn))
+            answer = yield from self._inquiries.put(
+                Inquiry(question, sender, request.timeout(), self._loop(), withdrawn)
+            )
             return self._response(approved=True, answer=answer.to_wire())
         except Unanswered as error:
             return self._response(approved=False, why=error.why, denial_reason=str(error))

@@ -106,6 +106,18 @@ def test_nothing_is_allowed_once_the_top_session_has_closed(descendant):
         assert not child.authorize(*bash("ls")).allowed
 
 
+@pytest.mark.parametrize("links", ["", "here", "files"])
+@pytest.mark.parametrize("by_files", [False, True])
+def test_a_subagents_grants_end_when_it_closes_unless_it_keeps_them(below, links, by_files):
+    with gate(ScriptedUI(Answer.allow("session"), Answer.deny())) as (session, _), ps.PermissionSystem(policy()) as far:
+        parent, told = below(session, *links.split()), []
+        for keep_grants in (True, False, False):
+            child = far.session(id="w", environment=parent.child_env()) if by_files else parent.child(id="w")
+            told.append(child.authorize(*bash("git push")).resolution)
+            child.close(keep_grants=keep_grants)
+    assert told == ["user_approved_for_session", "session_approved", "user_denied"]
+
+
 def test_a_turn_file_that_cannot_be_read_denies(below):
     with gate() as (session, _):
         child = below(session, "files")
