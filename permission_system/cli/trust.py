@@ -6,9 +6,8 @@ import click
 from permission_forwarding.files import private_dir, write_atomically
 from permission_system import home
 from permission_system.policy import find_project
-from permission_system.policy.layers import Layer
-from permission_system.policy.reading import read_bytes
-from permission_system.policy.sources import PROJECT_FILE, trust_record
+from permission_system.policy.repository import checkouts
+from permission_system.policy.sources import PROJECT_FILE, ProjectPolicy, trust_record
 from permission_system.text import one_line
 
 
@@ -21,20 +20,21 @@ def command(folder: str, revoke: bool) -> None:
     file = Path(project, PROJECT_FILE)
     record = Path(trust_record(str(home.state_dir()), project))
     if revoke:
-        record.unlink(missing_ok=True)
+        for checkout in {project, *checkouts(project)}:
+            Path(trust_record(str(home.state_dir()), checkout)).unlink(missing_ok=True)
         click.echo(one_line(f"{file} is not trusted: it can only tighten."))
         return
-    if not file.is_file():
+    layer = ProjectPolicy(project, str(home.state_dir())).current()
+    if layer is None:
         raise click.ClickException(one_line(f"There is no {file}. `permission-system init --project` starts one."))
-    layer = Layer.parse(read_bytes(str(file)), "project", str(file))
     private_dir(record.parent)
     write_atomically(record, layer.digest.encode())
-    click.echo(one_line(f"Trusted {file} until it changes."))
-    for agent, rules in layer.blocks():
-        for rule in rules:
+    click.echo(one_line(f"Trusted {layer.file} until it changes."))
+    for agent, block in layer.blocks():
+        for rule in [*block.effects.values(), *block.rules]:
             if rule.action != "deny":
-                whose = f" (agent {agent})" if agent else ""
-                click.echo(one_line(f"  {rule.action:5}  {rule.surface}  {rule.pattern or ''}{whose}"))
+                action, whose = "defer" if rule.deferred else rule.action, f" (agent {agent})" if agent else ""
+                click.echo(one_line(f"  {action:5}  {rule.surface}  {rule.pattern or ''}{whose}"))
     for name, value in layer.data.items():
-        if name not in ("permission", "agents", "$schema"):
+        if name not in ("permission", "effects", "agents", "$schema"):
             click.echo(one_line(f"  sets   {name} = {json.dumps(value)}"))

@@ -124,6 +124,7 @@ class Judge:
 
 def _merged(asks: list[Asked]) -> tuple[Asked, ...]:
     """Each access once for each rule that names it, or else once. A parent's later reading replaces a subagent's."""
+    asks = sorted(asks, key=lambda ask: (not ask.deferred, ask.always))  # so that the stricter of two is kept
     rules = [None if is_catch_all(ask.pattern) else ask.pattern for ask in asks]
     merged = {(ask.surface, ask.value, rule): ask for ask, rule in zip(asks, rules, strict=True)}
     named = {(surface, value) for surface, value, rule in merged if rule}
@@ -133,4 +134,4 @@ def _merged(asks: list[Asked]) -> tuple[Asked, ...]:
 def strictest(verdicts: list[Verdict]) -> Verdict:
     if len(verdicts) == 1:
         return verdicts[0]
-    return max(verdicts, key=lambda verdict: (STRICTNESS[verdict.action], verdict.lifted is not None))
+    return max(verdicts, key=lambda verdict: (STRICTNESS[verdict.action], not verdict.deferred, bool(verdict.lifted)))

@@ -1,8 +1,10 @@
 """The parts that a call is broken into. Each is judged on its own."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+from permission_system.policy.effects import Effect
 from permission_system.policy.verdict import Finding, Span
 
 # How a file is used, as bits.
@@ -20,6 +22,14 @@ ADRIFT = 32
 """Climbs out of a folder that cannot be known."""
 EXPANDED = 64
 """One match of a glob: worth a finding only when it asks or denies."""
+SHOW = 128 | READ
+"""A known read whose content may reach the agent or another machine."""
+NAMED = 256
+"""Only its name, size and the like are looked at."""
+HANDED = 512
+"""Read by a program that neither shows nor sends it."""
+COMPUTED = 1024
+"""Which file it is will be known only when the command runs."""
 
 
 class Name(NamedTuple):
@@ -31,6 +41,7 @@ class Name(NamedTuple):
     """Further plain readings."""
     others: tuple[str, ...] = ()
     """Readings that only an ask or deny rule matches."""
+    effect: Effect = "unknown"
 
 
 class File(NamedTuple):
@@ -43,7 +54,8 @@ class File(NamedTuple):
     span: Span | None = None
 
 
-class Command(NamedTuple):
+@dataclass(slots=True)
+class Command:
     """With no words, it stands for a line in which nothing needs a rule."""
 
     plain: str
@@ -52,6 +64,31 @@ class Command(NamedTuple):
     needs_rule: bool
     span: Span | None
     assignments: Sequence[str] = ()
+    effect: Effect = "read"
+    line: str | None = None
+    """The whole line, if the command's own words do not say all that it will do."""
+
+
+class Search(NamedTuple):
+    """The files below a real folder that a call would show or change without naming them."""
+
+    root: str
+    keeps: Callable[[str, bool], bool | None] = lambda _below, _is_folder: None
+    """The call's own filters on a path below the root. None leaves it to `hidden` and `skips`."""
+    hidden: bool = True
+    skips: Literal["nothing", "ignored", "untracked"] = "nothing"
+    links: Literal["none", "files", "all"] = "none"
+    """The links that it follows."""
+    depth: int = 10_000
+    advice: str = ""
+    """The option that leaves out the file named `{}`."""
+    changes: bool = False
+    """Whether it changes or removes the files, rather than shows them."""
+    splits_names: str | None = None
+    """Set if each word of a name is opened by itself, as by `xargs`: the folder that they are opened in."""
+    is_build_output: bool = False
+    """Whether its filters take nothing else."""
+    span: Span | None = None
 
 
 class Pipeline(NamedTuple):
@@ -63,8 +100,9 @@ class Overflow(NamedTuple):
     """A glob with more matches than are looked at."""
 
     pattern: str
+    use: int
     span: Span | None
 
 
-Access = Name | File | Command | Pipeline | Overflow | Finding
+Access = Name | File | Search | Command | Pipeline | Overflow | Finding
 """A `Finding` here is a verdict that is built in and needs no rule."""

@@ -6,6 +6,7 @@ import re
 from permission_hookspecs.wire import WireModel
 from permission_system.events.masking import mask
 from permission_system.policy import paths
+from permission_system.policy.effects import Effect
 from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
 from permission_system.policy.shell.offers import command_prefix
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Action, Finding, Verdict
@@ -29,6 +30,10 @@ class Asked(WireModel):
     reason: str | None = None
     span: tuple[int, int] | None = None
     aliases: tuple[str, ...] = ()
+    effect: Effect | None = None
+    deferred: bool = False
+    always: bool = False
+    line: str | None = None
     grant_pattern: str | None = None
     """The narrow offer. None when no grant may lift the access."""
 

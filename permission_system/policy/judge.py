@@ -1,15 +1,19 @@
 """Looks each access up in a rulebook."""
 
+import os
 from collections.abc import Sequence
 
-from permission_system.policy import hosts, paths
+from permission_system.policy import hosts, paths, repository, searches, secrets
 from permission_system.policy.accesses import (
     ADRIFT,
     CHANGE,
+    COMPUTED,
     EITHER,
     EXPANDED,
     GUESS,
+    NAMED,
     READ,
+    SHOW,
     WRITE,
     Access,
     Command,
@@ -17,15 +21,19 @@ from permission_system.policy.accesses import (
     Name,
     Overflow,
     Pipeline,
+    Search,
 )
+from permission_system.policy.effects import Effect
+from permission_system.policy.effects.files import is_editable
 from permission_system.policy.layers import Rule
 from permission_system.policy.protection import Protection
 from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
-from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Finding, Span
+from permission_system.policy.verdict import SEARCH, SELF_PROTECTION, UNKNOWN_CODE, Finding, Span
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
 
+_MOST_DENIED = 30
 _BUILT_IN = (UNKNOWN_CODE, SELF_PROTECTION)
 
 
@@ -57,21 +65,38 @@ class Judge:
                 self._pipeline(access)
             elif type(access) is Name:
                 self._name(access)
+            elif type(access) is Search:
+                self._search(access)
             elif type(access) is Overflow:
                 self._overflow(access)
             elif type(access) is Finding:
                 self.findings.append(access)
         return self.findings
 
-    def _add(self, surface: str, value: str, rule: Rule, span: Span | None, aliases: tuple[str, ...] = ()) -> None:
-        _, pattern, action, reason, origin, file = rule
-        self.findings.append(Finding(surface, value, action, pattern, origin, file, reason, span, aliases))
+    def _add(
+        self,
+        surface: str,
+        value: str,
+        rule: Rule,
+        span: Span | None,
+        effect: Effect | None = None,
+        aliases: tuple[str, ...] = (),
+        line: str | None = None,
+    ) -> None:
+        _, pattern, action, reason, origin, file, deferred, always, _ = rule
+        self.findings.append(
+            Finding(
+                surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line
+            )
+        )
 
     def _name(self, name: Name) -> None:
         rules = self.book.names(name.surface, self.tool)
         # A file tool without a path has nothing for a path pattern to match.
         match = -1 if name.surface in hosts.FILE_TOOLS else rules.last((name.value, *name.aliases), name.others)
-        self._add(name.surface, name.value, rules.winner(match) or self.book.fallback, None, name.aliases)
+        self._add(
+            name.surface, name.value, self.book.decide(rules, match, name.effect), None, name.effect, name.aliases
+        )
 
     def _command(self, command: Command) -> None:
         rules = self.book.commands
@@ -81,10 +106,11 @@ class Judge:
             return  # a rule has named something in the line, so it does not take the catch-all
         match, aliases = rules.last(command)
         if command.needs_rule or match > rules.catch_all:
-            self._add("bash", command.plain, rules.winner(match) or self.book.fallback, command.span, aliases)
+            rule = self.book.decide(rules, match, command.effect) if command.needs_rule else rules.rules[match]
+            self._add("bash", command.plain, rule, command.span, command.effect, aliases, command.line)
         if (feared := rules.feared(command, match)) is not None:
             reason = f"Its subcommand is computed, and may be the one that '{feared.pattern}' names"
-            self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span)
+            self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span, "unknown")
 
     def _pipeline(self, pipeline: Pipeline) -> None:
         if rule := self.book.commands.spanning(pipeline):
@@ -93,21 +119,67 @@ class Judge:
 
     def _overflow(self, overflow: Overflow) -> None:
         sets = [*self.book.directed.values(), *(self.book.files(tool, tool) for tool in ("read", "write", "edit"))]
-        if any(rules.strict for rules in sets):
+        objecting = (rules.rules[at] for rules in sets for at in rules.strict)
+        if any(not (rule.secret and overflow.use & NAMED) for rule in objecting):
             rule = Rule("path", UNKNOWN_CODE, "ask", "It matches too many files to check each against the path rules")
             self._add("path", overflow.pattern, rule, overflow.span)
+
+    def _search(self, search: Search) -> None:
+        """A refusal costs no prompt, and it says how to search again without the files."""
+        surface, tool = ("path_write", "edit") if search.changes else ("path_read", "read")
+        sets = [self.book.directed[surface], self.book.files(tool, tool)]
+        hints = sets[0].hints(search.root) | (sets[1].hints(search.root) - {""})
+        if search.links == "all":
+            hints |= sets[0].hints("/")
+        denied: dict[str, Rule] = {}
+        try:
+            for path in searches.reached(search, list(hints), self.project) if hints else ():
+                real = paths.resolve(path, search.root)
+                if real != path and not paths.is_within(real, self.project):
+                    self._outside(File(path, search.root, READ | EXPANDED, None, search.span), real, path)
+                if (rule := self._denying(sets, real, path)) and not os.path.isdir(real):
+                    denied[path] = rule
+                if len(denied) == _MOST_DENIED:
+                    break
+        except searches.TooManyFiles:
+            reason = "It goes through too many files to check each against the path rules"
+            self._add(surface, search.root, Rule("path", UNKNOWN_CODE, "ask", reason), search.span)
+        if denied:
+            first = min(denied)
+            reason = _how_to_leave_out(denied, search.advice)
+            rule = denied[first]._replace(pattern=SEARCH, action="ask" if search.changes else "deny", reason=reason)
+            self._add(surface, first, rule._replace(always=search.changes), search.span)
+
+    def _denying(self, sets: list[PathRules], real: str, path: str) -> Rule | None:
+        general, own = sets
+        rule = general.winner(general.last(real, path))
+        if rule and rule.action == "deny" and (not rule.secret or secrets.hinders_a_search(real, self.project)):
+            return rule
+        return own.rules[match] if (match := own.last(real, path)) in own.denying else None
+
+    def _computed(self, file: File) -> None:
+        """No path rule can be checked against it, so no allow rule can vouch for it."""
+        shows, removes = file.use & SHOW == SHOW, file.use & CHANGE == CHANGE and file.use & READ
+        ways = ["path_read"] * shows + ["path_read", "path_write"] * bool(removes)
+        if any(self.book.directed[way].denying for way in ways) or (shows and self.book.files("read", "read").denying):
+            reason = f"Which file '{file.path[:80]}' is cannot be known yet, and a path rule denies some"
+            rule = Rule("bash", UNKNOWN_CODE, "ask", reason, deferred=self.book.fallback.deferred)
+            self._add("bash", self.line, rule, file.span, "unknown")
 
     def _file(self, file: File) -> None:
         path, base, use, surface, span = file
         if paths.is_stream(path):
             if surface and span is None:
-                self._add(surface, path, Rule(surface, None, "allow"), span)
+                self._add(surface, path, Rule(surface, None, "allow"), span, "read")
             return
         folded = paths.fold(path, base)
         real = folded if use & GUESS and "/" not in path else paths.resolve(path, base)  # no such name exists
         if surface:
             rules = self.book.files(surface, self.tool if span is None else surface)
-            self._add(surface, real, rules.winner(rules.last(real, folded)) or self.book.fallback, span)
+            effect = self._effect_on(real, use)
+            self._add(surface, real, self.book.decide(rules, rules.last(real, folded), effect), span, effect)
+        if use & COMPUTED and not use & EXPANDED:
+            self._computed(file)
         if floor := self.protection.finding(file, real, folded):
             self.findings.append(floor)
         if self.book.objects_to_paths:
@@ -121,7 +193,16 @@ class Judge:
                 if tool != surface:
                     self._named_under(tool, real, folded, span)
 
+    def _effect_on(self, real: str, use: int) -> Effect:
+        if not use & WRITE:
+            return "read"
+        return "edit" if not use & COMPUTED and is_editable(real, self.project, self.book.home) else "unknown"
+
     def _outside(self, file: File, real: str, folded: str) -> None:
+        if not file.use & ADRIFT and (twin := self._in_this_checkout(real)):
+            self._directed("path", file, real, twin, None)
+            if file.use & CHANGE != CHANGE:
+                return
         before = len(self.findings)
         if file.use & ADRIFT:  # no pattern can vouch for it, though one may object to the guess
             self._directed("external_directory", file, file.path, folded, self.book.fallback)
@@ -130,6 +211,11 @@ class Judge:
         if file.span is None and file.surface in hosts.READING_TOOLS and self.infrastructure.last(real, real) >= 0:
             self.skipped = self.skipped or any(finding.action != "allow" for finding in self.findings[before:])
             del self.findings[before:]
+
+    def _in_this_checkout(self, real: str) -> str | None:
+        """The same path here, if it is in another worktree of the project."""
+        inside = [each for each in repository.checkouts(self.project) if paths.is_within(real, each)]
+        return self.project + real[len(max(inside, key=len)) :] if inside else None
 
     def _directed(self, bare: str, file: File, real: str, folded: str, fallback: Rule | None) -> None:
         use, directed = file.use, self.book.directed
@@ -140,6 +226,8 @@ class Judge:
                 rules = directed[surface]
                 match = rules.last(real, folded)
                 rule = None if use & GUESS and match <= rules.catch_all else rules.winner(match) or fallback
+                if rule and rule.secret:
+                    rule = secrets.ruling(rule, file, real, self.project)
                 # On `path`, allow means only "no objection".
                 if rule and (rule.action != "allow" or (fallback and not use & (GUESS | EXPANDED))):
                     self._add(bare if merged else surface, real, rule, file.span)
@@ -148,5 +236,18 @@ class Judge:
 
     def _named_under(self, tool: str, real: str, folded: str, span: Span | None) -> None:
         rules = self.book.files(tool, tool)
-        if rules.strict and (match := rules.last(real, folded)) in rules.strict:
+        match = rules.last(real, folded) if rules.patterns else -1
+        rule = rules.winner(match)
+        binds_commands = span is not None and tool != "read" and match <= rules.catch_all
+        if match in rules.strict:
             self._add(tool, real, rules.rules[match], span)
+        elif rule and rule.action == "deny" and binds_commands:
+            self._add(tool, real, rule, span)
+
+
+def _how_to_leave_out(denied: dict[str, Rule], advice: str) -> str:
+    names = sorted({os.path.basename(path) for path in denied})
+    reason = f"This call would reach it without naming it, and the rule '{denied[min(denied)].pattern}' denies it"
+    options = " ".join(advice.format(name) for name in names if "'" not in name)
+    how = f"add {options}, or " if advice and options else ""
+    return f"{reason}. To leave out {', '.join(names)}, {how}name a narrower folder"

@@ -1,14 +1,20 @@
 """One policy document: its rules in written order, and the settings it states."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from permission_system.policy import reading
-from permission_system.policy.verdict import Action
+from permission_system.policy.effects import Effect
+from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError
+from permission_system.policy.wildcards import is_catch_all
+
+PRESETS = ("starter", "develop", "strict")
 
 _TEN_MINUTES_MS = 600_000
+_KINDS_OF: dict[str, Action] = {"defer": "ask", "secret": "deny"}
 _AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
 
 
@@ -42,6 +48,21 @@ class Rule(NamedTuple):
     reason: str | None = None
     origin: str = "builtin"
     file: str | None = None
+    deferred: bool = False
+    """Written `defer`: an ask that a host may settle by its own rules."""
+    always: bool = False
+    """An ask that no grant lifts."""
+    secret: bool = False
+    """Written `secret`: a deny that depends on how the file is used."""
+
+
+class Block(NamedTuple):
+    """The rules of a document for everyone, or for one agent."""
+
+    rules: list[Rule]
+    effects: dict[Effect, Rule]
+    knows_effects: bool
+    """Whether its author wrote `extends` or `effects`."""
 
 
 class Layer(NamedTuple):
@@ -54,25 +75,35 @@ class Layer(NamedTuple):
     def parse(cls, content: bytes, origin: str, file: str | None) -> "Layer":
         name = file or "the policy"
         data = reading.validate(reading.decode(content, name), name)
-        return cls(data, origin, file, digest_of(content))
+        layer = cls(data, origin, file, digest_of(content))
+        for rule in (rule for _, block in layer.blocks() for rule in block.rules):
+            if problem := _misplaced(rule):
+                raise PolicyError(f"{name}: {' > '.join(json.dumps(key) for key in rule[:2] if key)} {problem}.")
+        return layer
 
-    def rules(self) -> Iterator[Rule]:
-        return _rules(self.data.get("permission", {}), self.origin, self.file)
+    @property
+    def extends(self) -> list[str] | None:
+        names: str | list[str] | None = self.data.get("extends")
+        return [names] if isinstance(names, str) else names
 
-    def blocks(self) -> Iterator[tuple[str | None, list[Rule]]]:
+    def block(self, agent: str | None = None) -> Block:
+        data = self.data if agent is None else self.data.get("agents", {}).get(agent, {})
+        origin = self.origin if agent is None else _AGENT_ORIGINS.get(self.origin, self.origin)
+        effects = {
+            effect: _rule(effect, BY_EFFECT, stated, origin, self.file)
+            for effect, stated in data.get("effects", {}).items()
+        }
+        rules = list(_rules(data.get("permission", {}), origin, self.file))
+        return Block(rules, effects, "extends" in data or "effects" in data)
+
+    def blocks(self) -> Iterator[tuple[str | None, Block]]:
         """The rules for everyone, then those of each agent."""
-        yield None, list(self.rules())
-        for agent in self.data.get("agents", {}):
-            yield agent, list(self.rules_of(agent))
-
-    def rules_of(self, agent: str | None) -> Iterator[Rule]:
-        block = self.data.get("agents", {}).get(agent, {})
-        return _rules(block.get("permission", {}), _AGENT_ORIGINS.get(self.origin, self.origin), self.file)
+        return ((agent, self.block(agent)) for agent in [None, *self.data.get("agents", {})])
 
 
 def holds_patterns(value: Any) -> bool:
     """Whether what stands under a surface is a map of patterns, rather than one action."""
-    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason"})
+    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason", "always"})
 
 
 def digest_of(content: bytes) -> str:
@@ -83,5 +114,19 @@ def _rules(permission: Mapping[str, Any], origin: str, file: str | None) -> Iter
     for surface, value in permission.items():
         surface = surface.strip()
         for pattern, rule in value.items() if holds_patterns(value) else [(None if surface == "*" else "*", value)]:
-            stated: Mapping[str, Any] = {"action": rule} if isinstance(rule, str) else rule
-            yield Rule(surface, pattern and pattern.strip(), stated["action"], stated.get("reason"), origin, file)
+            yield _rule(surface, pattern and pattern.strip(), rule, origin, file)
+
+
+def _rule(surface: str, pattern: str | None, written: Any, origin: str, file: str | None) -> Rule:
+    stated: Mapping[str, Any] = {"action": written} if isinstance(written, str) else written
+    word = stated["action"]
+    action, always = _KINDS_OF.get(word, word), stated.get("always", False)
+    return Rule(surface, pattern, action, stated.get("reason"), origin, file, word == "defer", always, word == "secret")
+
+
+def _misplaced(rule: Rule) -> str | None:
+    if rule.deferred and not is_catch_all(rule.pattern):
+        return 'is "defer", which only "*" takes. Remove the rule, or write "allow", "ask" or "deny"'
+    if rule.secret and rule.surface.lower() != "path":
+        return 'is "secret", which only a pattern under "path" takes. Move it there, or write "deny"'
+    return None

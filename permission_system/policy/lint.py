@@ -37,7 +37,7 @@ def lint(layers: Sequence[Layer], project: str) -> list[Problem]:
     home = os.path.expanduser("~")
     problems = []
     for layer in layers:
-        for agent, rules in layer.blocks():
+        for agent, (rules, _, _) in layer.blocks():
             book = Rulebook(layers, agent, project, home)
             found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
             found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]

@@ -8,9 +8,10 @@ from typing import Any
 from pydantic_core import SchemaValidator, core_schema
 from pydantic_core.core_schema import CoreSchema, TypedDictField
 
-from permission_system.policy.layers import holds_patterns
+from permission_system.policy.effects import EFFECTS, in_plain_words
+from permission_system.policy.layers import PRESETS, holds_patterns
 
-FORMS = ("<action>", "<object>", "<rule>", "<patterns>")
+FORMS = ("<action>", "<object>", "<rule>", "<patterns>", "<preset>", "<presets>")
 """The names of alternatives, which show in the place of an error but are no keys."""
 
 
@@ -39,13 +40,30 @@ _POSITIVE = core_schema.int_schema(ge=1, strict=True)
 _NAME = core_schema.str_schema(min_length=1)
 _NAMES = core_schema.list_schema(_NAME)
 
-_DENIAL = {
-    "action": _field(_word("deny"), "Only a deny rule takes this form.", required=True),
-    "reason": _field(core_schema.nullable_schema(core_schema.str_schema(max_length=500)), "What the agent is told."),
+_RULE_KEYS = {
+    "action": _field(_word("ask", "deny"), "Only an ask or a deny takes this form.", required=True),
+    "reason": _field(core_schema.nullable_schema(core_schema.str_schema(max_length=500)), "Shown with the verdict."),
+    "always": _field(_FLAG, "Ask every time: no grant lifts this rule."),
 }
-_RULE = core_schema.tagged_union_schema(
-    {"<action>": _word("allow", "ask", "deny"), "<object>": _object(_DENIAL)},
-    lambda value: "<object>" if isinstance(value, dict) else "<action>",
+
+
+def _rule(*actions: str) -> CoreSchema:
+    return core_schema.tagged_union_schema(
+        {"<action>": _word(*actions), "<object>": _object(_RULE_KEYS)},
+        lambda value: "<object>" if isinstance(value, dict) else "<action>",
+    )
+
+
+_RULE = _rule("allow", "ask", "deny", "defer", "secret")
+_RULED_EFFECTS = [effect for effect in EFFECTS if effect != "unknown"]
+_EFFECTS: dict[str, TypedDictField] = {
+    effect: _field(_rule("allow", "ask", "deny", "defer"), f"A call that {in_plain_words(effect)}.")
+    for effect in _RULED_EFFECTS
+}
+_PRESET = _word(*PRESETS)
+_EXTENDS = core_schema.tagged_union_schema(
+    {"<preset>": _PRESET, "<presets>": core_schema.list_schema(_PRESET)},
+    lambda value: "<presets>" if isinstance(value, list) else "<preset>",
 )
 _SURFACE = core_schema.tagged_union_schema(
     {"<rule>": _RULE, "<patterns>": _map(_RULE)}, lambda value: "<patterns>" if holds_patterns(value) else "<rule>"
@@ -55,7 +73,8 @@ _BLOCK = {
         _map(_SURFACE),
         "A surface (a tool, `bash`, `mcp`, `skill`, `path`, `external_directory`) maps to an action, or to patterns "
         "with actions. The last matching rule wins. The key `*` is the fallback.",
-    )
+    ),
+    "effects": _field(_object(_EFFECTS), "Rules on what a call does. They decide where no pattern matches."),
 }
 _SHELL_TOOL = {
     "commandArgument": _field(_NAME, "The argument that holds the command.", required=True),
@@ -67,6 +86,7 @@ _DISPLAY_ONLY = (
 )
 _TOP = {
     "$schema": _field(core_schema.str_schema(), "Where an editor finds this schema."),
+    "extends": _field(_EXTENDS, "The presets whose rules come before this file's."),
     **_BLOCK,
     "agents": _field(_map(_object(_BLOCK)), "Rules that follow all others when the named agent makes the call."),
     "yoloMode": _field(_FLAG, "Turn every ask into allow, except the built-in self-protection. Default: false."),
@@ -81,7 +101,7 @@ _TOP = {
 _POLICY = _object(_TOP)
 
 TOP_KEYS = list(_TOP)
-INNER_KEYS = [*_BLOCK, *_DENIAL, *_SHELL_TOOL]
+INNER_KEYS = [*_BLOCK, *_RULE_KEYS, *_EFFECTS, *_SHELL_TOOL]
 VALIDATOR = SchemaValidator(_POLICY)
 
 

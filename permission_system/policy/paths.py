@@ -3,6 +3,7 @@
 import os
 import re
 from typing import NamedTuple
+from unicodedata import normalize
 
 from permission_system import home
 
@@ -114,6 +115,11 @@ def exists(path: str) -> bool:
 
 def is_folder(path: str) -> bool:
     return exists(f"{path}/.")
+
+
+def caseless(text: str) -> str:
+    """Names that macOS takes for one are equal in this form: it folds case in full, and normalises accents."""
+    return text.lower() if text.isascii() else normalize("NFD", normalize("NFD", text).casefold())
 
 
 def ignores_case(folder: str) -> bool:

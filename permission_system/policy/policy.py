@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from permission_system.policy import hosts, paths, reading, sources, tools
-from permission_system.policy.accesses import CHANGE, EITHER, READ, WRITE, Access, File, Name
+from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Access, File, Name
+from permission_system.policy.effects import EFFECTS, Effect
 from permission_system.policy.layers import Layer, Settings
 from permission_system.policy.rulebook import DIRECTED, Rulebook
 from permission_system.policy.rules import Rules
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from permission_hookspecs import ToolDescription
 
 _PROJECTS_KEPT = 256
+_EFFECTS_OF: dict[str, Sequence[Effect]] = {"bash": EFFECTS, "edit": ("edit", "unknown"), "write": ("edit", "unknown")}
 _LOOKUP_KEYS = {"bash": "command", "skill": "name", "mcp": "tool", "web_fetch": hosts.URL_KEY} | hosts.VALUE_KEYS
 
 
@@ -28,9 +30,7 @@ class _Project:
 
     def __init__(self, folder: str, state_dir: str, *, layered: bool) -> None:
         self.folder = os.path.realpath(folder)
-        path = os.path.join(self.folder, sources.PROJECT_FILE)
-        self.file = sources.PolicyFile(path, "project", required=False) if layered else None
-        self.trust_record = sources.trust_record(state_dir, self.folder)
+        self.policy = sources.ProjectPolicy(self.folder, state_dir) if layered else None
         self.stack: Stack | None = None
 
 
@@ -107,9 +107,9 @@ class Policy:
     def stack(self, project: str) -> Stack:
         """The layers in force in a project at this moment."""
         known = self._project(project)
-        base = self._layer() or sources.starter()
-        local = known.file.current() if known.file else None
-        trusted = local is not None and sources.is_trusted(known.trust_record, local)
+        base = self._layer() or sources.STARTER
+        local = known.policy.current() if known.policy else None
+        trusted = bool(local and known.policy and known.policy.is_trusted(local))
         stack = known.stack
         if stack is None or stack.base is not base or stack.local is not local or stack.trusted != trusted:
             stack = known.stack = Stack(base, local, trusted, known.folder, self._environment)
@@ -161,7 +161,7 @@ class Policy:
         stack, where = self._place(cwd, project)
         name = tools.surface_of(surface.lower(), stack.settings)
         if name in DIRECTED or name in DIRECTED.values():
-            use = READ if name.endswith("_read") else WRITE if name.endswith("_write") else EITHER
+            use = SHOW if name.endswith("_read") else WRITE if name.endswith("_write") else EITHER | SHOW
             outside = name.startswith("external_directory")
             path = paths.expand_home(value or ("/*" if outside else "*"), where.home)
             return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], agent)
@@ -177,9 +177,11 @@ class Policy:
         surface = tools.surface_of(name, stack.settings)
         if surface == "mcp" and name != surface:
             return stack.verdict(name, surface, name, [tools.hosted_mcp_target(tool)], agent).action == "deny"
+        own = self.check(tool, {}, cwd=project, project=project, agent=agent).effect
         surfaces = ("edit", "write") if name in hosts.PATCH_TOOLS else (surface,)
         return any(
-            all(_only_denies(Rules(book.on(each, name)), book) for each in surfaces) for book in stack.books(agent)
+            all(_only_denies(Rules(book.on(each, name)), book, _EFFECTS_OF.get(each, [own])) for each in surfaces)
+            for book in stack.books(agent)
         )
 
     def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, Surroundings]:
@@ -191,9 +193,9 @@ class Policy:
         return stack, Surroundings(folder, stack.project, environment.home, environment)
 
 
-def _only_denies(rules: Rules, book: Rulebook) -> bool:
-    catch_all = rules.winner(-1) or book.fallback
-    return all(rule.action == "deny" for rule in [catch_all, *rules.rules[rules.catch_all + 1 :]])
+def _only_denies(rules: Rules, book: Rulebook, effects: Sequence[Effect]) -> bool:
+    unmatched = [book.decide(rules, -1, effect) for effect in effects]
+    return all(rule.action == "deny" for rule in [*unmatched, *rules.rules[rules.catch_all + 1 :]])
 
 
 def _under_own_name(name: str, books: list[Rulebook]) -> list[Access]:
@@ -205,7 +207,7 @@ def _under_own_name(name: str, books: list[Rulebook]) -> list[Access]:
 def _described(described: "ToolDescription", where: Surroundings) -> list[Access]:
     accesses: list[Access] = [
         File(paths.expand_home(path, where.home), where.cwd, use)
-        for files, use in ((described.reads, READ), (described.writes, CHANGE))
+        for files, use in ((described.reads, SHOW), (described.writes, CHANGE))
         for path in files
     ]
     return accesses + accesses_of(described.command, where) if described.command else accesses

@@ -9,7 +9,7 @@ from permission_system.policy.accesses import REMOVE, WRITE, File
 from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
 
 _PATH_MAX = 4096
-_CONFIG_FILES = ("policy.json", "settings.json")
+_CONFIG_FILES = ("policy.json", "policy.jsonc", "settings.json")
 
 
 def _below(names: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jsonc
 
+from permission_system.policy.effects import EFFECTS
 from permission_system.policy.verdict import PolicyError
 
 if TYPE_CHECKING:
@@ -99,7 +100,9 @@ def _problem(error: "ErrorDetails", keys: list[str], known: list[str]) -> str:
         case "extra_forbidden":
             return f"{where} is not a known key. {_fix_for_key(keys, known)}"
         case "literal_error" if "<object>" in error["loc"]:
-            return f'{where} is {found}. Only "deny" takes this form; write "allow" or "ask" without the braces.'
+            return f'{where} is {found}. Only "ask" and "deny" take this form; write any other without the braces.'
+        case "literal_error" if keys[0] == "extends":
+            return f"{where} is {found}. The presets are {error['ctx']['expected']}."
         case "literal_error":
             return f'{where} is {found}. Write "allow", "ask" or "deny".'
         case "missing":
@@ -114,6 +117,8 @@ def _fix_for_key(keys: list[str], known: list[str]) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(keys[-1], known, 1)
+    if not close and keys[-2:-1] == ["effects"]:
+        return f"The effects are {', '.join(effect for effect in EFFECTS if effect != 'unknown')}."
     fix = f"Did you mean {_quote(close[0])}?" if close else 'Remove it, or move it under "permission".'
     if len(keys) == 1 and keys[0] in _OTHER_PRODUCTS:
         return f"{fix} For a Claude Code or opencode file, run `permission-system import`."

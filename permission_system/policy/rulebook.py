@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from permission_system.policy import hosts
-from permission_system.policy.layers import Layer, Rule
-from permission_system.policy.rules import NameRules, PathRules
+from permission_system.policy.effects import Effect
+from permission_system.policy.layers import Block, Layer, Rule
+from permission_system.policy.presets import preset_layers
+from permission_system.policy.rules import NameRules, PathRules, Rules
 from permission_system.policy.shell.matching import CommandRules
-from permission_system.policy.wildcards import Wildcard
+from permission_system.policy.verdict import STRICTNESS
+from permission_system.policy.wildcards import Wildcard, is_catch_all
 
 ASK_BY_DEFAULT = Rule("*", None, "ask")
 DIRECTED = {f"{bare}_{way}": bare for bare in ("path", "external_directory") for way in ("read", "write")}
@@ -19,9 +22,16 @@ class Rulebook:
     """Each surface is indexed when first used. A host's own name for a tool brings in the rules under that name."""
 
     def __init__(self, layers: Sequence[Layer], agent: str | None, project: str, home: str) -> None:
-        written = [rule for layer in layers for rule in layer.rules()]
-        written += [rule for layer in layers for rule in layer.rules_of(agent)]
+        presets = preset_layers(next((layer.extends for layer in reversed(layers) if layer.extends is not None), []))
+        blocks = [layer.block() for layer in [*presets, *layers]] + [layer.block(agent) for layer in layers if agent]
+        written = [rule for block in blocks for rule in block.rules]
+        self._effects = {
+            effect: (rule, {each for later in blocks[at + 1 :] for each in later.rules if _tightens(each, later, rule)})
+            for at, block in enumerate(blocks)
+            for effect, rule in block.effects.items()
+        }
         self.fallback = next((rule for rule in reversed(written) if rule.pattern is None), ASK_BY_DEFAULT)
+        self.home = home
         self._rules = [rule for rule in written if rule.surface != "*"]
         self._surfaces = {rule.surface: Wildcard(rule.surface.lower()) for rule in self._rules}
         self.commands = CommandRules(self.on("bash"), home)
@@ -37,6 +47,17 @@ class Rulebook:
 
         self.objects_to_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
 
+    def decide(self, rules: Rules, match: int, effect: Effect) -> Rule:
+        """The rule that decides an access with this effect, given the last of `rules` that matches it."""
+        rule = rules.winner(match) or self.fallback
+        if effect not in self._effects:
+            return rule
+        on_effect, tightening = self._effects[effect]
+        if match <= rules.catch_all:
+            return rule if rule in tightening else on_effect
+        holds = STRICTNESS[on_effect.action] > STRICTNESS[rule.action] and not on_effect.deferred
+        return on_effect if holds and not rules.spells_out(match, effect) else rule
+
     def on(self, *names: str) -> list[Rule]:
         """The rules written under any of these names, in order."""
         wanted = {
@@ -45,3 +66,14 @@ class Rulebook:
             if any(wildcard.matches(name) or hosts.SPELLINGS.get(surface.lower()) == name for name in names)
         }
         return [rule for rule in self._rules if rule.surface in wanted]
+
+
+def _tightens(rule: Rule, block: Block, on_effect: Rule) -> bool:
+    """Whether a catch-all overrides an earlier block's rule on an effect, as `"edit": "deny"` does over a preset."""
+    if not is_catch_all(rule.pattern) or rule.deferred or STRICTNESS[rule.action] <= STRICTNESS[on_effect.action]:
+        return False
+    # These two are written to mean "whatever else", and so leave alone what the effects allow.
+    is_default = rule.pattern is None or (
+        rule.surface.lower() == "bash" and rule.action == "ask" and block.knows_effects
+    )
+    return not is_default or on_effect.action != "allow"

@@ -1,10 +1,12 @@
 """The rules of one surface, arranged so that the last match is found quickly."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 
 from permission_system.policy import paths
+from permission_system.policy.effects import Effect
 from permission_system.policy.layers import Rule
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
@@ -19,11 +21,16 @@ class Rules:
         self.catch_all = max((at for at, rule in enumerate(rules) if is_catch_all(rule.pattern)), default=-1)
         self.patterns = {at: rule.pattern for at, rule in enumerate(rules) if rule.pattern and rule.pattern.strip("*")}
         self.strict = {at for at in self.patterns if rules[at].action != "allow"}
+        self.denying = {at for at in self.strict if rules[at].action == "deny" and at > self.catch_all}
 
     def winner(self, match: int) -> Rule | None:
         """The later of a match and the catch-all."""
         last = max(match, self.catch_all)
         return self.rules[last] if last >= 0 else None
+
+    def spells_out(self, match: int, effect: Effect) -> bool:
+        """Whether the rule's own words have the effect. A rule under a tool's name always does."""
+        return True
 
 
 class NameRules(Rules):
@@ -52,8 +59,9 @@ class PathRules(Rules):
         self._project = project
         self._split = {at: split_pattern(pattern, home) for at, pattern in self.patterns.items()}
         self._caseless = paths.ignores_case(project)
-        self._real: dict[str, str] | None = None
-        self._follow_links()
+        self._real: dict[str, str] = {}
+        self._plain = self._other = Index(())
+        self._follow_links(is_first=True)
 
     def last(self, real: str, folded: str) -> int:
         if not self.patterns:
@@ -62,14 +70,25 @@ class PathRules(Rules):
             self._follow_links()
         best = self._plain.last(real)
         if self._caseless:
-            return self._other.last(real.lower(), self._other.last(folded.lower(), best))
+            return self._other.last(paths.caseless(real), self._other.last(paths.caseless(folded), best))
         return best if folded == real else self._other.last(folded, best)
 
-    def _follow_links(self) -> None:
+    def hints(self, root: str) -> set[str]:
+        """Pieces of names, one of which is in every path below `root` that a rule here denies."""
+        hints = {""} if self.catch_all >= 0 and self.rules[self.catch_all].action == "deny" else set()
+        for at in self.denying:
+            start, rest = self._split[at]
+            folder = "/" if start is None else self._real[start]
+            pieces = re.split(r"[*?/]", rest) if rest.strip("*") else [os.path.basename(folder)]
+            if paths.is_within(folder, root) or paths.is_within(root, folder):
+                hints.add(paths.caseless(max(pieces, key=len)))
+        return hints
+
+    def _follow_links(self, *, is_first: bool = False) -> None:
         """A link in the fixed start of a pattern can be made or moved while the policy is in use."""
         starts = {start for start, _ in self._split.values() if start is not None}
         real = {start: paths.resolve(start, self._project) for start in starts}
-        if real != self._real:
+        if is_first or real != self._real:
             self._plain = Index(self._plain_forms(real))
             self._other = Index(self._other_forms(real))
             self._real = real
@@ -85,7 +104,9 @@ class PathRules(Rules):
             for folder in [None] if start is None else {real[start], paths.fold(start, self._project)}:
                 yield (
                     at,
-                    _anchored(folder and folder.lower(), rest.lower()) if self._caseless else _anchored(folder, rest),
+                    _anchored(folder and paths.caseless(folder), paths.caseless(rest))
+                    if self._caseless
+                    else _anchored(folder, rest),
                 )
 
 

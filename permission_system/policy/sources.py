@@ -3,15 +3,15 @@
 import os
 import stat
 import time
-from functools import cache
 from typing import NamedTuple
 
-from permission_system.policy import reading
+from permission_system.policy import reading, repository
 from permission_system.policy.layers import Layer, digest_of
 from permission_system.policy.verdict import PolicyError
 
 PROJECT_FILE = ".permission-system/policy.json"
-STARTER_FILE = os.path.join(os.path.dirname(__file__), "starter.jsonc")
+STARTER = Layer({"extends": "starter"}, "builtin", None, "starter")
+"""What stands in for the user's file when there is none."""
 
 # File times advance in ticks, so a file this young may change again and keep its stamp.
 _TICK_NS = 30_000_000
@@ -34,8 +34,17 @@ class PolicyFile:
         self.required = required
         self._seen = _Seen(None, None, "")
         self._is_absent = False
+        # Editors flag comments in a file named .json, so people rename it.
+        is_usual = not required and path.endswith(".json")
+        self._renamed = PolicyFile(f"{path}c", origin, required=False) if is_usual else None
 
     def current(self) -> Layer | None:
+        layer, renamed = self._current(), self._renamed and self._renamed.current()
+        if layer and renamed:
+            raise PolicyError(f"{self.path}: {os.path.basename(self.path)}c is beside it. Keep only one of the two.")
+        return layer or renamed
+
+    def _current(self) -> Layer | None:
         status = self._status()
         if status is None:
             return None
@@ -75,10 +84,26 @@ class PolicyFile:
             return str(error)
 
 
-@cache
-def starter() -> Layer:
-    content = reading.read_bytes(STARTER_FILE)
-    return Layer(reading.decode(content, STARTER_FILE), "builtin", None, digest_of(content))
+class ProjectPolicy:
+    """A project's own file. A worktree shares its main checkout's trust, and its file when it has none."""
+
+    def __init__(self, project: str, state_dir: str) -> None:
+        self._project, self._state_dir = project, state_dir
+        checkouts = dict.fromkeys([project, repository.main_checkout(project)])
+        self._files = [PolicyFile(f"{each}/{PROJECT_FILE}", "project", required=False) for each in checkouts]
+        self._record = trust_record(state_dir, project)
+
+    def current(self) -> Layer | None:
+        for file in self._files:
+            if layer := file.current():
+                return layer
+        return None
+
+    def is_trusted(self, layer: Layer) -> bool:
+        if _holds_digest(self._record, layer):
+            return True
+        others = (each for each in repository.checkouts(self._project) if each != self._project)
+        return any(_holds_digest(trust_record(self._state_dir, each), layer) for each in others)
 
 
 def trust_record(state_dir: str, project: str) -> str:
@@ -86,7 +111,7 @@ def trust_record(state_dir: str, project: str) -> str:
     return f"{state_dir}/trusted/{digest_of(os.fsencode(project))}"
 
 
-def is_trusted(record: str, layer: Layer) -> bool:
+def _holds_digest(record: str, layer: Layer) -> bool:
     try:
         with open(record, "rb", buffering=0) as file:
             return file.read() == layer.digest.encode()

@@ -9,7 +9,7 @@ from permission_system.policy.layers import Layer, Rule, Settings, digest_of
 from permission_system.policy.protection import Protection
 from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
-from permission_system.policy.verdict import SELF_PROTECTION, Finding, Lift, Verdict
+from permission_system.policy.verdict import SELF_PROTECTION, STRICTNESS, Finding, Lift, Verdict
 from permission_system.policy.wildcards import is_wild
 
 
@@ -65,13 +65,14 @@ class Stack:
 
 
 def _strictest(findings: list[Finding]) -> Finding:
-    actions = [finding.action for finding in findings]
-    return findings[actions.index("deny" if "deny" in actions else "ask" if "ask" in actions else "allow")]
+    """The first of the strictest. An ask is stricter than `defer`."""
+    ranks = [2 * STRICTNESS[finding.action] - finding.deferred for finding in findings]
+    return findings[ranks.index(max(ranks))]
 
 
 def _without_asking(finding: Finding) -> Finding:
-    lifts = finding.action == "ask" and finding.pattern != SELF_PROTECTION
-    return finding._replace(action="allow", origin="yolo") if lifts else finding
+    lifts = finding.action == "ask" and finding.pattern != SELF_PROTECTION and not finding.always
+    return finding._replace(action="allow", origin="yolo", deferred=False) if lifts else finding
 
 
 def _tightened(without: list[Finding], with_project: list[Finding]) -> list[Finding]:

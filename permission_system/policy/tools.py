@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from permission_system.policy import hosts, paths
-from permission_system.policy.accesses import CHANGE, EITHER, READ, Access, File, Name
+from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name
 from permission_system.policy.layers import Settings
 from permission_system.policy.patches import patched_files
 from permission_system.policy.searches import searched_files
@@ -53,6 +53,9 @@ def break_down(tool: str, input: Mapping[str, Any], settings: Settings, where: S
         accesses += accesses_of(command, where)
     argument = _first_text(input, [hosts.VALUE_KEYS[name]]) if name in hosts.VALUE_KEYS else None
     own = _web_target(input) if surface == "web_fetch" else Name(surface, argument or surface)
+    own = own._replace(
+        effect="read" if name in hosts.BOOKKEEPING else "query" if surface == "web_search" else "unknown"
+    )
     return Call(surface, named[0].path if named else surface, [own, *accesses])
 
 
@@ -90,11 +93,12 @@ def _command_text(key: str, command: Any) -> str:
 
 def _file_call(surface: str, input: Mapping[str, Any], where: Surroundings) -> Call:
     reads = surface in hosts.READING_TOOLS
-    named = list(_files(input, READ if reads else CHANGE, surface, where))
+    use = CHANGE if not reads else READ | NAMED if surface in ("find", "ls") else SHOW
+    named = list(_files(input, use, surface, where))
     if not named and surface in ("read", "write", "edit"):
-        accesses: list[Access] = [Name(surface, surface)]
+        accesses: list[Access] = [Name(surface, surface, effect="read" if reads else "unknown")]
     else:
-        accesses = [*named] or [File(".", where.cwd, READ, surface)]
+        accesses = [*named] or [File(".", where.cwd, use, surface)]
     for key in hosts.GLOB_KEYS.get(surface, ()):
         for glob in _texts(input, key):
             root = paths.resolve(named[0].path, where.cwd) if named else where.cwd

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from permission_system.errors import PermissionSystemError
+from permission_system.policy.effects import Effect, in_plain_words, worst
 
 Action = Literal["allow", "ask", "deny"]
 Lift = Literal["auto_approved", "infrastructure_auto_allowed"]
@@ -15,6 +16,9 @@ STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 UNKNOWN_CODE = "<unknown-code>"
 SELF_PROTECTION = "<self-protection>"
 UNREADABLE = "<unreadable-call>"
+SEARCH = "<search>"
+BY_EFFECT = "<effect>"
+"""What stands in for a pattern when a rule under `effects` decides."""
 
 _QUOTED_AT_MOST = 200
 
@@ -40,6 +44,14 @@ class Finding(NamedTuple):
     span: Span | None = None
     aliases: tuple[str, ...] = ()
     """Plain readings besides `value`."""
+    effect: Effect | None = None
+    """What the command or the tool does. None when a path rule judges a file that one of those uses."""
+    deferred: bool = False
+    """It asks only because the policy says `defer`, so a host with rules of its own may decide instead."""
+    always: bool = False
+    """No grant lifts the rule that asks."""
+    line: str | None = None
+    """The whole command line, if the command takes its code or its operands from elsewhere in it."""
 
 
 class Verdict(NamedTuple):
@@ -53,9 +65,19 @@ class Verdict(NamedTuple):
     lifted: Lift | None = None
 
     @property
+    def effect(self) -> Effect:
+        """The worst that any part of the call does."""
+        return worst([finding.effect for finding in self.findings if finding.effect] or ["unknown"])
+
+    @property
+    def deferred(self) -> bool:
+        """Whether it asks only because the policy has no opinion."""
+        return self.action == "ask" and self.deciding.deferred
+
+    @property
     def reason(self) -> str:
         """What the agent is told."""
-        is_final = self.action == "deny" and self.deciding.pattern != UNREADABLE
+        is_final = self.action == "deny" and self.deciding.pattern not in (UNREADABLE, SEARCH)
         return f"{self.explanation} {_ADVICE}" if is_final else self.explanation
 
     @property
@@ -75,8 +97,10 @@ _LIFTS = {"auto_approved": "yoloMode", "infrastructure_auto_allowed": "piInfrast
 
 
 def _cause(finding: Finding) -> str:
-    if finding.pattern in (UNKNOWN_CODE, SELF_PROTECTION, UNREADABLE):
+    if finding.pattern in (UNKNOWN_CODE, SELF_PROTECTION, UNREADABLE, SEARCH):
         return ""
+    if finding.pattern == BY_EFFECT and finding.effect:
+        return f" because it {in_plain_words(finding.effect)}"
     if finding.pattern is None:
         return " by default, as no rule matches it"
     return f" {'under' if finding.action == 'ask' else 'by'} the rule '{finding.pattern}'"

@@ -12,7 +12,7 @@ from support.isolation import isolated
 from support.mock_models import DONE, MockModel, Use
 
 HOSTS = ["claude-code", "codex", "gemini"]
-STARTER = files("permission_system.policy") / "starter.jsonc"
+STARTER = files("permission_system.policy") / "presets/starter.jsonc"
 HEADLESS = {
     "claude-code": ["--permission-mode", "default", "-p"],
     "codex": ["exec", "--skip-git-repo-check", "-s", "danger-full-access"],

@@ -33,7 +33,8 @@ def test_check_shows_each_part_and_exits_by_the_verdict(world):
 
 def test_init_writes_the_starter_once(home, tmp_path):
     assert cli("init").returncode == 0
-    assert "policy.json" in cli("check", "git status", cwd=tmp_path, check=True).stdout
+    assert reading.decode((home / "policy.json").read_bytes(), "")["extends"] == "starter"
+    assert cli("check", "git status", cwd=tmp_path).returncode == 0
     (home / "policy.json").write_text("{}")
     assert "already exists" in cli("init").stderr
     assert (home / "policy.json").read_text() == "{}"
@@ -45,7 +46,7 @@ def test_the_published_schema_is_current_and_accepts_good_policies():
     schema = json.loads((ROOT / "docs/policy.schema.json").read_text())
     assert json.loads(cli("schema").stdout) == schema, "run: permission-system schema > docs/policy.schema.json"
     validator = jsonschema.Draft202012Validator(schema)
-    for file in [*(CASES / "policies").iterdir(), ROOT / "permission_system/policy/starter.jsonc"]:
+    for file in [*(CASES / "policies").iterdir(), ROOT / "permission_system/policy/presets/starter.jsonc"]:
         validator.validate(reading.decode(file.read_bytes(), file.name))
     assert not validator.is_valid({"permission": {"bash": {"ls": "maybe"}}})
     assert not validator.is_valid({"yolo": True})

@@ -59,7 +59,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         ("{\n“permission”: {}}", "line 2: .*straight double quotes"),
         ('{"permission": {"bash": {"rm *": "deny", "rm *": "allow"}}}', r'"rm \*" appears twice'),
         ('{"permission": {"bash": {"rm *": "denied"}}}', r'"permission" > "bash" > "rm \*" is "denied". Write "allow"'),
-        ('{"permission": {"bash": {"ls": {"action": "allow"}}}}', 'Only "deny" takes this form'),
+        ('{"permission": {"bash": {"ls": {"action": "allow"}}}}', 'Only "ask" and "deny" take this form'),
         ('{"yolomode": true}', 'Did you mean "yoloMode"'),
         ('{"yoloMode": "false"}', '"yoloMode" is "false"'),
         ('{"permissions": {"allow": []}}', "permission-system import"),

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from permission_system.policy import hosts, sources
+from permission_system.policy import hosts
 from permission_system.policy.importing.draft import Draft, expect_object, expect_texts
 from permission_system.policy.verdict import Action
 from permission_system.policy.wildcards import fixed_start, is_wild
@@ -43,9 +43,7 @@ def _defaults(mode: Any, ask: Action, notes: list[str]) -> Draft:
     draft = Draft(notes)
     draft.fallback = ask
     draft.add("read grep find ls", "*", "allow")
-    for rule in sources.starter().rules():
-        if rule.surface[0].isupper():
-            draft.add(rule.surface.lower(), "*", "allow")
+    draft.add(" ".join(sorted(hosts.BOOKKEEPING)), "*", "allow")
     if mode == "acceptEdits":
         draft.add("edit write", "*", "allow")
     elif mode not in ("default", "plan", "dontAsk"):

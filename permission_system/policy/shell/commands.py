@@ -1,48 +1,111 @@
 """One simple command: the rule it needs, the files it names, and what else it does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from permission_system.events.masking import is_secret_name
 from permission_system.policy import paths
+from permission_system.policy.effects import Effect
+from permission_system.policy.effects.commands import task_effect
 from permission_system.policy.patches import patched_files
 from permission_system.policy.searches import searched_files
-from permission_system.policy.shell import table
+from permission_system.policy.shell import find, table
+from permission_system.policy.shell.effects import EffectReader
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of, plain_reading
 from permission_system.policy.shell.files import is_remote
-from permission_system.policy.shell.scripts import excluded_by_find, sed_effects
-from permission_system.policy.shell.state import Outcome, merged
-from permission_system.policy.shell.usage import TEXT_OPTIONS, Invocation, parse, program_of, spellings_of, usage_of
-from permission_system.policy.shell.wrappers import FIND_OPERATORS, SETTING, WrapperReader, roots_of
+from permission_system.policy.shell.scripts import READERS
+from permission_system.policy.shell.searches import filters_lines, names_only, traversal_of
+from permission_system.policy.shell.sql import sql_effect
+from permission_system.policy.shell.state import Evidence, Listing, Outcome, merged
+from permission_system.policy.shell.usage import (
+    TEXT_OPTIONS,
+    Given,
+    Invocation,
+    parse,
+    program_of,
+    spellings_of,
+    usage_of,
+)
+from permission_system.policy.shell.wrappers import SETTING, roots_of
 from permission_system.policy.verdict import Span
 
 _OWN_MODULE = re.compile(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
 _UNLISTED_VALUE_ROLES = {"any": "any", "local": "any", "changed": "changed", "text": "text", "url": "text"}
+_PATHSPEC = re.compile(r"^:|[*?]")
+_SIGNS: dict[str, Callable[[str], Effect]] = {
+    "sql": sql_effect,
+    "task": task_effect,
+    "printed": lambda name: "unknown" if is_secret_name(name) else "read",
+    "unknown": lambda _: "unknown",
+}
 _NO_FILES = ("text", "script")
 _KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 
-class CommandReader(WrapperReader):
+class CommandReader(EffectReader):
     def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Outcome:
         self.budget.spend(len(words))
         first = words[0]
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
         call = parse(usage_of(program), words)
         traits = call.usage.traits
-        self.add_command(words, not traits or _needs_rule(first, call), span, assignments)
+        command = self.add_command(words, not traits or _needs_rule(first, call), span, assignments)
         if type(first) is Arg or self.context.placeholder:
             self._check_name(words, span)
         if "guarded" in traits:
             self.protect("deny", plain_reading(words), "An agent may not run the gate's own commands", span)
         elif program in table.KEYSTROKES and any(re.fullmatch(table.KEYSTROKES[program], word) for word in words[1:]):
             self.protect("ask", plain_reading(words), "Keys sent to another terminal could answer a prompt", span)
-        before = self.folders
+        before, outer, inner_at = self.folders, self.evidence, len(self.commands)
+        self.evidence = Evidence([], [], [])
         if call.options:
             self._options(call, words, span)
         if call.operands:
             self._operands(call, span)
-        outcome = self._act(call, span) if traits or call.rest else None
-        self.folders = before
+        self.listing = None
+        outcome = self._act(call, words, span) if traits or call.rest else None
+        if "here" in traits or "standalone" in traits:
+            self._traverse(call, words, span)
+        self.find_effect(command, call, self.commands[inner_at:])
+        self.folders, self.evidence = before, outer
         return outcome or (before, before)
+
+    def _traverse(self, call: Invocation, words: Sequence[str], span: Span) -> None:
+        """Note the files in a folder that it would show, or that it lists for the next command."""
+        if call.rest or not self.context.local:
+            return
+        self.listing = self.context.listing if self.context.listing and filters_lines(call) else None
+        if self.context.supplied and call.has("-l") and names_only(call):
+            found = [search for word in call.operands if type(word) is Arg for search in word.searches]
+            self.listing = Listing(found, self.folders) if found else None
+        traversal = traversal_of(call, words)
+        if traversal is None or (
+            traversal.prints != "contents" and not self.context.is_piped and not call.has("-delete")
+        ):
+            return
+        roots = roots_of(call)
+        if call.usage.name.startswith("git ") and not all(map(self._exists, roots)):
+            roots = [".", *roots]  # the others are revisions, or patterns for paths anywhere
+        elif (
+            call.usage.name in ("rg", "ag", "ack")
+            and self.context.input is not None
+            and "." not in call.operands
+            and roots == ["."]
+        ):
+            return
+        searches = self.searches_from(roots, traversal)
+        if searches is None:
+            self.name_file("read" if traversal.prints == "contents" else "named", Arg(roots[0], None), span)
+        elif traversal.prints == "contents" or call.has("-delete"):
+            self.accesses += [
+                each._replace(changes=call.has("-delete"), span=span) for each in searches if paths.is_folder(each.root)
+            ]
+            self.evidence.searches.extend(searches)
+        elif traversal.prints == "names":
+            self.listing = Listing(searches, self.folders)
+
+    def _exists(self, path: str) -> bool:
+        return any(paths.exists(paths.fold(path, folder.real)) for folder in self.folders)
 
     def _check_name(self, words: Sequence[str], span: Span) -> None:
         first, placeholder = words[0], self.context.placeholder
@@ -61,23 +124,39 @@ class CommandReader(WrapperReader):
                 role = _UNLISTED_VALUE_ROLES.get(call.usage.roles[call.usage.repeated], "maybe")
                 self._word("text" if given.values[0].isdigit() else role, given.values[0], call, span)
             elif roles[0] == "command":
-                self.run_for_each_file(given, call, span)
+                self.run_for_each_file(given, call, traversal_of(call, words, given), span)
             elif roles[0] == "glob":
-                excluded = excluded_by_find(words) if excluded is None else excluded
+                excluded = find.excluded_by_find(words) if excluded is None else excluded
                 glob = given.values[0].lower() if given.spelling.startswith(("-i", "--ig")) else given.values[0]
                 if given.at not in excluded:
                     self._search(glob, [*roots_of(call), "."] if "path" in given.spelling else roots_of(call), span)
             else:
                 for role, value in zip(roles, given.values, strict=False):
                     self._word(role, value, call, span, given.spelling)
+                # BSD's tools take no option after an operand, so to them this value is one more file.
+                if (
+                    roles == ["text"]
+                    and call.operands
+                    and _is_late(given, call, words)
+                    and self._exists(given.values[0])
+                ):
+                    self.name_file("read", given.values[0], span)
 
     def _operands(self, call: Invocation, span: Span) -> None:
         if call.usage.roles == ["text"] and not call.options:
             return
         operands = _named_operands(call)
+        is_script = "interpreter" in call.usage.traits
+        reading = "source" if is_script else "handed" if call.options and names_only(call) else "read"
         for role, word in operands:
             if role not in _NO_FILES:
-                self._word(role, word, call, span)
+                self._word(reading if role == "read" else role, word, call, span)
+        if call.usage.name == "sed" and len(operands) > 2 and call.has("-i") and not self._exists(operands[1][1]):
+            for role, text in READERS["sed"](
+                operands[1][1]
+            ):  # BSD's takes the first for a suffix, and this for a script
+                if role == "output" and ("/" in text or text.startswith(".")):
+                    self.name_file(role, text, span)
         if "destination" in call.usage.roles and self.context.local:
             targets = [value for given in call.options if "-t" in spellings_of(given) for value in given.values]
             sources = [word for role, word in operands if role != "destination"]
@@ -87,12 +166,11 @@ class CommandReader(WrapperReader):
     def _word(self, role: str, word: str, call: Invocation, span: Span, option: str = "") -> None:
         """Act on one operand, or on the value of an option."""
         match role:
-            case "text" | "script":
-                pass
-            case "sed":
-                for inner_role, text in sed_effects(word):
-                    self._word(inner_role, text, call, span, "e")
-            case "code" | "alias" if word != "-":
+            case "sed" | "awk" | "jq" | "yq":
+                self._script(role, word, call, span)
+            case "sql" | "task" | "printed" | "unknown":
+                self.evidence.signs.append(_SIGNS[role](word) if not is_unknown(word) or role == "sql" else "unknown")
+            case "code" | "alias" | "runs" if word != "-":
                 code = piece_of(word, word.partition("=")[2]) if role == "alias" else word
                 self.run_quoted(code, span, needs_rules=role == "code")
             case "program":
@@ -103,6 +181,17 @@ class CommandReader(WrapperReader):
                 self.change_variable(role, word, span)
             case "glob":
                 self._search(re.sub(r"[\\^$]", "", word), roots_of(call), span)
+            case _ if role not in _NO_FILES:
+                self._file(role, word, call, span)
+
+    def _script(self, language: str, script: str, call: Invocation, span: Span) -> None:
+        for role, text in READERS[language](script):
+            self._word(role, text, call, span, "e")
+        if language == "yq" and not script.startswith("."):  # with no expression, its first operand is a file
+            self.name_file("maybe", script, span)
+
+    def _file(self, role: str, word: str, call: Invocation, span: Span) -> None:
+        match role:
             case "folder":
                 self.name_file(role, word, span)
                 self.folders = self.folders_at(word)
@@ -113,6 +202,8 @@ class CommandReader(WrapperReader):
                 self.folders = merged(self.folders, self.folders_at(word))
             case _:
                 self.name_file(role, word, span)
+                if role == "reverted" and (self._exists(word) or _PATHSPEC.search(word)):
+                    self.evidence.signs.append("destroy")
 
     def _configure(self, setting: str, span: Span) -> None:
         key, value = _KEY_AND_VALUE.findall(setting)[0]
@@ -128,7 +219,7 @@ class CommandReader(WrapperReader):
                 self.budget.spend(len(found) + len(roots))
                 self.accesses += found
 
-    def _act(self, call: Invocation, span: Span) -> Outcome | None:
+    def _act(self, call: Invocation, words: Sequence[str], span: Span) -> Outcome | None:
         """Whatever the command does beyond naming files."""
         name, traits = call.usage.name, call.usage.traits
         if "shell" in traits:
@@ -137,6 +228,10 @@ class CommandReader(WrapperReader):
             return self.run_wrapped(call, span)
         elif name == "python" and call.operands and _OWN_MODULE.fullmatch(call.operands[0]):
             self.run_inner(call.operands, span, needs_rules=False)
+        elif "task" in traits and call.subcommands:
+            self._run_task(call, words, span)
+        elif "sql" in traits:
+            self.evidence.signs.extend(map(sql_effect, self.input_texts()))
         elif "here" in traits:
             self._default_folder(call, span)
         elif "builtin" in traits:
@@ -145,7 +240,21 @@ class CommandReader(WrapperReader):
             for patch in [*call.operands, *self.input_texts()]:
                 for folder in self.folders:
                     self.accesses += patched_files(patch, folder.real, self.where.home, span)
+            is_readable = self.context.input and not any(map(is_unknown, self.input_texts()))
+            self.evidence.signs.extend([] if is_readable or call.operands else ["unknown"])
         return None
+
+    def _run_task(self, call: Invocation, words: Sequence[str], span: Span) -> None:
+        """Some package managers run a program if no script has that name."""
+        name = call.subcommands[-1]
+        effect = "unknown" if is_unknown(name) else task_effect(name)
+        if "scripts" in call.usage.traits:
+            first = len(self.commands)
+            self.run_inner(words[call.operands_at - 1 :], span, needs_rules=False)
+            inner = self.commands[first]
+            if inner.effect == "destroy" or (effect == "unknown" and self.is_in_family(name, call)):
+                effect = inner.effect
+        self.evidence.signs.append(effect)
 
     def _default_folder(self, call: Invocation, span: Span) -> None:
         """Given no path, it works on the folder it is in. One that a `cd` led to has been judged already."""
@@ -153,14 +262,16 @@ class CommandReader(WrapperReader):
         deletes = call.usage.name.endswith("find") and call.has("-delete")
         is_astray = where.cwd != where.project and self.folders[0].logical == where.cwd and self.context.input is None
         if (deletes or is_astray) and roots_of(call) == ["."]:
-            self.name_file("output" if deletes else "read", ".", span)
+            self.name_file("output" if deletes else "named", ".", span)
 
     def _builtin(self, name: str, operands: Sequence[str], span: Span) -> Outcome | None:
         if name in ("exit", "return"):
             return (), ()
         if name == "cd" and not operands:
             operands = self.variables.get("HOME")[-1:]
-            self.name_file("read", operands[0], span)
+            self.name_file("named", operands[0], span)
+        if len(operands) > 1 and name in ("cd", "pushd"):  # zsh replaces the one with the other in the current path
+            self.has_proof = False
         if name in ("cd", "pushd", "popd"):
             goes_back = not operands or operands[0] == "-"
             return self.return_to_folder(pops=name == "popd") if goes_back else self.change_folder(operands[0])
@@ -182,6 +293,12 @@ def _needs_rule(first: str, call: Invocation) -> bool:
     return not spared or ("/" in first and first.rpartition("/")[0] not in table.SYSTEM_FOLDERS)
 
 
+def _is_late(given: Given, call: Invocation, words: Sequence[str]) -> bool:
+    """Whether a reader's short option, with its value apart, follows an operand."""
+    is_reader = call.usage.roles == ["read"] and not call.subcommands and len(given.spelling) == 2
+    return is_reader and call.operands[0] in words[1 : given.at] and words[given.at] == given.spelling
+
+
 def _named_operands(call: Invocation) -> list[tuple[str, str]]:
     """The operands that may name something here, with their roles."""
     name = call.usage.name
@@ -189,7 +306,7 @@ def _named_operands(call: Invocation) -> list[tuple[str, str]]:
         call = call._replace(operands=call.operands[1:])
     operands = call.with_roles()
     if name in ("find", "gfind"):
-        return [(role, word) for role, word in operands if word not in FIND_OPERATORS]
+        return [(role, word) for role, word in operands if word not in find.OPERATORS]
     if name in ("scp", "rsync"):
         return [(role, word) for role, word in operands if not is_remote(word)]
     if "shell" in call.usage.traits and call.has("-c"):

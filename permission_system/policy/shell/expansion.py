@@ -7,6 +7,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from permission_system.policy.accesses import Search
 from permission_system.policy.paths import expand_home
 from permission_system.policy.shell.braces import expand_braces
 from permission_system.policy.shell.limits import Budget
@@ -33,6 +34,10 @@ class Arg(str):
     unknown: bool
     pattern: str | None
     """Set if it is a glob."""
+    splits = False
+    """Whether bash splits the value into words, or may once it is known."""
+    searches: Sequence[Search] = ()
+    """Where its value comes from, if `find` or `xargs` fills it in."""
 
     def __new__(
         cls, value: str, written: str | None, computed: bool = True, unknown: bool = True, pattern: str | None = None
@@ -138,7 +143,7 @@ def _fields(pieces: Sequence[str], unquoted: Sequence[bool], plain: str, compute
     unknown = any(map(is_unknown, pieces))
     if splitting and not unknown and len(fields := value.split()) > 1:
         return [
-            Arg(field, None if at else plain, True, False, field if _GLOB.search(field) else None)
+            _split(Arg(field, None if at else plain, True, False, field if _GLOB.search(field) else None))
             for at, field in enumerate(fields)
         ]
     pattern = None
@@ -148,7 +153,21 @@ def _fields(pieces: Sequence[str], unquoted: Sequence[bool], plain: str, compute
             for piece, live in zip(pieces, unquoted, strict=True)
         ]
         pattern = "".join(globs) if "".join(globs) != glob.escape(value) else None
+    if splitting and unknown:
+        return [_split(Arg(value, plain, computed, unknown, pattern))]
     return [Arg(value, plain, computed, unknown, pattern) if computed or pattern or value != plain else value]
+
+
+def _split(arg: Arg) -> Arg:
+    arg.splits = True
+    return arg
+
+
+def found_by(searches: Sequence[Search], value: str, written: str | None) -> Arg:
+    """The word that stands for each file that these searches find."""
+    arg = Arg(value, written)
+    arg.searches = searches
+    return arg
 
 
 def _without_tilde(start: str, variables: Variables, template: str) -> str:
@@ -186,4 +205,6 @@ def _output_of(script: Script, source: str, variables: Variables) -> Sequence[st
     if words[:-1] in (["which"], ["command", "-v"], ["type", "-p"], ["type", "-P"]):
         return [Arg(words[-1], None)]
     printed = printed_by(words)
+    if printed and (words[0] == "printf" or "\\" in "".join(words) or words[1].startswith("-")):
+        return [Arg(printed, None)]  # only roughly what it prints
     return [printed] if printed else variables.get("PWD" if words == ["pwd"] else f"$({' '.join(words)})") or unknown

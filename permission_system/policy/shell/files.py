@@ -10,22 +10,28 @@ from permission_system.policy import paths
 from permission_system.policy.accesses import (
     ADRIFT,
     CHANGE,
+    COMPUTED,
     EITHER,
     EXPANDED,
     GUESS,
+    HANDED,
+    NAMED,
     READ,
     REMOVE,
+    SHOW,
     Access,
     File,
     Overflow,
 )
-from permission_system.policy.shell.expansion import is_unknown, pattern_of, piece_of
+from permission_system.policy.shell.expansion import Arg, is_unknown, pattern_of, piece_of
 from permission_system.policy.shell.globs import Globber
 from permission_system.policy.verdict import Span
 
 _KNOWN_USES = {
-    "read": READ,
-    "folder": READ,
+    "read": SHOW,
+    "named": READ | NAMED,
+    "handed": READ | HANDED,
+    "folder": READ | NAMED,
     "source": READ,
     "write": CHANGE,
     "destination": CHANGE,
@@ -34,7 +40,15 @@ _KNOWN_USES = {
     "output": CHANGE,
     "rewrite": CHANGE | READ,
 }
-_LOOSE_USES = {"any": EITHER, "maybe": READ, "changed": EITHER, "assigned": READ, "local": EITHER}
+_LOOSE_USES = {
+    "any": EITHER,
+    "maybe": READ,
+    "mentioned": READ | NAMED,
+    "changed": EITHER,
+    "reverted": EITHER,
+    "assigned": READ | HANDED,
+    "local": EITHER,
+}
 _LEFT_OUT_BY_GIT = (":!", ":^", ":(exclude")
 _WRITE_CALLS = ("output", "rewrite")
 
@@ -92,13 +106,18 @@ class FileFinder:
             use |= ADRIFT
         if is_unknown(path) and use & REMOVE == REMOVE:  # what is removed is somewhere below it
             use = use & ~REMOVE | CHANGE
+        if type(path) is Arg and path.searches:
+            if use & SHOW == SHOW or use & CHANGE == CHANGE:
+                self._accesses += [search._replace(changes=use & SHOW != SHOW, span=span) for search in path.searches]
+        elif is_unknown(path) or not (folder.known or path.startswith("/")):
+            use |= COMPUTED
         self._accesses.append(File(path, folder.real, use, surface, span))
         if pattern := pattern_of(path):
             matches, complete = self.globber.matches(pattern, folder.real)
             use = use & ~GUESS | EXPANDED
             self._accesses += [File(match, folder.real, use, surface, span) for match in matches]
             if not complete:
-                self._accesses.append(Overflow(path, span))
+                self._accesses.append(Overflow(path, use, span))
 
     def _candidates(self, word: str, role: str, folder: Folder) -> Iterator[tuple[str, bool]]:
         """The paths that may be in a word of no known use, and whether each surely is one."""
@@ -146,8 +165,6 @@ def _file_inside(role: str, word: str) -> tuple[str, str] | None:
         return "read", url[2].removeprefix("localhost")
     if role == "lines" and ":" in word:
         return "read", word.rpartition(":")[2]
-    if role == "query" and not word.startswith("."):
-        return "maybe", word
     if role == "input" and not _ASSIGNMENT.match(word):
         return "read", word
     if role == "operand" and word.startswith(("if=", "of=")):

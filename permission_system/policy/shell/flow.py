@@ -103,14 +103,24 @@ class FlowReader(CommandReader):
         stages: list[Sequence[Command]] = []
         for shape in group.children:
             before = len(self.commands)
-            self._apart(script, shape)
+            self.listing = None
+            if len(stages) < len(group.children) - 1:
+                self.context = self.context._replace(is_piped=True)
+                self._apart(script, shape)
+                fed = self._output_of(script, shape, self.commands[before:])
+                self.context = outer._replace(input=fed, listing=self.listing if isinstance(shape, int) else None)
+            else:
+                self._last_stage(script, shape)
             stages.append(self.commands[before:])
-            if len(stages) < len(group.children):
-                fed = self._output_of(script, shape, stages[-1])
-                self.context = self.context if fed == self.context.input else outer._replace(input=fed)
         first, last = script.items[_first_item(group)].span, stages[-1][-1].span if stages[-1] else None
         self.accesses.append(Pipeline(stages, outer.span or (first[0], (last or first)[1])))
         return self.folders, self.folders
+
+    def _last_stage(self, script: Script, shape: Shape) -> None:
+        """bash runs it in a shell of its own, and zsh in this one."""
+        before = self.folders
+        self._doubt_assignments()
+        self.folders = merged(before, merged(*self._run(script, shape)))
 
     def _function(self, script: Script, group: Group) -> Outcome:
         name_at, body = group.children
@@ -141,6 +151,7 @@ class FlowReader(CommandReader):
         self.budget.descend()
         after = merged(before, merged(*self._run(script, body)))
         self.budget.depth -= 1
+        self.listing = None
         if name in self.functions:
             self.functions[name] = script, body
         return after, after

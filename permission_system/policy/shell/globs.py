@@ -29,14 +29,25 @@ class Globber:
             found = ["/" if pattern.startswith("/") else ""]
             for step in filter(None, pattern.split("/")):
                 self._names -= len(found)
+                below = self._folders_below(found, base) if step in ("**", "***") else []
                 found = [f"{folder}{name}/" for folder in found for name in self._step(folder, step, base)]
+                found = list(dict.fromkeys(found + below))
                 if self._names < -MAX_NAMES:
                     break
-            found = [path[:-1] for path in found if paths.exists(os.path.join(base, path[:-1]))]
+            found = [path[:-1] for path in found if path and paths.exists(os.path.join(base, path[:-1]))]
             complete = self._names >= 0 and len(found) <= self._matches
             self._seen[pattern, base] = found[: self._matches], complete
             self._matches = max(self._matches - len(found), 0)
         return self._seen[pattern, base]
+
+    def _folders_below(self, folders: list[str], base: str) -> list[str]:
+        """In zsh, `**/` is any number of folders."""
+        found = list(folders)
+        for folder in found:
+            names = self._step(folder, "*", base) if self._names >= 0 else []
+            inside = (f"{folder}{name}/" for name in names)
+            found += [each for each in inside if paths.is_folder(os.path.join(base, each)) and each.count("/") < 40]
+        return found
 
     def _step(self, folder: str, step: str, base: str) -> list[str]:
         if len(step) > _LONGEST_STEP or not _MAGIC.search(step):

@@ -27,6 +27,7 @@ _START = re.compile(
 _PLAIN_WORDS = re.compile(rf"(?:{_PLAIN}(?:[ \t]++|(?=[\n;&|)]|\Z)))++")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[.{0,200}?])?(\+?)=", re.ASCII)
 _REDIRECT = re.compile(r"(?:\d++|\{[A-Za-z_]\w*+})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
+_PATH_VARIABLE = re.compile(r"\{(?:PATH|path)}")
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()|]|[<>](?!\()")
 _TEST_END = re.compile(rf"]]{_END}")
 _IN = re.compile(rf"in{_END}")
@@ -213,6 +214,8 @@ class Lexer(WordReader):
 
     def _redirect(self, found: re.Match[str]) -> Redirect:
         operator, self.at = found[1] or found[2], found.end()
+        if found[0].startswith("{") and _PATH_VARIABLE.match(found[0]):
+            self.problems.append("a redirect sets the PATH")
         start = self.skip(BLANKS).at
         target = None if self.text.startswith("#", start) else self.word()
         if target is None:

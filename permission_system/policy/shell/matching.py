@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import Command, Pipeline
+from permission_system.policy.effects import Effect
 from permission_system.policy.layers import Rule
 from permission_system.policy.rules import Rules
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, plain_reading
 from permission_system.policy.shell.limits import MAX_DEPTH
 from permission_system.policy.shell.usage import Invocation, parse, program_of, spellings_of, usage_of
+from permission_system.policy.shell.walk import effect_of_line
 from permission_system.policy.wildcards import Index, Wildcard, is_wild
 
 _HOME = re.compile(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")
@@ -155,6 +157,7 @@ class CommandRules(Rules):
         wildcards = {at: Wildcard(text) for at, text in self.texts.items()}
         self._all = Index(wildcards.items())
         self._strict = Index((at, wildcards[at]) for at in self.strict)
+        self._effects: dict[int, Effect | None] = {}  # None for an exact rule, whose words are the command's
         self._rearranged: dict[int, Rearranged] = {}
         # Ask and deny rules by their program ("" if it is a wildcard), then by the word after it ("" if no plain word).
         self._by_words: dict[str, dict[str, list[int]]] = {}
@@ -188,6 +191,12 @@ class CommandRules(Rules):
                 reading = Reading(words)
                 best = next((at for at in candidates if self._rearranged_rule(at).matches(reading)), best)
         return best, aliases
+
+    def spells_out(self, match: int, effect: Effect) -> bool:
+        if match not in self._effects:
+            text = self.texts[match]
+            self._effects[match] = effect_of_line(re.sub(r"[*?]", "", text)) if is_wild(text) else None
+        return self._effects[match] in (None, effect, "destroy")
 
     def feared(self, command: Command, best: int) -> Rule | None:
         """A later ask or deny rule whose subcommand a computed word may turn out to be."""

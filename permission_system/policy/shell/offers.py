@@ -30,5 +30,5 @@ def command_prefix(command: str) -> str | None:
 
 def _changes_its_nature(given: Given) -> bool:
     """An option that makes the command write, or run something else."""
-    uses = {given.option.effect, *given.option.roles} if given.option else set()
+    uses = {given.option.operand_role, *given.option.roles} if given.option else set()
     return bool(uses & {"command", "code", "program", "output", "rewrite", "remove"})

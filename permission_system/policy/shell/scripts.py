@@ -1,64 +1,115 @@
-"""The small languages inside arguments that name files or run commands: sed scripts and find expressions."""
+"""The small languages inside arguments: sed, awk, jq and yq.
+
+A reader yields what a script does, as a role of the catalogue with its text. `unknown` is the role of whatever it does
+not understand in full.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import cache
 
-from permission_system.policy.shell.limits import MAX_DEPTH
+Actions = Iterator[tuple[str, str]]
 
-
-def _through(delimiter: str, *, brackets: bool = True) -> str:
-    bracket = r"\[\^?]?[^]\n]{0,200}+]|" if brackets else ""
-    return rf"(?:(?!{delimiter})(?:\\.|{bracket}[^\\\n]))*+{delimiter}"
-
-
-_ADDRESS = rf"(?:[\d$,~+!\s]|/{_through('/')}[IM]*|\\(?P<mark>.){_through('(?P=mark)')}[IM]*)*+"
-_SED_COMMAND = re.compile(
-    rf"""[;{{}}\s]*+{_ADDRESS}(?:
-        [sy](?P<slash>[^\\\n]){_through("(?P=slash)")}{_through("(?P=slash)", brackets=False)}
-        (?P<flags>[\dgpiImMe\ \t]*+)(?:w(?P<saved>[^\n]*+))?
-      | (?P<letter>[ewWrR])(?P<argument>[^\n]*+)
-      | [aic](?:\\.|[^\\\n])*+
-      | [:btT][ \t]*+[^;\s]*+
-      | [sy/\\][^\n]*+
-      | \#[^\n]*+
-      | .?
-    )""",
-    re.VERBOSE | re.DOTALL,
-)
 _SED_ROLES = {"e": "program", "w": "output", "W": "output", "r": "read", "R": "read"}
+_BRACKETS = r"\[\^?+]?+(?:\[:\w*+:]|\[\..\.]|\[=.=]|[^]\n])*+]"
 
 
-def sed_effects(script: str) -> Iterator[tuple[str, str]]:
-    """The role and text of each file that a sed script reads or writes, and of each command that it runs."""
-    for found in _SED_COMMAND.finditer(script):
-        if found["letter"]:
-            yield _SED_ROLES[found["letter"]], found["argument"].strip()
-        if found["saved"]:
-            yield "output", found["saved"].strip()
-        if "e" in (found["flags"] or ""):
-            yield "program", ""
+@cache
+def _sed_command(*, knows_brackets: bool) -> re.Pattern[str]:
+    """Whether a delimiter inside `[...]` ends a regular expression differs between versions of sed."""
+
+    def through(delimiter: str, brackets: bool = knows_brackets) -> str:
+        one = rf"{_BRACKETS}|[^\\\n[]" if brackets else r"[^\\\n]"
+        return rf"(?:(?!{delimiter})(?:\\.|{one}))*+{delimiter}"
+
+    return re.compile(
+        rf"""[;{{}}\s]*+(?:[\d$,~+!\ \t]|/{through("/")}[IM]*+|\\(?P<mark>[^\\\n]){through("(?P=mark)")}[IM]*+)*+(?:
+            s(?P<slash>[^\\\n]){through("(?P=slash)")}{through("(?P=slash)", False)}
+            (?P<flags>[\dgpiImMe\ \t]*+)(?:w(?P<saved>[^\n]*+))?
+          | y(?P<bar>[^\\\n]){through("(?P=bar)", False)}{through("(?P=bar)", False)}
+          | (?P<letter>[ewWrR])(?P<argument>[^\n]*+)
+          | [aic](?:\\.|[^\\\n])*+\\?
+          | [:btT][ \t]*+[^;\s]*+
+          | \#[^\n]*+
+          | [{{}}=dDFgGhHlnNpPqQxz] | \Z
+          | (?P<rest>.++)
+        )""",
+        re.VERBOSE | re.DOTALL,
+    )
 
 
-def excluded_by_find(words: Sequence[str]) -> set[int]:
-    """The places of the tests that leave files out: those under a `!`, or in a branch that only prunes."""
-    excluded: set[int] = set()
-    negations, negated = [False], False
-    branch_starts = [0]
-    for at, word in enumerate(words):
-        if word in ("!", "-not"):
-            negated = not negated
-            continue
-        if word == "(" and len(negations) < MAX_DEPTH:
-            negations.append(negations[-1] != negated)
-            branch_starts.append(at)
-        elif word == ")" and len(negations) > 1:
-            del negations[-1], branch_starts[-1]
-        elif word in ("-o", "-or"):
-            branch_starts[-1] = at
-        elif word == "-prune" and {"-o", "-or", "-false", ")"} & set(words[at + 1 : at + 2]):
-            excluded.update(range(branch_starts[-1], at))
-            branch_starts[-1] = at
-        elif negations[-1] != negated:
-            excluded.add(at)
-        negated = False
-    return excluded
+def sed_actions(script: str) -> Actions:
+    for knows_brackets in (True, False) if "[" in script else (False,):
+        commands = list(_sed_command(knows_brackets=knows_brackets).finditer(script))
+        if any(found["rest"] for found in commands):
+            if not knows_brackets and "[" in script:  # a sed that reads it this way refuses it
+                return
+            yield "unknown", script
+        for found in commands:
+            if found["letter"]:
+                yield _SED_ROLES[found["letter"]], found["argument"].strip()
+            if found["saved"]:
+                yield "output", found["saved"].strip()
+            if "e" in (found["flags"] or ""):
+                yield "program", ""
+
+
+_AWK_TOKEN = re.compile(
+    r'[ \t]++|\\\n|\#[^\n]*+|("(?:\\.|[^\\"\n])*+"|[A-Za-z_]\w*+|[\d.]++|\|\||&&|>>|\+\+|--|.)', re.DOTALL
+)
+_AWK_REGEX = re.compile(r"(?:\\.|\[\^?+]?+(?:\[:\w*+:]|[^]/\\\n]|\\[^]/\n])*+]|[^\\/\n[])*+/")
+_AWK_UNSEEN = frozenset(
+    ["system", "getline", "extension", "ENVIRON", "ARGV", "ARGC", "PROCINFO", "SYMTAB", "FUNCTAB", "|", "@", "\\", '"']
+)
+_AWK_BEFORE_A_REGEX = frozenset(
+    [*"\n{}(,;~!=<>?:+-*/%^[", "||", "&&", "print", "printf", "return", "case", "else", "do"]
+)
+_AWK_CONTINUES = frozenset([",", "||", "&&", "?", ":"])
+_AWK_STREAMS = ('"/dev/stderr"', '"/dev/stdout"')
+_HIDES_CODE = re.compile(r'[^\n/"#]*+["#][^\n]*/')
+
+
+def awk_actions(script: str) -> Actions:
+    tokens = ["\n", *_awk_tokens(script), "\n", "\n"]
+    depth, printing_at = 0, None
+    for before, token, after, last in zip(tokens, tokens[1:], tokens[2:], [*tokens[3:], ""], strict=False):
+        depth += (token == "(") - (token == ")")
+        if token in ("print", "printf"):
+            printing_at = depth
+        elif token in (";", "}") or (token == "\n" and before not in _AWK_CONTINUES and before != "\n"):
+            printing_at = None if printing_at is None or depth <= printing_at else printing_at
+        elif token in (">", ">>") and depth == printing_at and not (after in _AWK_STREAMS and last in "\n;}"):
+            yield "unknown", token
+            yield from [("output", after[1:-1])] if after.startswith('"') else ()
+        elif token in _AWK_UNSEEN:
+            yield "unknown", token
+            texts = {"system": [last], "|": [before if after == "getline" else after]}.get(token, [])
+            yield from (("runs", text[1:-1].replace('\\"', '"')) for text in texts if text.startswith('"'))
+
+
+def _awk_tokens(script: str) -> Iterator[str]:
+    """A regular expression becomes one token. Where a `/` can be read in two ways, it is a token of no known use."""
+    at, previous = 0, "\n"
+    while found := _AWK_TOKEN.match(script, at):
+        at, token = found.end(), found[1]
+        if token == "/" and previous in _AWK_BEFORE_A_REGEX:
+            regex = _AWK_REGEX.match(script, at)
+            at, token = (regex.end(), "regex") if regex else (len(script), "@")
+        elif token == "/" and previous in (")", "++", "--", "length") and _HIDES_CODE.match(script, at):
+            token = "@"
+        if token:
+            previous = token
+            yield token
+
+
+def _unless(unseen: str) -> Callable[[str], Actions]:
+    """A reader for a language that reaches beyond its input only through these words."""
+    return lambda script: iter([("unknown", script)] if re.search(rf'(?<![.\w"])(?:{unseen})\b', script) else [])
+
+
+READERS: dict[str, Callable[[str], Actions]] = {
+    "sed": sed_actions,
+    "awk": awk_actions,
+    "jq": _unless("env|ENV|import|include|modulemeta"),
+    "yq": _unless(r"env|ENV|strenv|envsubst|load\w*|eval|system|import|include"),
+}

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from permission_system.policy import paths
-from permission_system.policy.accesses import Access, Command
+from permission_system.policy.accesses import Access, Command, File, Search
+from permission_system.policy.effects import Effect
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import (
     MAX_VALUES,
@@ -31,6 +32,9 @@ Outcome = tuple[Folders, Folders]
 _MAX_FOLDERS = 8
 _OWN_VARIABLES = "PERMISSION_SYSTEM_"
 _PROGRAM_VARIABLE = re.compile(table.PROGRAM_VARIABLES)
+_STEERING_VARIABLE = re.compile(table.STEERING_VARIABLES)
+_HARMLESS_VARIABLE = re.compile(table.HARMLESS_VARIABLES)
+_SOME_TEMPORARY_FILE = "/tmp/tmp.XXXXXXXXXX"
 _SUBSCRIPT_CODE = re.compile(r"\w\[[^]]{0,200}?(?:\$\(|`)")
 
 
@@ -54,6 +58,26 @@ class Context(NamedTuple):
     """The text that `xargs` or `find` will replace."""
     span: Span | None = None
     """Set inside quoted code, whose own offsets mean nothing in the line."""
+    listing: "Listing | None" = None
+    """What feeds the command, if that is nothing but the paths of files."""
+    is_piped: bool = False
+    """Whether its output feeds another command."""
+    supplied: bool = False
+    """Whether `xargs` or `find` gives the command some of its words."""
+
+
+class Listing(NamedTuple):
+    searches: Sequence[Search]
+    folders: Folders
+    """Where the paths start from."""
+
+
+class Evidence(NamedTuple):
+    """What one command's words show of its effect, beyond its entry in the catalogue."""
+
+    signs: list[Effect]
+    files: list[File]
+    searches: list[Search]
 
 
 class State(ABC):
@@ -70,6 +94,15 @@ class State(ABC):
         self.made_folders: set[str] = set()
         self.functions: dict[str, tuple[Script, Shape]] = {}
         self.assigned: dict[str, Sequence[str]] = {}
+        self.evidence = Evidence([], [], [])
+        self.listing: Listing | None = None
+        """What the last command printed, if that was nothing but the paths of files."""
+        self.has_proof = True
+        """False once anything in the line keeps all its commands from having a mild effect."""
+        self.exports = False
+        """Whether it sets a variable that some program may heed."""
+        self.heeding: list[Command] = []
+        """The commands that are not `standalone`."""
 
     @abstractmethod
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Outcome:
@@ -92,27 +125,38 @@ class State(ABC):
         known = {
             "HOME": where.home,
             "$(git rev-parse --show-toplevel)": where.project,
+            "$(mktemp)": _SOME_TEMPORARY_FILE,
+            "$(mktemp -d)": _SOME_TEMPORARY_FILE,
             "PERMISSION_SYSTEM_HOME": where.environment.config_dir,
             "PERMISSION_SYSTEM_FORWARDING_DIR": where.environment.forwarding_dir,
         }
         return [known[name]] if name in known else ()
 
-    def add_command(self, words: Sequence[str], needs_rule: bool, span: Span, assignments: Sequence[str] = ()) -> None:
+    def add_command(
+        self, words: Sequence[str], needs_rule: bool, span: Span, assignments: Sequence[str] = ()
+    ) -> Command:
         if ".." in words[0] and not is_computed(words[0]):
             words = [paths.fold_program(words[0]), *words[1:]]
         command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
         self.accesses.append(command)
         self.commands.append(command)
+        return command
 
     def name_file(self, role: str, word: str, span: Span) -> None:
         if self.context.local:
             self.budget.spend()
+            placeholder, first = self.context.placeholder, len(self.accesses)
+            if placeholder and placeholder in word and not is_unknown(word):
+                word = Arg(word, word)
             self.files.add(role, word, self.folders, span)
+            self.evidence.files.extend([each for each in self.accesses[first:] if type(each) is File])
 
     def doubt(self, reason: str, span: Span) -> None:
         """The value is the whole line, because what runs depends on all of it."""
         if self.context.local:
-            self.accesses.append(Finding("bash", self.line, "ask", UNKNOWN_CODE, "builtin", None, reason, span))
+            self.accesses.append(
+                Finding("bash", self.line, "ask", UNKNOWN_CODE, "builtin", None, reason, span, effect="unknown")
+            )
 
     def protect(self, action: Action, value: str, reason: str, span: Span) -> None:
         self.accesses.append(Finding("bash", value, action, SELF_PROTECTION, "builtin", None, reason, span))
@@ -136,13 +180,21 @@ class State(ABC):
         if role == "name" or word.startswith(_OWN_VARIABLES):
             self.assign(word, None, span)
         else:
+            self.note_change(word, is_exported=False)
             self.functions.pop(word, None)
             self.assigned[word] = [Arg(f"${word}", None)]
+
+    def note_change(self, name: str, *, is_exported: bool) -> None:
+        """A name in capitals may be in the environment already."""
+        if not _HARMLESS_VARIABLE.fullmatch(name):
+            self.has_proof = self.has_proof and not _STEERING_VARIABLE.fullmatch(name)
+            self.exports = self.exports or is_exported or name.isupper()
 
     def assign(self, name: str, values: Sequence[str] | None, span: Span) -> None:
         """Set a variable to one of `values`, or with None to something unknown."""
         if name.startswith(_OWN_VARIABLES):
             self.protect("ask", name, "Only a person may change a PERMISSION_SYSTEM_ variable", span)
+        self.note_change(name, is_exported=False)
         loads_code = table.CODE_LOADING_VALUES.get(name)
         for value in values or [Arg("", None)]:
             if _PROGRAM_VARIABLE.fullmatch(name) or (loads_code and re.search(loads_code, value)):
@@ -162,6 +214,7 @@ class State(ABC):
     def apply_setting(self, word: str, span: Span) -> None:
         """`NAME=VALUE` as the argument of a command such as `export` or `env`."""
         name, equals, value = word.partition("=")
+        self.note_change(name.removesuffix("+"), is_exported=True)
         if is_unknown(word) and not name.removesuffix("+").isidentifier():
             self.doubt("The name of a variable that it sets is computed", span)
         elif equals:

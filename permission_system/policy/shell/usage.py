@@ -1,20 +1,25 @@
-"""Reads the command table, and sorts a command's words into options and operands by it."""
+"""Reads the catalogue of commands, and sorts a command's words into options and operands by it."""
 
 import re
 from collections.abc import Sequence
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from permission_system.policy import paths
+from permission_system.policy.effects import Effect
+from permission_system.policy.effects.catalogue import ENTRIES
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import piece_of
 
 _OPTION_ENTRY = re.compile(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
+_SIGN = re.compile(r"(?P<at_most>\d+)|~(?P<any>.+)|\^(?P<first>.+)|(?P<options>-[^~]*&.+)")
+LANGUAGES = ("sed", "awk", "jq", "yq")
 _IS_WHOLE = re.compile(r"--|-\d+\Z")
 _LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
-_ENTRIES = {name: entry for names, entry in table.COMMANDS.items() for name in names.split(",")}
-PROGRAMS = frozenset(name for name in _ENTRIES if " " not in name)
-_VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua)[\d.]+t?")
+PROGRAMS = frozenset(name for name in ENTRIES if " " not in name)
+_PREFIXES = sorted((name for name in ENTRIES if name[-1] == "*" and name[-2:-1].strip()), key=len, reverse=True)
+_VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua|mkfs(?=\.))(?:[\d.]+t?|\.\w+)")
 
 
 class Option(NamedTuple):
@@ -22,8 +27,19 @@ class Option(NamedTuple):
     roles: Sequence[str] = ()
     """One for each value that it takes."""
     attached_only: bool = False
-    effect: str | None = None
+    operand_role: str | None = None
     """The role that the command's operands take when this option is given."""
+    effect: Effect | None = None
+    by_value: Sequence[tuple[str, Effect]] = ()
+    """Effects that it has when its value matches a regular expression."""
+
+
+class Sign(NamedTuple):
+    """An effect that a command has when its operands, or two options together, are so."""
+
+    kind: str
+    subject: str
+    effect: Effect
 
 
 class Usage(NamedTuple):
@@ -35,6 +51,10 @@ class Usage(NamedTuple):
     traits: frozenset[str]
     command_at: int
     """How many operands come ahead of the command that it runs; -1 if it runs none."""
+    effect: Effect
+    signs: Sequence[Sign]
+    takes_any_words: bool
+    """Whether it only prints, whatever its words turn out to be."""
 
 
 class Given(NamedTuple):
@@ -55,16 +75,26 @@ class Invocation(NamedTuple):
     """Places, among subcommands and operands, of words that may be the value of an unlisted option before them."""
     rest: Sequence[str]
     """The command that this one runs."""
+    operands_at: int
+    """The place of the first word after the subcommands."""
 
     def has(self, *spellings: str) -> bool:
         return any(each in spellings for given in self.options for each in spellings_of(given))
+
+    def given(self, *spellings: str) -> list[Given]:
+        """Those of these options that appear, unless they lack their value."""
+        found = (each for each in self.options if not set(spellings).isdisjoint(spellings_of(each)))
+        return [each for each in found if each.values or not (each.option and each.option.roles)]
+
+    def values(self, *spellings: str) -> list[str]:
+        return [value for given in self.given(*spellings) for value in given.values]
 
     def with_roles(self) -> list[tuple[str, str]]:
         """Each operand with its role."""
         roles, repeated, operands = self.usage.roles, self.usage.repeated, self.operands
         for given in self.options:
-            if given.option and given.option.effect and given.option.effect != "command":
-                roles, repeated = _changed(roles, repeated, given.option.effect)
+            if given.option and given.option.operand_role and given.option.operand_role != "command":
+                roles, repeated = _changed(roles, repeated, given.option.operand_role)
         if len(roles) == 1:
             return [(roles[0], word) for word in operands]
         spare = len(operands) - len(roles) + 1
@@ -80,14 +110,14 @@ def spellings_of(given: Given) -> Sequence[str]:
 
 def program_of(word: str) -> str:
     """The base name. zsh finds `=rm` on the PATH, and macOS finds `RM`."""
-    return word if word in _ENTRIES else word.rpartition("/")[2].removeprefix("=").lower()
+    return word if word in ENTRIES else paths.caseless(word.rpartition("/")[2].removeprefix("="))
 
 
 def usage_of(program: str) -> Usage:
-    if program in _ENTRIES:
+    if program in ENTRIES:
         return _usage(program)
     versioned = _VERSIONED.fullmatch(program)
-    return _usage(versioned[1] if versioned and versioned[1] in _ENTRIES else "*")
+    return _usage(versioned[1] if versioned and versioned[1] in ENTRIES else "*")
 
 
 def parse(usage: Usage, words: Sequence[str]) -> Invocation:
@@ -96,16 +126,16 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
     options: list[Given] = []
     operands: list[str] = []
     ambiguous: list[tuple[int, str]] = []
-    at, takes_options = 1, "literal" not in usage.traits
+    at, start, takes_options = 1, 1, "literal" not in usage.traits
     while at < len(words):
         word = words[at]
         if takes_options and ((word[:1] == "-" and word != "-") or word in usage.options):
             at = _read_option(usage, words, at, options)
             last = options[-1]
             takes_options = last.spelling != "--"
-            if last.option and last.option.effect == "command":  # its value is the command's first word
+            if last.option and last.option.operand_role == "command":  # its value is the command's first word
                 options[-1] = last._replace(values=())
-                return Invocation(usage, subcommands, options, operands, ambiguous, [*last.values, *words[at:]])
+                return Invocation(usage, subcommands, options, operands, ambiguous, [*last.values, *words[at:]], start)
             continue
         if at == 1 and "bundles" in usage.traits and word.isalpha():
             return parse(usage, _unbundled(usage, words))
@@ -115,14 +145,18 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
             may_be_value = True
         if "subcommands" in usage.traits and not operands and (inner := _subcommand(usage, word, may_be_value)):
             subcommands.append(word)
-            usage, takes_options = inner, "literal" not in inner.traits
+            usage, start, takes_options = (
+                usage if "group" in inner.traits else inner,
+                at + 1,
+                "literal" not in inner.traits,
+            )
         elif len(operands) == usage.command_at:
             break
         else:
             operands.append(word)
             takes_options = takes_options and "ordered" not in usage.traits
         at += 1
-    return Invocation(usage, subcommands, options, operands, ambiguous, words[at:])
+    return Invocation(usage, subcommands, options, operands, ambiguous, words[at:], start)
 
 
 def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:
@@ -135,11 +169,18 @@ def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:
 
 
 def _subcommand(usage: Usage, word: str, may_be_value: bool) -> Usage | None:
-    if (name := f"{usage.name} {word}") in _ENTRIES:
+    if (name := f"{usage.name} {word}") in ENTRIES:
         return _usage(name)
+    if found := next((each for each in _prefixes_below(usage.name) if name.startswith(each[:-1])), None):
+        return _usage(found)
     if "optional" in usage.traits:
         return None
     return usage if may_be_value else _usage(f"{usage.name} *")
+
+
+@cache
+def _prefixes_below(name: str) -> list[str]:
+    return [each for each in _PREFIXES if each.rpartition(" ")[0] == name]
 
 
 def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]) -> int:
@@ -192,23 +233,32 @@ def _end_of_command(words: Sequence[str], start: int) -> int:
     return len(words)
 
 
-def _changed(roles: Sequence[str], repeated: int, effect: str) -> tuple[Sequence[str], int]:
-    if effect == "files":  # an option has supplied the script, or the destination
-        kept = [role for role in roles if role not in ("script", "source", "sed", "destination")]
+def _changed(roles: Sequence[str], repeated: int, new: str) -> tuple[Sequence[str], int]:
+    if new == "files":  # an option has supplied the script, or the destination
+        kept = [role for role in roles if role not in ("script", "source", "destination", *LANGUAGES)]
         return kept, kept.index(roles[repeated])
-    return [effect if at == repeated else role for at, role in enumerate(roles)], repeated
+    return [new if at == repeated else role for at, role in enumerate(roles)], repeated
 
 
 def _options(entries: Sequence[str]) -> dict[str, Option]:
     options: dict[str, Option] = {}
-    for entry in entries:
-        if entry.startswith(("-", "+")) and (found := _OPTION_ENTRY.fullmatch(entry)):
-            spellings, equals, roles, effect = found.groups()
-            option = Option(
-                spellings.split("|"), (roles or "text").split(",") if equals else (), equals == "=?", effect
-            )
-            options |= dict.fromkeys(option.spellings, option)
+    for entry, effect in map(_split_effect, entries):
+        name, tilde, pattern = entry.partition("~")
+        if not entry.startswith(("-", "+")) or "&" in name:
+            continue
+        if tilde and effect:
+            option = options[name]._replace(by_value=[*options[name].by_value, (pattern, effect)])
+        elif found := _OPTION_ENTRY.fullmatch(entry):
+            spellings, equals, roles, operand_role = found.groups()
+            roles = (roles or "text").split(",") if equals else ()
+            option = Option(spellings.split("|"), roles, equals == "=?", operand_role, effect)
+        options |= dict.fromkeys(option.spellings, option)
     return options
+
+
+def _split_effect(entry: str) -> tuple[str, Effect | None]:
+    rest, at, effect = entry.rpartition("@")
+    return (rest, cast("Effect", effect)) if at else (entry, None)
 
 
 TEXT_OPTIONS = _options(table.TEXT_OPTIONS.split())
@@ -218,22 +268,33 @@ TEXT_OPTIONS = _options(table.TEXT_OPTIONS.split())
 def _usage(name: str) -> Usage:
     parent_name = name.rpartition(" ")[0]
     parent = _usage(parent_name) if parent_name else None
-    entries = _ENTRIES.get(name, "").split()
+    entries = ENTRIES.get(name, "").split()
     traits = {entry[1:] for entry in entries if entry.startswith(":")}
     roles = [entry for entry in entries if entry[0].isalpha()]
     options = dict(TEXT_OPTIONS)
     if parent:
-        traits |= parent.traits & {"long", "guarded"}
-        options |= (
-            {}
-            if "separate" in parent.traits
-            else {key: each for key, each in parent.options.items() if key in each.spellings}
-        )
+        traits |= parent.traits & {"long", "guarded", "inert", "standalone"}
+        if "separate" not in parent.traits:
+            options |= {key: each for key, each in parent.options.items() if key in each.spellings}
     if not roles and parent:
         roles = [role + "*" * (at == parent.repeated) for at, role in enumerate(parent.roles)]
     roles = roles or ["any*"]
     repeated = next((at for at, role in enumerate(roles) if role.endswith("*")), len(roles) - 1)
     roles = [role.rstrip("*") for role in roles]
     command_at = len(roles) - 1 if roles[-1] in ("command", "commandline") else -1
-    options |= _options(entries)
-    return Usage(name, roles, repeated, _abbreviations(options) | options, frozenset(traits), command_at)
+    options |= (own := _options(entries))
+    effects = {subject: effect for subject, effect in map(_split_effect, entries) if effect}
+    found = ((_SIGN.fullmatch(subject), effect) for subject, effect in effects.items())
+    signs = [Sign(sign.lastgroup, sign[sign.lastgroup], effect) for sign, effect in found if sign and sign.lastgroup]
+    takes_any_words = roles == ["text"] and "inert" in traits and not (own or parent or "subcommands" in traits)
+    return Usage(
+        name,
+        roles,
+        repeated,
+        _abbreviations(options) | options,
+        frozenset(traits),
+        command_at,
+        effects.get("", "unknown"),
+        signs,
+        takes_any_words,
+    )

@@ -5,6 +5,8 @@ from typing import cast
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command
+from permission_system.policy.effects import MILD, Effect, worst
+from permission_system.policy.shell import evidence
 from permission_system.policy.shell.expansion import (
     MAX_VALUES,
     Arg,
@@ -21,6 +23,8 @@ from permission_system.policy.shell.state import Outcome, Surroundings, merged
 from permission_system.policy.shell.syntax import MARK, AnyWord, Item, Redirect, Script, Shape, Word
 from permission_system.policy.verdict import Span, Unreadable
 
+_NO_FOLDER = "/nonexistent"
+
 
 def accesses_of(line: str, where: Surroundings, workdir: str | None = None) -> list[Access]:
     """Everything that a command line would run, read and write. `workdir` acts as a leading `cd`."""
@@ -35,7 +39,19 @@ def accesses_of(line: str, where: Surroundings, workdir: str | None = None) -> l
     walker.run_line(span)
     if not any(command.needs_rule for command in walker.commands):
         walker.accesses.append(Command(line.strip(), (), True, span))
+    if "$" in line and evidence.differs_in_zsh(line, walker.assigned):
+        walker.has_proof = False
+    if walker.exports or not walker.has_proof:
+        unproved = walker.heeding if walker.has_proof else [each for each in walker.accesses if type(each) is Command]
+        for command in unproved:
+            command.effect = "unknown" if command.effect in MILD else command.effect
     return walker.accesses
+
+
+def effect_of_line(line: str) -> Effect:
+    """The worst that a line does, wherever it is run."""
+    where = Surroundings(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, paths.Environment.capture())
+    return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 
 class Walker(FlowReader):
@@ -68,8 +84,13 @@ class Walker(FlowReader):
         """Their files are judged with the group's first command; what they feed reaches all of it."""
         for redirect in redirects if is_first else ():
             self._redirect(redirect)
+        self._feed_from(redirects)
+
+    def _feed_from(self, redirects: Sequence[Redirect]) -> None:
         if (fed := self._input_of(redirects)) is not None:
             self.context = self.context._replace(input=fed)
+        if self.context.listing and any(redirect.operator.startswith("<") for redirect in redirects):
+            self.context = self.context._replace(listing=None)
 
     def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[AnyWord]:
         """What can be read of the output of a stage."""
@@ -90,13 +111,15 @@ class Walker(FlowReader):
         assigned = self.assigned
         for redirect in item.redirects:
             self._redirect(redirect)
-        if item.redirects and (fed := self._input_of(item.redirects)) is not None:
-            self.context = self.context._replace(input=fed)
+        if item.redirects:
+            self._feed_from(item.redirects)
         variants = expand_command(item.words, self.variables) if special else [cast("list[str]", item.words)]
         if item.assignments and item.words:
             self.assigned = dict(assigned)
         assignments = self._assignments(item, span) if item.assignments else ()
         passed, failed = self._run_variants(variants, assignments, span)
+        if len(variants) > 1 or not item.words:
+            self.listing = None
         if item.assignments and item.words:
             self.assigned = assigned
         return (failed, passed) if item.negated else (passed, failed)
@@ -126,7 +149,9 @@ class Walker(FlowReader):
                 gap = " " if isinstance(word, Word) and values[0].count(" ") else ""
                 values = [_joined(earlier, gap, values[0]) for earlier in self.assigned[name]]
             self.budget.hold(sum(map(len, values)))
-            self.assign_written(name, values, span)
+            if (name, item.words[:1]) != ("IFS", ["read"]):
+                self.note_change(name, is_exported=bool(item.words))
+                self.assign_written(name, values, span)
             written.append(f"{name}={values[0]}")
         return written
 
@@ -147,6 +172,8 @@ class Walker(FlowReader):
     def _substitute(self, words: Sequence[AnyWord]) -> None:
         outer = self.context
         for word in words:
+            if isinstance(word, Word):
+                self._examine(word)
             if isinstance(word, Word) and word.scripts:
                 if any(not isinstance(part, str) and part.source.startswith(">(") for part in word.parts):
                     self.context = outer._replace(input=())
@@ -155,6 +182,25 @@ class Walker(FlowReader):
                     self._apart(script, script.shape)
                 self.budget.depth -= 1
                 self.context = outer
+
+    def _examine(self, word: Word) -> None:
+        """Look at each expansion for what would spoil the proof of a mild effect."""
+        for part in word.parts:
+            if isinstance(part, str):
+                continue
+            is_doubtful = evidence.shows_a_secret(part) or evidence.is_extended_glob(part)
+            if evidence.is_arithmetic(part):
+                is_doubtful = is_doubtful or evidence.evaluates_text(part, word, self.assigned)
+                for name in evidence.assigned_by(part):
+                    self.assign(
+                        name,
+                        [Arg("$((...))", None)] if part.source[1] != "{" else None,
+                        self.context.span or (0, len(self.line)),
+                    )
+            for other in part.otherwise:
+                if isinstance(other, Word):
+                    self._examine(other)
+            self.has_proof = self.has_proof and not is_doubtful
 
     def _redirect(self, redirect: Redirect) -> None:
         operator, target = redirect.operator, redirect.target
@@ -167,6 +213,8 @@ class Walker(FlowReader):
             else [each for words in expand_command([target], self.variables) for each in words]
         )
         for value in values:
+            # To zsh, `>!` is an operator.
+            self.has_proof = self.has_proof and not (value.startswith("!") or (is_unknown(value) and value[1:2] != "("))
             if not (operator.endswith("&") and (operator == "<&" or not value.strip("0123456789-"))):
                 role = "read" if operator == "<" else "rewrite" if operator == "<>" else "output"
                 self.name_file(role, value if value != "-" else "./-", self.context.span or redirect.span)

@@ -14,6 +14,9 @@ _QUOTED_WORD = re.compile(r"""(?:'[^']*+'|"[^"`$\\]*+")(?![^ \t\n;&|)])""")
 _LIVE = re.compile(r"[*?\[~]|\{(?!\})")
 _ARRAY_NAME = re.compile(r"[A-Za-z_]\w*+\+?=", re.ASCII)
 _DOLLAR = re.compile(r"\$(?:\\\n)*+(?:([A-Za-z_](?:\w|\\\n)*+|[\d@*#?$!-])|([({\['\"]))?", re.ASCII)
+_ZSH_FLAGS = re.compile(r"[~=^+]++[A-Za-z_]\w*+", re.ASCII)
+_ZSH_RUNS = re.compile(r"\((?:#q)?[^|()]*?(?:e[^\w\s|)]|\+\w)|\(#q")
+_ZSH_GLOBS = re.compile(r"\$\{[=^]*~")
 _PARAMETER = re.compile(r"([A-Za-z_]\w*+|\d++|[@*])(\[[@*]])?(?:(?=(?:%/)?})|(:?[-=+?]))", re.ASCII)
 _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)(`?)", re.DOTALL)
 _ANSI_C = re.compile(r"((?:[^'\\]|\\.)*+)('?)", re.DOTALL)
@@ -196,6 +199,11 @@ class WordReader(ABC):
                 self._substitution(draft, start, self.at, quoted=quoted)
         elif opener in ("{", "["):
             self._parameter(draft, start, opener, quoted)
+        elif not opener and (flagged := _ZSH_FLAGS.match(text, self.at)):
+            self.at = flagged.end()
+            draft.add(Expansion(text[start : self.at], quoted))
+            if "~" in flagged[0] and not quoted:
+                self.problems.append(f"in zsh, {text[start : self.at][:40]} runs any code that is in its value")
         elif not opener or quoted:
             self.at = start + 1
             draft.add("$")
@@ -233,7 +241,7 @@ class WordReader(ABC):
         rest = Draft(draft.scripts)
         self._bracketed(rest, opener, quoted=quoted or not simple)
         source = text[start : self.at]
-        if source.endswith("@P}") or text[inside : inside + 1] in " \t\n|(":
+        if source.endswith("@P}") or text[inside : inside + 1] in " \t\n|(" or _ZSH_GLOBS.match(source):
             self.problems.append(f"{source[:40]} runs code that is only known when it is expanded")
         if not simple:
             draft.add(Expansion(source, quoted))
@@ -252,6 +260,8 @@ class WordReader(ABC):
         self.at += 1
         draft.unquoted(before[:-1])
         self._bracketed(Draft(draft.scripts), "(", quoted=False)
+        if _ZSH_RUNS.match(self.text, start + 1, self.at):
+            self.problems.append(f"in zsh, {self.text[start : self.at][:40]} may run code for each file")
         draft.add(Expansion(self.text[start : self.at], False, None, [Word("*", (), ())]))
 
     def _bracketed(self, draft: Draft, opener: str, *, quoted: bool) -> None:

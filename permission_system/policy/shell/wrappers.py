@@ -4,17 +4,22 @@ import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import product
 
 from permission_system.policy import paths
-from permission_system.policy.shell.expansion import Arg, is_computed, is_unknown, pattern_of, piece_of
+from permission_system.policy.accesses import Search
+from permission_system.policy.shell import find
+from permission_system.policy.shell.expansion import Arg, found_by, is_computed, is_unknown, pattern_of, piece_of
+from permission_system.policy.shell.searches import Root, Traversal
 from permission_system.policy.shell.state import Outcome, State
 from permission_system.policy.shell.usage import Given, Invocation, parse
 from permission_system.policy.verdict import Span
 
 SETTING = re.compile(r"[^=/\s]+=")
-FIND_OPERATORS = frozenset("()!,")
 _VERSIONED_PACKAGE = re.compile(r"(@?[\w./-]++)(?:@[\w.^~-]++|==[\w.]++|\[[\w,-]++])++")
 _SCRIPT_FILE = (".py", ".js", ".mjs", ".ts", ".sh", ".rb")
+_ROOT_ROLES = ("read", "named", "mentioned", "maybe", "output")
+_PLAIN_WORDS = re.compile(r"[\w =./:,+-]*")
 _LISTS = (":::", "::::")
 
 
@@ -62,7 +67,7 @@ class WrapperReader(State):
         assigned = self.assigned
         self.assigned = assigned if "inline" in traits else dict(assigned)
         settings = 0
-        while "assigns" in traits and settings < len(words) and SETTING.match(words[settings]):
+        while "assigns" in traits and not call.has("-S") and settings < len(words) and SETTING.match(words[settings]):
             self.apply_setting(words[settings], span)
             settings += 1
         outcome = self._run_rest(call, words[settings:], span)
@@ -74,7 +79,8 @@ class WrapperReader(State):
     def _run_rest(self, call: Invocation, words: list[str], span: Span) -> Outcome | None:
         name, traits = call.usage.name, call.usage.traits
         needs_rules, local = not traits & {"runner", "remote"}, "remote" not in traits
-        if name == "env" and call.has("-S"):  # its value is split into more arguments
+        if name == "env" and call.has("-S") and words:  # its value is split into more arguments, by rules of its own
+            self.has_proof = self.has_proof and _PLAIN_WORDS.fullmatch(words[0]) is not None
             self.run_quoted(piece_of(words[0], f"env {words[0]} {shlex.join(words[1:])}"), span)
         elif not words or words[0] in _LISTS:
             if "interactive" in traits and not call.has("-c") and (words or self.context.input is not None):
@@ -109,19 +115,46 @@ class WrapperReader(State):
         given = next((each for each in call.options if each.spelling in ("-I", "-J", "-i", "--replace")), None)
         mark = given.values[0] if given and given.values else "{}"
         fed = [word for text in self.input_texts() for word in text.split()]
-        items = [Arg(word, None if at else mark, True, "$" in word) for at, word in enumerate(fed)] or [Arg("{}", mark)]
-        outer, self.context = self.context, self.context._replace(input=None)
+        outer, listing = self.context, self.context.listing
+        is_listed = listing and listing.folders == self.folders and not call.has("-a", "-d")
+        searches = listing.searches if listing and is_listed else ()
+        if not call.has("-0"):
+            searches = [search._replace(splits_names=self.folders[0].real) for search in searches]
+        items = [Arg(word, None if at else mark) for at, word in enumerate(fed)] or [found_by(searches, "{}", mark)]
+        self.context = outer._replace(input=None, listing=None, supplied=True)
         self.run_inner(self._filled(words, mark, items) if given else words + items, span, placeholder=given and mark)
         self.context = outer
 
-    def run_for_each_file(self, given: Given, call: Invocation, span: Span) -> None:
+    def run_for_each_file(self, given: Given, call: Invocation, traversal: Traversal | None, span: Span) -> None:
         """`find -exec` and `fd -x`. A file that is found is somewhere below a root."""
         words = list(given.values[:-1] if given.values[-1] in (";", "+") else given.values)
         if words and not given.spelling.startswith(("-exec", "-ok")) and not any("{" in word for word in words):
             words.append("{}")
-        found = [Arg(f"{root}/.", None if at else "{}") for at, root in enumerate(roots_of(call))]
+        roots = roots_of(call)
+        searches = (traversal and self.searches_from(roots, traversal)) or ()
+        found = [found_by(searches, f"{root}/.", None if at else "{}") for at, root in enumerate(roots)]
+        outer, folders = self.context, self.folders
+        self.context = outer._replace(supplied=True)
+        if given.spelling.endswith("dir"):
+            self.folders = tuple(folder._replace(known=False) for folder in folders)
         if words:
             self.run_inner(self._filled(words, "{}", found), span, placeholder="{}")
+        self.context, self.folders = outer, folders
+
+    def searches_from(self, roots: Sequence[str], traversal: Traversal) -> list[Search] | None:
+        """None if it cannot be known where they start."""
+        found: list[Search] = []
+        for folder, root in product(self.folders, roots):
+            if type(root) is Arg and root.searches:  # any folder that an earlier search finds
+                found += [traversal.below(Root(root, each.root, folder.real)) for each in root.searches]
+            elif is_unknown(root) or not (folder.known or root.startswith("/")):
+                return None
+            else:
+                pattern = pattern_of(root)
+                for each in self.files.globber.matches(pattern, folder.real)[0] if pattern else [root]:
+                    found.append(traversal.below(Root(each, paths.resolve(each, folder.real), folder.real)))
+        self.budget.spend(len(found))
+        return found
 
     def _filled(self, words: list[str], mark: str, items: Sequence[str]) -> list[str]:
         self.budget.hold(words.count(mark) * sum(map(len, items)))
@@ -143,7 +176,7 @@ class WrapperReader(State):
                 self._run_input(span)
         elif not is_computed(first) and not pattern_of(first):
             # A rule that stops `./deploy.sh` stops `bash deploy.sh`.
-            self.add_command([first if "/" in first else f"./{first}", *operands[1:]], False, span)
+            self.add_command([first if "/" in first else f"./{first}", *operands[1:]], False, span).effect = "run"
 
     def _run_input(self, span: Span, listed: Sequence[str] = ()) -> None:
         self.doubt("A shell runs whatever it is fed", span)
@@ -164,6 +197,4 @@ def positional(arguments: Sequence[str], *, first: int) -> dict[str, Sequence[st
 
 def roots_of(call: Invocation) -> list[str]:
     """The folders that a search starts from."""
-    return [
-        word for role, word in call.with_roles() if role in ("read", "maybe", "output") and word not in FIND_OPERATORS
-    ] or ["."]
+    return [word for role, word in call.with_roles() if role in _ROOT_ROLES and word not in find.OPERATORS] or ["."]

@@ -1,0 +1,105 @@
+"""Works out a command's effect from its entry in the catalogue."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
+from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation
+
+_VERBS = "delete|del|destroy|drop|erase|flush|nuke|obliterate|prune|purge|remove|rm|terminate|truncate|wipe"
+_DESTROYS = re.compile(rf"(?:[a-z]+[:_-])*(?:{_VERBS})(?:all|db|table|user)?(?:[:_-][a-z:_-]+)?|(?:db|migrate):reset")
+_DESTROYING_OPTIONS = frozenset({"--delete", "--destroy", "--drop", "--prune", "--purge", "--wipe", "--force-reset"})
+_RESETS = re.compile(r"\b(?:db|database|migrate|migration|schema)[ :](?:reset|fresh)\b")
+_VERB_IS_AMONG = 4
+
+_CHECKS = re.compile(
+    "analyze|assemble|bench|build|checks?|clippy|compile|cov|coverage|e2e|eslint|fmt|format|lint(?:er|s)?|mypy|prettier"
+    "|pytest|rspec|rubocop|ruff|spec|tests?|tsc|typecheck|types|unit|unittest|validate|verify|vet"
+)
+_GOES_FURTHER = re.compile(
+    "apply|clean|deploy|down|install|migrate|prod|production|publish|push|release|reset|seed|ship|start|stop|sync|up"
+    "|update|upload"
+)
+_TASK_WORDS = re.compile(r"[A-Z]?[a-z\d]+")
+_ASKS_FOR_HELP = ("--help", "--version")
+_LIKE_AN_OPTION = re.compile(r"-[-A-Za-z]")
+
+
+def effect_of(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
+    """`signs` are the effects found in its scripts and operands. `is_certain` is whether all its words are known."""
+    usage = call.usage
+    if call.options or usage.signs:
+        if _only_asks_for_help(call, words):
+            return "read"
+        signs = [*signs, *_signs_in(call)]
+    own = usage.effect
+    has_proof = "unknown" not in signs and all(_is_known(given, call, words) for given in call.options)
+    effect = worst(signs) if signs else own
+    if SEVERITY[effect] < SEVERITY[own]:
+        if has_proof and (is_certain or effect not in MILD):
+            return effect
+        effect = own
+    if effect in MILD:
+        return effect if has_proof and is_certain else "unknown"
+    return "destroy" if own in ("unknown", "run") and not call.rest and _says_destroy(call, words) else effect
+
+
+def task_effect(name: str) -> Effect:
+    """What the name of a task, such as `test:unit` or `db:drop`, says of it."""
+    parts = [part.lower() for part in _TASK_WORDS.findall(name)]
+    if any(map(_DESTROYS.fullmatch, parts)) or _RESETS.search(" ".join(parts)):
+        return "destroy"
+    is_check = any(map(_CHECKS.fullmatch, parts)) and not any(map(_GOES_FURTHER.fullmatch, parts))
+    return "check" if (is_check and "=" not in name) or name == "all" else "unknown"
+
+
+def _signs_in(call: Invocation) -> Iterator[Effect]:
+    for given in call.options:
+        if option := given.option:
+            if option.effect:
+                yield option.effect
+            for pattern, effect in option.by_value:
+                if any(re.fullmatch(pattern, value, re.DOTALL) for value in given.values):
+                    yield effect
+    for kind, subject, effect in call.usage.signs:
+        if kind == "at_most":
+            applies = len(call.operands) <= int(subject)
+        elif kind == "options":
+            applies = all(map(call.has, subject.split("&")))
+        else:
+            operands = call.operands[:1] if kind == "first" else call.operands
+            applies = any(re.fullmatch(subject, word, re.DOTALL) for word in operands)
+        if applies:
+            yield effect
+
+
+def _is_known(given: Given, call: Invocation, words: Sequence[str]) -> bool:
+    usage, spelling, option = call.usage, given.spelling, given.option
+    is_inert = "inert" in usage.traits
+    if option is None:
+        if spelling == "--" or ("-#" in usage.options and spelling[1:].isdigit()):
+            return True
+        # In `-rf-x` any letter may be an option; ahead of a subcommand, an option may take that word as its value.
+        is_whole = len(spelling) == 2 or spelling[1] == "-" or spelling[1:].isdigit() or "long" in usage.traits
+        return is_inert and is_whole and given.at >= call.operands_at
+    has_next_word = bool(given.values) and words[given.at + 1 : given.at + 2] == given.values[:1]
+    if spelling not in option.spellings or (option is TEXT_OPTIONS.get(spelling) and (has_next_word or not is_inert)):
+        return False
+    # Should the catalogue be wrong that it takes a value, the value is an option too.
+    return is_inert or not has_next_word or "command" in option.roles or not _LIKE_AN_OPTION.match(given.values[0])
+
+
+def _only_asks_for_help(call: Invocation, words: Sequence[str]) -> bool:
+    """A task, or a program that the catalogue does not list, may ignore the option."""
+    usage = call.usage
+    if words[-1] not in _ASKS_FOR_HELP or len(words) != len(call.subcommands) + 2 or "*" in usage.name:
+        return False
+    listed = usage.options.get(words[-1])
+    return not (listed and listed.effect) and not (call.subcommands and usage.effect in ("check", "run"))
+
+
+def _says_destroy(call: Invocation, words: Sequence[str]) -> bool:
+    first = [words[0].rpartition("/")[2], *call.subcommands, *call.operands[:_VERB_IS_AMONG]]
+    if any(map(_DESTROYS.fullmatch, first)) or _RESETS.search(" ".join(word for word in first if " " not in word)):
+        return True
+    return any(given.spelling in _DESTROYING_OPTIONS for given in call.options)
