@@ -51,7 +51,8 @@ def at_every_step(work):
 @pytest.fixture
 def rig(tmp_path):
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as made:
-        made.ask().cancel()  # so that statements are compiled, and the steps are the same each time
+        # So that models are built and statements compiled, and the steps are the same each time.
+        made.inbox.answer(made.ask().prompt.identity, Answer.allow(), by="ada")
         yield made
 
 

@@ -1,13 +1,20 @@
+import asyncio
 import json
+import os
+import signal
+import subprocess
+import sys
 import threading
+from functools import partial
 
 import pytest
 
 from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl, registry
+from permission_system.background import TimedWork
 from permission_system.events import bus
 from permission_system.settings import SettingsError
 from permission_system.testing import ScriptedUI
-from support import cli
+from support import cli, eventually
 from support.gating import PROMPTED, RULES, bash, gate, policy
 
 HEAD = "import threading\nfrom permission_system import hookimpl\n"
@@ -22,14 +29,17 @@ FAULTY = {
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch, request):
     """Lays a distribution out as pip would."""
 
-    def install(name, source):
-        (tmp_path / f"{name}.py").write_text(source)
+    def install(name, source, entry=None, **other_modules):
+        for module, text in {name: source, **other_modules}.items():
+            if text is not None:
+                (tmp_path / f"{module}.py").write_text(text)
+                request.addfinalizer(partial(sys.modules.pop, module, None))
         (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
         (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(f"[permission_system]\n{name} = {name}\n")
+        (info / "entry_points.txt").write_text(f"[permission_system]\n{name} = {entry or name}\n")
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
@@ -204,3 +214,152 @@ def test_lifecycle_events_reach_the_hooks_of_the_same_name_with_their_session():
             (ticket,) = turn.lease()
             turn.ack(ticket)
     assert ticket.text == "the form was accepted" and heard == [("m", "admitted")]
+
+
+DESCRIBE = "@hookimpl\ndef permissions_describe_tool(tool):\n    return ToolDescription(reads=['prod.env'])\n"
+DESCRIBER = HEAD + "from permission_system import ToolDescription\n" + DESCRIBE
+BROKEN = "import no_such_module\n"
+BASE = HEAD + "class Base:\n    @hookimpl\n    def {}(self): ...\n"
+GUARDED = {"*": "allow", "path": {"*.env": "deny"}}
+
+MIGHT_DESCRIBE = {
+    "missing dependency": {"source": BROKEN + DESCRIBER},
+    "exits on import": {"source": "raise SystemExit\n" + DESCRIBER},
+    "syntax error": {"source": DESCRIBER + "def (:"},
+    "unreadable": {"source": "\0garbage"},
+    "missing module": {"source": None},
+    "wrong signature": {"source": DESCRIBER.replace("(tool)", "(payload)")},
+    "misspelt hook": {"source": DESCRIBER.replace("permissions_describe_tool", "permission_describetool")},
+    "another hook is wrong": {"source": DESCRIBER + FAULTY["misspelt"]},
+    "configuring fails": {"source": DESCRIBER + "@hookimpl\ndef plugin_configure():\n    1 / 0"},
+    "hooks from elsewhere": {"source": BROKEN + "from elsewhere import *", "elsewhere": DESCRIBER},
+    "class from a missing module": {"source": "from no_such_module import Plugin", "entry": "extra:Plugin"},
+    "class is gone": {"source": FAULTY["raising"], "entry": "extra:Plugin"},
+    "missing base class": {
+        "source": BROKEN + FAULTY["raising"] + "\nclass Plugin(no_such_module.Base): ...",
+        "entry": "extra:Plugin",
+    },
+    "inherited hook": {
+        "source": BROKEN + "import elsewhere as e\nclass Plugin(e.Base): ...\nplugin = Plugin()",
+        "entry": "extra:plugin",
+        "elsewhere": BASE.format("permissions_describe_tool"),
+    },
+}
+ONLY_LISTENS = {
+    "missing dependency": {"source": BROKEN + FAULTY["raising"]},
+    "syntax error": {"source": FAULTY["raising"] + "\ndef (:"},
+    "class": {"source": BROKEN + BASE.format("permissions_ready"), "entry": "extra:Base"},
+    "inherited hook": {
+        "source": BROKEN + "import abc\nfrom elsewhere import Base\nclass Plugin(Base, abc.ABC): ...",
+        "entry": "extra:Plugin",
+        "elsewhere": BASE.format("permissions_ready"),
+    },
+    "built on ours": {
+        "source": BROKEN + "from permission_system.plugins.apprise import AppriseNotifier",
+        "entry": "extra:AppriseNotifier",
+    },
+    "authorizer outside the chain": {"source": BROKEN + HEAD + "@hookimpl\ndef permissions_authorize(): ..."},
+}
+
+
+def backup(given=None):
+    with PermissionSystem(given or policy(GUARDED)) as system:
+        return system.session().authorize("backup", {})
+
+
+@pytest.mark.parametrize("fault", MIGHT_DESCRIBE)
+def test_a_broken_plugin_that_might_describe_tools_denies_every_call(fault, install):
+    install("extra", **MIGHT_DESCRIBE[fault])
+    assert backup().resolution == "gate_error"
+
+
+@pytest.mark.parametrize("fault", ONLY_LISTENS)
+def test_a_broken_plugin_that_describes_nothing_changes_nothing(fault, install):
+    install("extra", **ONLY_LISTENS[fault])
+    assert backup().resolution == "policy_allow"
+
+
+def test_the_denial_names_the_cause_and_a_way_out_that_works(install, home):
+    install("extra", BROKEN + DESCRIBER)
+    reason = backup().reason
+    assert "no_such_module" in reason
+    assert str(home / "settings.json") in reason
+    (home / "settings.json").write_text("{" + reason.partition(" or put ")[2].rpartition(" in ")[0] + "}")
+    assert backup().resolution == "policy_allow"
+
+
+def test_a_describer_may_turn_itself_off(install):
+    install("extra", DESCRIBER + "@hookimpl\ndef plugin_configure():\n    return 'not configured'")
+    assert backup().resolution == "policy_allow"
+
+
+def test_a_describer_is_loaded_though_another_plugin_has_its_name(install):
+    install("extra", DESCRIBER)
+    with PermissionSystem(policy(GUARDED), plugins=[Authorizer("extra", None)]) as system:
+        assert system.session().authorize("backup", {}).resolution == "policy_deny"
+
+
+@pytest.fixture
+def slow(install, monkeypatch):
+    """Installs a plugin whose import goes on once the event that is returned is set."""
+    release = threading.Event()
+    monkeypatch.setattr(registry, "IMPORT_SECONDS", 0)
+    monkeypatch.setattr(registry, "release", release, raising=False)
+    waiting = "from permission_system.registry import release\nrelease.wait()\n"
+    yield lambda source: install("extra", waiting + source) or release
+    release.set()
+
+
+@pytest.mark.parametrize(
+    ("source", "rules", "resolution"),
+    [
+        (DESCRIBER, GUARDED, "policy_deny"),
+        (HEAD + "@hookimpl\ndef permissions_authorize():\n    return 'deny'", {"*": "ask"}, "authorizer_denied"),
+    ],
+)
+def test_a_decision_waits_for_a_plugin_that_is_still_loading(slow, source, rules, resolution, monkeypatch):
+    release, wait = slow(source), TimedWork.wait
+    with PermissionSystem(policy(rules, authorizerChain=["extra"])) as system:
+        monkeypatch.setattr(TimedWork, "wait", lambda *arguments: release.set() or wait(*arguments))
+        assert system.session().authorize("backup", {}).resolution == resolution
+
+
+def test_calls_are_denied_while_a_describer_is_overdue_and_judged_once_it_has_loaded(slow, settings):
+    settings(pluginTimeoutMs=200)
+    release = slow(DESCRIBER)
+    with PermissionSystem(policy(GUARDED)) as system, system.session() as session:
+        assert "still loading" in session.authorize("backup", {}).reason
+        release.set()
+        eventually(lambda: session.authorize("backup", {}).resolution == "policy_deny")
+
+
+def test_a_broken_authorizer_leaves_the_call_to_the_person_even_in_yolo_mode(install):
+    install("extra", **ONLY_LISTENS["authorizer outside the chain"])
+    assert backup(policy({"*": "ask"}, authorizerChain=["extra"], yoloMode=True)).allowed is False
+
+
+def test_time_spent_suspended_is_not_held_against_a_plugin():
+    program = (
+        "import os, signal, time\nfrom permission_system.background import TimedWork\n"
+        "print(TimedWork(lambda: (time.sleep(0.01), os.kill(os.getpid(), signal.SIGSTOP), time.sleep(0.01))).wait(0.5))"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as process:
+        os.waitpid(process.pid, os.WUNTRACED)
+        threading.Event().wait(0.7)
+        process.send_signal(signal.SIGCONT)
+        assert process.stdout.read() == "True\n"
+
+
+def test_an_async_plugin_is_configured_inside_a_running_loop(settings):
+    class Configured:
+        @hookimpl
+        async def plugin_configure(self, settings):
+            await asyncio.sleep(0)
+            return settings["reason"]
+
+    async def main():
+        with PermissionSystem(policy(), plugins=[Configured()], installed_plugins=False) as system:
+            return system.plugins.statuses()
+
+    settings(plugins={"Configured": {"reason": "not today"}})
+    assert [status.problem for status in asyncio.run(main())] == ["not today"]
