@@ -30,7 +30,10 @@ log = logging.getLogger("permission_system.audit")
 
 
 class AuditEntry(WireModel):
-    """One decision. `masked` says that masking or cutting changed the input."""
+    """One decision. `masked` says that masking or cutting changed the input.
+
+    The result `defer` says that the policy had no opinion, and the agent's host decided by its own rules.
+    """
 
     v: int
     time: datetime
@@ -45,7 +48,8 @@ class AuditEntry(WireModel):
     input: dict[str, Any]
     masked: bool
     value: str | None = None
-    result: Literal["allow", "deny"]
+    effect: str | None = None
+    result: Literal["allow", "deny", "defer"]
     resolution: str
     decided_by: str
     surface: str | None = None

@@ -1,10 +1,13 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from permission_system import Answer
-from permission_system.events.audit import audit_dir, read_entries
+from permission_system.events.audit import AuditLog, audit_dir, read_entries
 from permission_system.testing import ScriptedUI
 from support import COMMAND, cli
 from support.gating import DECIDED, RULES, SUBAGENT, Talker, bash, gate, policy
@@ -76,7 +79,7 @@ def test_processes_that_log_at_once_never_mix_their_lines():
 def test_the_log_command_filters_and_shows_text_as_text():
     assert "No decisions yet" in cli("log").stderr
     decide("ls", "rm '\x1b[2J\n'", "make", agent="main")
-    assert "[main] bash: rm '\\x1b[2J\\n'  (policy_deny, rule 'rm *')" in cli("log").stdout
+    assert "[main] bash: rm '\\x1b[2J\\n'  (policy_deny, rule 'rm *'" in cli("log").stdout
     chosen = cli("log", "--result", "deny", "--since", "1h", "--agent", "main", "-n", "1", "--json").stdout
     assert json.loads(chosen)["value"] == "make"
     assert cli("log", "--since", "2999-01-01").stdout == ""
@@ -90,3 +93,23 @@ def test_the_log_command_follows():
         decide("ls 2")
         assert follower.hear()["value"] == "ls 2"
         follower.kill()
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"effect": "read", "matchedPattern": "<effect>"}, "allow  bash: ls  (policy_allow; it only reads)"),
+        (
+            {"effect": "run", "result": "defer", "decidedBy": "host"},
+            "defer  bash: ls  (the host decided; it runs code)",
+        ),
+        ({"effect": "of a later version"}, "allow  bash: ls  (policy_allow)"),
+    ],
+)
+def test_the_log_command_says_what_a_call_does_and_that_the_host_decided(fields, shown):
+    decide("ls")
+    (entry,) = read_entries()
+    written = entry.model_dump(by_alias=True, exclude={"v", "time", "matched_pattern"})
+    with closing(AuditLog(30)) as log:
+        log.append(written | fields)
+    assert cli("log", "--last", "1").stdout.endswith(f"{shown}\n")
