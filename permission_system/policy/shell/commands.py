@@ -44,7 +44,6 @@ _KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 class CommandReader(EffectReader):
     def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Outcome:
-        self.budget.spend(len(words))
         first = words[0]
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
         call = parse(usage_of(program), words)
@@ -71,38 +70,40 @@ class CommandReader(EffectReader):
         return outcome or (before, before)
 
     def _traverse(self, call: Invocation, words: Sequence[str], span: Span) -> None:
-        """Note the files in a folder that it would show, or that it lists for the next command."""
+        """Note the files in a folder that it would show or delete, or that it lists for the next command."""
         if call.rest or not self.context.local:
             return
-        self.listing = self.context.listing if self.context.listing and filters_lines(call) else None
-        if self.context.supplied and call.has("-l") and names_only(call):
-            found = [search for word in call.operands if type(word) is Arg for search in word.searches]
-            self.listing = Listing(found, self.folders) if found else None
-        traversal = traversal_of(call, words)
-        if traversal is None or (
-            traversal.prints != "contents" and not self.context.is_piped and not call.has("-delete")
-        ):
+        self.listing = self._listing_passed_on(call)
+        traversal, deletes = traversal_of(call, words), call.has("-delete")
+        if traversal is None:
             return
-        roots = roots_of(call)
-        if call.usage.name.startswith("git ") and not all(map(self._exists, roots)):
-            roots = [".", *roots]  # the others are revisions, or patterns for paths anywhere
-        elif (
-            call.usage.name in ("rg", "ag", "ack")
-            and self.context.input is not None
-            and "." not in call.operands
-            and roots == ["."]
-        ):
+        touches_files = deletes or traversal.prints == "contents"
+        if not (touches_files or self.context.is_piped) or not (roots := self._roots(call)):
             return
         searches = self.searches_from(roots, traversal)
         if searches is None:
             self.name_file("read" if traversal.prints == "contents" else "named", Arg(roots[0], None), span)
-        elif traversal.prints == "contents" or call.has("-delete"):
-            self.accesses += [
-                each._replace(changes=call.has("-delete"), span=span) for each in searches if paths.is_folder(each.root)
-            ]
+        elif touches_files:
+            folders = (each for each in searches if paths.is_folder(each.root))
+            self.accesses += [each._replace(changes=deletes, span=span) for each in folders]
             self.evidence.searches.extend(searches)
         elif traversal.prints == "names":
             self.listing = Listing(searches, self.folders)
+
+    def _listing_passed_on(self, call: Invocation) -> Listing | None:
+        """The paths that it prints, if those are some of the paths that it is given, as with `sort` or `grep -l`."""
+        if self.context.supplied and call.has("-l") and names_only(call):
+            found = [search for word in call.operands if type(word) is Arg for search in word.searches]
+            return Listing(found, self.folders) if found else None
+        return self.context.listing if self.context.listing and filters_lines(call) else None
+
+    def _roots(self, call: Invocation) -> list[str]:
+        """Where its search starts; nowhere if it reads its input instead."""
+        roots = roots_of(call)
+        if call.usage.name.startswith("git ") and not all(map(self._exists, roots)):
+            return [".", *roots]  # the others are revisions, or patterns for paths anywhere
+        prefers_input = call.usage.name in ("rg", "ag", "ack") and self.context.input is not None
+        return [] if prefers_input and roots == ["."] and "." not in call.operands else roots
 
     def _exists(self, path: str) -> bool:
         return any(paths.exists(paths.fold(path, folder.real)) for folder in self.folders)
@@ -115,32 +116,33 @@ class CommandReader(EffectReader):
                 self.run_inner(words[1:], span, needs_rules=False)
 
     def _options(self, call: Invocation, words: Sequence[str], span: Span) -> None:
-        excluded = None
+        globs = []
         for given in call.options:
+            roles = given.option.roles if given.option else None
             if not given.values:
                 continue
-            roles = given.option.roles if given.option else None
             if not roles:
                 role = _UNLISTED_VALUE_ROLES.get(call.usage.roles[call.usage.repeated], "maybe")
                 self._word("text" if given.values[0].isdigit() else role, given.values[0], call, span)
             elif roles[0] == "command":
+                self.budget.spend(len(words))
                 self.run_for_each_file(given, call, traversal_of(call, words, given), span)
             elif roles[0] == "glob":
-                excluded = find.excluded_by_find(words) if excluded is None else excluded
-                glob = given.values[0].lower() if given.spelling.startswith(("-i", "--ig")) else given.values[0]
-                if given.at not in excluded:
-                    self._search(glob, [*roots_of(call), "."] if "path" in given.spelling else roots_of(call), span)
+                globs.append(given)
+            elif roles == ["text"] and _follows_an_operand(given, call, words) and self._exists(given.values[0]):
+                self.name_file("read", given.values[0], span)  # BSD's tools take no option there: it is one more file
             else:
                 for role, value in zip(roles, given.values, strict=False):
                     self._word(role, value, call, span, given.spelling)
-                # BSD's tools take no option after an operand, so to them this value is one more file.
-                if (
-                    roles == ["text"]
-                    and call.operands
-                    and _is_late(given, call, words)
-                    and self._exists(given.values[0])
-                ):
-                    self.name_file("read", given.values[0], span)
+        if globs:
+            self._glob_options(globs, roots_of(call), words, span)
+
+    def _glob_options(self, globs: Sequence[Given], roots: Sequence[str], words: Sequence[str], span: Span) -> None:
+        excluded = find.excluded_by_find(words)
+        for given in globs:
+            glob = given.values[0].lower() if given.spelling.startswith(("-i", "--ig")) else given.values[0]
+            if given.at not in excluded:
+                self._search(glob, [*roots, "."] if "path" in given.spelling else roots, span)
 
     def _operands(self, call: Invocation, span: Span) -> None:
         if call.usage.roles == ["text"] and not call.options:
@@ -152,9 +154,8 @@ class CommandReader(EffectReader):
             if role not in _NO_FILES:
                 self._word(reading if role == "read" else role, word, call, span)
         if call.usage.name == "sed" and len(operands) > 2 and call.has("-i") and not self._exists(operands[1][1]):
-            for role, text in READERS["sed"](
-                operands[1][1]
-            ):  # BSD's takes the first for a suffix, and this for a script
+            # BSD's takes the first for a suffix, and the second for a script.
+            for role, text in READERS["sed"](operands[1][1]):
                 if role == "output" and ("/" in text or text.startswith(".")):
                     self.name_file(role, text, span)
         if "destination" in call.usage.roles and self.context.local:
@@ -287,16 +288,18 @@ class CommandReader(EffectReader):
 def _needs_rule(first: str, call: Invocation) -> bool:
     traits = call.usage.traits
     if "free" in traits or "wrapper" in traits:
-        spared = "prints" not in traits or bool(call.operands) or not all(map(SETTING.match, call.rest))
+        spared = (
+            "prints" not in traits or bool(call.operands) or call.has("-S") or not all(map(SETTING.match, call.rest))
+        )
     else:
         spared = "shell" in traits and "foreign" not in traits and call.has("-c")
     return not spared or ("/" in first and first.rpartition("/")[0] not in table.SYSTEM_FOLDERS)
 
 
-def _is_late(given: Given, call: Invocation, words: Sequence[str]) -> bool:
-    """Whether a reader's short option, with its value apart, follows an operand."""
+def _follows_an_operand(given: Given, call: Invocation, words: Sequence[str]) -> bool:
+    """Whether it is a reading program's short option, with its value apart, that comes after an operand."""
     is_reader = call.usage.roles == ["read"] and not call.subcommands and len(given.spelling) == 2
-    return is_reader and call.operands[0] in words[1 : given.at] and words[given.at] == given.spelling
+    return is_reader and words[given.at] == given.spelling and given.at > call.first_operand_at
 
 
 def _named_operands(call: Invocation) -> list[tuple[str, str]]:

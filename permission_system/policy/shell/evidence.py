@@ -65,19 +65,15 @@ def has_known_words(call: Invocation, words: Sequence[str]) -> bool:
         return not call.operands or _is_plain_format(call.operands[0], call.operands[1:])
     if usage.takes_any_words or Arg not in map(type, words):
         return True
-    valued = (given for given in call.options if given.option and not given.option.by_value)
-    texts = [value for given in valued if given.option and given.option.roles == ["text"] for value in given.values]
-    passed_on = [
-        *call.rest,
-        *(
-            value
-            for given in call.options
-            if given.option and "command" in given.option.roles
-            for value in given.values
-        ),
-    ]
-    own = (word for word in words if type(word) is Arg and not any(word is each for each in passed_on))
-    return all(_is_known(word, any(word is text for text in texts), usage.traits) for word in own)
+    # Equal words may differ in what is known of them, so these are told apart by identity.
+    texts, passed_on = set[int](), set(map(id, call.rest))
+    for given in call.options:
+        if given.option and "command" in given.option.roles:
+            passed_on.update(map(id, given.values))
+        elif given.option and given.option.roles == ["text"] and not given.option.by_value:
+            texts.update(map(id, given.values))
+    own = (word for word in words if type(word) is Arg and id(word) not in passed_on)
+    return all(_is_known(word, id(word) in texts, usage.traits) for word in own)
 
 
 def _is_known(word: Arg, is_text: bool, traits: Container[str]) -> bool:

@@ -1,15 +1,10 @@
-"""Finds the structure of a command line, by parsing its outline with tree-sitter."""
+"""Finds the structure of a command line from its outline, such as `if x ; then x | x ; fi`."""
 
-from functools import cache, lru_cache
-from itertools import count
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from functools import lru_cache
 
-from permission_system.policy.shell.limits import TOO_SLOW, Budget
+from permission_system.policy.shell.limits import Budget
 from permission_system.policy.shell.syntax import Group, Item, Redirect, Script, Shape
-from permission_system.policy.verdict import Unreadable
-
-if TYPE_CHECKING:
-    from tree_sitter import Language, Node
 
 _ITEM = "x"
 _OPENERS = {"(", "{", "if", "while", "until", "case"}
@@ -17,8 +12,10 @@ _CLOSERS = {")", "}", "fi", "done", "esac"}
 _ENDS_A_COMMAND = _CLOSERS | {_ITEM}
 _FOLLOWS_A_LIST = {"\n", "then", "elif", "else", "fi", "do", "done", "}", "esac"}
 _SAME_AS = {"|&": "|", ";&": ";;", ";;&": ";;"}
-_SHORT_OUTLINE = 200
-_CHUNK = 4096
+_PATTERN = "x)"
+_END = ""
+_ENDS_A_LIST = {"then", "elif", "else", "do", ";;", _END} | _CLOSERS
+_SHORT_OUTLINE = 100
 
 
 class Outline:
@@ -51,9 +48,10 @@ class Outline:
 
     def pattern(self, words: Item) -> None:
         self.item(words)
-        self._tokens[-1] += ")"
+        self._tokens[-1] = _PATTERN
 
     def token(self, token: str) -> None:
+        self._budget.spend()
         if token == "!":
             self._negated = not self._negated
             return
@@ -80,118 +78,130 @@ class Outline:
 
     def script(self, problems: list[str]) -> Script:
         self._budget.depth -= len(self._open)
-        outline = " ".join(self._tokens)
-        shape = _short_shape(outline) if len(outline) <= _SHORT_OUTLINE else _shape(outline, self._budget)
+        shape = _short_shape(*self._tokens) if len(self._tokens) <= _SHORT_OUTLINE else _shape(self._tokens)
         if shape is None:
             problems.append("it is not valid bash")
             shape = Group("sequence", range(len(self._items)))
         return Script(shape, self._items, self._redirects, self._negates_group)
 
 
-class _Misread(Exception):
-    """The tree holds something that no valid outline gives."""
-
-
-@cache
-def _language() -> "Language":
-    import tree_sitter_bash
-    from tree_sitter import Language
-
-    return Language(tree_sitter_bash.language())
-
-
 @lru_cache(1024)
-def _short_shape(outline: str) -> Shape | None:
+def _short_shape(*tokens: str) -> Shape | None:
     """Commands rarely repeat, but their outlines do."""
-    return _shape(outline, Budget())
+    return _shape(tokens)
 
 
-def _shape(outline: str, budget: Budget) -> Shape | None:
-    from tree_sitter import Parser
-
-    source = outline.encode()
-
-    def read(offset: int, _: object) -> bytes:
-        return b"" if budget.is_spent() else source[offset : offset + _CHUNK]
-
-    root = Parser(_language()).parse(read).root_node
-    if budget.is_spent():
-        raise Unreadable(TOO_SLOW)
-    if root.has_error:
-        return None
-    places = dict(zip((at for at, char in enumerate(outline) if char == _ITEM), count()))
+def _shape(tokens: Iterable[str]) -> Shape | None:
+    """None if the outline is not valid bash."""
     try:
-        shape = _Converter(places, budget).convert(root)
-    except _Misread:
+        return _Parser(tokens).script()
+    except _InvalidOutline:
         return None
-    return None if places else shape
 
 
-class _Converter:
-    """Each item is taken out of `places` as it is met, so that none can be missed."""
+class _InvalidOutline(Exception):
+    """A token stands where bash's grammar has no place for it."""
 
-    def __init__(self, places: dict[int, int], budget: Budget) -> None:
-        self._places = places
-        self._budget = budget
 
-    def convert(self, node: "Node") -> Shape:
-        self._budget.spend()
-        match node.type:
-            case "command" | "word" if node.end_byte - node.start_byte == 1 and node.start_byte in self._places:
-                return self._places.pop(node.start_byte)
-            case "program" | "compound_statement" | "do_group" | "case_item":
-                return self._sequence(node.children)
-            case "subshell":
-                return Group("subshell", [self._sequence(node.children)])
-            case "while_statement":
-                return Group("loop", [self._sequence(node.children[:-1]), self.convert(node.children[-1])])
-            case "list":
-                return self._chain(node)
-            case "if_statement":
-                return self._if(node)
-            case "pipeline":
-                return Group("pipeline", [self.convert(child) for child in _stages(node)])
-            case "case_statement":
-                return Group("case", [self.convert(child) for child in node.named_children])
-            case "function_definition":
-                return Group("function", [self.convert(child) for child in node.named_children])
-        raise _Misread
+class _Parser:
+    """Recursive descent over bash's grammar. Items are numbered in the order in which they are met."""
 
-    def _sequence(self, nodes: "list[Node]") -> Shape:
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._tokens = iter(tokens)
+        self._next = next(self._tokens, _END)
+        self._items = 0
+
+    def script(self) -> Shape:
+        shapes = self._commands()
+        self._expect(_END)
+        return _sequence(shapes)
+
+    def _take(self, *tokens: str) -> str | None:
+        taken = self._next
+        if taken not in tokens:
+            return None
+        self._next = next(self._tokens, _END)
+        return taken
+
+    def _expect(self, *tokens: str) -> str:
+        if (taken := self._take(*tokens)) is None:
+            raise _InvalidOutline
+        return taken
+
+    def _item(self, token: str = _ITEM) -> int:
+        self._expect(token)
+        self._items += 1
+        return self._items - 1
+
+    def _commands(self) -> list[Shape]:
         shapes: list[Shape] = []
-        for node in nodes:
-            if node.is_named:
-                shapes.append(self.convert(node))
-            elif node.type == "&" and shapes:
-                shapes[-1] = Group("subshell", [shapes[-1]])
-        return shapes[0] if len(shapes) == 1 else Group("sequence", shapes)
+        while self._next not in _ENDS_A_LIST:
+            shape = self._chain()
+            separator = self._take(";", "&")
+            shapes.append(Group("subshell", [shape]) if separator == "&" else shape)
+            if not separator:
+                break
+        return shapes
 
-    def _chain(self, node: "Node") -> Shape:
-        """The tree leans left as deeply as the chain is long, so this is a loop."""
-        nodes, operators = [], []
-        while node.type == "list":
-            node, operator, right = node.children
-            nodes.append(right)
-            operators.append(operator.type)
-        return Group("chain", [self.convert(each) for each in [node, *reversed(nodes)]], operators[::-1])
+    def _body(self, closer: str | None = None) -> Shape:
+        """One command or more."""
+        if not (shapes := self._commands()):
+            raise _InvalidOutline
+        if closer:
+            self._expect(closer)
+        return _sequence(shapes)
 
-    def _if(self, node: "Node") -> Shape:
-        sections: list[list[Node]] = []
-        for child in node.children:
-            for each in child.children if child.type in ("elif_clause", "else_clause") else [child]:
-                if each.type in ("if", "then", "elif", "else"):
-                    sections.append([])
-                else:
-                    sections[-1].append(each)
-        return Group("if", [self._sequence(section) for section in sections])
+    def _chain(self) -> Shape:
+        shapes, operators = [self._pipeline()], []
+        while operator := self._take("&&", "||"):
+            operators.append(operator)
+            shapes.append(self._pipeline())
+        return Group("chain", shapes, operators) if operators else shapes[0]
+
+    def _pipeline(self) -> Shape:
+        stages = [self._command()]
+        while self._take("|"):
+            stages.append(self._command())
+        return Group("pipeline", stages) if len(stages) > 1 else stages[0]
+
+    def _command(self) -> Shape:
+        if self._next != _ITEM:
+            return self._compound()
+        item = self._item()
+        return Group("function", [item, self._compound()]) if self._take("()") else item
+
+    def _compound(self) -> Shape:
+        match self._expect(*_OPENERS):
+            case "(":
+                return Group("subshell", [self._body(")")])
+            case "{":
+                return self._body("}")
+            case "if":
+                return self._if()
+            case "case":
+                return self._case()
+            case _:
+                return Group("loop", [self._body("do"), self._body("done")])
+
+    def _if(self) -> Shape:
+        sections = [self._body("then"), self._body()]
+        while self._take("elif"):
+            sections += [self._body("then"), self._body()]
+        if self._take("else"):
+            sections.append(self._body())
+        self._expect("fi")
+        return Group("if", sections)
+
+    def _case(self) -> Shape:
+        branches: list[Shape] = [self._item()]
+        self._expect("in")
+        while self._next == _PATTERN:
+            branches.append(_sequence([self._item(_PATTERN), *self._commands()]))
+            if not self._take(";;"):
+                break
+        self._expect("esac")
+        return Group("case", branches)
 
 
-def _stages(node: "Node") -> "list[Node]":
-    stages, pending = [], [node]
-    while pending:
-        each = pending.pop()
-        if each.type == "pipeline":
-            pending += reversed(each.named_children)
-        else:
-            stages.append(each)
-    return stages
+def _sequence(shapes: list[Shape]) -> Shape:
+    return shapes[0] if len(shapes) == 1 else Group("sequence", shapes)

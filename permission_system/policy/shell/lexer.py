@@ -1,8 +1,4 @@
-"""Splits a command line into items, and the outline of operators and keywords around them.
-
-tree-sitter-bash is sound on bash's grammar but misreads words, redirects and heredocs, often silently. So those are
-read here, and it is given only the outline, such as `if x ; then x | x ; fi`.
-"""
+"""Splits a command line into items, and the outline of operators and keywords around them."""
 
 import re
 

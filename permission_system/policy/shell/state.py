@@ -30,6 +30,8 @@ Outcome = tuple[Folders, Folders]
 """Where the shell may be after a command has succeeded, and after it has failed."""
 
 _MAX_FOLDERS = 8
+_CHARACTERS_PER_STEP = 20
+_VARIABLES_PER_STEP = 100
 _OWN_VARIABLES = "PERMISSION_SYSTEM_"
 _PROGRAM_VARIABLE = re.compile(table.PROGRAM_VARIABLES)
 _STEERING_VARIABLE = re.compile(table.STEERING_VARIABLES)
@@ -138,13 +140,14 @@ class State(ABC):
         if ".." in words[0] and not is_computed(words[0]):
             words = [paths.fold_program(words[0]), *words[1:]]
         command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
+        self.budget.spend(len(words) + len(command.plain) // _CHARACTERS_PER_STEP)
         self.accesses.append(command)
         self.commands.append(command)
         return command
 
     def name_file(self, role: str, word: str, span: Span) -> None:
         if self.context.local:
-            self.budget.spend()
+            self.budget.spend(len(self.folders))
             placeholder, first = self.context.placeholder, len(self.accesses)
             if placeholder and placeholder in word and not is_unknown(word):
                 word = Arg(word, word)
@@ -195,6 +198,7 @@ class State(ABC):
         if name.startswith(_OWN_VARIABLES):
             self.protect("ask", name, "Only a person may change a PERMISSION_SYSTEM_ variable", span)
         self.note_change(name, is_exported=False)
+        self.budget.spend(len(self.assigned) // _VARIABLES_PER_STEP)  # each later subshell copies them all
         loads_code = table.CODE_LOADING_VALUES.get(name)
         for value in values or [Arg("", None)]:
             if _PROGRAM_VARIABLE.fullmatch(name) or (loads_code and re.search(loads_code, value)):

@@ -77,6 +77,8 @@ class Invocation(NamedTuple):
     """The command that this one runs."""
     operands_at: int
     """The place of the first word after the subcommands."""
+    first_operand_at: int
+    """The place of the first operand; past the end if there is none."""
 
     def has(self, *spellings: str) -> bool:
         return any(each in spellings for given in self.options for each in spellings_of(given))
@@ -126,7 +128,7 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
     options: list[Given] = []
     operands: list[str] = []
     ambiguous: list[tuple[int, str]] = []
-    at, start, takes_options = 1, 1, "literal" not in usage.traits
+    at, start, first, takes_options = 1, 1, len(words), "literal" not in usage.traits
     while at < len(words):
         word = words[at]
         if takes_options and ((word[:1] == "-" and word != "-") or word in usage.options):
@@ -135,7 +137,8 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
             takes_options = last.spelling != "--"
             if last.option and last.option.operand_role == "command":  # its value is the command's first word
                 options[-1] = last._replace(values=())
-                return Invocation(usage, subcommands, options, operands, ambiguous, [*last.values, *words[at:]], start)
+                rest = [*last.values, *words[at:]]
+                return Invocation(usage, subcommands, options, operands, ambiguous, rest, start, first)
             continue
         if at == 1 and "bundles" in usage.traits and word.isalpha():
             return parse(usage, _unbundled(usage, words))
@@ -145,18 +148,16 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
             may_be_value = True
         if "subcommands" in usage.traits and not operands and (inner := _subcommand(usage, word, may_be_value)):
             subcommands.append(word)
-            usage, start, takes_options = (
-                usage if "group" in inner.traits else inner,
-                at + 1,
-                "literal" not in inner.traits,
-            )
+            usage = usage if "group" in inner.traits else inner
+            start, takes_options = at + 1, "literal" not in inner.traits
         elif len(operands) == usage.command_at:
             break
         else:
+            first = first if operands else at
             operands.append(word)
             takes_options = takes_options and "ordered" not in usage.traits
         at += 1
-    return Invocation(usage, subcommands, options, operands, ambiguous, words[at:], start)
+    return Invocation(usage, subcommands, options, operands, ambiguous, words[at:], start, first)
 
 
 def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:

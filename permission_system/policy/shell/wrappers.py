@@ -21,6 +21,7 @@ _SCRIPT_FILE = (".py", ".js", ".mjs", ".ts", ".sh", ".rb")
 _ROOT_ROLES = ("read", "named", "mentioned", "maybe", "output")
 _PLAIN_WORDS = re.compile(r"[\w =./:,+-]*")
 _LISTS = (":::", "::::")
+_STEPS_PER_SEARCH = 10
 
 
 class WrapperReader(State):
@@ -153,7 +154,7 @@ class WrapperReader(State):
                 pattern = pattern_of(root)
                 for each in self.files.globber.matches(pattern, folder.real)[0] if pattern else [root]:
                     found.append(traversal.below(Root(each, paths.resolve(each, folder.real), folder.real)))
-        self.budget.spend(len(found))
+        self.budget.spend(len(found) * _STEPS_PER_SEARCH)
         return found
 
     def _filled(self, words: list[str], mark: str, items: Sequence[str]) -> list[str]:
