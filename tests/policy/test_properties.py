@@ -139,7 +139,7 @@ def test_nesting_is_followed_up_to_its_limit(judge, opener, closer):
     [
         ("echo " + "é" * 600_000, "1 MiB"),
         ("echo " + "{a,b}" * 40, "4096 words"),
-        ("a=xx;" + "a=$a$a;" * 60, "16 MiB"),
+        ("a=xx;" + "a=$a$a;" * 60, "200,000 steps"),
         ("f0() { ls; };" + "".join(f"f{n + 1}() {{ f{n}; f{n}; }};" for n in range(30)), "200,000 steps"),
     ],
     ids=["size", "braces", "expansion", "work"],

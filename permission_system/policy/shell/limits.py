@@ -5,17 +5,17 @@ from permission_system.policy.verdict import Unreadable
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 100
 MAX_STEPS = 200_000
-_MAX_EXPANDED = 16 * MAX_BYTES
+_CHARACTERS_PER_STEP = 25
 
 
 class Budget:
     """The work that reading one line may take. It counts steps, so a busy machine refuses no more than an idle one."""
 
-    __slots__ = ("_held", "_steps", "depth")
+    __slots__ = ("_steps", "depth")
 
     def __init__(self) -> None:
         self.depth = 0
-        self._steps = self._held = 0
+        self._steps = 0
 
     def spend(self, steps: int = 1) -> None:
         """A step is about as much work as reading one word, or looking at one file."""
@@ -24,11 +24,8 @@ class Budget:
             raise Unreadable(f"Reading it takes more than the limit of {MAX_STEPS:,} steps; split it into smaller ones")
 
     def hold(self, characters: int) -> None:
-        """Count text that expansion makes."""
-        self._held += characters
-        if self._held > _MAX_EXPANDED:
-            raise Unreadable("It expands past the limit of 16 MiB")
-        self.spend()
+        """Count text that expansion makes, or that is read again."""
+        self.spend(1 + characters // _CHARACTERS_PER_STEP)
 
     def descend(self, levels: int = 1) -> None:
         self.depth += levels

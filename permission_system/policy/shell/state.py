@@ -30,7 +30,6 @@ Outcome = tuple[Folders, Folders]
 """Where the shell may be after a command has succeeded, and after it has failed."""
 
 _MAX_FOLDERS = 8
-_CHARACTERS_PER_STEP = 20
 _VARIABLES_PER_STEP = 100
 _OWN_VARIABLES = "PERMISSION_SYSTEM_"
 _PROGRAM_VARIABLE = re.compile(table.PROGRAM_VARIABLES)
@@ -140,7 +139,8 @@ class State(ABC):
         if ".." in words[0] and not is_computed(words[0]):
             words = [paths.fold_program(words[0]), *words[1:]]
         command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
-        self.budget.spend(len(words) + len(command.plain) // _CHARACTERS_PER_STEP)
+        self.budget.spend(len(words))
+        self.budget.hold(len(command.plain))
         self.accesses.append(command)
         self.commands.append(command)
         return command

@@ -62,7 +62,7 @@ class Walker(FlowReader):
 
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Outcome:
         outer, self.context = self.context, self.context._replace(span=span)
-        self.budget.spend(len(code) // 10)
+        self.budget.hold(len(code))
         outcome = self._run_text(str(code), span, expand_only=expand_only)
         self.context = outer
         return outcome

@@ -77,14 +77,14 @@ COMMANDS = {
     "join": f"{_INERT} read* -t= -1= -2= -j= -o= -e= -a= -v=",
     "od": f"{_INERT} read* -A= -t= -N= -j=",
     "hexdump,hd": f"{_INERT} read* -n= -s= -e= -f=read",
-    "xxd": f"{_READS} read output -l= -s= -c= -g= -p -r -i -u -b -a -e",
+    "xxd": f"{_READS} :ordered read output -l= -s= -c= -g= -p -r -i -u -b -a -e",
     "base64,base32": f"{_READS} read* -o|--output=output -w|--wrap= -d|--decode -D -i",
     "iconv": f"{_READS} read* -o|--output=output -f|--from-code= -t|--to-code= -c -l|--list",
     "shuf": f"{_READS} read* -o|--output=output -n|--head-count= -i|--input-range= -e|--echo>text -r -z",
     "sort,gsort": f"{_READS} read* -o|--output=output -k|--key= -t|--field-separator= -S= -T=write@edit "
     "--compress-program=program --files0-from=read@unknown -r|--reverse -n|--numeric-sort -u|--unique -b -c -C -d -f "
     "-g|--general-numeric-sort -h|--human-numeric-sort -i -m -M -R -s|--stable -V|--version-sort -z --parallel=",
-    "uniq": f"{_READS} read output -f= -s= -w= -c|--count -d|--repeated -D -u|--unique -i|--ignore-case -z",
+    "uniq": f"{_READS} :ordered read output -f= -s= -w= -c|--count -d|--repeated -D -u|--unique -i|--ignore-case -z",
     "awk,gawk,mawk,nawk": "@read :interpreter :ordered :standalone awk input* -F|--field-separator= -v|--assign= "
     "-f|--file=read>files@run -e|--source=awk>files -i|--include=>rewrite@unknown",
     # BSD's -l takes no value, and GNU's does.

@@ -23,7 +23,7 @@ COMMANDS = {
     "set": "@read :free :prints :literal :standalone text* "
     "~(?![-+][euxvo]+$|pipefail$|errexit$|nounset$|xtrace$).*@unknown",
     "export": "@read :free :prints :standalone setting*",
-    "local": "@read :free :standalone setting* -n>program -r ~[^=]*@unknown",
+    "local": "@read 0@unknown :free :standalone setting* -n>program -r ~[^=]*@unknown",
     "declare,typeset,readonly": "setting* -n>program",
     "unset": "@read :free :standalone unset* -v -f",
     "read": "@read :free :standalone name* -a=name -d= -i= -n= -N= -p= -t=@unknown -u= -r -s",
