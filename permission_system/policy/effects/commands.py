@@ -2,15 +2,22 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
-from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation
+from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation, spellings_of
 
-_VERBS = "delete|del|destroy|drop|erase|flush|nuke|obliterate|prune|purge|remove|rm|terminate|truncate|wipe"
-_DESTROYS = re.compile(rf"(?:[a-z]+[:_-])*(?:{_VERBS})(?:all|db|table|user)?(?:[:_-][a-z:_-]+)?|(?:db|migrate):reset")
-_DESTROYING_OPTIONS = frozenset({"--delete", "--destroy", "--drop", "--prune", "--purge", "--wipe", "--force-reset"})
-_RESETS = re.compile(r"\b(?:db|database|migrate|migration|schema)[ :](?:reset|fresh)\b")
-_VERB_IS_AMONG = 4
+_VERBS = (
+    "delete|del|destroy|drop|erase|expunge|flush|nuke|obliterate|prune|purge|remove|rm|teardown|terminate|truncate"
+    "|unpublish|wipe"
+)
+_DESTROYS = re.compile(rf"(?:[a-z\d]+[:_.-])*(?:{_VERBS})(?:all|db|table|user)?(?:[:_-][a-z\d:_-]+)?")
+_DESTROYING_OPTION = re.compile(r"--(?:del|(?:delete|destroy|drop|prune|purge|wipe)(?:-[a-z-]+)?|force-reset)")
+_RESETS = re.compile(r"\b(?:(?:db|database|migrate|migration|schema)[ :](?:reset|fresh|refresh)|reset[ _-]db)\b")
+_HARMLESS_VERBS = frozenset(["describe", "explain", "find", "get", "grep", "help", "list", "search", "show", "test"])
+_VERB_IS_AMONG = 6
+_LONGEST_VERB = 64
+_DRY_RUN = ("--dry-run", "--dryrun", "--dry_run", "--what-if")
 
 _CHECKS = re.compile(
     "analyze|assemble|bench|build|checks?|clippy|compile|cov|coverage|e2e|eslint|fmt|format|lint(?:er|s)?|mypy|prettier"
@@ -21,12 +28,23 @@ _GOES_FURTHER = re.compile(
     "|update|upload"
 )
 _TASK_WORDS = re.compile(r"[A-Z]?[a-z\d]+")
+_SCRIPT_FILES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 _ASKS_FOR_HELP = ("--help", "--version")
 _LIKE_AN_OPTION = re.compile(r"-[-A-Za-z]")
 
 
 def effect_of(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
     """`signs` are the effects found in its scripts and operands. `is_certain` is whether all its words are known."""
+    effect = _by_entry(call, words, signs, is_certain=is_certain)
+    traits = call.usage.traits
+    if effect in MILD and "task" in traits:  # the project may have a script of that name
+        return "check"
+    if effect == "query" and "embedded" in traits:
+        return "read"
+    return "unknown" if effect == "destroy" and "destroy" not in signs and _is_dry_run(call) else effect
+
+
+def _by_entry(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
     usage = call.usage
     if call.options or usage.signs:
         if _only_asks_for_help(call, words):
@@ -46,17 +64,20 @@ def effect_of(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *
 
 def task_effect(name: str) -> Effect:
     """What the name of a task, such as `test:unit` or `db:drop`, says of it."""
+    if name.endswith(_SCRIPT_FILES):
+        return "run"
     parts = [part.lower() for part in _TASK_WORDS.findall(name)]
-    if any(map(_DESTROYS.fullmatch, parts)) or _RESETS.search(" ".join(parts)):
+    if any(map(_is_destroying_verb, parts)) or _RESETS.search(" ".join(parts)):
         return "destroy"
     is_check = any(map(_CHECKS.fullmatch, parts)) and not any(map(_GOES_FURTHER.fullmatch, parts))
-    return "check" if (is_check and "=" not in name) or name == "all" else "unknown"
+    return "check" if (is_check and "=" not in name) or name == "all" or name.isdigit() else "unknown"
 
 
 def _signs_in(call: Invocation) -> Iterator[Effect]:
     for given in call.options:
         if option := given.option:
-            if option.effect:
+            # `--dry-run=false` turns the option off.
+            if option.effect and not (option.effect in MILD and given.values and not option.roles):
                 yield option.effect
             for pattern, effect in option.by_value:
                 if any(re.fullmatch(pattern, value, re.DOTALL) for value in given.values):
@@ -99,7 +120,30 @@ def _only_asks_for_help(call: Invocation, words: Sequence[str]) -> bool:
 
 
 def _says_destroy(call: Invocation, words: Sequence[str]) -> bool:
-    first = [words[0].rpartition("/")[2], *call.subcommands, *call.operands[:_VERB_IS_AMONG]]
-    if any(map(_DESTROYS.fullmatch, first)) or _RESETS.search(" ".join(word for word in first if " " not in word)):
+    """Whether a command that the catalogue cannot speak for has a verb such as `delete` among its first words."""
+    if call.has("--help") or any(map(_turns_on_dry_run, call.options)):
+        return False
+    leading = [words[0].rpartition("/")[2], *call.subcommands, *call.operands[:_VERB_IS_AMONG]]
+    first = list(takewhile(lambda word: word not in _HARMLESS_VERBS, leading[:3]))
+    first = leading if len(first) == 3 else first
+    if any(map(_is_destroying_verb, first)) or _RESETS.search(" ".join(word for word in first if " " not in word)):
         return True
-    return any(given.spelling in _DESTROYING_OPTIONS for given in call.options)
+    return any(_DESTROYING_OPTION.fullmatch(given.spelling) for given in call.options)
+
+
+def _is_destroying_verb(word: str) -> bool:
+    return len(word) <= _LONGEST_VERB and _DESTROYS.fullmatch(word) is not None
+
+
+def _is_dry_run(call: Invocation) -> bool:
+    """Whether it has a listed option for a dry run, which no unlisted one takes as its value or turns off."""
+    unlisted = {given.at for given in call.options if not (given.option or given.values)}
+    if any(given.spelling.startswith("--no-d") for given in call.options):
+        return False
+    dry = call.given(*_DRY_RUN)
+    return bool(dry) and all(each.option and each.at - 1 not in unlisted and _turns_on_dry_run(each) for each in dry)
+
+
+def _turns_on_dry_run(given: Given) -> bool:
+    is_on = all(value in ("true", "client", "server") for value in given.values)
+    return is_on and any(spelling in _DRY_RUN for spelling in spellings_of(given))

@@ -21,7 +21,8 @@ The rest of a command can change its effect:
 The worst of those that apply counts. One that is milder than the command's own effect replaces it only with proof, and
 `@unknown` spoils the proof. So does an option that is not listed, unless the command is `:inert`. Without proof,
 `read`, `query` and `edit` become unknown. A listed command with nothing but `--help` or `--version` only reads. One
-that is unknown, or runs a script, is `destroy` if a verb such as `delete` is among its first words.
+that is unknown, or runs a script, is `destroy` if a verb such as `delete` is among its first words. A dry run is
+never `destroy`.
 
 Roles of files:
   read, write, remove   known uses, of which `read` may show or send it; `destination` is a write into a file or folder
@@ -65,6 +66,7 @@ Traits:
   bundles      its first word may be option letters without a dash
   deletes      its `destroy` is only `edit` when all that it removes is scratch or build output
   sql          what it is fed is SQL                   vendored: projects keep a copy of their own, like `./gradlew`
+  embedded     its database is a file here, so that a `query` is a `read`
   guarded      denied: it would let an agent approve for itself
 """
 
