@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from permission_system.cli import cli
 from permission_system.hook.hosts import HOSTS
-from permission_system.hook.installing import json_text
+from permission_system.policy import json_text
 from support.hooks import ScriptedHost, denial
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "their-hook"}]}

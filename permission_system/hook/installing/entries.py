@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from permission_system.hook.hosts.base import Host
-from permission_system.hook.installing import json_text
 from permission_system.hook.installing.files import SettingsFile
+from permission_system.policy import json_text
 
 LONGEST_WAIT = 24 * 3600  # so that the policy's own timeouts are the ones that count
 BLOCK_ON_FAILURE = " || exit 2"  # even if Python cannot start, or is killed

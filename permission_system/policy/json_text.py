@@ -11,6 +11,7 @@ Step = str | int
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(rf'(?P<comment>//[^\n]*|/\*.*?\*/)|{_STRING}|[][{{}}:,]|[^][{{}}:,"/\s]+', re.DOTALL)
+_REST_OF_LINE = re.compile(r"[ \t\r]*(?://[^\n]*)?\n")
 
 
 class _Item(NamedTuple):
@@ -56,6 +57,28 @@ def append(text: str, path: list[Step], value: Any, key: str | None = None) -> s
     if last.comma is not None:
         return f"{text[:at]}{line},{text[at:]}"
     return f"{text[: last.end]},{text[last.end : at]}{line}{text[at:]}"
+
+
+def insert(text: str, path: list[Step], value: Any, key: str, before: str | None) -> str:
+    """Put a member into the object at `path`, ahead of the member `before` and its comments, or else last."""
+    if before is None:
+        return append(text, path, value, key)
+    container = _find(text, path)
+    following = container.inside[before]
+    commas = [each.comma for each in container.inside.values() if each.comma and each.comma < following.start]
+    at = max(commas, default=container.opening) + 1
+    member = f"{json.dumps(key, ensure_ascii=False)}: {json.dumps(value, ensure_ascii=False)},"
+    if line_end := _REST_OF_LINE.match(text, at):
+        return f"{text[: line_end.end()]}{_indent_at(text, following.start)}{member}\n{text[line_end.end() :]}"
+    return f"{text[: following.start]}{member} {text[following.start :]}"
+
+
+def nest(text: str, path: list[Step], key: str) -> str:
+    """Turn the value at `path` into an object that holds it under `key`."""
+    item = _find(text, path)
+    indent = _indent_at(text, item.start)
+    member = f"{json.dumps(key)}: {text[item.opening : item.end]}"
+    return f"{text[: item.opening]}{{\n{indent}  {member}\n{indent}}}{text[item.end :]}"
 
 
 def remove(text: str, path: list[Step]) -> str:
