@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -9,6 +10,7 @@ from permission_system import home
 
 _STREAM = re.compile(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
 _OWN_CWD = re.compile(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
+_DATA_VOLUME = "/System/Volumes/Data/"
 HOME_SPELLINGS = ("~", "$HOME", "${HOME}")
 
 
@@ -39,7 +41,7 @@ class Environment(NamedTuple):
 
 def find_project(cwd: str) -> str:
     """The nearest folder at or above `cwd` with `.permission-system` or `.git`, never the home folder; else `cwd`."""
-    start = folder = os.path.realpath(cwd)
+    start = folder = _off_data_volume(os.path.realpath(cwd))
     while True:
         marked = os.access(f"{folder}/.git", os.F_OK) or os.access(f"{folder}/.permission-system", os.F_OK)
         if marked and folder != os.path.realpath(os.path.expanduser("~")):
@@ -133,5 +135,18 @@ def _follow(entry: str) -> str | None:
     try:
         os.readlink(entry)
     except OSError:
-        return entry
-    return os.path.realpath(entry).rstrip("/")
+        return _off_data_volume(entry)
+    return _off_data_volume(os.path.realpath(entry).rstrip("/"))
+
+
+def _off_data_volume(path: str) -> str:
+    """On macOS `/System/Volumes/Data/Users` is `/Users`, joined by a firmlink, which `realpath` does not see."""
+    if not caseless(path).startswith(_DATA_VOLUME.lower()):
+        return path
+    below = path.split("/")[_DATA_VOLUME.count("/") :]
+    for end in range(1, len(below) + 1):
+        usual = "/" + "/".join(below[:end])
+        with suppress(OSError):
+            if os.path.samefile(_DATA_VOLUME + usual, usual):
+                return "/" + "/".join(below)
+    return path

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from permission_system.policy import hosts, paths
-from permission_system.policy.accesses import REMOVE, WRITE, File
+from permission_system.policy import hosts, paths, searches
+from permission_system.policy.accesses import READ, REMOVE, WRITE, File, Search
 from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
 
 _PATH_MAX = 4096
@@ -29,7 +29,7 @@ _IN_MOVED_FOLDER = re.compile(
 
 
 class Protection:
-    """Paths are compared in lower case, which errs on the safe side where case matters."""
+    """Paths are compared without regard to case, which errs on the safe side where it matters."""
 
     def __init__(self, environment: paths.Environment, project: str, policy_files: Iterable[str]) -> None:
         state = [environment.state_dir, environment.forwarding_dir]
@@ -37,22 +37,35 @@ class Protection:
             state += [environment.ledger + suffix for suffix in ("", "-wal", "-shm", "-journal")]
         settings = [*policy_files, *(f"{environment.config_dir}/{name}" for name in _CONFIG_FILES)]
         settings += _host_files([project, environment.home])
+        self._project = project
         self._state = tuple(f"{path}/" for path in _spellings(state))
         self._settings = set(_spellings([*settings, environment.config_dir, *environment.host_dirs])) - {
-            project.lower()
+            paths.caseless(project)
         }
         self._moved_folders = tuple(_spellings(environment.host_dirs))
         self._kept = {each for path in [*state, *settings] for each in (path, os.path.realpath(path))}
 
     def finding(self, file: File, real: str, folded: str) -> Finding | None:
         for path in (real,) if real == folded else (real, folded):
-            lower = path.lower()
+            lower = paths.caseless(path)
             if f"{lower}/".startswith(self._state):
                 return _floor("deny", file, real, "It is permission-system's own state, which no agent may touch")
             if file.use & WRITE and self._is_setting(lower):
                 return _floor("ask", file, real, "Only a person may change a policy or a host's hook settings")
             if file.use & REMOVE == REMOVE and self._holds_something_kept(path):
                 return _floor("ask", file, real, "It holds a policy, a host's hook settings or the gate's state")
+        return None
+
+    def search_finding(self, search: Search) -> Finding | None:
+        """A refusal, if the search would reach a file of the gate's state."""
+        root = paths.caseless(search.root)
+        near = [each for each in self._state if search.links == "all" or paths.is_within(each, root)]
+        names = [each.split("/")[-2] for each in near]
+        for path in searches.reached(search, names, self._project) if names else ():
+            real = paths.resolve(path, search.root)
+            if f"{paths.caseless(real)}/".startswith(self._state):
+                reason = "This call would reach permission-system's own state. Name a narrower folder"
+                return _floor("deny", File(path, search.root, READ, None, search.span), real, reason)
         return None
 
     def _is_setting(self, path: str) -> bool:
@@ -73,11 +86,11 @@ def _host_files(roots: Iterable[str]) -> Iterator[str]:
     for folder in (f"{root}/{name}" for root in roots for name in hosts.SETTINGS_FILES):
         if os.access(folder, os.R_OK) and os.path.isdir(folder):
             files = (f"{folder}/{name}" for name in os.listdir(folder))
-            yield from (file for file in files if _HOST_SETTINGS.search(file.lower()))
+            yield from (file for file in files if _HOST_SETTINGS.search(paths.caseless(file)))
 
 
 def _spellings(files: Iterable[str]) -> set[str]:
-    return {spelling.lower() for file in files for spelling in (os.path.normpath(file), os.path.realpath(file))}
+    return {paths.caseless(spelling) for file in files for spelling in (os.path.normpath(file), os.path.realpath(file))}
 
 
 def _floor(action: Action, file: File, real: str, reason: str) -> Finding:
