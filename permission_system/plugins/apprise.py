@@ -2,13 +2,12 @@
 
 import os
 import re
-from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from permission_hookspecs.hooks import hookimpl
 from permission_system.errors import needs_extra
-from permission_system.events.masking import mask
+from permission_system.events.masking import mask, shortened
 from permission_system.plugins.notifier import Notifier
 from permission_system.registry import PluginError
 from permission_system.session import Session
@@ -19,13 +18,24 @@ if TYPE_CHECKING:
 
 LONGEST_TEXT = 400
 
-# Chat services act on these even in plain text: <!channel>, <@user>, <https://target|label>, @everyone.
-_MARKUP = re.compile(r"<(?=[!@#]|\w+:)|@(?=everyone|here)")
-_LOOK_ALIKES = {"<": "\N{FULLWIDTH LESS-THAN SIGN}", "@": "\N{FULLWIDTH COMMERCIAL AT}"}
+# Chat services act on these even in what Apprise calls plain text, and they share no way of escaping them.
+_MARKUP = re.compile(
+    r"""  <(?=[^\s<]) | &(?=\#?\w+;) | \\(?=[^\w\s]|_)        # HTML, Slack's <!channel>, and escapes
+        | @(?=\S) | (?<!\S)[\#~](?=\w) | :(?=[\w+-]+:)       # mentions, channels and emoji
+        | \](?=[(\[:]) | :(?=//)                             # links
+        | (?<=[\w-])\.(?=[^\W\d_]{2}|\d+\.\d+\.\d)           # bare host names, which become links too
+        | ^[>\#+*-] | ^\ (?=\ *[>\#+*-])                     # quotations, headings and lists""",
+    re.VERBOSE | re.MULTILINE,
+)
+# These act only in pairs: emphasis, code, striking out and spoilers.
+_PAIRED_MARKUP = [re.compile(each) for each in (r"\*+", r"__+|(?<![^\W_])_|_(?![^\W_])", "`+", "~+", r"\|\|+")]
+_TO_FULL_WIDTH = {code: code + 0xFEE0 for code in range(ord("!"), ord("~") + 1)}
+_LOOK_ALIKES = _TO_FULL_WIDTH | {ord("."): ord("\N{ONE DOT LEADER}"), ord(" "): ord("\N{NO-BREAK SPACE}")}
 
 
 class AppriseNotifier(Notifier):
     _urls: list[str]
+    _opened: "list[Apprise] | None" = None
 
     @hookimpl
     def plugin_configure(self, settings: dict[str, Any]) -> str | None:
@@ -43,24 +53,29 @@ class AppriseNotifier(Notifier):
 
     def notify(self, title: str, text: str, session: Session, request_id: str | None) -> None:
         prompt = session.find_prompt(request_id) if request_id else None
-        title = _as_text(f"{title} in {mask(os.path.basename(session.project))}")
-        body = f"{_as_text(text)}\n{session.system.settings.inbox_link(prompt.ref if prompt else None)}"
+        title, text = _without_markup(f"{title} in {mask(os.path.basename(session.project))}", text)
+        body = f"{text}\n{session.system.settings.inbox_link(prompt.ref if prompt else None)}"
         # An address is a secret, so a failure names only its place and scheme.
         failed = [
             f"address {number} ({url.partition(':')[0][:12]}) {'did not take it' if len(target) else 'is not valid'}"
-            for number, (url, target) in enumerate(zip(self._urls, self._targets, strict=True), 1)
+            for number, (url, target) in enumerate(zip(self._urls, self._targets(), strict=True), 1)
             if not target.notify(body=body, title=title, body_format="text")
         ]
         if failed:
             raise PluginError("; ".join(failed))
 
-    @cached_property
     def _targets(self) -> "list[Apprise]":
+        """Not a property: pluggy 1.6 reads those when it registers a plugin."""
         from apprise import Apprise
 
-        return [Apprise(url) for url in self._urls]
+        self._opened = self._opened or [Apprise(url) for url in self._urls]
+        return self._opened
 
 
-def _as_text(text: str) -> str:
-    cut = text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
-    return _MARKUP.sub(lambda found: _LOOK_ALIKES[found[0]], one_line(cut))
+def _without_markup(*lines: str) -> list[str]:
+    """Each on one line, with look-alikes in place of the characters that a service would act on."""
+    text = "\n".join(one_line(shortened(line, LONGEST_TEXT)) for line in lines)
+    paired = [marks for marks in _PAIRED_MARKUP if len(marks.findall(text)) > 1]
+    for pattern in (_MARKUP, *paired):
+        text = pattern.sub(lambda found: found[0].translate(_LOOK_ALIKES), text)
+    return text.split("\n")
