@@ -55,7 +55,7 @@ def _mistake(rule: Rule, book: Rulebook, project: str, home: str) -> str | None:
     if surface == "*" and pattern is not None:
         return 'never matches: the fallback takes one action, as in "*": "ask"'
     if pattern is None or is_catch_all(pattern):
-        return None
+        return _lifts_secrets(rule, book)
     if not pattern:
         return "never matches: the pattern is empty"
     if surface == "bash":
@@ -66,6 +66,16 @@ def _mistake(rule: Rule, book: Rulebook, project: str, home: str) -> str | None:
     if surface == "bash" or (surface not in _MATCHED_SURFACES and not is_wild(surface)):
         return "never matches: this tool takes one action. Put patterns under `bash` or `path`"
     return None
+
+
+def _lifts_secrets(catch_all: Rule, book: Rulebook) -> str | None:
+    rules = book.on("path", "path_read")
+    if catch_all.action == "deny" or catch_all not in rules:
+        return None
+    is_after_presets = any(rule.secret and rule.origin != catch_all.origin for rule in rules[: rules.index(catch_all)])
+    return (
+        "overrides the preset's rules on secret files, as the last match wins. Remove it" if is_after_presets else None
+    )
 
 
 def _command_mistake(rule: Rule, text: str, book: Rulebook) -> str | None:

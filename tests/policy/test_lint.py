@@ -49,6 +49,11 @@ def test_a_mistake_is_found_once(world, permission, expected):
     assert expected in message
 
 
+def test_a_catch_all_that_lifts_the_secrets_of_a_preset_is_found(world):
+    [message] = problems(world, {"extends": "starter", "permission": {"path": {"*": "allow", "*.log": "deny"}}})
+    assert "secret files" in message
+
+
 def test_sound_rules_draw_nothing(world):
     bash = {
         "git *": "allow",

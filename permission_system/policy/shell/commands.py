@@ -13,6 +13,7 @@ from permission_system.policy.shell import find, table
 from permission_system.policy.shell.effects import EffectReader
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of, plain_reading
 from permission_system.policy.shell.files import is_remote
+from permission_system.policy.shell.programs import commands_in
 from permission_system.policy.shell.scripts import READERS
 from permission_system.policy.shell.searches import filters_lines, names_only, traversal_of
 from permission_system.policy.shell.sql import sql_effect
@@ -65,6 +66,8 @@ class CommandReader(EffectReader):
         outcome = self._act(call, words, span) if traits or call.rest else None
         if "here" in traits or "standalone" in traits:
             self._traverse(call, words, span)
+        if "program" in traits and not call.rest and self._program_destroys(call):
+            self.evidence.signs.append("destroy")
         self.find_effect(command, call, self.commands[inner_at:])
         self.folders, self.evidence = before, outer
         return outcome or (before, before)
@@ -104,6 +107,12 @@ class CommandReader(EffectReader):
             return [".", *roots]  # the others are revisions, or patterns for paths anywhere
         prefers_input = call.usage.name in ("rg", "ag", "ack") and self.context.input is not None
         return [] if prefers_input and roots == ["."] and "." not in call.operands else roots
+
+    def _program_destroys(self, call: Invocation) -> bool:
+        """Whether the code that an interpreter is given plainly loses work."""
+        codes = [*(value for given in call.options for value in given.values), *call.operands[:1], *self.input_texts()]
+        lines = (line for code in codes for line in commands_in(code, call.usage.name))
+        return any(self.effect_here(line) == "destroy" for line in lines)
 
     def _exists(self, path: str) -> bool:
         return any(paths.exists(paths.fold(path, folder.real)) for folder in self.folders)
@@ -205,6 +214,8 @@ class CommandReader(EffectReader):
                 self.name_file(role, word, span)
                 if role == "reverted" and (self._exists(word) or _PATHSPEC.search(word)):
                     self.evidence.signs.append("destroy")
+                elif role == "output" and word == "-":  # to some programs, a file of that name
+                    self.evidence.signs.append("unknown")
 
     def _configure(self, setting: str, span: Span) -> None:
         key, value = _KEY_AND_VALUE.findall(setting)[0]
@@ -298,8 +309,8 @@ def _needs_rule(first: str, call: Invocation) -> bool:
 
 def _follows_an_operand(given: Given, call: Invocation, words: Sequence[str]) -> bool:
     """Whether it is a reading program's short option, with its value apart, that comes after an operand."""
-    is_reader = call.usage.roles == ["read"] and not call.subcommands and len(given.spelling) == 2
-    return is_reader and words[given.at] == given.spelling and given.at > call.first_operand_at
+    is_reader = call.usage.roles == ["read"] and not call.subcommands and "bundles" not in call.usage.traits
+    return is_reader and given.at > call.first_operand_at and len(words[given.at]) == 2
 
 
 def _named_operands(call: Invocation) -> list[tuple[str, str]]:

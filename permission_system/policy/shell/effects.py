@@ -10,7 +10,7 @@ from permission_system.policy.effects.catalogue import FAMILY
 from permission_system.policy.effects.commands import effect_of
 from permission_system.policy.effects.files import is_disposable, is_editable
 from permission_system.policy.shell import table
-from permission_system.policy.shell.evidence import has_known_words
+from permission_system.policy.shell.evidence import has_known_words, passed_on_by
 from permission_system.policy.shell.expansion import Arg, is_computed, is_unknown, pattern_of
 from permission_system.policy.shell.usage import Invocation, program_of, usage_of
 from permission_system.policy.shell.wrappers import WrapperReader
@@ -21,7 +21,7 @@ class EffectReader(WrapperReader):
         """Call it once the command's words have been read. `inner` holds the commands that it runs."""
         words, traits = command.words, call.usage.traits
         has_args = Arg in map(type, words)
-        is_certain = has_known_words(call, words) and not (has_args and self._globs_may_mislead(call, words))
+        is_certain = has_known_words(call, words) and not (has_args and self._file_names_may_mislead(call, words))
         effect = effect_of(call, words, self.evidence.signs, is_certain=is_certain and not self._has_placeholder(call))
         if "deletes" in traits:
             effect = self._of_deleting(effect, call, is_certain=is_certain)
@@ -43,18 +43,23 @@ class EffectReader(WrapperReader):
         own = FAMILY.get(runner.usage.name.partition(" ")[0])
         return FAMILY.get(usage_of(program).name) == own
 
-    def _globs_may_mislead(self, call: Invocation, words: Sequence[str]) -> bool:
-        """A match may look like an option, or stand where a file is not expected and move the words after it."""
+    def _file_names_may_mislead(self, call: Invocation, words: Sequence[str]) -> bool:
+        """Whether the names that a glob, `find` or `xargs` fills in may be taken for anything but files to work on."""
         if call.usage.takes_any_words:
             return False
         files = {id(file.path) for file in self.evidence.files} & set(map(id, call.operands))
-        for word in words[: len(words) - len(call.rest)]:
-            for folder in self.folders if (pattern := pattern_of(word)) else ():
-                matches, _ = self.files.globber.matches(pattern or "", folder.real)
-                is_last = call.usage.roles[-1] == call.usage.roles[call.usage.repeated]
+        last_is_written = call.usage.roles[-1] == "output" and not call.subcommands  # as in `uniq IN OUT`
+        passed_on = passed_on_by(call)
+        for word in words:
+            if type(word) is not Arg or id(word) in passed_on:
+                continue
+            if word.searches and (last_is_written or id(word) not in files):
+                return True
+            for folder in self.folders if word.pattern else ():
+                matches, _ = self.files.globber.matches(word.pattern or "", folder.real)
                 if matches and (id(word) not in files or any(each.startswith("-") for each in matches)):
                     return True
-                if len(matches) > 1 and call.usage.roles[-1] == "output" and is_last:
+                if len(matches) > 1 and last_is_written:
                     return True
         return False
 

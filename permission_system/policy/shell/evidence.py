@@ -65,15 +65,18 @@ def has_known_words(call: Invocation, words: Sequence[str]) -> bool:
         return not call.operands or _is_plain_format(call.operands[0], call.operands[1:])
     if usage.takes_any_words or Arg not in map(type, words):
         return True
-    # Equal words may differ in what is known of them, so these are told apart by identity.
-    texts, passed_on = set[int](), set(map(id, call.rest))
-    for given in call.options:
-        if given.option and "command" in given.option.roles:
-            passed_on.update(map(id, given.values))
-        elif given.option and given.option.roles == ["text"] and not given.option.by_value:
-            texts.update(map(id, given.values))
+    valued = (
+        each for each in call.options if each.option and each.option.roles == ["text"] and not each.option.by_value
+    )
+    texts, passed_on = {id(value) for given in valued for value in given.values}, passed_on_by(call)
     own = (word for word in words if type(word) is Arg and id(word) not in passed_on)
     return all(_is_known(word, id(word) in texts, usage.traits) for word in own)
+
+
+def passed_on_by(call: Invocation) -> set[int]:
+    """The words of the commands that it runs, by identity, since equal words may differ in what is known of them."""
+    running = (given for given in call.options if given.option and "command" in given.option.roles)
+    return {id(word) for words in [call.rest, *(given.values for given in running)] for word in words}
 
 
 def _is_known(word: Arg, is_text: bool, traits: Container[str]) -> bool:

@@ -199,7 +199,10 @@ def _output_of(script: Script, source: str, variables: Variables) -> Sequence[st
     [item] = script.items
     words = [word for word in item.words if isinstance(word, str)]
     if len(words) < len(item.words):
-        return unknown
+        variants = expand_command(item.words, variables) if item.words[0] == "echo" else []
+        if len(variants) != 1 or any(is_unknown(word) or pattern_of(word) for word in variants[0]):
+            return unknown
+        [words] = variants
     if words == ["cat"] and item.redirects and item.redirects[-1].operator.startswith("<<"):
         return [piece_of(text, text.rstrip("\n")) for text in expand_text(item.redirects[-1].target, variables)]
     if words[:-1] in (["which"], ["command", "-v"], ["type", "-p"], ["type", "-P"]):

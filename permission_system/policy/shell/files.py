@@ -161,7 +161,7 @@ def _file_inside(role: str, word: str) -> tuple[str, str] | None:
     """The role and the path of the file that some other kind of word names."""
     if role == "data" and (sent := _SENT_FILE.match(word)) and not _PROSE.search(word.replace("<", "")):
         return "read", sent[1]
-    if role == "url" and (url := _URL.match(word)) and url[1].lower() == "file":
+    if role == "url" and (url := _URL.match(word)) and url[1].lower() in ("file", "fileb"):
         return "read", url[2].removeprefix("localhost")
     if role == "lines" and ":" in word:
         return "read", word.rpartition(":")[2]

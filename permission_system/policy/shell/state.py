@@ -109,6 +109,10 @@ class State(ABC):
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Outcome:
         """Read shell code that is the value of a word."""
 
+    @abstractmethod
+    def effect_here(self, line: str) -> Effect:
+        """The worst that another line would do in the present folders. Its accesses are not kept."""
+
     @property
     def variables(self) -> Variables:
         return Variables(self._values_of, self.budget)

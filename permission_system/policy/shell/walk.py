@@ -67,6 +67,14 @@ class Walker(FlowReader):
         self.context = outer
         return outcome
 
+    def effect_here(self, line: str) -> Effect:
+        walker = Walker(line, self.where)
+        walker.budget, walker.folders = self.budget, self.folders
+        self.budget.descend()
+        walker.run_code(line, (0, len(line)))
+        self.budget.depth -= 1
+        return worst(command.effect for command in walker.commands)
+
     def _run_text(self, text: str, span: Span, *, expand_only: bool) -> Outcome:
         problems: list[str] = []
         lexer = Lexer(text, self.budget, problems)
