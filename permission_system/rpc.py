@@ -17,7 +17,7 @@ from permission_system.errors import PermissionSystemError
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
 from permission_system.events.ui_prompt import Display
-from permission_system.policy.grants import asked
+from permission_system.policy.offers import asked
 from permission_system.session import Session
 from permission_system.steps import finish
 

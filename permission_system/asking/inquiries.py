@@ -104,10 +104,8 @@ class Inquiries:
             with suppress(ParentGone, OSError, ValueError):  # at the latest they end with the parent's session
                 yield from link.send(request, _CLOSING_SECONDS, Future())
         elif self._dialogs and self._store.exists():
-            for grant in self._store.grants.in_force(self._session.id, None):
-                if grant.holder == subagent.session_id:
-                    with suppress(Refusal):
-                        self._store.grants.revoke(grant.id)
+            with suppress(Refusal):
+                self._store.grants.drop_holder(self._session.id, subagent.session_id)
 
     def _follow(self, publication: "Publication", sender: Sender, withdrawn: Future[str]) -> Steps[None]:
         from permission_system.asking.forms import forward_form

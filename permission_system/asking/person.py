@@ -1,6 +1,7 @@
 """The route to a person: a prompt in the ledger, which the session's own UI and every inbox can answer."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from permission_hookspecs import Resolution, UiPromptEvent
@@ -12,6 +13,7 @@ from permission_system.deciding import reasons
 from permission_system.deciding.call import Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.events import ui_prompt
+from permission_system.policy.offers import in_one_prompt
 from permission_system.prompts import models
 from permission_system.steps import Steps
 
@@ -56,7 +58,7 @@ class Person:
             ask.withdrawn.opened(waiter)
 
         def before_showing(queued: bool) -> None:
-            if queued and ask.grants_count and self._granted.covering(ask.call, ask.asks):
+            if queued and self._is_granted(ask):
                 waiter.cancel("superseded")
             else:
                 self._announce(_event(ask))
@@ -76,7 +78,7 @@ class Person:
             input=call.input,
             preview=call.preview,
             cwd=None if call.hearsay else call.cwd,
-            asks=ask.asks,
+            asks=in_one_prompt(ask.asks),
             forwarding=call.forwarding,
             **ask.display._asdict(),
         )
@@ -85,8 +87,9 @@ class Person:
             if isinstance(answer, models.Answer):
                 self._granted.give(call, ask.asks, answer, by or "user", transaction)
 
+        is_granted = partial(self._is_granted, ask)
         if call.waiter:
-            return call.waiter.supersede(question, ask.revision, grant)
+            return call.waiter.supersede(question, ask.revision, grant, is_granted)
         binding = self._binding()
         hosted = ask.withdrawn if isinstance(ask.withdrawn, HostedCall) else None
         return open_prompt(
@@ -102,7 +105,11 @@ class Person:
             needs_confirmation=bool(hosted and hosted.has_dialog),
             dialog_only=bool(hosted and hosted.dialog_only),
             on_answer=grant,
+            is_granted=is_granted,
         )
+
+    def _is_granted(self, ask: Ask) -> bool:
+        return ask.grants_count and self._granted.covering(ask.call, ask.asks) is not None
 
     def _outcome(self, ask: Ask, settled: models.Outcome) -> Outcome | None:
         answer, by = settled.answer, settled.by or "user"

@@ -1,10 +1,16 @@
 """Which grants a session's calls may use, and how a person's answer becomes one."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from contextlib import nullcontext
+from functools import cached_property, partial
+from secrets import token_hex
+from typing import TYPE_CHECKING
 
 from permission_system.deciding.call import Call, Outcome
-from permission_system.policy.grants import Asked, covers
+from permission_system.policy.grants import Asked, covers, relative_pattern
+from permission_system.policy.offers import chosen, in_one_prompt
+from permission_system.policy.repository import main_checkout
+from permission_system.policy.rulebook import PATH_SURFACES
 from permission_system.prompts.models import Answer, Grant
 from permission_system.store import Store
 
@@ -16,7 +22,7 @@ class Granted:
     def __init__(self, store: Store, session_id: str, project: str, *, top_level: bool, asks_here: bool) -> None:
         self._store = store
         self._session_id = session_id
-        self._project = project
+        self._checkout = self._checkout_key = project
         self._top_level = top_level
         # A subagent's grants are with its parent, so it need not open the ledger.
         self._may_have_any = top_level or asks_here
@@ -26,57 +32,68 @@ class Granted:
 
     def stand_in(self, agent_session_id: str, session_key: str, project_key: str) -> None:
         """Hold the grants of a top-level agent elsewhere, whose calls arrive forwarded, under these keys."""
-        self._stands_for, self._session_id, self._project = agent_session_id, session_key, project_key
+        self._stands_for, self._session_id, self._checkout_key = agent_session_id, session_key, project_key
+        if project_key != self._checkout:  # no folder of this machine
+            self._project = project_key
 
     def covering(self, call: Call, asks: Sequence[Asked]) -> Outcome | None:
         """The outcome, if every access that asks has a grant."""
         if call.hearsay or not (self._may_have_any or self._gave_any):
             return None
-        project = self._project if self._is_top_level(call) else None
+        used = self.grants_for(asks, self._holder(call), top_level=self._is_top_level(call))
+        found = [grant for grant in used if grant]
+        if not found or len(found) < len(used):
+            return None
+        lasting = all(grant.scope == "project" for grant in found)
+        return Outcome("project_approved" if lasting else "session_approved", f"grant {found[0].id}")
+
+    def grants_for(self, asks: Sequence[Asked], holder: str, *, top_level: bool) -> list[Grant | None]:
+        """For each ask, the oldest grant that covers it."""
+        projects = (self._project, self._checkout_key)
         held = [
-            grant
-            for grant in self._store.grants.in_force(self._session_id, project)
-            if grant.holder in (None, self._holder(call))
+            (grant, self._terms_of(grant), self._checkout if grant.project in projects else None)
+            for grant in self._store.grants.in_force(self._session_id, *(projects if top_level else (None, None)))
+            if grant.holder in (None, holder)
         ]
-        used: list[Grant] = []
-        for ask in asks:
-            found = next((g for g in held if covers(ask, surface=g.surface, pattern=g.pattern, rule=g.rule)), None)
-            if found is None:
-                return None
-            used.append(found)
-        lasting = all(grant.scope == "project" for grant in used)
-        return Outcome("project_approved" if lasting else "session_approved", f"grant {used[0].id}")
+        return [next((grant for grant, terms, at in held if covers(terms, ask, at)), None) for ask in asks]
 
     def give(
         self, call: Call, asks: Sequence[Asked], answer: Answer, by: str, within: "Transaction | None" = None
     ) -> None:
         if answer.scope == "once":
             return
-        offered = [(ask, ask.grant_pattern) for ask in asks if ask.grant_pattern is not None]
-        patterns = answer.patterns or [pattern for _, pattern in offered]
-        given = {(ask.surface, pattern, ask.pattern): None for (ask, _), pattern in zip(offered, patterns, strict=True)}
-        scopes: set[Literal["session", "project"]] = {answer.scope}
-        if not self._is_top_level(call):
-            scopes.add("session")  # a project's grant covers no subagent, so not the one that is asking
         self._gave_any = True
-        for scope in scopes:
-            for surface, pattern, rule in given:
-                self._store.grants.add(
-                    scope,
-                    surface,
-                    pattern,
+        answer_id, holder = token_hex(6), None if answer.whole_session else self._holder(call)
+        with nullcontext(within) if within else self._store.ledger.write() as transaction:
+            for terms in chosen(in_one_prompt(asks), self._checkout, answer.patterns, broad=answer.broad):
+                add = partial(
+                    self._store.grants.add,
+                    **vars(terms),
                     session_id=self._session_id,
                     project=self._project,
-                    holder=None if scope == "project" or answer.whole_session else self._holder(call),
-                    rule=rule,
                     by=by,
                     expires_in=answer.expires_in,
-                    within=within,
+                    within=transaction,
                 )
+                lasting = add("project", answer_id=answer_id) if answer.scope == "project" else None
+                # A project's grant covers no subagent, so the one that is asking gets a copy, to be revoked with it.
+                if not (lasting and self._is_top_level(call)):
+                    add("session", holder=holder, answer_id=lasting.answer_id if lasting else answer_id)
 
     def end_session(self) -> None:
         if self._gave_any:
             self._store.grants.drop_session(self._session_id)
+
+    @cached_property
+    def _project(self) -> str:
+        """What grants are kept under. All the worktrees of a repository share it."""
+        return main_checkout(self._checkout)
+
+    def _terms_of(self, grant: Grant) -> Grant:
+        """Older ledgers, and `Grants.add`, spell out the paths in a project."""
+        if grant.effect or grant.surface not in PATH_SURFACES or grant.project not in (self._project, self._checkout):
+            return grant
+        return grant.model_copy(update={"pattern": relative_pattern(grant.pattern, grant.project)})
 
     def _holder(self, call: Call) -> str:
         return self._session_id if call.session_id in self.twins else call.session_id

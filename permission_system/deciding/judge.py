@@ -9,7 +9,8 @@ from permission_hookspecs import ToolDescription
 from permission_system.deciding.call import Call, Outcome
 from permission_system.deciding.rulers import Ruler
 from permission_system.policy import Policy, Verdict
-from permission_system.policy.grants import Asked, asked
+from permission_system.policy.grants import Asked
+from permission_system.policy.offers import asked
 from permission_system.policy.verdict import STRICTNESS
 from permission_system.policy.wildcards import is_catch_all
 from permission_system.registry import PluginError, Registry

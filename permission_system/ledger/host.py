@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, func, select
 
 from permission_system.interrupts import shielded, shielded_context
 from permission_system.ledger import entries, fence, upkeep
@@ -20,7 +20,7 @@ from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.patience import PATIENCE
 from permission_system.ledger.refusals import LedgerError, Refusal
-from permission_system.ledger.tables import hosts
+from permission_system.ledger.tables import grants, hosts
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ SCRUB_WITHIN = 10.0  # however busy the host is
 
 _REGISTER = hosts.insert().inline()
 _RENEW = hosts.update().where(hosts.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
+_GRANTS_STAMP = select(func.count(), func.max(grants.c.created))
 
 
 class Host:
@@ -43,6 +44,7 @@ class Host:
         self.announce = announce
         self.alarms = Alarms()
         self.bindings: dict[str, Binding] = {}  # by epoch
+        self.grants_stamp: object = None  # changes with the grants, so that each waiting prompt need not read them
         self._backlog: dict[Job, None] = {}
         self._doubted: dict[str, Entry] = {}  # by id: heard in a transaction that may not have been committed
         self._closed = False
@@ -285,6 +287,9 @@ class Host:
             with self.ledger.write() as transaction:
                 self.renew(transaction)
             self._next_renewal = now + lease / 3
+        if self._is_busy():
+            with suppress(LedgerError):
+                self.grants_stamp = self.ledger.rows(_GRANTS_STAMP)
         for binding in list(self.bindings.values()):
             binding.tick()
         if self._unscrubbed and (quiet or now >= self._next_scrub):

@@ -19,7 +19,7 @@ from permission_system.ledger.refusals import Code
 ENDINGS: Mapping[Why, str] = {
     "timed_out": "it timed out",
     "cancelled": "it was withdrawn",
-    "superseded": "it was replaced, or the rules changed",
+    "superseded": "it was replaced, or the rules or grants changed",
     "turn_ended": "its turn ended",
     "stopped": "its turn was stopped",
     "closed": "its session was closed",

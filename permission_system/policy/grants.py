@@ -1,19 +1,31 @@
-"""What a person is offered when a call asks, and which later accesses a grant covers. Pure functions."""
+"""What a grant says, and which accesses it covers."""
 
 import os
 import re
 
+from pydantic import computed_field
+
 from permission_hookspecs.wire import WireModel
-from permission_system.events.masking import mask
 from permission_system.policy import paths
-from permission_system.policy.effects import Effect
+from permission_system.policy.effects import SEVERITY, Effect, in_plain_words
 from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
-from permission_system.policy.shell.offers import command_prefix
-from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Action, Finding, Verdict
-from permission_system.policy.wildcards import Wildcard, is_catch_all
+from permission_system.policy.shell.walk import effect_of_line
+from permission_system.policy.verdict import BY_EFFECT, UNKNOWN_CODE, Action, Unreadable
+from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
+
+BROAD_OFFERS: dict[Effect | None, str] = {
+    "read": "run anything that only reads",
+    "query": "read from any service",
+    "edit": "edit any file in this project",
+    "check": "run this project's checks",
+    "run": "run any code, including this project's checks",
+    "install": "install any package",
+}
+EDITING = ("edit", "write")
+"""The surfaces that one grant covers together."""
 
 # In a grant, `[*]` and `[?]` are the characters themselves. While matching they stand in as noncharacters.
-_ESCAPES = {ord("*"): "[*]", ord("?"): "[?]"}
+_ESCAPES = str.maketrans({"*": "[*]", "?": "[?]"})
 _STAND_INS = {"*": "\ufdd0", "?": "\ufdd1"}
 _ESCAPE = re.compile(r"\[([*?])]")
 
@@ -35,29 +47,97 @@ class Asked(WireModel):
     always: bool = False
     line: str | None = None
     grant_pattern: str | None = None
-    """The narrow offer. None when no grant may lift the access."""
+    """The narrow offer. None when no narrow grant may lift the access."""
+    broad: bool = False
+    """Whether a broad grant may lift it."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def broad_offer(self) -> str | None:
+        """The broad offer in plain words. They follow from the effect, so that a subagent cannot choose them."""
+        return BROAD_OFFERS.get(self.effect) if self.broad and not self.always else None
 
 
-def asked(verdict: Verdict) -> tuple[Asked, ...]:
-    """Each access that asks, once."""
-    asking: dict[tuple[str, str, str | None], Finding] = {}
-    for finding in verdict.findings:
-        if finding.action == "ask":
-            asking.setdefault((finding.surface, finding.value, finding.pattern), finding)
-    return tuple(Asked(**finding._asdict(), grant_pattern=offer(finding)) for finding in asking.values())
+class Terms(WireModel):
+    """What one grant allows."""
+
+    surface: str
+    pattern: str
+    """A path that starts with `./` is in the checkout where the grant is used."""
+    rule: str | None = None
+    """The rule whose ask it answers."""
+    effect: Effect | None = None
+    """The worst that it covers. None, as in older ledgers, stops only at `destroy`."""
+    line: str | None = None
+    """The one command line for which a grant on a path holds, if that line destroys."""
+    broad: bool = False
+    """It covers whatever has its effect. Its surface and pattern are `*`."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def description(self) -> str:
+        """The broad offer that was taken, or else what limits the pattern."""
+        if self.broad:
+            return BROAD_OFFERS.get(self.effect, "nothing")
+        if self.line is not None:
+            return f"only in `{self.line}`"
+        if self.effect == "destroy":
+            return "this exact command"
+        if self.effect in (None, "unknown"):
+            return f"unless it {in_plain_words('destroy')}"
+        return f"if at most it {in_plain_words(self.effect)}"
 
 
-def covers(asked: Asked, *, surface: str, pattern: str, rule: str | None) -> bool:
-    """Whether a grant of `pattern` on `surface`, given when `rule` prompted, lifts the access."""
-    if asked.grant_pattern is None or surface not in (asked.surface, DIRECTED.get(asked.surface)):
+def narrow_terms(asked: Asked, pattern: str, checkout: str | None) -> Terms:
+    """The grant that answers an ask with this pattern."""
+    is_path, effect = asked.surface in PATH_SURFACES, effect_of(asked)
+    return Terms(
+        surface="edit" if asked.surface in EDITING else asked.surface,
+        pattern=relative_pattern(pattern, checkout) if is_path else pattern,
+        rule=named_rule(asked.pattern),
+        effect=effect,
+        line=asked.line if is_path and effect == "destroy" else None,
+    )
+
+
+def broad_terms(asked: Asked) -> Terms:
+    return Terms(surface="*", pattern="*", rule=named_rule(asked.pattern), effect=asked.effect, broad=True)
+
+
+def covers(terms: Terms, asked: Asked, checkout: str | None) -> bool:
+    """Whether a grant lifts the access. `checkout` is None if the grant was given in another project."""
+    if asked.always or not _no_more_specific(asked.pattern, terms.rule):
         return False
-    if not _no_more_specific(asked.pattern, rule):
+    if terms.broad:
+        fits = asked.effect == terms.effect or (terms.effect, asked.effect) == ("run", "check")
+        return fits and asked.broad_offer is not None and checkout is not None
+    surfaces = EDITING if asked.surface in EDITING else (asked.surface, DIRECTED.get(asked.surface))
+    if asked.grant_pattern is None or terms.surface not in surfaces:
         return False
-    is_path = surface in PATH_SURFACES
-    pattern = _ESCAPE.sub(lambda escape: _STAND_INS[escape[1]], pattern)
-    wildcard = Wildcard(paths.expand_home(pattern, os.path.expanduser("~")), "/" if is_path else " ")
-    stand_ins = str.maketrans(_STAND_INS)
-    return any(wildcard.matches(value.translate(stand_ins)) for value in (asked.value, *asked.aliases))
+    effect = effect_of(asked)
+    if terms.effect and SEVERITY[effect] > SEVERITY[terms.effect]:
+        return False
+    if terms.surface in PATH_SURFACES:
+        return _covers_path(terms, asked, effect, checkout)
+    if effect == "destroy":
+        return _is_exactly(terms.pattern, asked.line or asked.value)
+    if asked.line is not None and _is_exact(terms.pattern):
+        return _is_exactly(terms.pattern, asked.line)
+    return any(_matches(terms.pattern, value, " ") for value in (asked.value, *asked.aliases))
+
+
+def effect_of(asked: Asked) -> Effect:
+    """A subagent in another program may not say."""
+    try:
+        is_destructive = asked.effect is None and asked.surface == "bash" and effect_of_line(asked.value) == "destroy"
+    except (Unreadable, RecursionError):
+        is_destructive = True
+    return asked.effect or ("destroy" if is_destructive else "unknown")
+
+
+def escaped(text: str) -> str:
+    """The pattern that matches this text alone."""
+    return text.translate(_ESCAPES)
 
 
 def has_escapes(pattern: str) -> bool:
@@ -65,29 +145,53 @@ def has_escapes(pattern: str) -> bool:
     return _ESCAPE.search(pattern) is not None
 
 
-def offer(finding: Finding) -> str | None:
-    if finding.pattern in (SELF_PROTECTION, UNREADABLE):
-        return None
-    pattern = _narrow_pattern(finding)
-    return pattern if mask(pattern) == pattern else None
+def relative_pattern(pattern: str, checkout: str | None) -> str:
+    """A path pattern that starts with `./` if it is inside the checkout, so that it holds in every worktree."""
+    if checkout and paths.is_within(expanded := _with_home(pattern), start := escaped(checkout.rstrip("/"))):
+        return f".{expanded[len(start) :]}"
+    return pattern if pattern == "." or pattern.startswith(("/", "./", "*", *paths.HOME_SPELLINGS)) else f"./{pattern}"
 
 
-def _narrow_pattern(finding: Finding) -> str:
-    surface, value = finding.surface, finding.value
-    if finding.pattern == UNKNOWN_CODE:
-        return value.translate(_ESCAPES)
-    if surface == "bash":
-        prefix = command_prefix(finding.aliases[-1] if finding.aliases else value)
-        return f"{prefix.translate(_ESCAPES)} *" if prefix else value.translate(_ESCAPES)
-    # A rule that names a file asks about that file, not about its neighbours.
-    if surface in PATH_SURFACES and value.startswith("/") and is_catch_all(finding.pattern):
-        folder = value if os.path.isdir(value) else os.path.dirname(value)
-        if not paths.is_within(os.path.realpath(os.path.expanduser("~")), folder):
-            return f"{folder.translate(_ESCAPES)}/*"
-    return "*" if value == surface and surface not in PATH_SURFACES else value.translate(_ESCAPES)
+def _covers_path(terms: Terms, asked: Asked, effect: Effect, checkout: str | None) -> bool:
+    pattern, is_here = terms.pattern, checkout is not None and paths.is_within(asked.value, checkout)
+    if (effect == "destroy" or terms.line is not None) and (terms.line is None or terms.line != asked.line):
+        return False
+    if pattern == "." or pattern.startswith("./"):
+        if checkout is None:
+            return False
+        pattern = escaped(checkout.rstrip("/")) + pattern[1:]
+    elif is_here and effect == "unknown" and asked.surface in EDITING and not pattern.startswith("*"):
+        # A grant for a folder that holds the project is not one for the files in it that make code run.
+        return _is_exactly(pattern, asked.value)
+    return any(_matches(pattern, value, "/") for value in (asked.value, *asked.aliases))
+
+
+def _matches(pattern: str, value: str, separator: str) -> bool:
+    if _is_exact(pattern):
+        return _is_exactly(pattern, value)
+    pattern = _ESCAPE.sub(lambda escape: _STAND_INS[escape[1]], _with_home(pattern))
+    return Wildcard(pattern, separator).matches(value.translate(str.maketrans(_STAND_INS)))
+
+
+def _is_exact(pattern: str) -> bool:
+    return not is_wild(_ESCAPE.sub("", pattern))
+
+
+def _is_exactly(pattern: str, value: str) -> bool:
+    return escaped(value) in (pattern, _with_home(pattern))
+
+
+def _with_home(pattern: str) -> str:
+    return paths.expand_home(pattern, os.path.expanduser("~"))
+
+
+def named_rule(pattern: str | None) -> str | None:
+    """The pattern, unless it is a catch-all or stands for an effect."""
+    return None if pattern == BY_EFFECT or is_catch_all(pattern) else pattern
 
 
 def _no_more_specific(asking: str | None, prompted: str | None) -> bool:
-    if asking is None or is_catch_all(asking) or asking == prompted:
+    asking = named_rule(asking)
+    if asking is None or asking == prompted:
         return True
     return prompted is not None and UNKNOWN_CODE not in (asking, prompted) and Wildcard(asking).matches(prompted)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from permission_system.events.audit import AuditEntry
-from permission_system.policy.grants import has_escapes, offer
+from permission_system.policy.grants import has_escapes
+from permission_system.policy.offers import offer
 from permission_system.policy.policy import Policy
 from permission_system.policy.rulebook import DIRECTED, Rulebook
 from permission_system.policy.verdict import UNKNOWN_CODE, Action, Finding, Verdict

@@ -37,6 +37,7 @@ class Answer(_Answer):
     action: Literal["allow", "deny"]
     scope: Scope = "once"
     patterns: _Omissible[tuple[Annotated[str, Field(pattern=r"\S")], ...]] = None
+    broad: Annotated[StrictBool, Field(exclude_if=lambda value: not value)] = False
     whole_session: StrictBool = False
     expires_in: _Omissible[Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]] = None
     reason: _Omissible[str] = None
@@ -48,14 +49,22 @@ class Answer(_Answer):
         patterns: Sequence[str] | None = None,
         whole_session: bool = False,
         expires_in: float | None = None,
+        *,
+        broad: bool = False,
     ) -> Self:
         """Allow the call and, with a wider scope, calls like it.
 
         `patterns` replace the suggested ones: one for each ask that has a `grant_pattern`. `whole_session` gives a
-        subagent's grant to its parent's whole session. `expires_in` is the grant's life in seconds.
+        subagent's grant to its parent's whole session. `expires_in` is the grant's life in seconds. `broad` takes
+        each ask's `broad_offer`, or the narrow offer where it has none.
         """
         return cls._of(
-            action="allow", scope=scope, patterns=patterns, whole_session=whole_session, expires_in=expires_in
+            action="allow",
+            scope=scope,
+            patterns=patterns,
+            whole_session=whole_session,
+            expires_in=expires_in,
+            broad=broad,
         )
 
     @classmethod
@@ -76,8 +85,10 @@ class Answer(_Answer):
     def _is_consistent(self) -> Self:
         if not self.allowed and self.scope != "once":
             raise ValueError("a denial has no scope")
-        if self.scope == "once" and (self.patterns is not None or self.whole_session or self.expires_in):
-            raise ValueError("patterns, wholeSession and expiresIn need the scope session or project")
+        if self.scope == "once" and (self.patterns is not None or self.broad or self.whole_session or self.expires_in):
+            raise ValueError("patterns, broad, wholeSession and expiresIn need the scope session or project")
+        if self.broad and self.patterns is not None:
+            raise ValueError("give patterns or broad, not both")
         if self.allowed and self.reason is not None:
             raise ValueError("only a denial has a reason")
         return self

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from permission_system.events.masking import mask
+from permission_system.events.masking import mask, shortened
+from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
 from permission_system.prompts.models import (
     Answer,
     AnyAnswer,
@@ -16,6 +17,9 @@ from permission_system.prompts.models import (
     RecoveryAnswer,
     RecoveryQuestion,
 )
+from permission_system.prompts.records import masked_call
+
+_QUOTED_AT_MOST = 80
 
 
 def check_question(question: Question) -> None:
@@ -38,14 +42,25 @@ def check_answer(prompt: Prompt, answer: AnyAnswer) -> None:
             _check_content(schema, content or {})
 
 
+def check_pattern(question: ApprovalQuestion, ask: Asked, pattern: str, project: str | None) -> None:
+    """Whether a pattern may take the place of the one that was offered for an ask."""
+    if mask(pattern) != pattern or masked_call(question).holds_secret(pattern):
+        raise ValueError("a grant is stored, so its pattern cannot hold a secret")
+    if pattern != ask.grant_pattern and not covers(narrow_terms(ask, pattern, project), ask, project):
+        why = ", which can lose work or data: only an exact grant does" * (effect_of(ask) == "destroy")
+        raise ValueError(f"the pattern '{shortened(pattern, _QUOTED_AT_MOST)}' does not cover this call{why}")
+
+
 def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None) -> None:
     if answer.scope == "project" and project is None:
         raise ValueError("this session has no project to grant it for")
-    wanted = sum(ask.grant_pattern is not None for ask in question.asks)
-    if answer.patterns is not None and len(answer.patterns) != wanted:
-        raise ValueError(f"it takes {wanted} pattern(s), not {len(answer.patterns)}")
-    if any(mask(pattern) != pattern for pattern in answer.patterns or ()):
-        raise ValueError("a grant is stored, so its pattern cannot hold a secret")
+    if answer.patterns is None:
+        return
+    offered = [ask for ask in question.asks if ask.grant_pattern is not None]
+    if len(answer.patterns) != len(offered):
+        raise ValueError(f"it takes {len(offered)} pattern(s), not {len(answer.patterns)}")
+    for ask, pattern in zip(offered, answer.patterns, strict=True):
+        check_pattern(question, ask, pattern, project)
 
 
 def _check_replies(question: AskQuestion, answer: AskAnswer) -> None:

@@ -84,6 +84,8 @@ class Inbox:
         """The answer as JSON. A question never changes, so this needs no lock, and may take its time."""
         fits_any = isinstance(answer, Answer) and answer.scope == "once"
         prompt = None if fits_any else self.get(ref)
+        if prompt and prompt.question.kind == "approval" and prompt.question.always_asks:
+            answer = Answer.allow()  # a wider answer counts once
         with refusing("invalid_answer", "The answer does not fit the prompt"):
             action = answer.model_dump_json()
             if len(action) > MAX_ANSWER:

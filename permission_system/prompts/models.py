@@ -6,6 +6,7 @@ from pydantic import ConfigDict
 
 from permission_hookspecs.lifecycle import PromptIdentity, PromptKind, PromptState, Why
 from permission_hookspecs.wire import WireModel
+from permission_system.policy.grants import Terms
 from permission_system.prompts.answers import (
     Answer,
     AnyAnswer,
@@ -79,15 +80,15 @@ class Prompt(WireModel):
         return self.identity.prompt_kind
 
 
-class Grant(WireModel):
+class Grant(Terms):
+    """Terms that a person agreed to, and for whom."""
+
     id: str
     scope: Literal["session", "project"]
     project: str | None
     session_id: str | None
     holder: str | None  # the agent that got it; None for the whole session
-    surface: str
-    pattern: str
-    rule: str | None  # the rule whose ask it answers
     created: float
     expires: float | None
     by: str | None
+    answer_id: str | None = None  # shared by the grants that one answer created

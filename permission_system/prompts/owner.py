@@ -4,6 +4,7 @@ import hmac
 import logging
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from pydantic_core import from_json, to_json
@@ -14,7 +15,7 @@ from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
-from permission_system.ledger.refusals import Refusal, refusing
+from permission_system.ledger.refusals import LedgerError, Refusal, refusing
 from permission_system.ledger.states import PROMPT
 from permission_system.ledger.watch import Watch
 from permission_system.prompts.checks import check_question
@@ -59,6 +60,7 @@ def open_prompt(
     needs_confirmation: bool = False,
     dialog_only: bool = False,
     on_answer: OnAnswer | None = None,
+    is_granted: Callable[[], object] | None = None,
 ) -> "Waiter":
     """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
 
@@ -67,8 +69,10 @@ def open_prompt(
 
     `on_answer(transaction, answer, by)` stores what follows from an answer, such as a grant, in one commit with it.
     It is called again if that commit fails.
+
+    `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
     """
-    waiter = Waiter(binding, binding.turn_id if in_turn else None, current_revision, on_answer)
+    waiter = Waiter(binding, binding.turn_id if in_turn else None, current_revision, on_answer, is_granted)
     waiter._open(
         question,
         permission_revision,
@@ -93,16 +97,27 @@ class Waiter(Watch[Outcome]):
         turn_id: str | None,
         current_revision: Callable[[], str] | None,
         on_answer: OnAnswer | None,
+        is_granted: Callable[[], object] | None = None,
     ) -> None:
         super().__init__(binding, turn_id)
         self._current_revision = current_revision
         self._on_answer = on_answer
+        self._is_granted = is_granted
+        self._grants_seen: object = None
         self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
         self._listed = False
 
-    def supersede(self, question: Question, permission_revision: str, on_answer: OnAnswer | None = None) -> "Waiter":
+    def supersede(
+        self,
+        question: Question,
+        permission_revision: str,
+        on_answer: OnAnswer | None = None,
+        is_granted: Callable[[], object] | None = None,
+    ) -> "Waiter":
         """Ask again under a new identity, with the same request id and deadline. This waiter ends as `superseded`."""
-        successor = Waiter(self._binding, self.turn_id, self._current_revision, on_answer or self._on_answer)
+        successor = Waiter(
+            self._binding, self.turn_id, self._current_revision, on_answer or self._on_answer, is_granted
+        )
         self.cancel("superseded")
         successor._open(
             question,
@@ -164,6 +179,17 @@ class Waiter(Watch[Outcome]):
         super().tick()
         if self._listed and not self.future.done() and self._is_outdated():
             self._cancel_soon("superseded")
+        elif self._listed and self._is_granted and self._grants_seen != (stamp := self._host.grants_stamp):
+            with suppress(LedgerError):  # the next tick tries again
+                if self._is_granted():
+                    self._host.later(self._end_as_granted)
+                self._grants_seen = stamp
+
+    def _end_as_granted(self, transaction: Transaction) -> None:
+        """An answer that came first stands, above all a denial. A dialog that we cannot close keeps its prompt."""
+        entry = entries.get(transaction, PROMPT, self.id)
+        if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+            fence.end(transaction, [entry], "superseded")
 
     def _open(
         self,

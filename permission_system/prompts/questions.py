@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from permission_hookspecs import Forwarding, Source, WireModel
+from permission_system.policy.effects import Effect, worst
 from permission_system.policy.grants import Asked
 
 
@@ -20,6 +21,16 @@ class ApprovalQuestion(WireModel):
     cwd: str | None = None
     asks: tuple[Asked, ...] = ()
     forwarding: Forwarding | None = None
+
+    @property
+    def effect(self) -> Effect | None:
+        """The worst that the parts which ask can do. None if only a description of the call is known."""
+        effects = [ask.effect for ask in self.asks if ask.effect]
+        return worst(effects) if effects else None
+
+    @property
+    def always_asks(self) -> bool:
+        return any(ask.always for ask in self.asks)
 
 
 class AskItem(WireModel):

@@ -1,6 +1,7 @@
 import pytest
 
-from permission_system.policy.grants import Asked, asked, covers
+from permission_system.policy.grants import Asked, covers
+from permission_system.policy.offers import asked, chosen
 
 POLICY = {
     "permission": {"read": "allow", "bash": {"git push *": "ask", "git push --force *": "ask"}, "path": {"*.db": "ask"}}
@@ -14,13 +15,8 @@ def asks(world, command, policy=POLICY):
 
 def lifts(world, granted, later, pattern=None):
     grants = asks(world, granted)
-    return all(
-        any(
-            covers(ask, surface=each.surface, pattern=pattern or each.grant_pattern, rule=each.pattern)
-            for each in grants
-        )
-        for ask in asks(world, later)
-    )
+    given = chosen(grants, str(world.cwd), pattern and [pattern] * len(grants))
+    return all(any(covers(terms, ask, str(world.cwd)) for terms in given) for ask in asks(world, later))
 
 
 @pytest.mark.parametrize(

@@ -2,30 +2,49 @@
 
 import re
 
-from permission_system.policy.shell.usage import Given, parse, program_of, usage_of
+from permission_system.policy.shell.limits import MAX_DEPTH
+from permission_system.policy.shell.usage import Given, Invocation, parse, program_of, usage_of
 
 _WORD = re.compile(r"[A-Za-z][\w:-]*")
 
 
 def command_prefix(command: str) -> str | None:
-    """The program with its subcommands, or None where only the exact command is safe to offer."""
+    """The program with its runners and subcommands, or None where only the exact command is safe to offer."""
     words = command.split(" ")
-    call = parse(usage_of(program_of(words[0])), words)
+    start = 0
+    for _ in range(MAX_DEPTH):
+        own = words[start:]
+        if not own[0] or "=" in own[0] or own[0].startswith(("#", ">", "<")):
+            return None
+        call = parse(usage_of(program_of(own[0])), own)
+        if not _only_runs_its_rest(call, own):
+            length = _length_of_name(call, own)
+            return " ".join(words[: start + length]) if length else None
+        start = len(words) - len(call.rest)
+    return None
+
+
+def _only_runs_its_rest(call: Invocation, words: list[str]) -> bool:
+    """Whether it is a runner, such as `uv run`, and the command that it runs is plain to see."""
+    is_runner = "runner" in call.usage.traits and not call.usage.traits & {"exact", "remote"}
+    return is_runner and bool(call.rest) and not call.ambiguous and words[-len(call.rest) :] == list(call.rest)
+
+
+def _length_of_name(call: Invocation, words: list[str]) -> int:
+    """How many words name the program and its subcommands; 0 if that is not certain."""
     usage, traits = call.usage, call.usage.traits
-    if traits & {"exact", "interpreter"} or not words[0] or "=" in words[0] or words[0].startswith(("#", ">", "<")):
-        return None
-    if any(map(_changes_its_nature, call.options)):
-        return None
+    if traits & {"exact", "interpreter"} or any(map(_changes_its_nature, call.options)):
+        return 0
     if call.subcommands or "subcommands" in traits:
-        leading = words[1 : 1 + len(call.subcommands)]
-        is_plain = call.subcommands and leading == call.subcommands and _WORD.fullmatch(leading[0])
-        return " ".join([words[0], *leading]) if is_plain else None
-    if usage.roles[usage.repeated] != "any":
-        return words[0]
+        is_in_doubt = any(at < len(call.subcommands) for at, _ in call.ambiguous)
+        is_plain = call.subcommands and not is_in_doubt and _WORD.fullmatch(call.subcommands[0])
+        return call.operands_at if is_plain else 0
+    if usage.roles[usage.repeated] != "any" or usage.effect in ("read", "edit", "check"):
+        return 1
     # Of an unknown program, a first word may well be a subcommand, and an option may come ahead of one.
     if len(words) == 1 or words[1].startswith("-"):
-        return None
-    return " ".join(words[:2]) if _WORD.fullmatch(words[1]) else words[0]
+        return 0
+    return 2 if _WORD.fullmatch(words[1]) else 1
 
 
 def _changes_its_nature(given: Given) -> bool:

@@ -1,0 +1,119 @@
+"""The grants that a person is offered when a call asks."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from permission_system.events.masking import MaskedCall, mask
+from permission_system.policy import paths
+from permission_system.policy.effects import SEVERITY, Effect, worst
+from permission_system.policy.grants import (
+    BROAD_OFFERS,
+    EDITING,
+    Asked,
+    Terms,
+    broad_terms,
+    escaped,
+    named_rule,
+    narrow_terms,
+)
+from permission_system.policy.rulebook import PATH_SURFACES
+from permission_system.policy.shell.offers import command_prefix
+from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Finding, Span, Verdict
+
+_NEVER_LIFTED = (SELF_PROTECTION, UNREADABLE)
+
+
+def asked(verdict: Verdict) -> tuple[Asked, ...]:
+    """Each access that asks, once, with its offers."""
+    effects: dict[Span | None, Effect] = {}
+    for finding in verdict.findings:
+        if finding.effect:
+            effects[finding.span] = worst([finding.effect, effects.get(finding.span, "read")])
+    outside = {each.value for each in verdict.findings if each.surface.startswith("external_directory")}
+    call, whole = MaskedCall(None, verdict.value, cut=False), verdict.effect
+    asking: dict[tuple[str, str, str | None], tuple[Finding, bool]] = {}
+    for finding in verdict.findings:
+        if finding.action == "ask":
+            key = (finding.surface, finding.value, finding.pattern)
+            placed = _in_its_call(finding, effects.get(finding.span, whole), verdict.value)
+            if key not in asking or _risk(placed) > _risk(asking[key][0]):
+                asking[key] = placed, _has_broad_offer(finding)
+    asks = []
+    for finding, broad in asking.values():
+        pattern = offer(finding, is_outside=finding.value in outside)
+        if pattern and any(map(call.holds_secret, filter(None, (pattern, finding.line)))):
+            pattern = None
+        asks.append(Asked(**finding._asdict(), grant_pattern=pattern, broad=broad))
+    return in_one_prompt(asks)
+
+
+def in_one_prompt(asks: Sequence[Asked]) -> tuple[Asked, ...]:
+    """A prompt that an `always` rule raises offers no grant at all."""
+    if any(ask.always for ask in asks):
+        return tuple(ask.model_copy(update={"grant_pattern": None, "broad": False}) for ask in asks)
+    return tuple(asks)
+
+
+def chosen(
+    asks: Iterable[Asked], checkout: str | None, patterns: Sequence[str] | None = None, *, broad: bool = False
+) -> list[Terms]:
+    """The grants that an answer gives. `patterns` replace the narrow offers, in their order."""
+    edited = iter(patterns or ())
+    terms = []
+    for ask in asks:
+        if broad and ask.broad_offer:
+            terms.append(broad_terms(ask))
+        elif ask.grant_pattern is not None:
+            terms.append(narrow_terms(ask, next(edited, ask.grant_pattern), checkout))
+    return list(dict.fromkeys(terms))
+
+
+def offer(finding: Finding, *, is_outside: bool = False) -> str | None:
+    """The narrow offer. `is_outside` says that the finding is about a file outside the project."""
+    if finding.always or finding.pattern in _NEVER_LIFTED:
+        return None
+    if finding.surface == "bash":
+        pattern = _for_command(finding)
+    elif finding.surface in PATH_SURFACES:
+        pattern = _for_path(finding, is_outside)
+    elif finding.effect == "destroy":
+        return None  # a tool's name does not say what it would destroy next time
+    else:
+        pattern = "*" if finding.value == finding.surface else escaped(finding.value)
+    return pattern if mask(pattern) == pattern else None
+
+
+def _for_command(finding: Finding) -> str:
+    if finding.line or finding.effect == "destroy" or finding.pattern == UNKNOWN_CODE:
+        return escaped(finding.line or finding.value)
+    prefix = command_prefix(finding.aliases[-1] if finding.aliases else finding.value)
+    return f"{escaped(prefix)} *" if prefix else escaped(finding.value)
+
+
+def _for_path(finding: Finding, is_outside: bool) -> str:
+    path = finding.value
+    runs_later = finding.surface in EDITING and finding.effect == "unknown" and not is_outside
+    # A rule that names a file asks about that file, not about its neighbours.
+    if path.startswith("/") and not (named_rule(finding.pattern) or runs_later or finding.effect == "destroy"):
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        if not paths.is_within(os.path.realpath(os.path.expanduser("~")), folder):
+            return f"{escaped(folder)}/*"
+    return escaped(path)
+
+
+def _in_its_call(finding: Finding, effect: Effect, line: str) -> Finding:
+    """A file that a path rule asks about takes on the effect of the command that uses it."""
+    effect = finding.effect or effect
+    # A plain reading has lost its quotes, and `rm -r "a b"` is not `rm -r a b`.
+    is_as_written = finding.surface == "bash" and finding.value in line[slice(*finding.span or (None,))]
+    return finding._replace(effect=effect, line=line if effect == "destroy" and not is_as_written else finding.line)
+
+
+def _risk(finding: Finding) -> tuple[int, bool]:
+    return SEVERITY[finding.effect or "unknown"], finding.line is not None
+
+
+def _has_broad_offer(finding: Finding) -> bool:
+    """No grant for an effect reaches outside the project, or a file that a rule names."""
+    names_file = finding.surface in PATH_SURFACES and named_rule(finding.pattern) is not None
+    return finding.effect in BROAD_OFFERS and not names_file and finding.pattern not in (*_NEVER_LIFTED, UNKNOWN_CODE)
