@@ -12,7 +12,7 @@ from permission_system.cli.reporting import json_option, open_ledger, os_user, p
 if TYPE_CHECKING:
     from permission_system.forms.models import Form
     from permission_system.ledger.database import Ledger
-    from permission_system.prompts.models import Prompt
+    from permission_system.prompts.models import ApprovalQuestion, Prompt
 
 _ACTIONS = {
     "approval": {"allow": "allow", "deny": "deny"},
@@ -23,7 +23,7 @@ _ACTIONS = {
     "form": {"accept": "submit", "dismiss": "dismiss"},
 }
 _DETAILS = {
-    "approval": ("reason", "session", "whole_session", "project", "pattern", "expires"),
+    "approval": ("reason", "session", "whole_session", "project", "broad", "pattern", "expires"),
     "plan": ("feedback",),
     "recovery": ("feedback",),
     **dict.fromkeys(("mcp", "ask", "form"), ("set", "values")),
@@ -38,6 +38,7 @@ _DETAILS = {
 @click.option("--session", is_flag=True, help="With --allow: also calls like it, by this agent in this session.")
 @click.option("--whole-session", is_flag=True, help="The same, for every agent of the session.")
 @click.option("--project", is_flag=True, help="The same, for the project.")
+@click.option("--broad", is_flag=True, help="Grant the broad offer, such as all checks, where there is one.")
 @click.option("--pattern", multiple=True, metavar="PATTERN", help="Grant this instead; one for each that is offered.")
 @click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
 @click.option("--accept", is_flag=True, help="Start a plan, continue after a failure, accept a request, submit a form.")
@@ -104,22 +105,28 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
     outcome = Inbox(ledger).answer(prompt.identity, answer, by=os_user())
     note = " (recorded; the agent has yet to confirm it)" * (outcome.state == "resolving")
     words = wording.answered(answer)
-    if body.get("scope", "once") != "once" and _asks_every_time(prompt):
-        words = "Allowed, but a call like this asks every time"
+    if isinstance(answer, models.Answer) and answer.scope != "once" and prompt.question.kind == "approval":
+        words = _granted(prompt.question, words, broad=answer.broad)
     return outcome.to_wire(), f"{words}{note}.", True
 
 
-def _asks_every_time(prompt: "Prompt") -> bool:
-    return prompt.question.kind == "approval" and any(ask.grant_pattern is None for ask in prompt.question.asks)
+def _granted(question: "ApprovalQuestion", words: str, *, broad: bool) -> str:
+    from permission_system.dialog.cards import broad_offers
+
+    if any(ask.grant_pattern is None and not (broad and ask.broad_offer) for ask in question.asks):
+        return "Allowed, but a call like this asks every time"
+    if not broad:
+        return words
+    return f"{words}: {'; '.join(broad_offers(question)) or 'the narrow grant, as this call has no broad one'}"
 
 
 def _approval(given: dict[str, Any], *, exact: bool) -> dict[str, Any]:
     scopes = given.keys() & {"session", "whole_session", "project"}
     if "project" in scopes and len(scopes) > 1:
         raise click.UsageError("Give --session or --project, not both.")
-    if not scopes and given.keys() & {"pattern", "expires"}:
-        raise click.UsageError("--pattern and --expires describe a grant: add --session or --project.")
-    if not exact and given.keys() & {"whole_session", "project", "pattern", "expires"}:
+    if not scopes and given.keys() & {"broad", "pattern", "expires"}:
+        raise click.UsageError("--broad, --pattern and --expires describe a grant: add --session or --project.")
+    if not exact and given.keys() & {"whole_session", "project", "broad", "pattern", "expires"}:
         raise click.UsageError(
             "Only a description of this call is known, so a grant can only be --session, as offered."
         )
@@ -127,6 +134,7 @@ def _approval(given: dict[str, Any], *, exact: bool) -> dict[str, Any]:
     return {
         "scope": "project" if "project" in scopes else "session" if scopes else "once",
         "wholeSession": "whole_session" in scopes,
+        "broad": given.get("broad"),
         "patterns": given.get("pattern"),
         "expiresIn": None if expires is None else expires.total_seconds(),
         "reason": given.get("reason") or None,

@@ -2,16 +2,22 @@ import json
 import os
 import shlex
 import sys
-from typing import Any
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from permission_system.policy import Finding, Policy, Verdict, find_project
-from permission_system.policy.verdict import UNKNOWN_CODE
+from permission_system.policy.effects import in_plain_words
+from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE, UNREADABLE
 from permission_system.text import one_line
 
+if TYPE_CHECKING:
+    from permission_system.prompts.models import Grant
+
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
-COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
+COLOURS = {"allow": "green", "ask": "yellow", "defer": "yellow", "deny": "red"}
+_DEFERRED = "The policy has no opinion (defer): a host with rules of its own decides, and anywhere else it asks."
 _VALUE_WIDTH = 100
 
 
@@ -42,7 +48,7 @@ def command(
     file: str | None,
     as_json: bool,
 ) -> None:
-    """Show the verdict on each part of a call. Nothing is run.
+    """Show the verdict on each part of a call, counting the project's grants. Nothing is run.
 
     Quote the command, or give `-` to read it from standard input.
     Exits 0 for allow, 3 for ask, 4 for deny, and 1 if the policy is broken.
@@ -56,7 +62,9 @@ def command(
         verdict = policy.lookup(tool, value, cwd=cwd, project=project, agent=agent)
     else:
         verdict = policy.check(tool, input, cwd=cwd, project=project, agent=agent)
-    click.echo(json.dumps(_as_json(verdict), indent=2) if as_json else _as_text(verdict))
+    grants = _grants_for(verdict, project) if verdict.action == "ask" else {}
+    verdict = _counting(verdict, grants)
+    click.echo(json.dumps(_as_json(verdict, grants), indent=2) if as_json else _as_text(verdict, grants))
     stack = policy.stack(project)
     if stack.local and not stack.trusted:
         note = (
@@ -66,24 +74,74 @@ def command(
     sys.exit(EXIT_CODES[verdict.action])
 
 
-def _as_json(verdict: Verdict) -> dict[str, Any]:
-    findings = [finding._asdict() for finding in verdict.findings]
-    return verdict._asdict() | {"findings": findings, "deciding": verdict.deciding._asdict(), "reason": verdict.reason}
+def _grants_for(verdict: Verdict, project: str) -> dict[Finding, "Grant"]:
+    """The project's grant for each finding that asks and has one. A session's grants are that session's alone."""
+    from permission_system.store import Store
+
+    store = Store(None, announce=lambda *_: None)
+    if not store.exists():
+        return {}
+    from permission_system.deciding.granted import Granted
+    from permission_system.policy.offers import asked
+
+    with closing(store):
+        asks = asked(verdict)
+        grants = Granted(store, "", project, top_level=True, asks_here=False).grants_for(asks, "", top_level=True)
+    found = {(ask.surface, ask.value, ask.pattern): grant for ask, grant in zip(asks, grants, strict=True)}
+    asking = (each for each in verdict.findings if each.action == "ask")
+    return {each: grant for each in asking if (grant := found[each.surface, each.value, each.pattern])}
 
 
-def _as_text(verdict: Verdict) -> str:
+def _counting(verdict: Verdict, grants: dict[Finding, "Grant"]) -> Verdict:
+    """The verdict once the grants have lifted what they cover."""
+    if not grants:
+        return verdict
+    left = [each for each in verdict.findings if each.action == "ask" and each not in grants]
+    return (
+        verdict._replace(deciding=min(left, key=lambda each: each.deferred))
+        if left
+        else verdict._replace(action="allow")
+    )
+
+
+def _as_json(verdict: Verdict, grants: dict[Finding, "Grant"]) -> dict[str, Any]:
+    def described(finding: Finding) -> dict[str, Any]:
+        return finding._asdict() | ({"action": "allow", "grant": grants[finding].id} if finding in grants else {})
+
+    return verdict._asdict() | {
+        "findings": list(map(described, verdict.findings)),
+        "deciding": described(verdict.deciding),
+        "reason": _granted(verdict) if verdict.deciding in grants else verdict.reason,
+        "effect": verdict.effect,
+        "deferred": verdict.deferred,
+    }
+
+
+def _as_text(verdict: Verdict, grants: dict[Finding, "Grant"]) -> str:
     rows = [(finding, _cut(one_line(_part(finding)))) for finding in verdict.findings]
     surface_width = max(len(one_line(finding.surface)) for finding, _ in rows)
     value_width = min(max(len(value) for _, value in rows), _VALUE_WIDTH // 2)
-    lines = [
-        f"{click.style(verdict.action, fg=COLOURS[verdict.action], bold=True)}: {one_line(verdict.explanation)}",
-        "",
-    ]
+    explanation = _granted(verdict) if verdict.deciding in grants else verdict.explanation
+    lines = [f"{click.style(verdict.action, fg=COLOURS[verdict.action], bold=True)}: {one_line(explanation)}"]
+    if verdict.deciding.pattern != UNREADABLE and (verdict.deciding.pattern, verdict.deciding.effect) != (
+        BY_EFFECT,
+        verdict.effect,
+    ):
+        lines.append(f"It {in_plain_words(verdict.effect)}.")
+    if verdict.deferred:
+        lines.append(_DEFERRED)
+    lines.append("")
     for finding, value in rows:
-        action = click.style(f"{finding.action:5}", fg=COLOURS[finding.action])
-        basis = click.style(one_line(_basis(finding)), dim=True)
+        word = "allow" if finding in grants else "defer" if finding.deferred else finding.action
+        action = click.style(f"{word:5}", fg=COLOURS[word])
+        effect = f"{in_plain_words(finding.effect)}: " if finding.effect and len(rows) > 1 else ""
+        basis = click.style(one_line(effect + _basis(finding, grants.get(finding))), dim=True)
         lines.append(f"  {action}  {one_line(finding.surface):{surface_width}}  {value:{value_width}}  {basis}")
     return "\n".join(lines)
+
+
+def _granted(verdict: Verdict) -> str:
+    return f"{verdict.subject} is allowed by a grant."
 
 
 def _part(finding: Finding) -> str:
@@ -91,13 +149,21 @@ def _part(finding: Finding) -> str:
     return finding.value[slice(*finding.span)] if is_whole_line and finding.span else finding.value
 
 
-def _basis(finding: Finding) -> str:
+def _basis(finding: Finding, grant: "Grant | None") -> str:
+    if grant:
+        return f'grant {grant.id}, "{grant.description if grant.broad else grant.pattern}"'
     if finding.origin == "builtin" and finding.reason:
         return f"built in: {finding.reason}"
-    rule = "the fallback" if finding.pattern is None else f'"{finding.pattern}"'
+    rules = {
+        None: "the fallback",
+        BY_EFFECT: f'effect "{finding.effect}"',
+        SEARCH: "a path rule",
+        UNKNOWN_CODE: finding.reason,
+    }
+    rule = rules.get(finding.pattern) or f'"{finding.pattern}"'
     place = f"in {_short(finding.file)}" if finding.file else "(built in)"
     qualifier = {"yolo": ", lifted by yoloMode", "agent": ", for this agent", "project-agent": ", for this agent"}
-    return f"{rule} {place}{qualifier.get(finding.origin or '', '')}"
+    return f"{rule} {place}{qualifier.get(finding.origin or '', '')}{', with no grants' * finding.always}"
 
 
 def _short(path: str) -> str:

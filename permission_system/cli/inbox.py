@@ -59,20 +59,22 @@ def _described(item: "Item") -> dict[str, Any]:
         "agentName": item.agent,
         "surface": getattr(question, "surface", None),
         "value": getattr(question, "value", None),
+        "effect": getattr(question, "effect", None),
         "message": getattr(question, "message", None) or subject(item),
     }
 
 
 def _print_list(items: Sequence["Item"]) -> None:
-    from permission_system.dialog.wording import kind_of, ref_of, subject
+    from permission_system.dialog.wording import effect, kind_of, ref_of, subject
 
     if not items:
         click.echo("Nothing is waiting. Prompts arrive from `run`, `exec`, hooks and sessions with a ui.")
         return
     rows = (
-        (ref_of(item), kind_of(item), span_of(time.time() - item.created), item.agent, subject(item)) for item in items
+        (ref_of(item), kind_of(item), span_of(time.time() - item.created), item.agent, effect(item), subject(item))
+        for item in items
     )
-    print_table(("REF", "KIND", "AGE", "AGENT", "ABOUT"), rows, whole=3)
+    print_table(("REF", "KIND", "AGE", "AGENT", "EFFECT", "ABOUT"), rows, whole=3)
     click.secho("\nSee one in full with `inbox REF`; settle it with `answer REF`.", dim=True)
 
 

@@ -75,10 +75,10 @@ class Granted:
                     expires_in=answer.expires_in,
                     within=transaction,
                 )
-                lasting = add("project", answer_id=answer_id) if answer.scope == "project" else None
+                lasting = add(scope="project", answer_id=answer_id) if answer.scope == "project" else None
                 # A project's grant covers no subagent, so the one that is asking gets a copy, to be revoked with it.
                 if not (lasting and self._is_top_level(call)):
-                    add("session", holder=holder, answer_id=lasting.answer_id if lasting else answer_id)
+                    add(scope="session", holder=holder, answer_id=lasting.answer_id if lasting else answer_id)
 
     def end_session(self) -> None:
         if self._gave_any:
@@ -91,7 +91,8 @@ class Granted:
 
     def _terms_of(self, grant: Grant) -> Grant:
         """Older ledgers, and `Grants.add`, spell out the paths in a project."""
-        if grant.effect or grant.surface not in PATH_SURFACES or grant.project not in (self._project, self._checkout):
+        is_spelt_out = grant.effect is None and grant.surface in PATH_SURFACES and grant.pattern.startswith("/")
+        if not is_spelt_out or grant.project not in (self._project, self._checkout):
             return grant
         return grant.model_copy(update={"pattern": relative_pattern(grant.pattern, grant.project)})
 

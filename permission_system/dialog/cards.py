@@ -10,7 +10,9 @@ from permission_system.dialog.inputs import input_lines
 from permission_system.dialog.lines import Fragment, Line, block, clipped, fact, prose
 from permission_system.dialog.wording import short_path, subject
 from permission_system.forms.models import Form, FormField
-from permission_system.policy.grants import Asked
+from permission_system.policy.effects import in_plain_words
+from permission_system.policy.grants import EDITING, Asked, escaped, is_written
+from permission_system.policy.verdict import BY_EFFECT
 from permission_system.prompts import models
 
 PERMISSION = "Permission required"
@@ -79,28 +81,54 @@ def offered(question: models.ApprovalQuestion) -> list[str]:
     return [ask.grant_pattern for ask in question.asks if ask.grant_pattern is not None]
 
 
-def asking(question: models.ApprovalQuestion, patterns: Sequence[str]) -> Iterator[Line]:
-    """Each access that asks, its rule, and what a grant would cover."""
+def broad_offers(question: models.ApprovalQuestion) -> list[str]:
+    """There are none for a call that is only described: its subagent keeps its own grants."""
+    offers = (ask.broad_offer for ask in question.asks if question.cwd is not None)
+    return list(dict.fromkeys(filter(None, offers)))
+
+
+def asking(question: models.ApprovalQuestion, patterns: Sequence[str], *, broad: bool = False) -> Iterator[Line]:
+    """The effect, each access that asks with its rule, and what a grant would cover."""
+    if effect := question.effect:
+        yield fact("Effect", ("class:danger" if effect == "destroy" else "bold", f"It {in_plain_words(effect)}"))
+    for _, alike in groupby(question.asks if question.cwd is not None else (), lambda ask: list(_rule(ask))):
+        yield from _under_one_rule(question, list(alike))
+    yield from granting(question, patterns, broad=broad)
+
+
+def granting(question: models.ApprovalQuestion, patterns: Sequence[str], *, broad: bool) -> Iterator[Line]:
     remaining = iter(patterns)
-    for _, alike in groupby(question.asks, lambda ask: (ask.pattern, ask.origin, ask.file, ask.reason)):
-        yield from _under_one_rule(question, list(alike), remaining)
+    grants = (_grant(ask, None if ask.grant_pattern is None else next(remaining), broad) for ask in question.asks)
+    yield from (fact("Grant", *grant) for grant in dict.fromkeys(grants))
+    if not broad:
+        yield from (fact("Broad", ("", offer)) for offer in broad_offers(question))
 
 
-def _under_one_rule(question: models.ApprovalQuestion, asks: list[Asked], remaining: Iterator[str]) -> Iterator[Line]:
-    if question.cwd is not None:
-        for ask in asks:
-            if len(question.asks) > 1 or ask.value not in (question.value, ask.surface):
-                yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 120)))
-        yield fact("Rule", *_rule(asks[0]))
+def _grant(ask: Asked, pattern: str | None, broad: bool) -> tuple[Fragment, ...]:
+    if broad and ask.broad_offer:
+        return (("class:pattern", ask.broad_offer),)
+    if pattern is None:
+        return (("class:dim", "none for this call alone" if ask.broad_offer else "none: this asks every time"),)
+    if ask.line is not None and pattern == ask.grant_pattern == escaped(ask.line):
+        return (("class:pattern", "exactly this command line"),)
+    return ("class:dim", f"{'edit' if ask.surface in EDITING else ask.surface} "), ("class:pattern", pattern)
+
+
+def _under_one_rule(question: models.ApprovalQuestion, asks: list[Asked]) -> Iterator[Line]:
     for ask in asks:
-        if ask.grant_pattern is None:
-            yield fact("Grant", ("class:dim", "none: this asks every time"))
-        else:
-            yield fact("Grant", ("class:dim", f"{ask.surface} "), ("class:pattern", next(remaining)))
+        if len(question.asks) > 1 or ask.value not in (question.value, ask.surface):
+            yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 120)))
+    yield fact("Rule", *_rule(asks[0]))
 
 
 def _rule(ask: Asked) -> Iterator[Fragment]:
-    yield "", f'"{ask.pattern}"' if ask.pattern else "the default"
+    if ask.pattern == BY_EFFECT:
+        yield "", f'effect "{ask.effect}"'
+    elif ask.pattern and not is_written(ask.pattern) and ask.reason:
+        yield "", ask.reason
+        return
+    else:
+        yield "", f'"{ask.pattern}"' if ask.pattern else "the default"
     if source := short_path(ask.file) if ask.file else ask.origin:
         yield "class:dim", f" · {source}"
     if ask.reason:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,10 +12,11 @@ from permission_system.dialog.fields import mcp_content, mcp_fields
 from permission_system.dialog.filling import ask, fill, problem, review
 from permission_system.dialog.lines import block, fact
 from permission_system.dialog.steps import Entry, Flow, Keys
-from permission_system.events.masking import mask
 from permission_system.ledger.models import parse_json
+from permission_system.policy.grants import Asked
 from permission_system.prompts import models
-from permission_system.prompts.checks import check_answer
+from permission_system.prompts.answers import Scope
+from permission_system.prompts.checks import check_answer, check_pattern
 from permission_system.prompts.models import Answer, McpAnswer, PlanAnswer, RecoveryAnswer
 from permission_system.text import one_line
 
@@ -35,27 +37,35 @@ def for_prompt(prompt: models.Prompt, card: Card) -> Flow[models.AnyAnswer]:
 
 def _approval(question: models.ApprovalQuestion, project: str | None, card: Card) -> Flow[Answer]:
     offered = patterns = cards.offered(question)
+    broad = False
     while True:
-        key = yield Keys(_approval_choices(question, project), typed_after="re")
+        card.foot = list(cards.asking(question, patterns, broad=broad))
+        key = yield Keys(_approval_choices(question, project, broad), typed_after="re")
         if key in ("y", "n"):
             return Answer.allow() if key == "y" else Answer.deny()
         if key == "r":
             if (reason := (yield Entry("Reason"))) is not None:
                 return Answer.deny(reason.strip())
+        elif key == "b":
+            broad, patterns = not broad, offered
         elif key is not None:
-            # Nobody grants a pattern that is off the screen.
-            if key == "e" or not (card.foot_in_view or question.cwd is None):
-                if (edited := (yield from _edit(patterns))) is None:
+            is_hidden = not (card.foot_in_view or question.cwd is None)  # nobody grants what is off the screen
+            if broad and is_hidden:
+                about = list(cards.granting(question, patterns, broad=True))
+                if not (yield Keys({"y": "grant this"}, about=about)):
                     continue
-                patterns, card.foot = edited, list(cards.asking(question, edited))
+            elif key == "e" or is_hidden:
+                if (edited := (yield from _edit(question, project, patterns))) is None:
+                    continue
+                patterns = edited
             if key != "e":
-                changed = None if patterns == offered else patterns
-                return Answer.allow("project" if key == "p" else "session", changed, whole_session=key == "a")
+                scope: Scope = "project" if key == "p" else "session"
+                return Answer.allow(scope, None if patterns == offered else patterns, key == "a", broad=broad)
 
 
-def _approval_choices(question: models.ApprovalQuestion, project: str | None) -> dict[str, str]:
+def _approval_choices(question: models.ApprovalQuestion, project: str | None, broad: bool) -> dict[str, str]:
     choices = {"y": "allow once"}
-    grants = bool(cards.offered(question))
+    grants = broad or bool(cards.offered(question))
     exact = question.cwd is not None  # a pi subagent keeps its own grants, and only as it offered them
     if grants:
         choices["s"] = "session, this agent" if question.forwarding else "for the session"
@@ -64,23 +74,36 @@ def _approval_choices(question: models.ApprovalQuestion, project: str | None) ->
     if grants and exact and project:
         choices["p"] = "project" if question.forwarding else "for the project"
     choices |= {"n": "deny", "r": "deny with a reason"}
-    return choices | ({"e": "edit the grant"} if grants and exact else {})
+    if grants and exact and not broad:
+        choices["e"] = "edit the grant"
+    if cards.broad_offers(question):
+        choices["b"] = "narrow grant" if broad else "broad grant"
+    return choices
 
 
-def _edit(patterns: Sequence[str]) -> Flow[list[str] | None]:
+def _edit(question: models.ApprovalQuestion, project: str | None, patterns: Sequence[str]) -> Flow[list[str] | None]:
     edited = []
-    for number, pattern in enumerate(patterns, 1):
+    asks = [each for each in question.asks if each.grant_pattern is not None]
+    for number, (asked, pattern) in enumerate(zip(asks, patterns, strict=True), 1):
         label = "Grant" if len(patterns) == 1 else f"Grant {number}/{len(patterns)}"
-        if (text := (yield Entry(label, text=one_line(pattern), check=_pattern_fault))) is None:
+        check = partial(_pattern_fault, question, asked, project, one_line(pattern))
+        if (text := (yield Entry(label, text=one_line(pattern), check=check))) is None:
             return None
         edited.append(pattern if text == one_line(pattern) else text.strip())
     return edited
 
 
-def _pattern_fault(pattern: str) -> str | None:
-    if not pattern.strip():
+def _pattern_fault(
+    question: models.ApprovalQuestion, asked: Asked, project: str | None, shown: str, text: str
+) -> str | None:
+    if not text.strip():
         return "A pattern cannot be empty."
-    return None if mask(pattern) == pattern else "A grant cannot hold a secret. Put * in its place."
+    try:
+        if text != shown:
+            check_pattern(question, asked, text.strip(), project)
+    except ValueError as error:
+        return f"{str(error).capitalize()}."
+    return None
 
 
 def _plan() -> Flow[PlanAnswer]:

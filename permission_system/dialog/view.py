@@ -49,6 +49,7 @@ _STYLE = Style.from_dict(
         "asks": "ansiyellow bold underline",
         "escape": "ansimagenta reverse",
         "key": "ansicyan",
+        "danger": "ansired bold",
         "pattern": "ansicyan bold",
         "choice": "ansicyan bold",
         "added": "ansigreen",

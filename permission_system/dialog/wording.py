@@ -4,6 +4,7 @@ import os
 
 from permission_system.forms.models import Form, Submission
 from permission_system.ledger.states import ENDINGS
+from permission_system.policy.effects import in_plain_words
 from permission_system.prompts import models
 
 _ACTIONS = {
@@ -47,6 +48,13 @@ def subject(item: models.Prompt | Form) -> str:
             return f"{tool} failed: {diagnosis}"
         case models.McpQuestion(server=server, message=message):
             return f"{server}: {message}"
+
+
+def effect(item: models.Prompt | Form) -> str | None:
+    """What a call that waits for approval does, if that is known."""
+    if isinstance(item, Form) or item.question.kind != "approval" or item.question.effect is None:
+        return None
+    return in_plain_words(item.question.effect)
 
 
 def answered(answer: models.AnyAnswer) -> str:

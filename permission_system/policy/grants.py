@@ -10,7 +10,7 @@ from permission_system.policy import paths
 from permission_system.policy.effects import SEVERITY, Effect, in_plain_words
 from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
 from permission_system.policy.shell.walk import effect_of_line
-from permission_system.policy.verdict import BY_EFFECT, UNKNOWN_CODE, Action, Unreadable
+from permission_system.policy.verdict import BY_EFFECT, Action, Unreadable
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
 
 BROAD_OFFERS: dict[Effect | None, str] = {
@@ -28,6 +28,7 @@ EDITING = ("edit", "write")
 _ESCAPES = str.maketrans({"*": "[*]", "?": "[?]"})
 _STAND_INS = {"*": "\ufdd0", "?": "\ufdd1"}
 _ESCAPE = re.compile(r"\[([*?])]")
+_NO_RULE = re.compile(r"<[a-z-]+>")
 
 
 class Asked(WireModel):
@@ -85,7 +86,7 @@ class Terms(WireModel):
             return "this exact command"
         if self.effect in (None, "unknown"):
             return f"unless it {in_plain_words('destroy')}"
-        return f"if at most it {in_plain_words(self.effect)}"
+        return f"if it {in_plain_words(self.effect)}, or less"
 
 
 def narrow_terms(asked: Asked, pattern: str, checkout: str | None) -> Terms:
@@ -93,15 +94,15 @@ def narrow_terms(asked: Asked, pattern: str, checkout: str | None) -> Terms:
     is_path, effect = asked.surface in PATH_SURFACES, effect_of(asked)
     return Terms(
         surface="edit" if asked.surface in EDITING else asked.surface,
-        pattern=relative_pattern(pattern, checkout) if is_path else pattern,
+        pattern=relative_pattern(pattern, checkout) if is_path and asked.value.startswith("/") else pattern,
         rule=named_rule(asked.pattern),
         effect=effect,
         line=asked.line if is_path and effect == "destroy" else None,
     )
 
 
-def broad_terms(asked: Asked) -> Terms:
-    return Terms(surface="*", pattern="*", rule=named_rule(asked.pattern), effect=asked.effect, broad=True)
+def broad_terms(effect: Effect | None, rule: str | None = None) -> Terms:
+    return Terms(surface="*", pattern="*", rule=named_rule(rule), effect=effect, broad=True)
 
 
 def covers(terms: Terms, asked: Asked, checkout: str | None) -> bool:
@@ -121,7 +122,7 @@ def covers(terms: Terms, asked: Asked, checkout: str | None) -> bool:
         return _covers_path(terms, asked, effect, checkout)
     if effect == "destroy":
         return _is_exactly(terms.pattern, asked.line or asked.value)
-    if asked.line is not None and _is_exact(terms.pattern):
+    if asked.line is not None and is_exact(terms.pattern):
         return _is_exactly(terms.pattern, asked.line)
     return any(_matches(terms.pattern, value, " ") for value in (asked.value, *asked.aliases))
 
@@ -138,6 +139,11 @@ def effect_of(asked: Asked) -> Effect:
 def escaped(text: str) -> str:
     """The pattern that matches this text alone."""
     return text.translate(_ESCAPES)
+
+
+def example_of(pattern: str, filler: str) -> str:
+    """The pattern's own words: its text with `filler` for each wildcard."""
+    return re.sub(r"\[([*?])]|[*?]+", lambda found: found[1] or filler, pattern).strip()
 
 
 def has_escapes(pattern: str) -> bool:
@@ -157,6 +163,8 @@ def _covers_path(terms: Terms, asked: Asked, effect: Effect, checkout: str | Non
     if (effect == "destroy" or terms.line is not None) and (terms.line is None or terms.line != asked.line):
         return False
     if pattern == "." or pattern.startswith("./"):
+        if not asked.value.startswith("/"):  # it starts in a folder that cannot be known
+            return _is_exactly(pattern, asked.value)
         if checkout is None:
             return False
         pattern = escaped(checkout.rstrip("/")) + pattern[1:]
@@ -167,13 +175,13 @@ def _covers_path(terms: Terms, asked: Asked, effect: Effect, checkout: str | Non
 
 
 def _matches(pattern: str, value: str, separator: str) -> bool:
-    if _is_exact(pattern):
+    if is_exact(pattern):
         return _is_exactly(pattern, value)
     pattern = _ESCAPE.sub(lambda escape: _STAND_INS[escape[1]], _with_home(pattern))
     return Wildcard(pattern, separator).matches(value.translate(str.maketrans(_STAND_INS)))
 
 
-def _is_exact(pattern: str) -> bool:
+def is_exact(pattern: str) -> bool:
     return not is_wild(_ESCAPE.sub("", pattern))
 
 
@@ -190,8 +198,13 @@ def named_rule(pattern: str | None) -> str | None:
     return None if pattern == BY_EFFECT or is_catch_all(pattern) else pattern
 
 
+def is_written(pattern: str) -> bool:
+    """Whether it is a rule's own pattern. A word in angle brackets stands for some other cause."""
+    return _NO_RULE.fullmatch(pattern) is None
+
+
 def _no_more_specific(asking: str | None, prompted: str | None) -> bool:
     asking = named_rule(asking)
     if asking is None or asking == prompted:
         return True
-    return prompted is not None and UNKNOWN_CODE not in (asking, prompted) and Wildcard(asking).matches(prompted)
+    return prompted is not None and is_written(asking) and is_written(prompted) and Wildcard(asking).matches(prompted)

@@ -12,10 +12,14 @@ from permission_system.policy.grants import (
     Asked,
     Terms,
     broad_terms,
+    covers,
     escaped,
+    example_of,
+    is_exact,
     named_rule,
     narrow_terms,
 )
+from permission_system.policy.policy import Policy
 from permission_system.policy.rulebook import PATH_SURFACES
 from permission_system.policy.shell.offers import command_prefix
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Finding, Span, Verdict
@@ -62,10 +66,29 @@ def chosen(
     terms = []
     for ask in asks:
         if broad and ask.broad_offer:
-            terms.append(broad_terms(ask))
+            terms.append(broad_terms(ask.effect, ask.pattern))
         elif ask.grant_pattern is not None:
             terms.append(narrow_terms(ask, next(edited, ask.grant_pattern), checkout))
     return list(dict.fromkeys(terms))
+
+
+def terms_for_pattern(policy: Policy, tool: str, pattern: str, effect: Effect | None, checkout: str) -> Terms:
+    """The grant that a prompt would give for the call that a pattern spells. Raises ValueError if there is none."""
+    if not pattern:
+        raise ValueError("a pattern cannot be empty")
+    example = example_of(pattern, "" if tool.lower() == "bash" else "x") or "x"
+    verdict = policy.lookup(tool, example, cwd=checkout, project=checkout)
+    asks = [ask for ask in asked(verdict) if ask.surface == verdict.tool]
+    if verdict.action == "deny" or any(ask.always or ask.pattern in _NEVER_LIFTED for ask in asks):
+        raise ValueError(f"no grant lifts this: {verdict.explanation.rstrip('.')}")
+    if verdict.effect == "destroy" and not is_exact(pattern) and not effect:
+        raise ValueError("it can lose work or data, and only a grant for the exact command covers that")
+    own = [each for each in verdict.findings if each.surface == verdict.tool] or [verdict.deciding]
+    ask = asks[0] if asks else Asked(surface=verdict.tool, value=own[0].value, effect=own[0].effect)
+    terms = narrow_terms(ask, pattern, checkout)
+    if not covers(terms, ask.model_copy(update={"grant_pattern": pattern}), checkout) and not effect:
+        raise ValueError("a pattern is for one command or path, written without quotes, as `check` shows it")
+    return terms.model_copy(update={"effect": effect or terms.effect})
 
 
 def offer(finding: Finding, *, is_outside: bool = False) -> str | None:

@@ -81,10 +81,15 @@ class Verdict(NamedTuple):
         return f"{self.explanation} {_ADVICE}" if is_final else self.explanation
 
     @property
-    def explanation(self) -> str:
+    def subject(self) -> str:
+        """The access that decides, as the start of a sentence."""
         finding = self.deciding
         value = finding.value if len(finding.value) <= _QUOTED_AT_MOST else finding.value[:_QUOTED_AT_MOST] + "..."
-        subject = f"The tool '{value}'" if value == finding.surface else f"{finding.surface} '{value}'"
+        return f"The tool '{value}'" if value == finding.surface else f"{finding.surface} '{value}'"
+
+    @property
+    def explanation(self) -> str:
+        finding, subject = self.deciding, self.subject
         if self.lifted:
             return f"{subject} is allowed by {_LIFTS[self.lifted]}."
         sentence = f"{subject} {_OUTCOMES[self.action]}{_cause(finding)}."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from permission_system.events.masking import mask, shortened
+from permission_system.events.masking import mask
 from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
 from permission_system.prompts.models import (
     Answer,
@@ -18,8 +18,6 @@ from permission_system.prompts.models import (
     RecoveryQuestion,
 )
 from permission_system.prompts.records import masked_call
-
-_QUOTED_AT_MOST = 80
 
 
 def check_question(question: Question) -> None:
@@ -45,10 +43,10 @@ def check_answer(prompt: Prompt, answer: AnyAnswer) -> None:
 def check_pattern(question: ApprovalQuestion, ask: Asked, pattern: str, project: str | None) -> None:
     """Whether a pattern may take the place of the one that was offered for an ask."""
     if mask(pattern) != pattern or masked_call(question).holds_secret(pattern):
-        raise ValueError("a grant is stored, so its pattern cannot hold a secret")
+        raise ValueError("a grant is stored, so its pattern cannot hold a secret: put * in its place")
     if pattern != ask.grant_pattern and not covers(narrow_terms(ask, pattern, project), ask, project):
         why = ", which can lose work or data: only an exact grant does" * (effect_of(ask) == "destroy")
-        raise ValueError(f"the pattern '{shortened(pattern, _QUOTED_AT_MOST)}' does not cover this call{why}")
+        raise ValueError(f"the pattern does not cover this call{why}")
 
 
 def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None) -> None:

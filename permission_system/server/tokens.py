@@ -13,7 +13,7 @@ from permission_system.server.wire import Caller, Role
 
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 # The audit log uses these for deciders that are not named tokens.
-_RESERVED = (local_token.NAME, "dialog", "nobody", "parent", "policy", "user")
+_RESERVED = (local_token.NAME, "dialog", "host", "nobody", "parent", "policy", "user")
 
 _c = tokens.c
 _ALL = select(_c.name, _c.role, _c.created).order_by(_c.name)

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prompt_toolkit.utils import get_cwidth
 
+from permission_system import Answer
 from permission_system.dialog import cards, flows
 from permission_system.dialog.inputs import input_lines
 from permission_system.dialog.lines import block, rows
@@ -77,3 +78,24 @@ def test_a_described_call_offers_only_the_grant_as_proposed(agent):
     question = ApprovalQuestion(tool="bash", input={}, message="Run ls?", asks=asks)
     prompt = agent.calls("bash", command="ls").prompt.model_copy(update={"question": question})
     assert list(next(flows.for_prompt(prompt, cards.of_prompt(prompt))).choices) == ["y", "s", "n", "r"]
+
+
+def test_the_broad_grant_is_shown_in_place_of_the_pattern_once_it_is_chosen(agent):
+    prompt = agent.calls("bash", command="pytest -q").prompt
+    card = cards.of_prompt(prompt)
+    next(flow := flows.for_prompt(prompt, card))
+    assert "Effect  It runs the project's checks" in plain(rows(card.foot, 80))
+    flow.send("b")
+    assert plain(rows(card.foot, 80))[-1] == "Grant   run this project's checks"
+    with pytest.raises(StopIteration) as answered:
+        flow.send("p")
+    assert answered.value.value == Answer.allow("project", broad=True)
+
+
+def test_a_broad_grant_that_is_off_the_screen_is_shown_before_it_is_granted(agent):
+    prompt = agent.calls("bash", command="pytest -q").prompt
+    card = cards.of_prompt(prompt)
+    Page(card).render([], 30, 3)
+    next(flow := flows.for_prompt(prompt, card))
+    flow.send("b")
+    assert plain(rows(flow.send("s").about, 80)) == ["Grant   run this project's checks"]

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from permission_hookspecs import Forwarding
 from permission_system import Answer
+from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.grants import Asked
 from permission_system.prompts import models
 from support.browser import button, card_of, ready
@@ -53,6 +54,33 @@ def test_an_edited_pattern_is_granted_and_can_be_revoked(page, agents, session):
     button(page, "Revoke git push origin *").click()
     expect(button(page, "Revoked")).to_be_visible()
     assert not agents.system.grants.all()
+
+
+def test_a_card_says_the_effect_and_gives_the_broad_grant(page, agents, session):
+    call = agents.run(session, "pytest -q")
+    card = card_of(page, call)
+    expect(card).to_contain_text("It runs the project's checks")
+    card.get_by_label("Broad: run this project's checks").check()
+    button(card, "For this project").click()
+    assert call.result().resolution == "user_approved_for_project"
+    page.get_by_role("link", name="Grants").click()
+    expect(button(page, "Revoke run this project's checks")).to_be_visible()
+
+
+def test_revoking_marks_every_grant_of_that_answer(page, agents, session):
+    call = agents.run(session, "git push && mkdir a")
+    button(card_of(page, call), "For this project").click()
+    assert call.result().allowed
+    page.get_by_role("link", name="Grants").click()
+    button(page, "Revoke mkdir *").click()
+    expect(button(page, "Revoked")).to_have_count(2)
+
+
+def test_the_page_words_the_effects_as_the_engine_does(page):
+    worded = page.evaluate(
+        "import(new URL('wording.js', document.querySelector('script').src)).then(m => Object.entries(m.EFFECTS))"
+    )
+    assert worded == [[effect, in_plain_words(effect)] for effect in EFFECTS]
 
 
 def test_a_subagent_is_granted_alone_or_with_its_whole_session(page, agents, session):

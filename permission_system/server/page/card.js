@@ -25,6 +25,7 @@ export class Card extends Item {
   #sending = false;
   #aimed = false;
   #actions;
+  #shortcuts;
   #ending;
   #finishedAt;
 
@@ -32,8 +33,9 @@ export class Card extends Item {
   constructor(item, feed) {
     super();
     Object.assign(this, { item, feed, group: groupOf(item), heading: headingOf(item) });
-    const { body, actions } = contentOf(item);
+    const { body, actions, shortcuts = {} } = contentOf(item);
     this.#actions = actions;
+    this.#shortcuts = shortcuts;
     this.label = `${titleOf(item)} from ${agentName(item.agent)}: ${clipped(subjectOf(item), 120)}`;
     const attributes = {
       tabindex: 0,
@@ -128,6 +130,7 @@ export class Card extends Item {
     );
     if (action) this.#send(action, false);
     else if (!typing && event.key === "r" && box) box.focus();
+    else if (!typing && Object.hasOwn(this.#shortcuts, event.key)) this.#shortcuts[event.key]();
     else return;
     event.preventDefault();
   }

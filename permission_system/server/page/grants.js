@@ -16,15 +16,18 @@ export async function show() {
 function row(grant) {
   const holder = grant.holder && grant.holder !== grant.sessionId ? `, only ${grant.holder}` : "";
   const where = grant.scope === "project" ? grant.project : `Session ${grant.sessionId}${holder}`;
-  const button = h("button.danger", { "aria-label": `Revoke ${grant.pattern}`, onclick: revoke }, "Revoke");
+  const name = grant.broad ? grant.description : grant.pattern;
+  const limit = h("span.hint", {}, ` ${grant.description}`);
+  const allows = grant.broad ? name : [h("span.hint", {}, `${grant.surface} `), h("code", {}, name), limit];
+  const button = h("button.danger", { "aria-label": `Revoke ${name}`, onclick: revoke }, "Revoke");
   const node = h(
     "div.row.grant",
-    {},
+    { "data-id": grant.id },
     h("span.result", { "data-tone": "plain" }, grant.scope === "project" ? "Project" : "Session"),
     h(
       "div",
       {},
-      h("p", {}, h("span.hint", {}, `${grant.surface} `), h("code", {}, grant.pattern)),
+      h("p", {}, allows),
       h(
         "p.hint",
         {},
@@ -49,10 +52,20 @@ function row(grant) {
         return notify(`The grant was not revoked. ${failure.message}`);
       }
     }
-    node.classList.add("revoked");
-    fill(button, "Revoked").classList.add("off");
-    button.ariaLabel = null;
+    markRevoked(node);
+    // The other grants of the same answer went with it.
+    const left = await get("grants").catch(() => null);
+    for (const other of left ? byId("granted").children : []) {
+      if (!left.some(({ id }) => id === other.dataset.id)) markRevoked(other);
+    }
   }
 
   return node;
+}
+
+function markRevoked(node) {
+  const button = node.querySelector("button");
+  node.classList.add("revoked");
+  fill(button, "Revoked").classList.add("off");
+  Object.assign(button, { ariaLabel: null, ariaDisabled: true });
 }

@@ -1,7 +1,7 @@
 // Settled prompts, and the end of the audit log. Both are masked by the server.
 
 import { get } from "./api.js";
-import { context } from "./approval.js";
+import { context, effectFact } from "./approval.js";
 import { block, clipped, prose } from "./block.js";
 import { byId, facts, fill, h, notify } from "./dom.js";
 import { asText, inputOf } from "./input.js";
@@ -10,6 +10,7 @@ import { agentName, ending, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const PAGE = 50;
 const DECISIONS = 300;
+const RESULTS = { allow: ["good", "Allowed"], defer: ["plain", "Left to the host"] };
 
 const [rows, older, ofPrompts, ofDecisions] = ["past", "older", "past-prompts", "past-decisions"].map(byId);
 let next = null;
@@ -48,7 +49,8 @@ async function decisions() {
 
 function promptRow(prompt) {
   const { question, outcome } = prompt;
-  const { reason, feedback, answers, patterns } = outcome.answer ?? {};
+  const { reason, feedback, answers, patterns, broad } = outcome.answer ?? {};
+  const granted = broad ? [...new Set(question.asks.map((ask) => ask.broadOffer ?? ask.grantPattern))] : patterns;
   const isApproval = question.kind === "approval";
   return row(
     ending(outcome),
@@ -66,17 +68,18 @@ function promptRow(prompt) {
         ["Answered by", outcome.by],
         ["Reason", prose(reason ?? feedback)],
         ["Answer", answers && block(asText(answers))],
-        ["Granted", patterns && block(patterns.join("\n"))],
+        ["Granted", granted && block(granted.filter(Boolean).join("\n"))],
       ),
     ],
   );
 }
 
 function decisionRow(entry) {
-  const result = entry.result === "allow" ? ["good", "Allowed"] : ["bad", "Denied"];
+  const result = RESULTS[entry.result] ?? ["bad", "Denied"];
   return row(result, entry.tool, entry.value ?? "", entry.agentName, Date.parse(entry.time) / 1000, () => [
     block(asText(entry.input)),
     facts(
+      effectFact(entry.effect),
       ["Directory", h("code", {}, entry.cwd)],
       ["Decided by", `${entry.decidedBy} (${entry.resolution.replaceAll("_", " ")})`],
       ["Rule", entry.matchedPattern && [h("code.chip", {}, entry.matchedPattern), entry.file && ` in ${entry.file}`]],

@@ -21,6 +21,19 @@ const STATES = {
   dismissed: ["plain", "Dismissed"],
 };
 
+// From the mildest to the worst. Each ends a sentence that starts with "It".
+export const EFFECTS = {
+  read: "only reads",
+  query: "reads from a service",
+  edit: "edits the project",
+  check: "runs the project's checks",
+  run: "runs code",
+  install: "installs packages",
+  publish: "changes something beyond this machine",
+  unknown: "has an unknown effect",
+  destroy: "can lose work or data",
+};
+
 export const WHY = {
   timed_out: "it timed out",
   cancelled: "it was withdrawn",
