@@ -139,7 +139,7 @@ def test_revoking_leaves_nothing_that_the_same_answer_created():
 
 def test_a_project_grant_outlives_the_subagent_that_asked():
     with gate(ScriptedUI(Answer.allow("project"))) as (session, _):
-        with session.child("helper") as child:
+        with session.child("helper", id="h") as child:
             resolutions(child, "git push")
         assert [each.scope for each in session.system.grants.all()] == ["project"]
 
