@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
 from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation, spellings_of
@@ -74,24 +74,40 @@ def task_effect(name: str) -> Effect:
 
 
 def _signs_in(call: Invocation) -> Iterator[Effect]:
-    for given in call.options:
-        if option := given.option:
-            # `--dry-run=false` turns the option off.
-            if option.effect and not (option.effect in MILD and given.values and not option.roles):
-                yield option.effect
-            for pattern, effect in option.by_value:
-                if any(re.fullmatch(pattern, value, re.DOTALL) for value in given.values):
-                    yield effect
+    is_get = "request" in call.usage.traits and [each.upper() for each in call.values("-X")] == ["GET"]
+    yield from (effect for effect in _signs_in_options(call) if not (is_get and effect == "publish"))
+    doubtful = _doubtful_values(call)
+    if any(map(_LIKE_AN_OPTION.match, doubtful)):
+        yield "unknown"
     for kind, subject, effect in call.usage.signs:
         if kind == "at_most":
             applies = len(call.operands) <= int(subject)
         elif kind == "options":
             applies = all(map(call.has, subject.split("&")))
         else:
-            operands = call.operands[:1] if kind == "first" else call.operands
+            operands = call.operands[:1] if kind == "first" else call.operands + doubtful
             applies = any(re.fullmatch(subject, word, re.DOTALL) for word in operands)
         if applies:
             yield effect
+
+
+def _signs_in_options(call: Invocation) -> Iterator[Effect]:
+    for given in call.options:
+        if option := given.option:
+            if option.effect:
+                is_turned_off = option.effect in MILD and given.values and not option.roles  # as by `--check=false`
+                yield "unknown" if is_turned_off else option.effect
+            for pattern, effect in option.by_value:
+                if any(re.fullmatch(pattern, value, re.DOTALL) for value in given.values):
+                    yield effect
+
+
+def _doubtful_values(call: Invocation) -> list[str]:
+    """An unlisted option may take the next option as its value, which leaves that one's value standing alone."""
+    if "inert" not in call.usage.traits or "standalone" in call.usage.traits:
+        return []
+    pairs = (pair for pair in pairwise(call.options) if pair[1].at - pair[0].at <= 1)
+    return [value for before, given in pairs if not (before.option or before.values) for value in given.values]
 
 
 def _is_known(given: Given, call: Invocation, words: Sequence[str]) -> bool:

@@ -67,6 +67,8 @@ Traits:
   deletes      its `destroy` is only `edit` when all that it removes is scratch or build output
   sql          what it is fed is SQL                   vendored: projects keep a copy of their own, like `./gradlew`
   embedded     its database is a file here, so that a `query` is a `read`
+  program      its code is searched for plain signs of `destroy`
+  request      its fields make it `publish`, unless the method is GET
   guarded      denied: it would let an agent approve for itself
 """
 
@@ -79,15 +81,21 @@ from permission_system.policy.effects.catalogue import (
     databases,
     forges,
     git,
+    infrastructure,
+    kubernetes,
     languages,
     network,
     node,
     python,
+    services,
     shell,
     system,
 )
 
-_FAMILIES = (shell, core, git, forges, python, node, languages, system, network, containers, cloud, databases)
+FAMILIES = (
+    *(shell, core, git, forges, python, node, languages, system, network),
+    *(containers, kubernetes, infrastructure, cloud, services, databases),
+)
 
 
 def names_in(key: str) -> list[str]:
@@ -102,7 +110,7 @@ def names_in(key: str) -> list[str]:
 ENTRIES: dict[str, str] = {}
 FAMILY: dict[str, str] = {}
 """The file that lists each command, such as `python`."""
-for _family in _FAMILIES:
+for _family in FAMILIES:
     _entries = {name: entry for key, entry in _family.COMMANDS.items() for name in names_in(key)}
     ENTRIES |= _entries
     FAMILY |= dict.fromkeys(_entries, _family.__name__.rpartition(".")[2])
