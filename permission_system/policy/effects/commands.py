@@ -156,7 +156,7 @@ def _is_dry_run(call: Invocation) -> bool:
     unlisted = {given.at for given in call.options if not (given.option or given.values)}
     if any(given.spelling.startswith("--no-d") for given in call.options):
         return False
-    dry = call.given(*_DRY_RUN)
+    dry = [given for given in call.options if not set(_DRY_RUN).isdisjoint(spellings_of(given))]
     return bool(dry) and all(each.option and each.at - 1 not in unlisted and _turns_on_dry_run(each) for each in dry)
 
 

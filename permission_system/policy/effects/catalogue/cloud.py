@@ -78,7 +78,7 @@ _AZ_GROUPS = (
 _AZ_QUERY = (
     "@query :inert data* --show-secrets@unknown --include-secrets@unknown --organization|--org=@unknown "
     "--blob-endpoint=@unknown --blob-url=@unknown --file-endpoint=@unknown --queue-endpoint=@unknown "
-    "--table-endpoint=@unknown --id~.*://.*@unknown"
+    "--table-endpoint=@unknown --id= --id~.*://.*@unknown"
 )
 
 COMMANDS = {

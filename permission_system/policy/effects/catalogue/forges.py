@@ -8,7 +8,7 @@ _FORGE = (
     "--notes-file=read -D|--dir=write -O|--output=write"
 )
 _QUERY = (
-    f"@query :inert text* -w|--web@unknown -L|--limit= -b -m -F= --output= ~{_ADDRESS}@unknown "
+    f"@query :inert text* -w|--web@unknown -L|--limit= --label= --format= -b -m -F= --output= ~{_ADDRESS}@unknown "
     r"~[\w-]+\.[\w.-]+/.+/.+@unknown"
 )
 _API = (

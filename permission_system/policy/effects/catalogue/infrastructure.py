@@ -40,7 +40,7 @@ COMMANDS = {
     "sam|serverless|sls deploy,packer build": "@publish",
     "packer version": "@read text*",
     "packer fmt": "@edit :long changed* -recursive -diff -check@read",
-    "ansible": f":exact local* {_ANSIBLE} -m|--module-name= -a|--args=runs -a~.*state=absent.*@destroy",
+    "ansible": f":remote :exact local* {_ANSIBLE} -m|--module-name= -a|--args=runs -a~.*state=absent.*@destroy",
     "ansible-playbook": f":exact any* {_ANSIBLE} --syntax-check@check --list-tasks@check --list-hosts@check "
     "--list-tags@check",
     "ansible-inventory": f"local* {_ANSIBLE} --graph@check",

@@ -81,7 +81,7 @@ COMMANDS = {
     "gem yank": "@destroy",
     "rake": f"{_TASKS} :vendored 0@unknown -f|--rakefile=source@run -e|-E|-p|--execute=@run -r|--require=@run",
     "rails": ":subcommands :vendored",
-    "rails *": "@check :task",
+    "rails *": "@check :task :vendored",
     "rails runner|r|console|c|server|s|generate|g": "@run :interpreter",
     "rails routes": "@check",
     "rails db:rollback|db:schema:load": "@destroy",
