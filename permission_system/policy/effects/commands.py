@@ -46,7 +46,7 @@ def effect_of(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *
 
 def _by_entry(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
     usage = call.usage
-    if call.options or usage.signs:
+    if call.options or usage.signs or "tasks" in usage.traits:
         if _only_asks_for_help(call, words):
             return "read"
         signs = [*signs, *_signs_in(call)]
@@ -76,6 +76,8 @@ def task_effect(name: str) -> Effect:
 def _signs_in(call: Invocation) -> Iterator[Effect]:
     is_get = "request" in call.usage.traits and [each.upper() for each in call.values("-X")] == ["GET"]
     yield from (effect for effect in _signs_in_options(call) if not (is_get and effect == "publish"))
+    if "tasks" in call.usage.traits:
+        yield from map(task_effect, call.operands)
     doubtful = _doubtful_values(call)
     if any(map(_LIKE_AN_OPTION.match, doubtful)):
         yield "unknown"
@@ -104,7 +106,7 @@ def _signs_in_options(call: Invocation) -> Iterator[Effect]:
 
 def _doubtful_values(call: Invocation) -> list[str]:
     """An unlisted option may take the next option as its value, which leaves that one's value standing alone."""
-    if "inert" not in call.usage.traits or "standalone" in call.usage.traits:
+    if call.usage.effect not in MILD or "inert" not in call.usage.traits or "standalone" in call.usage.traits:
         return []
     pairs = (pair for pair in pairwise(call.options) if pair[1].at - pair[0].at <= 1)
     return [value for before, given in pairs if not (before.option or before.values) for value in given.values]

@@ -242,8 +242,8 @@ class CommandReader(EffectReader):
             self.run_inner(call.operands, span, needs_rules=False)
         elif "task" in traits and call.subcommands:
             self._run_task(call, words, span)
-        elif "sql" in traits:
-            self.evidence.signs.extend(map(sql_effect, self.input_texts()))
+        elif "sql" in traits:  # what a command is fed is known only roughly, so it proves nothing
+            self.evidence.signs.extend({"destroy"} & set(map(sql_effect, self.input_texts())))
         elif "here" in traits:
             self._default_folder(call, span)
         elif "builtin" in traits:

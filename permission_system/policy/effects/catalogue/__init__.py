@@ -55,6 +55,7 @@ Traits:
                (a command that runs another and has none of these three needs both verdicts)
   packages     a runner that takes a package's name, so it knows only the tools of its own family
   task         is the name of a task, as `npm run *` is;   scripts: failing that, of a program to run
+  tasks        each operand is the name of a task
   shell        runs a script, `-c` text or its input   inline   what it runs acts on the same shell
   assigns      takes `NAME=VALUE` before the command   prints   with nothing to do, it prints the environment
   ordered      options end at the first operand        literal  has no options;   long: options have one dash

@@ -2,7 +2,7 @@
 
 _RUNS = "@read :runner :interpreter command"
 _INSTALLS = "@install local*"
-_TASKS = "@check task*"
+_TASKS = ":tasks :inert any*"
 _CARGO_REPORTS = (
     "@query text* --format-version= --no-deps -i|--invert= -e|--edges= -d|--duplicates --depth= --prefix= --workspace "
     "--all-features --limit="
@@ -62,7 +62,8 @@ COMMANDS = {
     # The JVM.
     "java": "@run :interpreter :long :ordered any* -version@read -jar=source -cp|-classpath=",
     "javac,kotlinc,scalac,ktlint,detekt": "@check :long any* -version@read",
-    "mvn,mvnw": f"@check :vendored :long text* ~(?!({_MAVEN_GOALS})$).*@unknown ~deploy|release:.*@publish "
+    "mvn,mvnw": f":vendored :inert :long any* ~{_MAVEN_GOALS}@check "
+    f"~(?!({_MAVEN_GOALS})$).*@unknown ~deploy|release:.*@publish "
     "-f|-file=read -pl|-projects= -P= -T=",
     "gradle,gradlew": f"{_TASKS} :vendored -p|--project-dir=folder -x|--exclude-task= --tests= --console= "
     "-I|--init-script=source@run",
@@ -79,7 +80,7 @@ COMMANDS = {
     "gem build,rspec,rubocop,standardrb,brakeman,cucumber": "@check maybe* -e|--example=",
     "gem push": "@publish",
     "gem yank": "@destroy",
-    "rake": f"{_TASKS} :vendored 0@unknown -f|--rakefile=source@run -e|-E|-p|--execute=@run -r|--require=@run",
+    "rake": f"{_TASKS} :vendored -f|--rakefile=source@run -e|-E|-p|--execute=@run -r|--require=@run",
     "rails": ":subcommands :vendored",
     "rails *": "@check :task :vendored",
     "rails runner|r|console|c|server|s|generate|g": "@run :interpreter",
@@ -96,7 +97,7 @@ COMMANDS = {
     "composer": ":subcommands -d|--working-dir=folder",
     "composer install|update|require|remove|create-project": _INSTALLS,
     "composer show|validate|outdated|audit|why|licenses|dump-autoload": "@check",
-    "composer run|run-script": f"{_TASKS} 0@unknown",
+    "composer run|run-script": _TASKS,
     "composer *": "@check :task",
     "phpunit,pest,phpstan,psalm,phpcs,phpcbf,php-cs-fixer,pint": "@check maybe* --filter=",
     "lua,rscript,osascript,julia,elixir": "@run :interpreter any* -e= -r= -c=",
@@ -109,10 +110,9 @@ COMMANDS = {
     "mix ecto.reset|ecto.rollback": "@destroy",
     "xcodebuild": "@check :long local* -version@read -showsdks@read -exportArchive@unknown",
     # Build tools.
-    "make,gmake": f"{_TASKS} -C|--directory=folder -f|--file|--makefile=read@run -E|--eval=@run -j|--jobs=? -n -k -s "
-    "-B",
-    "ninja": f"{_TASKS} -C=folder -f=read@run -j= -k= -t=@unknown",
-    "just,task": "task* -l|--list|--summary@check -f|--justfile|--taskfile=source@unknown "
+    "make,gmake": f"{_TASKS} 0@check -C|--directory=folder -f|--file|--makefile=read@run -E|--eval=@run -n -k -s -B",
+    "ninja": f"{_TASKS} 0@check -C=folder -f=read@run -j= -k= -t=@unknown",
+    "just,task": f"{_TASKS} -l|--list|--summary@check -f|--justfile|--taskfile=source@unknown "
     "-d|--working-directory|--dir=folder -c|--command=>command@unknown --shell=program --set=text,text@unknown",
     "cmake": "@check any* -E=>command@unknown -P=source@run --install=any@unknown -t|--target=task -G= -D=",
     "ctest,gcc,g++,cc,c++,clang,clang++,clang-tidy,cppcheck,swiftlint,actionlint": "@check any* -o=write "
