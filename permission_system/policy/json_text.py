@@ -59,18 +59,21 @@ def append(text: str, path: list[Step], value: Any, key: str | None = None) -> s
     return f"{text[: last.end]},{text[last.end : at]}{line}{text[at:]}"
 
 
-def insert(text: str, path: list[Step], value: Any, key: str, before: str | None) -> str:
-    """Put a member into the object at `path`, ahead of the member `before` and its comments, or else last."""
+def insert(text: str, path: list[Step], members: dict[str, Any], before: str | None) -> str:
+    """Put members into the object at `path`, ahead of the member `before` and its comments, or else last."""
+    if not members:
+        return text
     if before is None:
-        return append(text, path, value, key)
+        *others, last = members
+        return insert(append(text, path, members[last], last), path, {key: members[key] for key in others}, last)
     container = _find(text, path)
     following = container.inside[before]
     commas = [each.comma for each in container.inside.values() if each.comma and each.comma < following.start]
-    at = max(commas, default=container.opening) + 1
-    member = f"{json.dumps(key, ensure_ascii=False)}: {json.dumps(value, ensure_ascii=False)},"
-    if line_end := _REST_OF_LINE.match(text, at):
-        return f"{text[: line_end.end()]}{_indent_at(text, following.start)}{member}\n{text[line_end.end() :]}"
-    return f"{text[: following.start]}{member} {text[following.start :]}"
+    lines = [json.dumps({key: value}, ensure_ascii=False)[1:-1] + "," for key, value in members.items()]
+    if line_end := _REST_OF_LINE.match(text, max(commas, default=container.opening) + 1):
+        indent = _indent_at(text, following.start)
+        return text[: line_end.end()] + "".join(f"{indent}{line}\n" for line in lines) + text[line_end.end() :]
+    return f"{text[: following.start]}{' '.join(lines)} {text[following.start :]}"
 
 
 def nest(text: str, path: list[Step], key: str) -> str:

@@ -89,6 +89,7 @@ _TOP = {
     "extends": _field(_EXTENDS, "The presets whose rules come before this file's."),
     **_BLOCK,
     "agents": _field(_map(_object(_BLOCK)), "Rules that follow all others when the named agent makes the call."),
+    "ignoreCase": _field(_FLAG, "Ask and deny rules on paths ignore letter case on every file system. Default: false."),
     "yoloMode": _field(_FLAG, "Turn every ask into allow, except the built-in self-protection. Default: false."),
     "permissionReviewLog": _field(_FLAG, "Append each decision to the audit log. Default: true."),
     "authorizerChain": _field(_NAMES, "Authorizer plugins consulted, in order, before a person."),

@@ -35,15 +35,16 @@ class Rulebook:
         self._rules = [rule for rule in written if rule.surface != "*"]
         self._surfaces = {rule.surface: Wildcard(rule.surface.lower()) for rule in self._rules}
         self.commands = CommandRules(self.on("bash"), home)
+        where = project, home, any(layer.data.get("ignoreCase") for layer in layers)
         kept = lru_cache(_SURFACES_KEPT)
         self.names: Callable[[str, str], NameRules] = kept(lambda *names: NameRules(self.on(*names)))
-        self.files: Callable[[str, str], PathRules] = kept(lambda *names: PathRules(self.on(*names), project, home))
+        self.files: Callable[[str, str], PathRules] = kept(lambda *names: PathRules(self.on(*names), *where))
         indexed: dict[tuple[Rule, ...], PathRules] = {}
         self.directed: dict[str, PathRules] = {}
         for surface, bare in DIRECTED.items():
             rules = tuple(self.on(surface, bare))
             # Where both directions share one object, an access that may be either is looked up once.
-            self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, project, home)
+            self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, *where)
 
         self.objects_to_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
 

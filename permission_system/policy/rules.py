@@ -54,11 +54,11 @@ class NameRules(Rules):
 class PathRules(Rules):
     """Patterns are made absolute, so one absolute path stands for the reading relative to the project too."""
 
-    def __init__(self, rules: Sequence[Rule], project: str, home: str) -> None:
+    def __init__(self, rules: Sequence[Rule], project: str, home: str, any_case: bool = False) -> None:
         super().__init__(rules)
         self._project = project
         self._split = {at: split_pattern(pattern, home) for at, pattern in self.patterns.items()}
-        self._caseless = paths.ignores_case(project)
+        self._caseless = any_case or paths.ignores_case(project)
         self._real: dict[str, str] = {}
         self._plain = self._other = Index(())
         self._follow_links(is_first=True)

@@ -1,1 +1,1 @@
-"""Converts other products' permission settings. What cannot be carried over is listed, and never loosens the result."""
+"""Converts other products' permission settings into a policy. Whatever changes its meaning on the way gets a note."""

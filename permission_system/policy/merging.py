@@ -1,0 +1,212 @@
+"""Adds rules to the text of a policy file. Its comments stay, and none of its asks or denies on a pattern is lifted."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from permission_system.policy import hosts, json_text
+from permission_system.policy.json_text import Step
+from permission_system.policy.layers import holds_patterns
+from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
+from permission_system.policy.wildcards import Wildcard, fixed_start, is_catch_all, is_wild
+
+_STRICTNESS = {"allow": 0, "defer": 1, "ask": 2, "secret": 3, "deny": 3}
+
+
+class _Entry(NamedTuple):
+    """A rule as it is written."""
+
+    surface: str
+    pattern: str
+    written: Any
+    is_new: bool = False
+
+    @property
+    def strictness(self) -> int:
+        return _strictness(self.written)
+
+    def __str__(self) -> str:
+        return f"{self.surface} > {self.pattern} ({_word(self.written)})"
+
+
+def merge(text: str, addition: Mapping[str, Any], notes: list[str]) -> str:
+    """`text` must be a valid policy. Where two rules disagree, `notes` says which one holds."""
+    editor = _Editor(text, notes)
+    own = json_text.load(text)
+    if "extends" in addition and "extends" not in own:
+        notes.append('Your file extends no preset, and still does not. Add "extends": "starter" for its rules')
+    if addition.get("ignoreCase") and not own.get("ignoreCase"):
+        editor.replace([], "ignoreCase", True)
+    editor.merge_block([], addition)
+    for agent, block in addition.get("agents", {}).items():
+        editor.merge_block(["agents", agent], block)
+    return editor.text
+
+
+class _Editor:
+    def __init__(self, text: str, notes: list[str]) -> None:
+        self.text, self._notes = text, notes
+
+    def merge_block(self, path: list[Step], block: Mapping[str, Any]) -> None:
+        for effect, written in block.get("effects", {}).items():
+            self.replace([*path, "effects"], effect, written)
+        path = [*path, "permission"]
+        own = [entry for name, value in self._at(path).items() if name != "*" for entry in _entries(name, value)]
+        for surface, value in block.get("permission", {}).items():
+            if surface == "*":
+                self._merge_fallback(path, value)
+            else:
+                self._merge_surface(path, _entries(surface, value, is_new=True), own)
+
+    def replace(self, path: list[Step], key: str, value: Any) -> None:
+        if key in self._at(path):
+            self.text = json_text.remove(self.text, [*path, key])
+        self._make(path)
+        self.text = json_text.append(self.text, path, value, key)
+
+    def _merge_fallback(self, path: list[Step], written: Any) -> None:
+        own = self._at(path).get("*")
+        if _strictness(written) > _strictness(own or "defer"):
+            self.replace(path, "*", written)
+        elif written != own:
+            self._notes.append(f"* ({_word(written)}): not added: your own fallback stays")
+
+    def _merge_surface(self, path: list[Step], added: list[_Entry], own: list[_Entry]) -> None:
+        if not added:
+            return
+        surface = added[0].surface
+        related = [each for each in own if _share_accesses(each.surface, surface)]
+        start = next((at for at, each in enumerate(related) if each.surface == surface), len(related))
+        before = [each for each in related if each.surface == surface]
+        above, below = related[:start], related[start + len(before) :]
+        rules = list(before)
+        for entry in added:
+            self._place(entry, rules, above)
+        self._note_overridden(added, [*rules, *below])
+        if any(is_catch_all(each.pattern) and each.strictness for each in added):
+            effects = self._at([*path[:-1], "effects"])
+            if allowed := [effect for effect, written in effects.items() if not _strictness(written)]:
+                self._notes.append(f"{surface} > *: your own allow for the effect {' and '.join(allowed)} still wins")
+        self._write([*path, surface], before, rules)
+
+    def _note_overridden(self, added: list[_Entry], rules: list[_Entry]) -> None:
+        places = {each.pattern: at for at, each in reversed(list(enumerate(rules)))}
+        order = {(each.pattern, each.strictness): at for at, each in enumerate(added)}
+        for number, entry in enumerate(added):
+            for other in rules[places.get(entry.pattern, len(rules)) + 1 :] if entry.strictness else ():
+                is_meant = order.get((other.pattern, other.strictness), -1) > number
+                if other.strictness < entry.strictness and not is_meant and _overlap(other, entry):
+                    self._notes.append(f"{entry}: {other} comes later, and wins where both match")
+
+    def _place(self, entry: _Entry, rules: list[_Entry], above: list[_Entry]) -> None:
+        """Put a rule as early as it can be and still decide, so that the stricter rules after it keep their say."""
+        if twin := next((each for each in rules if each.pattern == entry.pattern), None):
+            if twin.strictness > entry.strictness:
+                self._notes.append(f"{entry}: not added: your own {twin} is stricter")
+            if twin.strictness >= entry.strictness:
+                return
+            self._notes.append(f"{entry}: replaces your own {twin}")
+            rules.remove(twin)
+            entry = entry._replace(is_new=False)  # no added exception may lift what the twin held
+        if is_catch_all(entry.pattern):
+            at = 0
+        else:
+            at = 1 + max((at for at, each in enumerate(rules) if _must_follow(entry, each)), default=-1)
+        earlier = [*above, *rules[:at]]
+        stricter = [each for each in earlier if _would_lift(entry, each, earlier)]
+        taken = {each.pattern for each in rules[:at]} | {entry.pattern}
+        if not any(each.pattern in taken or is_catch_all(each.pattern) for each in stricter):
+            # Those stand under another surface, so they can be said again after it.
+            said = {each.pattern for each in rules}
+            again = [_Entry(entry.surface, each.pattern, _plain(each.written)) for each in stricter]
+            rules[at:at] = [entry, *{each.pattern: each for each in again if each.pattern not in said}.values()]
+        elif entry.strictness and not is_catch_all(entry.pattern):
+            rules.insert(at, entry._replace(written="deny"))
+            self._notes.append(f"{entry}: added as a deny, since it would lift part of your own {stricter[-1]}")
+        else:
+            self._notes.append(f"{entry}: not added: it would lift part of your own {stricter[-1]}")
+
+    def _write(self, path: list[Step], before: list[_Entry], after: list[_Entry]) -> None:
+        if before == after:
+            return
+        written = self._at(path[:-1]).get(str(path[-1]))
+        if written is not None and not holds_patterns(written):
+            self.text = json_text.nest(self.text, path, "*")
+        self._make(path)
+        kept = {each.pattern for each in before if each in after}
+        for each in before:
+            if each.pattern not in kept:
+                self.text = json_text.remove(self.text, [*path, each.pattern])
+        waiting: dict[str, Any] = {}
+        for each in after:
+            if each.pattern in kept:
+                self.text, waiting = json_text.insert(self.text, path, waiting, each.pattern), {}
+            else:
+                waiting[each.pattern] = each.written
+        self.text = json_text.insert(self.text, path, waiting, None)
+
+    def _at(self, path: list[Step]) -> dict[str, Any]:
+        data: dict[str, Any] = json_text.load(self.text)
+        for step in path:
+            data = data.get(str(step), {})
+        return data
+
+    def _make(self, path: list[Step]) -> None:
+        for depth, step in enumerate(path):
+            if step not in self._at(path[:depth]):
+                self.text = json_text.append(self.text, path[:depth], {}, str(step))
+
+
+def _entries(surface: str, value: Any, *, is_new: bool = False) -> list[_Entry]:
+    rules = value if holds_patterns(value) else {"*": value}
+    return [_Entry(surface, pattern, written, is_new) for pattern, written in rules.items()]
+
+
+def _word(written: Any) -> str:
+    return str(written["action"] if isinstance(written, dict) else written).strip().lower()
+
+
+def _strictness(written: Any) -> int:
+    return _STRICTNESS[_word(written)]
+
+
+def _plain(written: Any) -> Any:
+    return "deny" if _word(written) == "secret" else written
+
+
+def _must_follow(entry: _Entry, other: _Entry) -> bool:
+    if is_catch_all(other.pattern):
+        return True
+    gives_way = other.strictness < entry.strictness or other.is_new
+    return gives_way and _overlap(entry, other)
+
+
+def _would_lift(entry: _Entry, other: _Entry, earlier: list[_Entry]) -> bool:
+    if other.is_new or other.strictness <= entry.strictness or not _overlap(entry, other):
+        return False
+    # An allow is meant as an exception to a catch-all. So is an ask that only narrows one of the file's own allows.
+    if is_catch_all(other.pattern) and not is_catch_all(entry.pattern) and not entry.strictness:
+        return False
+    later = earlier[earlier.index(other) + 1 :]
+    return not any(not each.strictness and Wildcard(each.pattern).matches(entry.pattern) for each in later)
+
+
+def _share_accesses(one: str, other: str) -> bool:
+    one, other = (hosts.SURFACES.get(name, name) for name in (one.strip().lower(), other.strip().lower()))
+    return any(Wildcard(a).matches(b) or DIRECTED.get(b) == a for a, b in ((one, other), (other, one)))
+
+
+def _overlap(one: _Entry, other: _Entry) -> bool:
+    """Whether some access may match both. In doubt it may."""
+    first, second = (" ".join(each.pattern.lower().split()) for each in (one, other))
+    if one.surface in PATH_SURFACES:
+        first, second = (re.sub(r"^(?:\./|~|\$home|(?=[^/*]))", "*", each) for each in (first, second))
+        ends = [re.split(r"[*?]", each.removesuffix("/*"))[-1] for each in (first, second)]
+        is_open = first.endswith("*") or second.endswith("*")
+        if not (is_open or ends[0].endswith(ends[1]) or ends[1].endswith(ends[0])):
+            return False
+    elif not is_wild(first + second) and " -" not in first + second:
+        return first == second
+    # An ask or a deny matches a command's options wherever they stand.
+    starts = [fixed_start(each.removesuffix(" *")).partition(" -")[0] for each in (first, second)]
+    return starts[0].startswith(starts[1]) or starts[1].startswith(starts[0])
