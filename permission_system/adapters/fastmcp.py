@@ -4,6 +4,7 @@ import logging
 
 from permission_system.adapters.calls import mcp_call
 from permission_system.adapters.runs import checked
+from permission_system.adapters.seams import require
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
@@ -13,6 +14,8 @@ with needs_extra("fastmcp"):
     from fastmcp.server.providers.addressing import parse_hashed_backend_name
     from fastmcp.tools import ToolResult
     from mcp.types import CallToolRequestParams
+
+require("fastmcp", Middleware, "on_call_tool")
 
 
 class Permissions(Middleware):

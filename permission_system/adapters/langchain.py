@@ -4,7 +4,7 @@ This is no middleware, which would reach neither subgraphs nor nested agents and
 wraps the graph, and the two methods by which any `ToolNode` runs a tool. Outside a gated run they behave as before.
 """
 
-import inspect
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -12,8 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from permission_system.adapters.calls import ToolCall, as_json, mcp_call
+from permission_system.adapters.langchain_tools import FolderUnknown, call_of, locks_of, shell_call_of
 from permission_system.adapters.runs import Run, TurnStopped, checked, enclosing_run, text_of
+from permission_system.adapters.seams import require
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.session import Session
 
@@ -28,6 +29,9 @@ with needs_extra("langchain"):
 
 if TYPE_CHECKING:
     from permission_system.steering.models import Ticket
+
+require("langchain", ToolNode, "_execute_tool_sync", "_execute_tool_async")
+require("langchain", CompiledStateGraph, "stream", "astream")
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 Updates = list[Any]  # the commands that the model's node returns
@@ -110,26 +114,34 @@ def _inside(run: Run, *, stepping: bool) -> Iterator[None]:
 def _gated(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest, *rest: Any) -> Any:
     if not (run := enclosing_run.get()):
         return execute(node, request, *rest)
-    run.raise_if_stopped()
-    if not (decision := run.session.authorize(*_call(request))):
-        return _failure(request, decision.message)
-    with _inside(run, stepping=False):
-        return execute(node, request, *rest)
+    locks = locks_of(request)
+    with locks.lock if locks else nullcontext():
+        run.raise_if_stopped()
+        try:
+            call, folder = shell_call_of(request) if locks else (call_of(request), None)
+        except FolderUnknown as error:
+            return _failure(request, str(error))
+        if not (decision := run.session.authorize(*call, cwd=folder)):
+            return _failure(request, decision.message)
+        with _inside(run, stepping=False):
+            return execute(node, request, *rest)
 
 
 async def _gated_async(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest, *rest: Any) -> Any:
     if not (run := enclosing_run.get()):
         return await execute(node, request, *rest)
     run.raise_if_stopped()
+    locks = locks_of(request)
     try:
-        async with run.interruptible():
-            if not (decision := await run.session.authorize_async(*_call(request))):
+        async with run.interruptible(), locks.async_lock if locks else nullcontext():
+            call, folder = await asyncio.to_thread(shell_call_of, request) if locks else (call_of(request), None)
+            if not (decision := await run.session.authorize_async(*call, cwd=folder)):
                 return _failure(request, decision.message)
             with _inside(run, stepping=False):
                 return await execute(node, request, *rest)
-    except TurnStopped as stop:
-        # Providers refuse a history with an unanswered call. The next step ends the run.
-        return _failure(request, str(stop))
+    except (TurnStopped, FolderUnknown) as error:
+        # Providers refuse a history with an unanswered call. After a Stop, the next step ends the run.
+        return _failure(request, str(error))
 
 
 def _in_front(gate: Callable[..., Any], execute: Callable[..., Any]) -> Callable[..., Any]:
@@ -185,28 +197,6 @@ def _messages(tickets: "list[Ticket]") -> list[HumanMessage]:
 
 def _calls_tools(updates: Updates) -> bool:
     return any(getattr(message, "tool_calls", None) for message in updates[0].update["messages"])
-
-
-def _call(request: ToolCallRequest) -> ToolCall:
-    name = request.tool.name if request.tool else request.tool_call["name"]
-    arguments = as_json(request.tool_call["args"])
-    mcp = (request.tool.metadata or {}).get("mcp") if request.tool else None
-    if not mcp:
-        return ToolCall(name, arguments)
-    server = max((each for each in _server_names(request.tool) if name.startswith(f"{each}_")), key=len, default=None)
-    if server:
-        return mcp_call(server, name.removeprefix(f"{server}_"), arguments)
-    return mcp_call(mcp.get("server", {}).get("name"), name, arguments)
-
-
-def _server_names(tool: Any) -> list[str]:
-    """The names that a client of several servers puts before its tools' own. Only the tool's closure leads to it."""
-    call = getattr(tool, "coroutine", None)
-    client = inspect.getclosurevars(call).nonlocals.get("client") if inspect.isfunction(call) else None
-    if members := getattr(client, "clients", None):
-        return list(members)
-    config = getattr(getattr(client, "transport", None), "config", None)
-    return list(config.mcpServers) if config and len(config.mcpServers) > 1 else []
 
 
 def _failure(request: ToolCallRequest, message: str) -> ToolMessage:

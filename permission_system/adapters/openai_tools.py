@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from permission_system.adapters.calls import ToolCall, mcp_call
+from permission_system.adapters.seams import require
 from permission_system.deciding.call import Decision
 from permission_system.errors import PermissionSystemError, needs_extra
 
@@ -20,7 +21,12 @@ with needs_extra("openai-agents"):
     import agents
     from agents import ToolGuardrailFunctionOutput as Ruling
     from agents.editor import ApplyPatchOperation, ApplyPatchResult
+    from agents.lifecycle import RunHooksBase
     from agents.sandbox.capabilities.tools import SandboxApplyPatchTool
+
+require("openai-agents", agents.AgentBase, "get_all_tools")
+require("openai-agents", agents.FunctionTool, "tool_input_guardrails", "_mcp_tool_binding")
+require("openai-agents", RunHooksBase, "on_tool_start")
 
 authorizer: ContextVar[Callable[[ToolCall], Awaitable[Decision]] | None] = ContextVar("authorizer", default=None)
 

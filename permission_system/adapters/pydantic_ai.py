@@ -7,6 +7,7 @@ from typing import Any
 
 from permission_system.adapters.calls import ToolCall, as_json, mcp_call
 from permission_system.adapters.runs import Run, checked, enclosing_run, text_of
+from permission_system.adapters.seams import require
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
@@ -30,6 +31,12 @@ with needs_extra("pydantic-ai"):
         ToolsetTool,
         WrapperToolset,
     )
+
+require("pydantic-ai", AbstractCapability, "get_wrapper_toolset", "get_ordering", "for_run", "wrap_run")
+require("pydantic-ai", AbstractCapability, "before_output_process", "wrap_output_process")
+require("pydantic-ai", AbstractCapability, "before_model_request", "after_model_request")
+require("pydantic-ai", WrapperToolset, "call_tool")
+require("pydantic-ai", Agent, "iter")
 
 
 @dataclass

@@ -61,7 +61,7 @@ def _gemini_greps(input: Mapping[str, Any], globs: list[str], root: str, where: 
     """It runs ripgrep if it finds one, else `git grep --untracked`, else `grep -r`. No glob beats an ignore rule."""
     search = _either_way(globs, root, where)
     is_an_option = any(pattern.startswith("--no-") for pattern in texts(input, "pattern"))  # to git
-    if is_an_option or not paths.exists(f"{paths.find_project(root)}/.git"):
+    if is_an_option or not _only_git_ignores(root):
         yield _without(_VERSION_CONTROL | {"node_modules"}, search)
     else:
         yield _without(_VERSION_CONTROL, search._replace(skips="ignored"))
@@ -94,19 +94,27 @@ def _read_many(glob: str, input: Mapping[str, Any], where: Surroundings) -> Sear
     excluded = [each[3:] for each in texts(input, "exclude") if each.startswith("**/") and "/" not in each[3:]]
     options = input.get("file_filtering_options")
     ignores = not (isinstance(options, Mapping) and options.get("respect_git_ignore") is False)
+    root = paths.resolve(folder, where.cwd)
 
     def keeps(below: str, is_folder: bool) -> bool | None:
         name = os.path.basename(below)
         return None if is_folder or (_may_match(paths.caseless(below), pattern) and name not in excluded) else False
 
     return Search(
-        paths.resolve(folder, where.cwd),
+        root,
         keeps,
-        skips="ignored" if ignores else "nothing",
+        skips="ignored" if ignores and _only_git_ignores(root) else "nothing",
         links="all" if "/" in rest.replace("**/", "") else "files",
         depth=10_000 if "**" in rest else rest.count("/") + 1,
         advice="'**/{}' to exclude",
     )
+
+
+def _only_git_ignores(root: str) -> bool:
+    """Whether it is in a repository without ripgrep's own ignore files, which Gemini CLI does not always heed."""
+    project = paths.find_project(root)
+    others = (f"{folder}/{name}" for folder in (project, root) for name in (".ignore", ".rgignore"))
+    return paths.exists(f"{project}/.git") and not any(map(paths.exists, others))
 
 
 def _may_match(path: str, pattern: str) -> bool:
