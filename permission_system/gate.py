@@ -1,9 +1,9 @@
-"""The path of every call: rules, authorizers, grants, then whoever can be asked. Any failure denies."""
+"""The path of every call: rules, authorizers, the host, grants, then whoever can be asked. Any failure denies."""
 
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +18,7 @@ from permission_system.asking.route import Ask, Route, display_of
 from permission_system.asking.turn_chain import STOPPED, TurnChain
 from permission_system.background import offer, running_loop
 from permission_system.deciding import authorizers, reasons
-from permission_system.deciding.call import PARENT_GONE, Call, Outcome, unanswered
+from permission_system.deciding.call import LEFT_TO_HOST, PARENT_GONE, Call, Outcome, unanswered
 from permission_system.deciding.granted import Granted
 from permission_system.deciding.judge import Judge, Judgement
 from permission_system.deciding.recorder import Recorder
@@ -74,7 +74,10 @@ class Gate:
         """Settle the call if that needs nobody else. It waits for nothing but plugins that describe tools."""
         try:
             outcome, call.first_asks = self._judged(call)  # even if it is refused, the log says what the call was
-            outcome = None if self._needs_authorizers(outcome) else outcome
+            if self._needs_authorizers(outcome):
+                outcome = None
+            elif _is_for_host(call) and not self._has_authorizers():
+                outcome = LEFT_TO_HOST
         except Exception as error:
             outcome = _failure(error)
         outcome = _CLOSED if self._closed else call.refusal or outcome
@@ -162,6 +165,8 @@ class Gate:
 
     def _judged(self, call: Call) -> Judgement:
         judgement = self._judge.judge(call)
+        if call.deferral:
+            judgement = judgement._replace(asks=call.deferral.cautioned(judgement.asks))
         for elder in call.elders if not call.hearsay else ():
             if elder != call.agent:
                 outcome = self._judge.judge(as_elder := replace(call, agent=elder)).outcome
@@ -193,6 +198,8 @@ class Gate:
             if outcome and not self._needs_authorizers(outcome):
                 return outcome
             settings = self._judge.policy.settings(self._judge.project)
+            if _is_for_host(call) and (left := self._left_to_host(call, asks, settings.authorizer_chain)):
+                return left
             if not (outcome or settings.authorizer_chain) and (granted := self._granted.covering(call, asks)):
                 return granted
             ask = Ask(call, display_of(call), asks, revision, settings, withdrawn)
@@ -203,7 +210,7 @@ class Gate:
     def _ask(self, ask: Ask, by_yolo_mode: Outcome | None) -> Steps[Outcome | None]:
         """Authorizers come first, because their deny holds against grants and yoloMode."""
         call, chain = ask.call, () if ask.call.hearsay else ask.settings.authorizer_chain
-        review = authorizers.consult(chain, self._plugins, call, ask.asks, self._session)
+        review = self._review(call, ask.asks, chain)
         if review.outcome and not review.outcome.allowed:
             return review.outcome
         if by_yolo_mode:
@@ -216,16 +223,38 @@ class Gate:
             return allowed
         return (yield from self._route.ask(ask._replace(grants_count=not review.failed)))
 
+    def _left_to_host(self, call: Call, asks: tuple[Asked, ...], chain: Sequence[str]) -> Outcome | None:
+        """The host may run it unasked, so authorizers can deny it first. None if one of them could not be heard."""
+        review = self._review(call, asks, chain)
+        if review.outcome and not review.outcome.allowed:
+            return review.outcome
+        return None if review.failed or not self._authorizers_above().issubset(chain) else LEFT_TO_HOST
+
+    def _review(self, call: Call, asks: tuple[Asked, ...], chain: Sequence[str]) -> authorizers.Review:
+        deferral = call.deferral
+        if deferral is None or deferral.caution:
+            return authorizers.consult(chain, self._plugins, call, asks, self._session)
+        revision = self._judge.revision()
+        if deferral.review is None or deferral.reviewed_under != revision:
+            deferral.review = authorizers.consult(chain, self._plugins, call, asks, self._session)
+            deferral.reviewed_under = revision
+        return deferral.review
+
     def _needs_authorizers(self, outcome: Outcome | None) -> bool:
         """Whether it is only yoloMode that allows the call, and an authorizer could still deny it."""
-        if outcome is None or outcome.resolution != "auto_approved":
-            return False
+        return outcome is not None and outcome.resolution == "auto_approved" and self._has_authorizers()
+
+    def _has_authorizers(self) -> bool:
         return bool(self._judge.policy.settings(self._judge.project).authorizer_chain or self._authorizers_above())
 
     def _authorizers_above(self) -> set[str]:
         """Those of the agents that this one's asks go to. Their plugins are in their own processes."""
         rulers = self._judge.rulers if isinstance(self._route, Parent) else ()
         return {name for each in rulers if each.elders for name in each.policy.settings(each.project).authorizer_chain}
+
+
+def _is_for_host(call: Call) -> bool:
+    return call.deferral is not None and not call.deferral.host_asks and call.is_deferred
 
 
 def _frozen(input: Any) -> Any:

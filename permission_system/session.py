@@ -15,6 +15,7 @@ from permission_system.asking.questions import Inquiry
 from permission_system.background import offer
 from permission_system.deciding import reasons
 from permission_system.deciding.call import Call, Decision, Outcome
+from permission_system.deciding.deferral import Deferral
 from permission_system.deciding.judge import strictest
 from permission_system.deciding.recorder import decision_of
 from permission_system.deciding.rulers import handed_down
@@ -95,12 +96,15 @@ class Session:
         cwd: str | os.PathLike[str] | None = None,
         source: Source = "tool_call",
         withdrawn: Future[str] | None = None,
+        deferral: Deferral | None = None,
     ) -> Decision:
         """Decide whether a call may run, asking if need be. A failure is a denial, never an exception.
 
-        Another thread cancels the wait by giving `withdrawn` a reason as its result.
+        Another thread cancels the wait by giving `withdrawn` a reason as its result. Only the adapter of a host with
+        permission rules of its own gives a `deferral`, and may then get the resolution `left_to_host`.
         """
         call = self._call(tool, input, cwd, source)
+        call.deferral = deferral
         return decision_of(call, self._gate.by_rule(call) or self._finish(partial(self._gate.settle, call), withdrawn))
 
     async def authorize_async(
@@ -110,11 +114,13 @@ class Session:
         *,
         cwd: str | os.PathLike[str] | None = None,
         source: Source = "tool_call",
+        deferral: Deferral | None = None,
     ) -> Decision:
         """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
         import asyncio
 
         call = self._call(tool, input, cwd, source)
+        call.deferral = deferral
         outcome = None if self._shared.plugins.describers else self._gate.by_rule(call)
         if outcome is None:
             call.loop = asyncio.get_running_loop()

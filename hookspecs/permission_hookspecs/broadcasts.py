@@ -25,6 +25,7 @@ Resolution = Literal[
     "timed_out",
     "cancelled",
     "gate_error",
+    "left_to_host",
 ]
 
 ALLOWING: frozenset[Resolution] = frozenset(

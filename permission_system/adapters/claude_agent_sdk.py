@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from permission_system.adapters import claude_code
 from permission_system.adapters.runs import Run, checked, text_of
 from permission_system.deciding.call import Decision
+from permission_system.deciding.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
@@ -20,6 +22,7 @@ with needs_extra("claude-agent-sdk"):
         HookMatcher,
         Message,
         PermissionResult,
+        PermissionResultAllow,
         PermissionResultDeny,
         ResultMessage,
         ToolPermissionContext,
@@ -51,6 +54,7 @@ class GatedClient(ClaudeSDKClient):
         self._session = checked(session)
         self._run: Run | None = None
         self._subagents: dict[str, Session] = {}
+        self._left = LeftCalls()
         self._interrupting: asyncio.Task[None] | None = None
         super().__init__(self._gated(options or ClaudeAgentOptions()), transport)
 
@@ -93,11 +97,15 @@ class GatedClient(ClaudeSDKClient):
         hooks["PreToolUse"] = [*theirs, HookMatcher(hooks=[self._judge], timeout=_HOOK_TIMEOUT, on_failure="block")]
         for event in ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure"):
             hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[self._steer])]
+        hooks["PostToolBatch"] = [*hooks.get("PostToolBatch", ()), HookMatcher(hooks=[self._after_batch])]
+        if not (options.can_use_tool or options.permission_prompt_tool_name):  # a hook would race either of them
+            answering = HookMatcher(hooks=[self._answer_prompt], timeout=_HOOK_TIMEOUT)
+            hooks["PermissionRequest"] = [*hooks.get("PermissionRequest", ()), answering]
         callback = options.can_use_tool and partial(self._judging_callback, options.can_use_tool)
         return replace(options, hooks=hooks, can_use_tool=callback)
 
     async def _judge(self, event: Any, *_: object) -> Any:
-        return _ruling(await self._authorize(event))
+        return _ruling(await self._before_host(event))
 
     async def _judging_edits(self, hook: Any, event: Any, *arguments: Any) -> Any:
         """Hooks run side by side, so the gate's own never sees what another puts in the input's place."""
@@ -105,27 +113,69 @@ class GatedClient(ClaudeSDKClient):
         edited = (output or {}).get("hookSpecificOutput", {}).get("updatedInput")
         if edited is None or edited == event["tool_input"]:
             return output
-        decision = await self._authorize(event | {"tool_input": edited})
-        return output if decision else _ruling(decision)
+        decision = await self._before_host(event | {"tool_input": edited})
+        return output if _may_go_on(decision) else _ruling(decision)
 
     async def _judging_callback(
         self, callback: CanUseTool, tool: str, input: dict[str, Any], context: ToolPermissionContext
     ) -> PermissionResult:
+        event = {"tool_name": tool, "tool_input": input, "agent_id": context.agent_id}
+        # With nobody of its own to ask, the session leaves the prompt to the callback.
+        if self._session.parts.dialogs:
+            decision = await self._ask_for_host(event, suggests_rules=bool(context.suggestions))
+            if decision is not None and not decision:
+                return PermissionResultDeny(message=decision.message)
+            if decision and context.suggestions:  # without any, an ask rule wants the callback to see the call
+                return PermissionResultAllow()
         judged = repr(input)
         result = await callback(tool, input, context)
         if isinstance(result, PermissionResultDeny) or repr(edited := result.updated_input or input) == judged:
             return result
-        decision = await self._authorize({"tool_name": tool, "tool_input": edited, "agent_id": context.agent_id})
-        return result if decision else PermissionResultDeny(message=decision.message)
+        decision = await self._authorize(event | {"tool_input": edited}, Deferral())
+        return result if _may_go_on(decision) else PermissionResultDeny(message=decision.message)
 
-    async def _authorize(self, event: dict[str, Any]) -> Decision:
+    async def _answer_prompt(self, event: Any, *_: object) -> Any:
+        decision = await self._ask_for_host(event, suggests_rules=bool(event.get("permission_suggestions")))
+        if decision is None:
+            return {}
+        answer = {"behavior": "allow"} if decision else {"behavior": "deny", "message": decision.message}
+        return {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": answer}}
+
+    async def _after_batch(self, event: Any, *_: object) -> Any:
+        results = [(each["tool_use_id"], each.get("tool_response")) for each in event["tool_calls"]]
+        context = claude_code.invite_retries(self._left, results)
+        output = {"hookSpecificOutput": {"hookEventName": "PostToolBatch", "additionalContext": context}}
+        return output if context else {}
+
+    async def _before_host(self, event: dict[str, Any]) -> Decision:
+        """Judge a call that Claude Code has yet to hold against its own rules."""
+        call = event.get("agent_id"), event["tool_name"], event["tool_input"]
+        deferral = Deferral(host_asks=self._left.take_refused(*call))
+        decision = await self._authorize(event, deferral)
+        if decision.resolution == "left_to_host":
+            place = event.get("cwd", self.options.cwd), event.get("permission_mode")
+            self._left.add(LeftCall(event.get("tool_use_id"), *call, deferral, *place))
+        return decision
+
+    async def _ask_for_host(self, event: dict[str, Any], *, suggests_rules: bool) -> Decision | None:
+        """Claude Code wants approval. That becomes our ask, if the call was left to it."""
+        alike = self._left.like(event.get("agent_id"), event["tool_name"], event["tool_input"])
+        if not alike or event["tool_name"] in claude_code.CONVERSING:
+            return None
+        left = alike[-1]
+        self._left.end(left.id)
+        left.deferral.host_asks = True
+        left.deferral.caution = claude_code.caution(left.mode, left.input, suggests_rules=suggests_rules)
+        return await self._authorize(event | {"cwd": left.cwd}, left.deferral)
+
+    async def _authorize(self, event: dict[str, Any], deferral: Deferral) -> Decision:
         session = self._run.session if self._run else self._session
         if subagent := event.get("agent_id"):
             if subagent not in self._subagents:
                 self._subagents[subagent] = session.child(event.get("agent_type"))
             session = self._subagents[subagent]
         cwd = event.get("cwd", self.options.cwd)
-        return await session.authorize_async(event["tool_name"], event["tool_input"], cwd=cwd)
+        return await session.authorize_async(event["tool_name"], event["tool_input"], cwd=cwd, deferral=deferral)
 
     async def _steer(self, event: Any, *_: object) -> Any:
         run = self._run
@@ -169,7 +219,13 @@ class GatedClient(ClaudeSDKClient):
             raise
 
 
+def _may_go_on(decision: Decision) -> bool:
+    return decision.allowed or decision.resolution == "left_to_host"
+
+
 def _ruling(decision: Decision) -> dict[str, Any]:
+    if decision.resolution == "left_to_host":
+        return {}
     return {
         "hookSpecificOutput": {
             "hookEventName": "PreToolUse",

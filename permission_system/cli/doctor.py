@@ -1,6 +1,7 @@
 """`permission-system doctor`"""
 
 import sys
+from contextlib import suppress
 
 import click
 
@@ -11,10 +12,10 @@ from permission_system.text import one_line
 @click.command()
 @click.argument("names", type=HOST, nargs=-1, metavar="[claude-code|codex|gemini]...")
 def command(names: tuple[str, ...]) -> None:
-    """Prove that the hooks are installed, trusted and failing closed.
+    """Prove that the hooks are installed, trusted and failing closed, and lint the policy.
 
     With no host named, it examines those that have the hook. Run it in a project to have that project's settings
-    checked too. Exits with 1 if anything is wrong.
+    checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
     """
     from permission_system.hook.hosts import HOSTS
     from permission_system.hook.installing import checks
@@ -27,6 +28,22 @@ def command(names: tuple[str, ...]) -> None:
             mark = click.style("FAIL", fg="red") if problem else click.style("ok  ", fg="green")
             click.echo(f"  {mark}  {one_line(title)}" + (f"\n        {one_line(problem)}" if problem else ""))
             healthy = healthy and not problem
+    healthy = _lint() and healthy
     if not examined:
         click.echo("No agent is gated. Run `permission-system install HOST`.")
     sys.exit(0 if healthy else 1)
+
+
+def _lint() -> bool:
+    """Print what `lint` finds. Its findings are advice; only a policy that cannot be read is a fault."""
+    from permission_system.cli import lint
+    from permission_system.policy import PolicyError
+
+    click.secho("Policy", bold=True)
+    try:
+        with suppress(SystemExit):
+            click.get_current_context().invoke(lint.command, files=())
+    except PolicyError as error:
+        click.echo(f"  {click.style('FAIL', fg='red')}  {one_line(str(error))}")
+        return False
+    return True

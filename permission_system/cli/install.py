@@ -10,6 +10,12 @@ from permission_system.text import visible
 if TYPE_CHECKING:
     from permission_system.hook.installing.files import SettingsFile
 
+_STARTER = (
+    "You have no policy file, so the starter applies: reading the project is allowed, secret files are refused, and "
+    "a command that loses work or cannot be understood asks."
+)
+_OWN_POLICY = 'Your policy judges every call first. It has an opinion on all of them, unless it says "defer".'
+
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change without making it.")
 
 
@@ -30,9 +36,14 @@ def command(name: str, dry_run: bool) -> None:
         apply(files, dry_run)
     else:
         click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
-    click.echo(click.wrap_text(host.own_prompt, 100))
-    if not (home.config_dir() / "policy.json").exists():
-        click.echo("You have no policy yet. `permission-system init` writes one to start from.")
+    has_policy = (home.config_dir() / "policy.json").exists()
+    click.echo(click.wrap_text(f"{_OWN_POLICY if has_policy else _STARTER} {host.what_changes}", 100))
+    click.echo("For fewer prompts:")
+    if has_policy:
+        click.echo('  "extends": "develop" in your policy         allows editing, testing and running code')
+    else:
+        click.echo("  permission-system init --preset develop     allows editing, testing and running code")
+    click.echo("  permission-system suggest --from-host       proposes rules from your past sessions")
     if not dry_run:
         click.echo(f"Restart {host.title} if it is running. `permission-system doctor` checks the hook.")
 

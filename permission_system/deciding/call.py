@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from permission_hookspecs import ALLOWING, Forwarding, Resolution, Source, ToolDescription
 from permission_system.events.ui_prompt import Display
 from permission_system.policy import Finding
+from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Asked
 
 if TYPE_CHECKING:
     import asyncio
 
+    from permission_system.deciding.deferral import Deferral
     from permission_system.prompts.owner import Waiter
 
 
@@ -30,6 +32,8 @@ class Call:
     preview: str | None = None
     first_asks: tuple[Asked, ...] = ()  # from a judgement made just now, which need not be made again
     finding: Finding | None = None  # the access that decided, or that asks first
+    effect: Effect | None = None  # the worst that any part of it does
+    deferral: "Deferral | None" = None  # set under a host that has permission rules of its own
     refusal: "Outcome | None" = None  # if it was made in a stopped turn, or after the parent had ended
 
     # Set for a subagent's call, with what its own rules asked about.
@@ -45,6 +49,11 @@ class Call:
     def hear(self, display: Display) -> None:
         self.hearsay, self.source, self.value = display, display.source, display.value
         self.tool, self.input = display.surface or "unknown", {"message": display.message, "value": display.value}
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether its latest judgement asks only because the policy has no opinion."""
+        return self.finding is not None and self.finding.action == "ask" and self.finding.deferred
 
     @property
     def surface(self) -> str | None:
@@ -69,6 +78,7 @@ def unanswered(resolution: Resolution, reason: str) -> Outcome:
     return Outcome(resolution, "nobody", reason)
 
 
+LEFT_TO_HOST = Outcome("left_to_host", "host")  # neither allowed nor denied
 PARENT_GONE = unanswered(
     "confirmation_unavailable", "The parent agent has ended, so there is nobody to ask. Stop and report this."
 )

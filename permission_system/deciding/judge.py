@@ -53,7 +53,7 @@ class Judge:
         return "+".join(ruler.policy.revision(ruler.project) for ruler in self.rulers)
 
     def judge(self, call: Call) -> Judgement:
-        """Also notes on the call its value and the access that decided."""
+        """Also notes on the call its value, its effect and the access that decided."""
         if call.hearsay:
             return Judgement(None, call.asks)
         if self._plugins.describers and call.description is None:
@@ -65,7 +65,7 @@ class Judge:
             call.source = "skill_read"
             verdicts += self._verdicts(call, "skill", {"name": skill}, None)
         verdict = strictest(verdicts)
-        call.finding = verdict.deciding
+        call.finding, call.effect = verdict.deciding, verdicts[0].effect
         if verdict.action == "deny":
             return Judgement(Outcome("policy_deny", "policy", verdict.reason))
         if verdict.action == "allow" and not call.asks:

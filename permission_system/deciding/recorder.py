@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from permission_hookspecs import DecisionEvent, channels
-from permission_system.deciding.call import Call, Decision, Outcome, unanswered
+from permission_system.deciding.call import LEFT_TO_HOST, Call, Decision, Outcome, unanswered
 from permission_system.events.audit import AuditLog, log
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import MaskedCall, mask, shortened
@@ -33,12 +33,12 @@ class Recorder:
                 outcome = outcome._replace(audited_in=self._audit_folder) if call.forwarding else outcome
         except Exception as error:
             log.error("A decision could not be logged: %r", error)
-            if outcome.allowed:
+            if outcome.allowed or outcome is LEFT_TO_HOST:
                 outcome = unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
         masked = masked or MaskedCall(None, call.value)
         if outcome.reason and outcome.by in ("policy", "nobody"):  # these quote the call; a person's words stay exact
             outcome = outcome._replace(reason=masked.without_copies(outcome.reason))
-        if self._bus.has_listeners(channels.DECISION):
+        if outcome is not LEFT_TO_HOST and self._bus.has_listeners(channels.DECISION):
             self._bus.emit(channels.DECISION, _event(call, masked, outcome), session)
         return outcome
 
@@ -76,10 +76,12 @@ def _entry(call: Call, masked: MaskedCall, outcome: Outcome, project: str) -> di
         "input": shown if isinstance(shown, dict) else {"input": shown},
         "masked": call.hearsay is not None or shown != call.input,
         "value": masked.value and shortened(masked.value, _LONGEST_VALUE),
-        "result": "allow" if outcome.allowed else "deny",
+        "result": "defer" if outcome is LEFT_TO_HOST else "allow" if outcome.allowed else "deny",
         "resolution": outcome.resolution,
         "decidedBy": outcome.by,
     }
+    if call.effect:
+        entry["effect"] = call.effect
     if finding := call.finding:
         entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
         entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)

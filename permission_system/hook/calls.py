@@ -1,4 +1,4 @@
-"""A host's tool call on its way through the gate: waiting in the inbox alone, or in Claude Code's dialog as well."""
+"""A host's tool call on its way through the gate: waiting in the inbox alone, or in the host's dialog as well."""
 
 import threading
 from concurrent.futures import Future, wait
@@ -17,13 +17,12 @@ from permission_system.prompts.models import Answer
 if TYPE_CHECKING:
     from permission_system.prompts.owner import Waiter
 
-IN_DIALOG = "Claude Code's dialog"
 HOOK_GONE = "The agent stopped waiting for an answer."
 
 _TRANSCRIPT_LOOKS = 20
 _NOT_SEEN = {
-    "refused": "Claude Code did not run the call.",
-    "unknown": "Claude Code's turn ended without showing whether the call ran.",
+    "refused": "{host} did not run the call.",
+    "unknown": "{host}'s turn ended without showing whether the call ran.",
 }
 
 
@@ -59,13 +58,14 @@ class DialogCall(ToolCall):
 
     has_dialog = True
 
-    def __init__(self, event: Event) -> None:
+    def __init__(self, event: Event, host_title: str, *, dialog_only: bool) -> None:
         super().__init__(event)
+        self._host = host_title
         self.proposal: Future[Outcome] = Future()
         self.sighting: Future[Sighting] = Future()
         self.claimed = False  # a hook waits beside its dialog, or has
         self.delivered = False  # that hook was given the proposal
-        self.dialog_only = claude_code.runs_in_background(event)
+        self.dialog_only = dialog_only
         self._transcript = claude_code.transcript_of(event)
         self._final: Outcome | None = None
         self._settling = threading.Lock()
@@ -98,8 +98,8 @@ class DialogCall(ToolCall):
             if not offer(self.sighting, sighting):
                 return
             if self.waiter and not self.waiter.future.done():
-                _settle_as_seen(self.waiter, sighting)
-            offer(self, _NOT_SEEN.get(sighting.fate, "It was answered in Claude Code."))
+                _settle_as_seen(self.waiter, sighting, self._host)
+            offer(self, _NOT_SEEN.get(sighting.fate, "It was answered in {host}.").format(host=self._host))
 
     def abandon(self, reason: str) -> None:
         self.look()
@@ -117,8 +117,8 @@ class DialogCall(ToolCall):
 
     def _conclude(self, waiter: "Waiter", proposal: Outcome, sighting: Sighting) -> Outcome:
         if not (self.delivered and sighting.fate in (("ran",) if proposal.allowed else ("refused", "declined"))):
-            _settle_as_seen(waiter, sighting)
-            return _as_seen(sighting)
+            _settle_as_seen(waiter, sighting, self._host)
+            return _as_seen(sighting, self._host)
         answered = waiter.future.result() if waiter.future.done() else None
         if answered and isinstance(answered.answer, Answer) and answered.answer.allowed == proposal.allowed:
             waiter.settle(answered.answer, by=proposal.by)
@@ -127,16 +127,16 @@ class DialogCall(ToolCall):
         return proposal
 
 
-def _as_seen(sighting: Sighting) -> Outcome:
+def _as_seen(sighting: Sighting, host: str) -> Outcome:
     if sighting.fate == "ran":
-        return Outcome("user_approved", IN_DIALOG)
+        return Outcome("user_approved", f"{host}'s dialog")
     if sighting.fate == "declined":
-        return Outcome("user_denied", IN_DIALOG, sighting.feedback or DENIED_WITHOUT_REASON)
-    return unanswered("cancelled", _NOT_SEEN[sighting.fate])
+        return Outcome("user_denied", f"{host}'s dialog", sighting.feedback or DENIED_WITHOUT_REASON)
+    return unanswered("cancelled", _NOT_SEEN[sighting.fate].format(host=host))
 
 
-def _settle_as_seen(waiter: "Waiter", sighting: Sighting) -> None:
+def _settle_as_seen(waiter: "Waiter", sighting: Sighting, host: str) -> None:
     if sighting.fate in _NOT_SEEN:
         waiter.cancel()
     else:
-        waiter.settle(Answer.allow() if sighting.fate == "ran" else Answer.deny(), by=IN_DIALOG)
+        waiter.settle(Answer.allow() if sighting.fate == "ran" else Answer.deny(), by=f"{host}'s dialog")

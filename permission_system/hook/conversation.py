@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from permission_hookspecs.terminals import AgentState
 from permission_system.background import in_background
 from permission_system.deciding import reasons
+from permission_system.deciding.deferral import LeftCalls
 from permission_system.errors import PermissionSystemError
 from permission_system.hook.calls import DialogCall, ToolCall
 from permission_system.hook.events import Event
@@ -39,6 +40,7 @@ class Conversation:
         self.visits: set[Visit] = set()
         self.calls: set[ToolCall] = set()
         self.approved: list[Event] = []  # by a person, so that the host need not ask again
+        self.left = LeftCalls()  # used under the lock
         self.hidden_subagents = 0
         self.host_turn_id: str | None = None  # the latest that the host began
         self._subagents: dict[str, Session] = {}

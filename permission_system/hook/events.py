@@ -42,6 +42,7 @@ class Event(BaseModel):
     tool_name: str = ""
     tool_input: dict[str, Any] = Field(default_factory=dict)
     tool_use_id: str | None = None
+    permission_suggestions: Any = None
     tool_calls: list[BatchedCall] = Field(default_factory=list)
 
 

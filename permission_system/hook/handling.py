@@ -4,14 +4,17 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
+from permission_system.adapters.claude_code import invite_retries
 from permission_system.adapters.runs import text_of
 from permission_system.background import in_background
 from permission_system.deciding import reasons
 from permission_system.deciding.call import Call, Decision
+from permission_system.deciding.deferral import Deferral, LeftCall, same_input
 from permission_system.hook.calls import HOOK_GONE, DialogCall, ToolCall
 from permission_system.hook.conversation import MOST_CALLS, Conversation
 from permission_system.hook.events import Event, Kind, Reply
-from permission_system.hook.hosts.claude_code import Sighting, not_run
+from permission_system.hook.hosts.claude_code import Sighting, not_run, runs_in_background
+from permission_system.hook.installing.entries import hears_prompts
 from permission_system.hook.visit import Visit
 from permission_system.ledger.refusals import Refusal
 from permission_system.prompts.models import ApprovalQuestion
@@ -41,14 +44,43 @@ def _message(conversation: Conversation, visit: Visit) -> None:
 
 
 def _before_tool(conversation: Conversation, visit: Visit) -> None:
-    event = visit.event
+    event, host = visit.event, visit.host
     conversation.begin_turn(event, new=False)
-    session = conversation.session_for(event)
-    call = DialogCall(event) if visit.host.shows_dialog(event, visit.variables) else ToolCall(event)
+    with conversation.lock:
+        was_refused = conversation.left.take_refused(event.agent_id, event.tool_name, event.tool_input)
+    deferral = Deferral(host_asks=was_refused) if hears_prompts(host, visit.variables) else None
+    call = ToolCall(event)
+    if host.shows_dialog(event, visit.variables):
+        call = DialogCall(event, host.title, dialog_only=runs_in_background(event))
+    visit.caller.on_gone(lambda: call.abandon(HOOK_GONE))
+    _authorize(conversation, visit, call, deferral)
+    if isinstance(call, DialogCall) and call.waiter and not call.decision.done():
+        _ask_in_dialog(conversation, visit, call)
+        return
+    decision = _decision(visit, call)
+    is_left = decision.resolution == "left_to_host"
+    if is_left and deferral:
+        with conversation.lock:
+            conversation.left.add(
+                LeftCall(event.tool_use_id, event.agent_id, event.tool_name, event.tool_input, deferral)
+            )
+    elif decision.resolution.startswith("user_approved") and host.asks_again:
+        conversation.approved = [*conversation.approved[-MOST_CALLS:], event]
+    _answer(conversation, visit, Reply() if is_left else _reply_to(decision))
+    if decision.allowed and event.tool_name in host.hides_subagents_in:
+        with conversation.lock:
+            conversation.hidden_subagents += 1
+
+
+def _authorize(conversation: Conversation, visit: Visit, call: ToolCall, deferral: Deferral | None) -> None:
+    """Send the call through the gate, and return once it is settled or waits for a person."""
+    event, session = call.event, conversation.session_for(call.event)
 
     def authorize() -> None:
         try:
-            decision = session.authorize(event.tool_name, event.tool_input, cwd=visit.cwd, withdrawn=call)
+            decision = session.authorize(
+                event.tool_name, event.tool_input, cwd=visit.cwd, withdrawn=call, deferral=deferral
+            )
         except BaseException as error:
             conversation.calls.discard(call)
             call.decision.set_exception(error)
@@ -60,23 +92,17 @@ def _before_tool(conversation: Conversation, visit: Visit) -> None:
 
     conversation.add(call)
     in_background(authorize)
-    visit.caller.on_gone(lambda: call.abandon(HOOK_GONE))
     visit.wait_for(call.decision, call.asked)
-    conversation.note(visit.event)
-    if isinstance(call, DialogCall) and call.waiter and not call.decision.done():
-        _ask_in_dialog(conversation, visit, call)
-        return
+    conversation.note(event)
+
+
+def _decision(visit: Visit, call: ToolCall) -> Decision:
+    """Wait for it, as long as the host waits for its hook."""
     if not visit.wait_for(call.decision):
         call.time_out()
         if not wait([call.decision], 1).done:
             call.abandon(HOOK_GONE)
-    decision = call.decision.result(_RECORDING_SECONDS)
-    if decision.resolution.startswith("user_approved") and visit.host.asks_again:
-        conversation.approved = [*conversation.approved[-MOST_CALLS:], event]
-    _answer(conversation, visit, _reply_to(decision))
-    if decision.allowed and event.tool_name in visit.host.hides_subagents_in:
-        with conversation.lock:
-            conversation.hidden_subagents += 1
+    return call.decision.result(_RECORDING_SECONDS)
 
 
 def _ask_in_dialog(conversation: Conversation, visit: Visit, call: DialogCall) -> None:
@@ -93,35 +119,81 @@ def _ask_in_dialog(conversation: Conversation, visit: Visit, call: DialogCall) -
 
 
 def _host_prompt(conversation: Conversation, visit: Visit) -> None:
+    event = visit.event
     with conversation.lock:
-        approved = next((each for each in conversation.approved if _is_about(visit.event, each)), None)
-        dialog = next((each for each in _unclaimed_like(conversation, visit.event) if not each.dialog_only), None)
-        if dialog:
+        approved = next((each for each in conversation.approved if _is_about(event, each)), None)
+        dialogs = _unclaimed_like(conversation, event)
+        if dialog := next((each for each in dialogs if not each.dialog_only), None):
             dialog.claimed = True
         elif approved:
             conversation.approved.remove(approved)
-        else:
-            conversation.note(visit.event, blocked=not conversation.dialogs())
     if dialog:
         _wait_beside(conversation, visit, dialog)
-    elif not approved and (denial := _denial(conversation, visit)) is not None:
-        conversation.note(visit.event)
-        visit.reply(_reply_to(denial))
-    else:
-        visit.reply(Reply("allow" if approved and not conversation.is_stopped() else None))
+    elif approved:
+        visit.reply(Reply(None if conversation.is_stopped() else "allow"))
+    elif event.tool_name:
+        _unasked_prompt(conversation, visit, is_listed=bool(dialogs))
+    else:  # Gemini CLI does not say what it asks about
+        _leave_prompt(conversation, visit)
 
 
-def _denial(conversation: Conversation, visit: Visit) -> Decision | None:
-    """The host may ask about a call that the gate has not seen, as when another hook has changed its input."""
-    event, session = visit.event, conversation.session_for(visit.event)
+def _unasked_prompt(conversation: Conversation, visit: Visit, *, is_listed: bool) -> None:
+    """The host asks by itself. The gate may not even have seen the call, as when another hook has changed its input."""
+    event, host, session = visit.event, visit.host, conversation.session_for(visit.event)
     call = Call("", event.tool_name, event.tool_input, visit.cwd, session.agent, session.id, None, "tool_call")
     outcome = session.parts.judge.judge(call).outcome
-    if outcome is None or outcome.allowed:
-        return None
+    if outcome and not outcome.allowed:
+        _refuse_prompt(conversation, visit)
+    elif call.is_deferred and not is_listed and host.wants_a_person(event):
+        _take_over_prompt(conversation, visit)
+    else:
+        _leave_prompt(conversation, visit)
+
+
+def _leave_prompt(conversation: Conversation, visit: Visit) -> None:
+    conversation.note(visit.event, blocked=not conversation.dialogs())
+    visit.reply(Reply())
+
+
+def _refuse_prompt(conversation: Conversation, visit: Visit) -> None:
+    event, session = visit.event, conversation.session_for(visit.event)
     unasked: Future[str] = Future()
     unasked.set_result("The policy changed while the call was judged. Try it again.")
     decision = session.authorize(event.tool_name, event.tool_input, cwd=visit.cwd, withdrawn=unasked)
-    return None if decision.allowed else decision
+    conversation.note(event, blocked=decision.allowed)
+    visit.reply(Reply() if decision.allowed else _reply_to(decision))
+
+
+def _take_over_prompt(conversation: Conversation, visit: Visit) -> None:
+    """The host wants approval for a call that the policy leaves to it. That becomes our ask."""
+    event, host, deferral = visit.event, visit.host, Deferral()
+    with conversation.lock:
+        alike = conversation.left.like(event.agent_id, event.tool_name, event.tool_input)
+        if alike:
+            conversation.left.end(alike[-1].id)
+            event, deferral = event.model_copy(update={"tool_use_id": alike[-1].id}), alike[-1].deferral
+    deferral.host_asks, deferral.caution = True, host.caution(event)
+    dialog = host.prompt_dialog(event, visit.variables, visit.host_argv)
+    if dialog == "without_inbox" and conversation.session.system.ledger.backend.has_followers():
+        dialog = None
+    if dialog and not event.tool_use_id:  # what the person chooses there could not be followed
+        _leave_prompt(conversation, visit)
+        return
+    call = ToolCall(event)
+    if dialog:
+        # Of identical calls, the host does not say which one a dialog is for.
+        has_twin = len(alike) > 1 or any(_is_about(event, each.event) for each in conversation.dialogs())
+        call = DialogCall(event, host.title, dialog_only=has_twin or dialog != "beside_hook")
+        call.claimed = True
+    # Once a dialog is listed, it outlives this hook.
+    visit.caller.on_gone(lambda: None if dialog and call.waiter else call.abandon(HOOK_GONE))
+    _authorize(conversation, visit, call, deferral)
+    if not (isinstance(call, DialogCall) and call.waiter and not call.decision.done()):
+        _answer(conversation, visit, _reply_to(_decision(visit, call)))
+    elif call.dialog_only:
+        visit.reply(Reply())
+    else:
+        _wait_beside(conversation, visit, call)
 
 
 def _wait_beside(conversation: Conversation, visit: Visit, dialog: DialogCall) -> None:
@@ -146,6 +218,7 @@ def _after_tool(conversation: Conversation, visit: Visit) -> None:
     _see(conversation, {event.tool_use_id: Sighting("ran")})
     with conversation.lock:
         conversation.approved = [each for each in conversation.approved if each.tool_use_id != event.tool_use_id]
+        conversation.left.end(event.tool_use_id)
         if event.tool_name in visit.host.hides_subagents_in and conversation.hidden_subagents:
             conversation.hidden_subagents -= 1
     conversation.note(visit.event)
@@ -155,8 +228,11 @@ def _after_tool(conversation: Conversation, visit: Visit) -> None:
 def _after_batch(conversation: Conversation, visit: Visit) -> None:
     # Those that ran have been seen by now.
     _see(conversation, {each.tool_use_id: not_run(each.tool_response) for each in visit.event.tool_calls})
+    with conversation.lock:
+        results = [(each.tool_use_id, each.tool_response) for each in visit.event.tool_calls]
+        invitation = invite_retries(conversation.left, results)
     conversation.note(visit.event)
-    _answer(conversation, visit, Reply())
+    _answer(conversation, visit, Reply(context=invitation))
 
 
 def _finishing(conversation: Conversation, visit: Visit) -> None:
@@ -179,7 +255,8 @@ def _answer(conversation: Conversation, visit: Visit, reply: Reply) -> bool:
     if _steer(conversation, visit, reply):
         return visit.caller.ended.result()
     halt = conversation.is_stopped() and visit.kind in visit.host.halts_at
-    if conversation.is_stopped() and reply.verdict == "allow":
+    may_run = reply.verdict == "allow" or (reply.verdict is None and visit.kind == "before_tool")
+    if conversation.is_stopped() and may_run:
         reply = Reply("deny", f"Permission denied (cancelled): {reasons.STOPPED}")
     written = visit.reply(reply._replace(halt=halt))
     if halt and written:
@@ -198,7 +275,8 @@ def _steer(conversation: Conversation, visit: Visit, reply: Reply) -> bool:
         return False
     if not (tickets := turn.lease()):
         return False
-    written = visit.reply(reply._replace(context="\n\n".join(map(_text_of, tickets))))
+    context = "\n\n".join(filter(None, [reply.context, *map(_text_of, tickets)]))
+    written = visit.reply(reply._replace(context=context))
     with suppress(Refusal):  # the turn has ended, and given the tickets back
         (turn.ack if written else turn.nack)(*tickets)
     return True
@@ -232,9 +310,8 @@ def _unclaimed_like(conversation: Conversation, event: Event) -> list[DialogCall
 
 
 def _is_about(prompt: Event, call: Event) -> bool:
-    """Codex adds a description to the input when it asks."""
-    same_input = prompt.tool_input | {"description": None} == call.tool_input | {"description": None}
-    return same_input and (prompt.agent_id, prompt.tool_name) == (call.agent_id, call.tool_name)
+    is_same_tool = (prompt.agent_id, prompt.tool_name) == (call.agent_id, call.tool_name)
+    return is_same_tool and same_input(prompt.tool_input, call.tool_input)
 
 
 _HANDLERS: dict[Kind, Callable[[Conversation, Visit], None]] = {

@@ -1,6 +1,7 @@
 """Follows a host's transcript, for the few facts that no hook event reports."""
 
 import json
+import mmap
 import os
 import threading
 from contextlib import suppress
@@ -32,3 +33,16 @@ class Transcript:
 
     def _size(self) -> int:
         return os.path.getsize(self._path) if os.path.isfile(self._path) else 0
+
+
+def latest_record(path: str | None, type: str) -> Any:
+    """The last record of a type, or None. Quotes inside a text are escaped, so no text can pose as one."""
+    if not (path and os.path.isfile(path)):
+        return None
+    with suppress(OSError, ValueError, RecursionError), open(path, "rb") as file:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            found = content.rfind(f'"type":"{type}"'.encode())
+            content.seek(content.rfind(b"\n", 0, max(found, 0)) + 1)
+            line = content.readline()
+        return json.loads(line) if found >= 0 else None
+    return None

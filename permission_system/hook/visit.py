@@ -31,10 +31,10 @@ class Visit:
         if self.kind == "before_tool" and not (event.tool_name and "tool_input" in event.model_fields_set):
             raise BadInput("its input needs both tool_name and tool_input")
         self._deadline = caller.began + seconds
-        self.host_pid, argv = _host_process(caller.parent_pid)
+        self.host_pid, self.host_argv = _host_process(caller.parent_pid)
         self.session_id = event.session_id or f"{self.host.name}-{self.host_pid}"
         self.cwd = os.path.join(caller.folder, event.cwd) if event.cwd else caller.folder
-        self.root = self.host.project_folder(self.variables, caller.folder, argv) or self.cwd
+        self.root = self.host.project_folder(self.variables, caller.folder, self.host_argv) or self.cwd
 
     def reply(self, reply: Reply) -> bool:
         """True once the host has it."""

@@ -45,6 +45,9 @@ class Backend(Protocol):
 
     def listen(self, name: str) -> Listener: ...
 
+    def has_followers(self) -> bool:
+        """Whether an inbox or a server may be following the journal."""
+
     def is_alive(self, host_id: str, renewed: float) -> bool: ...
 
     def scrub(self, cursor: Any) -> bool:

@@ -128,6 +128,9 @@ class PostgreSQL:
     def listen(self, name: str) -> "Subscription":
         return Subscription(self._connect, name)
 
+    def has_followers(self) -> bool:
+        return True  # the database does not tell who listens
+
     def is_alive(self, host_id: str, renewed: float) -> bool:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
         return self.now() < max(renewed, self._server_started) + (self.lease or 0)

@@ -138,6 +138,9 @@ class SQLite:
     def listen(self, name: str) -> "_Bell":
         return _Bell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
 
+    def has_followers(self) -> bool:
+        return self._followers.is_dir() and any(map(is_attended, self._followers.iterdir()))
+
     def is_alive(self, host_id: str, renewed: float) -> bool:
         bell = self._bells / host_id
         if is_attended(bell):

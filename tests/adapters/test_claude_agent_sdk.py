@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultAllow, create_sdk_mcp_server, tool
 
+from permission_system import Answer, PermissionSystem, Policy
 from permission_system.adapters.claude_agent_sdk import GatedClient, query
 from support.isolation import isolated
 from support.mock_models import DONE, MockModel, Use
@@ -125,3 +126,41 @@ async def test_stop_interrupts_one_turn_and_the_client_goes_on(claude, session, 
         await client.query("another job")
         assert (await result()).result == DONE
     assert made() == ["next"]
+
+
+@pytest.fixture
+def starter(tmp_path):
+    with PermissionSystem(Policy.from_dict({"extends": "starter"})) as system:
+        (tmp_path / "project").mkdir(exist_ok=True)
+        yield lambda ui: system.session(tmp_path / "project", ui=ui)
+
+
+def recording(asked, answer):
+    return lambda prompt: asked.append(prompt.asks[0].value) or answer
+
+
+@pytest.mark.parametrize(("mode", "attempts"), [("default", 1), ("dontAsk", 2)])
+async def test_claude_code_decides_what_is_deferred_and_its_prompt_becomes_ours(mode, attempts, claude, starter, made):
+    asked = []
+    steps = bash("touch ruled"), *[bash("mkdir asked")] * attempts
+    model, options = claude(*steps, allowed_tools=["Bash(touch:*)"], permission_mode=mode)
+    await run(starter(recording(asked, Answer.allow())), options)
+    assert asked == ["mkdir asked"]
+    assert made() == ["asked", "ruled"]
+    assert ("make it once more" in model.requests[-1].text) == (mode == "dontAsk")
+
+
+@pytest.mark.parametrize(("has_ui", "seen"), [(True, ["touch ruled"]), (False, ["touch ruled", "mkdir plain"])])
+async def test_the_callback_gets_its_ask_rules_and_whatever_nobody_else_can_answer(has_ui, seen, claude, starter, made):
+    commands = []
+
+    async def callback(name, input, context):
+        commands.append(input["command"])
+        return PermissionResultAllow()
+
+    settings = '{"permissions": {"ask": ["Bash(touch ruled)"]}}'
+    steps = bash("touch ruled"), bash("mkdir plain")
+    _, options = claude(*steps, can_use_tool=callback, settings=settings, permission_mode="default")
+    await run(starter(recording([], Answer.allow()) if has_ui else None), options)
+    assert commands == seen
+    assert made() == ["plain", "ruled"]

@@ -75,7 +75,7 @@ def test_install_can_be_repeated_and_uninstall_gives_back_the_same_bytes(name, c
     assert path.read_bytes() == content.encode()
 
     shown = run("install", name)
-    assert f"-I -m permission_system hook {name}" in shown and "own prompt" in " ".join(shown.split())
+    assert f"-I -m permission_system hook {name}" in shown and "suggest --from-host" in shown
     installed = path.read_bytes()
     assert "already installed" in run("install", name)
     assert path.read_bytes() == installed
@@ -170,6 +170,22 @@ def test_a_repository_cannot_shadow_the_hook_and_a_missing_python_blocks(project
     assert denial(json.loads(subprocess.run(command, **options).stdout))
     gone = subprocess.run(command.replace(sys.executable, "/gone/python"), **options)
     assert gone.returncode == 2 and gone.stderr
+
+
+def test_install_says_what_changes_and_how_to_get_quieter(home):
+    assert '"extends": "develop"' in run("install", "claude-code")
+    (home / "policy.json").unlink()
+
+    shown = " ".join(run("install", "claude-code").split())
+
+    assert "the starter applies" in shown
+    assert "init --preset develop" in shown
+
+
+def test_doctor_also_lints_the_policy(project, home):
+    (home / "policy.json").write_text('{"permission": {"bash": {"git push *": "deny", "git *": "allow"}}}')
+    run("install", "claude-code")
+    assert '"git push *"' in run("doctor")
 
 
 def test_doctor_passes_sound_hooks_and_names_each_fault(project, home):

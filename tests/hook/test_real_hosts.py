@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import pytest
 
-from permission_system import Answer, Policy
+from permission_system import Answer
 from support import cli, eventually
 from support.hooks import end_residents
 from support.isolation import isolated
@@ -17,12 +17,6 @@ HEADLESS = {
     "claude-code": ["--permission-mode", "default", "-p"],
     "codex": ["exec", "--skip-git-repo-check", "-s", "danger-full-access"],
     "gemini": ["--approval-mode", "yolo", "-p"],
-}
-# Tools that do something of their own. All others that a host offers are bookkeeping, or only read.
-ACTING = {
-    "claude-code": {"Bash", "Edit", "Write", "Skill", "Workflow", "DeferredToolPlaceholder"},
-    "codex": {"exec_command", "write_stdin", "apply_patch", "web_search"},
-    "gemini": {"run_shell_command", "replace", "write_file", "web_fetch", "google_web_search", "activate_skill"},
 }
 
 
@@ -86,10 +80,6 @@ def test_calls_are_allowed_denied_asked_about_and_steered(host, begin, model, de
     assert (ticket.state, ticket.turn_id) == ("admitted", session.turn_id)
     assert {(entry.session_id, entry.turn_id) for entry in desk.audit(5)} == {(session.session_id, session.turn_id)}
     eventually(lambda: desk.session(session.session_id) is None)
-
-    starter = Policy.load(STARTER)
-    offered = set(model.requests[0].tools) - ACTING[host]
-    assert [tool for tool in offered if starter.check(tool, {}, cwd=project).action != "allow"] == []
 
 
 @pytest.mark.parametrize("host", HOSTS)

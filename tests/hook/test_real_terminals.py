@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from permission_system import Answer, Refusal
+from permission_system.ledger.follower import Follower
 from permission_system.terminals.hook_state import recorded_state, state_folder
 from support import cli, eventually
 from support.isolation import isolated
@@ -16,7 +17,7 @@ from support.tmux import Tmux, needs_tmux
 
 pytestmark = needs_tmux
 
-READY = {"claude-code": "shift+tab", "codex": "GPT-5.5", "gemini": "Type your message"}
+READY = {"claude-code": "mode on", "codex": "GPT-5.5", "gemini": "Type your message"}
 DIALOG = "Do you want to proceed?"
 
 
@@ -32,12 +33,12 @@ class Screen:
         time.sleep(0.2)
         self.pane.keys("Enter")
 
-    def choose(self, key):
+    def choose(self, key, dialog=DIALOG):
         """A dialog ignores keys for a moment after it opens."""
-        while DIALOG in self.pane.capture():
+        while dialog in self.pane.capture():
             self.pane.keys(key)
             with suppress(AssertionError):
-                eventually(lambda: DIALOG not in self.pane.capture(), 1)
+                eventually(lambda: dialog not in self.pane.capture(), 1)
 
     def state(self):
         return (recorded_state(state_folder(), os.getpgid(int(self.pane.show("pane_pid")))) or [None])[0]
@@ -133,6 +134,46 @@ def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_scr
         *("user_approved", "user_denied", "user_approved", "user_denied", "user_approved"),
         *("cancelled", "policy_allow", "user_denied"),
     ]
+
+
+def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(open_screen, desk, project, home):
+    (home / "policy.json").unlink()
+    screen = open_screen("claude-code", "--permission-mode", "default")
+
+    screen.say("write two files", *(Use("Write", {"file_path": str(project / "a"), "content": "x"}), bash("mkdir b")))
+    screen.pane.wait_for("Do you want to create")
+    desk.answer()
+    screen.pane.wait_for(DIALOG)
+    screen.pane.wait_for("2. Yes, and")
+    prompt = eventually(lambda: [each for each in desk.pending() if each.question.tool == "Bash"])[0]
+    screen.choose("1")
+
+    assert desk.settled(prompt).by == "Claude Code's dialog"
+    assert sorted(path.name for path in project.iterdir()) == ["a", "b"]
+    assert [entry.decided_by for entry in desk.audit(4)] == ["host", "tester", "host", "Claude Code's dialog"]
+
+
+def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, desk, project, home):
+    def escalated(command):
+        return Use("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "j"})
+
+    (home / "policy.json").unlink()
+    screen = open_screen("codex")
+
+    screen.say("no inbox", escalated("mkdir one"))
+    screen.pane.wait_for("Yes, proceed")
+    prompt = desk.prompt()
+    assert prompt.dialog_only
+    screen.choose("y", "Yes, proceed")
+    assert desk.settled(prompt).by == "Codex's dialog"
+    eventually(lambda: is_idle(desk, prompt))
+
+    with Follower(desk.system.ledger):
+        screen.say("with an inbox", escalated("mkdir two"))
+        prompt = desk.prompt()
+        screen.pane.wait_for("answer in `permission-system inbox`")
+        desk.answer(prompt=prompt)
+        eventually((project / "two").exists)
 
 
 @pytest.mark.parametrize("host", ["codex", "gemini"])

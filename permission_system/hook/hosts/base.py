@@ -5,12 +5,16 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from permission_system.deciding.deferral import Caution
 from permission_system.hook.events import Event, Kind, Reply
 from permission_system.hook.transcript import Transcript
 
 WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
+
+# While the hook still waits for the inbox; only once it has ended; the same, and only if no inbox is open.
+Dialog = Literal["beside_hook", "after_hook", "without_inbox"]
 
 
 class Host(ABC):
@@ -22,7 +26,8 @@ class Host(ABC):
     default_timeout: int  # seconds that the host gives a hook with no timeout of its own
     timeout_unit = 1  # how many of its units make a second
     project_variable: str | None = None
-    own_prompt: str  # what our allow does to the host's own prompt
+    what_changes: str  # for the person who installs the hook
+    prompt_event: str | None = None  # tells of its own prompt, and can answer it; without one `defer` is `ask`
     reads_bom = False  # in its settings file
     asks_again = False  # after our allow, in an event whose reply can answer for the person
     subagents_have_turns = False
@@ -33,7 +38,7 @@ class Host(ABC):
         """The hook's output."""
 
     @abstractmethod
-    def settings_file(self) -> Path:
+    def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         """The user's own, where the hook is installed."""
 
     @abstractmethod
@@ -60,13 +65,25 @@ class Host(ABC):
         """Whether a reply of `ask` would reach the person."""
         return False
 
+    def wants_a_person(self, prompt: Event) -> bool:
+        """Whether its prompt is a request for a person's approval."""
+        return True
+
+    def caution(self, prompt: Event) -> Caution | None:
+        """What an approval at its prompt consents to, besides the call."""
+        return None
+
+    def prompt_dialog(self, call: Event, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
+        """When the dialog for its own prompt opens, if it has one."""
+        return None
+
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         """For a host that has no event for it."""
         return False
 
 
-def folder_in(variable: str, usual: str) -> Path:
-    return Path(os.environ.get(variable) or usual).expanduser().absolute()
+def folder_in(variables: Mapping[str, str], variable: str, usual: str) -> Path:
+    return Path(variables.get(variable) or usual).expanduser().absolute()
 
 
 def specific(event: Event, **fields: Any) -> dict[str, Any]:

@@ -2,25 +2,25 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from permission_system.adapters.claude_code import CONVERSING, caution
 from permission_system.deciding import reasons
+from permission_system.deciding.deferral import Caution
 from permission_system.hook.events import Event, Kind, Reply
-from permission_system.hook.hosts.base import Host, folder_in, specific
+from permission_system.hook.hosts.base import Dialog, Host, folder_in, specific
 from permission_system.hook.transcript import Transcript
 
 _INTERRUPTED = "[Request interrupted by user"
 _DECLINED = ("The user doesn't want to proceed with this tool use", "Permission for this tool use was denied")
 _FEEDBACK = "the user said:\n"
-# Their dialog is the tool itself, not a request for permission.
-_CONVERSING = ("AskUserQuestion", "ExitPlanMode")
 
 
 class Sighting(NamedTuple):
-    """What became of a call that Claude Code had in its dialog."""
+    """What became of a call that the host had in its dialog."""
 
     fate: Literal["ran", "declined", "refused", "unknown"]  # declined by the person, refused by anything else
     feedback: str | None = None
@@ -50,9 +50,10 @@ class ClaudeCode(Host):
     default_timeout = 600
     project_variable = "CLAUDE_PROJECT_DIR"
     reads_bom = True
-    own_prompt = (
-        "A call that permission-system allows skips Claude Code's own prompt; its own deny and ask rules still hold. "
-        "An ask shows in its dialog and in `permission-system inbox`, and one answer is enough."
+    prompt_event = "PermissionRequest"
+    what_changes = (
+        "Where your policy has no opinion, Claude Code's own rules, mode and sandbox decide as before. "
+        "Its prompts and ours show in its dialog and in `permission-system inbox`, and one answer is enough."
     )
 
     def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
@@ -72,8 +73,8 @@ class ClaudeCode(Host):
             additionalContext=reply.context,
         )
 
-    def settings_file(self) -> Path:
-        return folder_in("CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+    def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
+        return folder_in(variables, "CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
         closed = {"onFailure": "block"} if kind == "before_tool" else {}
@@ -88,10 +89,20 @@ class ClaudeCode(Host):
         return next((name for name in ("disableAllHooks", "allowManagedHooksOnly") if settings.get(name)), None)
 
     def shows_dialog(self, event: Event, variables: Mapping[str, str]) -> bool:
-        headless = variables.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
         return bool(event.tool_use_id) and not (
-            headless or event.permission_mode == "dontAsk" or event.tool_name in _CONVERSING
+            _is_headless(variables) or event.permission_mode == "dontAsk" or event.tool_name in CONVERSING
         )
+
+    def wants_a_person(self, prompt: Event) -> bool:
+        return prompt.tool_name not in CONVERSING
+
+    def caution(self, prompt: Event) -> Caution | None:
+        return caution(prompt.permission_mode, prompt.tool_input, suggests_rules=bool(prompt.permission_suggestions))
+
+    def prompt_dialog(self, call: Event, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
+        if _is_headless(variables):
+            return None
+        return "after_hook" if runs_in_background(call) else "beside_hook"
 
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         return any(
@@ -132,10 +143,13 @@ def not_run(result: object) -> Sighting:
     return Sighting("refused")
 
 
+def _is_headless(variables: Mapping[str, str]) -> bool:
+    return variables.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+
+
 def _must_ask_itself(event: Event) -> bool:
     """A rule about a call is no consent to leave plan mode or the sandbox."""
-    leaves_sandbox = bool(event.tool_input.get("dangerouslyDisableSandbox"))
-    return event.tool_name in _CONVERSING or event.permission_mode == "plan" or leaves_sandbox
+    return event.tool_name in CONVERSING or caution(event.permission_mode, event.tool_input) is not None
 
 
 def _blocks(record: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -6,11 +6,16 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from permission_system.deciding.deferral import Caution
 from permission_system.hook.events import Event, Kind, Reply
-from permission_system.hook.hosts.base import WAITING_NOTICE, Host, folder_in, specific
+from permission_system.hook.hosts.base import WAITING_NOTICE, Dialog, Host, folder_in, specific
+from permission_system.hook.transcript import latest_record
 from permission_system.terminals.agents import program_name
 
 _PARTING_SECONDS = 3  # the most that it gives a hook as a turn or session breaks off
+_HEADLESS = frozenset({"exec", "e", "review"})
+# Its prompt does not say whether it is for a rule of its own or for leaving the sandbox.
+_SANDBOX = Caution("<host-sandbox>", "Codex asks about it, and may then run it outside its sandbox")
 
 
 class Codex(Host):
@@ -35,9 +40,11 @@ class Codex(Host):
     default_timeout = 600
     asks_again = True
     subagents_have_turns = True
-    own_prompt = (
-        "An ask waits in `permission-system inbox`. A call that you approve there skips Codex's own prompt, also when "
-        "it is to run outside the sandbox. A call that a rule or grant allows does not: Codex may still ask."
+    prompt_event = "PermissionRequest"
+    what_changes = (
+        "Where your policy has no opinion, Codex's own rules, mode and sandbox decide as before. Our asks wait in "
+        "`permission-system inbox`, and so do Codex's own prompts while an inbox is open or under `codex exec`. "
+        "A call that you approve there may run outside the sandbox."
     )
 
     def encode(self, event: Event, reply: Reply) -> dict[str, Any]:
@@ -50,16 +57,34 @@ class Codex(Host):
         denial = {"permissionDecision": "deny", "permissionDecisionReason": reply.reason}
         return specific(event, additionalContext=reply.context, **denial if reply.verdict == "deny" else {})
 
-    def settings_file(self) -> Path:
+    def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         # Trust is filed under this path, and Codex follows links in the variable's folder only.
-        folder = folder_in("CODEX_HOME", "~/.codex")
-        return (folder.resolve() if os.environ.get("CODEX_HOME") else folder) / "hooks.json"
+        folder = folder_in(variables, "CODEX_HOME", "~/.codex")
+        return (folder.resolve() if variables.get("CODEX_HOME") else folder) / "hooks.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
         seconds = _PARTING_SECONDS if kind in ("broken_off", "end") else seconds
-        gating = {"onFailure": "block", "statusMessage": WAITING_NOTICE} if kind == "before_tool" else {}
-        return {"type": "command", "command": command, "timeout": seconds, **gating}
+        closed = {"onFailure": "block"} if kind == "before_tool" else {}
+        notice = {"statusMessage": WAITING_NOTICE} if kind in ("before_tool", "host_prompt") else {}
+        return {"type": "command", "command": command, "timeout": seconds, **closed, **notice}
 
     def project_folder(self, variables: Mapping[str, str], hook_folder: str, host_argv: Sequence[str]) -> str | None:
         # An event's `cwd` is the call's, which the model chooses. Codex starts its hooks in the session's.
-        return hook_folder if host_argv and program_name(host_argv[0]).startswith("codex") else None
+        return hook_folder if _is_codex(host_argv) else None
+
+    def wants_a_person(self, prompt: Event) -> bool:
+        """With `--approve-for-me` a model reviews the call once the hook has ended. Only the transcript says so."""
+        match latest_record(prompt.transcript_path, "turn_context"):
+            case {"payload": {"approvals_reviewer": str(reviewer)}}:
+                return reviewer == "user"
+        return True
+
+    def caution(self, prompt: Event) -> Caution | None:
+        return _SANDBOX if prompt.tool_name == "Bash" else None
+
+    def prompt_dialog(self, call: Event, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
+        return "without_inbox" if _is_codex(host_argv) and _HEADLESS.isdisjoint(host_argv) else None
+
+
+def _is_codex(argv: Sequence[str]) -> bool:
+    return bool(argv) and program_name(argv[0]).startswith("codex")

@@ -1,5 +1,6 @@
 """Gemini CLI. Its events name no call, turn or subagent."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -35,8 +36,9 @@ class Gemini(Host):
     timeout_unit = 1000
     project_variable = "GEMINI_PROJECT_DIR"
     hides_subagents_in = ("invoke_agent",)
-    own_prompt = (
-        "An ask waits in `permission-system inbox`. No hook can skip Gemini CLI's own prompt, so it may ask again. "
+    what_changes = (
+        "Whatever your policy does not allow or deny waits in `permission-system inbox`. "
+        "No hook can skip Gemini CLI's own prompt, so it may ask again. "
         "For one approval, start it with `--approval-mode yolo`; permission-system still judges every call. "
         "In a folder that you have told it not to trust, Gemini CLI runs no hooks at all."
     )
@@ -48,8 +50,8 @@ class Gemini(Host):
         denial = {"decision": "deny", "reason": reply.reason} if reply.verdict == "deny" else {}
         return halting | denial | specific(event, additionalContext=reply.context)
 
-    def settings_file(self) -> Path:
-        return folder_in("GEMINI_CLI_HOME", "~") / ".gemini/settings.json"
+    def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
+        return folder_in(variables, "GEMINI_CLI_HOME", "~") / ".gemini/settings.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
         name = WAITING_NOTICE if kind == "before_tool" else "permission-system"  # shown while the hook runs

@@ -52,9 +52,11 @@ def _check(title: str, look: Callable[[Host], str | None], host: Host) -> Check:
 
 def _installed(host: Host) -> str | None:
     entries.check_readable(SettingsFile(host.settings_file()), host)
-    events = [entry.event for entry in _own_entries(host) if entry.group.get("matcher") in (None, "", "*")]
+    events = [entry.event for entry in _own_entries(host) if entry.is_for_every_tool]
     if missing := [event for event in host.events if events.count(event) != 1]:
         what = f"{', '.join(missing)} must run it once, for every tool" if events else "it is not there"
+        if events and host.prompt_event and not entries.hears_prompts(host):
+            what += f". Until then nothing is left to {host.title}: `defer` asks"
         return f"{what}. {_reinstall(host)}"
     return None
 

@@ -1,13 +1,16 @@
 """The hook's entries in a host's settings. All three hosts lay them out as event, group, handler."""
 
+import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from permission_system.hook.hosts.base import Host
-from permission_system.hook.installing.files import SettingsFile
+from permission_system.hook.installing.files import InstallError, SettingsFile
 from permission_system.policy import json_text
 
 LONGEST_WAIT = 24 * 3600  # so that the policy's own timeouts are the ones that count
@@ -27,6 +30,10 @@ class Entry(NamedTuple):
     handler_index: int
     group: dict[str, Any]
     handler: Any
+
+    @property
+    def is_for_every_tool(self) -> bool:
+        return self.group.get("matcher") in (None, "", "*")
 
     def ours(self, host: Host) -> re.Match[str] | None:
         command = self.handler.get("command") if isinstance(self.handler, dict) else None
@@ -78,6 +85,27 @@ def entries_in(settings: dict[str, Any]) -> Iterator[Entry]:
             handlers = group.get("hooks") if isinstance(group, dict) else None
             for index, handler in enumerate(handlers if isinstance(handlers, list) else []):
                 yield Entry(event, at, index, group, handler)
+
+
+def hears_prompts(host: Host, variables: Mapping[str, str] = os.environ) -> bool:
+    """Whether the host tells the hook of its own prompts. A hook that is set up in another file is taken to be told."""
+    if host.prompt_event is None:
+        return False
+    path = host.settings_file(variables)
+    try:
+        status = path.stat()
+    except OSError:
+        return True
+    return _hears_prompts(host, path, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(16)
+def _hears_prompts(host: Host, path: Path, _version: object) -> bool:
+    try:
+        ours = [entry for entry in entries_in(load(SettingsFile(path))) if entry.ours(host)]
+    except (InstallError, OSError):
+        return False
+    return not ours or any(entry.event == host.prompt_event and entry.is_for_every_tool for entry in ours)
 
 
 def set_entries(file: SettingsFile, host: Host, groups: dict[str, dict[str, Any]]) -> None:
