@@ -12,6 +12,7 @@ from permission_system.policy.arguments import texts
 from permission_system.policy.searches import ripgrep_search, searched_files
 from permission_system.policy.shell.braces import expand_braces
 from permission_system.policy.shell.state import Surroundings
+from permission_system.policy.verdict import Unreadable
 
 _NAMES_ONLY = ("files_with_matches", "count")
 _ONE_GLOB = re.compile(r"(?:\{[^\s{}]*\}|[^\s,])+")  # Claude Code's end at a space, or at a comma outside braces
@@ -25,6 +26,8 @@ def accesses_of(
 ) -> Iterator[Access]:
     """The globs as names of files, and the folders that are searched. `named` holds the call's paths."""
     globs = [paths.expand_home(glob, where.home) for key in hosts.GLOB_KEYS[surface] for glob in texts(input, key)]
+    if any("\0" in glob for glob in globs):
+        raise Unreadable("A glob holds a NUL character")
     if tool == "Grep":
         globs = [each for glob in globs for each in _ONE_GLOB.findall(glob)]
     roots = list(dict.fromkeys(paths.resolve(file.path, where.cwd) for file in named)) or [where.cwd]

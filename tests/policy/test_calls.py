@@ -69,6 +69,9 @@ def test_each_hosts_tools_map_onto_surfaces(world, policy, tool, input, action):
         ("", {}, "tool name"),
         ("read", {"path": {"a": 1}}, "must be text"),
         ("read", {"path": ".env\0.txt"}, "NUL"),
+        ("read_file", {"file_path": ".env%00.txt"}, "NUL"),
+        ("read_file", {"file_path": "%" + "25" * 20}, "percent-encoded"),
+        ("read_many_files", {"include": ["a\0/*"]}, "NUL"),
         ("apply_patch", {"input": "nothing"}, "names no file"),
     ],
 )
