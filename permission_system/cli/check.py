@@ -9,7 +9,7 @@ import click
 
 from permission_system.policy import Finding, Policy, Verdict, find_project
 from permission_system.policy.effects import in_plain_words
-from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE, UNREADABLE
+from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _as_text(verdict: Verdict, grants: dict[Finding, "Grant"]) -> str:
     value_width = min(max(len(value) for _, value in rows), _VALUE_WIDTH // 2)
     explanation = _granted(verdict) if verdict.deciding in grants else verdict.explanation
     lines = [f"{click.style(verdict.action, fg=COLOURS[verdict.action], bold=True)}: {one_line(explanation)}"]
-    if verdict.deciding.pattern != UNREADABLE and (verdict.deciding.pattern, verdict.deciding.effect) != (
+    if verdict.action != "deny" and (verdict.deciding.pattern, verdict.deciding.effect) != (
         BY_EFFECT,
         verdict.effect,
     ):

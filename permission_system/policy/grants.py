@@ -7,7 +7,7 @@ from pydantic import computed_field
 
 from permission_hookspecs.wire import WireModel
 from permission_system.policy import paths
-from permission_system.policy.effects import SEVERITY, Effect, in_plain_words
+from permission_system.policy.effects import SEVERITY, Effect
 from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
 from permission_system.policy.shell.walk import effect_of_line
 from permission_system.policy.verdict import BY_EFFECT, Action, Unreadable
@@ -79,14 +79,14 @@ class Terms(WireModel):
     def description(self) -> str:
         """The broad offer that was taken, or else what limits the pattern."""
         if self.broad:
-            return BROAD_OFFERS.get(self.effect, "nothing")
+            return BROAD_OFFERS.get(self.effect, "nothing") + (f", also where '{self.rule}' asks" if self.rule else "")
         if self.line is not None:
             return f"only in `{self.line}`"
         if self.effect == "destroy":
             return "this exact command"
         if self.effect in (None, "unknown"):
-            return f"unless it {in_plain_words('destroy')}"
-        return f"if it {in_plain_words(self.effect)}, or less"
+            return "never if it can lose work or data"
+        return f"nothing worse than '{self.effect}'"
 
 
 def narrow_terms(asked: Asked, pattern: str, checkout: str | None) -> Terms:

@@ -34,6 +34,7 @@ def asked(verdict: Verdict) -> tuple[Asked, ...]:
         if finding.effect:
             effects[finding.span] = worst([finding.effect, effects.get(finding.span, "read")])
     outside = {each.value for each in verdict.findings if each.surface.startswith("external_directory")}
+    doubted = {each.span for each in verdict.findings if each.pattern == UNKNOWN_CODE}
     call, whole = MaskedCall(None, verdict.value, cut=False), verdict.effect
     asking: dict[tuple[str, str, str | None], tuple[Finding, bool]] = {}
     for finding in verdict.findings:
@@ -41,7 +42,7 @@ def asked(verdict: Verdict) -> tuple[Asked, ...]:
             key = (finding.surface, finding.value, finding.pattern)
             placed = _in_its_call(finding, effects.get(finding.span, whole), verdict.value)
             if key not in asking or _risk(placed) > _risk(asking[key][0]):
-                asking[key] = placed, _has_broad_offer(finding)
+                asking[key] = placed, _has_broad_offer(finding) and finding.span not in doubted
     asks = []
     for finding, broad in asking.values():
         pattern = offer(finding, is_outside=finding.value in outside)
@@ -107,10 +108,10 @@ def offer(finding: Finding, *, is_outside: bool = False) -> str | None:
 
 
 def _for_command(finding: Finding) -> str:
-    if finding.line or finding.effect == "destroy" or finding.pattern == UNKNOWN_CODE:
-        return escaped(finding.line or finding.value)
-    prefix = command_prefix(finding.aliases[-1] if finding.aliases else finding.value)
-    return f"{escaped(prefix)} *" if prefix else escaped(finding.value)
+    command = finding.aliases[-1] if finding.aliases else finding.value
+    is_exact_only = finding.effect == "destroy" or finding.pattern == UNKNOWN_CODE
+    prefix = None if is_exact_only else command_prefix(command, depends_on_line=finding.line is not None)
+    return f"{escaped(prefix)} *" if prefix else escaped(finding.line or finding.value)
 
 
 def _for_path(finding: Finding, is_outside: bool) -> str:
@@ -125,7 +126,12 @@ def _for_path(finding: Finding, is_outside: bool) -> str:
 
 
 def _in_its_call(finding: Finding, effect: Effect, line: str) -> Finding:
-    """A file that a path rule asks about takes on the effect of the command that uses it."""
+    """The finding with an effect, and with the line if its own value does not say all.
+
+    A file that a path rule asks about takes on the effect of the command that uses it.
+    """
+    if finding.surface == "bash" and finding.pattern == UNKNOWN_CODE:
+        return finding._replace(line=finding.value)
     effect = finding.effect or effect
     # A plain reading has lost its quotes, and `rm -r "a b"` is not `rm -r a b`.
     is_as_written = finding.surface == "bash" and finding.value in line[slice(*finding.span or (None,))]
@@ -139,4 +145,4 @@ def _risk(finding: Finding) -> tuple[int, bool]:
 def _has_broad_offer(finding: Finding) -> bool:
     """No grant for an effect reaches outside the project, or a file that a rule names."""
     names_file = finding.surface in PATH_SURFACES and named_rule(finding.pattern) is not None
-    return finding.effect in BROAD_OFFERS and not names_file and finding.pattern not in (*_NEVER_LIFTED, UNKNOWN_CODE)
+    return finding.effect in BROAD_OFFERS and not names_file and finding.pattern not in _NEVER_LIFTED

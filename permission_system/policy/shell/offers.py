@@ -8,8 +8,13 @@ from permission_system.policy.shell.usage import Given, Invocation, parse, progr
 _WORD = re.compile(r"[A-Za-z][\w:-]*")
 
 
-def command_prefix(command: str) -> str | None:
-    """The program with its runners and subcommands, or None where only the exact command is safe to offer."""
+def command_prefix(command: str, *, depends_on_line: bool = False) -> str | None:
+    """The program with its runners and subcommands, or None where only the exact command is safe to offer.
+
+    A command that depends on the rest of its line has one only if that is for an expansion, and not for its code.
+    """
+    if depends_on_line and "$" not in command:
+        return None
     words = command.split(" ")
     start = 0
     for _ in range(MAX_DEPTH):
@@ -18,8 +23,9 @@ def command_prefix(command: str) -> str | None:
             return None
         call = parse(usage_of(program_of(own[0])), own)
         if not _only_runs_its_rest(call, own):
-            length = _length_of_name(call, own)
-            return " ".join(words[: start + length]) if length else None
+            length = 0 if depends_on_line and "sql" in call.usage.traits else _length_of_name(call, own)
+            prefix = " ".join(words[: start + length])
+            return prefix if length and "$" not in prefix else None
         start = len(words) - len(call.rest)
     return None
 

@@ -33,16 +33,13 @@ export function approval(prompt) {
   if (editable && prompt.project) lasting.push({ label: "For this project", key: "p", answer: allow("project") });
   const deny = () => ({ action: "deny", ...(reason.read().trim() && { reason: reason.read() }) });
 
+  const isWholeLine = (ask) => ask.surface === "bash" && ask.grantPattern === ask.line?.replace(/[*?]/g, "[$&]");
   const rows = offers.map((ask, index) =>
     h(
       "div.pattern",
-      {},
+      { hidden: isWholeLine(ask) && offers.findIndex(isWholeLine) < index && offers.every((each) => !each.broadOffer) },
       h("span.hint", {}, ask.surface === "write" ? "edit" : ask.surface),
-      ask.surface === "bash" && ask.line
-        ? "exactly this command line"
-        : editable
-          ? boxes[index].node
-          : h("code", {}, ask.grantPattern),
+      isWholeLine(ask) ? "exactly this command line" : editable ? boxes[index].node : h("code", {}, ask.grantPattern),
     ),
   );
   const broadRow =
