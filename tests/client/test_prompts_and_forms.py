@@ -3,12 +3,15 @@ import json
 import pytest
 
 from permission_system import Answer
+from permission_system.background import in_background
 from permission_system.client import Cards, Client, Gap, TurnedAway, Unreachable
 from permission_system.errors import PermissionSystemError
 from permission_system.forms.owner import publish_form
 from permission_system.ledger.refusals import LedgerError
 from permission_system.prompts.grants import Grants
 from permission_system.prompts.models import PlanAnswer, PlanQuestion
+from support import eventually
+from support.gating import bash, gate
 from support.http_proxy import lose_reply
 from support.ledgers import refused
 
@@ -143,3 +146,15 @@ def test_the_client_finds_its_server_and_keeps_the_local_token_from_others(serve
     with pytest.raises(PermissionSystemError, match="no token or password") as caught:
         Client(server.link)
     assert server.token not in str(caught.value)
+
+
+def test_a_broad_offer_is_listed_and_taken(client, tmp_path):
+    with gate("inbox", cwd=tmp_path) as (session, _):
+        waiting = in_background(session.authorize, *bash("pytest -q"))
+        (prompt,) = eventually(lambda: list(client.pending(session_id=session.id)))
+        assert prompt.question.asks[0].broad_offer == "run this project's checks"
+        client.answer(prompt.identity, Answer.allow("session", broad=True))
+        assert waiting.result(10).allowed
+        assert [(each.effect, each.broad) for each in client.grants() if each.session_id == session.id] == [
+            ("check", True)
+        ]
