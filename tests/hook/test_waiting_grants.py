@@ -7,6 +7,6 @@ def test_a_new_grant_answers_the_hook_that_waits_beside_claude_codes_dialog(proj
     desk.prompt()
     hook = claude.shell("mkdir a", hook_event_name="PermissionRequest")
 
-    desk.system.grants.add("project", "bash", "mkdir *", project=str(project))
+    desk.system.grants.add("project", "bash", "mkdir *", rule="mkdir *", project=str(project))
 
     assert hook.output()["hookSpecificOutput"]["decision"]["behavior"] == "allow"
