@@ -9,6 +9,7 @@ from typing import Any
 
 from permission_system.adapters import claude_code
 from permission_system.adapters.runs import Run, checked, text_of
+from permission_system.adapters.seams import require
 from permission_system.deciding.call import Decision
 from permission_system.deciding.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.errors import needs_extra
@@ -28,6 +29,9 @@ with needs_extra("claude-agent-sdk"):
         ToolPermissionContext,
         Transport,
     )
+
+require("claude-agent-sdk", ClaudeAgentOptions, "hooks", "can_use_tool")
+require("claude-agent-sdk", HookMatcher, "on_failure")
 
 Prompt = str | AsyncIterable[dict[str, Any]]
 

@@ -9,9 +9,8 @@ from permission_system.asking.person import DENIED_WITHOUT_REASON
 from permission_system.background import offer
 from permission_system.deciding import reasons
 from permission_system.deciding.call import Decision, Outcome, unanswered
-from permission_system.hook.events import Event
-from permission_system.hook.hosts import claude_code
-from permission_system.hook.hosts.claude_code import Sighting
+from permission_system.hook.events import Event, Sighting
+from permission_system.hook.hosts.base import Host
 from permission_system.prompts.models import Answer
 
 if TYPE_CHECKING:
@@ -58,15 +57,15 @@ class DialogCall(ToolCall):
 
     has_dialog = True
 
-    def __init__(self, event: Event, host_title: str, *, dialog_only: bool) -> None:
+    def __init__(self, event: Event, host: Host, *, dialog_only: bool) -> None:
         super().__init__(event)
-        self._host = host_title
+        self._host = host
         self.proposal: Future[Outcome] = Future()
         self.sighting: Future[Sighting] = Future()
         self.claimed = False  # a hook waits beside its dialog, or has
         self.delivered = False  # that hook was given the proposal
         self.dialog_only = dialog_only
-        self._transcript = claude_code.transcript_of(event)
+        self._transcript = host.transcript_of(event)
         self._final: Outcome | None = None
         self._settling = threading.Lock()
 
@@ -90,7 +89,7 @@ class DialogCall(ToolCall):
             self.waiter.mark_dialog_only()
 
     def look(self) -> None:
-        if sighting := claude_code.sighting_in(self._transcript, self.event.tool_use_id or ""):
+        if sighting := self._host.sighting_in(self._transcript, self.event.tool_use_id or ""):
             self.see(sighting)
 
     def see(self, sighting: Sighting) -> None:
@@ -98,8 +97,8 @@ class DialogCall(ToolCall):
             if not offer(self.sighting, sighting):
                 return
             if self.waiter and not self.waiter.future.done():
-                _settle_as_seen(self.waiter, sighting, self._host)
-            offer(self, _NOT_SEEN.get(sighting.fate, "It was answered in {host}.").format(host=self._host))
+                _settle_as_seen(self.waiter, sighting, self._host.title)
+            offer(self, _NOT_SEEN.get(sighting.fate, "It was answered in {host}.").format(host=self._host.title))
 
     def abandon(self, reason: str) -> None:
         self.look()
@@ -117,8 +116,8 @@ class DialogCall(ToolCall):
 
     def _conclude(self, waiter: "Waiter", proposal: Outcome, sighting: Sighting) -> Outcome:
         if not (self.delivered and sighting.fate in (("ran",) if proposal.allowed else ("refused", "declined"))):
-            _settle_as_seen(waiter, sighting, self._host)
-            return _as_seen(sighting, self._host)
+            _settle_as_seen(waiter, sighting, self._host.title)
+            return _as_seen(sighting, self._host.title)
         answered = waiter.future.result() if waiter.future.done() else None
         if answered and isinstance(answered.answer, Answer) and answered.answer.allowed == proposal.allowed:
             waiter.settle(answered.answer, by=proposal.by)

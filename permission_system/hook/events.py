@@ -53,6 +53,13 @@ class Reply(NamedTuple):
     halt: bool = False  # the turn was stopped
 
 
+class Sighting(NamedTuple):
+    """What became of a call that the host had in its dialog."""
+
+    fate: Literal["ran", "declined", "refused", "unknown"]  # declined by the person, refused by anything else
+    feedback: str | None = None
+
+
 def parse(data: bytes) -> Event:
     try:
         # Unlike pydantic's parser, this one takes a BOM and the lone surrogates that JavaScript writes.

@@ -12,8 +12,8 @@ from permission_system.deciding.call import Call, Decision
 from permission_system.deciding.deferral import Deferral, LeftCall, same_input
 from permission_system.hook.calls import HOOK_GONE, DialogCall, ToolCall
 from permission_system.hook.conversation import MOST_CALLS, Conversation
-from permission_system.hook.events import Event, Kind, Reply
-from permission_system.hook.hosts.claude_code import Sighting, not_run, runs_in_background
+from permission_system.hook.events import Event, Kind, Reply, Sighting
+from permission_system.hook.hosts.claude_code import not_run, runs_in_background
 from permission_system.hook.installing.entries import hears_prompts
 from permission_system.hook.visit import Visit
 from permission_system.ledger.refusals import Refusal
@@ -51,7 +51,7 @@ def _before_tool(conversation: Conversation, visit: Visit) -> None:
     deferral = Deferral(host_asks=was_refused) if hears_prompts(host, visit.variables) else None
     call = ToolCall(event)
     if host.shows_dialog(event, visit.variables):
-        call = DialogCall(event, host.title, dialog_only=runs_in_background(event))
+        call = DialogCall(event, host, dialog_only=runs_in_background(event))
     visit.caller.on_gone(lambda: call.abandon(HOOK_GONE))
     _authorize(conversation, visit, call, deferral)
     if isinstance(call, DialogCall) and call.waiter and not call.decision.done():
@@ -183,7 +183,7 @@ def _take_over_prompt(conversation: Conversation, visit: Visit) -> None:
     if dialog:
         # Of identical calls, the host does not say which one a dialog is for.
         has_twin = len(alike) > 1 or any(_is_about(event, each.event) for each in conversation.dialogs())
-        call = DialogCall(event, host.title, dialog_only=has_twin or dialog != "beside_hook")
+        call = DialogCall(event, host, dialog_only=has_twin or dialog != "beside_hook")
         call.claimed = True
     # Once a dialog is listed, it outlives this hook.
     visit.caller.on_gone(lambda: None if dialog and call.waiter else call.abandon(HOOK_GONE))

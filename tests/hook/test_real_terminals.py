@@ -155,18 +155,26 @@ def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(o
 
 def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, desk, project, home):
     def escalated(command):
-        return Use("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "j"})
+        return Use("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "yield_time_ms": 300})
+
+    def answer_in_dialog(words, command, key):
+        screen.say(words, escalated(command))
+        screen.pane.wait_for("Yes, proceed")
+        prompt = desk.prompt()
+        assert prompt.dialog_only
+        screen.choose(key, "Yes, proceed")
+        outcome = desk.settled(prompt)
+        eventually(lambda: is_idle(desk, prompt))
+        return outcome.state, outcome.by
 
     (home / "policy.json").unlink()
     screen = open_screen("codex")
 
-    screen.say("no inbox", escalated("mkdir one"))
-    screen.pane.wait_for("Yes, proceed")
-    prompt = desk.prompt()
-    assert prompt.dialog_only
-    screen.choose("y", "Yes, proceed")
-    assert desk.settled(prompt).by == "Codex's dialog"
-    eventually(lambda: is_idle(desk, prompt))
+    assert answer_in_dialog("lasts", "node -e 'setTimeout(String, 20000)'", "y") == (
+        "answered",
+        "Codex's dialog",
+    )
+    assert answer_in_dialog("is declined", "mkdir one", "Escape") == ("rejected", "Codex's dialog")
 
     with Follower(desk.system.ledger):
         screen.say("with an inbox", escalated("mkdir two"))

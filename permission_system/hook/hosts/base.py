@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from permission_system.deciding.deferral import Caution
-from permission_system.hook.events import Event, Kind, Reply
+from permission_system.hook.events import Event, Kind, Reply, Sighting
 from permission_system.hook.transcript import Transcript
 
 WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
@@ -75,6 +75,14 @@ class Host(ABC):
 
     def prompt_dialog(self, call: Event, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
         """When the dialog for its own prompt opens, if it has one."""
+        return None
+
+    def transcript_of(self, event: Event) -> Transcript:
+        """That of the agent which makes the call."""
+        return Transcript(event.transcript_path)
+
+    def sighting_in(self, transcript: Transcript, call_id: str) -> Sighting | None:
+        """What became of a call in its dialog, where no event tells."""
         return None
 
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:

@@ -5,25 +5,18 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from permission_system.adapters.claude_code import CONVERSING, caution
 from permission_system.deciding import reasons
 from permission_system.deciding.deferral import Caution
-from permission_system.hook.events import Event, Kind, Reply
+from permission_system.hook.events import Event, Kind, Reply, Sighting
 from permission_system.hook.hosts.base import Dialog, Host, folder_in, specific
 from permission_system.hook.transcript import Transcript
 
 _INTERRUPTED = "[Request interrupted by user"
 _DECLINED = ("The user doesn't want to proceed with this tool use", "Permission for this tool use was denied")
 _FEEDBACK = "the user said:\n"
-
-
-class Sighting(NamedTuple):
-    """What became of a call that the host had in its dialog."""
-
-    fate: Literal["ran", "declined", "refused", "unknown"]  # declined by the person, refused by anything else
-    feedback: str | None = None
 
 
 class ClaudeCode(Host):
@@ -104,16 +97,23 @@ class ClaudeCode(Host):
             return None
         return "after_hook" if runs_in_background(call) else "beside_hook"
 
+    def transcript_of(self, event: Event) -> Transcript:
+        return Transcript(str(_subagent_file(event, "jsonl")) if event.agent_id else event.transcript_path)
+
+    def sighting_in(self, transcript: Transcript, call_id: str) -> Sighting | None:
+        """No event follows a No, or an Esc while the call runs. Only the transcript tells of those."""
+        for record in transcript.news(call_id):
+            for block in _blocks(record):
+                if block.get("tool_use_id") == call_id and record.get("toolDenialKind"):
+                    return not_run(block.get("content")) if record.get("toolDenialBeforeRun") else Sighting("ran")
+        return None
+
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         return any(
             record.get("promptId") == turn_id and str(block.get("text")).startswith(_INTERRUPTED)
             for record in transcript.news(_INTERRUPTED)
             for block in _blocks(record)
         )
-
-
-def transcript_of(event: Event) -> Transcript:
-    return Transcript(str(_subagent_file(event, "jsonl")) if event.agent_id else event.transcript_path)
 
 
 def runs_in_background(event: Event) -> bool:
@@ -125,15 +125,6 @@ def runs_in_background(event: Event) -> bool:
         return bool(json.loads(description.read_bytes())["requestShape"] != "foreground")
     except (OSError, ValueError, LookupError):
         return os.path.isdir(description.parent)
-
-
-def sighting_in(transcript: Transcript, call_id: str) -> Sighting | None:
-    """No event follows a No, or an Esc while the call runs. Only the transcript tells of those."""
-    for record in transcript.news(call_id):
-        for block in _blocks(record):
-            if block.get("tool_use_id") == call_id and record.get("toolDenialKind"):
-                return not_run(block.get("content")) if record.get("toolDenialBeforeRun") else Sighting("ran")
-    return None
 
 
 def not_run(result: object) -> Sighting:

@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import Any
 
 from permission_system.deciding.deferral import Caution
-from permission_system.hook.events import Event, Kind, Reply
+from permission_system.hook.events import Event, Kind, Reply, Sighting
 from permission_system.hook.hosts.base import WAITING_NOTICE, Dialog, Host, folder_in, specific
-from permission_system.hook.transcript import latest_record
+from permission_system.hook.transcript import Transcript, latest_record
 from permission_system.terminals.agents import program_name
 
 _PARTING_SECONDS = 3  # the most that it gives a hook as a turn or session breaks off
@@ -84,6 +84,16 @@ class Codex(Host):
 
     def prompt_dialog(self, call: Event, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
         return "without_inbox" if _is_codex(host_argv) and _HEADLESS.isdisjoint(host_argv) else None
+
+    def sighting_in(self, transcript: Transcript, call_id: str) -> Sighting | None:
+        """No event follows a No, nor the start of a command that keeps running."""
+        for record in transcript.news(call_id):
+            match record.get("payload"):
+                case {"type": "item_completed", "item": {"id": id, "status": "declined"}} if id == call_id:
+                    return Sighting("declined")
+                case {"call_id": id, "output": str(output)} if id == call_id and output.startswith("Chunk ID"):
+                    return Sighting("ran")
+        return None
 
 
 def _is_codex(argv: Sequence[str]) -> bool:
