@@ -90,7 +90,7 @@ class Host(ABC):
         return False
 
 
-def folder_in(variables: Mapping[str, str], variable: str, usual: str) -> Path:
+def folder_in(variable: str, usual: str, variables: Mapping[str, str] = os.environ) -> Path:
     return Path(variables.get(variable) or usual).expanduser().absolute()
 
 

@@ -67,7 +67,7 @@ class ClaudeCode(Host):
         )
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
-        return folder_in(variables, "CLAUDE_CONFIG_DIR", "~/.claude") / "settings.json"
+        return folder_in("CLAUDE_CONFIG_DIR", "~/.claude", variables) / "settings.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
         closed = {"onFailure": "block"} if kind == "before_tool" else {}

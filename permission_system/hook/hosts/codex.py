@@ -59,7 +59,7 @@ class Codex(Host):
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         # Trust is filed under this path, and Codex follows links in the variable's folder only.
-        folder = folder_in(variables, "CODEX_HOME", "~/.codex")
+        folder = folder_in("CODEX_HOME", "~/.codex", variables)
         return (folder.resolve() if variables.get("CODEX_HOME") else folder) / "hooks.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class Gemini(Host):
         return halting | denial | specific(event, additionalContext=reply.context)
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
-        return folder_in(variables, "GEMINI_CLI_HOME", "~") / ".gemini/settings.json"
+        return folder_in("GEMINI_CLI_HOME", "~", variables) / ".gemini/settings.json"
 
     def handler(self, kind: Kind, command: str, seconds: int) -> dict[str, Any]:
         name = WAITING_NOTICE if kind == "before_tool" else "permission-system"  # shown while the hook runs
