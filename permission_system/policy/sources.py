@@ -39,7 +39,7 @@ class PolicyFile:
         self._renamed = PolicyFile(f"{path}c", origin, required=False) if is_usual else None
 
     def current(self) -> Layer | None:
-        layer, renamed = self._current(), self._renamed and self._renamed.current()
+        layer, renamed = self._current(), self._renamed.current() if self._renamed else None
         if layer and renamed:
             raise PolicyError(f"{self.path}: {os.path.basename(self.path)}c is beside it. Keep only one of the two.")
         return layer or renamed
