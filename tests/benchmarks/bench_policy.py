@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
+import sysconfig
 import tempfile
 import time
 from itertools import count
@@ -86,6 +88,19 @@ def growth(project, scale):
         yield Figure(f"ten times the {name}", "library", long, "ms", short, "a tenth as long", at_most=12)
 
 
+def searches(project, scale):
+    """Looking for secrets that a search would reach, beside the search itself, in copies of Python's own library."""
+    sources = shutil.ignore_patterns("site-packages", "__pycache__", "*.so", "*.a", "*.pem", "*.key")
+    for copy in range(min(scale, 4)):
+        shutil.copytree(sysconfig.get_path("stdlib"), project / f"src/copy{copy}", ignore=sources)
+    policy = Policy.from_dict({"extends": "starter"})
+    for command in ["grep -rn needle .", *["rg needle ."] * bool(shutil.which("rg"))]:
+        assert policy.check("bash", {"command": command}, cwd=project).action == "allow"
+        looking = median_ms(lambda line: policy.check("bash", {"command": line}, cwd=project), [command] * 5)
+        running = median_ms(lambda line: subprocess.run(line.split(), cwd=project, capture_output=True), [command] * 5)
+        yield Figure(f"judge `{command}`", "library", looking, "ms", running, "running it", at_most=0.5)
+
+
 def measure(scale):
     home = Path(os.environ["PERMISSION_SYSTEM_HOME"])
     with tempfile.TemporaryDirectory() as folder:
@@ -98,6 +113,7 @@ def measure(scale):
                 name = f"authorize a {kind}, {size:,} rules, log {'on' if logged else 'off'}"
                 yield Figure(name, "library", ours * 1000, "µs", theirs * 1000, "pi", at_most=1 / speedup)
         yield from growth(project, scale)
+        yield from searches(project, scale)
         (home / "policy.json").write_text(json.dumps(policy_of(20 * scale)))
         installed = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(project / "bytecode")}
         cold, bare = beside_bare_python(
