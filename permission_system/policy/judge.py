@@ -133,6 +133,9 @@ class Judge:
             hints |= sets[0].hints("/")
         denied: dict[str, Rule] = {}
         try:
+            if floor := self.protection.search_finding(search):
+                self.findings.append(floor)
+                return
             for path in searches.reached(search, list(hints), self.project) if hints else ():
                 real = paths.resolve(path, search.root)
                 if real != path and not paths.is_within(real, self.project):

@@ -37,7 +37,9 @@ class Rulebook:
         self.commands = CommandRules(self.on("bash"), home)
         where = project, home, any(layer.data.get("ignoreCase") for layer in layers)
         kept = lru_cache(_SURFACES_KEPT)
-        self.names: Callable[[str, str], NameRules] = kept(lambda *names: NameRules(self.on(*names)))
+        self.names: Callable[[str, str], NameRules] = kept(
+            lambda *names: NameRules(self.on(*names), allows_any_case=names[0] not in hosts.CASED_SURFACES)
+        )
         self.files: Callable[[str, str], PathRules] = kept(lambda *names: PathRules(self.on(*names), *where))
         indexed: dict[tuple[Rule, ...], PathRules] = {}
         self.directed: dict[str, PathRules] = {}

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from permission_system.policy import paths
 from permission_system.policy.effects import Effect
@@ -34,19 +34,19 @@ class Rules:
 
 
 class NameRules(Rules):
-    """Rules on text that is compared as it stands, apart from letter case."""
+    """Rules on text that is compared as it stands. An ask or a deny always ignores letter case."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], *, allows_any_case: bool = True) -> None:
         super().__init__(rules)
-        wildcards = {at: Wildcard(pattern.lower()) for at, pattern in self.patterns.items()}
-        self._all = Index(wildcards.items())
-        self._strict = Index((at, wildcards[at]) for at in self.strict)
+        self._fold: Callable[[str], str] = str.lower if allows_any_case else str
+        self._all = Index((at, Wildcard(self._fold(pattern))) for at, pattern in self.patterns.items())
+        self._strict = Index((at, Wildcard(self.patterns[at].lower())) for at in self.strict)
 
     def last(self, plain: Sequence[str], others: Sequence[str]) -> int:
         best = -1
         for value in plain:
-            best = self._all.last(value.lower(), best)
-        for value in others:
+            best = self._all.last(self._fold(value), best)
+        for value in (*plain, *others):
             best = self._strict.last(value.lower(), best)
         return best
 

@@ -110,3 +110,17 @@ def test_what_runs_code_in_zsh_asks_under_any_policy(world, command):
 def test_a_misplaced_word_is_an_error(document, cause):
     with pytest.raises(PolicyError, match=cause):
         Policy.from_dict(document)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("/tmp/claude-1000/app/1234/scratchpad/try.py", "allow"),
+        ("~/.claude/plans/plan.md", "allow"),
+        ("~/.claude/projects/app/memory/MEMORY.md", "allow"),
+        ("/tmp/claude-bundled-skills/run.py", "ask"),
+        ("~/.gemini/tmp/bin/rg", "ask"),
+    ],
+)
+def test_a_host_may_write_its_own_notes_but_not_its_programs(world, path, expected):
+    assert world.check({"extends": "strict"}, "write", {"path": path}).action == expected

@@ -207,3 +207,10 @@ def test_a_path_through_the_data_volume_is_the_usual_path(world, tmp_path, monke
 
     assert world.run(GUARDED, f"cat {twin}").action == "deny"
     assert paths.resolve(str(twin.with_name("other")), "/") == str(twin.with_name("other"))
+
+
+@pytest.mark.parametrize(("surface", "tool", "key"), [("skill", "Skill", "skill"), ("agent", "Agent", "subagent_type")])
+def test_an_allow_needs_a_names_own_letter_case_and_a_deny_does_not(world, surface, tool, key):
+    policy = {"permission": {surface: {"*": "ask", "Notes": "allow", "deploy": "deny"}}}
+    actions = [world.check(policy, tool, {key: name}).action for name in ("Notes", "notes", "DEPLOY")]
+    assert actions == ["allow", "ask", "deny"]

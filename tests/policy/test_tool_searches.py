@@ -68,3 +68,17 @@ def test_the_refusal_says_how_to_search_again(check):
 def test_gemini_is_not_taken_to_heed_ripgreps_ignore_file(check, tmp_path):
     (tmp_path / "app/.ignore").write_text("open/\n")
     assert [check("Grep", LINES).action, check("grep_search", {"pattern": "KEY"}).action] == ["allow", "deny"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "input", "action"),
+    [
+        ("Grep", LINES | {"path": ".."}, "deny"),
+        ("grep_search", {"pattern": "KEY", "dir_path": ".."}, "deny"),
+        ("Bash", {"command": "grep -r KEY .."}, "deny"),
+        ("Grep", LINES | {"path": "..", "glob": "*.py"}, "allow"),
+        ("Grep", LINES, "allow"),
+    ],
+)
+def test_no_search_reaches_the_gates_state(check, tool, input, action):
+    assert check(tool, input, denied=()).action == action

@@ -9,7 +9,7 @@ _NESTED_WORKTREE = re.compile(r"/\.claude/worktrees/[^/]+(?=/)")
 _RUNS_LATER = re.compile(
     r"""/(?:
         \.(?:git|husky|githooks|circleci|buildkite|vscode|idea|zed|devcontainer|claude|codex|gemini|cursor|opencode|mvn
-            |cargo|yarn|ssh|config|permission-system)
+            |agents|cargo|yarn|ssh|config|permission-system)
       | \.(?:github|gitea|forgejo)/(?:workflows|actions) | node_modules/\.bin | [.\w-]*env[\w.-]*/bin
     )(?:/|$)
     | /(?:
