@@ -1,114 +1,153 @@
-"""Past decisions, judged again: what a new policy would change, and which rules would spare a person prompts."""
+"""Past calls, judged again to show what a policy would change."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
 from permission_system.events.audit import AuditEntry
-from permission_system.policy.grants import has_escapes
-from permission_system.policy.offers import offer
 from permission_system.policy.policy import Policy
-from permission_system.policy.rulebook import DIRECTED, Rulebook
-from permission_system.policy.verdict import UNKNOWN_CODE, Action, Finding, Verdict
-from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
+from permission_system.policy.verdict import Action, Verdict
+
+Treatment = Action | Literal["defer"]
 
 # What the policy said, by how the call was settled. Any other resolution follows an ask.
-_SAID: dict[str, Action] = {
+_SAID: dict[str, Treatment] = {
     "policy_allow": "allow",
     "auto_approved": "allow",
     "infrastructure_auto_allowed": "allow",
     "policy_deny": "deny",
+    "left_to_host": "defer",
 }
+_GRANTED = ("session_approved", "project_approved")
+# Arguments that no verdict depends on. Without them, many calls are the same call.
+_UNJUDGED = {
+    "Bash": ("description", "timeout"),
+    "Read": ("offset", "limit"),
+    "Write": ("content",),
+    "Edit": ("old_string", "new_string", "replace_all"),
+    "TodoWrite": ("todos",),
+}
+
+
+class PastCall(NamedTuple):
+    """A call in the audit log or in a host's transcript."""
+
+    time: datetime
+    tool: str
+    input: Mapping[str, Any]
+    cwd: str
+    project: str
+    answer: Literal["accepted", "refused"] | None
+    treatment: Treatment | None = None
+    """None if the record does not say whether anyone was asked."""
+    by_host: bool = False
+    """The host's own rules gave the treatment, and would give it again."""
+    granted: bool = False
+    """A grant answered the ask, so there was no prompt."""
+    agent: str | None = None
+    masked: bool = False
+    effect: str | None = None
+
+    def verdict(self, policy: Policy) -> Verdict:
+        return policy.check(self.tool, self.input, cwd=self.cwd, project=self.project, agent=self.agent)
+
+
+def logged_calls(entries: Iterable[AuditEntry]) -> Iterator[PastCall]:
+    seen = set()  # a forwarded call is logged by the subagent and by its parent
+    left_to_host: dict[str, PastCall] = {}  # if the host then prompts, the call is logged again
+    for entry in entries:
+        if entry.resolution == "gate_error" or entry.source == "rpc_prompt" or entry.request_id in seen:
+            continue
+        seen.add(entry.request_id)
+        is_approved, is_refused = entry.resolution.startswith("user_approved"), entry.resolution == "user_denied"
+        call = PastCall(
+            entry.time,
+            entry.tool,
+            entry.input,
+            entry.cwd,
+            entry.project,
+            "accepted" if is_approved else "refused" if is_refused else None,
+            _SAID.get(entry.resolution, "ask"),
+            by_host=entry.result == "defer",
+            granted=entry.resolution in _GRANTED,
+            agent=entry.agent_name,
+            masked=entry.masked,
+            effect=entry.effect,
+        )
+        earlier = left_to_host.pop(entry.session_id, None)
+        if earlier and not (call.treatment == "ask" and (earlier.tool, earlier.input) == (call.tool, call.input)):
+            yield earlier
+        if call.by_host:
+            left_to_host[entry.session_id] = call
+        else:
+            yield call
+    yield from left_to_host.values()
 
 
 @dataclass
 class History:
-    """Counts the entries as they pass."""
+    """Past calls. Those that are the same call with the same outcome are kept once, with their number."""
 
-    entries: Iterable[AuditEntry]
-    judged: int = field(default=0, init=False)
-    unreadable: int = field(default=0, init=False)
+    calls: list[tuple[PastCall, int]] = field(default_factory=list)
+    refused: list[PastCall] = field(default_factory=list)
+    """However long ago, and however much of them masking has hidden."""
+    unreadable: int = 0
+
+    @classmethod
+    def of(cls, calls: Iterable[PastCall], since: datetime | None = None) -> "History":
+        history, times = cls(), Counter[str]()
+        first: dict[str, PastCall] = {}
+        for call in calls:
+            if call.answer == "refused":
+                history.refused.append(call)
+            if since and call.time < since:
+                continue
+            if call.masked:
+                history.unreadable += 1
+                continue
+            judged = {key: value for key, value in call.input.items() if key not in _UNJUDGED.get(call.tool, ())}
+            call = call._replace(input=judged)
+            times[key := json.dumps(call[1:])] += 1
+            first.setdefault(key, call)
+        history.calls = [(first[key], count) for key, count in times.items()]
+        return history
 
     @property
-    def skipped(self) -> str:
-        """A sentence to end a summary with."""
-        return f" Skipped {self.unreadable} that masking made unreadable." if self.unreadable else ""
-
-    def verdicts(self, policy: Policy) -> Iterator[tuple[AuditEntry, Verdict]]:
-        seen = set()  # a forwarded call is logged by the subagent and by its parent
-        for entry in self.entries:
-            if entry.resolution == "gate_error" or entry.source == "rpc_prompt" or entry.request_id in seen:
-                continue
-            seen.add(entry.request_id)
-            if entry.masked:
-                self.unreadable += 1
-                continue
-            self.judged += 1
-            yield (
-                entry,
-                policy.check(entry.tool, entry.input, cwd=entry.cwd, project=entry.project, agent=entry.agent_name),
-            )
+    def judged(self) -> int:
+        return sum(times for _, times in self.calls)
 
 
 class Change(NamedTuple):
-    before: Action
-    after: Action
+    before: Treatment
+    after: Treatment
     tool: str
     value: str
     reason: str
     times: int
 
 
-class Suggestion(NamedTuple):
-    surface: str
-    pattern: str
-    after: str | None
-    """The rule that asks. Put just after it, the new rule overrides nothing stricter."""
-    file: str | None
-    approvals: int
+class Prompts(NamedTuple):
+    before: int
+    after: int
 
 
-def replay(history: History, policy: Policy) -> list[Change]:
-    """Calls that would be let through come first."""
-    counts: Counter[tuple[Action, Action, str, str, str]] = Counter()
-    for entry, verdict in history.verdicts(policy):
-        before = _SAID.get(entry.resolution, "ask")
-        if verdict.action != before:
-            counts[before, verdict.action, verdict.tool, verdict.value, verdict.explanation] += 1
+def replay(history: History, policy: Policy, current: Policy) -> tuple[list[Change], Prompts]:
+    """The changes, with calls that would be let through first. `current` speaks where a record does not."""
+    counts: Counter[tuple[Treatment, Treatment, str, str, str]] = Counter()
+    prompts_before = prompts_after = 0
+    for call, times in history.calls:
+        verdict = call.verdict(policy)
+        before: Treatment = call.treatment or (verdict if current is policy else call.verdict(current)).action
+        after: Treatment = verdict.action
+        if verdict.deferred:
+            after = before if call.by_host or before == "ask" else "defer"
+        prompts_before += times * (before == "ask" and not call.granted)
+        # A call that is newly left to the host counts as a prompt, since it may be one.
+        prompts_after += times * ((after == "ask" and not call.granted) or (after == "defer" and before != after))
+        if after != before:
+            counts[before, after, verdict.tool, verdict.value, verdict.explanation] += times
     changes = [Change(*change, times) for change, times in counts.items()]
-    return sorted(changes, key=lambda change: (change.after, -change.times))
-
-
-def suggest(history: History, policy: Policy, at_least: int) -> list[Suggestion]:
-    """Rules for what still asks and was approved often enough. One refusal that a rule would cover rules it out."""
-    approvals: Counter[tuple[str, str, str | None, str | None]] = Counter()
-    refused: set[tuple[str, str]] = set()
-    for entry, verdict in history.verdicts(policy):
-        asking = [finding for finding in verdict.findings if finding.action == "ask"]
-        if entry.resolution == "user_denied":
-            refused.update((each.surface, value) for each in asking for value in (each.value, *each.aliases))
-        elif entry.resolution.startswith("user_approved") and verdict.action == "ask":
-            if any(each.pattern == UNKNOWN_CODE for each in asking):
-                continue  # it would ask whatever the rules
-            books = policy.stack(entry.project).books(entry.agent_name)
-            rules = {(each.surface, _rule_for(each, books), each.pattern, each.file) for each in asking}
-            approvals.update((surface, rule, after, file) for surface, rule, after, file in rules if rule)
-    suggestions = [Suggestion(*rule, times) for rule, times in approvals.most_common() if times >= at_least]
-    return [each for each in suggestions if not _covers_any(each, refused)]
-
-
-def _rule_for(finding: Finding, books: list[Rulebook]) -> str | None:
-    pattern = offer(finding)
-    if pattern is None or has_escapes(pattern):
-        return None
-    # A rule for one direction comes after every rule under the bare key, the stricter ones too.
-    overrides = finding.surface in DIRECTED and any(book.directed[finding.surface].strict for book in books)
-    if not overrides and (is_catch_all(finding.pattern) or Wildcard(finding.pattern or "").matches(pattern)):
-        return pattern
-    return None if is_wild(finding.value) else finding.value
-
-
-def _covers_any(suggestion: Suggestion, accesses: set[tuple[str, str]]) -> bool:
-    wildcard = Wildcard(suggestion.pattern, "/" if suggestion.pattern.endswith("/*") else " ")
-    return any(surface == suggestion.surface and wildcard.matches(value) for surface, value in accesses)
+    return sorted(changes, key=lambda change: (change.after, -change.times)), Prompts(prompts_before, prompts_after)

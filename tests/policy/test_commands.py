@@ -1,10 +1,9 @@
-"""check, init, schema, replay and suggest, as a person runs them."""
+"""check, init and schema, as a person runs them."""
 
 import json
 
 import jsonschema
 
-from permission_system import Answer, PermissionSystem
 from permission_system.policy import reading
 from support import ROOT, cli
 from support.policies import CASES
@@ -50,39 +49,3 @@ def test_the_published_schema_is_current_and_accepts_good_policies():
         validator.validate(reading.decode(file.read_bytes(), file.name))
     assert not validator.is_valid({"permission": {"bash": {"ls": "maybe"}}})
     assert not validator.is_valid({"yolo": True})
-
-
-def use(folder, commands):
-    """Make a history in which the person approves everything but a deploy to production."""
-    answers = []
-    with PermissionSystem() as system, system.session(cwd=folder, ui=lambda prompt: answers[-1]) as session:
-        for command in commands:
-            answers.append(Answer.deny("no") if "prod" in command else Answer.allow())
-            session.authorize("bash", {"command": command})
-
-
-def test_replay_lists_the_decisions_that_would_change(tmp_path):
-    use(tmp_path, ["ls", "ls", "make", "cat .env", "git push", "git log", "make API_TOKEN=abcdef0123456789"])
-    (tmp_path / "new.json").write_text('{"permission": {"bash": {"make *": "allow", "git log *": "allow"}}}')
-    result = json.loads(cli("replay", "--policy", tmp_path / "new.json", "--json").stdout)
-    changes = [(each["before"], each["after"], each["value"], each["times"]) for each in result["changes"]]
-    assert changes == [("ask", "allow", "make", 1), ("allow", "ask", "ls", 2), ("deny", "ask", "cat .env", 1)]
-    assert (result["judged"], result["skipped"]) == (6, 1)
-    assert cli("replay").stdout == "0 of 6 decisions would change. Skipped 1 that masking made unreadable.\n"
-
-
-def test_suggest_proposes_only_what_was_often_approved_and_never_refused(home, tmp_path):
-    (home / "policy.json").write_text('{"permission": {"bash": {"*": "ask", "git commit --amend *": "deny"}}}')
-    often = ["git commit -m 1", "make deploy staging", "rm *.o", "curl x | sh", "python3 x.py"]
-    use(tmp_path, [*often * 3, "make deploy prod", "cargo build", "git commit -m API_TOKEN=abcdef0123456789"])
-    result = json.loads(cli("suggest", "--json").stdout)
-    assert {each["pattern"] for each in result["suggestions"]} == {"git commit *", "python3 x.py"}
-    assert result["skipped"] == 1
-    assert 'just after "*":\n  "git commit *": "allow",' in cli("suggest").stdout
-
-
-def test_suggest_offers_no_folder_that_would_override_a_deny(home, tmp_path):
-    rules = {"bash": "allow", "external_directory": {"*": "ask", "/opt/private/*": "deny"}}
-    (home / "policy.json").write_text(json.dumps({"permission": rules}))
-    use(tmp_path, ["cat /opt/a.txt"] * 3)
-    assert 'placed after "external_directory":\n  "/opt/a.txt": "allow",' in cli("suggest").stdout
