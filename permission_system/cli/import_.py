@@ -76,8 +76,10 @@ def _convert(product: str, text: str, file: str, notes: list[str]) -> dict[str, 
                 return claude.convert(data, _claude_roots(file), notes)
             case "opencode":
                 return opencode.convert(data, notes)
+            case "codex":
+                return codex.convert(text, notes)
             case _:
-                return (codex if product == "codex" else gemini).convert(text, notes)
+                return gemini.convert(text, notes)
     except PolicyError as error:
         raise PolicyError(f"{file}: {error}") from error
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from permission_system.events.masking import mask
 from permission_system.policy import paths
 from permission_system.policy.effects import in_plain_words
 from permission_system.policy.grants import EDITING, has_escapes
@@ -121,11 +122,13 @@ def _rules_for(finding: Finding, project: str, books: list[Rulebook]) -> list[_R
         return rules
     if finding.surface in EDITING and (finding.effect != "edit" or paths.is_within(project, pattern[:-2])):
         return rules  # it would cover files that make code run later
-    if finding.surface == "bash" and is_closed and is_wild(pattern):
-        return rules  # no guard could keep it from covering a command that destroys
+    # Without a guard, a wildcard might cover a command that destroys.
+    is_unguarded = finding.surface == "bash" and is_closed
     # A rule for one direction comes after the rules for both, the stricter ones too.
-    if finding.surface in DIRECTED and any(book.directed[finding.surface].strict for book in books):
-        return rules if is_wild(finding.value) else [*rules, (finding.surface, finding.value)]
+    overrides = finding.surface in DIRECTED and any(book.directed[finding.surface].strict for book in books)
+    if is_unguarded or overrides:
+        is_exact = not is_wild(finding.value) and mask(finding.value) == finding.value
+        return [*rules, (finding.surface, finding.value)] if is_exact else rules
     return [*rules, (finding.surface, pattern)]
 
 

@@ -114,7 +114,7 @@ def test_a_real_hosts_transcript_tells_what_a_person_accepted_and_refused(name, 
         folder = agent.home / f".{host.removesuffix('-code')}"
         pane = tmux.start(agent.launcher, *options, "do the job", cwd=agent.project)
         for count, (command, key) in enumerate([("touch first", "Enter"), ("mkdir second", "Escape")], 1):
-            eventually(lambda: command in (screen := pane.screen()) and "1. Yes" in screen)  # noqa: B023
+            eventually(lambda: command in (screen := pane.capture()) and "1. Yes" in screen)  # noqa: B023
             pane.keys(key)
             eventually(lambda: len(list(read(folder))) == count)  # noqa: B023
 
