@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 
 from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
-from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation, spellings_of
+from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation, spellings_of, usage_of
 
 _VERBS = (
-    "delete|del|destroy|drop|erase|expunge|flush|nuke|obliterate|prune|purge|remove|rm|teardown|terminate|truncate"
-    "|unpublish|wipe"
+    "delete|del|deregister|destroy|drop|erase|expunge|flush|nuke|obliterate|prune|purge|remove|rm|rmr|teardown"
+    "|terminate|truncate|unpublish|unregister|wipe"
 )
 _DESTROYS = re.compile(rf"(?:[a-z\d]+[:_.-])*(?:{_VERBS})(?:all|db|table|user)?(?:[:_-][a-z\d:_-]+)?")
 _DESTROYING_OPTION = re.compile(r"--(?:del|(?:delete|destroy|drop|prune|purge|wipe)(?:-[a-z-]+)?|force-reset)")
@@ -29,7 +29,6 @@ _GOES_FURTHER = re.compile(
 )
 _TASK_WORDS = re.compile(r"[A-Z]?[a-z\d]+")
 _SCRIPT_FILES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
-_ASKS_FOR_HELP = ("--help", "--version")
 _LIKE_AN_OPTION = re.compile(r"-[-A-Za-z]")
 
 
@@ -96,12 +95,19 @@ def _signs_in(call: Invocation) -> Iterator[Effect]:
 def _signs_in_options(call: Invocation) -> Iterator[Effect]:
     for given in call.options:
         if option := given.option:
-            if option.effect:
+            if option.effect and not _is_for_the_program_alone(given, call):
                 is_turned_off = option.effect in MILD and given.values and not option.roles  # as by `--check=false`
                 yield "unknown" if is_turned_off else option.effect
             for pattern, effect in option.by_value:
                 if any(re.fullmatch(pattern, value, re.DOTALL) for value in given.values):
                     yield effect
+
+
+def _is_for_the_program_alone(given: Given, call: Invocation) -> bool:
+    """An option such as `-V` makes `pip` only read, but a subcommand may ignore it or pass it on."""
+    if not (call.subcommands and given.option and given.option.effect == "read"):
+        return False
+    return usage_of(call.usage.name.partition(" ")[0]).options.get(given.option.spellings[0]) is given.option
 
 
 def _doubtful_values(call: Invocation) -> list[str]:
@@ -131,10 +137,14 @@ def _is_known(given: Given, call: Invocation, words: Sequence[str]) -> bool:
 def _only_asks_for_help(call: Invocation, words: Sequence[str]) -> bool:
     """A task, or a program that the catalogue does not list, may ignore the option."""
     usage = call.usage
-    if words[-1] not in _ASKS_FOR_HELP or len(words) != len(call.subcommands) + 2 or "*" in usage.name:
+    if len(words) != len(call.subcommands) + 2 or "*" in usage.name:
         return False
     listed = usage.options.get(words[-1])
-    return not (listed and listed.effect) and not (call.subcommands and usage.effect in ("check", "run"))
+    if (listed and listed.effect) or (call.subcommands and usage.effect in ("check", "run")):
+        return False
+    if words[-1] == "--version":
+        return not call.subcommands or "subcommands" in usage.traits
+    return words[-1] == "--help" or bool(listed and words[-1] in listed.spellings and "--help" in listed.spellings)
 
 
 def _says_destroy(call: Invocation, words: Sequence[str]) -> bool:
@@ -150,7 +160,7 @@ def _says_destroy(call: Invocation, words: Sequence[str]) -> bool:
 
 
 def _is_destroying_verb(word: str) -> bool:
-    return len(word) <= _LONGEST_VERB and _DESTROYS.fullmatch(word) is not None
+    return len(word) <= _LONGEST_VERB and _DESTROYS.fullmatch(word.lower()) is not None
 
 
 def _is_dry_run(call: Invocation) -> bool:

@@ -19,8 +19,8 @@ _REMOVES_A_TREE = (
     r"|(?:rm|rmdir|remove)(?:Sync)?(?=\([^;\n]{0,200}recursive))(?:\s*+\(|[ ](?=\0))\s*+([^,;)\n]{0,200})"
 )
 _RUNS_A_COMMAND = (
-    r"\b(?:system|[pP]open|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|run|call|check_(?:call|output)|get(?:status)?output"
-    r"|shell_exec|passthru)[\s(\[]++((?:[frb]?\0\d+\0[\s,\[]*+)++)(\+)?"
+    r"\b(?:system|[pP]open|exec(?:File)?(?:Sync)?|spawn(?:Sync)?|check_(?:call|output)|get(?:status)?output|passthru"
+    r"|shell_exec|(?:subprocess\.|sp\.|(?<!\.))(?:run|call))[\s(\[]++((?:[frb]?\0\d+\0[\s,\[]*+)++)(\+)?"
 )
 _MAKES_SCRATCH = r"mkdtemp|mktmpdir|TemporaryDirectory|tempdir|tmpdir\("
 _MOST_COMMANDS = 50

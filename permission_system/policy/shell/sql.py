@@ -19,7 +19,8 @@ _LISTING = (
     r"|(?i:pragma (?:(?:table_x?info|index_(?:list|info)|foreign_key_list) ?\(['\"]?\w+['\"]?\)"
     r"|table_list|database_list|user_version|journal_mode|(?:integrity|quick|foreign_key)_check);?)"
 )
-_ENDS_A_STATEMENT_IN_SQLITE = r"(?im)^[ \t]*+(?:\.|(?:go|/)\s*+(?:$|--))"
+# Lines that end a statement for SQLite, and BigQuery's long strings.
+_READ_DIFFERENTLY = r"(?im)^[ \t]*+(?:\.|(?:go|/)\s*+(?:$|--))|'''|\"\"\""
 _READING_STATEMENTS = ("select", "with", "explain", "show", "describe", "desc", "values", "table")
 _SPOILS = (
     r"insert|update|delete|merge|into|create|drop|alter|truncate|grant|revoke|attach|call|copy|execute|declare|lock"
@@ -67,13 +68,13 @@ def _only_reads(text: str) -> bool:
         return True
     statements: list[list[str]] = [[]]
     for found in re.finditer(_TOKEN, text):
-        if found[2]:
+        if found[2] or re.match(r"\d++\w", found[0]):  # `1into` may be two tokens
             return False
         if found[1] == ";":
             statements.append([])
         elif found[1]:
             statements[-1].append(found[1].lower())
-    is_plain = any(statements) and not re.search(_ENDS_A_STATEMENT_IN_SQLITE, text)
+    is_plain = any(statements) and not re.search(_READ_DIFFERENTLY, text)
     return is_plain and all(_is_query(tokens) for tokens in statements if tokens)
 
 

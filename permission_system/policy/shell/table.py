@@ -60,7 +60,8 @@ HARMLESS_VARIABLES = (
 )
 # A folder that holds the programs of one family of tools, as its package manager installed them.
 TOOL_FOLDERS = {
-    "python": r"(.*/)?[.\w-]*env[\w.-]*/bin",
+    "python": r"(.*/)?[.\w-]*env[\w.-]*/bin|(/opt|/root|/(home|Users)/[^/]+)/"
+    r"(\.local/bin|\.pyenv/(shims|versions/\w[^/]*/bin)|((mini|ana)?conda|miniforge)3?/(envs/\w[^/]*/)?bin)",
     "node": r"(.*/)?node_modules/\.bin",
     "languages": r"(\./)?vendor/bin",
 }

@@ -9,7 +9,8 @@ _AWS = (
     "--cli-binary-format= --ca-bundle=handed --endpoint-url=@unknown --debug@unknown --cli-auto-prompt@unknown "
     "--cli-input-json=url@unknown --cli-input-yaml=url@unknown --with-decryption@unknown --include-value@unknown "
     "--include-values@unknown --name=url --names=url --path=url --prefix=url --key=url --log-group-name=url "
-    "--log-group-name-prefix=url --secret-id=url --filter=url"
+    "--log-group-name-prefix=url --secret-id=url --filter=url "
+    "--path-prefix=url --log-group-names=url --log-stream-name=url --filter-pattern=url --delimiter=url"
 )
 _AWS_QUERY = "@query :inert maybe*"
 _AWS_GETS = (
@@ -20,12 +21,18 @@ _AWS_GETS = (
     "parameters-by-path|parameter-history|document|log-events|log-group-fields|log-record|query-results|"
     "query-execution|metric-data|metric-statistics|dashboard|item|queue-*|topic-attributes|subscription-attributes|"
     "template|template-summary|stack-policy|hosted-zone|hosted-zone-count|health-check|health-check-status|change|"
-    "distribution|invalidation|rest-api|rest-apis|api|apis|resources|stages|routes|domain-names|alias|"
-    "function-concurrency|function-url-config|layer-version-policy|event-source-mapping|repository|repository-policy|"
-    "lifecycle-policy|pipeline|pipeline-state|pipeline-execution|deployment|deployment-group|cost-*|trail|trail-status|"
-    "event-selectors|table|tables|database|databases|partitions|crawler|crawlers|work-group|console-output|"
-    "execution-history|findings|detector|service-quota|web-acl|records|shard-iterator|send-quota|tag-keys|tag-values|"
-    "compliance-*"
+    "distribution|invalidation|rest-api|rest-apis|api|apis|resources|routes|domain-names|alias|function-concurrency|"
+    "function-url-config|layer-version-policy|event-source-mapping|repository|repository-policy|lifecycle-policy|"
+    "pipeline|pipeline-state|pipeline-execution|deployment|deployment-group|cost-*|trail|trail-status|event-selectors|"
+    "table|tables|database|databases|partitions|crawler|crawlers|work-group|console-output|execution-history|findings|"
+    "detector|service-quota|web-acl|records|shard-iterator|send-quota|tag-keys|tag-values|compliance-*|public-key|"
+    "certificate|server-certificate|ssh-public-key|service-last-accessed-*|context-keys-*|"
+    "identity-verification-attributes|email-identity|send-statistics|sms-attributes|dnssec|resolver-*|domain-detail|"
+    "cache-policy|deployments|authorizers|models|usage-plans|function-event-invoke-config|"
+    "provisioned-concurrency-config|named-query|data-catalog|table-metadata|trace-summaries|service-graph|"
+    "dimension-values|products|anomalies|reservation-*|savings-plans-*|branch|commit|pull-request|ebs-*|"
+    "transit-gateway-*|inventory|patch-baseline|maintenance-window|backup-plan|ip-set|rule-group|schedule|"
+    "insight-selectors|registry-policy"
 )
 _AWS_SHOWS_CREDENTIALS = (
     "describe-user-pool-client|list-user-pool-client-secrets|describe-identity-provider|describe-vpn-connections|"
@@ -34,7 +41,8 @@ _AWS_SHOWS_CREDENTIALS = (
     "describe-virtual-interfaces|describe-task-definition|describe-job-definitions|describe-configuration-settings|"
     "list-functions|list-versions-by-function|list-api-keys|list-webhooks|list-apps|list-branches|list-connections|"
     "describe-channel|list-channels|describe-stream-key|describe-eks-anywhere-subscription|"
-    "list-eks-anywhere-subscriptions"
+    "list-eks-anywhere-subscriptions|get-bucket-access-keys|describe-directories|describe-model|describe-training-job|"
+    "describe-processing-job|describe-transform-job|describe-input-device-thumbnail"
 )
 _AWS_CHANGES = (
     "create-*|put-*|update-*|modify-*|start-*|stop-*|reboot-*|run-*|attach-*|detach-*|associate-*|register-*|"
@@ -42,7 +50,8 @@ _AWS_CHANGES = (
 )
 
 _GCLOUD = (
-    ":subcommands any* --project= --account= --configuration= --billing-project= --region= --zone= --location= "
+    ":subcommands any* -h|--help --project= --account= --configuration= --billing-project= --region= --zone= "
+    "--location= "
     "--format= --filter= --flatten= --limit= --sort-by= --verbosity= --verbosity~debug@unknown -q|--quiet --name= "
     "--prefix= --impersonate-service-account=@unknown --access-token-file=handed@unknown --flags-file=read@unknown "
     "--log-http@unknown"
@@ -56,13 +65,20 @@ _GCLOUD_GROUPS = (
     "storage|buckets|objects|functions|app|versions|logging|logs|sinks|metrics|monitoring|dashboards|policies|pubsub|"
     "topics|subscriptions|secrets|kms|keyrings|dns|managed-zones|record-sets|artifacts|repositories|packages|docker|"
     "tags|builds|billing|accounts|redis|spanner|bigtable|firestore|indexes|dataflow|dataproc|tasks|queues|filestore|"
-    "components|configurations"
+    "components|configurations|firewall-policies|security-policies|target-pools|target-http-proxies|"
+    "target-https-proxies|backend-buckets|disk-types|accelerator-types|machine-images|reservations|nats|peerings|"
+    "vpn-gateways|os-login|ssh-keys|org-policies|groups|memberships|workload-identity-pools|providers|asset|budgets|"
+    "endpoints|ai|models|datasets|flags|ssl|tables|schemas|channels|uptime|locations|connectors|vpc-access|repos|"
+    "source|deployments|deployment-manager|domains|files|views|recommender|recommendations|certificate-manager|"
+    "certificates|eventarc"
 )
 _GCLOUD_QUERY = "@query :inert text*"
 
+# A value that starts with @ is read from a file.
 _AZ = (
-    ":subcommands any* --subscription= -o|--output= --query= --only-show-errors --verbose --debug@unknown "
-    "-g|--resource-group= -n|--name= --scope= --ids= --id= --path= --prefix= --filter="
+    ":subcommands any* -h|--help --subscription=data -o|--output=data --query=data --only-show-errors --verbose "
+    "--debug@unknown -g|--resource-group=data -n|--name=data --scope=data --ids=data --id=data --path=data "
+    "--prefix=data --filter=data"
 )
 # Left out: `keys`, `credential`, `appsettings`, `connection-string` and other groups that list credentials.
 _AZ_GROUPS = (
@@ -72,28 +88,34 @@ _AZ_GROUPS = (
     "nodepool|acr|repository|webapp|functionapp|appservice|plan|containerapp|revision|deployment|operation|sub|slot|"
     "sql|server|db|firewall-rule|postgres|mysql|flexible-server|cosmosdb|database|redis|keyvault|key|certificate|"
     "monitor|activity-log|metrics|alert|log-analytics|workspace|servicebus|eventhubs|namespace|topic|cognitiveservices|"
-    "consumption|usage|cloud|devops|project|pipelines|runs|build|repos|pr|boards|work-item|iteration|area|team|bicep"
+    "consumption|usage|cloud|devops|project|pipelines|runs|build|repos|pr|boards|work-item|iteration|area|team|bicep|"
+    "management-group|availability-set|sig|image-definition|image-version|peering|vnet-gateway|nat|gateway|route|"
+    "firewall|bastion|watcher|front-door|traffic-manager|cdn|profile|endpoint|a|cname|txt|ip-config|address-pool|probe|"
+    "network-rule|fs|directory|manifest|replication|env|replica|job|staticwebapp|elastic-pool|mi|parameter|mongodb|"
+    "collection|diagnostic-settings|action-group|autoscale|eventhub|subscription|budget|billing|advisor|recommendation|"
+    "backup|vault|item|signed-in-user|owner|permission|artifacts|wiki|ref|reviewer|cluster|model"
 )
-# A value that starts with @ is read from a file.
 _AZ_QUERY = (
     "@query :inert data* --show-secrets@unknown --include-secrets@unknown --organization|--org=@unknown "
     "--blob-endpoint=@unknown --blob-url=@unknown --file-endpoint=@unknown --queue-endpoint=@unknown "
-    "--table-endpoint=@unknown --id= --id~.*://.*@unknown"
+    "--table-endpoint=@unknown --id=data --id~.*://.*@unknown"
 )
 
 COMMANDS = {
     "aws": _AWS,
     "aws *": ":subcommands",
     "aws help,aws * help": "@read text*",
-    "aws * describe-*|list-*|head-*|lookup-*|search-*|simulate-*|ls|list|wait|scan|query|batch-get-item|"
+    "aws * describe-*|list-*|head-*|lookup-*|search-*|transact-get-items|test-dns-answer|estimate-template-cost|"
+    "simulate-*|ls|list|wait|scan|query|batch-get-item|"
     "filter-log-events|validate-template": _AWS_QUERY,
     "aws * tail": "@query :inert text*",
     "aws * get-" + _AWS_GETS.replace("|", "|get-"): _AWS_QUERY,
     f"aws * {_AWS_SHOWS_CREDENTIALS}": "maybe*",
     f"aws * {_AWS_CHANGES}": "@publish",
     "aws * cp|mv|sync": "any* --delete@destroy --dryrun --recursive",
-    "aws * delete-*|batch-delete-*|terminate-*|purge-*|deregister-*|"
+    "aws * delete-*|batch-delete-*|terminate-*|purge-*|deregister-*|remove-*|"
     "schedule-key-deletion|close-account|rm|rb": "@destroy :exact --dryrun|--dry-run --recursive --force ^help@read",
+    "aws * change-resource-record-sets": "@publish --change-batch=url --change-batch~.*DELETE.*@destroy",
     "gcloud": _GCLOUD,
     f"gcloud {_GCLOUD_GROUPS}": ":group",
     "gcloud list|describe|get-iam-policy|get-ancestors|get-server-config|get-serial-port-output|list-tags|"
@@ -119,12 +141,13 @@ COMMANDS = {
     "az": _AZ,
     f"az {_AZ_GROUPS}": ":group",
     "az list|show|exists|list-locations|list-sizes|list-skus|list-usage|list-ip-addresses|list-runtimes|list-deleted|"
-    "list-versions|show-tags|get-versions|get-upgrades|get-instance-view|check-name": _AZ_QUERY,
+    "list-versions|list-editions|list-usages|show-usage|show-tags|get-versions|get-upgrades|get-instance-view|"
+    "check-name": _AZ_QUERY,
     "az version": "@read text*",
     "az secret": ":subcommands",
     "az secret list-versions": _AZ_QUERY,
     # A key vault's list holds names only.
-    "az secret list": "text* --vault-name=@query",
+    "az secret list": "text* --vault-name=data@query",
     "az create|update|start|stop|restart|deallocate|deploy|scale|upgrade|upload|up": "@publish --mode= "
     "--mode~(?i)complete@destroy",
     "az delete|purge|delete-batch": "@destroy :exact",

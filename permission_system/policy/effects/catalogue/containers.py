@@ -48,6 +48,7 @@ COMMANDS = {
     "docker context show,docker buildx|builder ls|du|version|inspect,docker service|stack|node ls|ps,"
     "docker stack services,docker node|plugin|secret inspect,docker secret|config|plugin ls,"
     "podman pod|machine ls|list|ps": _LISTS,
+    f"{_DOCKER} help": "@read text*",
     f"{_DOCKER} top,{_DOCKER} container top": "1@read text*",
     f"{_DOCKER} logs,{_DOCKER} container logs,docker service logs": _LOGS,
     f"{_DOCKER} inspect,{_DOCKER} container|image inspect": _INSPECT,

@@ -7,7 +7,9 @@ _REDIS_READS = (
     "ping|info|dbsize|time|get|mget|strlen|exists|type|ttl|pttl|keys|scan|hget|hmget|hgetall|hkeys|hlen|hscan|llen|"
     "lrange|lindex|scard|smembers|sismember|zcard|zrange|zscore|xlen|xrange|xinfo"
 )
-_MONGO_DROPS = r".*(\bdropDatabase|\.drop\s*\(|\.(deleteMany|remove)\s*\(\s*(\{\s*}\s*)?\)).*"
+_MONGO_DROPS = (
+    r".*(\bdrop(Database|Collection|Index|User|All)|\.drop\s*\(|\.(deleteMany|remove)\s*\(\s*(\{\s*}\s*)?\)).*"
+)
 
 COMMANDS = {
     "sqlite3": ":interpreter :sql :embedded :long any sql* ^file:.*@unknown -cmd=sql@unknown -init=read@unknown "
@@ -22,7 +24,7 @@ COMMANDS = {
     "mysql,mariadb": f":interpreter :sql text* -e|--execute=sql -h|--host= -h~{_ELSEWHERE}@unknown -u|--user= "
     "-p|--password=? -P|--port= -D|--database= --init-command=sql@unknown --pager=?program --tee=write@unknown "
     "--defaults-file=handed@unknown -N|--skip-column-names -B|--batch -s|--silent -t|--table -E|--vertical -V@read",
-    "clickhouse-client,cqlsh,sqlcmd,snowsql,pgcli,mycli,cockroach,trino": ":interpreter :sql text* 0@unknown "
+    "clickhouse-client,cqlsh,sqlcmd,snowsql,snow,pgcli,mycli,cockroach,trino": ":interpreter :sql text* 0@unknown "
     "~.*@unknown -q|-Q|--query=sql -e|--execute=sql -f|-i|--file=read",
     "pg_isready": f"@query text* -h|--host= -h~{_ELSEWHERE}@unknown -p|--port= -U|--username= -q",
     "pg_restore": "any* -c|--clean@destroy -d|--dbname= -h= -U= -l|--list@read -f|--file=write@unknown",

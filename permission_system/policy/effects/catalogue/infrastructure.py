@@ -7,7 +7,7 @@ _ANSIBLE = (
 
 COMMANDS = {
     "terraform,tofu,terragrunt": ":subcommands :long -chdir=folder -var= -var-file=handed -target= -out=write "
-    "-no-color -help@read -version@read",
+    "-no-color -h|-help|--help -version@read",
     f"{_TERRAFORM} state|workspace": ":subcommands",
     "terraform|tofu version,terraform|tofu workspace show": "@read text* -json",
     "terraform|tofu providers": "0@query text*",

@@ -2,7 +2,7 @@
 
 # Another server is an address, another configuration can name a program, and a verbose log shows headers.
 _KUBECTL = (
-    ":subcommands local* -n|--namespace= --context= --cluster= --user= --as= --as-group= --request-timeout= "
+    ":subcommands local* -h|--help -n|--namespace= --context= --cluster= --user= --as= --as-group= --request-timeout= "
     "--kubeconfig=handed@unknown --kuberc=read@unknown -s|--server=@unknown --token=@unknown -v|--v= "
     "-v~(?![0-5]$).*@unknown --vmodule=@unknown --cache-dir=write@unknown --profile=@unknown "
     "--profile-output=write@unknown --log-file=write@unknown --log-dir=write@unknown --certificate-authority=handed "
@@ -14,7 +14,8 @@ _KUBECTL = (
 _QUERY = "@query :inert text*"
 _CHANGES = "@publish -f|--filename=maybe -k|--kustomize=maybe --dry-run=?"
 _HELM = (
-    ":subcommands local* -n|--namespace= --kube-context= --kubeconfig=handed@unknown --kube-apiserver=@unknown "
+    ":subcommands local* -h|--help -n|--namespace= --kube-context= --kubeconfig=handed@unknown "
+    "--kube-apiserver=@unknown "
     "--kube-token=@unknown --debug@unknown --registry-config=handed@unknown --repository-config=read@unknown "
     "--repository-cache=write@unknown --content-cache=write@unknown -f|--values=read --set= --set-string= "
     "--set-file=any -o|--output= --post-renderer=program --repo=@unknown --endpoint=@unknown --version=? --dry-run=?"
@@ -49,7 +50,7 @@ COMMANDS = {
     "helm status": "@query text* --revision= --show-resources --show-desc -o|--output=@unknown",
     "helm show|inspect": "@query maybe* --version= --devel ~.*://.*@unknown",
     "helm version|help|completion,helm repo|plugin list|ls,helm dependency|dep list|ls": "@read maybe* --short",
-    "helm env": "@read printed*",
+    "helm env": "@read printed* 0@unknown",
     "helm lint|template|verify": "@check maybe* --output-dir=write",
     "helm pull|fetch,helm repo add|update|up,helm dependency|dep build|update|up,helm plugin install": "@install",
     "helm install|push|test": "@publish",

@@ -10,6 +10,7 @@ _CARGO_REPORTS = (
 _MAVEN_GOALS = (
     r"clean|validate|(test-)?compile|test|package|verify|install|site|dependency:(tree|list|analyze)|\w+:check"
 )
+_ALWAYS_LOADS_THE_PROJECT = "--help@unknown --version@unknown"
 _GO_SETTING = r"GO(PATH|ROOT|OS|ARCH|BIN|MOD|MODCACHE|CACHE|VERSION|FLAGS|WORK|TOOLCHAIN|PRIVATE)|CGO_ENABLED"
 
 COMMANDS = {
@@ -17,14 +18,15 @@ COMMANDS = {
     "direnv exec": ":runner :interpreter read command",
     "mise exec|x": ":runner :exact any* -->command",
     "rtk,xcrun,corepack,volta run,fnm exec,stack exec,cabal exec,opam exec": ":runner :interpreter command",
-    "bundle|rbenv|asdf exec": _RUNS,
-    "volta,fnm,stack,cabal,opam,nix,bundle,rbenv,asdf,direnv,mise": ":subcommands -C|--directory=folder",
-    "rbenv versions|version|which,asdf current|which|where,fnm list|current,volta list|which": "@read text*",
-    "volta|fnm|opam|rbenv|asdf|mise install": _INSTALLS,
+    "rbenv|asdf exec": _RUNS,
+    "bundle exec": f"{_RUNS} @check",
+    "volta,fnm,nvm,stack,cabal,opam,nix,bundle,rbenv,asdf,direnv,mise": ":subcommands -C|--directory=folder",
+    "rbenv versions|version|which,asdf current|which|where,fnm|nvm list|ls|current,volta list|which": "@read text*",
+    "volta|fnm|nvm|opam|rbenv|asdf|mise install": _INSTALLS,
     "nix develop|shell": ":runner :exact local* -c|--command=>command",
     "nix-shell": ":runner :exact local* --run|--command=code",
     # Rust.
-    "cargo": ":subcommands -C=folder --manifest-path=read -p|--package= -F|--features= --target= "
+    "cargo": ":subcommands -h|--help -C=folder --manifest-path=read -p|--package= -F|--features= --target= "
     "--config=config@unknown -Z=@unknown -q|--quiet -v|--verbose --locked --offline --frozen --color= --dry-run "
     "-V@read --list@read",
     "cargo +stable|+beta|+nightly": ":group",
@@ -61,13 +63,14 @@ COMMANDS = {
     "golangci-lint,staticcheck,govulncheck,gotestsum,golint": "@check maybe*",
     # The JVM.
     "java": "@run :interpreter :long :ordered any* -version@read -jar=source -cp|-classpath=",
-    "javac,kotlinc,scalac,ktlint,detekt": "@check :long any* -version@read",
+    "kotlinc,scalac,ktlint,detekt": "@check any*",
+    "javac": "@check :long any* 0@read -version",
     "mvn,mvnw": f":vendored :inert :long any* ~{_MAVEN_GOALS}@check "
     f"~(?!({_MAVEN_GOALS})$).*@unknown ~deploy|release:.*@publish "
     "-f|-file=read -pl|-projects= -P= -T=",
     "gradle,gradlew": f"{_TASKS} :vendored -p|--project-dir=folder -x|--exclude-task= --tests= --console= "
     "-I|--init-script=source@run",
-    "sbt,lein,mill,ant": _TASKS,
+    "sbt,lein,mill,ant": f"{_TASKS} {_ALWAYS_LOADS_THE_PROJECT}",
     # Ruby.
     "perl,ruby": "@run :interpreter :program :ordered source any* -e=>files -E=>files -i=?>rewrite -I=read -M=? -m=? "
     "-F=? -r=?",
@@ -81,7 +84,7 @@ COMMANDS = {
     "gem push": "@publish",
     "gem yank": "@destroy",
     "rake": f"{_TASKS} :vendored -f|--rakefile=source@run -e|-E|-p|--execute=@run -r|--require=@run",
-    "rails": ":subcommands :vendored",
+    "rails": f":subcommands :vendored {_ALWAYS_LOADS_THE_PROJECT}",
     "rails *": "@check :task :vendored",
     "rails runner|r|console|c|server|s|generate|g": "@run :interpreter",
     "rails routes": "@check",
@@ -94,15 +97,16 @@ COMMANDS = {
     "dotnet nuget": ":subcommands",
     "dotnet nuget push": "@publish",
     "php": "@run :interpreter :program :ordered any* -r= -c= -d=@run -l@check -v@read -m@read",
-    "composer": ":subcommands -d|--working-dir=folder",
+    "composer": f":subcommands -d|--working-dir=folder {_ALWAYS_LOADS_THE_PROJECT}",
     "composer install|update|require|remove|create-project": _INSTALLS,
     "composer show|validate|outdated|audit|why|licenses|dump-autoload": "@check",
     "composer run|run-script": _TASKS,
     "composer *": "@check :task",
     "phpunit,pest,phpstan,psalm,phpcs,phpcbf,php-cs-fixer,pint": "@check maybe* --filter=",
-    "lua,rscript,osascript,julia,elixir": "@run :interpreter any* -e= -r= -c=",
+    "lua,rscript,osascript,julia,elixir,xonsh": "@run :interpreter any* -e= -r= -c=",
     "pwsh": ":interpreter any* -e= -r= -c=",
-    "swift,zig,dart,flutter,mix,bazel,bazelisk,meson": ":subcommands",
+    "swift,zig,dart,flutter,meson": ":subcommands",
+    "mix,bazel,bazelisk": f":subcommands {_ALWAYS_LOADS_THE_PROJECT}",
     "swift|zig|flutter|bazel|bazelisk|stack|cabal build|test,dart|mix|meson test|compile,dart|flutter analyze,"
     "dart|mix format,zig fmt,mix credo|dialyzer,meson setup,bazel|bazelisk query": "@check",
     "swift|zig|dart|flutter|mix|bazel|bazelisk|stack|cabal run": "@run",

@@ -1,6 +1,6 @@
 """Programs that talk to other machines. An address can carry data, so one that is given an address proves nothing."""
 
-_DELETES = r"(?i).*/_delete_by_query\b.*|.*/(purge_cache|delete_series)\b.*"
+_DELETES = r"(?i).*/(_delete_by_query|purge_cache|delete_series|delete-batch|doDelete|doWipeOutWorkspace)\b.*"
 
 COMMANDS = {
     "rsync": ":exact maybe* destination -e|--rsh=program --rsync-path= -f|--filter= --include= --files-from=read "

@@ -17,18 +17,18 @@ _NPM_SETTING = "registry|prefix|cache|store-dir|node-linker|save-exact|loglevel|
 _TESTS = "@check maybe* -t|--testNamePattern= -g|--grep= --testPathPattern="
 
 COMMANDS = {
-    "node,nodejs,tsx,ts-node": "@run :interpreter :program :ordered read any* -e|--eval=>text -p|--print=>text "
+    "node,tsx,ts-node": "@run :interpreter :program :ordered read any* -e|--eval=>text -p|--print=>text "
     "-r|--require=maybe@run --import=maybe@run --env-file=handed -v@read --test@check -c|--check@check --run=task",
     "cross-env": "@read :runner :interpreter :assigns command",
     "npx,bunx,pnpx,npm exec|x,pnpm exec|dlx,yarn exec|dlx,bun x": _NPX,
-    "concurrently,conc": "@read :exact code* -n|--names= -c|--prefix-colors= -p|--prefix= -s|--success= "
+    "concurrently": "@read :exact code* -n|--names= -c|--prefix-colors= -p|--prefix= -s|--success= "
     "-m|--max-processes= -k|--kill-others --kill-others-on-fail -r|--raw -g|--group --teardown=code --restart-tries= "
     "--restart-after=",
     "nodemon": "@run :interpreter any* -x|--exec=code -w|--watch=named -e|--ext= -i|--ignore= -d|--delay=",
     "npm-run-all,run-s,run-p": "@check task*",
     "rimraf,del-cli": "@destroy :deletes :exact remove*",
     # Package managers.
-    "npm": ":subcommands --prefix=folder -w|--workspace= --workspaces|-ws --if-present --registry=@unknown "
+    "npm": ":subcommands -h|--help --prefix=folder -w|--workspace= --workspaces|-ws --if-present --registry=@unknown "
     "--loglevel= -g|--global -f|--force -D|--save-dev -y|--yes -s|--silent --script-shell=program --dry-run -v@read",
     "pnpm": ":subcommands -C|--dir=folder -F|--filter= -r|--recursive -w|--workspace-root -g|--global -D|--save-dev "
     "-s|--silent --parallel --stream --if-present --dry-run -v@read",
@@ -47,7 +47,7 @@ COMMANDS = {
     "pnpm install|i|add|update|up|remove|rm|uninstall|dedupe|prune|rebuild|link|fetch,"
     "yarn install|add|remove|up|upgrade|dedupe|link|global,yarn workspace * add|remove,"
     "bun install|i|add|remove|rm|update|link,npm|pnpm|yarn|bun create": _INSTALLS,
-    "npm ls|list|ll|la|explain|why|root|prefix|fund|query,pnpm ls|list|ll|why|root|bin,yarn list|why|bin": _REPORTS,
+    "npm ls|list|ll|la|explain|why|root|prefix|query,pnpm ls|list|ll|why|root|bin,yarn list|why|bin": _REPORTS,
     "npm view|v|info|show|search|outdated|whoami|ping,pnpm view|info|outdated,yarn info|outdated,bun outdated": _QUERY,
     "npm|pnpm|yarn|bun audit": f"{_QUERY} ^fix@install --fix@install",
     "npm|pnpm|yarn config,npm pkg|cache|dist-tag|owner,pnpm store,bun pm": ":subcommands",
@@ -55,6 +55,7 @@ COMMANDS = {
     # It hides the settings that hold credentials.
     "npm config list|ls,npm pkg get,npm cache ls,pnpm store path|status,bun pm ls|bin": "@read text* -l --all",
     "npm dist-tag|owner ls|list": _QUERY,
+    "npm|pnpm help": "@read text*",
     "npm version": "0@read text* --json",
     "npm init": "@edit text* ~.*@install",
     "npm pkg set|delete|fix": "@edit text*",
@@ -68,9 +69,6 @@ COMMANDS = {
     "deno fmt": "@edit changed* --check@check",
     "deno add|install|remove|cache": _INSTALLS,
     "deno publish": "@publish",
-    "nvm": ":subcommands",
-    "nvm ls|list|current|which|version": "@read text*",
-    "nvm install": _INSTALLS,
     # Checks.
     "jest,vitest,mocha,ava,jasmine,tap,karma": _TESTS,
     "c8,nyc": "@check :runner :interpreter command -r|--reporter=",

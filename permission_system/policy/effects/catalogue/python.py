@@ -19,12 +19,12 @@ _ONLY_CHECKS = "--check@check --diff@check"
 COMMANDS = {
     "python,pypy": "@run :runner :interpreter :program :ordered read any* -c=>any -m=>command@read -W= -X= -u -B "
     "-V@read",
-    "ipython,jupyter,streamlit,uvicorn,gunicorn,flask,celery,pdb,cprofile,timeit": "@run",
+    "ipython,jupyter,streamlit,uvicorn,gunicorn,flask,celery,pdb,cprofile,timeit": "@run --help@run --version@run",
     "venv,virtualenv": "@run write* -p|--python= --prompt=",
     "json.tool": "@read read output --indent= --sort-keys --compact --no-ensure-ascii --json-lines --tab",
     "site,sysconfig,platform": "0@read text*",
     # Packages.
-    "pip": ":subcommands -r|--requirement=read -c|--constraint=read -e|--editable=maybe -t|--target=write "
+    "pip": ":subcommands -h|--help -r|--requirement=read -c|--constraint=read -e|--editable=maybe -t|--target=write "
     "-i|--index-url=@unknown -U|--upgrade -q|--quiet -v|--verbose --no-color --disable-pip-version-check "
     "--no-cache-dir --isolated -V@read",
     "pip install|uninstall|download|wheel,uv pip install|uninstall|sync|compile,"
@@ -34,10 +34,11 @@ COMMANDS = {
     "pip cache dir|info|list": "@read text*",
     "pip index versions": "@query text* --pre",
     "pipdeptree": f"{_REPORTS} -p|--packages= -r|--reverse",
-    "uv": ":subcommands --directory=folder --project=named --cache-dir=write --config-file=read@unknown --color= "
+    "uv": ":subcommands -h|--help --directory=folder --project=named "
+    "--cache-dir=write --config-file=read@unknown --color= "
     "-q|--quiet -v|--verbose --offline --no-cache --no-progress -V@read",
     "uv run": _UV_RUN,
-    "uvx,uv tool run": f"{_UV_RUN} :packages",
+    "uvx,uv tool run": f"{_UV_RUN} :packages @check",
     "uv tool|python|cache|self": ":subcommands",
     "uv pip": ":subcommands -r|--requirement=read -t|--target=write",
     "uv add|remove|sync,uv tool|python install|uninstall|upgrade,uv self update": _INSTALLS,
@@ -55,9 +56,10 @@ COMMANDS = {
     "uv|poetry|pdm|hatch|rye|flit|maturin publish,twine upload": "@publish",
     "poetry,pipenv,pdm,hatch,rye,pixi,pipx,pyenv,flit,maturin,twine": ":subcommands -C|--directory=folder -q|--quiet "
     "-v|--verbose",
-    "poetry|pipenv|pdm|rye|pixi run,pyenv exec": _RUNS,
-    "hatch run": _RUNS,
-    "pipx run": f"{_RUNS} :packages --spec=@install --python=@run",
+    "poetry run,pyenv exec": _RUNS,
+    # The project may have a script of the program's name.
+    "pipenv|pdm|rye|pixi|hatch run": f"{_RUNS} @check",
+    "pipx run": f"{_RUNS} :packages @check --spec=@install --python=@run",
     "poetry|pdm|rye|pixi add|remove|install|update|lock|sync,pipenv install|uninstall|update|lock|sync,"
     "pipx install|uninstall|upgrade|upgrade-all|inject|reinstall,pyenv install,maturin develop": _INSTALLS,
     "poetry env": ":subcommands",
@@ -79,8 +81,8 @@ COMMANDS = {
     "--junitxml=write --basetemp=write",
     "unittest,doctest,nose2,nosetests,behave,trial,py_compile,compileall": "@check maybe* -k= -p=",
     "mypy,dmypy,pyright,basedpyright,pyre,pyrefly,pytype,ty,flake8,pylint,pyflakes,pycodestyle,pydocstyle,bandit,"
-    "vulture,codespell,yamllint,lint-imports,deptry,pip-audit,sphinx-build,sphinx": "@check maybe* -m= -p= -c= "
-    "--install-types@install",
+    "vulture,codespell,yamllint,lint-imports,cython,cythonize,"
+    "deptry,pip-audit,sphinx-build,sphinx": "@check maybe* -m= -p= -c= --install-types@install",
     "tox,nox": "@check maybe* -e|-s|--session|--sessions= -e~.*(publish|release|deploy|upload).*@unknown "
     "^e|exec@unknown",
     "pre-commit,pre_commit,prek,coverage,mkdocs,sqlfluff": ":subcommands",

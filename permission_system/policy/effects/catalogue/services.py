@@ -9,7 +9,7 @@ COMMANDS = {
     # Hosting.
     "fly,flyctl,heroku,vercel,netlify,wrangler,supabase,firebase,railway,doctl,auth0,stripe": ":subcommands local*",
     "fly|flyctl apps|machine|machines|volumes|secrets|regions|ips|certs|orgs,"
-    "wrangler d1|kv|r2|pages|deployments|secret,supabase db|projects|migration|functions,netlify sites,"
+    "wrangler d1|kv|r2|pages|deployments|secret,supabase db|projects|migration|functions,"
     "vercel domains|project": ":subcommands",
     "wrangler kv namespace|key,wrangler r2 bucket|object,wrangler pages project": ":group",
     "fly|flyctl status|logs|releases,fly|flyctl apps|machine|machines|volumes|secrets|regions|ips|certs|orgs list,"
@@ -25,7 +25,7 @@ COMMANDS = {
     "supabase stop": "local* --no-backup@destroy",
     "wrangler d1 execute": ":exact local* --command=sql@unknown --file=read",
     "doctl compute|droplet|domain|volume|image|region|size|kubernetes|cluster|projects|account,"
-    "auth0 apps|apis|users|roles|orgs|actions|rules|logs|tenants|domains": ":group",
+    "auth0 apps|apis|users|organizations|members|permissions|roles|orgs|actions|rules|logs|tenants|domains": ":group",
     "doctl list|ls|get,auth0 list|ls|show|search|tail": f"{_QUERY} -q|--query= -n|--number=",
     "stripe customers|products|prices|charges|invoices|subscriptions|events": ":group",
     "stripe list|retrieve": "@query text* --limit=",
@@ -37,8 +37,9 @@ COMMANDS = {
     "~:.*|.*,.*@unknown",
     "rclone version|listremotes": "@read text*",
     "rclone sync|bisync|move|moveto|delete|deletefile|purge|cleanup|dedupe|rmdirs": "@destroy :exact",
-    "restic,borg": ":subcommands any* -r|--repo=any -n|--dry-run -p|--password-file=handed --password-command=program",
-    "restic snapshots|stats|ls,borg list|info": "@query text* --json",
+    "restic,borg": ":subcommands any* -r|--repo=any@unknown -n|--dry-run -p|--password-file=handed "
+    "--password-command=program",
+    "restic snapshots|stats|ls,borg list|info": "@query text* --json ~.*[:@].*@unknown",
     "restic forget|prune,borg delete|prune|compact|recreate": "@destroy :exact",
     "mc,s3cmd,s5cmd,azcopy": ":subcommands any* --dry-run",
     "mc|s3cmd|s5cmd ls|du": "@query text* -r|--recursive",
@@ -54,6 +55,9 @@ COMMANDS = {
     "list_connections": "@query text* -p=",
     "rabbitmqctl reset|force_reset|forget_cluster_node": "@destroy",
     "promtool check|test,amtool check-config": "@check maybe*",
+    "splunk": "local* ^clean@destroy",
+    "algolia": "local* ~clear@destroy",
+    "deck": "local* ~reset|sync@destroy",
     # Secrets managers.
     "vault,bao": ":subcommands :long local*",
     "vault|bao kv|secrets|auth|policy|token|lease|audit": ":subcommands",

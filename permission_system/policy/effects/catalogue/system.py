@@ -10,7 +10,8 @@ COMMANDS = {
     # Packages.
     "apt,apt-get,apt-cache,apt-mark,aptitude": f"{_PACKAGES} -o|--option=@unknown -c|--config-file=read@unknown "
     "-s|--simulate|--dry-run",
-    "brew,dnf,yum,apk,zypper,snap,flatpak,port": _PACKAGES,
+    "brew": f"{_PACKAGES} --prefix@read --cellar@read --repository@read",
+    "dnf,yum,apk,zypper,snap,flatpak,port": _PACKAGES,
     "apt list|show|search|policy|depends|rdepends,apt-cache show|search|policy|depends|rdepends|madison|showpkg|"
     "pkgnames|stats,apt-mark showhold|showmanual|showauto": "@read text* --installed --upgradable -a|--all-versions "
     "-n|--names-only",
@@ -23,6 +24,7 @@ COMMANDS = {
     "snap|flatpak list": f"@read text* {_NOT_A_NAME} --versions --formula --cask --tree --installed --json=? -1 -v",
     "brew info|abv|search|outdated,dnf|yum list|info|search|provides|repolist|check-update,zypper search|info,"
     "snap info|find": f"@query text* {_NOT_A_NAME} --json=? --formula --cask --desc --installed --available -v",
+    "brew help": "@read text*",
     "brew services": ":subcommands 0@read",
     "brew services list|info": "@read text* --json",
     "dpkg,dpkg-query": "local* -l|--list@read -L|--listfiles@read -s|--status@read -S|--search@read -W|--show@read "
@@ -50,9 +52,10 @@ COMMANDS = {
     "crontab": ":exact any* -l@read -r@destroy -u=",
     # Reports.
     "lscpu,lsblk,lsmem,lsusb,lsmod,lsb_release,vmstat,iostat,mpstat,pstree,sw_vers,vm_stat,hostinfo,system_profiler,"
-    "ioreg,mdfind,whatis,apropos,last,lsipc,ipcs": _REPORTS,
+    "ioreg,mdfind,lsipc,ipcs": _REPORTS,
     "findmnt,mdls": "@read named* -t= -o= -n -l -J -T=named -name= -raw",
     "lsof": "@read maybe* -i=? -n -P -t -p= -u= -c= -a -s=? -w +D=named",
+    "whatis,apropos,last": "@read text* -n= -#",
     "lspci": "@read text* -v -n -k -t",
     "top": "@read text* -b -n= -l= -d= -p= -u= -o= -s= -c",
     "nvidia-smi": "0@read text* -L|--list-gpus -q|--query --query-gpu= --format= -i=",
@@ -82,7 +85,10 @@ COMMANDS = {
     "newfs_hfs,mkfs,diskutil erase*|zero*|random*|secure*|partition*|reformat,tmutil delete*,"
     "zfs rollback": "@destroy :exact any*",
     "wipefs": ":exact any* -a|--all@destroy -o|--offset=@destroy -n|--no-act|--dry-run",
-    "fdisk,sfdisk,gdisk,sgdisk,cfdisk": "@destroy :exact any* -l|--list@read",
+    "fdisk,sfdisk,gdisk": "@destroy :exact any* -l|--list@read",
+    "sgdisk,cfdisk,diskpart": "@destroy :exact any*",
+    "robocopy": ":exact any* ~(?i)/(mir|purge)@destroy",
+    "lvresize": ":exact any* -L|--size= -L~-.*@destroy",
     "parted": ":exact any* -l|--list@read ~mklabel|mktable|mkpart|rm|resizepart@destroy",
     "diskutil apfs": "local* ^(?i:delete|erase).*@destroy",
     "cryptsetup": ":exact any* ~luksFormat|luksErase|luksKillSlot|luksRemoveKey@destroy",
