@@ -243,7 +243,7 @@ class CommandReader(EffectReader):
         elif "task" in traits and call.subcommands:
             self._run_task(call, words, span)
         elif "sql" in traits:  # what a command is fed is known only roughly, so it proves nothing
-            self.evidence.signs.extend({"destroy"} & set(map(sql_effect, self.input_texts())))
+            self.evidence.signs.extend(each for each in map(sql_effect, self.input_texts()) if each == "destroy")
         elif "here" in traits:
             self._default_folder(call, span)
         elif "builtin" in traits:

@@ -21,6 +21,7 @@ COMMANDS = {
     "-V@read",
     "ipython,jupyter,streamlit,uvicorn,gunicorn,flask,celery,pdb,cprofile,timeit": "@run --help@run --version@run",
     "venv,virtualenv": "@run write* -p|--python= --prompt=",
+    "deactivate": "@run text*",
     "json.tool": "@read read output --indent= --sort-keys --compact --no-ensure-ascii --json-lines --tab",
     "site,sysconfig,platform": "0@read text*",
     # Packages.
@@ -32,7 +33,7 @@ COMMANDS = {
     "pip list|show|freeze|check|inspect|debug|help,uv pip list|show|freeze|check|tree": _PIP_REPORTS,
     "pip cache|index": ":subcommands",
     "pip cache dir|info|list": "@read text*",
-    "pip index versions": "@query text* --pre",
+    "pip index versions,pip search": "@query text* --pre",
     "pipdeptree": f"{_REPORTS} -p|--packages= -r|--reverse",
     "uv": ":subcommands -h|--help --directory=folder --project=named "
     "--cache-dir=write --config-file=read@unknown --color= "
