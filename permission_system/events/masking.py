@@ -126,7 +126,8 @@ class MaskedCall:
             shown = name if name.isidentifier() and len(name) < 16 else self._text(name, False)
             if name in _VALUE_KEYS:  # as in {"name": "X-Api-Key", "value": ...}
                 name = next((data[each] for each in _NAME_KEYS if isinstance(data.get(each), str)), name)
-            if secrecy(name) and _is_secret_item(name, item):
+            is_kubernetes_secret = name in ("data", "stringData") and data.get("kind") == "Secret"
+            if is_kubernetes_secret or (secrecy(name) and _is_secret_item(name, item)):
                 masked[shown] = self._hide_whole(item)
             else:
                 masked[shown] = self._data(item, name in _COMMAND_KEYS, depth)

@@ -10,56 +10,83 @@ from permission_system.events.secret_shapes import compiled
 Place = tuple[int, int, int]
 """An argument's index, and the secret's start and end in it."""
 
-_USER_AND_PASSWORD = r"[^:]*+:(?!//)(.+)"
-
 
 def _option(flags: str, value: str = "(.+)") -> str:
     """An option with its value: attached, after `=`, or in the next argument."""
     return rf"(?:{flags})(?:\x1f(?!-\D{{1,20}}$)|=|(?<!\x1f)){value}"
 
 
-# For each program, a pattern over an argument and the next one, with `\x1f` between them. Its group is the secret.
+# For each program or subcommand, a pattern over an argument and the next one, with `\x1f` between them.
+# Its group is the secret.
 _PROGRAMS = {
-    "mysql mysqldump mysqladmin mysqlimport mysqlsh mysqlcheck mysqlpump mysqlshow mysqlbinlog mariadb mariadb-dump "
-    "mariadb-admin 7z 7za 7zz rar unrar": r"(?:-h?p(?!\x1f)|password\x1f)(.+)",
-    "sshpass login mongo mongosh mongodump mongorestore mongoexport mongoimport useradd usermod twine cqlsh "
-    "cypher-shell rabbitmqadmin unlock-keychain create-keychain": _option("-p"),
-    "redis-cli valkey-cli": _option(r"-a|(?i:auth)(?=\x1f)"),
-    "zip unzip zipcloak sqlcmd bcp osql mosquitto_pub mosquitto_sub ipmitool": _option("-P"),
-    "ldapsearch ldapadd ldapmodify ldapdelete ldappasswd ldapwhoami add-generic-password "
-    "add-internet-password": _option("-w"),
+    "mysql,mysqldump,mysqladmin,mysqlimport,mysqlsh,mysqlcheck,mysqlpump,mysqlshow,mysqlbinlog,mariadb,mariadb-dump,"
+    "mariadb-admin,7z,7za,7zz,rar,unrar": r"(?:-h?p(?!\x1f)|password\x1f)(.+)",
+    "sshpass,login,mongo,mongosh,mongodump,mongorestore,mongoexport,mongoimport,useradd,usermod,twine,cqlsh,rdesktop,"
+    "cypher-shell,rabbitmqadmin,unlock-keychain,create-keychain,poetry publish": _option("-p"),
+    "uv publish": _option("-[pt]"),
+    "vercel,doctl,codecov,influx": _option("-t"),
+    "nuget push": _option("-k"),
+    "redis-cli,valkey-cli": _option(r"-a|(?i:auth)(?=\x1f)"),
+    "zip,unzip,zipcloak,sqlcmd,bcp,osql,mosquitto_pub,mosquitto_sub,ipmitool,security import": _option("-P"),
+    "ldapsearch,ldapadd,ldapmodify,ldapdelete,ldappasswd,ldapwhoami,add-generic-password,add-internet-password,"
+    "smbpasswd": _option("-w"),
+    "snmpwalk,snmpget,snmpset,snmpbulkwalk": _option("-[cAX]"),
+    "xfreerdp,signtool": r"/p[:\x1f](.+)",
     "ssh-keygen": _option("-[NP]"),
-    "openssl": r"(?:pass:|-[kK]\x1f)(.+)",
-    "curl": _option(r"-[sSLfkvigGI]*+[uUE]|--(?:proxy-)?user|--cert", _USER_AND_PASSWORD)
+    "openssl": r"(?:pass:|-(?:[kK]|hmac)\x1f)(.+)",
+    "curl": _option(r"-[sSLfkvigGI]*+[uUE]|--(?:proxy-)?user|--cert", r"(?:[^:]*+:(?!//)(.+)|([^:]{7,}+):$)")
     + "|"
     + _option(r"-[sSLfkvigGI]*+b", r"([^=]++=.+)")
     + "|"
     + _option("--oauth2-bearer"),
-    "http https xh": _option("-a|--auth", r"(?:[^:]*+:)?(.+)"),
-    "smbclient rpcclient": _option("-U|--user", r"[^%]*+%(.+)"),
+    "http,https,xh": _option("-a|--auth", r"(?:[^:]*+:)?(.+)"),
+    "smbclient,rpcclient": _option("-U|--user", r"[^%]*+%(.+)"),
     "lftp": _option("-u", r"[^,]*+,(.+)"),
     "sqlplus": r"\w++/([^@\x1f]+)",
     "secret": _option(r"-b|--body|--value"),
     "put-parameter": _option("--value"),
     "nmcli": r"(?:password|\S*\.psk)\x1f(.+)",
+    "pdftk": r"\w++(?<=_pw)\x1f(.+)",
 }
-_PATTERNS = {program: pattern for programs, pattern in _PROGRAMS.items() for program in programs.split()}
+_PATTERNS = {program: pattern for programs, pattern in _PROGRAMS.items() for program in programs.split(",")}
 _ANY_PROGRAM = _option(
     "-u|--user|--auth|--creds|--basic-auth", r"[\w.@-]*+:(?!\d++$|//|[a-z./~$\0]++$|\$\{?\w++}?$)(.+)"
 )
 # These take the secret as an operand: so many arguments after them, not counting options.
-_OPERANDS = {"add_user": 2, "change_password": 2, "wpa_passphrase": 2, "htpasswd": 3, "ConvertTo-SecureString": 1}
-_SETTING = frozenset(["set", "config", "setenv", "setx", "config:set", "ngrok", "add-authtoken", "write", "put"])
+_OPERANDS = {
+    program: position
+    for position, programs in {
+        1: "ConvertTo-SecureString,vault login,operator unseal,wandb login,cargo login,snyk auth,setapikey,"
+        "set-initial-password,openssl passwd,github-oauth,gitlab-token",
+        2: "add_user,change_password,wpa_passphrase,cf auth,cloudflared service,http-basic",
+        3: "htpasswd,-setairportnetwork",
+        5: "mc alias",
+    }.items()
+    for program in programs.split(",")
+}
+_SETTING = {"set", "config", "setenv", "setx", "set-environment", "config:set", "ngrok", "write", "put"}
 _WRAPPERS = frozenset(
     ["sudo", "doas", "env", "exec", "command", "builtin", "time", "nice", "nohup", "timeout", "xargs", "setsid"]
 ) | {"stdbuf", "if", "then", "else", "elif", "do", "while", "until", "!", "{"}
 
-_STEMS = ("mysql", "mariadb", "mongo", "ldap", "mosquitto_", "login ", "curl", "sshpass")
+_STEMS = (
+    "mysql",
+    "mariadb",
+    "mongo",
+    "ldap",
+    "mosquitto_",
+    "login ",
+    "curl",
+    "sshpass",
+    "snmp",
+    "http-basic",
+    "github-oauth",
+)
 HINTS = frozenset(
     [
         *_STEMS,
         *(name.lower() + end for name in (*_PATTERNS, *_OPERANDS) if not name.startswith(_STEMS) for end in " \"'"),
-        *(" -u", "--user", "--creds", "sudo -s", "chpasswd"),
+        *(" -u", "--user", "--creds", "sudo -s", "chpasswd", "kinit", "vercel", "base64"),
     ]
 )
 """In lower case. With a name that says "secret", these are all that can make an argument one."""
@@ -70,7 +97,10 @@ _NAMED = re.compile(r"(?:\$env:)?([\w.\[\]/:@-]{1,200}?)(?:\+?=|:=)(?:([\w.-]{1,
 _HEADER = re.compile(r"([\w-]{1,80}+):\ *+(?:(?i:bearer|basic|token|digest|bot|api-?key)\ ++)?")
 _NEXT_FIELD = re.compile(r"[&,][\w.\[\]-]{1,40}+=[^=]")
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]++")
-_READS_SECRET = re.compile(r"--[\w-]*(?:password|token)-stdin|--with-token|--passphrase-fd|chpasswd|--stdin")
+_READS_SECRET = re.compile(
+    r"(?:^| )(?:--[\w-]*(?:password|token)-stdin|--with-token|--passphrase-fd|--stdin|chpasswd|kinit|sudo -S"
+    r"|secrets? (?:set|put|create|versions add)|vercel env add)(?: |$)"
+)
 
 
 def program_index(arguments: Sequence[str]) -> int:
@@ -86,8 +116,7 @@ def program_index(arguments: Sequence[str]) -> int:
 
 def reads_secret(arguments: Sequence[str]) -> bool:
     """Whether the command takes a secret on its standard input."""
-    is_store = {"secret", "set"} <= {*arguments[:4]} or {"secret", "put"} <= {*arguments[:4]}
-    return is_store or arguments[:2] == ["sudo", "-S"] or any(map(_READS_SECRET.fullmatch, arguments[:20]))
+    return bool(_READS_SECRET.search(" ".join(argument[:100] for argument in arguments[:20])))
 
 
 def secret_places(arguments: Sequence[str], program: int) -> list[Place]:
@@ -102,6 +131,9 @@ def secret_places(arguments: Sequence[str], program: int) -> list[Place]:
             places.append((index, 0, len(argument)))
             taken.add(index)
         is_setting = is_setting or argument in _SETTING
+    if "--secret" in arguments and arguments[program : program + 3] == ["pulumi", "config", "set"]:
+        operands = [index for index in range(program + 3, len(arguments)) if not arguments[index].startswith("-")]
+        places += [(index, 0, len(arguments[index])) for index in operands[1:][-1:]]
     return places
 
 
@@ -130,7 +162,8 @@ def _is_value_of(name: str, value: str, is_setting: bool) -> bool:
     if name in ("secret", "secrets", "token", "credentials", "set-credentials"):  # these are subcommands too
         return looks_random(value) and "=" not in value[:-2]
     name = name.rpartition("/")[2]
-    return is_secret(name, value) or (is_setting and "." in name and is_secret(name.partition(".")[0], value))
+    is_section = is_setting and "." in name and secrecy(name)  # `pypi-token.pypi`, but not `credential.helper`
+    return is_secret(name, value) or bool(is_section and is_secret(name.partition(".")[0], value))
 
 
 def _by_program(arguments: Sequence[str], program: int) -> Iterator[Place]:
@@ -151,6 +184,10 @@ def _by_program(arguments: Sequence[str], program: int) -> Iterator[Place]:
 
 def _next_program(current: str, arguments: Sequence[str], index: int) -> str | None:
     name, before = os.path.basename(arguments[index]), arguments[index - 1] if index else ""
+    if (subcommand := f"{os.path.basename(before)} {name}") in _PATTERNS or subcommand in _OPERANDS:
+        return subcommand
+    if before == "config" and (section := name.partition(".")[0]) in _OPERANDS:  # as in `http-basic.example.com`
+        return section
     if name not in _PATTERNS and name not in _OPERANDS and name not in ("ssh", "scp", "mkdir"):
         return None
     if current and current != "sshpass" and (before.startswith("-") or name in ("login", "secret", "http", "https")):
@@ -161,7 +198,8 @@ def _next_program(current: str, arguments: Sequence[str], index: int) -> str | N
 def _is_operand(name: str, operands: int, arguments: Sequence[str], index: int) -> bool:
     if name == "htpasswd":  # its last, and only with -b
         return index == len(arguments) - 1 and any(re.fullmatch(r"-\w*b\w*", each) for each in arguments[:8])
-    return operands == _OPERANDS[name] and not is_placeholder(arguments[index])
+    is_setting = name == "vault login" and _ASSIGNMENT.match(arguments[index])
+    return operands == _OPERANDS[name] and not (is_setting or is_placeholder(arguments[index]))
 
 
 def _match(pattern: str, arguments: Sequence[str], index: int) -> Place | None:

@@ -21,24 +21,28 @@ from permission_system.events.shell_words import Span
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _REST_OF_NAME = re.compile(r"[A-Za-z0-9_.-]*+")
 _LOOK_BACK = 120
+_LONGEST_ORDINARY = 1000  # a longer value is hidden, or each name inside it would have it read again
 
 _QUOTE = r"""\\{0,3}["'`]"""
-_TYPE = r"""(?:\??:\ *+[&A-Za-z][\w.<>\[\]|&'?\ ]{0,40}?|\ +(?:string|String|As\ String)|\[\d*+])"""
+_TYPE = r"""(?:\??:\ *+[&A-Za-z][\w.<>\[\]|&'?\ ]{0,40}?|\ +(?:string|String|As\ String)|\[\d*+]
+    |\ \{\ get;[\w;\ ]{1,30}+})"""
 # What comes between a name and its value. The group's name says how.
 _LINK = rf"""
     (?P<pair>(?:{_QUOTE})?(?:</\w++>)?,?\s{{0,80}}+(?:(?:{_QUOTE})?(?:type|description)\b[^\n,]{{0,120}}+,?\s{{0,80}}+)?
         (?:<(?:value|string)>
-          |(?:{_QUOTE})?(?:Parameter)?[vV]alue(?:{_QUOTE})?\ *+[:=]\ *+
-          |\{{[^{{}}]{{0,200}}?\bdefault\ *+=\ *+))
+          |(?:{_QUOTE})?(?:Parameter|android:)?[vV]alue(?:{_QUOTE})?\ *+[:=]\ *+
+          |\{{[^{{}}]{{0,200}}?\bdefault\ *+=\ *+
+          |(?:\w++=[\w.]++,\s*+){{1,4}}default=
+          |\)\.(?:fill|type|send_?[kK]eys)\((?={_QUOTE})))
   | (?P<element>"?(?:\ [^<>\n]{{0,120}}+)?>\s{{0,80}}+(?:<!\[CDATA\[)?(?=[^<>]{{1,4000}}+(?:</|>\s*+</)))
   | (?P<typed>{_TYPE}\ *+=(?![=>])\ *+(?=[a-z]?["'`]|[\w.:]{{1,40}}\())
   | (?:{_QUOTE})?\]?(?:
         (?P<equals>[\ \t]*+(?:=>|:=|\?=|\|\|=|<-|=(?![=~]))[\ \t]*+)
-      | (?P<colon>[\ \t]*+:(?![:=]|//)(?:-(?=[^}}\n]{{1,200}}}}))?[\ \t]*+)
+      | (?P<colon>(?:\*\*)?[\ \t]*+:(?![:=]|//)(?:-(?=[^}}\n]{{1,200}}}})|\*\*(?=\ )|\ &\w++(?=\ ))?[\ \t]*+)
       | (?P<operand>\)?\ *+(?:[=!]==?|\|\||\?\?|\bor\b)\ *+(?={_QUOTE}))
-      | (?P<argument>(?:(?<=["'`]),|\()\s{{0,80}}+(?:default=)?(?=[a-z]?{_QUOTE}))
+      | (?P<argument>(?:(?<=["'`]),|[({{])\s{{0,80}}+(?:default=)?(?=[a-z]?{_QUOTE}))
       | (?P<space>(?<![\]"'`])(?:[\ \t]|\\\r?\n)++(?:is:?\ ++)?|\r?\n\ *+-\ ++))"""
-_QUOTED = r'''(?:[rbfuRL@$]{1,2}|!!?\w++\ )?+(?P<whole>
+_QUOTED = r'''(?:[rbfuRLN@$]{1,2}|!!?\w++\ )?+(?P<whole>
       """(?P<a>(?:[^"]|"(?!""))*+)""" | \'{3}(?P<b>(?:[^']|'(?!''))*+)\'{3}
     | \\{1,3}"(?P<c>(?:[^"\\\n]|\\++[^"\\\n])*+)\\++"
     | "(?P<d>(?:[^"\\\n]|\\.)*+)"? | '(?P<e>(?:[^'\\\n]|\\.|'')*+)'? | `(?P<f>[^`]*+)`)'''
@@ -51,6 +55,10 @@ _REST_OF_LINE = r"(?:(?!\$\(|[\ \t]++(?:\#|//|&&|\|\|?\ |[\r\n]|$)|;\s|[;,][\r\n
 _COOKIES = r"""[\w.-]++=[^\s;"'`\\]*+(?:;\ ?[\w.-]++=[^\s;"'`\\]*+)*+"""
 _PARAMETERS = r"""(?:\w++=(?:"[^"\n]*+"|[^\s,"']++),?\ ?){2,}+"""
 _ITEMS = r"""[\[(]\s*+((?:(?:"[^"\n]*+"|'[^'\n]*+')[\s,]*+)++)[\])]"""
+# What may stand before a literal value: a constructor, the brace of JSX, or a line break.
+_OPENING = r"""(?:new\ )?[\w.:\[\]]{1,40}\(\s*+(?:default=)?
+    | \{(?="[^"\n]{1,200}+"}) | \\?\r?\n\s*+(?=["'][^"'])"""
+_HEREDOC = r"""<<[-~]?["']?(?P<end>[A-Z]{1,20}+)["']?\r?\n\ *+((?:(?!\n\ *+(?P=end)\b)[^<])++)"""
 _LINE_START = r"""(?:^|\n|\\n)[\ \t]*+(?:[-+>\#]\ *+|export\ ++)?["']?\Z"""
 
 # How an unquoted value begins if it is code: a keyword, a type, a call, an attribute, a structure or a sum.
@@ -60,13 +68,15 @@ _CODE = r"""(?:
     | [&*!$@]?[A-Za-z_]++(?:(?:\??\.|::|->)[A-Za-z_]\w{0,60}+){0,9}+!?
         (?: \((?:[^\n]{0,300}?\)(?![\w@\#$%^&*!])|\s|$|["']) | \[[^\n]{0,100}?](?!\w) | \[\w*+(?:,\ |\n)
           | <[A-Z][\w,\ .<\[\]]{0,60}> )
+    | [a-z]\w{0,60}+(?:\.\w{1,60}+){1,9}+\(
     | (?:self|this|cls|args|config|settings|process|os|env|req|request|var|local|data|opts|options|ctx)\.[A-Za-z_]
     | [$&*@:]?[a-z_]++(?:(?:\??\.|->|::)[A-Za-z_]++){1,9}+(?![\w@!\#$%-])
     | [\[({](?:[\s"'\])}]|\w++[\s,:]|$) | ![A-Za-z]++\  | \$?\{\{ | <% | \.[*+] | [&*][a-z_-]++(?:\s|$)
     | \w++\ (?:[-+*/%|?]|or|and|if|\|\||\?\?)\ )"""
 _IDENTIFIER = r"[$&*@]?[A-Za-z_]+"
 _PROSE = r"(?i:\b(?:the|an?|to|of|for|is|are|was|in|if|or|not|be|must|with|from|that|your|when|used|and)\b)"
-_SETS_BY_SPACE = r"""(?ix:\b(?:env|arg|setenv|setx|define|with|encrypted|(?:login|user)\ \S++)\s++\Z)"""
+_SETS_BY_SPACE = r"""(?i:\b(?:env|arg|setenv|setx|define|with|encrypted|fastcgi_param|(?:login|user)\ \S++)\s++\Z)"""
+_SETS_BY_CALL = r"""(?i:define|set\w*+|put|add\w*+|env|environ\.get|fill|type)\(\s*+["']\#?\Z"""
 
 
 class Name(NamedTuple):
@@ -105,9 +115,13 @@ class _Assignment(NamedTuple):
     link: str
 
     def secret(self, at: int) -> Span | None:
+        if self.link == ":" and self.before.endswith(
+            "://"
+        ):  # a user's name; the URL's shape says where its password ends
+            return None
         if self.kind == "element" or (self.kind == "pair" and self.link.endswith(">")):
             found = self._match(r"(?:[^<\]]|](?!]>)){0,4000}(?<!\s)", at)
-            is_tag = self.kind == "pair" or self._follows(r"""(?:<(?:\w++:)?|name=["'])\Z""")
+            is_tag = self.kind == "pair" or self._follows(r"""(?:<(?:\w++:)?|(?:name|key)=["'])\Z""")
             return found.span() if found and is_tag and is_secret(self.name, found[0]) else None
         if quoted := self._match(_QUOTED, at):
             value = next(filter(None, quoted.group(*"abcdef")), "")
@@ -126,8 +140,7 @@ class _Assignment(NamedTuple):
             if self.name.startswith("--"):
                 return not value.startswith("--")
             is_setter = self.name.rpartition(".")[2].startswith(("set", "with", "password")) and "(" in self.link
-            is_named = self._follows(r"""(?:define|set\w*+|put|add\w*+|env|environ\.get)\(\s*+["']\Z""", re.IGNORECASE)
-            if not (is_setter or is_named):
+            if not (is_setter or self._follows(_SETS_BY_CALL)):
                 return looks_random(value) if self.before[-2:-1] == "(" else looks_generated(value)
             return not secrecy(value) or looks_random(value)
         if self.kind == "space":
@@ -159,12 +172,14 @@ class _Assignment(NamedTuple):
             return (
                 items.span(1) if is_secret(self.name, items[1]) and any(map(looks_random, items[1].split())) else None
             )
-        if inner := self._match(rf"(?:(?:new\ )?[\w.:\[\]]{{1,40}}\(\s*+|\\?\r?\n\s*+(?=[\"'][^\"'])){_QUOTED}", at):
+        if inner := self._match(rf"(?:{_OPENING}){_QUOTED}", at):
             value = next(filter(None, inner.group(*"abcdef")), "")
             is_lookup = secrecy(value) and not looks_generated(value)
             is_key = self._match(r"\ *+:", inner.end())
             is_value = is_secret(self.name, value) and looks_random(value) and not (is_lookup or is_key)
             return inner.span("whole") if is_value else None
+        if heredoc := self._match(_HEREDOC, at):
+            return heredoc.span(2) if is_secret(self.name, heredoc[2]) else None
         if self.kind not in ("colon", "pair"):
             return None
         indent = len(self.before.rpartition("\n")[2])
@@ -188,6 +203,8 @@ class _Assignment(NamedTuple):
             return None
         starts_line = self._follows(_LINE_START)
         found = self._match(self._extent(starts_line), at)
+        if found and len(found[0]) > _LONGEST_ORDINARY:
+            return found.span()
         if not found or not is_secret(self.name, found[0]):
             return None
         return None if self._is_ordinary(found[0], found.end(), starts_line) else found.span()
@@ -233,8 +250,8 @@ class _Assignment(NamedTuple):
     def _match(self, pattern: str, at: int) -> re.Match[str] | None:
         return compiled(pattern).match(self.text, at)
 
-    def _follows(self, pattern: str, flags: int = 0) -> bool:
-        return bool(compiled(f"(?i:{pattern})" if flags else pattern).search(self.before))
+    def _follows(self, pattern: str) -> bool:
+        return bool(compiled(pattern).search(self.before))
 
 
 def _is_prose(words: list[str]) -> bool:

@@ -21,14 +21,16 @@ _LONGEST_NAME = 120
 
 # These say "secret" even at the end of a longer word, as in PGPASSWORD.
 _SECRET_WORD = re.compile(
-    r"""(?:pass(?:words?|wd|phrase|code)|secrets?|token|credentials?|authorization|cookies?|mnemonic
+    r"""(?:pass(?:words?|wd|phrase|code)|secrets?|token|credentials?|authorization|cookies?|mnemonic|seedphrase
       |(?:api|access|account|app|auth|license|master|priv|private|secret|signing)keys?
       |(?:admin|bind|db|key|root|ssh|store|user|smtp|mysql|pg)(?:pass|pwd?)|(?:require|master)(?:pass|auth))$""",
     re.VERBOSE,
 )
 # These have other meanings too, so they count for less when they stand alone.
-_AMBIGUOUS_WORDS = _words("key pass pwd pw auth pat psk creds jwt otp totp salt pepper pin sig signature sas sessionid")
-_WEAK_WORDS = _words("salt pepper pin sig signature sas otp")  # never more than possible, except in capitals
+_AMBIGUOUS_WORDS = _words(
+    "key pass pwd pw auth bearer pat psk creds jwt otp totp salt pepper pin sig signature sas sessionid"
+)
+_WEAK_WORDS = _words("bearer salt pepper pin sig signature sas otp")  # never more than possible, except in capitals
 _SECRET_KINDS_OF_KEY = _words(
     """access account admin aes api app application auth client consumer crypto decryption deploy encrypt encryption
     hmac jwt licence license master preshared priv private secret server service session shared signing ssh storage
@@ -67,7 +69,7 @@ _VARIANTS = _words(
 
 HINTS = _words(
     """pass secret token credential creds auth cookie mnemonic key pw _pat -pat psk jwt otp salt pepper _pin sig
-    sessionid"""
+    sessionid bearer phrase _sas sonar."""
 )
 """In lower case. A name that says "secret" holds one of these."""
 
@@ -82,7 +84,9 @@ _PLACEHOLDER = re.compile(
     | [\w./-]{1,200}\.(?:json|pem|key|txt|ya?ml|env|p12|crt|py))""",
     re.VERBOSE,
 )
-_PLAIN_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}(?![a-z]))|[\W_]++(?:[a-zA-Z](?![a-zA-Z]))?)*+")
+_PLAIN_WORDS = re.compile(
+    r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}(?![a-z]))|OAuth|T$|[\W_]++(?:[a-zA-Z](?![a-zA-Z]))?)*+"
+)
 _NUMBERED_WORDS = re.compile(r"(?:(?:[a-z]{0,20}+|[A-Z]{1,20}+|(?:[A-Z][a-z]{2,20}+)++)\d{0,8}+(?:[\W_]++|$))*+")
 
 
@@ -129,6 +133,8 @@ def _secrecy(name: str) -> Secrecy:
         return Secrecy.NONE
     if len(words) > 1 and words[0] in _NOT_A_VALUE_FIRST:
         return Secrecy.NONE
+    if words[-2:] in (["seed", "phrase"], ["recovery", "phrase"]) or name.endswith("sonar.login"):
+        return Secrecy.CERTAIN
     pairs = list(zip(["", *words], words, strict=False))
     if last := _secrecy_of_word(*pairs[-1], name.isupper()):
         return last

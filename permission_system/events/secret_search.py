@@ -12,9 +12,11 @@ from itertools import groupby
 
 from permission_system.events import secret_arguments, secret_names, secret_shapes
 from permission_system.events.secret_assignments import Name, assigned_secrets, telling_names
+from permission_system.events.secret_groups import grouped_secrets
 from permission_system.events.secret_shapes import compiled
 from permission_system.events.shell_words import Command, Span, Word, simple_commands
 
+_HINTS = {*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS}
 _MAX_QUOTING = 6  # levels of commands within quotes
 
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "su", "runuser", "script", "flock"])
@@ -28,6 +30,7 @@ _TAKES_DATA = re.compile(
 _DATA_OPTION = re.compile(r"-[eHdFb]|--?(?:env|header|data[\w-]*|form|json|build-arg|set[\w-]*|var|from-literal)")
 _COMMAND_LINE = re.compile(r"\s*+(?:\w++=|[\w./~!-]++[\s;&|])")
 _CONNECTION_STRING = re.compile(r";\ ?(?:[Pp]assword|[Pp]wd|PWD)=")
+_LOGIN = re.compile(r"[\w.@-]++:(?!//)(\S++)")  # as it is encoded for basic authentication
 _PROGRAM_PATH = re.compile(r"(?!.*://).*/([\w.+-]++)")
 
 
@@ -43,7 +46,8 @@ def _any_of(texts: Iterable[str]) -> str:
     return f"(?:{'|'.join(branches)}){'' if texts[0] else '?'}"
 
 
-_HINT = re.compile(_any_of([*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS]))
+_HINT = re.compile(_any_of(_HINTS))
+_NAME_HINTS = tuple(secret_names.HINTS)
 
 
 def in_command(text: str, depth: int = 0) -> list[Span]:
@@ -98,8 +102,9 @@ class _Clues:
 
     def __init__(self, text: str, found: list[re.Match[str]]) -> None:
         self._text = text
-        self.hints = {each[0] for each in found}
-        self.names = list(telling_names(text, (each.span() for each in found if each[0] in _NAME_HINTS)))
+        # Only the longest hint at a place is found, so it stands for those that it begins with too.
+        self.hints = _HINTS & {hint[: end + 1] for hint in {each[0] for each in found} for end in range(len(hint))}
+        self.names = list(telling_names(text, (each.span() for each in found if each[0].startswith(_NAME_HINTS))))
         self.programs = [each.start() for each in found if each[0] in secret_arguments.HINTS]
 
     @staticmethod
@@ -116,15 +121,11 @@ class _Clues:
         return secret_shapes.tokens(self._text, self.hints)
 
     def assigned(self) -> list[Span]:
-        return [*secret_shapes.credentials(self._text, self.hints), *assigned_secrets(self._text, self.names)]
-
-
-# The longest hint at a place is the one found, so one that begins with a name's hint stands for it too.
-_NAME_HINTS = {
-    hint
-    for hint in (*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS)
-    if hint.startswith(tuple(secret_names.HINTS))
-}
+        return [
+            *secret_shapes.credentials(self._text, self.hints),
+            *assigned_secrets(self._text, self.names),
+            *grouped_secrets(self._text, self.names),
+        ]
 
 
 class _ReadCommand:
@@ -152,6 +153,11 @@ class _ReadCommand:
         return self._start == 0 and (self._name.endswith(":") or self._texts[1:2] == ["="])
 
     @property
+    def defines_aliases(self) -> bool:
+        """What follows `alias pwd=` is a command, whatever the name."""
+        return self._name == "alias"
+
+    @property
     def runs_its_input(self) -> bool:
         operands = [text for text in self._texts[self._shell_at + 1 :] if not text.startswith("-")]
         is_shell = self._shell_at < len(self._texts) and (not operands or "-s" in self._texts or "\0" in operands)
@@ -162,9 +168,10 @@ class _ReadCommand:
         for word, start, end in self.secret_words(runs_output):
             yield from word.in_source(start, end)
         for word, is_script in self._quoted_words(runs_output):
-            inner = in_command(word.text, depth + 1) if is_script and depth < _MAX_QUOTING else in_document(word.text)
-            for start, end in inner:
-                yield from word.in_source(start, self._before_program(word, end))
+            skipped = word.text.find("=") + 1 if self.defines_aliases else 0
+            text = word.text[skipped:]
+            for start, end in in_command(text, depth + 1) if is_script and depth < _MAX_QUOTING else in_document(text):
+                yield from word.in_source(skipped + start, self._before_program(word, skipped + end))
 
     def limit(self, word: Word, start: int, end: int) -> int:
         """Where hiding must stop in this word: `eval` and its like run what follows an operator, quoted or not."""
@@ -180,6 +187,8 @@ class _ReadCommand:
         return min(end, path.start(1) - 1) if path else end
 
     def secret_words(self, runs_output: bool) -> Iterator[tuple[Word, int, int]]:
+        if self.defines_aliases:
+            return
         for index, start, end in secret_arguments.secret_places(self._texts, self._start):
             word = self._arguments[index]
             is_name_quoted = not word.bare or word.bare[0][1] < word.start + start
@@ -190,6 +199,8 @@ class _ReadCommand:
         given = [word for word in self.words if word.role == "input" and secret_arguments.reads_secret(self._texts)]
         if self._name in ("echo", "printf") and secret_arguments.reads_secret(reader):
             given += self._arguments[self._start + 1 :][-1:]
+        elif self._name in ("echo", "printf") and reader == ["base64"] and (login := _LOGIN.fullmatch(self._texts[-1])):
+            yield self._arguments[-1], *login.span(1)
         for word in given:
             if not secret_names.is_placeholder(secret := word.text.partition("\n")[0]):
                 yield word, 0, len(secret)
@@ -236,6 +247,8 @@ def _within_words(spans: list[Span], commands: list[_ReadCommand]) -> Iterator[S
         if found < 0 or start >= bare[found][1]:
             continue
         _, _, first, command = bare[found]
+        if command.defines_aliases:
+            continue
         is_empty_value = first > 0 and command.words[first - 1].text.endswith("=") and command.words[first - 1].text[1:]
         if start == command.words[first].start and (command.words[first] is command.program or is_empty_value):
             continue

@@ -29,6 +29,15 @@ _TOKENS = {
 _TOKEN = "|".join(f"(?:{'|'.join(map(re.escape, starts.split()))}){rest}" for starts, rest in _TOKENS.items())
 _TELEGRAM_TOKEN = r"(?:bot)?\d{8,12}:AA[\w-]{30,}+"
 
+_LITERAL = r"""(?:Some\()?b?["']([^"'\n]++)"""
+_ARGUMENT = r"""(?:"[^"\n]{0,200}+"|'[^'\n]{0,200}+'|\{[^{}]{0,200}+}|[^,()\n]{1,128}+),\s*+"""
+# The functions that take a secret, by how many arguments come before it.
+_FUNCTIONS = {
+    "fernet( github( bearer_auth( .apikey(": 0,
+    "login( auth( credential( credentials( jwt.encode( jwt.decode( jwt.sign( jwt.verify( createhmac(": 1,
+    "getconnection( mysqli( mysqli_connect( pdo(": 2,
+}
+
 # By the text without which a shape cannot occur. The secret is the one capturing group.
 _SHAPES = {
     "://": r"""://(?:[^\s/:@'"]{0,128}+(?:@[\w.-]{1,128}+)?):(?!\d{1,5}[/?\#,;])
@@ -37,16 +46,26 @@ _SHAPES = {
     "jdbc:oracle": r"jdbc:oracle:\w{1,9}:\w{1,64}/([^\s@'\"]{1,256})@",
     "hooks.": r"hooks\.(?:slack|zapier)\.com/\w++/([\w/-]++)",
     "/webhook": r"(?:/api/webhooks|\.office\.com/webhook\w{0,4})/([\w/@-]{16,}+)",
-    "identified ": r"""(?i:identified\ (?:with\ \w{1,40}\ )?by)\ ++('[^'\n]*+'|"[^"\n]*+")""",
+    "identified ": r"""(?i:identified\ (?:with\ \w{1,40}\ )?by)\ ++('[^'\n]*+'|"[^"\n]*+"|[^\s;'"]++(?=;))""",
+    "password for ": r"""(?i:set\ password\ for)\ \S{1,128}+\ ?=\ ?(?:PASSWORD\()?('[^'\n]*+')""",
+    ":5432:": r"(?m:^[\w.*-]{1,128}+:5432:[\w*-]++:[\w*-]++:(\S++))",  # .pgpass
+    "webhook": r"""(?i:webhook(?:_?url)?)["']?\ ?[=:]\ ?["']?https://[\w.-]++/(?:services|hooks)/([\w/-]++)""",
     "private-lines:": r"Private-Lines:\ \d++\r?\n((?:[A-Za-z0-9+/=]++\r?\n)++)",  # PuTTY
 }
 # These are secrets only if they look random.
 _POSSIBLE_SHAPES = {
     "://": r"://([\w-]{16,}+)(?::(?:x-oauth-basic)?)?@",
-    "bearer ": r"(?i:bearer)\ {1,3}([\w.~+/=-]{8,}+)",
+    "bearer ": r"""(?i:bearer)\ {1,3}(?:["']\ ?[+.]\ ?["'])?([\w.~+/=-]{8,}+)""",
     "basic ": r"Basic\ ([A-Za-z0-9+/]{12,}+={0,2})",
-    "auth": r"""(?i:auth(?:\ ?[=:]\ ?)?)[(\[]\s*+["'][^"'\n]{1,128}+["'],\s*+["']([^"'\n]++)""",
-    "login(": r"""login\(\s*+[^,()\n]{1,128}+,\s*+["']([^"'\n]++)""",
+    "auth": r"""(?i:auth)\ ?[=:]\ ?[(\[]\s*+["'][^"'\n]{1,128}+["'],\s*+["']([^"'\n]++)""",
+    "credentials": r"""(?i:credentials)\ ?=\ ?\(["'][^"'\n]{1,128}+["'],\s*+["']([^"'\n]++)""",
+    "appid=": r"[?&]appid=([\w-]{16,}+)",
+    "code=": r"[?&]code=([\w%/=-]{20,}+)",
+    "%3d": r"(?i:password|secret|token|api_?key)%3[dD]((?:[\w.!-]|%(?!26))++)",
+} | {
+    function: rf"(?i:{re.escape(function)})\s*+(?:{_ARGUMENT}){{{position}}}{_LITERAL}"
+    for functions, position in _FUNCTIONS.items()
+    for function in functions.split()
 }
 _PRIVATE_KEY = r"""-{4,5}\ ?BEGIN[\ A-Z0-9]{0,30}PRIVATE\ KEY[\ A-Z]{0,6}-{4,5}
     ((?:(?:[\s"'+,]|\\[rn])*+
@@ -68,10 +87,8 @@ _TOKEN_HINTS = frozenset(HINTS) - {*_SHAPES, *_POSSIBLE_SHAPES, "private key"}
 def tokens(text: str, hints: set[str]) -> Iterator[Span]:
     """`hints` are those of `HINTS` that the text holds."""
     if not hints.isdisjoint(_TOKEN_HINTS):
-        for found in compiled(rf"(?:(?<![\w-])|(?<=\\[nt])|(?<=\s-[a-zA-Z]))(?:{_TOKEN}|{_TELEGRAM_TOKEN})").finditer(
-            text
-        ):
-            yield found.span()
+        pattern = compiled(rf"(?:(?<![\w-])|(?<=\\[nt])|(?<=\s-[a-zA-Z]))(?:{_TOKEN}|{_TELEGRAM_TOKEN})")
+        yield from (found.span() for found in pattern.finditer(text))
 
 
 def private_keys(text: str, hints: set[str]) -> Iterator[Span]:

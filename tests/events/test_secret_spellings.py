@@ -52,6 +52,11 @@ def test_a_document_loses_its_secret_and_nothing_else(template):
         assert words(as_document(template.replace("§", secret))) == words(template)
 
 
+@pytest.mark.parametrize("template", cases("generated_secrets"))
+def test_a_generated_value_is_hidden_where_a_word_would_stay(template):
+    assert words(as_document(template.replace("§", SECRETS[1]))) == words(template)
+
+
 @pytest.mark.parametrize("text", cases("ordinary"))
 def test_ordinary_text_stays_in_a_document(text):
     assert as_document(text) == text
@@ -94,6 +99,8 @@ def test_a_token_is_known_by_its_prefix(prefix):
         ("echo cookie: a=1; git push", "echo cookie: ***; git push"),
         ("TOKEN=abc;reboot", "TOKEN=***;reboot"),
         ("TOKEN= reboot", None),
+        ("alias pwd='reboot now' token=reboot", None),
+        ("git config credential.helper '!reboot'", None),
         ("env TOKEN= reboot", None),
         ("ssh host TOKEN= reboot", None),
         ("sudo -p --token reboot", None),
@@ -131,6 +138,7 @@ def test_every_command_stays(command, masked):
         ({"headers": [["Authorization", "abc"]]}, {"headers": [["Authorization", "***"]]}),
         ({"name": "DB_PASSWORD", "value": "abc"}, {"name": "DB_PASSWORD", "value": "***"}),
         ({"credentials": {"a": "b"}, "password": 1234}, {"credentials": "***", "password": "***"}),
+        ({"kind": "Secret", "data": {"url": "YWJj"}}, {"kind": "Secret", "data": "***"}),
         ({"command": ["sh", "-c", "TOKEN=abc;reboot"]}, {"command": ["sh", "-c", "TOKEN=***;reboot"]}),
         ({"commands": ["TOKEN=abc reboot", "mysql -pabc"]}, {"commands": ["TOKEN=*** reboot", "mysql -p***"]}),
         ({"key": "PROJ-1234", "max_tokens": 5, "columns": ["password", "email"], "page_token": "aB3dE5"}, None),
