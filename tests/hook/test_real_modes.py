@@ -1,9 +1,11 @@
 """The starter under the real Claude Code and Codex, in each of their modes, beside the same host with no hook."""
 
+import asyncio
 import json
 import os
 
 import pytest
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, PermissionResultAllow
 
 from permission_system import Answer
 from support import cli, eventually
@@ -136,6 +138,26 @@ def test_a_grant_answers_the_hosts_next_prompt(host, tmp_path, desk):
 
     resolutions = ["left_to_host", "user_approved_for_session", "left_to_host", "session_approved"]
     assert [entry.resolution for entry in desk.audit(4)] == resolutions
+
+
+@pytest.mark.anyio
+async def test_a_program_that_answers_claude_codes_prompts_is_followed_like_its_dialog(tmp_path, desk, monkeypatch):
+    async def callback(*_):
+        await asyncio.to_thread(desk.prompt)
+        return PermissionResultAllow()
+
+    monkeypatch.setenv("CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK", "1")
+    with MockModel({"do the job": [Use("Bash", {"command": "touch plain"})]}) as model:
+        agent = isolated("claude-code", model, tmp_path)
+        cli("install", "claude-code", env=agent.environment)
+        options = ClaudeAgentOptions(
+            cli_path=agent.launcher, cwd=agent.project, can_use_tool=callback, permission_mode="default"
+        )
+        async with ClaudeSDKClient(options) as client:
+            await client.query("do the job")
+            _ = [message async for message in client.receive_response()]
+
+    assert [entry.resolution for entry in desk.audit(2)] == ["left_to_host", "user_approved"]
 
 
 def test_a_call_that_claude_code_may_not_ask_about_is_ours_when_it_is_made_again(tmp_path, desk):

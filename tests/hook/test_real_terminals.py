@@ -184,6 +184,17 @@ def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, desk, p
         eventually((project / "two").exists)
 
 
+def test_gemini_asking_again_after_an_approval_logs_no_denial(open_screen, desk, project):
+    screen = open_screen("gemini")
+    screen.say("make it", Use("run_shell_command", {"command": "mkdir made"}))
+    desk.answer()
+    screen.pane.wait_for("Allow once")
+    screen.choose("1", "Allow once")
+    screen.pane.wait_for(DONE)
+
+    assert [entry.resolution for entry in desk.audit()] == ["user_approved"]
+
+
 @pytest.mark.parametrize("host", ["codex", "gemini"])
 def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, open_screen, desk, project):
     if host == "codex":

@@ -93,7 +93,8 @@ class ClaudeCode(Host):
         return caution(prompt.permission_mode, prompt.tool_input, suggests_rules=bool(prompt.permission_suggestions))
 
     def prompt_dialog(self, call: Event, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
-        if _is_headless(variables):
+        # A program that drives Claude Code, such as an editor, can bring a dialog of its own.
+        if _is_headless(variables) and not any(each.startswith("--permission-prompt-tool") for each in host_argv):
             return None
         return "after_hook" if runs_in_background(call) else "beside_hook"
 
