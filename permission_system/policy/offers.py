@@ -25,6 +25,7 @@ from permission_system.policy.shell.offers import command_prefix
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Finding, Span, Verdict
 
 _NEVER_LIFTED = (SELF_PROTECTION, UNREADABLE)
+_ROOM_FOR_LINES = 256 * 1024  # characters in one prompt, where each ask may repeat the whole line
 
 
 def asked(verdict: Verdict) -> tuple[Asked, ...]:
@@ -44,7 +45,11 @@ def asked(verdict: Verdict) -> tuple[Asked, ...]:
             if key not in asking or _risk(placed) > _risk(asking[key][0]):
                 asking[key] = placed, _has_broad_offer(finding) and finding.span not in doubted
     asks = []
+    has_room = sum(len(finding.line or "") for finding, _ in asking.values()) <= _ROOM_FOR_LINES
     for finding, broad in asking.values():
+        if finding.line and not has_room:
+            asks.append(Asked(**finding._replace(line=None)._asdict(), broad=broad))
+            continue
         pattern = offer(finding, is_outside=finding.value in outside)
         if pattern and any(map(call.holds_secret, filter(None, (pattern, finding.line)))):
             pattern = None

@@ -206,3 +206,8 @@ def test_no_offered_grant_covers_a_call_with_a_worse_effect(world, broad):
                     destroying = {ask.value for ask in asking if ask.effect == "destroy"}
                     assert destroying <= {ask.value for ask in offers}, (first.value, later.value)
     assert lifted > 500
+
+
+def test_a_long_line_is_not_repeated_for_each_of_its_commands(world):
+    found = asks(world, "; ".join(f"rm -r 'a {number}'" for number in range(300)))
+    assert {(ask.line, ask.grant_pattern) for ask in found} == {(None, None)}
