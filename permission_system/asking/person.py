@@ -80,6 +80,7 @@ class Person:
             cwd=None if call.hearsay else call.cwd,
             asks=in_one_prompt(ask.asks),
             forwarding=call.forwarding,
+            effect=call.effect,
             **ask.display._asdict(),
         )
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from permission_hookspecs import Forwarding, Source, WireModel
-from permission_system.policy.effects import Effect, worst
+from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Asked
 
 
@@ -21,12 +21,7 @@ class ApprovalQuestion(WireModel):
     cwd: str | None = None
     asks: tuple[Asked, ...] = ()
     forwarding: Forwarding | None = None
-
-    @property
-    def effect(self) -> Effect | None:
-        """The worst that the parts which ask can do. None if only a description of the call is known."""
-        effects = [ask.effect for ask in self.asks if ask.effect]
-        return worst(effects) if effects else None
+    effect: Effect | None = None  # the worst that any part of the call does, unless it is only described
 
     @property
     def always_asks(self) -> bool:

@@ -83,16 +83,16 @@ export const effectFact = (effect) => [
 ];
 
 /** What the call does, where it runs and why it asks, as facts. */
-export function context({ cwd, asks, value }) {
+export function context({ cwd, asks, value, effect }) {
   if (cwd === null) return [];
   const sourceOf = (ask) => ask.file ?? (ask.origin && `the ${ask.origin} policy`);
   const sources = new Set(asks.map(sourceOf));
   const isShown = (ask) => ask.value === ask.surface || (ask.surface === "bash" && value?.includes(ask.value));
   const rule = (same) => {
-    const [{ surface, pattern, reason, effect }] = same;
+    const [{ surface, pattern, reason }] = same;
     // A word in angle brackets is no rule: it stands for a rule on an effect, or for what the reason says.
     const written = /^<[a-z-]+>$/.test(pattern) ? surface : `${surface}: ${clipped(pattern ?? "")}`;
-    const name = pattern === "<effect>" ? `effects: ${effect}` : pattern ? written : `${surface} (default)`;
+    const name = pattern === "<effect>" ? `effects: ${same[0].effect}` : pattern ? written : `${surface} (default)`;
     const source = sources.size > 1 && sourceOf(same[0]);
     const values = [...new Set(same.filter((ask) => !isShown(ask)).map((ask) => clipped(ask.value)))];
     return h(
@@ -109,7 +109,7 @@ export function context({ cwd, asks, value }) {
   );
   const [only] = sources.size === 1 ? sources : [];
   return [
-    effectFact(Object.keys(EFFECTS).findLast((effect) => asks.some((ask) => ask.effect === effect))),
+    effectFact(effect),
     ["Directory", h("code", {}, cwd)],
     ["Rule", asks.length && [[...rules.values()].map(rule), only && h("p.hint", {}, `in ${only}`)]],
   ];

@@ -21,7 +21,7 @@ const STATES = {
   dismissed: ["plain", "Dismissed"],
 };
 
-// From the mildest to the worst. Each ends a sentence that starts with "It".
+// Each ends a sentence that starts with "It".
 export const EFFECTS = {
   read: "only reads",
   query: "reads from a service",
