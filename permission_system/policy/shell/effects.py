@@ -106,6 +106,9 @@ class EffectReader(WrapperReader):
                 return worst([own, "run"])
         elif "packages" in traits and not self.is_in_family(name, call):
             return "unknown"
+        elif "packages" in traits and effect in ("read", "query"):
+            is_installed = all(paths.exists(f"{each.real}/node_modules/.bin/{name}") for each in self.folders)
+            effect = effect if is_installed else "check"  # it would first fetch a package of that name, and run it
         elif effect == "unknown" and name.endswith(".py") and "interpreter" in traits:
             effect = "run"
         return worst([own, effect])
