@@ -258,6 +258,11 @@ def _is_for_host(call: Call) -> bool:
 
 
 def _frozen(input: Any) -> Any:
+    """A copy as JSON data. Pydantic alone refuses deep nesting, and a key with a lone surrogate."""
+    if isinstance(input, dict) and all(isinstance(key, str) for key in input):
+        return dict(zip(input, map(_frozen, input.values()), strict=True))
+    if isinstance(input, list):
+        return list(map(_frozen, input))
     return to_jsonable_python(input, fallback=repr, inf_nan_mode="strings", bytes_mode="base64")
 
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from pydantic_core import to_jsonable_python
-
 from permission_forwarding.doorbell import is_attended
 from permission_forwarding.environment import ParentAddress
 from permission_forwarding.folder import Folder, Unreadable
@@ -27,6 +25,7 @@ from permission_system.deciding.granted import Granted
 from permission_system.forks import after_fork
 from permission_system.prompts.models import Answer
 from permission_system.steps import Steps
+from permission_system.text import well_formed, well_formed_data
 
 
 class Sender(NamedTuple):
@@ -113,15 +112,15 @@ class Parent:
 
     def _request(self, ask: Ask) -> ForwardedRequest:
         call = ask.call
-        whole = FullCall(tool=call.tool, input=to_jsonable_python(call.input), cwd=call.cwd, agent=call.agent)
+        whole = well_formed_data({"tool": call.tool, "input": call.input, "cwd": call.cwd, "agent": call.agent})
         return self._link.request(
-            Sender(call.session_id, call.agent, call.turn_id),
+            Sender(call.session_id, whole["agent"], call.turn_id),
             id=call.request_id,
             session_approval=_proposal(ask),
-            call=None if call.hearsay else whole,
-            asks=tuple(each.to_wire() for each in ask.asks),
-            preview=call.preview,
-            **ask.display._asdict(),
+            call=None if call.hearsay else FullCall(**whole),
+            asks=tuple(well_formed_data(each.to_wire()) for each in ask.asks),
+            preview=well_formed_data(call.preview),
+            **well_formed_data(ask.display._asdict()),
         )
 
     def _pi_outcome(self, ask: Ask, request: ForwardedRequest, response: ForwardedResponse) -> Outcome:
@@ -135,7 +134,7 @@ class Parent:
 
 def _proposal(ask: Ask) -> SessionApproval | None:
     """pi shows the grant for one surface only, and a grant that was not shown must not be given."""
-    patterns = tuple(each.grant_pattern for each in ask.asks if each.grant_pattern)
+    patterns = tuple(well_formed(each.grant_pattern) for each in ask.asks if each.grant_pattern)
     surfaces = {each.surface for each in ask.asks}
     return SessionApproval(surface=surfaces.pop(), patterns=patterns) if patterns and len(surfaces) == 1 else None
 

@@ -21,7 +21,7 @@ from permission_system.background import in_background
 from permission_system.deciding import reasons
 from permission_system.ledger.models import MAX_NAME, StrictModel
 from permission_system.steps import Steps
-from permission_system.text import one_line
+from permission_system.text import one_line, well_formed
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
@@ -57,8 +57,8 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
 
     def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
         yield from ()  # an HTTP exchange blocks its thread
-        home = os.path.abspath(os.path.expanduser("~"))
-        body = RemoteAsk(request=request, session_id=session_id, project=project, home=home).model_dump_json().encode()
+        home, folder = well_formed(os.path.abspath(os.path.expanduser("~"))), well_formed(project)
+        body = RemoteAsk(request=request, session_id=session_id, project=folder, home=home).model_dump_json().encode()
         over: Future[None] = Future()
         # On its own thread, so that not even a stuck name lookup outlasts the deadline.
         reply = in_background(_exchange, url, token, body, over)

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, NamedTuple
 
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError, field_validator
 
 from permission_system.errors import PermissionSystemError
 
@@ -36,7 +36,7 @@ class Event(BaseModel):
     turn_id: str | None = Field(default=None, validation_alias=AliasChoices("turn_id", "prompt_id"))
     agent_id: str | None = None
     agent_type: str | None = None
-    cwd: str | None = Field(default=None, pattern=r"^[^\x00]*$")
+    cwd: str | None = None
     transcript_path: str | None = None
     permission_mode: str | None = None
     tool_name: str = ""
@@ -44,6 +44,14 @@ class Event(BaseModel):
     tool_use_id: str | None = None
     permission_suggestions: Any = None
     tool_calls: list[BatchedCall] = Field(default_factory=list)
+
+    @field_validator("cwd")
+    @classmethod
+    def _is_a_path(cls, cwd: str | None) -> str | None:
+        """A `pattern` would also refuse a name that is not UTF-8."""
+        if cwd and "\0" in cwd:
+            raise ValueError("a path cannot hold a NUL character")
+        return cwd
 
 
 class Reply(NamedTuple):

@@ -16,6 +16,7 @@ from permission_system.ledger.models import TurnState, checked_name
 from permission_system.ledger.refusals import Refusal, refusing
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import Kind
+from permission_system.text import well_formed_data
 
 if TYPE_CHECKING:
     from permission_system.ledger.host import Host
@@ -35,7 +36,7 @@ class Binding:
         self.watches: dict[str, Watch[Any]] = {}  # by entry id
         self.hearers: dict[str, Callable[[Transaction, Entry], None]] = {}  # by kind, for entries that clients issue
         self.on_release: list[Callable[[], object]] = []
-        about = json.dumps({"agent": agent, "cwd": cwd, "project": project})
+        about = json.dumps(well_formed_data({"agent": agent, "cwd": cwd, "project": project}))
         with host.write() as transaction:
             host.renew(transaction)  # a host that was taken for dead and died again would leave this open for ever
             transaction.on_doubt.append(partial(host.later, self.record_close))

@@ -14,6 +14,7 @@ from permission_system.ledger.tables import grants
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Terms
 from permission_system.prompts.models import Grant
+from permission_system.text import well_formed
 
 _c = grants.c
 _OF_SESSION = (_c.scope == "session") & (_c.target == bindparam("session_id"))
@@ -52,6 +53,7 @@ class Grants:
 
         Grants with one `answer_id` are revoked together. `within` makes it part of a transaction that is under way.
         """
+        project = project and well_formed(project)
         target = session_id if scope == "session" else project
         if not target:
             raise Refusal("invalid_request", f"A grant for a {scope} must name it")
@@ -90,6 +92,7 @@ class Grants:
         Older ledgers keep a worktree's grants under its own folder, the `checkout`.
         """
         now = self._ledger.backend.now()
+        project, checkout = project and well_formed(project), checkout and well_formed(checkout)
         return _read(self._ledger.rows(_IN_FORCE, now=now, session_id=session_id, project=project, checkout=checkout))
 
     def all(self) -> list[Grant]:
