@@ -1,20 +1,26 @@
-"""The processes of a fault run: owners, answerers and steerers, which use only the public product."""
+"""The processes of a fault run: owners, answerers, steerers and a revoker, which use only the public product."""
 
 import itertools
 import logging
+import os
 import queue
+import signal
 import threading
 import time
 import traceback
 from contextlib import suppress
 from random import Random
 
+import httpx
+
 from faults.clients import Direct, Http, Refused, Unknown
 from faults.notes import Notebook
 from permission_system import PermissionSystem, Policy
+from permission_system.ledger.database import Ledger
 from permission_system.ledger.refusals import LedgerError, Refusal
+from permission_system.server.tokens import Tokens
 
-SESSIONS = 16  # of each owner
+REVOKERS_PROJECT = "/usr"
 PAUSE = 0.05  # after a failure
 
 
@@ -34,14 +40,19 @@ class Actor:
     def main(cls, *arguments):
         logging.disable()  # failures are the rule here
         actor = cls(*arguments)
+        watcher = threading.Thread(target=actor._watch, daemon=True)
+        watcher.start()
         actor.begin()
-        while not actor._finish.exists():
+        watcher.join()
+        actor.end()
+
+    def _watch(self):
+        while not self._finish.exists():
             began = time.monotonic()
             time.sleep(0.1)
             if (late := time.monotonic() - began - 0.1) > 0.2:
-                actor.note("starved", seconds=late)
-        actor.going = False
-        actor.end()
+                self.note("starved", seconds=late)
+        self.going = False
 
     def end(self):
         for thread in self._threads:
@@ -69,12 +80,14 @@ class Actor:
 
 
 class Owner(Actor):
+    sessions = 16
+
     def begin(self):
         rules = {"bash": {"*": "ask", "ls *": "allow"}}
         policy = Policy.from_dict({"permission": rules, "promptTimeoutMs": self.options["timeout"] * 1000})
         self.system = PermissionSystem(policy, installed_plugins=False)
         self.system.events.on("prompts:closed", lambda event: self.note("heard", ref=event.prompt_id))
-        for number in range(SESSIONS):
+        for number in range(self.sessions):
             # Some take over the sessions of the process that they replace.
             prefix = self.name.partition(".")[0] if number % 2 else self.name
             self.repeat(self.run_turn, self.system.session("/", ui="inbox", id=f"{prefix}/{number}"))
@@ -111,10 +124,95 @@ class Owner(Actor):
         call = self.new_id()
         program = "ls" if self.chance(0.1) else "./ignore" if self.chance(0.004) else f"./job-{call}"
         self.note("asked", call=call, by_rule=program == "ls", turn=turn_id, timeout=self.options["timeout"])
-        decision = session.authorize("bash", {"command": f"{program} {call}"})
+        decision = self.authorize(session, call, {"command": f"{program} {call}"})
+        if decision is None:
+            return None
         told = {"allowed": decision.allowed, "resolution": decision.resolution, "reason": decision.reason}
         self.note("decided", call=call, request=decision.request_id, **told)
         return decision
+
+    def authorize(self, session, call, input):
+        return session.authorize("bash", input)
+
+
+class ForkingOwner(Owner):
+    """While its other sessions ask, its main thread forks workers and gets Ctrl-C in the middle of calls."""
+
+    sessions = 2
+    may_interrupt = False
+
+    def begin(self):
+        super().begin()
+        signal.signal(signal.SIGALRM, self.press_ctrl_c)
+        session = self.system.session("/", ui="inbox")
+        while self.going:
+            if self.chance(0.2):
+                self.fork_worker(session)
+            else:
+                self.call(session, None)
+            time.sleep(PAUSE)
+
+    def fork_worker(self, session):
+        name = self.new_id()
+        if pid := os.fork():
+            status = os.waitpid(pid, 0)[1]
+            return self.note("crashed", error=f"{name} ended with {status}") if status else self.note("forked")
+        try:
+            self.name = name  # so its calls have ids of their own
+            self.call(session, None)
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+    def authorize(self, session, call, input):
+        if threading.current_thread() is not threading.main_thread() or self.chance(0.5):
+            return super().authorize(session, call, input)
+        try:
+            self.may_interrupt = True
+            signal.setitimer(signal.ITIMER_REAL, 10 ** self.random.uniform(-4, -1))
+            decision = super().authorize(session, call, input)
+            self.may_interrupt = False
+            return decision
+        except KeyboardInterrupt:
+            return self.note("interrupted", call=call)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def press_ctrl_c(self, *_):
+        if self.may_interrupt:
+            self.may_interrupt = False
+            raise KeyboardInterrupt
+
+
+class Revoker(Actor):
+    """Makes grants and tokens, and tries each before and after revoking it."""
+
+    def begin(self):
+        self.system = PermissionSystem(Policy.from_dict({"permission": {"*": "ask"}}), installed_plugins=False)
+        self.repeat(self.revoke_grant, self.system.session(REVOKERS_PROJECT, ui=None))
+        self.repeat(self.revoke_token, httpx.Client(timeout=60, trust_env=False, verify=False))
+
+    def revoke_grant(self, session):
+        command, grants = f"./{self.new_id()}", self.system.grants
+        id = grants.add("project", "bash", command, project=REVOKERS_PROJECT).id
+        self.revoke("grant", grants.revoke, id, lambda: session.authorize("bash", {"command": command}).allowed)
+
+    def revoke_token(self, http):
+        def is_accepted():
+            with suppress(httpx.TransportError):
+                url = f"{self.random.choice(self.options['urls'])}/api/prompts?limit=1"
+                return http.get(url, headers={"Authorization": f"Bearer {secret}"}).status_code == 200
+            return False
+
+        with Ledger() as ledger:
+            secret = Tokens(ledger).create(name := self.new_id(), "approver")
+            self.revoke("token", Tokens(ledger).revoke, name, is_accepted)
+
+    def revoke(self, kind, revoke, id, is_accepted):
+        before = is_accepted()
+        revoke(id)
+        self.note("revoked", kind=kind, id=id, accepted_before=before, accepted_after=is_accepted())
+        time.sleep(0.3)
 
 
 class Client(Actor):

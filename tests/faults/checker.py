@@ -13,7 +13,14 @@ FATES = ("admitted", "retracted", "abandoned")
 def violations(notes):
     """Each is a promise that was broken, and where."""
     run = _Run(notes)
-    checks = (_no_answer_lost, _nothing_twice, _nothing_allowed_by_failure, _nobody_left_waiting, _one_fate)
+    checks = (
+        _no_answer_lost,
+        _nothing_twice,
+        _nothing_allowed_by_failure,
+        _nobody_left_waiting,
+        _one_fate,
+        _revocations_hold,
+    )
     crashes = [("crashed", note["error"]) for note in run.all("crashed")]
     return crashes + [violation for check in checks for violation in check(run)]
 
@@ -25,6 +32,7 @@ class _Run:
             self._notes[note["what"]].append(note)
         self.asked, self.decided, self.prompts = (self.one(what, "call") for what in ("asked", "decided", "prompt"))
         self.tickets, self.killed = self.one("ticket", "message"), self.one("killed", "victim")
+        self.interrupted = self.one("interrupted", "call")
         self.stops = self.by("stop tried", "session")
 
     def all(self, what):
@@ -127,7 +135,8 @@ def _nothing_allowed_by_failure(run):
 
 def _nobody_left_waiting(run):
     for call, asked in run.asked.items():
-        ending, prompt = run.decided.get(call) or run.killed.get(asked["who"]), run.prompts.get(call)
+        ending = run.decided.get(call) or run.interrupted.get(call) or run.killed.get(asked["who"])
+        prompt = run.prompts.get(call)
         if ending is None:
             yield "left waiting", f"{call} was never decided"
             continue
@@ -138,6 +147,12 @@ def _nobody_left_waiting(run):
     for call, prompt in run.prompts.items():
         if not prompt["closed"]:
             yield "left waiting", f"{call} is still in the inbox"
+
+
+def _revocations_hold(run):
+    for note in run.all("revoked"):
+        if note["accepted_after"]:
+            yield "wrongly allowed", f"the {note['kind']} {note['id']} was accepted after it was revoked"
 
 
 def _one_fate(run):

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import func, select
 
+from faults.actors import REVOKERS_PROJECT
 from permission_system.events.audit import read_entries
 from permission_system.ledger import journal, tables
 from permission_system.ledger.database import Ledger
@@ -37,7 +38,8 @@ def write_down(note):
         for ticket in [*unsettled, *_all(steering.history)]:
             note("ticket", message=ticket.message_id, state=ticket.state, turn=ticket.turn_id, why=ticket.why)
         for grant in Grants(ledger).all():
-            note("grant", call=grant.pattern.split()[0].removeprefix("./job-"))
+            if grant.project != REVOKERS_PROJECT:
+                note("grant", call=grant.pattern.split()[0].removeprefix("./job-"))
         for event in _events(ledger):
             if event.channel in ("prompts:closed", "steering:message_admission"):
                 note("journalled", id=event.payload.get("promptId") or event.payload["messageId"])

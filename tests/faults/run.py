@@ -1,5 +1,7 @@
 """Run agents, answerers, steerers and servers on one database, kill them, break the database, and check the outcome.
 
+Meanwhile one agent forks and gets Ctrl-C, and grants and tokens are revoked.
+
 It prints a summary as JSON, and exits with 1 if a promise was broken. The seed fixes the faults and each process's
 choices, but not how they interleave.
 """
@@ -23,7 +25,7 @@ from random import Random
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from faults import checker, notes, remains
-from faults.actors import Answerer, Owner, Steerer
+from faults.actors import Answerer, ForkingOwner, Owner, Revoker, Steerer
 from faults.outages import SITES
 from support.server import Server
 
@@ -62,14 +64,17 @@ class Cast(ExitStack):
             "steerer": (Steerer, {}),
             "http-steerer": (Steerer, http),
         }
+        self._victims = [*self._roles, "server"]
+        # A killed parent would leave its workers running past the end of the run.
+        self._roles |= {"forking-owner": (ForkingOwner, {"timeout": 2}), "revoker": (Revoker, http)}
         self.callback(lambda: [process.kill() for process in self._running.values()])
         for role in self._roles:
             self._start(role)
 
     def kill_in_turn(self, random):
-        """A generator: each step kills one process, and each round of steps one of every role and a server."""
+        """A generator: each step kills one process, and each round of steps each of the victims."""
         while True:
-            for role in random.sample([*self._roles, "server"], len(self._roles) + 1):
+            for role in random.sample(self._victims, len(self._victims)):
                 if role == "server":
                     self._kill_server(random.choice(self._servers))
                 else:
@@ -158,6 +163,9 @@ def summary(found):
         "decisions": tally("decided", "resolution"),
         "killed": tally("killed", "role"),
         "outages": tally("outage", "name"),
+        "forked": sum(note["what"] == "forked" for note in found),
+        "interrupted": sum(note["what"] == "interrupted" for note in found),
+        "revoked": Counter(note["kind"] for note in found if note["what"] == "revoked" and note["accepted_before"]),
     }
 
 

@@ -20,6 +20,7 @@ SOUND = {
     "prompt": {"call": "c", "session": "s", "created": 0, "expires": 8, "closed": 2, "answer": ALLOW},
     "grant": {"call": "c"},
     "audited": {"request": "r", "allowed": True},
+    "revoked": {"kind": "token", "id": "t", "accepted_after": False},
     "heard": {"ref": "p"},
     "journalled": {"id": "p"},
     "steer acknowledged": {"message": "m", "reply": ACCEPTED},
@@ -47,6 +48,7 @@ def without(what):
     [
         changed(),
         [*without("decided"), note("killed", victim="owner")],
+        [*without("decided"), note("interrupted", call="c")],
         changed(note("decided", **NO_LOG), note("outage", name="full_disk", began=1)),
         changed(note("decided", **TIMED_OUT), note("outage", name="silence", began=2, time=9)),
         changed(note("ticket", state="abandoned", why="owner_gone")),
@@ -75,6 +77,7 @@ def test_sound_record_passes(notes):
         ("wrongly allowed", changed(note("answer tried", time=4))),
         ("wrongly allowed", changed(note("prompt", answer=None))),
         ("wrongly allowed", changed(note("grant", call="other"))),
+        ("wrongly allowed", changed(note("revoked", accepted_after=True))),
         ("left waiting", without("decided")),
         ("left waiting", changed(note("decided", time=13))),
         ("left waiting", [*without("decided"), note("killed", victim="owner", time=13)]),

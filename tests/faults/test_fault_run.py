@@ -31,6 +31,9 @@ def test_promises_hold_through_kills_and_outages(database, size):
     assert min(result["prompts"]["answered"], result["prompts"]["rejected"], result["tickets"]["admitted"]) > size / 100
     assert {"gate_error", "timed_out"} <= result["decisions"].keys()
     assert len(result["killed"]) == 7
+    assert result["forked"] > 0
+    assert result["interrupted"] > 0
+    assert result["revoked"].keys() == {"grant", "token"}
     assert OUTAGES[database] <= result["outages"].keys()
     if "full_disk" not in result["outages"]:
         pytest.skip("All held, but no file system can be mounted here, so no disk was filled")
