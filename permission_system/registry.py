@@ -152,18 +152,22 @@ class Registry:
             log.warning("Plugin %s was not loaded: %s", name, problem)
 
     def _stand_in_if_absent(self, name: str, entry: EntryPoint, loading: TimedWork[None]) -> None:
-        if self._statuses[name].state in ("loading", "failed"):
+        if self._is_absent(name):
             kind = _DescriberStandIn if might_describe_tools(entry) else _StandIn
             with self._lock:
-                if self._statuses[name].state in ("loading", "failed"):
+                if self._is_absent(name):
                     self._put(name, kind(entry, loading))
+
+    def _is_absent(self, name: str) -> bool:
+        """It has neither loaded nor turned itself off."""
+        return self._statuses[name].state in ("loading", "failed")
 
     def _wait_for(self, name: str, stand_in: _StandIn) -> None:
         """Raises PluginError unless the plugin has loaded, or has turned itself off."""
         limit = self._settings.plugin_timeout_ms
         stand_in.is_overdue = not stand_in.loading.wait(0 if stand_in.is_overdue else limit / 1000)
-        status = self._statuses[name]
-        if status.state in ("loading", "failed"):
+        if self._is_absent(name):
+            status = self._statuses[name]
             cause = f"it is still loading after {limit} ms" if status.state == "loading" else status.problem
             raise PluginError(
                 f"Plugin {name} may take part in decisions, but is not loaded ({cause}). Repair or uninstall "
@@ -181,18 +185,19 @@ class Registry:
     def _register(self, name: str, source: str, plugin: object, section: str) -> None:
         plugin = plugin() if isinstance(plugin, type) else plugin
         if other := self._manager.get_name(plugin):  # such as a module that is installed, and passed in too
-            return self._turn_off(name, source, f"it is already loaded as {other}")
+            self._turn_off(name, source, f"it is already loaded as {other}")
+            return
         found = _checked_hooks(name, plugin)
         for configure in found.get("plugin_configure", ()):
             if isinstance(reason := awaited(_invoke(configure, {"settings": self._section(section)})), str):
-                return self._turn_off(name, source, reason)
+                self._turn_off(name, source, reason)
+                return
         with self._lock:
             self._put(name, plugin)
             for channel in channels.BROADCASTS:
                 for implementation in found.get(channels.hook_name(channel), ()):
                     self._bus.attach(name, name, channel, _handler(implementation))
             self._statuses[name] = PluginStatus(name, source, "loaded", tuple(found))
-        return None
 
     def _turn_off(self, name: str, source: str, reason: str) -> None:
         with self._lock:

@@ -62,6 +62,13 @@ def test_through_the_library_and_the_commands_that_list(folder):
     assert len([json.loads(line) for line in cli("log", "--json").stdout.splitlines()]) == len(CALLS)
 
 
+@pytest.mark.parametrize("call", [*CALLS.values(), (NOT_UTF8, {})], ids=[*CALLS, "tool"])
+def test_an_answer_that_gives_a_grant_is_carried_out(call, folder):
+    given = Policy.from_dict({"permission": {"*": "ask"}, "promptTimeoutMs": 20_000})
+    with gate(lambda _: Answer.allow("project"), given, cwd=folder) as (session, _):
+        assert session.authorize(*call).allowed
+
+
 def test_through_exec_and_check(folder):
     assert "caf\\udce9" in cli("check", "bash", f"touch {NOT_UTF8}", cwd=folder).stdout
     with PermissionSystem() as system, system.session(folder, ui="inbox") as session:

@@ -169,8 +169,7 @@ class MaskedCall:
         return _hidden_and_cut(text, spans, self._longest)
 
     def _hide(self, text: str, spans: list[Span]) -> str:
-        if spans:
-            self._remember(text, spans)
+        self._remember(text, spans)
         return _hidden(text, spans)
 
     def _hide_whole(self, item: Any) -> str:

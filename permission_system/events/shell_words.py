@@ -68,9 +68,8 @@ class Word:
     def in_source(self, start: int, end: int) -> list[Span]:
         """Where this part of `text` came from, less substitutions. Quotes go with it only in whole pairs."""
         spans: list[Span] = []
-        for index in range(
-            max(bisect_right(self._parts, start, key=lambda part: part.offset) - 1, 0), len(self._parts)
-        ):
+        containing = max(bisect_right(self._parts, start, key=lambda part: part.offset) - 1, 0)
+        for index in range(containing, len(self._parts)):
             offset, outer, first, last = self._parts[index]
             if offset >= end:
                 break

@@ -23,6 +23,7 @@ from permission_system.policy.policy import Policy
 from permission_system.policy.rulebook import PATH_SURFACES
 from permission_system.policy.shell.offers import command_prefix
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Finding, Span, Verdict
+from permission_system.text import well_formed
 
 _NEVER_LIFTED = (SELF_PROTECTION, UNREADABLE)
 _ROOM_FOR_LINES = 256 * 1024  # characters in one prompt, where each ask may repeat the whole line
@@ -51,7 +52,8 @@ def asked(verdict: Verdict) -> tuple[Asked, ...]:
             asks.append(Asked(**finding._replace(line=None)._asdict(), broad=broad))
             continue
         pattern = offer(finding, is_outside=finding.value in outside)
-        if pattern and any(map(call.holds_secret, filter(None, (pattern, finding.line)))):
+        is_storable = well_formed(finding.surface) == finding.surface
+        if pattern and (not is_storable or any(map(call.holds_secret, filter(None, (pattern, finding.line))))):
             pattern = None
         asks.append(Asked(**finding._asdict(), grant_pattern=pattern, broad=broad))
     return in_one_prompt(asks)
