@@ -36,6 +36,8 @@ def command(file: str, product: str | None, output: Path | None, merge: bool) ->
     A rule that has no equal here is listed on standard error, with what became of it.
     """
     text = documents.read_text(file)
+    if not text.strip():
+        raise PolicyError(f"{file} holds no permission rules: it is empty.")
     product = product or _guess(text, file)
     notes: list[str] = []
     data = _convert(product, text, file, notes)

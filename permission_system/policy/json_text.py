@@ -69,7 +69,7 @@ def insert(text: str, path: list[Step], members: dict[str, Any], before: str | N
     container = _find(text, path)
     following = container.inside[before]
     commas = [each.comma for each in container.inside.values() if each.comma and each.comma < following.start]
-    lines = [json.dumps({key: value}, ensure_ascii=False)[1:-1] + "," for key, value in members.items()]
+    lines = [f"{json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}," for key, value in members.items()]
     if line_end := _REST_OF_LINE.match(text, max(commas, default=container.opening) + 1):
         indent = _indent_at(text, following.start)
         return text[: line_end.end()] + "".join(f"{indent}{line}\n" for line in lines) + text[line_end.end() :]

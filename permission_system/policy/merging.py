@@ -1,4 +1,4 @@
-"""Adds rules to the text of a policy file. Its comments stay, and none of its asks or denies on a pattern is lifted."""
+"""Adds rules to the text of a policy file. Its comments stay, and so does each ask or deny on a pattern."""
 
 import re
 from collections.abc import Mapping
@@ -37,9 +37,9 @@ def merge(text: str, addition: Mapping[str, Any], notes: list[str]) -> str:
         notes.append('Your file extends no preset, and still does not. Add "extends": "starter" for its rules')
     if addition.get("ignoreCase") and not own.get("ignoreCase"):
         editor.replace([], "ignoreCase", True)
-    editor.merge_block([], addition)
+    editor.merge_block([], addition, {})
     for agent, block in addition.get("agents", {}).items():
-        editor.merge_block(["agents", agent], block)
+        editor.merge_block(["agents", agent], block, own.get("permission", {}))
     return editor.text
 
 
@@ -47,16 +47,17 @@ class _Editor:
     def __init__(self, text: str, notes: list[str]) -> None:
         self.text, self._notes = text, notes
 
-    def merge_block(self, path: list[Step], block: Mapping[str, Any]) -> None:
+    def merge_block(self, path: list[Step], block: Mapping[str, Any], inherited: Mapping[str, Any]) -> None:
+        """`inherited` holds the file's rules that come before the block's."""
         for effect, written in block.get("effects", {}).items():
             self.replace([*path, "effects"], effect, written)
         path = [*path, "permission"]
-        own = [entry for name, value in self._at(path).items() if name != "*" for entry in _entries(name, value)]
+        own, earlier = _all_entries(self._at(path)), _all_entries(inherited)
         for surface, value in block.get("permission", {}).items():
             if surface == "*":
-                self._merge_fallback(path, value)
+                self._merge_fallback(path, value, inherited.get("*"))
             else:
-                self._merge_surface(path, _entries(surface, value, is_new=True), own)
+                self._merge_surface(path, _entries(surface, value, is_new=True), own, earlier)
 
     def replace(self, path: list[Step], key: str, value: Any) -> None:
         if key in self._at(path):
@@ -64,21 +65,22 @@ class _Editor:
         self._make(path)
         self.text = json_text.append(self.text, path, value, key)
 
-    def _merge_fallback(self, path: list[Step], written: Any) -> None:
-        own = self._at(path).get("*")
+    def _merge_fallback(self, path: list[Step], written: Any, inherited: Any) -> None:
+        own = self._at(path).get("*", inherited)
         if _strictness(written) > _strictness(own or "defer"):
             self.replace(path, "*", written)
         elif written != own:
             self._notes.append(f"* ({_word(written)}): not added: your own fallback stays")
 
-    def _merge_surface(self, path: list[Step], added: list[_Entry], own: list[_Entry]) -> None:
+    def _merge_surface(self, path: list[Step], added: list[_Entry], own: list[_Entry], inherited: list[_Entry]) -> None:
         if not added:
             return
         surface = added[0].surface
         related = [each for each in own if _share_accesses(each.surface, surface)]
         start = next((at for at, each in enumerate(related) if each.surface == surface), len(related))
         before = [each for each in related if each.surface == surface]
-        above, below = related[:start], related[start + len(before) :]
+        above = [each for each in inherited if _share_accesses(each.surface, surface)] + related[:start]
+        below = related[start + len(before) :]
         rules = list(before)
         for entry in added:
             self._place(entry, rules, above)
@@ -93,10 +95,17 @@ class _Editor:
         places = {each.pattern: at for at, each in reversed(list(enumerate(rules)))}
         order = {(each.pattern, each.strictness): at for at, each in enumerate(added)}
         for number, entry in enumerate(added):
-            for other in rules[places.get(entry.pattern, len(rules)) + 1 :] if entry.strictness else ():
-                is_meant = order.get((other.pattern, other.strictness), -1) > number
-                if other.strictness < entry.strictness and not is_meant and _overlap(other, entry):
-                    self._notes.append(f"{entry}: {other} comes later, and wins where both match")
+            later = rules[places.get(entry.pattern, len(rules)) + 1 :] if entry.strictness else []
+            looser = [
+                each
+                for each in later
+                if each.strictness < entry.strictness
+                and order.get((each.pattern, each.strictness), -1) < number  # else it is the rule's own exception
+                and _overlap(each, entry)
+            ]
+            if looser:
+                more = f", as do {len(looser) - 1} more" if looser[1:] else ""
+                self._notes.append(f"{entry}: where both match, {looser[0]} wins{more}")
 
     def _place(self, entry: _Entry, rules: list[_Entry], above: list[_Entry]) -> None:
         """Put a rule as early as it can be and still decide, so that the stricter rules after it keep their say."""
@@ -108,15 +117,15 @@ class _Editor:
             self._notes.append(f"{entry}: replaces your own {twin}")
             rules.remove(twin)
             entry = entry._replace(is_new=False)  # no added exception may lift what the twin held
-        if is_catch_all(entry.pattern):
-            at = 0
-        else:
-            at = 1 + max((at for at, each in enumerate(rules) if _must_follow(entry, each)), default=-1)
+        if is_catch_all(entry.pattern) and not entry.strictness and entry.surface.partition("_")[0] == "path":
+            self._notes.append(f"{entry}: not added: it would only cancel a preset's rules on secret files")
+            return
+        at = 0 if is_catch_all(entry.pattern) else _earliest_place(entry, rules)
         earlier = [*above, *rules[:at]]
         stricter = [each for each in earlier if _would_lift(entry, each, earlier)]
         taken = {each.pattern for each in rules[:at]} | {entry.pattern}
         if not any(each.pattern in taken or is_catch_all(each.pattern) for each in stricter):
-            # Those stand under another surface, so they can be said again after it.
+            # Those stand under another surface or block, so they can be said again after it.
             said = {each.pattern for each in rules}
             again = [_Entry(entry.surface, each.pattern, _plain(each.written)) for each in stricter]
             rules[at:at] = [entry, *{each.pattern: each for each in again if each.pattern not in said}.values()]
@@ -162,6 +171,10 @@ def _entries(surface: str, value: Any, *, is_new: bool = False) -> list[_Entry]:
     return [_Entry(surface, pattern, written, is_new) for pattern, written in rules.items()]
 
 
+def _all_entries(permission: Mapping[str, Any]) -> list[_Entry]:
+    return [entry for name, value in permission.items() if name != "*" for entry in _entries(name, value)]
+
+
 def _word(written: Any) -> str:
     return str(written["action"] if isinstance(written, dict) else written).strip().lower()
 
@@ -174,11 +187,18 @@ def _plain(written: Any) -> Any:
     return "deny" if _word(written) == "secret" else written
 
 
-def _must_follow(entry: _Entry, other: _Entry) -> bool:
-    if is_catch_all(other.pattern):
-        return True
-    gives_way = other.strictness < entry.strictness or other.is_new
-    return gives_way and _overlap(entry, other)
+def _earliest_place(entry: _Entry, rules: list[_Entry]) -> int:
+    """After the catch-all and each rule that gives way to it. Added rules that are alike keep their order."""
+    strictness, place = entry.strictness, 0
+    for at, other in enumerate(rules):
+        if other.is_new and other.written == entry.written and at == place:
+            place += 1
+        elif is_catch_all(other.pattern) or (
+            (other.strictness < strictness or (other.is_new and other.written != entry.written))
+            and _overlap(entry, other)
+        ):
+            place = at + 1
+    return place
 
 
 def _would_lift(entry: _Entry, other: _Entry, earlier: list[_Entry]) -> bool:

@@ -219,6 +219,7 @@ def test_a_denied_path_is_read_as_gitignore_reads_it(world, rule, path, expected
         ({"allow": ["Bash(make * docs *)"]}, "bash", "make all docs", "ask"),
         ({"allow": ["WebFetch(domain:example.*)"]}, "WebFetch", "https://example.other.test", "ask"),
         ({"allow": ["Edit(*/**/**)"]}, "write", "new.txt", "ask"),
+        ({"allow": ["Edit(**/**/src/*.py)"]}, "write", "src/new.py", "ask"),
         ({"deny": ["Read(*)"]}, "write", "new.txt", "deny"),
         ({"allow": ["Edit"]}, "write", "new.txt", "ask"),
         ({"allow": ["Edit(*.md)", "Edit(!README.md)"]}, "edit", "README.md", "ask"),

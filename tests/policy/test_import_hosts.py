@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from permission_system import Policy
-from permission_system.policy.importing import claude, codex
+from permission_system.policy.importing import claude, codex, gemini
 from permission_system.policy.importing.gitignore import Roots
 from permission_system.policy.verdict import STRICTNESS
 from support.isolation import isolated
@@ -131,3 +131,27 @@ def test_no_command_fares_differently_under_codex(model, tmp_path):
         verdict = policy.check("bash", {"command": shlex.join(command)}, cwd=agent.project)
         ours = None if verdict.deferred else {"ask": "prompt", "deny": "forbidden"}.get(verdict.action, "allow")
         assert ours == theirs or (ours, theirs, "a b" in command) == (None, "allow", True), command
+
+
+def test_what_an_import_allows_gemini_cli_runs(model, tmp_path):
+    rules = [
+        ('commandPrefix = "touch"', "allow", 100),
+        ('commandPrefix = "touch a"', "deny", 200),
+        ('commandPrefix = "touch a b"', "allow", 300),
+        ('commandPrefix = "touch f"', "deny", 50),
+        ('commandRegex = "touch (c|d)"', "deny", 150),
+        ('commandRegex = "mkdir x.*y"', "allow", 100),
+    ]
+    rule = '[[rule]]\ntoolName = "run_shell_command"\n{}\ndecision = "{}"\npriority = {}\n'
+    text = "".join(rule.format(*each) for each in rules)
+    commands = ["touch a", "touch ab", "touch a b", "touch a q", "touch cc", "touch f", "mkdir x1y", "mkdir x1"]
+    model.scripts["do the job"] = [Use("run_shell_command", {"command": command}) for command in commands]
+    agent = isolated("gemini", model, tmp_path)
+    (agent.home / ".gemini/policies").mkdir()
+    (agent.home / ".gemini/policies/mine.toml").write_text(text)
+    policy = Policy.from_dict(gemini.convert(text, []))
+
+    agent.run("-p", "do the job")
+
+    allowed = [policy.check("bash", {"command": each}, cwd=agent.project).action == "allow" for each in commands]
+    assert allowed == ["denied by policy" not in result for result in model.results]

@@ -52,6 +52,16 @@ def test_the_stricter_rule_holds(world, added, surface, value, expected):
     assert policy.lookup(surface, value, cwd=world.cwd).action == expected
 
 
+def test_an_agents_block_lifts_none_of_the_files_denies(world):
+    text = merge(OWN, {"agents": {"explore": {"permission": {"bash": {"*": "allow", "git *": "allow"}}}}}, [])
+    assert world.check(jsonc.loads(text), "bash", {"command": "git push"}, agent="explore").action == "deny"
+
+
+def test_a_catch_all_allow_on_paths_leaves_the_presets_secrets_denied(world):
+    text, _ = merged({"path": {"*": "allow"}})
+    assert world.check(jsonc.loads(text), "read", {"path": ".env"}).action == "deny"
+
+
 def test_comments_stay_with_their_rules():
     text, _ = merged({"bash": {"make up *": "ask"}, "edit": {"src/*": "allow"}})
     assert '"allow", // builds\n      "make up *": "ask",\n      // Shared history.\n      "git push *"' in text

@@ -226,6 +226,8 @@ def _why_no_allow(tool: str, specifier: str) -> str | None:
         return None if specifier == "*" else "this tool's arguments are not matched"
     if is_wild(tool) or not tool[0].isupper() or not specifier.strip():
         return "Claude Code ignores it"
+    if tool == "Bash" and re.search(r"[^\S \t\n]", specifier):
+        return "with its unusual space it never matched"
     if tool not in _TOOLS and is_taken(tool):
         return "here it would allow other tools too"
     if tool in ("Write", "Grep", "Glob", "LS") and specifier != "*":

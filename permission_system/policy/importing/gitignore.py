@@ -43,7 +43,7 @@ def at_most(specifier: str, roots: Roots) -> Allowed | None:
     stem, contents = re.subn(r"(?<=/)\*?$|(?<=\*/)\*\*$", "", body, count=1)
     pieces = _PIECE.findall(stem)
     is_odd = specifier != specifier.strip() or specifier.startswith("#") or {".", ".."} & set(body.split("/"))
-    if is_odd or not body or body.count("**/") > 4 or any(map(_has_no_equal, pieces)):
+    if is_odd or not body or "**/**/" in body or body.count("**/") > 4 or any(map(_has_no_equal, pieces)):
         return None
     choices = [*map(_readings, pieces), *[["?*"]] * contents]
     # A `*` may as well cross folders at the end of a pattern, and just after `**/`.
