@@ -47,7 +47,8 @@ import os, sys, psutil
 from permission_system.dialog.terminal import Terminal
 os.close(os.open(sys.argv[1], os.O_RDWR))  # it becomes the controlling terminal
 sys.platform = "darwin"
-print(os.ttyname(Terminal.find().fd))
+terminal = Terminal.find()
+print(os.ttyname(terminal.fd))
 """
     master, terminal = os.openpty()
     with open(master), open(terminal):

@@ -85,6 +85,11 @@ def test_repetitive_text_is_masked_to_its_end(unit):
     assert "hunter2" not in mask(unit * 20_000 + "'\"\n\n; API_KEY=hunter2")
 
 
+@pytest.mark.parametrize("unit", ["token:", "password,", "secrets: {", "kind: Secret\n", "login(", "password = <<A\n"])
+def test_a_repetitive_document_is_masked_to_its_end(unit):
+    assert "hunter2" not in mask_json({"content": unit * 20_000 + "\n\nAPI_KEY=hunter2"})["content"]
+
+
 def test_control_and_bidirectional_characters_are_spelt_out():
     assert visible("a\x1b[2K\r\u202eé\n") == "a\\x1b[2K\\r\\u202eé\n"
     assert one_line("a\nb") == "a\\nb"
