@@ -1,11 +1,14 @@
 """replay and suggest, on the audit log and on the transcripts that real hosts write."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
+from permission_system.events.audit import read_entries
 from permission_system.policy import transcripts
+from permission_system.policy.history import History, logged_calls, replay
 from support import cli, eventually
 from support.isolation import isolated
 from support.mock_models import MockModel, Use
@@ -34,6 +37,18 @@ def test_replay_lists_the_decisions_that_would_change(tmp_path):
     assert (result["judged"], result["skipped"]) == (6, 1)
     assert result["prompts"] == {"before": 2, "after": 4}
     assert cli("replay").stdout.startswith("0 of 6 decisions would change.")
+
+
+def test_a_call_left_to_the_host_is_a_prompt_only_if_the_host_then_asked(tmp_path):
+    use(tmp_path, ["frob a", "frob b"])
+    first, second = read_entries()
+    left = [
+        each.model_copy(update={"result": "defer", "resolution": "left_to_host", "request_id": str(number)})
+        for number, each in enumerate([first, second])
+    ]
+    history, policy = History.of(logged_calls([*left, second])), Policy.discover()
+    assert history.judged == 2
+    assert replay(history, policy, policy) == ([], (1, 1))
 
 
 def test_one_effect_stands_for_many_commands(tmp_path):
@@ -113,10 +128,18 @@ def test_a_real_hosts_transcript_tells_what_a_person_accepted_and_refused(name, 
         agent = isolated(host, model, tmp_path)
         folder = agent.home / f".{host.removesuffix('-code')}"
         pane = tmux.start(agent.launcher, *options, "do the job", cwd=agent.project)
-        for count, (command, key) in enumerate([("touch first", "Enter"), ("mkdir second", "Escape")], 1):
-            eventually(lambda: command in (screen := pane.capture()) and "1. Yes" in screen)  # noqa: B023
-            pane.keys(key)
-            eventually(lambda: len(list(read(folder))) == count)  # noqa: B023
+
+        def answer(command, key, calls):
+            """A dialog ignores keys for a moment after it opens, so one may have to be pressed again."""
+            eventually(lambda: command in (screen := pane.capture()) and "1. Yes" in screen)
+            for _ in range(10):
+                pane.keys(key)
+                with suppress(AssertionError):
+                    eventually(lambda: len(list(read(folder))) == calls, 3)
+                    break
+
+        answer("touch first", "Enter", 1)
+        answer("mkdir second", "Escape", 2)
 
     assert [call.answer for call in read(folder)] == ["accepted", "refused"]
     assert suggested("--from-host", "--at-least", "1", env=agent.environment) == {"touch *"}
