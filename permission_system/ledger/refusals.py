@@ -61,6 +61,4 @@ def refusing(code: Code, what: str) -> Iterator[None]:
         faults = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors()[:5])
         raise Refusal(code, one_line(f"{what}: {'; '.join(faults).replace('Value error, ', '')}")) from None
     except (ValueError, RecursionError) as error:
-        if isinstance(error.__cause__, KeyboardInterrupt | SystemExit):  # pydantic wraps whatever stops it
-            raise error.__cause__ from None
         raise Refusal(code, one_line(f"{what}: {error}")) from None

@@ -1,6 +1,8 @@
 """What a person can answer, one model for each kind of prompt. Unknown, repeated and null keys are errors."""
 
+import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, StrictBool, model_validator
@@ -14,7 +16,8 @@ MAX_ANSWER = 256 * 1024  # characters of JSON
 Scope = Literal["once", "session", "project"]
 
 _Value = TypeVar("_Value")
-_Omissible = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
+# No lambdas here: pydantic would turn a Ctrl-C that lands in one into an error of its own.
+_Omissible = Annotated[_Value | None, Field(exclude_if=partial(operator.is_, None))]
 
 
 class _Answer(StrictModel):
@@ -37,7 +40,7 @@ class Answer(_Answer):
     action: Literal["allow", "deny"]
     scope: Scope = "once"
     patterns: _Omissible[tuple[Annotated[str, Field(pattern=r"\S")], ...]] = None
-    broad: Annotated[StrictBool, Field(exclude_if=lambda value: not value)] = False
+    broad: Annotated[StrictBool, Field(exclude_if=operator.not_)] = False
     whole_session: StrictBool = False
     expires_in: _Omissible[Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]] = None
     reason: _Omissible[str] = None

@@ -81,7 +81,7 @@ def test_a_republished_form_is_a_new_card(tab, server, session, hears_of_it):
     form = session.publish_form("deploy", "panel", [{"key": "name"}], on_submit=received.append)
     if not hears_of_it:
         button(tab, "Submit").click()
-    expect(tab.locator(".finished")).to_contain_text("it was replaced, or the rules changed")
+    expect(tab.locator(".finished")).to_contain_text("it was replaced, or the rules or grants changed")
     card = tab.locator(f'[data-ref="{form.form_instance_id}"]')
     expect(card.get_by_label("name")).to_be_empty()
     card.get_by_label("name").fill("new")
