@@ -25,6 +25,8 @@ class Recorder:
 
     def record(self, call: Call, outcome: Outcome, project: str, audited: bool, session: Any) -> Outcome:
         """Returns the outcome that stands: nothing is allowed that could not be logged."""
+        if not (audited or outcome.reason or self._bus.has_listeners(channels.DECISION)):
+            return outcome
         masked = None
         try:
             masked = MaskedCall(call.input, call.value)

@@ -134,9 +134,9 @@ def _follow(entry: str) -> str | None:
         return None
     try:
         os.readlink(entry)
-    except OSError:
+        return _off_data_volume(os.path.realpath(entry).rstrip("/"))
+    except OSError:  # it is no link, or one that cannot be read to its end, as in /proc
         return _off_data_volume(entry)
-    return _off_data_volume(os.path.realpath(entry).rstrip("/"))
 
 
 def _off_data_volume(path: str) -> str:

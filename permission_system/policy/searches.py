@@ -144,17 +144,11 @@ def reached(search: Search, hints: Sequence[str], project: str) -> Iterator[str]
                 continue
             if is_link or not is_folder:
                 yield path
-            real = os.path.realpath(path) if is_link else path
+            real = paths.resolve(path, "/") if is_link else path
             if is_folder and depth < search.depth and real not in followed:
                 followed.add(real)
-                pending.append(
-                    (
-                        path,
-                        ignores,
-                        bool(_among(hints, real)) if is_link else is_hinted or bool(_among(found, name)),
-                        depth + 1,
-                    )
-                )
+                has_hint = _among(hints, real) if is_link else is_hinted or _among(found, name)
+                pending.append((path, ignores, bool(has_hint), depth + 1))
 
 
 def _pieces(folder: str, name: str) -> list[str]:

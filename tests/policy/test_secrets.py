@@ -1,5 +1,6 @@
 """The starter's secret files: named outright, or reached by a search."""
 
+import os
 import subprocess
 
 import pytest
@@ -103,3 +104,11 @@ def test_a_file_that_appears_later_is_seen(project):
     assert policy.check("bash", {"command": "grep -r KEY src"}, cwd=project).action == "allow"
     (project / "src/.env").write_text("KEY=2")
     assert policy.check("bash", {"command": "grep -r KEY src"}, cwd=project).action == "deny"
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
+def test_a_link_that_cannot_be_read_to_its_end_gets_a_verdict(project):
+    with subprocess.Popen(["true"]) as ended:
+        os.waitid(os.P_PID, ended.pid, os.WEXITED | os.WNOWAIT)
+        (project / "link").symlink_to(f"/proc/{ended.pid}/exe")
+        assert judge(project, "ls -l link").action == "allow"
