@@ -12,15 +12,13 @@ if TYPE_CHECKING:
     from permission_hookspecs.rpc import PERMISSIONS_PROTOCOL_VERSION
     from permission_system.adapters.functions import PermissionDenied, gated
     from permission_system.adapters.runs import TurnStopped
-    from permission_system.asking.questions import Unanswered
-    from permission_system.asking.ui import NobodyThere, UiPrompt
-    from permission_system.deciding.call import Decision
-    from permission_system.dialog import TerminalDialog
-    from permission_system.errors import PermissionSystemError
-    from permission_system.forms.models import FormField, FormSchema, Reply
-    from permission_system.ledger.refusals import GuardConflict, Refusal
-    from permission_system.policy import Policy, PolicyError, Verdict
-    from permission_system.prompts.models import (
+    from permission_system.console import TerminalDialog
+    from permission_system.errors import GuardConflict, PermissionSystemError, Refusal
+    from permission_system.gate.call import Decision
+    from permission_system.gate.inquiries import Unanswered
+    from permission_system.gate.ui import NobodyThere, UiPrompt
+    from permission_system.inbox.form_models import FormField, FormSchema, Reply
+    from permission_system.inbox.models import (
         Answer,
         AskAnswer,
         AskItem,
@@ -32,7 +30,8 @@ if TYPE_CHECKING:
         RecoveryAnswer,
         RecoveryQuestion,
     )
-    from permission_system.registry import PluginError
+    from permission_system.plugin_manager import PluginError
+    from permission_system.policy import Policy, PolicyError, Verdict
     from permission_system.rpc import RpcError
     from permission_system.session import Session
     from permission_system.system import PermissionSystem
@@ -44,15 +43,14 @@ _MODULES = {
     "permission_hookspecs.rpc": ("PERMISSIONS_PROTOCOL_VERSION",),
     "permission_system.adapters.functions": ("PermissionDenied", "gated"),
     "permission_system.adapters.runs": ("TurnStopped",),
-    "permission_system.asking.questions": ("Unanswered",),
-    "permission_system.asking.ui": ("NobodyThere", "UiPrompt"),
-    "permission_system.deciding.call": ("Decision",),
-    "permission_system.dialog": ("TerminalDialog",),
-    "permission_system.errors": ("PermissionSystemError",),
-    "permission_system.forms.models": ("FormField", "FormSchema", "Reply"),
-    "permission_system.ledger.refusals": ("GuardConflict", "Refusal"),
+    "permission_system.gate.inquiries": ("Unanswered",),
+    "permission_system.gate.ui": ("NobodyThere", "UiPrompt"),
+    "permission_system.gate.call": ("Decision",),
+    "permission_system.console": ("TerminalDialog",),
+    "permission_system.errors": ("GuardConflict", "PermissionSystemError", "Refusal"),
+    "permission_system.inbox.form_models": ("FormField", "FormSchema", "Reply"),
     "permission_system.policy": ("Policy", "PolicyError", "Verdict"),
-    "permission_system.prompts.models": (
+    "permission_system.inbox.models": (
         "Answer",
         "AskAnswer",
         "AskItem",
@@ -64,7 +62,7 @@ _MODULES = {
         "RecoveryAnswer",
         "RecoveryQuestion",
     ),
-    "permission_system.registry": ("PluginError",),
+    "permission_system.plugin_manager": ("PluginError",),
     "permission_system.rpc": ("RpcError",),
     "permission_system.session": ("Session",),
     "permission_system.system": ("PermissionSystem",),

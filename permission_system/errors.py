@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 
 class PermissionSystemError(Exception):
@@ -21,3 +22,49 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise MissingExtra(
             f"{error.name} is not installed. In your clone of permission-system, run: pip install '.[{extra}]'"
         ) from error
+
+
+# The typed ways in which an action is turned down. A refusal changes nothing.
+
+
+Code = Literal[
+    "stale_binding",
+    "stale_runtime",
+    "stale_turn",
+    "not_pending",
+    "already_resolved",
+    "invalid_answer",
+    "unavailable",
+    "unsupported",
+    "stale_form",
+    "in_progress",
+    "guard_conflict",
+    "operation_conflict",
+    "session_busy",
+    "not_found",
+    "outcome_unknown",
+    "invalid_request",
+]
+
+
+class Refusal(PermissionSystemError):
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+
+class GuardConflict(Refusal):
+    """The turn that the guard describes has ended or moved on."""
+
+
+class LedgerError(Refusal):
+    """The database cannot be used. Its code is `unavailable`, and the same action may be tried again."""
+
+
+def refusal(code: Code, message: str) -> Refusal:
+    """A refusal of the class that goes with its code, also for one that crossed a network."""
+    return (GuardConflict if code == "guard_conflict" else Refusal)(code, message)

@@ -10,16 +10,16 @@ from pydantic import BaseModel, ValidationError
 from permission_forwarding.models import new_request_id
 from permission_hookspecs import channels
 from permission_hookspecs.rpc import CheckResult, PromptResult, RpcReply, RpcRequest
-from permission_system.asking.person import DENIED_WITHOUT_REASON
-from permission_system.background import in_background
-from permission_system.deciding.call import Call
+from permission_system.concurrency.background import in_background
+from permission_system.concurrency.steps import finish
 from permission_system.errors import PermissionSystemError
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
 from permission_system.events.ui_prompt import Display
+from permission_system.gate.ask_person import DENIED_WITHOUT_REASON
+from permission_system.gate.call import Call
 from permission_system.policy.offers import asked
 from permission_system.session import Session
-from permission_system.steps import finish
 
 Handler = Callable[[Session, RpcRequest], CheckResult | PromptResult]
 

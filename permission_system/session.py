@@ -10,27 +10,26 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from permission_forwarding.models import new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
-from permission_system.asking.parent import Link, Sender
-from permission_system.asking.questions import Inquiry
-from permission_system.background import offer
-from permission_system.deciding import reasons
-from permission_system.deciding.call import Call, Decision, Outcome
-from permission_system.deciding.deferral import Deferral
-from permission_system.deciding.judge import strictest
-from permission_system.deciding.recorder import decision_of
-from permission_system.deciding.rulers import handed_down
-from permission_system.interrupts import shielded
-from permission_system.ledger.refusals import LedgerError
+from permission_system.concurrency.background import offer
+from permission_system.concurrency.interrupts import shielded
+from permission_system.concurrency.steps import Steps, finish, finish_async, finish_interruptibly
+from permission_system.errors import LedgerError
+from permission_system.gate import reasons
+from permission_system.gate.ask_parent import Link, Sender
+from permission_system.gate.call import Call, Decision, Outcome
+from permission_system.gate.deferral import Deferral
+from permission_system.gate.inquiries import Inquiry
+from permission_system.gate.policy_chain import policies_for_child, strictest
+from permission_system.gate.recorder import decision_of
+from permission_system.gate.wiring import Parts, Setup, Shared
+from permission_system.inbox import models
 from permission_system.policy import Verdict
-from permission_system.prompts import models
-from permission_system.steps import Steps, finish, finish_async, finish_interruptibly
-from permission_system.wiring import Parts, Setup, Shared
 
 if TYPE_CHECKING:
     import asyncio
 
-    from permission_system.forms.owner import Publication
-    from permission_system.forms.schema import Description
+    from permission_system.inbox.form_schema import Description
+    from permission_system.inbox.published_forms import Publication
     from permission_system.ledger.models import Guard
     from permission_system.steering.models import StopResult, Ticket
     from permission_system.steering.turns import Turn
@@ -150,7 +149,7 @@ class Session:
         link = Link(
             self.id,
             lambda request, _seconds, withdrawn: self.parts.subagents.answer(request, withdrawn),
-            lambda: handed_down(self.parts.judge.rulers, self.agent),
+            lambda: policies_for_child(self.parts.judge.rulers, self.agent),
         )
         setup = self._setup._replace(
             id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link, named=bool(id)
@@ -195,7 +194,7 @@ class Session:
         timeout: float | None = None,
     ) -> "Publication":
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
-        from permission_system.forms.owner import publish_form
+        from permission_system.inbox.published_forms import publish_form
 
         binding = self.parts.seat.binding
         publication = publish_form(binding, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)

@@ -4,18 +4,18 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from permission_system import home
-from permission_system.forks import after_fork, before_fork
-from permission_system.interrupts import shielded
-from permission_system.ledger.patience import LONGEST_OPENING, Turnstile
+from permission_system import config
+from permission_system.concurrency.forks import after_fork, before_fork
+from permission_system.concurrency.interrupts import shielded
+from permission_system.concurrency.timeouts import LONGEST_OPENING, FairLock
 
 if TYPE_CHECKING:
-    from permission_system.forms.desk import FormDesk
-    from permission_system.ledger.binding import Binding
+    from permission_system.inbox.forms import Forms
+    from permission_system.inbox.grants import Grants
+    from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
-    from permission_system.ledger.host import Host
-    from permission_system.prompts.grants import Grants
-    from permission_system.prompts.inbox import Inbox
+    from permission_system.ledger.owned_session import OwnedSession
+    from permission_system.ledger.owner import Owner
     from permission_system.steering.client import Steering
     from permission_system.steering.turns import Turn, Turns
 
@@ -25,7 +25,7 @@ class Store:
         self._url = url
         self._announce = announce
         self._ledger: Ledger | None = None
-        self._host: Host | None = None
+        self._host: Owner | None = None
         self._start_afresh()
         before_fork(self._finish_opening)
         after_fork(self._start_afresh)
@@ -35,27 +35,27 @@ class Store:
         return self._ledger or self._open_ledger()
 
     @property
-    def host(self) -> "Host":
+    def host(self) -> "Owner":
         """This process's own. A forked child gets a new one."""
         return self._host or self._open_host()
 
     @property
     def inbox(self) -> "Inbox":
-        from permission_system.prompts.inbox import Inbox
+        from permission_system.inbox.prompts import Inbox
 
         return Inbox(self.ledger)
 
     @property
     def grants(self) -> "Grants":
-        from permission_system.prompts.grants import Grants
+        from permission_system.inbox.grants import Grants
 
         return Grants(self.ledger)
 
     @property
-    def forms(self) -> "FormDesk":
-        from permission_system.forms.desk import FormDesk
+    def forms(self) -> "Forms":
+        from permission_system.inbox.forms import Forms
 
-        return FormDesk(self.ledger)
+        return Forms(self.ledger)
 
     @property
     def steering(self) -> "Steering":
@@ -71,7 +71,7 @@ class Store:
         """False if using the ledger would create it, as far as that can be told without opening it."""
         if self._ledger:
             return not self._ledger.is_replaced() or os.path.exists(self._ledger.backend.where)
-        return bool(self._url or os.environ.get(home.LEDGER_VARIABLE)) or home.ledger_file().exists()
+        return bool(self._url or os.environ.get(config.LEDGER_VARIABLE)) or config.ledger_file().exists()
 
     @shielded
     def close(self) -> None:
@@ -90,13 +90,13 @@ class Store:
             return self._ledger
 
     @shielded
-    def _open_host(self) -> "Host":
+    def _open_host(self) -> "Owner":
         ledger = self.ledger
         with self._lock:
             if self._host is None:
-                from permission_system.ledger.host import Host
+                from permission_system.ledger.owner import Owner
 
-                self._host = Host(ledger, self._announce)
+                self._host = Owner(ledger, self._announce)
             return self._host
 
     @shielded
@@ -106,7 +106,7 @@ class Store:
             pass
 
     def _start_afresh(self) -> None:
-        self._lock = Turnstile("The ledger", most=LONGEST_OPENING)
+        self._lock = FairLock("The ledger", most=LONGEST_OPENING)
         self._host = None
 
 
@@ -117,7 +117,7 @@ class Seat:
     the session's id, so that workers do not take the session from their parent or from each other.
     """
 
-    def __init__(self, bind: Callable[..., "Binding"]) -> None:
+    def __init__(self, bind: Callable[..., "OwnedSession"]) -> None:
         """`bind` takes what to add to the session's id."""
         self._bind = bind
         self._opener = os.getpid()
@@ -125,7 +125,7 @@ class Seat:
         after_fork(self._start_afresh)
 
     @property
-    def binding(self) -> "Binding":
+    def binding(self) -> "OwnedSession":
         return (self._taken or self._take())[0]
 
     @property
@@ -141,11 +141,11 @@ class Seat:
             self._taken[0].close()
 
     def _start_afresh(self) -> None:
-        self._lock = Turnstile("The ledger", most=LONGEST_OPENING)
-        self._taken: tuple[Binding, Turns] | None = None
+        self._lock = FairLock("The ledger", most=LONGEST_OPENING)
+        self._taken: tuple[OwnedSession, Turns] | None = None
 
     @shielded
-    def _take(self) -> "tuple[Binding, Turns]":
+    def _take(self) -> "tuple[OwnedSession, Turns]":
         with self._lock:
             if self._taken is None:
                 from permission_system.steering.turns import Turns

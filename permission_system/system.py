@@ -6,30 +6,30 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from permission_forwarding.environment import find_parent
-from permission_system import home
-from permission_system.asking.parent import link_by_files
-from permission_system.asking.remote import link_by_http
-from permission_system.asking.ui import Ui
-from permission_system.deciding.recorder import Recorder
+from permission_system import config
+from permission_system.config.settings import load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditLog
 from permission_system.events.bus import EventBus
+from permission_system.gate.ask_parent import link_by_files
+from permission_system.gate.ask_server import link_by_http
+from permission_system.gate.recorder import Recorder
+from permission_system.gate.ui import Ui
+from permission_system.gate.wiring import Setup, Shared
 from permission_system.ledger.models import checked_name
+from permission_system.plugin_manager import Registry
 from permission_system.policy import Policy, find_project
-from permission_system.registry import Registry
 from permission_system.rpc import Rpc
 from permission_system.session import Session, new_session_id
-from permission_system.settings import load_settings
 from permission_system.store import Store
-from permission_system.wiring import Setup, Shared
 
 if TYPE_CHECKING:
-    from permission_hookspecs.lifecycle import FormIdentity
-    from permission_system.forms.desk import FormDesk
-    from permission_system.forms.models import Submission
+    from permission_hookspecs.events import FormIdentity
+    from permission_system.inbox.form_models import Submission
+    from permission_system.inbox.forms import Forms
+    from permission_system.inbox.grants import Grants
+    from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
-    from permission_system.prompts.grants import Grants
-    from permission_system.prompts.inbox import Inbox
     from permission_system.steering.client import Steering
     from permission_system.terminals import Terminals
 
@@ -102,7 +102,7 @@ class PermissionSystem:
         if not (ui is None or ui == "inbox" or callable(ui)):
             raise TypeError(f'ui must be a function, "inbox" or None, not {ui!r}')
         folder = os.path.realpath(cwd)
-        address = find_parent(environment, home.forwarding_dir())
+        address = find_parent(environment, config.forwarding_dir())
         named = bool(id)
         id, project = checked_name(id, "A session id") if id else new_session_id(), find_project(folder)
         server = link_by_http(environment, id, project) if ui is None else None
@@ -133,7 +133,7 @@ class PermissionSystem:
         return self._store.grants
 
     @property
-    def forms(self) -> "FormDesk":
+    def forms(self) -> "Forms":
         return self._store.forms
 
     @property

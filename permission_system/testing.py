@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from permission_hookspecs import channels
-from permission_system.asking.ui import NobodyThere, UiPrompt
-from permission_system.prompts.models import AnyAnswer
+from permission_system.gate.ui import NobodyThere, UiPrompt
+from permission_system.inbox.models import AnyAnswer
 from permission_system.system import PermissionSystem
 
 

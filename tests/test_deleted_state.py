@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_system import Answer, PermissionSystem
+from permission_system.inbox.prompts import Inbox
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.follower import Follower
-from permission_system.prompts.inbox import Inbox
 from permission_system.server.tokens import Tokens
 from support import cli, eventually
 from support.gating import bash, gate, policy

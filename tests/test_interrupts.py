@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 import pytest
 
 from permission_system import Answer, hookimpl
+from permission_system.concurrency.interrupts import shielded, shielded_context
+from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
-from permission_system.interrupts import shielded, shielded_context
-from permission_system.registry import Registry
-from permission_system.settings import Settings
+from permission_system.plugin_manager import Registry
 from permission_system.store import Store
 from support import eventually
 from support.ledgers import Rig

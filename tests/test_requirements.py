@@ -44,7 +44,7 @@ def test_native_windows_is_told_to_use_wsl(program, status):
 def test_on_macos_the_dialog_opens_the_device_behind_dev_tty():
     program = """
 import os, sys, psutil
-from permission_system.dialog.terminal import Terminal
+from permission_system.console.terminal import Terminal
 os.close(os.open(sys.argv[1], os.O_RDWR))  # it becomes the controlling terminal
 sys.platform = "darwin"
 terminal = Terminal.find()

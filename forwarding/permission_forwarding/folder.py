@@ -23,7 +23,7 @@ Model = TypeVar("Model", bound=WireModel)
 T = TypeVar("T")
 
 
-class Unreadable(ValueError):
+class BadFile(ValueError):
     """A request or response that cannot be trusted, with the cause."""
 
 
@@ -133,18 +133,18 @@ def read_bytes(path: Path) -> bytes:
     try:
         status = path.lstat()
         if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("it is not a regular file")
+            raise BadFile("it is not a regular file")
         _check_size(status.st_size)
         return path.read_bytes()
     except PermissionError as error:
-        raise Unreadable(error.strerror) from None
+        raise BadFile(error.strerror) from None
 
 
 def parse(data: bytes, model: type[Model]) -> Model:
     try:
         return model.model_validate_json(data)
     except ValidationError as error:
-        raise Unreadable(first_fault(error)) from None
+        raise BadFile(first_fault(error)) from None
 
 
 def first_fault(error: ValidationError) -> str:
@@ -155,4 +155,4 @@ def first_fault(error: ValidationError) -> str:
 
 def _check_size(size: int) -> None:
     if size > LARGEST_FILE:
-        raise Unreadable(f"it is over the limit of {LARGEST_FILE >> 20} MiB")
+        raise BadFile(f"it is over the limit of {LARGEST_FILE >> 20} MiB")

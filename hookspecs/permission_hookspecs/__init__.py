@@ -1,6 +1,6 @@
 """The contract between permission-system and its plugins. The hook specifications are in `hooks`."""
 
-from permission_hookspecs.broadcasts import (
+from permission_hookspecs.events import (
     ALLOWING,
     DecisionEvent,
     Forwarding,

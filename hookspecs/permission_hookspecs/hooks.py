@@ -8,8 +8,16 @@ from typing import Any, Literal
 
 import pluggy
 
-from permission_hookspecs.broadcasts import DecisionEvent, ReadyEvent, UiPromptEvent
-from permission_hookspecs.lifecycle import FormClosed, FormPublished, MessageAdmission, PromptClosed, PromptOpened
+from permission_hookspecs.events import (
+    DecisionEvent,
+    FormClosed,
+    FormPublished,
+    MessageAdmission,
+    PromptClosed,
+    PromptOpened,
+    ReadyEvent,
+    UiPromptEvent,
+)
 from permission_hookspecs.participants import AuthorizationRequest, Ruling, ToolDescription
 
 PROJECT = "permission_system"

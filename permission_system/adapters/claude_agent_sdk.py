@@ -10,9 +10,9 @@ from typing import Any
 from permission_system.adapters import claude_code
 from permission_system.adapters.runs import Run, checked, text_of
 from permission_system.adapters.seams import require
-from permission_system.deciding.call import Decision
-from permission_system.deciding.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.errors import needs_extra
+from permission_system.gate.call import Decision
+from permission_system.gate.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.session import Session
 
 with needs_extra("claude-agent-sdk"):
@@ -33,14 +33,14 @@ with needs_extra("claude-agent-sdk"):
 require("claude-agent-sdk", ClaudeAgentOptions, "hooks", "can_use_tool")
 require("claude-agent-sdk", HookMatcher, "on_failure")
 
-Prompt = str | AsyncIterable[dict[str, Any]]
+UserInput = str | AsyncIterable[dict[str, Any]]
 
 # Seconds, and near the most that the CLI's timers hold. The session's own deadline is the one that counts.
 _HOOK_TIMEOUT = 24 * 24 * 3600
 
 
 async def query(
-    session: Session, *, prompt: Prompt, options: ClaudeAgentOptions | None = None
+    session: Session, *, prompt: UserInput, options: ClaudeAgentOptions | None = None
 ) -> AsyncIterator[Message]:
     """The SDK's `query`, gated: one prompt, and the messages up to its result."""
     async with GatedClient(session, options) as client:
@@ -62,7 +62,7 @@ class GatedClient(ClaudeSDKClient):
         self._interrupting: asyncio.Task[None] | None = None
         super().__init__(self._gated(options or ClaudeAgentOptions()), transport)
 
-    async def connect(self, prompt: Prompt | None = None) -> None:
+    async def connect(self, prompt: UserInput | None = None) -> None:
         try:
             if prompt is not None:
                 await self._begin()
@@ -71,7 +71,7 @@ class GatedClient(ClaudeSDKClient):
             await self._end()
             raise
 
-    async def query(self, prompt: Prompt, session_id: str = "default") -> None:
+    async def query(self, prompt: UserInput, session_id: str = "default") -> None:
         await self._begin()
         try:
             await super().query(prompt, session_id)

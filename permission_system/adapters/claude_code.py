@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from permission_system.deciding.deferral import Caution, LeftCalls
+from permission_system.gate.deferral import Caution, LeftCalls
 
 CONVERSING = ("AskUserQuestion", "ExitPlanMode")  # their dialog is the tool itself, not a request for permission
 

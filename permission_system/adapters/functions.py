@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 
 from permission_system.adapters.calls import as_json
 from permission_system.adapters.runs import checked, enclosing_run
-from permission_system.deciding.call import Decision
 from permission_system.errors import PermissionSystemError
+from permission_system.gate.call import Decision
 from permission_system.session import Session
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -14,8 +14,8 @@ from typing import Any
 
 from permission_system.adapters.calls import ToolCall, mcp_call
 from permission_system.adapters.seams import require
-from permission_system.deciding.call import Decision
 from permission_system.errors import PermissionSystemError, needs_extra
+from permission_system.gate.call import Decision
 
 with needs_extra("openai-agents"):
     import agents

@@ -12,10 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
-from permission_system.background import in_background, on_own_thread
-from permission_system.deciding import reasons
-from permission_system.errors import PermissionSystemError
-from permission_system.ledger.refusals import Refusal
+from permission_system.concurrency.background import in_background, on_own_thread
+from permission_system.errors import PermissionSystemError, Refusal
+from permission_system.gate import reasons
 from permission_system.session import Session
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from permission_system.cli.durations import duration
 from permission_system.cli.reporting import json_option, open_ledger, os_user, print_json, say
 
 if TYPE_CHECKING:
-    from permission_system.forms.models import Form
+    from permission_system.inbox.form_models import Form
+    from permission_system.inbox.models import ApprovalQuestion, Prompt
     from permission_system.ledger.database import Ledger
-    from permission_system.prompts.models import ApprovalQuestion, Prompt
 
 _ACTIONS = {
     "approval": {"allow": "allow", "deny": "deny"},
@@ -55,8 +55,8 @@ def command(ref: str, as_json: bool, **options: Any) -> None:
 
     REF is from `inbox`. Exits with 1, and changes nothing, if it is no longer waiting.
     """
-    from permission_system.dialog import waiting, wording
-    from permission_system.forms.models import Form
+    from permission_system.console import waiting, wording
+    from permission_system.inbox.form_models import Form
 
     given = {name: value for name, value in options.items() if value not in (None, False, ())}
     if "values" in given and given["values"] == "-":
@@ -87,9 +87,9 @@ def _flags(names: Any) -> str:
 
 
 def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, Any]) -> tuple[dict[str, Any], str, bool]:
-    from permission_system.dialog import fields, waiting, wording
-    from permission_system.prompts import models
-    from permission_system.prompts.inbox import Inbox
+    from permission_system.console import fields, waiting, wording
+    from permission_system.inbox import models
+    from permission_system.inbox.prompts import Inbox
 
     waiting.require_pending(ledger, prompt)
     body: dict[str, Any] = {"action": action, "feedback": given.get("feedback")}
@@ -111,7 +111,7 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
 
 
 def _granted(question: "ApprovalQuestion", words: str, *, broad: bool) -> str:
-    from permission_system.dialog.cards import broad_offers
+    from permission_system.console.cards import broad_offers
 
     if any(ask.grant_pattern is None and not (broad and ask.broad_offer) for ask in question.asks):
         return "Allowed, but a call like this asks every time"
@@ -142,21 +142,20 @@ def _approval(given: dict[str, Any], *, exact: bool) -> dict[str, Any]:
 
 
 def _fill(ledger: "Ledger", form: "Form", action: str, given: dict[str, Any]) -> tuple[dict[str, Any], str, bool]:
-    from permission_system.dialog import waiting, wording
-    from permission_system.forms.desk import FormDesk
+    from permission_system.console import waiting, wording
+    from permission_system.inbox.forms import Forms
 
     waiting.require_pending(ledger, form)
     if action == "dismiss":
-        FormDesk(ledger).dismiss(form.identity, by=os_user())
+        Forms(ledger).dismiss(form.identity, by=os_user())
         return {"state": "dismissed"}, "Dismissed.", True
-    result = FormDesk(ledger).submit(form.identity, _values(form.fields, given), by=os_user())
+    result = Forms(ledger).submit(form.identity, _values(form.fields, given), by=os_user())
     return result.to_wire(), wording.submitted(result), result.accepted
 
 
 def _values(known: Any, given: dict[str, Any]) -> dict[str, Any]:
-    from permission_system.dialog.fields import read_values
-    from permission_system.ledger.models import parse_json
-    from permission_system.ledger.refusals import refusing
+    from permission_system.console.fields import read_values
+    from permission_system.ledger.models import parse_json, refusing
 
     if "values" in given and "set" in given:
         raise click.UsageError("Give --set or --values, not both.")

@@ -13,7 +13,7 @@ from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
-    from permission_system.prompts.models import Grant
+    from permission_system.inbox.models import Grant
 
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
 COLOURS = {"allow": "green", "ask": "yellow", "defer": "yellow", "deny": "red"}
@@ -81,7 +81,7 @@ def _grants_for(verdict: Verdict, project: str) -> dict[Finding, "Grant"]:
     store = Store(None, announce=lambda *_: None)
     if not store.exists():
         return {}
-    from permission_system.deciding.granted import Granted
+    from permission_system.gate.granted import Granted
     from permission_system.policy.offers import asked
 
     with closing(store):

@@ -17,8 +17,8 @@ def command(names: tuple[str, ...]) -> None:
     With no host named, it examines those that have the hook. Run it in a project to have that project's settings
     checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
     """
-    from permission_system.hook.hosts import HOSTS
     from permission_system.hook.installing import checks
+    from permission_system.plugins.hosts import HOSTS
 
     examined = names or [name for name, host in HOSTS.items() if checks.is_installed(host)]
     healthy = bool(examined)

@@ -14,7 +14,7 @@ from permission_system.cli import processes
 from permission_system.errors import PermissionSystemError
 
 if TYPE_CHECKING:
-    from permission_system.deciding.call import Decision
+    from permission_system.gate.call import Decision
 
 DENIED = os.EX_NOPERM
 
@@ -53,14 +53,14 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
 def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "Decision":
     from permission_forwarding.environment import AGENT
     from permission_system import PermissionSystem, Policy
-    from permission_system.asking.remote import RESUME_VARIABLE
-    from permission_system.background import in_background
-    from permission_system.cli.scripts import Script
-    from permission_system.dialog import TerminalDialog
+    from permission_system.cli.scripts import CallingScript
+    from permission_system.concurrency.background import in_background
+    from permission_system.console import TerminalDialog
+    from permission_system.gate.ask_server import RESUME_VARIABLE
 
     call, parent = {"command": line}, processes.parent_id()
     with ExitStack() as stack:
-        script = stack.enter_context(Script())
+        script = stack.enter_context(CallingScript())
         system = stack.enter_context(PermissionSystem(None if policy is None else Policy.load(policy)))
         dialog = None if parent or inbox else stack.enter_context(TerminalDialog())
         ui = dialog if dialog and dialog.terminal else None

@@ -13,7 +13,7 @@ from permission_system.policy.effects import EFFECTS, Effect
 from permission_system.policy.grants import BROAD_OFFERS, broad_terms
 
 if TYPE_CHECKING:
-    from permission_system.prompts.models import Grant
+    from permission_system.inbox.models import Grant
 
 
 @click.group(invoke_without_command=True)
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
     """List what you allowed beyond one call, add to it, or revoke it."""
-    from permission_system.prompts.grants import Grants
+    from permission_system.inbox.grants import Grants
 
     if context.invoked_subcommand:
         return
@@ -56,11 +56,11 @@ def add(
     as_json: bool,
 ) -> None:
     """Give a grant for this project without waiting for a prompt, such as 'npm test *'."""
-    from permission_system.ledger.refusals import refusing
+    from permission_system.inbox.grants import Grants
+    from permission_system.ledger.models import refusing
     from permission_system.policy import Policy, find_project
     from permission_system.policy.offers import terms_for_pattern
     from permission_system.policy.repository import main_checkout
-    from permission_system.prompts.grants import Grants
 
     if (pattern is None) == (broad is None) or (broad and (effect or tool != "bash")):
         raise click.UsageError("Give either a pattern in quotes, such as 'npm test *', or --broad alone.")
@@ -85,7 +85,7 @@ def add(
 @click.pass_context
 def revoke(context: click.Context, ids: tuple[str, ...], as_json: bool) -> None:
     """Take grants back, with the others that the same answer gave. Running agents ask again from their next call."""
-    from permission_system.prompts.grants import Grants
+    from permission_system.inbox.grants import Grants
 
     as_json = as_json or bool(context.parent and context.parent.params["as_json"])
     with open_ledger(as_json) as ledger:
@@ -109,7 +109,7 @@ def _allows(grant: "Grant") -> str:
 
 
 def _holder(grant: "Grant") -> str:
-    from permission_system.dialog.wording import short_path
+    from permission_system.console.wording import short_path
 
     if grant.scope == "project":
         return f"project {short_path(grant.project or '')}"

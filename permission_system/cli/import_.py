@@ -9,10 +9,10 @@ import click
 from permission_system.cli import policy_file
 from permission_system.cli.init import create
 from permission_system.cli.reporting import say
-from permission_system.hook.hosts.base import folder_in
+from permission_system.hook.agent_host import folder_in
+from permission_system.plugins.importers import claude, codex, documents, gemini, opencode
+from permission_system.plugins.importers.gitignore import Roots
 from permission_system.policy import PolicyError, find_project, reading
-from permission_system.policy.importing import claude, codex, documents, gemini, opencode
-from permission_system.policy.importing.gitignore import Roots
 from permission_system.policy.layers import Layer
 
 _PRODUCTS = {

@@ -12,7 +12,7 @@ from permission_system.cli.processes import tidy_on_signals
 from permission_system.cli.reporting import json_option, open_ledger, os_user, print_json, print_table, span_of
 
 if TYPE_CHECKING:
-    from permission_system.dialog.waiting import Item
+    from permission_system.console.waiting import Waiting
     from permission_system.ledger.database import Ledger
 
 
@@ -27,7 +27,7 @@ def command(ref: str | None, once: bool, forms: bool, as_json: bool) -> None:
     In a terminal it stays open and shows each as it comes; elsewhere it prints a list. With REF, it prints that prompt
     or form in full.
     """
-    from permission_system.dialog import waiting
+    from permission_system.console import waiting
 
     with open_ledger(as_json) as ledger:
         if ref is not None:
@@ -42,15 +42,15 @@ def command(ref: str | None, once: bool, forms: bool, as_json: bool) -> None:
 
 
 def _live(ledger: "Ledger") -> None:
-    from permission_system.dialog import TerminalDialog
-    from permission_system.dialog.live import LiveInbox
+    from permission_system.console import TerminalDialog
+    from permission_system.console.live import LiveInbox
 
     with tidy_on_signals(), TerminalDialog() as dialog:
         LiveInbox(ledger, dialog, os_user()).run()
 
 
-def _described(item: "Item") -> dict[str, Any]:
-    from permission_system.dialog.wording import kind_of, ref_of, subject
+def _described(item: "Waiting") -> dict[str, Any]:
+    from permission_system.console.wording import kind_of, ref_of, subject
 
     question = getattr(item, "question", item)
     return item.to_wire() | {
@@ -64,8 +64,8 @@ def _described(item: "Item") -> dict[str, Any]:
     }
 
 
-def _print_list(items: Sequence["Item"]) -> None:
-    from permission_system.dialog.wording import effect, kind_of, ref_of, subject
+def _print_list(items: Sequence["Waiting"]) -> None:
+    from permission_system.console.wording import effect, kind_of, ref_of, subject
 
     if not items:
         click.echo("Nothing is waiting. Prompts arrive from `run`, `exec`, hooks and sessions with a ui.")
@@ -78,9 +78,9 @@ def _print_list(items: Sequence["Item"]) -> None:
     click.secho("\nSee one in full with `inbox REF`; settle it with `answer REF`.", dim=True)
 
 
-def _print_whole(item: "Item") -> None:
-    from permission_system.dialog import cards
-    from permission_system.dialog.lines import fact, rows
+def _print_whole(item: "Waiting") -> None:
+    from permission_system.console import cards
+    from permission_system.console.lines import fact, rows
 
     card = cards.of_item(item)
     lines = [*card.head, *card.body(), *card.foot, *cards.fields_of(item), fact("State", ("", item.state))]

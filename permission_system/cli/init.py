@@ -4,7 +4,7 @@ from string import Template
 import click
 
 from permission_forwarding.files import private_dir
-from permission_system import home
+from permission_system import config
 from permission_system.policy import find_project
 from permission_system.policy.layers import PRESETS
 from permission_system.policy.sources import PROJECT_FILE
@@ -49,7 +49,7 @@ def command(preset: str | None, project: bool) -> None:
         path = Path(find_project("."), PROJECT_FILE)
         path.parent.mkdir(exist_ok=True)
     else:
-        path = private_dir(home.config_dir()) / "policy.json"
+        path = private_dir(config.config_dir()) / "policy.json"
         preset = preset or "starter"
     extends = f'  "extends": "{preset}",\n' if preset else ""
     create(path, _POLICY.substitute(heading=_PROJECT_HEADING if project else _USER_HEADING, extends=extends))

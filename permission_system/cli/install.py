@@ -27,16 +27,16 @@ def command(name: str, dry_run: bool) -> None:
 
     Everything else in them is kept, and running it again is harmless.
     """
-    from permission_system import home
-    from permission_system.hook.hosts import HOSTS
+    from permission_system import config
     from permission_system.hook.installing import changes
+    from permission_system.plugins.hosts import HOSTS
 
     host = HOSTS[name]
     if files := changes.installation(host):
         apply(files, dry_run)
     else:
         click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
-    has_policy = (home.config_dir() / "policy.json").exists()
+    has_policy = (config.config_dir() / "policy.json").exists()
     click.echo(click.wrap_text(f"{_OWN_POLICY if has_policy else _STARTER} {host.what_changes}", 100))
     click.echo("For fewer prompts:")
     if has_policy:

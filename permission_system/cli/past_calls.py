@@ -7,7 +7,7 @@ import click
 
 from permission_system.cli.durations import moment
 from permission_system.events.audit import read_entries
-from permission_system.hook.hosts import HOSTS
+from permission_system.plugins.hosts import HOSTS
 from permission_system.policy import transcripts
 from permission_system.policy.history import History, PastCall, Prompts, logged_calls
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from permission_system import home
+from permission_system import config
 from permission_system.hook.installing.files import SettingsFile
 from permission_system.policy.layers import Layer
 from permission_system.policy.merging import merge
@@ -18,7 +18,7 @@ _COLOURS = {"+": "green", "-": "red"}
 
 
 def users_file() -> Path:
-    path = home.config_dir() / "policy.json"
+    path = config.config_dir() / "policy.json"
     return renamed if (renamed := path.with_suffix(".jsonc")).exists() else path
 
 

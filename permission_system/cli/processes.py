@@ -24,10 +24,10 @@ class _Signalled(BaseException):
 def parent_id() -> str | None:
     """The session or the server to which this process forwards its asks, if any."""
     from permission_forwarding.environment import find_parent
-    from permission_system import home
-    from permission_system.asking.remote import SERVER_VARIABLE
+    from permission_system import config
+    from permission_system.gate.ask_server import SERVER_VARIABLE
 
-    address = find_parent(os.environ, home.forwarding_dir())
+    address = find_parent(os.environ, config.forwarding_dir())
     return address.session_id if address else os.environ.get(SERVER_VARIABLE, "").strip() or None
 
 

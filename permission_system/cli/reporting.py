@@ -24,8 +24,8 @@ _UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 @contextmanager
 def open_ledger(as_json: bool) -> Iterator["Ledger"]:
     """These commands need no policy and no plugins, so a fault in those cannot keep anyone from answering."""
+    from permission_system.errors import Refusal
     from permission_system.ledger.database import Ledger
-    from permission_system.ledger.refusals import Refusal
 
     try:
         with Ledger() as ledger:

@@ -14,8 +14,8 @@ from permission_system.cli import processes
 
 if TYPE_CHECKING:
     from permission_hookspecs import DecisionEvent
-    from permission_system.dialog.relay import Relay
-    from permission_system.dialog.terminal import Terminal
+    from permission_system.console.relay import Relay
+    from permission_system.console.terminal import Terminal
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -33,9 +33,9 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
     go to this command's own parent, or else are refused. Exits with COMMAND's status, or 128 plus its signal.
     """
     from permission_system import PermissionSystem, Policy
-    from permission_system.dialog import TerminalDialog
-    from permission_system.dialog.forms import FormDialogs
-    from permission_system.dialog.relay import Relay
+    from permission_system.console import TerminalDialog
+    from permission_system.console.forms import FormDialogs
+    from permission_system.console.relay import Relay
     from permission_system.system import POLICY_VARIABLE
 
     named = {POLICY_VARIABLE: os.path.abspath(os.path.expanduser(policy))} if policy is not None else {}

@@ -8,14 +8,14 @@ from typing import Self
 import psutil
 
 from permission_forwarding.files import private_dir
-from permission_system import home
+from permission_system import config
 
 
-class Script:
+class CallingScript:
     """Known by pid and start time, under which it has an empty file for as long as it lives."""
 
     def __init__(self) -> None:
-        folder, me = private_dir(home.state_dir() / "scripts"), psutil.Process()
+        folder, me = private_dir(config.state_dir() / "scripts"), psutil.Process()
         # A shell may run its last command without forking: then this process is the script.
         path = folder / _name(me)
         if not path.exists():

@@ -44,7 +44,7 @@ def command(session: str | None, as_json: bool) -> None:
 
 def session_id(steering: "Steering", name: str) -> str:
     """An id stands for itself, also after its session has closed. An agent's name must fit one open session."""
-    from permission_system.ledger.refusals import Refusal
+    from permission_system.errors import Refusal
 
     found = steering.sessions()
     named = [each.session_id for each in found if each.agent == name]
@@ -66,7 +66,7 @@ def fate(ticket: "Ticket") -> str:
 
 
 def _print_sessions(found: "list[SessionInfo]") -> None:
-    from permission_system.dialog.wording import short_path
+    from permission_system.console.wording import short_path
 
     if not found:
         click.echo("No agent is running. A session appears here from its first turn, prompt or form.")

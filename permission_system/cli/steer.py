@@ -46,8 +46,8 @@ def command(
     SESSION is an id or an agent's name from `sessions`. With - as TEXT, it is read from standard input. Exits with 1 if
     the turn has moved on, or the message will never run.
     """
+    from permission_system.errors import GuardConflict, Refusal
     from permission_system.ledger.acting import wait_until
-    from permission_system.ledger.refusals import GuardConflict, Refusal
     from permission_system.steering.client import Steering
     from permission_system.steering.models import MAX_TEXT
 
@@ -90,8 +90,7 @@ def command(
 
 
 def _guard(steering: "Steering", target: str, turn: str | None, given: str | None) -> "Guard":
-    from permission_system.ledger.models import Guard
-    from permission_system.ledger.refusals import refusing
+    from permission_system.ledger.models import Guard, refusing
 
     if given is not None:
         with refusing("invalid_request", "Not a guard from `sessions --json`"):

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from permission_forwarding.files import private_dir, write_atomically
-from permission_system import home
+from permission_system import config
 from permission_system.policy import find_project
 from permission_system.policy.repository import checkouts
 from permission_system.policy.sources import PROJECT_FILE, ProjectPolicy, trust_record
@@ -18,13 +18,13 @@ def command(folder: str, revoke: bool) -> None:
     """Let a project's policy loosen your own, until it is edited."""
     project = find_project(folder)
     file = Path(project, PROJECT_FILE)
-    record = Path(trust_record(str(home.state_dir()), project))
+    record = Path(trust_record(str(config.state_dir()), project))
     if revoke:
         for checkout in {project, *checkouts(project)}:
-            Path(trust_record(str(home.state_dir()), checkout)).unlink(missing_ok=True)
+            Path(trust_record(str(config.state_dir()), checkout)).unlink(missing_ok=True)
         click.echo(one_line(f"{file} is not trusted: it can only tighten."))
         return
-    layer = ProjectPolicy(project, str(home.state_dir())).current()
+    layer = ProjectPolicy(project, str(config.state_dir())).current()
     if layer is None:
         raise click.ClickException(one_line(f"There is no {file}. `permission-system init --project` starts one."))
     private_dir(record.parent)

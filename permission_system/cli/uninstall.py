@@ -15,8 +15,8 @@ def command(name: str, dry_run: bool) -> None:
 
     Everything else in them is kept, as are your policy, grants and audit log.
     """
-    from permission_system.hook.hosts import HOSTS
     from permission_system.hook.installing import changes
+    from permission_system.plugins.hosts import HOSTS
 
     host = HOSTS[name]
     if not (files := changes.removal(host)):

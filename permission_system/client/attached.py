@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
-from permission_hookspecs.lifecycle import MessageAdmission
+from permission_hookspecs.events import MessageAdmission
 from permission_system.client.client import Client, new_id
 from permission_system.client.connection import Unreachable
 from permission_system.client.stream import RETRY_SECONDS, EventStream, Gap
-from permission_system.errors import PermissionSystemError
-from permission_system.ledger.models import Guard, JournalEvent, SessionChanged
-from permission_system.ledger.refusals import Code, LedgerError, Refusal, refusing
+from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal
+from permission_system.ledger.models import Guard, JournalEvent, SessionChanged, refusing
 from permission_system.steering.models import Message, Placement, StopResult, Ticket
 from permission_system.steering.view import Admitted, Output, SessionView, Unsent, Update
 

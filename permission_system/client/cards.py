@@ -8,9 +8,9 @@ from permission_hookspecs import channels
 from permission_system.client.client import Client
 from permission_system.client.connection import Unreachable
 from permission_system.client.stream import Gap
+from permission_system.errors import LedgerError, Refusal
+from permission_system.inbox.models import AnyAnswer, Outcome, Prompt, PromptIdentity
 from permission_system.ledger.models import JournalEvent
-from permission_system.ledger.refusals import LedgerError, Refusal
-from permission_system.prompts.models import AnyAnswer, Outcome, Prompt, PromptIdentity
 
 _STALE = ("stale_binding", "stale_runtime", "stale_turn", "not_pending", "already_resolved", "unavailable")
 

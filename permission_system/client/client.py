@@ -6,15 +6,15 @@ from types import NoneType
 from typing import Any, Self
 from urllib.parse import quote
 
-from permission_hookspecs.lifecycle import FormIdentity
+from permission_hookspecs.events import FormIdentity
 from permission_hookspecs.terminals import SendResult
 from permission_system.client.connection import Connection
 from permission_system.client.stream import EventStream
+from permission_system.errors import Refusal
 from permission_system.events.audit import AuditEntry
-from permission_system.forms.models import Form, Submission
+from permission_system.inbox.form_models import Form, Submission
+from permission_system.inbox.models import AnyAnswer, Grant, Outcome, Prompt, PromptIdentity
 from permission_system.ledger.models import MAX_PAGE, Guard, Item, Page, SessionInfo
-from permission_system.ledger.refusals import Refusal
-from permission_system.prompts.models import AnyAnswer, Grant, Outcome, Prompt, PromptIdentity
 from permission_system.server.wire import FORM_INSTANCES, PROMPT_TARGETS, Caller, Capabilities
 from permission_system.steering.models import Placement, Snapshot, StopResult, Ticket
 

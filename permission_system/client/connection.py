@@ -10,12 +10,12 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from permission_system.asking.remote import SERVER_VARIABLE, TOKEN_VARIABLE
-from permission_system.errors import PermissionSystemError
-from permission_system.ledger.refusals import Code, LedgerError, refusal, refusing
+from permission_system.config.settings import load_settings
+from permission_system.errors import Code, LedgerError, PermissionSystemError, refusal
+from permission_system.gate.ask_server import SERVER_VARIABLE, TOKEN_VARIABLE
+from permission_system.ledger.models import refusing
 from permission_system.server import local_token
 from permission_system.server.wire import LOOPBACK, DoorCode, Problem, TurnedAway
-from permission_system.settings import load_settings
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from typing import Self
 import httpx
 
 from permission_system.client.connection import Connection, Unreachable
+from permission_system.errors import LedgerError
 from permission_system.ledger.models import JournalEvent
-from permission_system.ledger.refusals import LedgerError
 
 RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2.0

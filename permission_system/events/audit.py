@@ -16,8 +16,8 @@ from pydantic import ValidationError
 
 from permission_forwarding.files import private_dir
 from permission_hookspecs import WireModel
-from permission_system import home
-from permission_system.forks import after_fork
+from permission_system import config
+from permission_system.concurrency.forks import after_fork
 from permission_system.text import MAX_DEPTH, well_formed_data
 
 VERSION = 1
@@ -60,7 +60,7 @@ class AuditEntry(WireModel):
 
 
 def audit_dir() -> Path:
-    return home.state_dir() / "audit"
+    return config.state_dir() / "audit"
 
 
 class AuditLog:

@@ -8,10 +8,10 @@ from typing import Any
 
 import blinker
 
+from permission_system.concurrency.forks import after_fork
 from permission_system.events.listener import Listener, log
-from permission_system.forks import after_fork
 
-Handler = Callable[[Any, Any], Any]  # takes the event and its session
+RequestHandler = Callable[[Any, Any], Any]  # takes the event and its session
 
 PROMPT_PATIENCE_SECONDS = 0.045
 FLUSH_SECONDS = 2.0
@@ -32,7 +32,7 @@ class EventBus:
         owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
         return self.attach(owner, name, channel, lambda event, _session: function(event))
 
-    def attach(self, owner: object, name: str, channel: str, handler: Handler) -> Callable[[], None]:
+    def attach(self, owner: object, name: str, channel: str, handler: RequestHandler) -> Callable[[], None]:
         """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
         with self._lock:
             listener, subscriptions = self._listeners.setdefault(owner, (Listener(name), set()))
@@ -96,6 +96,6 @@ class EventBus:
             return [listener for _, listener in signal.send(None, event=event, session=session)] if signal else []
 
 
-def _enqueue(listener: Listener, handler: Handler, _sender: None, event: Any, session: Any) -> Listener:
+def _enqueue(listener: Listener, handler: RequestHandler, _sender: None, event: Any, session: Any) -> Listener:
     listener.put(partial(handler, event, session))
     return listener

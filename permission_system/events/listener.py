@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any
 
-from permission_system.background import as_coroutine
+from permission_system.concurrency.background import as_coroutine
+from permission_system.concurrency.interrupts import shielded
 from permission_system.events.masking import mask
-from permission_system.interrupts import shielded
 
 QUEUE_LIMIT = 10_000
 

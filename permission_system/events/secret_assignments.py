@@ -79,13 +79,13 @@ _SETS_BY_SPACE = r"""(?i:\b(?:env|arg|setenv|setx|define|with|encrypted|fastcgi_
 _SETS_BY_CALL = r"""(?i:define|set\w*+|put|add\w*+|env|environ\.get|fill|type)\(\s*+["']\#?\Z"""
 
 
-class Name(NamedTuple):
+class KeyName(NamedTuple):
     text: str
     start: int
     end: int
 
 
-def telling_names(text: str, hints: Iterable[Span]) -> Iterator[Name]:
+def telling_names(text: str, hints: Iterable[Span]) -> Iterator[KeyName]:
     """The names around these places that may say "secret"."""
     end = 0
     for start, _ in hints:
@@ -94,20 +94,20 @@ def telling_names(text: str, hints: Iterable[Span]) -> Iterator[Name]:
             start, end = start - len(before) + len(before.rstrip(_NAME_CHARACTERS)), rest.end()
             start += text[start - 1 : start + 1] in ("\\n", "\\t")
             if secrecy(name := text[start:end]):
-                yield Name(name, start, end)
+                yield KeyName(name, start, end)
 
 
-def assigned_secrets(text: str, names: Iterable[Name]) -> Iterator[Span]:
+def assigned_secrets(text: str, names: Iterable[KeyName]) -> Iterator[Span]:
     read = 0
     for name in names:
         if name.start >= read and (link := compiled(_LINK).match(text, name.end)):
             before = text[max(name.start - _LOOK_BACK, 0) : name.start]
-            if span := _Assignment(text, name.text, before, link.lastgroup or "", link[0]).secret(link.end()):
+            if span := _NamedValue(text, name.text, before, link.lastgroup or "", link[0]).secret(link.end()):
                 read = span[1]
                 yield span
 
 
-class _Assignment(NamedTuple):
+class _NamedValue(NamedTuple):
     text: str
     name: str
     before: str  # the text that leads up to the name

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from permission_system.events.secret_assignments import Name
+from permission_system.events.secret_assignments import KeyName
 from permission_system.events.secret_names import Secrecy, is_placeholder, looks_generated, looks_random, secrecy
 from permission_system.events.secret_shapes import compiled
 from permission_system.events.shell_words import Span
@@ -24,7 +24,7 @@ _ROWS = r"""[\w\s,"`]{0,300}+\)\s*+(?i:values)\s*+(?P<tuples>(?:\((?:'[^']*+'|[^
 _CELL = r"""\s*+('[^']*+'|"[^"]*+"|(?:[^,()'"\r\n]|\(\))*+)\s*+(,?)"""
 
 
-def grouped_secrets(text: str, names: Iterable[Name]) -> Iterator[Span]:
+def grouped_secrets(text: str, names: Iterable[KeyName]) -> Iterator[Span]:
     read = 0
     for name in names:
         if name.start < read or secrecy(name.text) is not Secrecy.CERTAIN:
@@ -50,7 +50,7 @@ def _kubernetes_values(text: str, start: int, end: int) -> Iterator[Span]:
                 yield value.span(value.lastindex or 0)
 
 
-def _column(text: str, name: Name) -> int:
+def _column(text: str, name: KeyName) -> int:
     """Its place in a list of names, from 1. It is 0 if the name is in no such list."""
     if "," not in text[max(name.start - 3, 0) : name.end + 2]:
         return 0

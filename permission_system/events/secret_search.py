@@ -11,10 +11,10 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from permission_system.events import secret_arguments, secret_names, secret_shapes
-from permission_system.events.secret_assignments import Name, assigned_secrets, telling_names
+from permission_system.events.secret_assignments import KeyName, assigned_secrets, telling_names
 from permission_system.events.secret_groups import grouped_secrets
 from permission_system.events.secret_shapes import compiled
-from permission_system.events.shell_words import Command, Span, Word, simple_commands
+from permission_system.events.shell_words import PlacedWord, SimpleCommand, Span, simple_commands
 
 _HINTS = {*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS}
 _MAX_QUOTING = 6  # levels of commands within quotes
@@ -69,9 +69,9 @@ def in_arguments(arguments: Sequence[str], is_command: bool = True) -> list[list
     """The places in each item of a list: an argv, or whole command lines, or any texts."""
     if not _Clues.of(" ".join(arguments)):
         return [[] for _ in arguments]
-    command, position = Command(), 0
+    command, position = SimpleCommand(), 0
     for argument in arguments:
-        command.words.append(Word.literal(argument, position))
+        command.words.append(PlacedWord.literal(argument, position))
         position += len(argument) + 1
     is_lines = is_command and " " in arguments[0]
     starts = [word.start for word in command.words]
@@ -134,7 +134,7 @@ class _ReadCommand:
     A list from a call's input is read as one too, though it may hold whole lines, or be no command at all.
     """
 
-    def __init__(self, command: Command, is_lines: bool = False, is_command: bool = True) -> None:
+    def __init__(self, command: SimpleCommand, is_lines: bool = False, is_command: bool = True) -> None:
         self._is_lines, self._is_command = is_lines, is_command
         self.words = command.words
         self._reader = command.piped_to
@@ -173,7 +173,7 @@ class _ReadCommand:
             for start, end in in_command(text, depth + 1) if is_script and depth < _MAX_QUOTING else in_document(text):
                 yield from word.in_source(skipped + start, self._before_program(word, skipped + end))
 
-    def limit(self, word: Word, start: int, end: int) -> int:
+    def limit(self, word: PlacedWord, start: int, end: int) -> int:
         """Where hiding must stop in this word: `eval` and its like run what follows an operator, quoted or not."""
         is_joined = self._joining_at < len(self._texts) and word.start > self._arguments[self._joining_at].start
         is_assignment = is_joined and start > 0 and word.text[: min(start - 1, 200)].isidentifier()
@@ -181,12 +181,12 @@ class _ReadCommand:
         operator = boundary.search(word.text, start, end) if is_joined or word.unclosed else None
         return self._before_program(word, operator.start() if operator else end)
 
-    def _before_program(self, word: Word, end: int) -> int:
+    def _before_program(self, word: PlacedWord, end: int) -> int:
         """A program that is given by its path is still named."""
         path = _PROGRAM_PATH.fullmatch(word.text) if word is self.program and len(word.text) < 4096 else None
         return min(end, path.start(1) - 1) if path else end
 
-    def secret_words(self, runs_output: bool) -> Iterator[tuple[Word, int, int]]:
+    def secret_words(self, runs_output: bool) -> Iterator[tuple[PlacedWord, int, int]]:
         if self.defines_aliases:
             return
         for index, start, end in secret_arguments.secret_places(self._texts, self._start):
@@ -205,7 +205,7 @@ class _ReadCommand:
             if not secret_names.is_placeholder(secret := word.text.partition("\n")[0]):
                 yield word, 0, len(secret)
 
-    def _quoted_words(self, runs_output: bool) -> Iterator[tuple[Word, bool]]:
+    def _quoted_words(self, runs_output: bool) -> Iterator[tuple[PlacedWord, bool]]:
         for index, word in enumerate(self._arguments):
             if word.is_quoted:
                 yield word, self._is_script(index, runs_output)
@@ -260,7 +260,7 @@ def _within_words(spans: list[Span], commands: list[_ReadCommand]) -> Iterator[S
             yield from word.in_source(low, command.limit(word, low, word.offset_of(end)))
 
 
-def _is_option_or_setting(name: Name, text: str) -> bool:
+def _is_option_or_setting(name: KeyName, text: str) -> bool:
     """As in `--token VALUE` and `config set api.token VALUE`."""
     if name.text.startswith("-"):
         return True

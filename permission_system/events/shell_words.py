@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 Span = tuple[int, int]
-Role = Literal["argument", "file", "input", "comment"]
+WordRole = Literal["argument", "file", "input", "comment"]
 
 SUBSTITUTION = "\0"
 """Stands in a word's text for `$(...)`, `<(...)` or backticks."""
@@ -40,12 +40,12 @@ class _Part(NamedTuple):
     end: int  # equal to `start` for a substitution
 
 
-class Word:
+class PlacedWord:
     """`text` is the word without its quoting. An `input` is a heredoc or a here-string; a `file` is redirected."""
 
     __slots__ = ("_parts", "_quotes", "bare", "end", "role", "start", "text", "unclosed")
 
-    def __init__(self, start: int, role: Role = "argument") -> None:
+    def __init__(self, start: int, role: WordRole = "argument") -> None:
         self.start = self.end = start
         self.role = role
         self.text = ""
@@ -56,7 +56,7 @@ class Word:
         self._quotes: dict[Span, Span] = {}  # from the inside of a pair of quotes to its outside
 
     @classmethod
-    def literal(cls, text: str, start: int = 0, role: Role = "argument") -> "Word":
+    def literal(cls, text: str, start: int = 0, role: WordRole = "argument") -> "PlacedWord":
         word = cls(start, role)
         word.text, word.end, word._parts = text, start + len(text), [_Part(0, start, start, start + len(text))]
         return word
@@ -95,41 +95,41 @@ class Word:
         self.text = "".join([source[part.start : part.end] or SUBSTITUTION for part in self._parts])
 
 
-class Command:
+class SimpleCommand:
     """A simple command. `piped_to` is the one that reads its output."""
 
     __slots__ = ("piped_to", "words")
 
     def __init__(self) -> None:
-        self.words: list[Word] = []
-        self.piped_to: Command | None = None
+        self.words: list[PlacedWord] = []
+        self.piped_to: SimpleCommand | None = None
 
 
-def simple_commands(source: str) -> Iterator[Command]:
+def simple_commands(source: str) -> Iterator[SimpleCommand]:
     """Those inside substitutions too."""
-    reader = _Reader(source)
+    reader = _WordSplitter(source)
     reader.script(0, len(source))
     return (command for command in reader.commands if command.words)
 
 
-class _Reader:
+class _WordSplitter:
     """Each method reads from `at` to at most `end`, and returns where it stopped."""
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.commands: list[Command] = []
+        self.commands: list[SimpleCommand] = []
         self._depth = self._backticks = 0
         self._has_heredocs = True
 
     def script(self, at: int, end: int, in_parentheses: bool = False) -> int:
         command = self._new_command()
-        heredocs: list[tuple[Command, Word]] = []
+        heredocs: list[tuple[SimpleCommand, PlacedWord]] = []
         opened: list[str] = []  # `(`, `((` and `case`, inside which a `)` does not end the script
         redirect = ""
         while at < end and (gap := _BETWEEN_WORDS.match(self.source, at, end)):
             at = gap.end()
             if gap["comment"]:
-                command.words.append(Word.literal(gap["comment"], gap.start("comment"), "comment"))
+                command.words.append(PlacedWord.literal(gap["comment"], gap.start("comment"), "comment"))
             elif gap["redirect"]:
                 redirect = gap["redirect"].lstrip("0123456789")
             elif operator := gap["end"]:
@@ -141,7 +141,7 @@ class _Reader:
                 before, command, redirect = command, self._new_command(), ""
                 before.piped_to = command if operator == "|" else None
             elif at < end:
-                word = Word(at, "input" if redirect == "<<<" else "file" if redirect else "argument")
+                word = PlacedWord(at, "input" if redirect == "<<<" else "file" if redirect else "argument")
                 word._finish(self.source, at := self._content(word, at, end, "bare"))
                 if redirect in ("<<", "<<-") and "((" not in opened[-8:]:
                     heredocs.append((command, word))
@@ -150,8 +150,8 @@ class _Reader:
                 redirect = ""
         return end
 
-    def _new_command(self) -> Command:
-        self.commands.append(Command())
+    def _new_command(self) -> SimpleCommand:
+        self.commands.append(SimpleCommand())
         return self.commands[-1]
 
     def _track_parentheses(self, operator: str, at: int, opened: list[str]) -> None:
@@ -160,22 +160,22 @@ class _Reader:
         elif operator == ")" and opened and opened[-1] != "case":
             opened.pop()
 
-    def _track_case(self, word: Word, command: Command, opened: list[str]) -> None:
+    def _track_case(self, word: PlacedWord, command: SimpleCommand, opened: list[str]) -> None:
         if word.text == "in" and len(command.words) > 1 and command.words[-2].text == "case":
             opened.append("case")
         elif word.text == "esac" and not command.words and opened[-1:] == ["case"]:
             opened.pop()
 
-    def _heredocs(self, heredocs: list[tuple[Command, Word]], at: int, end: int) -> int:
+    def _heredocs(self, heredocs: list[tuple[SimpleCommand, PlacedWord]], at: int, end: int) -> int:
         for command, delimiter in heredocs:
             stop, after = self._last_line(delimiter.text, at, end) if self._has_heredocs else (-1, -1)
             if stop < 0:
                 self._has_heredocs = False  # or each further one would search the rest again
                 break
             if delimiter.is_quoted:
-                body = Word.literal(self.source[at:stop], at, "input")
+                body = PlacedWord.literal(self.source[at:stop], at, "input")
             else:
-                body = Word(at, "input")
+                body = PlacedWord(at, "input")
                 body._finish(self.source, self._content(body, at, stop, "heredoc"))
             command.words.append(body)
             at = after
@@ -190,7 +190,7 @@ class _Reader:
             at = stop + 1
         return -1, -1
 
-    def _content(self, word: Word, at: int, end: int, context: str) -> int:
+    def _content(self, word: PlacedWord, at: int, end: int, context: str) -> int:
         """Read up to the first character that ends this context."""
         while at < end:
             if literal := _LITERAL[context].match(self.source, at, end):
@@ -204,7 +204,7 @@ class _Reader:
                 break
         return min(at, end)
 
-    def _special(self, word: Word, at: int, end: int, context: str) -> int:
+    def _special(self, word: PlacedWord, at: int, end: int, context: str) -> int:
         source, pair = self.source, self.source[at : min(at + 2, end)]
         if pair[0] == "`" or (self._backticks and _NESTED_BACKTICK.match(source, at, end)):
             return self._in_backticks(word, at, end)
@@ -218,7 +218,7 @@ class _Reader:
             return self._quoted(word, at, end)
         return at
 
-    def _expansion(self, word: Word, at: int, end: int) -> int:
+    def _expansion(self, word: PlacedWord, at: int, end: int) -> int:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             word._add(at, at, after := at + 2)
@@ -233,7 +233,7 @@ class _Reader:
         self._depth -= 1
         return after
 
-    def _in_backticks(self, word: Word, at: int, end: int) -> int:
+    def _in_backticks(self, word: PlacedWord, at: int, end: int) -> int:
         inside = self.source.index("`", at) + 1
         if inside == at + 1:
             stop = found.end() if (found := _IN_BACKTICKS.match(self.source, inside, end)) else end
@@ -248,7 +248,7 @@ class _Reader:
         self._backticks -= 1
         return stop + inside - at
 
-    def _quoted(self, word: Word, at: int, end: int) -> int:
+    def _quoted(self, word: PlacedWord, at: int, end: int) -> int:
         source = self.source
         inside = at + 2 if source[at] == "$" else at + 1
         word.bare.append((at, inside))

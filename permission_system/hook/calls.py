@@ -4,17 +4,17 @@ import threading
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING
 
-from permission_system.asking.hosted import HostedCall
-from permission_system.asking.person import DENIED_WITHOUT_REASON
-from permission_system.background import offer
-from permission_system.deciding import reasons
-from permission_system.deciding.call import Decision, Outcome, unanswered
-from permission_system.hook.events import Event, Sighting
-from permission_system.hook.hosts.base import Host
-from permission_system.prompts.models import Answer
+from permission_system.concurrency.background import offer
+from permission_system.gate import reasons
+from permission_system.gate.ask_person import DENIED_WITHOUT_REASON
+from permission_system.gate.call import Decision, Outcome, unanswered
+from permission_system.gate.hosted import HostedCall
+from permission_system.hook.agent_host import AgentHost
+from permission_system.hook.events import HookEvent, ObservedResult
+from permission_system.inbox.models import Answer
 
 if TYPE_CHECKING:
-    from permission_system.prompts.owner import Waiter
+    from permission_system.inbox.pending_prompts import PendingPrompt
 
 HOOK_GONE = "The agent stopped waiting for an answer."
 
@@ -25,11 +25,11 @@ _NOT_SEEN = {
 }
 
 
-class ToolCall(HostedCall):
-    def __init__(self, event: Event) -> None:
+class HookCall(HostedCall):
+    def __init__(self, event: HookEvent) -> None:
         super().__init__()
         self.event = event
-        self.waiter: Waiter | None = None
+        self.waiter: PendingPrompt | None = None
         self.asked: Future[None] = Future()
         self.decision: Future[Decision] = Future()
 
@@ -37,7 +37,7 @@ class ToolCall(HostedCall):
     def needs_person(self) -> bool:
         return self.waiter is not None
 
-    def opened(self, waiter: "Waiter") -> None:
+    def opened(self, waiter: "PendingPrompt") -> None:
         self.waiter = waiter
         offer(self.asked, None)
 
@@ -52,16 +52,16 @@ class ToolCall(HostedCall):
         offer(self, reason)
 
 
-class DialogCall(ToolCall):
+class DialogCall(HookCall):
     """The gate's outcome is only a proposal, which races the person at the dialog. What the host then does counts."""
 
     has_dialog = True
 
-    def __init__(self, event: Event, host: Host, *, dialog_only: bool) -> None:
+    def __init__(self, event: HookEvent, host: AgentHost, *, dialog_only: bool) -> None:
         super().__init__(event)
         self._host = host
         self.proposal: Future[Outcome] = Future()
-        self.sighting: Future[Sighting] = Future()
+        self.sighting: Future[ObservedResult] = Future()
         self.claimed = False  # a hook waits beside its dialog, or has
         self.delivered = False  # that hook was given the proposal
         self.dialog_only = dialog_only
@@ -92,7 +92,7 @@ class DialogCall(ToolCall):
         if sighting := self._host.sighting_in(self._transcript, self.event.tool_use_id or ""):
             self.see(sighting)
 
-    def see(self, sighting: Sighting) -> None:
+    def see(self, sighting: ObservedResult) -> None:
         with self._settling:
             if not offer(self.sighting, sighting):
                 return
@@ -103,7 +103,7 @@ class DialogCall(ToolCall):
     def abandon(self, reason: str) -> None:
         self.look()
         offer(self, reason)
-        self.see(Sighting("unknown"))
+        self.see(ObservedResult("unknown"))
 
     def confirm(self, outcome: Outcome) -> Outcome:
         # A subagent's call passes its parent's gate and then its own.
@@ -114,7 +114,7 @@ class DialogCall(ToolCall):
                 self._final = self._conclude(self.waiter, outcome, sighting)
         return self._final or outcome
 
-    def _conclude(self, waiter: "Waiter", proposal: Outcome, sighting: Sighting) -> Outcome:
+    def _conclude(self, waiter: "PendingPrompt", proposal: Outcome, sighting: ObservedResult) -> Outcome:
         if not (self.delivered and sighting.fate in (("ran",) if proposal.allowed else ("refused", "declined"))):
             _settle_as_seen(waiter, sighting, self._host.title)
             return _as_seen(sighting, self._host.title)
@@ -126,7 +126,7 @@ class DialogCall(ToolCall):
         return proposal
 
 
-def _as_seen(sighting: Sighting, host: str) -> Outcome:
+def _as_seen(sighting: ObservedResult, host: str) -> Outcome:
     if sighting.fate == "ran":
         return Outcome("user_approved", f"{host}'s dialog")
     if sighting.fate == "declined":
@@ -134,7 +134,7 @@ def _as_seen(sighting: Sighting, host: str) -> Outcome:
     return unanswered("cancelled", _NOT_SEEN[sighting.fate].format(host=host))
 
 
-def _settle_as_seen(waiter: "Waiter", sighting: Sighting, host: str) -> None:
+def _settle_as_seen(waiter: "PendingPrompt", sighting: ObservedResult, host: str) -> None:
     if sighting.fate in _NOT_SEEN:
         waiter.cancel()
     else:

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError, field_vali
 
 from permission_system.errors import PermissionSystemError
 
-Kind = Literal[
+HookEventKind = Literal[
     "start",  # of a session or a subagent
     "message",  # the person's, which begins a turn
     "before_tool",
@@ -30,7 +30,7 @@ class BatchedCall(BaseModel):
     tool_response: Any = None
 
 
-class Event(BaseModel):
+class HookEvent(BaseModel):
     name: str = Field(validation_alias="hook_event_name")
     session_id: str | None = None
     turn_id: str | None = Field(default=None, validation_alias=AliasChoices("turn_id", "prompt_id"))
@@ -54,21 +54,21 @@ class Event(BaseModel):
         return cwd
 
 
-class Reply(NamedTuple):
+class HookReply(NamedTuple):
     verdict: Literal["allow", "deny", "ask"] | None = None  # with none, the host's own rules decide
     reason: str = ""
     context: str = ""  # steering messages for the model
     halt: bool = False  # the turn was stopped
 
 
-class Sighting(NamedTuple):
+class ObservedResult(NamedTuple):
     """What became of a call that the host had in its dialog."""
 
     fate: Literal["ran", "declined", "refused", "unknown"]  # declined by the person, refused by anything else
     feedback: str | None = None
 
 
-def parse(data: bytes) -> Event:
+def parse(data: bytes) -> HookEvent:
     try:
         # Unlike pydantic's parser, this one takes a BOM and the lone surrogates that JavaScript writes.
         fields = json.loads(data)
@@ -77,7 +77,7 @@ def parse(data: bytes) -> Event:
     if not isinstance(fields, dict):
         raise BadInput("its input is not a JSON object")
     try:
-        return Event.model_validate(fields)
+        return HookEvent.model_validate(fields)
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:3])
         raise BadInput(f"its input is not a hook event: {'; '.join(problems)}") from None

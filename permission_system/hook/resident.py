@@ -14,12 +14,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from permission_system import home
-from permission_system.background import in_background
+from permission_system import config
+from permission_system.concurrency.background import in_background
+from permission_system.config.settings import Settings, SettingsError, load_settings
 from permission_system.errors import PermissionSystemError
-from permission_system.hook.caller import Caller
-from permission_system.hook.conversations import Conversations
-from permission_system.settings import Settings, SettingsError, load_settings
+from permission_system.hook.connection import HookConnection
+from permission_system.hook.open_sessions import HostSessions
 
 _TICK = 0.5
 _OWN_PACKAGES = ("permission_system", "permission_hookspecs", "permission_forwarding")
@@ -51,11 +51,11 @@ class Resident:
         self._folder = path.parent
         self._socket_file = Stamps([path])
         # Installing or removing any package, ours or a plugin, changes the folder that holds them.
-        self._setup = Stamps([home.config_dir() / "settings.json", sysconfig.get_path("purelib"), __file__])
+        self._setup = Stamps([config.config_dir() / "settings.json", sysconfig.get_path("purelib"), __file__])
         own = [module for name, module in list(sys.modules.items()) if name.startswith(_OWN_PACKAGES)]
         self._code = Stamps(module.__file__ for module in own if module.__file__)
         self._idle_seconds = _settings().hook_idle_ms / 1000
-        self._conversations = Conversations()
+        self._conversations = HostSessions()
         self._callers: set[socket.socket] = set()
         self._last_call = time.monotonic()
 
@@ -102,7 +102,7 @@ class Resident:
     def _attend(self, connection: socket.socket) -> None:
         with connection:
             try:
-                caller = Caller(connection)
+                caller = HookConnection(connection)
                 in_background(caller.watch)
                 self._handle(caller)
                 caller.ended.result()
@@ -110,7 +110,7 @@ class Resident:
                 self._last_call = time.monotonic()
                 self._callers.discard(connection)
 
-    def _handle(self, caller: Caller) -> None:
+    def _handle(self, caller: HookConnection) -> None:
         try:
             self._conversations.handle(caller)
         except (PermissionSystemError, OSError) as error:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from permission_forwarding.environment import FORWARDING_DIR
-from permission_system.home import LEDGER_VARIABLE
+from permission_system.config import LEDGER_VARIABLE
 from permission_system.system import POLICY_VARIABLE, PermissionSystem
 
 _PATHS = (POLICY_VARIABLE, FORWARDING_DIR, "CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")

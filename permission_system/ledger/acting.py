@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from permission_system.interrupts import shielded_context
+from permission_system.concurrency.interrupts import shielded_context
+from permission_system.errors import LedgerError
 from permission_system.ledger import fence, upkeep
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.refusals import LedgerError
 
 SWEEP_AFTER = 0.25
 

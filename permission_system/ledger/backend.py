@@ -9,7 +9,7 @@ READERS = 4  # reads that one process runs at a time; its one writer takes a fur
 FOLLOWERS = "followers"  # the name that rings everyone who follows the journal; other names are host ids
 
 
-class Listener(Protocol):
+class WakeUps(Protocol):
     def wait(self, seconds: float | None) -> bool:
         """True if there may be news. One thread waits at a time."""
 
@@ -43,7 +43,7 @@ class Backend(Protocol):
 
     def now(self) -> float: ...
 
-    def listen(self, name: str) -> Listener: ...
+    def listen(self, name: str) -> WakeUps: ...
 
     def has_followers(self) -> bool:
         """Whether an inbox or a server may be following the journal."""

@@ -17,12 +17,13 @@ from sqlalchemy import URL, ClauseElement, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import PoolProxiedConnection
 
-from permission_system import forks, home
-from permission_system.interrupts import shielded, shielded_context
+from permission_system import config
+from permission_system.concurrency import forks
+from permission_system.concurrency.interrupts import shielded, shielded_context
+from permission_system.concurrency.timeouts import LONGEST_OPENING, FairLock
+from permission_system.errors import LedgerError
 from permission_system.ledger import schema
-from permission_system.ledger.backend import READERS, Backend, Listener
-from permission_system.ledger.patience import LONGEST_OPENING, Turnstile
-from permission_system.ledger.refusals import LedgerError
+from permission_system.ledger.backend import READERS, Backend, WakeUps
 from permission_system.ledger.sqlite import SQLite
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ Result = TypeVar("Result")
 write_check: ContextVar[Callable[["Transaction"], object] | None] = ContextVar("write_check", default=None)
 
 _ledgers: "set[ref[Ledger]]" = set()
-_opening = Turnstile("The ledger", most=LONGEST_OPENING)  # held to open a database, and to fork
+_opening = FairLock("The ledger", most=LONGEST_OPENING)  # held to open a database, and to fork
 _crossed_a_fork: set[str] = set()  # databases of which this process inherited a connection
 _in_use_at_fork: set[str] = set()
 
@@ -47,7 +48,7 @@ class Ledger:
 
     @shielded
     def __init__(self, url: str | None = None) -> None:
-        self.backend = _backend(url or os.environ.get(home.LEDGER_VARIABLE))
+        self.backend = _backend(url or os.environ.get(config.LEDGER_VARIABLE))
         self._engine = self.backend.engine
         self._driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
         self._failures = (self._driver_error, SQLAlchemyError, OSError)
@@ -124,7 +125,7 @@ class Ledger:
                 self._put_back(connection)
 
     @shielded
-    def listen(self, name: str) -> Listener:
+    def listen(self, name: str) -> WakeUps:
         with self._reporting():
             return self.backend.listen(name)
 
@@ -147,7 +148,7 @@ class Ledger:
     def _make_turnstiles(self) -> None:
         """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
         what = f"The ledger at {self.backend.where}"
-        self._write_lock, self._read_places = Turnstile(what), Turnstile(what, READERS)
+        self._write_lock, self._read_places = FairLock(what), FairLock(what, READERS)
 
     def _leave_inherited(self) -> None:
         self._make_turnstiles()
@@ -282,7 +283,7 @@ Reader = Ledger | Transaction
 
 def _backend(address: str | None) -> Backend:
     try:
-        url = make_url(address or URL.create("sqlite", database=str(home.ledger_file())))
+        url = make_url(address or URL.create("sqlite", database=str(config.ledger_file())))
     except (ArgumentError, ValueError):
         url = URL.create("unreadable")
     if url.get_backend_name() == "sqlite":
@@ -342,7 +343,7 @@ def _without_connections() -> Iterator[None]:
 
 def _start_afresh() -> None:
     global _opening
-    _opening = Turnstile("The ledger", most=LONGEST_OPENING)
+    _opening = FairLock("The ledger", most=LONGEST_OPENING)
     _crossed_a_fork.update(_in_use_at_fork)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, func, select, tuple_
 
-from permission_hookspecs.lifecycle import Why
+from permission_hookspecs.events import Why
+from permission_system.errors import Refusal
 from permission_system.ledger.database import Reader, Transaction
-from permission_system.ledger.models import MAX_PAGE, Item, Page, checked_name
-from permission_system.ledger.refusals import Refusal, refusing
+from permission_system.ledger.models import MAX_PAGE, Item, Page, checked_name, refusing
 from permission_system.ledger.states import Kind
 from permission_system.ledger.tables import entries
 

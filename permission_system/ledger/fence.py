@@ -12,11 +12,11 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from permission_hookspecs.lifecycle import FormClosed, MessageAdmission, PromptClosed, Why
+from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
+from permission_system.errors import Refusal
 from permission_system.ledger import entries, journal
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.refusals import Refusal
 from permission_system.ledger.states import ENDINGS, KINDS, Kind
 from permission_system.ledger.tables import hosts
 

@@ -2,12 +2,15 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, ValidationError
 
 from permission_hookspecs.wire import WireModel
-from permission_system.ledger.refusals import Refusal
+from permission_system.errors import Code, Refusal
+from permission_system.text import one_line
 
 MAX_NAME = 500
 MAX_PAGE = 1000
@@ -94,3 +97,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members) < len(pairs):
         raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is repeated")
     return members
+
+
+@contextmanager
+def refusing(code: Code, what: str) -> Iterator[None]:
+    """Turn bad data into a refusal that names the fault but not the value, which may be a secret."""
+    try:
+        yield
+    except ValidationError as error:
+        faults = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors()[:5])
+        raise Refusal(code, one_line(f"{what}: {'; '.join(faults).replace('Value error, ', '')}")) from None
+    except (ValueError, RecursionError) as error:
+        raise Refusal(code, one_line(f"{what}: {error}")) from None

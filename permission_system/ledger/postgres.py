@@ -14,10 +14,10 @@ from typing import Any
 
 from sqlalchemy import URL, create_engine
 
+from permission_system.concurrency import timeouts
+from permission_system.concurrency.timeouts import PATIENCE
 from permission_system.errors import needs_extra
-from permission_system.ledger import patience
 from permission_system.ledger.backend import READERS
-from permission_system.ledger.patience import PATIENCE
 
 with needs_extra("postgres"):
     import psycopg
@@ -57,14 +57,14 @@ def _channel(name: str) -> str:
     return '"permission_system_{}"'.format(name.replace('"', '""'))
 
 
-class _Connection(psycopg.Connection[Any]):
+class _PostgresConnection(psycopg.Connection[Any]):
     """Hangs up on a server that is silent. TCP notices nothing while a frozen server's kernel or a proxy replies."""
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._while_heard(gen), *arguments, **options)
 
     def _while_heard(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        heard, most = time.monotonic(), patience.seconds(PATIENCE + 1)  # longer than the server waits for the lock
+        heard, most = time.monotonic(), timeouts.seconds(PATIENCE + 1)  # longer than the server waits for the lock
         try:
             wanted = next(steps)
             while True:
@@ -96,10 +96,10 @@ class PostgreSQL:
             pool_reset_on_return=None,
         )
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> _PostgresConnection:
         options = self.engine.dialect.create_connect_args(self.engine.url)[1]
-        options.setdefault("connect_timeout", math.ceil(patience.seconds()))
-        connection = _Connection.connect(**options, autocommit=True)
+        options.setdefault("connect_timeout", math.ceil(timeouts.seconds()))
+        connection = _PostgresConnection.connect(**options, autocommit=True)
         connection.execute(_SERVER_SETTINGS)
         return connection
 
@@ -146,10 +146,10 @@ class PostgreSQL:
 class Subscription:
     """LISTEN on a connection of its own, which is made again whenever it drops."""
 
-    def __init__(self, connect: Callable[[], _Connection], name: str) -> None:
+    def __init__(self, connect: Callable[[], _PostgresConnection], name: str) -> None:
         self._connect = connect
         self._name = name
-        self._connection: _Connection | None = None
+        self._connection: _PostgresConnection | None = None
         self._checked = 0.0
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
@@ -157,7 +157,7 @@ class Subscription:
     def wait(self, seconds: float | None) -> bool:
         try:
             if self._connection is None or time.monotonic() - self._checked > PROBE_AFTER:
-                with patience.within(0):  # the caller has a lease to renew
+                with timeouts.within(0):  # the caller has a lease to renew
                     self._connection = self._connection or self._connect()
                     self._connection.execute(f"LISTEN {_channel(self._name)}".encode())
                 self._checked = time.monotonic()

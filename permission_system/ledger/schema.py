@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, select
 
+from permission_system.errors import LedgerError
 from permission_system.ledger import tables
-from permission_system.ledger.refusals import LedgerError
 
 VERSION = "0001"
 MIGRATIONS = Path(__file__).with_name("migrations")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
-from permission_hookspecs.lifecycle import Why
+from permission_hookspecs.events import Why
 from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import Guard, SessionChanged, SessionInfo, TurnState

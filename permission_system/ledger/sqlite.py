@@ -15,9 +15,9 @@ from sqlalchemy import URL, QueuePool, create_engine
 
 from permission_forwarding.doorbell import Doorbell, is_attended, ring
 from permission_forwarding.files import private_dir
-from permission_system.ledger import patience
+from permission_system.concurrency import timeouts
+from permission_system.errors import LedgerError
 from permission_system.ledger.backend import FOLLOWERS, READERS
-from permission_system.ledger.refusals import LedgerError
 
 OLDEST_VERSION = (3, 15)  # for row values, which page through entries
 
@@ -32,13 +32,13 @@ class _Cursor(sqlite3.Cursor):
             try:
                 return super().execute(statement, values)
             except sqlite3.OperationalError as error:
-                waited, most = time.monotonic() - began, most or patience.seconds()
+                waited, most = time.monotonic() - began, most or timeouts.seconds()
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > most:
                     raise
                 time.sleep(min(0.0002 + waited / 8, 0.005))
 
 
-class _Connection(sqlite3.Connection):
+class _SQLiteConnection(sqlite3.Connection):
     is_durable = False
 
     def cursor(self, factory: Any = _Cursor) -> Any:
@@ -78,7 +78,7 @@ class SQLite:
     def _connect(self) -> sqlite3.Connection:
         if not os.path.exists(self.where):
             self._create()
-        connection = _Connection(self.where, timeout=0, isolation_level=None, check_same_thread=False)
+        connection = _SQLiteConnection(self.where, timeout=0, isolation_level=None, check_same_thread=False)
         for setting in ("synchronous=NORMAL", "secure_delete=ON", f"journal_size_limit={_LOG_BYTES}"):
             connection.cursor().execute(f"PRAGMA {setting}").fetchall()
         return connection
@@ -135,8 +135,8 @@ class SQLite:
     def now(self) -> float:
         return time.time()
 
-    def listen(self, name: str) -> "_Bell":
-        return _Bell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
+    def listen(self, name: str) -> "_LastingDoorbell":
+        return _LastingDoorbell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
 
     def has_followers(self) -> bool:
         return self._followers.is_dir() and any(map(is_attended, self._followers.iterdir()))
@@ -170,7 +170,7 @@ class SQLite:
             self.engine.dispose()
 
 
-class _Bell:
+class _LastingDoorbell:
     """A doorbell that is hung again if it was deleted. Without it, other processes take its host for dead."""
 
     def __init__(self, path: Path) -> None:

@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from permission_hookspecs.lifecycle import FormClosed, MessageAdmission, PromptClosed, Why
-from permission_system.ledger.refusals import Code
+from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
+from permission_system.errors import Code
 
 ENDINGS: Mapping[Why, str] = {
     "timed_out": "it timed out",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from sqlalchemy import Delete, Double, bindparam, exists, func, select
 
 from permission_forwarding.folder import remove_abandoned
-from permission_system import home
+from permission_system import config
 from permission_system.ledger import fence, journal, sessions, tables
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.states import KINDS
@@ -23,13 +23,13 @@ def sweep(ledger: Ledger) -> None:
     suspects = [id for id, renewed in ledger.rows(_HOSTS) if not ledger.is_alive(id, renewed)]
     if suspects:
         with ledger.write() as transaction:
-            bury(transaction, {id for id in suspects if not fence.is_alive(transaction, id)})
+            close_dead_owners(transaction, {id for id in suspects if not fence.is_alive(transaction, id)})
         ledger.scrub()
         with suppress(OSError):  # a killed subagent's request file holds the same exact input
-            remove_abandoned(home.forwarding_dir())
+            remove_abandoned(config.forwarding_dir())
 
 
-def bury(transaction: Transaction, host_ids: set[str]) -> None:
+def close_dead_owners(transaction: Transaction, host_ids: set[str]) -> None:
     for session in sessions.still_open(transaction):
         if session.host_id in host_ids:
             sessions.close(transaction, session, "owner_gone")

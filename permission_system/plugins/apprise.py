@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from permission_hookspecs.hooks import hookimpl
 from permission_system.errors import needs_extra
 from permission_system.events.masking import mask, shortened
+from permission_system.plugin_manager import PluginError
 from permission_system.plugins.notifier import Notifier
-from permission_system.registry import PluginError
 from permission_system.session import Session
 from permission_system.text import one_line
 

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 
 from permission_hookspecs import UiPromptEvent
+from permission_hookspecs.events import FormPublished, PromptOpened
 from permission_hookspecs.hooks import hookimpl
-from permission_hookspecs.lifecycle import FormPublished, PromptOpened
 from permission_system.session import Session
 
 _TITLES = {

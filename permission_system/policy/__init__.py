@@ -1,8 +1,8 @@
 """Judges a tool call against a policy. Reads files and changes nothing."""
 
-from permission_system.policy.layers import Settings
+from permission_system.policy.layers import PolicySettings
 from permission_system.policy.paths import find_project
 from permission_system.policy.policy import Policy
 from permission_system.policy.verdict import Action, Finding, PolicyError, Verdict
 
-__all__ = ["Action", "Finding", "Policy", "PolicyError", "Settings", "Verdict", "find_project"]
+__all__ = ["Action", "Finding", "Policy", "PolicyError", "PolicySettings", "Verdict", "find_project"]

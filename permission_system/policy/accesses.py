@@ -18,7 +18,7 @@ REMOVE = 8 | CHANGE
 """Moves or deletes the path with all that is below it."""
 GUESS = 16
 """May be no path at all, so only a rule that names it binds."""
-ADRIFT = 32
+UNKNOWN_BASE = 32
 """Climbs out of a folder that cannot be known."""
 EXPANDED = 64
 """One match of a glob: worth a finding only when it asks or denies."""

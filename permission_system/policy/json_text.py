@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jsonc
 
-Step = str | int
+PathStep = str | int
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(rf'(?P<comment>//[^\n]*|/\*.*?\*/)|{_STRING}|[][{{}}:,]|[^][{{}}:,"/\s]+', re.DOTALL)
@@ -20,7 +20,7 @@ class _Item(NamedTuple):
     start: int
     end: int
     opening: int  # of the value itself
-    inside: "dict[Step, _Item]"
+    inside: "dict[PathStep, _Item]"
     comma: int | None = None  # the one that follows it
 
 
@@ -40,7 +40,7 @@ def is_blank(text: str) -> bool:
     return not _TOKEN.sub(lambda token: "" if token["comment"] else token[0], text).strip()
 
 
-def append(text: str, path: list[Step], value: Any, key: str | None = None) -> str:
+def append(text: str, path: list[PathStep], value: Any, key: str | None = None) -> str:
     """Put a value, on a line of its own, at the end of the object or array at `path`."""
     container = _find(text, path)
     last = next(reversed(container.inside.values()), None)
@@ -59,7 +59,7 @@ def append(text: str, path: list[Step], value: Any, key: str | None = None) -> s
     return f"{text[: last.end]},{text[last.end : at]}{line}{text[at:]}"
 
 
-def insert(text: str, path: list[Step], members: dict[str, Any], before: str | None) -> str:
+def insert(text: str, path: list[PathStep], members: dict[str, Any], before: str | None) -> str:
     """Put members into the object at `path`, ahead of the member `before` and its comments, or else last."""
     if not members:
         return text
@@ -76,7 +76,7 @@ def insert(text: str, path: list[Step], members: dict[str, Any], before: str | N
     return f"{text[: following.start]}{' '.join(lines)} {text[following.start :]}"
 
 
-def nest(text: str, path: list[Step], key: str) -> str:
+def nest(text: str, path: list[PathStep], key: str) -> str:
     """Turn the value at `path` into an object that holds it under `key`."""
     item = _find(text, path)
     indent = _indent_at(text, item.start)
@@ -84,7 +84,7 @@ def nest(text: str, path: list[Step], key: str) -> str:
     return f"{text[: item.opening]}{{\n{indent}  {member}\n{indent}}}{text[item.end :]}"
 
 
-def remove(text: str, path: list[Step]) -> str:
+def remove(text: str, path: list[PathStep]) -> str:
     """Take out the value at `path`. Comments inside it stay."""
     container = _find(text, path[:-1])
     item, others = container.inside[path[-1]], [each for key, each in container.inside.items() if key != path[-1]]
@@ -104,7 +104,7 @@ def remove(text: str, path: list[Step]) -> str:
     return text if text[container.opening + 1 : closing].strip() else text[: container.opening + 1] + text[closing:]
 
 
-def _find(text: str, path: list[Step]) -> _Item:
+def _find(text: str, path: list[PathStep]) -> _Item:
     tokens = (token for token in _TOKEN.finditer(text) if not token["comment"])
     item = _read(next(tokens), tokens)
     for step in path:
@@ -113,7 +113,7 @@ def _find(text: str, path: list[Step]) -> _Item:
 
 
 def _read(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Item:
-    inside: dict[Step, _Item] = {}
+    inside: dict[PathStep, _Item] = {}
     token = first
     while first[0] in ("{", "[") and (token := next(tokens))[0] not in ("}", "]"):
         if token[0] == ",":

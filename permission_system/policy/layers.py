@@ -18,7 +18,7 @@ _KINDS_OF: dict[str, Action] = {"defer": "ask", "secret": "deny"}
 _AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
 
 
-class Settings(NamedTuple):
+class PolicySettings(NamedTuple):
     yolo_mode: bool = False
     permission_review_log: bool = True
     authorizer_chain: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     pi_infrastructure_read_paths: tuple[str, ...] = ()
     shell_tools: Mapping[str, Mapping[str, str]] = {}
 
-    def under(self, layer: "Layer") -> "Settings":
+    def under(self, layer: "Layer") -> "PolicySettings":
         """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
         stated: dict[str, Any] = {name: layer.data[key] for name, key in _SETTING_KEYS.items() if key in layer.data}
         stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
@@ -36,7 +36,7 @@ class Settings(NamedTuple):
         return self._replace(**stated)
 
 
-_SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in Settings._fields}
+_SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in PolicySettings._fields}
 
 
 class Rule(NamedTuple):

@@ -26,13 +26,13 @@ _ANY_TEXT = "\0" * 16
 _OTHER_WAYS = {"read": ("grep", "path_read"), "edit": ("write", "path_write"), "write": ("edit", "path_write")}
 
 
-class Problem(NamedTuple):
+class LintProblem(NamedTuple):
     rule: Rule
     agent: str | None
     message: str
 
 
-def lint(layers: Sequence[Layer], project: str) -> list[Problem]:
+def lint(layers: Sequence[Layer], project: str) -> list[LintProblem]:
     """Each block is judged alone: a later layer or an agent's block overrides on purpose."""
     home = os.path.expanduser("~")
     problems = []
@@ -42,11 +42,11 @@ def lint(layers: Sequence[Layer], project: str) -> list[Problem]:
             found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
             found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]
             found += _left_open(rules, book, project, home)
-            problems += [Problem(rule, agent, message) for rule, message in found]
+            problems += [LintProblem(rule, agent, message) for rule, message in found]
     book = Rulebook(layers, None, project, home)
     if book.fallback.action == "allow" and book.commands.catch_all < 0:
         message = 'allows every command that no `bash` rule names. If you mean that, add "*": "allow" under `bash`'
-        problems.append(Problem(book.fallback, None, message))
+        problems.append(LintProblem(book.fallback, None, message))
     return problems
 
 

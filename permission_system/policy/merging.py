@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from permission_system.policy import hosts, json_text
-from permission_system.policy.json_text import Step
+from permission_system.policy.json_text import PathStep
 from permission_system.policy.layers import holds_patterns
 from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
 from permission_system.policy.wildcards import Wildcard, fixed_start, is_catch_all, is_wild
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
 
 def merge(text: str, addition: Mapping[str, Any], notes: list[str]) -> str:
     """`text` must be a valid policy. Where two rules disagree, `notes` says which one holds."""
-    editor = _Editor(text, notes)
+    editor = _PolicyEditor(text, notes)
     own = json_text.load(text)
     if "extends" in addition and "extends" not in own:
         notes.append('Your file extends no preset, and still does not. Add "extends": "starter" for its rules')
@@ -43,11 +43,11 @@ def merge(text: str, addition: Mapping[str, Any], notes: list[str]) -> str:
     return editor.text
 
 
-class _Editor:
+class _PolicyEditor:
     def __init__(self, text: str, notes: list[str]) -> None:
         self.text, self._notes = text, notes
 
-    def merge_block(self, path: list[Step], block: Mapping[str, Any], inherited: Mapping[str, Any]) -> None:
+    def merge_block(self, path: list[PathStep], block: Mapping[str, Any], inherited: Mapping[str, Any]) -> None:
         """`inherited` holds the file's rules that come before the block's."""
         for effect, written in block.get("effects", {}).items():
             self.replace([*path, "effects"], effect, written)
@@ -59,20 +59,22 @@ class _Editor:
             else:
                 self._merge_surface(path, _entries(surface, value, is_new=True), own, earlier)
 
-    def replace(self, path: list[Step], key: str, value: Any) -> None:
+    def replace(self, path: list[PathStep], key: str, value: Any) -> None:
         if key in self._at(path):
             self.text = json_text.remove(self.text, [*path, key])
         self._make(path)
         self.text = json_text.append(self.text, path, value, key)
 
-    def _merge_fallback(self, path: list[Step], written: Any, inherited: Any) -> None:
+    def _merge_fallback(self, path: list[PathStep], written: Any, inherited: Any) -> None:
         own = self._at(path).get("*", inherited)
         if _strictness(written) > _strictness(own or "defer"):
             self.replace(path, "*", written)
         elif written != own:
             self._notes.append(f"* ({_word(written)}): not added: your own fallback stays")
 
-    def _merge_surface(self, path: list[Step], added: list[_Entry], own: list[_Entry], inherited: list[_Entry]) -> None:
+    def _merge_surface(
+        self, path: list[PathStep], added: list[_Entry], own: list[_Entry], inherited: list[_Entry]
+    ) -> None:
         if not added:
             return
         surface = added[0].surface
@@ -135,7 +137,7 @@ class _Editor:
         else:
             self._notes.append(f"{entry}: not added: it would lift part of your own {stricter[-1]}")
 
-    def _write(self, path: list[Step], before: list[_Entry], after: list[_Entry]) -> None:
+    def _write(self, path: list[PathStep], before: list[_Entry], after: list[_Entry]) -> None:
         if before == after:
             return
         written = self._at(path[:-1]).get(str(path[-1]))
@@ -154,13 +156,13 @@ class _Editor:
                 waiting[each.pattern] = each.written
         self.text = json_text.insert(self.text, path, waiting, None)
 
-    def _at(self, path: list[Step]) -> dict[str, Any]:
+    def _at(self, path: list[PathStep]) -> dict[str, Any]:
         data: dict[str, Any] = json_text.load(self.text)
         for step in path:
             data = data.get(str(step), {})
         return data
 
-    def _make(self, path: list[Step]) -> None:
+    def _make(self, path: list[PathStep]) -> None:
         for depth, step in enumerate(path):
             if step not in self._at(path[:depth]):
                 self.text = json_text.append(self.text, path[:depth], {}, str(step))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from unicodedata import normalize
 
-from permission_system import home
+from permission_system import config
 
 _STREAM = re.compile(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
 _OWN_CWD = re.compile(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
@@ -31,9 +31,9 @@ class Environment(NamedTuple):
         moved = [os.environ.get(name) for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")]
         return cls(
             os.path.expanduser("~"),
-            str(home.config_dir()),
-            str(home.state_dir()),
-            str(home.forwarding_dir()),
+            str(config.config_dir()),
+            str(config.state_dir()),
+            str(config.forwarding_dir()),
             ledger and os.path.abspath(ledger),
             tuple(os.path.abspath(folder) for folder in moved if folder),
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from permission_system.policy import hosts, paths, reading, sources, tools
 from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Access, File, Name
 from permission_system.policy.effects import EFFECTS, Effect
-from permission_system.policy.layers import Layer, Settings
+from permission_system.policy.layers import Layer, PolicySettings
 from permission_system.policy.rulebook import DIRECTED, Rulebook
 from permission_system.policy.rules import Rules
 from permission_system.policy.shell.state import Surroundings
@@ -97,7 +97,7 @@ class Policy:
         source = {"text": base} if isinstance(base, str) else {"file": base.path, "required": base.required}
         return {"environment": environment, "layered": self._layered, **source}
 
-    def settings(self, project: str) -> Settings:
+    def settings(self, project: str) -> PolicySettings:
         return self.stack(project).settings
 
     def revision(self, project: str) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access
-from permission_system.policy.judge import Judge
-from permission_system.policy.layers import Layer, Rule, Settings, digest_of
+from permission_system.policy.evaluator import Evaluator
+from permission_system.policy.layers import Layer, PolicySettings, Rule, digest_of
 from permission_system.policy.protection import Protection
 from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
@@ -21,7 +21,7 @@ class Stack:
     ) -> None:
         self.base, self.local, self.trusted, self.project = base, local, trusted, project
         self.layers = [base, local] if local else [base]
-        self.settings = Settings().under(base).under(local) if local and trusted else Settings().under(base)
+        self.settings = PolicySettings().under(base).under(local) if local and trusted else PolicySettings().under(base)
         self.revision = digest_of(repr([trusted, *(layer.digest for layer in self.layers)]).encode())[:16]
         self._home = environment.home
         self._protection = Protection(environment, project, [layer.file for layer in self.layers if layer.file])
@@ -43,7 +43,7 @@ class Stack:
         findings: list[Finding] = []
         skipped = False
         for book in self.books(agent):
-            judge = Judge(book, self.project, self._protection, self._infrastructure, tool, value)
+            judge = Evaluator(book, self.project, self._protection, self._infrastructure, tool, value)
             found = judge.weigh(accesses)
             findings = _tightened(findings, found) if findings else found
             skipped = skipped or judge.skipped

@@ -11,7 +11,7 @@ from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW,
 from permission_system.policy.addresses import addresses_in, fetches
 from permission_system.policy.arguments import all_texts, first_text, texts
 from permission_system.policy.effects import Effect, worst
-from permission_system.policy.layers import Settings
+from permission_system.policy.layers import PolicySettings
 from permission_system.policy.patches import patched_files
 from permission_system.policy.shell.state import Surroundings
 from permission_system.policy.shell.walk import accesses_of
@@ -22,20 +22,20 @@ _GIT_PAGER_OPTION = re.compile(r"-[A-Za-z]*O|--op[a-z-]*=")  # Gemini CLI hands 
 _INTERRUPTS = "\x03\x04"  # Ctrl-C and Ctrl-D
 
 
-class Call(NamedTuple):
+class BrokenDownCall(NamedTuple):
     surface: str
     value: str
     accesses: list[Access]
 
 
-def surface_of(name: str, settings: Settings) -> str:
+def surface_of(name: str, settings: PolicySettings) -> str:
     """The surface that a tool's name, in lower case, maps onto."""
     if name in settings.shell_tools:
         return "bash"
     return "mcp" if name.startswith("mcp_") else hosts.SURFACES.get(name, name)
 
 
-def break_down(tool: str, input: Mapping[str, Any], settings: Settings, where: Surroundings) -> Call:
+def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, where: Surroundings) -> BrokenDownCall:
     name = tool.lower()
     surface = surface_of(name, settings)
     if surface == "bash":
@@ -47,27 +47,29 @@ def break_down(tool: str, input: Mapping[str, Any], settings: Settings, where: S
     if name == "mcp":
         target, arguments = _mcp_target(input), _mcp_arguments(input)
         files = [*tool_paths.named(input, EITHER, None, where), *tool_paths.anywhere(arguments, where)]
-        return Call(surface, target.value, [target, *files])
+        return BrokenDownCall(surface, target.value, [target, *files])
     if surface == "mcp":
         target = hosted_mcp_target(tool)
-        return Call(surface, target.value, [target, *tool_paths.anywhere(input, where)])
+        return BrokenDownCall(surface, target.value, [target, *tool_paths.anywhere(input, where)])
     if name in hosts.RESOURCE_TOOLS and (resources := _resource_call(name, input, where)):
         return resources
     named = list(tool_paths.named(input, SHOW if name in hosts.VIEWERS else EITHER, None, where))
     if surface == "skill":
         skill = first_text(input, hosts.SKILL_KEYS) or ""
         tidy = skill.strip().removeprefix("/")
-        return Call(surface, skill or surface, [Name(surface, skill, (), (tidy, tidy.rpartition(":")[2])), *named])
+        return BrokenDownCall(
+            surface, skill or surface, [Name(surface, skill, (), (tidy, tidy.rpartition(":")[2])), *named]
+        )
     value = named[0].path if named else surface
     if surface == "web_fetch":
-        return Call(surface, value, [*(_fetches(name, input, where) or [Name(surface, surface)]), *named])
+        return BrokenDownCall(surface, value, [*(_fetches(name, input, where) or [Name(surface, surface)]), *named])
     own = Name(surface, surface, effect=_effect(name, surface, input))
     if surface == "agent":
         own = own._replace(value=first_text(input, hosts.AGENT_KEYS) or hosts.DEFAULT_AGENTS.get(name, "default"))
     if name in hosts.COMMAND_CARRIERS:
-        return Call(surface, value, [own, *_carried(name, input, where), *named])
+        return BrokenDownCall(surface, value, [own, *_carried(name, input, where), *named])
     is_known = name in hosts.BOOKKEEPING or surface in hosts.EFFECTS
-    return Call(surface, value, [own, *(named if is_known else tool_paths.anywhere(input, where))])
+    return BrokenDownCall(surface, value, [own, *(named if is_known else tool_paths.anywhere(input, where))])
 
 
 def hosted_mcp_target(tool: str) -> Name:
@@ -115,7 +117,7 @@ def _fetches(name: str, input: Mapping[str, Any], where: Surroundings) -> list[A
     return [access for address in dict.fromkeys(addresses) for access in fetches(address, where)]
 
 
-def _resource_call(name: str, input: Mapping[str, Any], where: Surroundings) -> Call | None:
+def _resource_call(name: str, input: Mapping[str, Any], where: Surroundings) -> BrokenDownCall | None:
     """Reading or listing a server's resources counts as a tool of that server. None if it names no server."""
     uri = first_text(input, ["uri"]) or ""
     server = first_text(input, hosts.SERVER_KEYS)
@@ -126,10 +128,10 @@ def _resource_call(name: str, input: Mapping[str, Any], where: Surroundings) -> 
         prefix, _, rest = uri.partition(":")
         target = target._replace(others=(*target.others, prefix, f"{prefix}:{target.value}"))
         uri = rest if rest.startswith("file:") else uri
-    return Call("mcp", target.value, [target, *tool_paths.anywhere({"uri": uri}, where)])
+    return BrokenDownCall("mcp", target.value, [target, *tool_paths.anywhere({"uri": uri}, where)])
 
 
-def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, where: Surroundings) -> Call:
+def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, where: Surroundings) -> BrokenDownCall:
     keys = (declared["commandArgument"],) if declared else hosts.COMMAND_KEYS
     commands = [_command_text(key, input[key]) for key in keys if input.get(key) is not None]
     if not commands and input.get("restart") is True:
@@ -137,7 +139,7 @@ def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, wh
     if not commands:
         raise Unreadable(f"The call has no '{keys[0]}' argument")
     if len(input) == 1:
-        return Call("bash", commands[0], accesses_of(commands[0], where))
+        return BrokenDownCall("bash", commands[0], accesses_of(commands[0], where))
     own_key = declared and declared.get("workdirArgument")
     workdir = first_text(input, (own_key,) if own_key else hosts.WORKDIR_KEYS)
     workdirs = tool_paths.decodings(workdir) if workdir and "dir_path" in input else [workdir]
@@ -151,7 +153,7 @@ def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, wh
     if input.get("user"):
         accesses.append(_unknown_code(commands[0], "It is run as another user"))
     others = {key: value for key, value in input.items() if key not in hosts.WORKDIR_KEYS and key != own_key}
-    return Call("bash", commands[0], [*accesses, *tool_paths.named(others, EITHER, None, where)])
+    return BrokenDownCall("bash", commands[0], [*accesses, *tool_paths.named(others, EITHER, None, where)])
 
 
 def _command_text(key: str, command: Any) -> str:
@@ -162,7 +164,7 @@ def _command_text(key: str, command: Any) -> str:
     raise Unreadable(f"The '{key}' argument must be text or a list of words")
 
 
-def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: Surroundings) -> Call:
+def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: Surroundings) -> BrokenDownCall:
     name, reads = tool.lower(), surface in hosts.READING_TOOLS
     use = CHANGE if not reads else READ | NAMED if surface in ("find", "ls") else SHOW
     named = list(tool_paths.named(input, use, surface, where, decodes=name in hosts.DECODING_TOOLS))
@@ -176,10 +178,10 @@ def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: Surroun
         accesses.append(_unknown_code(pattern, "git may take the pattern for a program to run. Start it with [-]"))
     if surface in hosts.GLOB_KEYS:
         accesses += tool_searches.accesses_of(tool, surface, input, named, where)
-    return Call(surface, named[0].path if named else surface, accesses)
+    return BrokenDownCall(surface, named[0].path if named else surface, accesses)
 
 
-def _patch_call(input: Mapping[str, Any], where: Surroundings) -> Call:
+def _patch_call(input: Mapping[str, Any], where: Surroundings) -> BrokenDownCall:
     workdir = first_text(input, hosts.WORKDIR_KEYS)
     base = paths.resolve(paths.expand_home(workdir, where.home), where.cwd) if workdir else where.cwd
     files = [file for _, text in all_texts(input) for file in patched_files(text, base, where.home)]
@@ -188,7 +190,7 @@ def _patch_call(input: Mapping[str, Any], where: Surroundings) -> Call:
         files += tool_paths.named(arguments, CHANGE, "edit", where)
     if not files:
         raise Unreadable("The patch names no file")
-    return Call("edit", files[0].path, [*files])
+    return BrokenDownCall("edit", files[0].path, [*files])
 
 
 def _mcp_target(input: Mapping[str, Any]) -> Name:

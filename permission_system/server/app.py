@@ -8,9 +8,9 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
-from permission_system.server.context import Context
-from permission_system.server.door import Door
-from permission_system.server.hub import Hub
+from permission_system.server.auth import Auth
+from permission_system.server.context import InjectedContext
+from permission_system.server.event_streams import EventStreams
 from permission_system.server.long_replies import LongReplies
 from permission_system.server.problems import handle_failures
 from permission_system.server.remote_asks import RemoteAsks
@@ -30,7 +30,7 @@ class _Api(FastAPI):
         return document | {"security": [{"token": []}]}
 
 
-def create_app(system: PermissionSystem, hub: Hub, local_secret: str | None, hosts: Iterable[str]) -> FastAPI:
+def create_app(system: PermissionSystem, hub: EventStreams, local_secret: str | None, hosts: Iterable[str]) -> FastAPI:
     app = _Api(
         title="permission-system",
         version=version("permission-system"),
@@ -49,7 +49,7 @@ def create_app(system: PermissionSystem, hub: Hub, local_secret: str | None, hos
         return Capabilities(version=app.version, capabilities=CAPABILITIES)
 
     @app.get("/api/me")
-    async def who_am_i(context: Context) -> Caller:
+    async def who_am_i(context: InjectedContext) -> Caller:
         return context.caller
 
     for routes in (asks, prompts, steering, forms, events):
@@ -57,5 +57,5 @@ def create_app(system: PermissionSystem, hub: Hub, local_secret: str | None, hos
     app.mount("/", StaticFiles(directory=PAGE, html=True, check_dir=False))
     handle_failures(app)
     app.add_middleware(LongReplies)
-    app.add_middleware(Door, Tokens(system.ledger), local_secret, system.settings.inbox_url, hosts)
+    app.add_middleware(Auth, Tokens(system.ledger), local_secret, system.settings.inbox_url, hosts)
     return app

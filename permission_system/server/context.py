@@ -4,9 +4,9 @@ from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Query, Request
 
+from permission_system.errors import Refusal
 from permission_system.ledger.models import MAX_PAGE
-from permission_system.ledger.refusals import Refusal
-from permission_system.server.hub import Hub
+from permission_system.server.event_streams import EventStreams
 from permission_system.server.wire import Caller
 from permission_system.system import PermissionSystem
 
@@ -15,18 +15,18 @@ T = TypeVar("T")
 KEEP_ALIVE_SECONDS = 5  # between comments on a quiet stream: proxies cut silent connections
 
 
-class _Context(NamedTuple):
+class RequestContext(NamedTuple):
     system: PermissionSystem
-    hub: Hub
+    hub: EventStreams
     caller: Caller
     digest: str | None  # of a token that can be revoked
 
 
-async def _context(request: Request) -> _Context:
-    return _Context(request.app.state.system, request.app.state.hub, request.state.caller, request.state.digest)
+async def _context(request: Request) -> RequestContext:
+    return RequestContext(request.app.state.system, request.app.state.hub, request.state.caller, request.state.digest)
 
 
-Context = Annotated[_Context, Depends(_context)]
+InjectedContext = Annotated[RequestContext, Depends(_context)]
 SessionId = Annotated[str, Query(alias="sessionId")]
 OfSession = Annotated[str | None, Query(alias="sessionId")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]

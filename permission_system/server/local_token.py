@@ -4,7 +4,7 @@ import secrets
 from pathlib import Path
 
 from permission_forwarding.files import private_dir, write_atomically
-from permission_system import home
+from permission_system import config
 
 NAME = "local"
 
@@ -14,7 +14,7 @@ def new_secret() -> str:
 
 
 def path() -> Path:
-    return home.state_dir() / "token"
+    return config.state_dir() / "token"
 
 
 def read() -> str | None:

@@ -5,8 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from permission_system.errors import PermissionSystemError
-from permission_system.ledger.refusals import Code, LedgerError, Refusal
+from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal
 from permission_system.server.wire import DoorCode, TurnedAway
 from permission_system.terminals.errors import TerminalError, UnknownTerminal
 from permission_system.text import one_line

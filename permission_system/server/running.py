@@ -12,7 +12,7 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from permission_system.errors import PermissionSystemError
 from permission_system.server.app import create_app
-from permission_system.server.hub import Hub
+from permission_system.server.event_streams import EventStreams
 from permission_system.server.stalls import ClosesStalledRequests
 from permission_system.system import PermissionSystem
 
@@ -46,7 +46,7 @@ def serve(
     _raise_file_limit()
     # FastAPI silences this only while it sets up, and our models are built later, on first use.
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
-    hub = Hub(system.ledger)
+    hub = EventStreams(system.ledger)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:

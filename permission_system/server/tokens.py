@@ -5,8 +5,8 @@ import re
 
 from sqlalchemy import bindparam, select
 
+from permission_system.errors import Refusal
 from permission_system.ledger.database import Ledger, Reader
-from permission_system.ledger.refusals import Refusal
 from permission_system.ledger.tables import tokens
 from permission_system.server import local_token
 from permission_system.server.wire import Caller, Role

@@ -5,11 +5,11 @@ from typing import Literal
 from pydantic import SkipValidation
 
 from permission_hookspecs import WireModel
-from permission_hookspecs.lifecycle import FormIdentity, PromptIdentity
+from permission_hookspecs.events import FormIdentity, PromptIdentity
 from permission_system.errors import PermissionSystemError
-from permission_system.forms.models import Value
+from permission_system.inbox.form_models import Value
+from permission_system.inbox.models import AnyAnswer
 from permission_system.ledger.models import StrictModel
-from permission_system.prompts.models import AnyAnswer
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 

@@ -1,16 +1,91 @@
 """What a message and a Stop do to the ledger. Each is one transaction, so nothing lands between check and change."""
 
-from permission_hookspecs.lifecycle import MessageAdmission
+from collections.abc import Collection
+
+from permission_hookspecs.events import MessageAdmission
+from permission_system.errors import GuardConflict, Refusal
 from permission_system.events.masking import mask
 from permission_system.ledger import entries, fence, sessions
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
-from permission_system.ledger.refusals import GuardConflict, Refusal
 from permission_system.ledger.sessions import SessionRow
-from permission_system.ledger.states import STOP, TICKET, Kind
-from permission_system.steering import queue
+from permission_system.ledger.states import FORM, PROMPT, STOP, TICKET, Kind
 from permission_system.steering.models import MAX_QUEUE, Disposition, Message, StopRequest, StopResult, Ticket
+
+# A session's tickets and turn, changed inside a transaction by its owner or by a client.
+
+
+RETURNED = "returned"  # the note of a ticket that was leased and given back
+
+
+def held_note(session: SessionRow) -> str:
+    """The note of a ticket that waits for the end of the session's present turn."""
+    return f"after run {session.run}"
+
+
+def waiting(reader: Reader, session_id: str) -> list[Entry]:
+    """The unsettled tickets, in the order in which they are taken."""
+    return sorted(entries.still_open(reader, TICKET, session_id), key=lambda ticket: ticket.note != RETURNED)
+
+
+def leasable(reader: Reader, session: SessionRow) -> list[Entry]:
+    held = held_note(session)
+    return [ticket for ticket in waiting(reader, session.id) if ticket.state == "queued" and ticket.note != held]
+
+
+def ticket_of(entry: Entry) -> Ticket:
+    turn_id = entry.turn_id if entry.state == "admitted" else None
+    fate = {"state": entry.state, "turn_id": turn_id, "why": entry.why}
+    return Ticket.model_validate_json(entry.content).model_copy(update=fate)
+
+
+def reserve_turn(session: SessionRow) -> None:
+    session.turn_id, session.turn_state = f"turn-{fence.mint()}", "starting"
+    session.run += 1
+
+
+def give_back(transaction: Transaction, session: SessionRow, ticket: Entry) -> None:
+    if session.turn_state == "stopping":
+        fence.move(transaction, ticket, "retracted", why="stopped", turn_id=None)
+    else:
+        fence.move(transaction, ticket, "queued", note=RETURNED, turn_id=None)
+
+
+def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
+    """A running turn is `stopping` until its owner ends it. The caller saves the session."""
+    if session.turn_state == "stopping":
+        return
+    begun = session.turn_state == "running"
+    session.turn_state = "stopping"
+    session.revision += 1
+    _cancel_waiters(transaction, session)
+    for ticket in waiting(transaction, session.id):
+        if ticket.state == "queued":
+            give_back(transaction, session, ticket)
+    if not begun:
+        end_turn(transaction, session)
+
+
+def end_turn(transaction: Transaction, session: SessionRow, stored: Collection[str] = ()) -> None:
+    """Leases lapse, except of the `stored` messages; what is left starts a successor. The caller saves the session."""
+    _cancel_waiters(transaction, session)
+    tickets = waiting(transaction, session.id)
+    for ticket in tickets:
+        if ticket.state == "in_flight" and ticket.name in stored:
+            fence.move(transaction, ticket, "admitted")
+        elif ticket.state == "in_flight":
+            give_back(transaction, session, ticket)
+    session.turn_id, session.turn_state = None, "idle"
+    session.revision += 1
+    if session.starts_turns and not all(ticket.closed for ticket in tickets):
+        reserve_turn(session)
+
+
+def _cancel_waiters(transaction: Transaction, session: SessionRow) -> None:
+    for kind in (PROMPT, FORM):
+        own = [entry for entry in entries.still_open(transaction, kind, session.id) if entry.turn_id == session.turn_id]
+        fence.end(transaction, own, "stopped" if session.turn_state == "stopping" else "turn_ended")
 
 
 def find_session(reader: Reader, session_id: str) -> SessionRow:
@@ -35,7 +110,7 @@ def accept(transaction: Transaction, session_id: str, message: Message, by: str 
     if entry := fence.recall(transaction, TICKET, id, fingerprint):
         if not entry.closed:
             fence.require_owner(transaction, entry.host_id)
-        return queue.ticket_of(entry)
+        return ticket_of(entry)
     session = find_session(transaction, session_id)
     _check_target(transaction, session, message)
     entry = _entry(transaction, session, TICKET, id, "queued", fingerprint, by)
@@ -110,20 +185,20 @@ def _place(transaction: Transaction, session: SessionRow, entry: Entry, message:
     if ahead:
         entry.created = max(entry.created, ahead[-1].created + 1e-6)  # in order even if the clock steps back
     if session.turn_state == "idle" and session.starts_turns:
-        queue.reserve_turn(session)
+        reserve_turn(session)
         sessions.save(transaction, session)
         return "turn_started"
     if session.turn_state in ("starting", "running") and message.placement == "current_turn":
         return "steering"
     if session.turn_state == "running":
-        entry.note = queue.held_note(session)
+        entry.note = held_note(session)
     return "followup"
 
 
 def _interrupt(transaction: Transaction, session: SessionRow, turn_id: str | None, epoch: str) -> StopResult:
     if session.closed or (session.turn_id, session.epoch) != (turn_id, epoch):
         raise Refusal("operation_conflict", "That turn is not the active one. Nothing was stopped")
-    queue.interrupt_turn(transaction, session)
+    interrupt_turn(transaction, session)
     sessions.save(transaction, session)
     return StopResult(outcome="interrupted", turn_id=turn_id)
 
@@ -138,7 +213,7 @@ def _stop_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -
             raise Refusal("operation_conflict", "This message was abandoned, and never ran")
         case "queued":
             fence.move(transaction, ticket, "retracted")
-            if session.turn_state == "starting" and not queue.waiting(transaction, session.id):
-                queue.end_turn(transaction, session)
+            if session.turn_state == "starting" and not waiting(transaction, session.id):
+                end_turn(transaction, session)
                 sessions.save(transaction, session)
     return StopResult(outcome="retracted", message_id=ticket.name)

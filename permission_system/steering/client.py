@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal, sessions, upkeep
 from permission_system.ledger.acting import acting, wait_until
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.models import Guard, Page, SessionInfo, checked_name
-from permission_system.ledger.refusals import Refusal, refusing
+from permission_system.ledger.models import Guard, Page, SessionInfo, checked_name, refusing
 from permission_system.ledger.states import TICKET
-from permission_system.steering import actions, queue
+from permission_system.steering import actions
 from permission_system.steering.models import Message, Placement, Snapshot, StopRequest, StopResult, Ticket
 
 
@@ -31,21 +31,21 @@ class Steering:
         upkeep.sweep(self._ledger)
         with self._ledger.write() as transaction:  # for the lock: these reads must agree
             session = actions.find_session(transaction, session_id)
-            tickets = queue.waiting(transaction, session_id)
+            tickets = actions.waiting(transaction, session_id)
             asked = entries.get(transaction, TICKET, actions.ticket_id(session_id, message_id))
             cursor = journal.head(transaction)
         if asked and asked.closed:
             tickets.append(asked)
-        return Snapshot(session=session.info(), tickets=tuple(map(queue.ticket_of, tickets)), cursor=cursor)
+        return Snapshot(session=session.info(), tickets=tuple(map(actions.ticket_of, tickets)), cursor=cursor)
 
     def ticket(self, session_id: str, message_id: str) -> Ticket:
         """`not_found` means that the message was never recorded, and so has not run."""
         upkeep.sweep(self._ledger)
-        return queue.ticket_of(actions.find_ticket(self._ledger, session_id, message_id))
+        return actions.ticket_of(actions.find_ticket(self._ledger, session_id, message_id))
 
     def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Ticket]:
         """Settled tickets, the latest first."""
-        return entries.page(self._ledger, TICKET, queue.ticket_of, True, session_id, limit, after)
+        return entries.page(self._ledger, TICKET, actions.ticket_of, True, session_id, limit, after)
 
     def steer(
         self,

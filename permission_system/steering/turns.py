@@ -10,18 +10,18 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from permission_system.background import offer
-from permission_system.interrupts import shielded
+from permission_system.concurrency.background import offer
+from permission_system.concurrency.interrupts import shielded
+from permission_system.errors import LedgerError, Refusal
 from permission_system.ledger import fence, sessions
-from permission_system.ledger.binding import Binding
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.host import TICK
 from permission_system.ledger.models import checked_name
-from permission_system.ledger.refusals import LedgerError, Refusal
+from permission_system.ledger.owned_session import OwnedSession
+from permission_system.ledger.owner import TICK
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import STOP, TICKET
-from permission_system.steering import queue
+from permission_system.steering import actions
 from permission_system.steering.models import Ticket
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 class Turns:
     """One for each binding. A session runs one turn at a time."""
 
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: OwnedSession) -> None:
         self.current: Turn | None = None
         self._binding = binding
         self._news = threading.Event()
@@ -52,9 +52,9 @@ class Turns:
         with self._binding.host.write() as transaction:
             session = self._binding.row(transaction)
             if session.turn_state in ("running", "stopping"):
-                queue.end_turn(transaction, session, self.current._stored if self.current else ())
+                actions.end_turn(transaction, session, self.current._stored if self.current else ())
             if session.turn_state == "idle" or turn_id not in (None, session.turn_id):
-                queue.reserve_turn(session)
+                actions.reserve_turn(session)
             session.turn_id, session.turn_state = turn_id or session.turn_id, "running"
             sessions.save(transaction, session)
             turn = Turn(self, str(session.turn_id), session.run)
@@ -71,7 +71,7 @@ class Turns:
                 session = sessions.get(binding.host.ledger, binding.session_id)
                 if session is None or session.epoch != binding.epoch:
                     break
-                if self.current is None and queue.waiting(binding.host.ledger, session.id):
+                if self.current is None and actions.waiting(binding.host.ledger, session.id):
                     return True
             if (left := deadline - time.monotonic()) <= 0:
                 break
@@ -144,12 +144,12 @@ class Turn:
             if session and session.epoch == self._binding.epoch:
                 if self._is_in(session) and session.turn_state == "stopping":
                     self._mark_stopped()
-                if not queue.leasable(self._host.ledger, session):
+                if not actions.leasable(self._host.ledger, session):
                     return []
             with self._host.write() as transaction:
                 session = self._binding.row(transaction)
                 running = self._is_in(session) and session.turn_state == "running"
-                leased = queue.leasable(transaction, session) if running else []
+                leased = actions.leasable(transaction, session) if running else []
                 for ticket in leased:
                     fence.move(transaction, ticket, "in_flight", turn_id=self.id)
                 unseen = partial(self._give_back, {ticket.name for ticket in leased})
@@ -157,7 +157,7 @@ class Turn:
         except LedgerError as error:
             log.warning("%s", error)
             return []
-        return [queue.ticket_of(ticket) for ticket in leased]
+        return [actions.ticket_of(ticket) for ticket in leased]
 
     @shielded
     def ack(self, *tickets: Ticket) -> None:
@@ -171,18 +171,18 @@ class Turn:
             self._advance(transaction, session)
 
         if names:
-            self._host.insist(admit)
+            self._host.write_or_retry(admit)
             self._stored |= names
 
     @shielded
     def nack(self, *tickets: Ticket) -> None:
         """Give them back, to the front of the queue. Those of a stopped turn are retracted."""
         if names := {ticket.message_id for ticket in tickets}:
-            self._host.insist(partial(self._give_back, names))
+            self._host.write_or_retry(partial(self._give_back, names))
 
     def context_changed(self) -> None:
         """A new message, agent, model or variant: guards taken before now no longer hold."""
-        self._host.insist(lambda transaction: self._advance(transaction, self._binding.row(transaction)))
+        self._host.write_or_retry(lambda transaction: self._advance(transaction, self._binding.row(transaction)))
 
     @shielded
     def end(self) -> None:
@@ -191,13 +191,13 @@ class Turn:
         def record(transaction: Transaction) -> None:
             session = self._binding.row(transaction)
             if self._is_in(session):
-                queue.end_turn(transaction, session, self._stored)
+                actions.end_turn(transaction, session, self._stored)
                 sessions.save(transaction, session)
 
         if self._turns.current is not self:
             return
         with suppress(Refusal):
-            self._host.insist(record)
+            self._host.write_or_retry(record)
         if self._turns.current is self:
             self._turns._set_current(None)
             self._binding.give_up("turn_ended", self.id)
@@ -207,7 +207,7 @@ class Turn:
 
     def _leases(self, transaction: Transaction, names: set[str]) -> tuple[SessionRow, list[Entry]]:
         session = self._binding.row(transaction)
-        leased = [each for each in queue.waiting(transaction, session.id) if each.name in names and each.turn_id]
+        leased = [each for each in actions.waiting(transaction, session.id) if each.name in names and each.turn_id]
         if not self._is_in(session) or len(leased) < len(names):
             raise Refusal("stale_turn", "This turn holds no lease on that ticket")
         return session, leased
@@ -215,7 +215,7 @@ class Turn:
     def _give_back(self, names: set[str], transaction: Transaction) -> None:
         session, leased = self._leases(transaction, names)
         for ticket in leased:
-            queue.give_back(transaction, session, ticket)
+            actions.give_back(transaction, session, ticket)
 
     def _advance(self, transaction: Transaction, session: SessionRow) -> None:
         if self._is_in(session):

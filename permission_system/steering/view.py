@@ -9,9 +9,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from permission_hookspecs.lifecycle import MessageAdmission
+from permission_hookspecs.events import MessageAdmission
+from permission_system.errors import Code, Refusal
 from permission_system.ledger.models import Guard, SessionInfo
-from permission_system.ledger.refusals import Code, Refusal
 from permission_system.steering.models import Message, Placement, Snapshot, StopRequest, StopResult, Ticket
 
 MAX_BUFFERED = 10_000

@@ -9,7 +9,7 @@ from permission_system.terminals import paste
 from permission_system.terminals.agents import SHELLS, Agents, program_name
 from permission_system.terminals.delivery import deliver
 from permission_system.terminals.errors import TerminalError, UnknownTerminal
-from permission_system.terminals.guard import Guard
+from permission_system.terminals.guard import SendGuard
 from permission_system.terminals.held import HeldPty, OnOutput, PtyProvider
 from permission_system.terminals.tmux import TmuxProvider
 
@@ -31,7 +31,7 @@ class Terminals:
         guard = self.guard(provider, target)
         return deliver(guard, chunks) if chunks else SendResult(status="empty", reason="The text is blank.")
 
-    def guard(self, provider: str | TerminalProvider, target: str) -> Guard:
+    def guard(self, provider: str | TerminalProvider, target: str) -> SendGuard:
         """Bind to the terminal that `target` stands for now."""
         if isinstance(provider, str):
             if provider not in self._providers:
@@ -46,7 +46,7 @@ class Terminals:
             raise TerminalError(f"The {provider.name} provider could not look up {target!r}: {error!r}") from error
         if binding is None:
             raise UnknownTerminal(f"There is no {provider.name} terminal {target!r}.")
-        return Guard(provider, binding, self._agents)
+        return SendGuard(provider, binding, self._agents)
 
     def hold(self, master: int, *, on_output: OnOutput | None = None, name: str | None = None) -> HeldPty:
         """Take over reading a PTY's master. `on_output` gets the output on another thread, and b"" at its end."""

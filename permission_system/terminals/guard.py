@@ -19,17 +19,17 @@ from permission_system.terminals.agents import Agents, is_one_shot, is_shell
 HOOK_FRESH_SECONDS = 30 * 60
 
 log = logging.getLogger(__name__)
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
-class Refusal(Exception):
+class SendRefusal(Exception):
     def __init__(self, status: SendStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
         self.reason = reason
 
 
-class Guard:
+class SendGuard:
     """Lives for one send. It keeps no evidence from one evaluation to the next."""
 
     def __init__(self, provider: TerminalProvider, binding: Binding, agents: Agents) -> None:
@@ -53,19 +53,19 @@ class Guard:
         """Apply what the terminal shows and what the agent reports, in order of precedence."""
         seen = self._read(lambda: self.provider.observe(self.binding))
         if seen is None:
-            raise Refusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
+            raise SendRefusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
         if screens.title_asks(seen.title, self._agents.names):
-            raise Refusal("permission", "The terminal's title says that the agent is waiting for an answer.")
+            raise SendRefusal("permission", "The terminal's title says that the agent is waiting for an answer.")
         taker = screens.what_takes_keys(seen.screen)
         if taker == "dialog":
-            raise Refusal("permission", "The terminal shows a dialog. Answer it first.")
+            raise SendRefusal("permission", "The terminal shows a dialog. Answer it first.")
         if taker == "shell":
-            raise Refusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
+            raise SendRefusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
         if screens.title_rules_out_agent(seen.title, self._agents.names):
-            raise Refusal("no_agent", "The terminal's title is that of a shell or a management screen.")
+            raise SendRefusal("no_agent", "The terminal's title is that of a shell or a management screen.")
         hook = self._fresh_hook(seen)
         if hook and hook.state not in ("working", "done"):
-            raise Refusal("permission", "The agent reports that it is waiting for permission.")
+            raise SendRefusal("permission", "The agent reports that it is waiting for permission.")
         return seen, hook
 
     def _fresh_hook(self, seen: Observation) -> HookReport | None:
@@ -80,13 +80,13 @@ class Guard:
         found = self._read(lambda: confirm(self.binding)) if confirm else None
         agents = [process for process in found or () if self._agents.is_interactive(process.argv)]
         if not agents:
-            raise Refusal("no_agent", "No known agent is running interactively in the terminal's foreground.")
+            raise SendRefusal("no_agent", "No known agent is running interactively in the terminal's foreground.")
         seen, hook = self._observe()  # a scan is slow enough for a dialog to open or the agent to leave
         remains = any(agent.pid is None or processes.in_group(agent.pid, seen.process_group) for agent in agents)
         if not remains or (hook_before and not hook):
-            raise Refusal("no_agent", "The agent has left the terminal's foreground.")
+            raise SendRefusal("no_agent", "The agent has left the terminal's foreground.")
 
-    def _read(self, read: Callable[[], Answer]) -> Answer | None:
+    def _read(self, read: Callable[[], Result]) -> Result | None:
         """A failed read shows nothing, and no read counts unless the binding has outlasted it."""
         try:
             answer = read()
@@ -95,5 +95,5 @@ class Guard:
             log.debug("Terminal provider %s raised %s", self.provider.name, type(error).__name__)
             answer = None
         if not self.provider.holds(self.binding):
-            raise Refusal("not_writable", "The terminal has closed or been replaced.")
+            raise SendRefusal("not_writable", "The terminal has closed or been replaced.")
         return answer

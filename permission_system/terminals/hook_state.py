@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from permission_forwarding.files import private_dir, write_atomically
-from permission_system import home
+from permission_system import config
 from permission_system.terminals import processes
 from permission_system.terminals.agents import is_one_shot, is_shell
 
@@ -51,7 +51,7 @@ def recorded_state(folder: Path, group: int) -> "tuple[AgentState, float] | None
 
 
 def state_folder() -> Path:
-    return home.state_dir() / "terminals/agents"
+    return config.state_dir() / "terminals/agents"
 
 
 def _prune(folder: Path) -> None:

@@ -13,12 +13,12 @@ import psutil
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
 from permission_system import Answer
-from permission_system.background import in_background
 from permission_system.client import Client
-from permission_system.prompts.models import PromptIdentity
+from permission_system.concurrency.background import in_background
+from permission_system.inbox.models import PromptIdentity
 from support import eventually
 from support.server import Server
-from support.serving import PUSH, Owner, remote_environment, remote_system
+from support.serving import PUSH, OwningAgent, remote_environment, remote_system
 
 ROUNDS = 100
 AGENTS_IN_A_PROCESS = 1000
@@ -26,11 +26,11 @@ ALLOW = Answer.allow()
 
 
 def measure(scale):
-    with Server() as server, Client(server.url) as client, Owner() as owner:
+    with Server() as server, Client(server.url) as client, OwningAgent() as owner:
         yield from latencies(server, client, owner)
         yield from throughput(server, owner, 1000 * scale)
         yield from listing(server, client, owner, 10_000 * scale)
-    with Server() as server, Client(server.url) as client, Owner() as owner:
+    with Server() as server, Client(server.url) as client, OwningAgent() as owner:
         yield from waiting(server, client, owner, 1000 * scale)
 
 

@@ -4,9 +4,9 @@ import statistics
 import time
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
+from permission_system.inbox.models import Answer
+from permission_system.inbox.prompts import Inbox
 from permission_system.ledger.database import Ledger
-from permission_system.prompts.inbox import Inbox
-from permission_system.prompts.models import Answer
 from support.ledgers import PROCESSES, Rig
 from support.postgres import Postgres, programs
 

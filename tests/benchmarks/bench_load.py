@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 
 from benchmarks.figures import Figure, elapsed_ms
-from permission_system import Answer, PermissionSystem, home
+from permission_system import Answer, PermissionSystem, config
 from support import eventually
 from support.gating import bash, policy
 from support.ledgers import PROCESSES
@@ -66,7 +66,7 @@ def long_life():
             return psutil.Process().memory_info().rss / MEBIBYTE
 
         early, late = resident_after(0, DECISIONS // 10), resident_after(DECISIONS // 10, DECISIONS)
-        log = (home.state_dir() / "ledger.db-wal").stat().st_size / MEBIBYTE
+        log = (config.state_dir() / "ledger.db-wal").stat().st_size / MEBIBYTE
     yield Figure(f"memory after {DECISIONS:,} decisions", "library", late, "MiB", early, "after a tenth", at_most=1.05)
     yield Figure("the ledger's write-ahead log by then", "library", log, "MiB", at_most=16)
 

@@ -3,13 +3,12 @@ import json
 import pytest
 
 from permission_system import Answer
-from permission_system.background import in_background
 from permission_system.client import Cards, Client, Gap, TurnedAway, Unreachable
-from permission_system.errors import PermissionSystemError
-from permission_system.forms.owner import publish_form
-from permission_system.ledger.refusals import LedgerError
-from permission_system.prompts.grants import Grants
-from permission_system.prompts.models import PlanAnswer, PlanQuestion
+from permission_system.concurrency.background import in_background
+from permission_system.errors import LedgerError, PermissionSystemError
+from permission_system.inbox.grants import Grants
+from permission_system.inbox.models import PlanAnswer, PlanQuestion
+from permission_system.inbox.published_forms import publish_form
 from support import eventually
 from support.gating import bash, gate
 from support.http_proxy import lose_reply

@@ -16,8 +16,8 @@ import httpx
 from faults.clients import Direct, Http, Refused, Unknown
 from faults.notes import Notebook
 from permission_system import PermissionSystem, Policy
+from permission_system.errors import LedgerError, Refusal
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.refusals import LedgerError, Refusal
 from permission_system.server.tokens import Tokens
 
 REVOKERS_PROJECT = "/usr"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import httpx
 
 from permission_system import PermissionSystem, Policy
-from permission_system.ledger.refusals import LedgerError, Refusal
+from permission_system.errors import LedgerError, Refusal
 
 
 class Refused(Exception):

@@ -6,10 +6,10 @@ from sqlalchemy import func, select
 
 from faults.actors import REVOKERS_PROJECT
 from permission_system.events.audit import read_entries
+from permission_system.inbox.grants import Grants
+from permission_system.inbox.prompts import Inbox
 from permission_system.ledger import journal, tables
 from permission_system.ledger.database import Ledger
-from permission_system.prompts.grants import Grants
-from permission_system.prompts.inbox import Inbox
 from permission_system.steering.client import Steering
 
 _COUNT = select(func.count()).where((tables.entries.c.kind == "prompt") | (tables.entries.c.kind == "ticket"))

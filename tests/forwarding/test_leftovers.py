@@ -10,7 +10,7 @@ import pytest
 
 from permission_forwarding.folder import Folder, remove_abandoned
 from permission_system import Answer
-from permission_system.home import forwarding_dir
+from permission_system.config import forwarding_dir
 from support import cli
 from support.gating import HeldUI, Talker, bash, gate, subagent
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from permission_system import Answer, PlanAnswer
-from permission_system.home import forwarding_dir
+from permission_system.config import forwarding_dir
 from permission_system.testing import ScriptedUI
 from support import ROOT, cli, eventually
 from support.gating import DECIDED, HeldUI, Talker, bash, gate, policy

@@ -8,8 +8,8 @@ import pytest
 
 import permission_system as ps
 from permission_system import Answer
-from permission_system.background import in_background
-from permission_system.home import forwarding_dir
+from permission_system.concurrency.background import in_background
+from permission_system.config import forwarding_dir
 from permission_system.testing import ScriptedUI
 from support import cli, eventually
 from support.gating import PROMPTED, HeldUI, bash, gate, policy, subagent

@@ -10,10 +10,10 @@ import pytest
 from pydantic import Field, create_model
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, TurnFile
-from permission_system.asking.forms import ForwardedForm
-from permission_system.forms.models import Value
+from permission_system.gate.forwarded_forms import ForwardedForm
+from permission_system.inbox import models
+from permission_system.inbox.form_models import Value
 from permission_system.policy.grants import Asked
-from permission_system.prompts import models
 
 DOCS = Path(__file__).parents[2] / "docs"
 

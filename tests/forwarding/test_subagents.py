@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
-from permission_system.background import in_background
+from permission_system.concurrency.background import in_background
+from permission_system.config import forwarding_dir
 from permission_system.events.audit import read_entries
-from permission_system.home import forwarding_dir
 from permission_system.testing import ScriptedUI
 from support.gating import DECIDED, PROMPTED, HeldUI, Talker, bash, gate, policy, subagent
 

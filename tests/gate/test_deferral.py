@@ -3,7 +3,7 @@
 import pytest
 
 from permission_system import PermissionSystem, Policy, hookimpl
-from permission_system.deciding.deferral import Deferral
+from permission_system.gate.deferral import Deferral
 
 MKDIR = "bash", {"command": "mkdir a"}
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from permission_system.cli import cli
-from permission_system.hook.hosts import HOSTS
+from permission_system.plugins.hosts import HOSTS
 from permission_system.policy import json_text
 from support.hooks import ScriptedHost, denial
 

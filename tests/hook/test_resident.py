@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
-from permission_system import home as folders
+from permission_system import config as folders
 from permission_system.cli.hook import HOST
 from permission_system.hook import address, client
-from permission_system.hook.conversations import MOST_SESSIONS
-from permission_system.hook.hosts import HOSTS
+from permission_system.hook.sessions import MOST_SESSIONS
+from permission_system.plugins.hosts import HOSTS
 from support import ROOT, eventually
 from support.hooks import HOOK, Running, ScriptedHost, denial, end_residents, relay, residents
 
@@ -209,7 +209,7 @@ def test_an_upgrade_replaces_the_resident_once_no_prompt_waits(codex, desk, home
     (old,) = set(residents(home)) - {ours}
 
     (packages / "permission_system-9.dist-info").mkdir()
-    encoder = packages / "permission_system/hook/hosts/codex.py"
+    encoder = packages / "permission_system/plugins/hosts/codex.py"
     encoder.write_text(encoder.read_text().replace("reply.reason}", '"upgraded"}'))
 
     assert "policy_deny" in denial(codex.shell("rm a").output())

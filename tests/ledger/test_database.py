@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
+from permission_system.errors import LedgerError
+from permission_system.inbox.grants import Grants
+from permission_system.inbox.models import Answer
 from permission_system.ledger import schema, tables
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.refusals import LedgerError
 from permission_system.ledger.states import KINDS
-from permission_system.prompts.grants import Grants
-from permission_system.prompts.models import Answer
 from support import owners
 from support.ledgers import PROCESSES, Rig, code_of, refused
 
@@ -99,7 +99,7 @@ def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatc
 
 
 def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("permission_system.ledger.patience.PATIENCE", 0.1)
+    monkeypatch.setattr("permission_system.concurrency.timeouts.PATIENCE", 0.1)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         waiter = rig.ask()
         with rig.locked(), refused("unavailable", "locked"):

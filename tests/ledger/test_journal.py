@@ -1,9 +1,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from permission_system.inbox.models import Answer
 from permission_system.ledger import journal, upkeep
 from permission_system.ledger.follower import Follower
-from permission_system.prompts.models import Answer
 from support import eventually, owners
 from support.ledgers import PROCESSES, Rig
 
@@ -34,7 +34,7 @@ def test_every_follower_gets_every_event_of_racing_processes_once_and_in_order(r
 
 
 def test_follower_is_woken_by_a_ring_and_by_an_interruption(rig, monkeypatch):
-    monkeypatch.setattr("permission_system.ledger.follower.SWEEP_EVERY", 3600)
+    monkeypatch.setattr("permission_system.ledger.journal.SWEEP_EVERY", 3600)
     with Follower(rig.ledger) as follower, ThreadPoolExecutor(1) as threads:
         assert follower.read(0.02).events == ()
         page = threads.submit(follower.read, 60)
@@ -79,7 +79,7 @@ def test_pruning_takes_what_settled_long_ago_and_nothing_open(rig):
 
 
 def test_idle_sqlite_host_stops_looking_at_the_database(tmp_path, monkeypatch):
-    monkeypatch.setattr("permission_system.ledger.host.TICK", 0.01)
+    monkeypatch.setattr("permission_system.ledger.owner.TICK", 0.01)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         uses = []
         start = rig.ledger._start

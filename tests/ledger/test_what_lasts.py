@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from sqlalchemy import make_url
 
+from permission_system.inbox.grants import Grants
 from permission_system.ledger.database import Ledger
-from permission_system.prompts.grants import Grants
 from permission_system.server.tokens import Tokens
 from support import eventually
 from support.ledgers import Rig, postgres, refused

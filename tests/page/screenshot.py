@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from permission_system import Policy
-from permission_system.prompts.models import AskItem, AskQuestion
+from permission_system.inbox.models import AskItem, AskQuestion
 from support import ROOT
 from support.browser import Agents, chromium
 from support.server import Server

@@ -4,9 +4,9 @@ from playwright.sync_api import expect
 
 from permission_hookspecs import Forwarding
 from permission_system import Answer
+from permission_system.inbox import models
 from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.grants import Asked
-from permission_system.prompts import models
 from support.browser import button, card_of, ready
 
 

@@ -9,10 +9,10 @@ from functools import partial
 
 import pytest
 
-from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl, registry
-from permission_system.background import TimedWork
+from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl, plugin_manager
+from permission_system.concurrency.background import TimedWork
+from permission_system.config.settings import SettingsError
 from permission_system.events import bus
-from permission_system.settings import SettingsError
 from permission_system.testing import ScriptedUI
 from support import cli, eventually
 from support.gating import PROMPTED, RULES, bash, gate, policy
@@ -62,7 +62,7 @@ class Healthy:
 
 @pytest.mark.parametrize("fault", FAULTY)
 def test_a_faulty_plugin_changes_nothing_and_is_logged_by_name(fault, install, caplog, monkeypatch):
-    monkeypatch.setattr(registry, "IMPORT_SECONDS", 0.3 if fault == "hanging_import" else 30)
+    monkeypatch.setattr(plugin_manager, "IMPORT_SECONDS", 0.3 if fault == "hanging_import" else 30)
     install(fault, FAULTY[fault])
     healthy = Healthy()
     with (
@@ -303,9 +303,9 @@ def test_a_describer_is_loaded_though_another_plugin_has_its_name(install):
 def slow(install, monkeypatch):
     """Installs a plugin whose import goes on once the event that is returned is set."""
     release = threading.Event()
-    monkeypatch.setattr(registry, "IMPORT_SECONDS", 0)
-    monkeypatch.setattr(registry, "release", release, raising=False)
-    waiting = "from permission_system.registry import release\nrelease.wait()\n"
+    monkeypatch.setattr(plugin_manager, "IMPORT_SECONDS", 0)
+    monkeypatch.setattr(plugin_manager, "release", release, raising=False)
+    waiting = "from permission_system.plugin_manager import release\nrelease.wait()\n"
     yield lambda source: install("extra", waiting + source) or release
     release.set()
 
@@ -340,7 +340,7 @@ def test_a_broken_authorizer_leaves_the_call_to_the_person_even_in_yolo_mode(ins
 
 def test_time_spent_suspended_is_not_held_against_a_plugin():
     program = (
-        "import os, signal, time\nfrom permission_system.background import TimedWork\n"
+        "import os, signal, time\nfrom permission_system.concurrency.background import TimedWork\n"
         "print(TimedWork(lambda: (time.sleep(0.01), os.kill(os.getpid(), signal.SIGSTOP), time.sleep(0.01))).wait(0.5))"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as process:

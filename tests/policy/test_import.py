@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from permission_system.plugins.importers import claude, codex, gemini, opencode
+from permission_system.plugins.importers.gitignore import Roots
 from permission_system.policy import PolicyError
-from permission_system.policy.importing import claude, codex, gemini, opencode
-from permission_system.policy.importing.gitignore import Roots
 from support import cli
 
 CLAUDE = {

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from permission_system import Policy
-from permission_system.policy.importing import claude, codex, gemini
-from permission_system.policy.importing.gitignore import Roots
+from permission_system.plugins.importers import claude, codex, gemini
+from permission_system.plugins.importers.gitignore import Roots
 from permission_system.policy.verdict import STRICTNESS
 from support.isolation import isolated
 from support.mock_models import MockModel, Use

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_system import PermissionSystem, Policy
-from permission_system.background import in_background
+from permission_system.concurrency.background import in_background
 from permission_system.events import audit
-from permission_system.forms.owner import publish_form
+from permission_system.inbox.models import McpQuestion
+from permission_system.inbox.published_forms import publish_form
 from permission_system.ledger import journal, upkeep
-from permission_system.prompts.models import McpQuestion
 from support.serving import ASK_EVERYTHING, answer, only_prompt, refusal_of
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from permission_system.server.door import MAX_BODY_BYTES, MAX_NESTING
+from permission_system.server.auth import MAX_BODY_BYTES, MAX_NESTING
 from support.serving import PUBLIC_URL, refusal_of
 
 JSON = {"Content-Type": "application/json"}

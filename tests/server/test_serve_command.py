@@ -6,20 +6,29 @@ from concurrent.futures import Future
 
 import pytest
 
-from permission_system.background import in_background
 from permission_system.client import Client
-from permission_system.forms.owner import publish_form
+from permission_system.concurrency.background import in_background
+from permission_system.inbox.published_forms import publish_form
 from support import cli, eventually
 from support.http_proxy import Proxy
 from support.ledgers import postgres
 from support.server import Server
-from support.serving import PUSH, Owner, answer, only_prompt, pending, refusal_of, remote_environment, remote_system
+from support.serving import (
+    PUSH,
+    OwningAgent,
+    answer,
+    only_prompt,
+    pending,
+    refusal_of,
+    remote_environment,
+    remote_system,
+)
 from support.stand_in import StandIn, pasted
 from support.tmux import Tmux
 
 
 def test_stopping_or_killing_the_server_denies_what_waits_and_the_token_survives(home):
-    with Server() as server, Owner() as owner, remote_system() as system:
+    with Server() as server, OwningAgent() as owner, remote_system() as system:
         token, session = (
             server.token,
             system.session(environment=remote_environment(server.url, owner.token("agent")[1])),
@@ -97,7 +106,7 @@ def test_servers_on_one_postgresql_ledger_share_tokens_prompts_events_and_grants
         environment = {"PERMISSION_SYSTEM_LEDGER": url, "PERMISSION_SYSTEM_HOME": str(tmp_path / name)}
         return Server("--named-tokens-only", environment=environment)
 
-    with Owner(url) as owner, on_machine("a") as one, on_machine("b") as other, remote_system() as system:
+    with OwningAgent(url) as owner, on_machine("a") as one, on_machine("b") as other, remote_system() as system:
         (approver, secret), (_, agents) = owner.token("approver"), owner.token("agent")
         assert one.token is None and not os.path.exists(tmp_path / "a/state/token")
         sessions = [system.session(environment=remote_environment(each.url, agents)) for each in (one, other)]
@@ -131,7 +140,7 @@ def test_the_servers_notification_plugins_tell_of_a_remote_ask(home):
         receiver.rules["/hook"] = [receive]
         address = receiver.url.replace("http", "json") + "/hook"
         (home / "settings.json").write_text(json.dumps({"plugins": {"apprise": {"urls": [address]}}}))
-        with Server() as server, Owner() as owner, remote_system() as system:
+        with Server() as server, OwningAgent() as owner, remote_system() as system:
             session = system.session(environment=remote_environment(server.url, owner.token("agent")[1]))
             in_background(session.authorize, "bash", PUSH)
             text = received.result(30)

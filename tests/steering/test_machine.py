@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from permission_hookspecs.lifecycle import MessageAdmission
+from permission_hookspecs.events import MessageAdmission
 from permission_system.ledger import journal
 from permission_system.ledger.models import SessionChanged
 from permission_system.steering.view import Admitted, SessionView

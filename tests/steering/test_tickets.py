@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from permission_hookspecs.lifecycle import MessageAdmission
-from permission_system.ledger.refusals import GuardConflict
+from permission_hookspecs.events import MessageAdmission
+from permission_system.errors import GuardConflict
 from permission_system.steering.client import Steering
 from support import owners
 from support.ledgers import code_of, refused

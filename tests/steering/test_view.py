@@ -2,7 +2,7 @@
 
 import pytest
 
-from permission_hookspecs.lifecycle import MessageAdmission
+from permission_hookspecs.events import MessageAdmission
 from permission_system.ledger.follower import Follower
 from permission_system.steering.view import Admitted, Output, SessionView, Unsent
 from support.ledgers import code_of, refused

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system.events import audit
+from permission_system.inbox import models
+from permission_system.inbox.pending_prompts import open_prompt
 from permission_system.ledger import schema
-from permission_system.prompts import models
-from permission_system.prompts.owner import open_prompt
 from permission_system.server.tokens import Tokens
 
 DATA = Path(__file__).with_name("data")

@@ -12,14 +12,14 @@ from functools import cache, partial
 
 import pytest
 
-from permission_system.forms.desk import FormDesk
+from permission_system.errors import Refusal
+from permission_system.inbox.forms import Forms
+from permission_system.inbox.models import ApprovalQuestion
+from permission_system.inbox.pending_prompts import open_prompt
+from permission_system.inbox.prompts import Inbox
 from permission_system.ledger import journal, tables
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.host import Host
-from permission_system.ledger.refusals import Refusal
-from permission_system.prompts.inbox import Inbox
-from permission_system.prompts.models import ApprovalQuestion
-from permission_system.prompts.owner import open_prompt
+from permission_system.ledger.owner import Owner
 from permission_system.steering.client import Steering
 from permission_system.steering.turns import Turns
 from support.postgres import ABSENT, Postgres, programs
@@ -61,13 +61,13 @@ class Rig(ExitStack):
         super().__init__()
         self.url = url
         self.ledger = self.enter_context(Ledger(url))
-        self.inbox, self.desk, self.steering = Inbox(self.ledger), FormDesk(self.ledger), Steering(self.ledger)
+        self.inbox, self.desk, self.steering = Inbox(self.ledger), Forms(self.ledger), Steering(self.ledger)
         self.announced = []
         self.replace_host()
 
     def replace_host(self, **options):
         """A new host takes the session over. The old one stays alive, as a stalled process would."""
-        self.host = self.enter_context(Host(self.ledger, lambda channel, event, _: self.announced.append(event)))
+        self.host = self.enter_context(Owner(self.ledger, lambda channel, event, _: self.announced.append(event)))
         self.binding = self.host.open_session("s", agent="main", cwd="/project", project="/project", **options)
         self.turns = Turns(self.binding)
 

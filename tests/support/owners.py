@@ -5,13 +5,13 @@ import resource
 import signal
 import threading
 
-from permission_system.forms.owner import publish_form
+from permission_system.inbox.models import Answer, ApprovalQuestion
+from permission_system.inbox.pending_prompts import open_prompt
+from permission_system.inbox.prompts import Inbox
+from permission_system.inbox.published_forms import publish_form
 from permission_system.ledger import upkeep
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.host import Host
-from permission_system.prompts.inbox import Inbox
-from permission_system.prompts.models import Answer, ApprovalQuestion
-from permission_system.prompts.owner import open_prompt
+from permission_system.ledger.owner import Owner
 from support.ledgers import code_of
 
 
@@ -70,7 +70,7 @@ def open_ledger(url, barrier):
 
 
 def ask_many(url, name, count):
-    with Ledger(url) as ledger, Host(ledger, lambda *_: None) as host:
+    with Ledger(url) as ledger, Owner(ledger, lambda *_: None) as host:
         binding = host.open_session(name)
         for _ in range(count):
             open_prompt(binding, ApprovalQuestion(tool="bash", input={}), timeout=None).cancel()
@@ -82,11 +82,11 @@ class Undertaker:
     def __init__(self, ledger):
         self._ledger = ledger
 
-    def bury(self, host_id):
+    def close_dead_owners(self, host_id):
         with self._ledger.write() as transaction:
-            upkeep.bury(transaction, {host_id})
+            upkeep.close_dead_owners(transaction, {host_id})
 
 
 def open_session_after_burial(rig):
-    Undertaker(rig.ledger).bury(rig.host.id)
+    Undertaker(rig.ledger).close_dead_owners(rig.host.id)
     rig.host.open_session("later")

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from permission_system import PermissionSystem, Policy
+from permission_system.inbox.models import ApprovalQuestion
+from permission_system.inbox.pending_prompts import open_prompt
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.host import Host
-from permission_system.prompts.models import ApprovalQuestion
-from permission_system.prompts.owner import open_prompt
+from permission_system.ledger.owner import Owner
 from permission_system.server.tokens import Tokens
 from permission_system.steering.turns import Turns
 from support import eventually
@@ -56,11 +56,11 @@ def server(monkeypatch):
 
 @pytest.fixture
 def owner(server):
-    with Owner() as made:
+    with OwningAgent() as made:
         yield made
 
 
-class Owner(ExitStack):
+class OwningAgent(ExitStack):
     """A host in this process with one session open, whose id needs quoting in a URL."""
 
     def __init__(self, url=None):
@@ -71,7 +71,7 @@ class Owner(ExitStack):
         self.replace_host()
 
     def replace_host(self):
-        self.host = self.enter_context(Host(self.ledger, lambda *_: None))
+        self.host = self.enter_context(Owner(self.ledger, lambda *_: None))
         self.binding = self.host.open_session(self.id, agent="main", cwd="/pro\u2028ject", project="/project")
         self.turns = Turns(self.binding)
 

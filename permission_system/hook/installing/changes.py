@@ -3,13 +3,13 @@
 import subprocess
 import sys
 
-from permission_system.hook.hosts.base import Host
-from permission_system.hook.hosts.codex import Codex
+from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.installing import codex_trust, entries
 from permission_system.hook.installing.files import InstallError, SettingsFile
+from permission_system.plugins.hosts.codex import Codex
 
 
-def installation(host: Host) -> list[SettingsFile]:
+def installation(host: AgentHost) -> list[SettingsFile]:
     """The files that would change, not yet saved."""
     if subprocess.run([sys.executable, "-I", "-c", "import permission_system.system"], capture_output=True).returncode:
         raise InstallError(
@@ -19,7 +19,7 @@ def installation(host: Host) -> list[SettingsFile]:
     return _changes(host, entries.wanted(host))
 
 
-def removal(host: Host) -> list[SettingsFile]:
+def removal(host: AgentHost) -> list[SettingsFile]:
     return _changes(host, {})
 
 
@@ -30,7 +30,7 @@ def save(files: list[SettingsFile]) -> None:
         file.save()
 
 
-def _changes(host: Host, groups: dict[str, dict[str, object]]) -> list[SettingsFile]:
+def _changes(host: AgentHost, groups: dict[str, dict[str, object]]) -> list[SettingsFile]:
     files = [settings := SettingsFile(host.settings_file())]
     before = list(entries.entries_in(entries.load(settings)))
     if groups:

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from permission_system import home
+from permission_system import config
 from permission_system.errors import PermissionSystemError
-from permission_system.hook.hosts.base import Host
-from permission_system.hook.hosts.codex import Codex
-from permission_system.hook.hosts.gemini import Gemini
+from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.installing import codex_trust, entries
-from permission_system.hook.installing.entries import Entry
+from permission_system.hook.installing.entries import HookEntry
 from permission_system.hook.installing.files import InstallError, SettingsFile
-from permission_system.hook.visit import MARGIN
+from permission_system.hook.request import MARGIN
+from permission_system.plugins.hosts.codex import Codex
+from permission_system.plugins.hosts.gemini import Gemini
 from permission_system.policy import find_project
 
 _PROBE_SECONDS = 60
@@ -27,14 +27,14 @@ class Check(NamedTuple):
     problem: str | None
 
 
-def is_installed(host: Host) -> bool:
+def is_installed(host: AgentHost) -> bool:
     try:
         return bool(_own_entries(host))
     except (InstallError, OSError):
         return True  # so that it is examined, and the cause is shown
 
 
-def examine(host: Host) -> Iterator[Check]:
+def examine(host: AgentHost) -> Iterator[Check]:
     yield (first := _check(f"installed in {host.settings_file()}", _installed, host))
     if first.problem is None:
         yield _check("trusted and switched on", _switched_on, host)
@@ -43,14 +43,14 @@ def examine(host: Host) -> Iterator[Check]:
         yield _check("blocks when it fails", _fails_closed, host)
 
 
-def _check(title: str, look: Callable[[Host], str | None], host: Host) -> Check:
+def _check(title: str, look: Callable[[AgentHost], str | None], host: AgentHost) -> Check:
     try:
         return Check(title, look(host))
     except (PermissionSystemError, OSError, subprocess.TimeoutExpired) as error:
         return Check(title, str(error).replace(" was left as it is", ""))
 
 
-def _installed(host: Host) -> str | None:
+def _installed(host: AgentHost) -> str | None:
     entries.check_readable(SettingsFile(host.settings_file()), host)
     events = [entry.event for entry in _own_entries(host) if entry.is_for_every_tool]
     if missing := [event for event in host.events if events.count(event) != 1]:
@@ -61,7 +61,7 @@ def _installed(host: Host) -> str | None:
     return None
 
 
-def _switched_on(host: Host) -> str | None:
+def _switched_on(host: AgentHost) -> str | None:
     project = Path(find_project("."))
     for path in host.switch_files(project):
         if switch := host.switched_off_by(entries.load(SettingsFile(path))):
@@ -71,7 +71,7 @@ def _switched_on(host: Host) -> str | None:
     return _trusted_by_codex(host) if isinstance(host, Codex) else None
 
 
-def _trusted_by_gemini(host: Host) -> str | None:
+def _trusted_by_gemini(host: AgentHost) -> str | None:
     """Of its rules for folders, the longest that holds this one counts."""
     path = host.settings_file().with_name("trustedFolders.json")
     rules = entries.load(SettingsFile(path))
@@ -82,7 +82,7 @@ def _trusted_by_gemini(host: Host) -> str | None:
     return None
 
 
-def _trusted_by_codex(host: Host) -> str | None:
+def _trusted_by_codex(host: AgentHost) -> str | None:
     config, ours = codex_trust.load(codex_trust.config_file(host)), _own_entries(host)
     if (listed := codex_trust.ask_codex(Path.cwd())) is None:
         features = config.get("features", {})
@@ -97,7 +97,7 @@ def _trusted_by_codex(host: Host) -> str | None:
     return None if trusted else f"Codex skips it. {_reinstall(host)}, or trust it with /hooks in Codex"
 
 
-def _in_time(host: Host) -> str | None:
+def _in_time(host: AgentHost) -> str | None:
     entry = _gating_entry(host)
     found = entry.ours(host)
     ours = int(found["wait"]) if found and found["wait"] else host.default_timeout - MARGIN
@@ -107,10 +107,10 @@ def _in_time(host: Host) -> str | None:
     return f"its timeout is not well above the {ours} s that a prompt may wait. {_reinstall(host)}"
 
 
-def _denies(host: Host) -> str | None:
+def _denies(host: AgentHost) -> str | None:
     """No policy lets an agent read the product's own state."""
     session = {"session_id": f"doctor-{secrets.token_hex(4)}", "cwd": os.getcwd()}
-    call = {"tool_name": "read", "tool_input": {"path": str(home.state_dir() / "doctor")}}
+    call = {"tool_name": "read", "tool_input": {"path": str(config.state_dir() / "doctor")}}
     done = _run(host, json.dumps({"hook_event_name": _gating_entry(host).event, **session, **call}))
     _run(host, json.dumps({"hook_event_name": "SessionEnd", **session}))
     if done.returncode == 0 and '"deny"' in done.stdout and "policy_deny" in done.stdout:
@@ -118,7 +118,7 @@ def _denies(host: Host) -> str | None:
     return f"it answered with status {done.returncode}: {(done.stderr or done.stdout).strip()}"
 
 
-def _fails_closed(host: Host) -> str | None:
+def _fails_closed(host: AgentHost) -> str | None:
     entry = _gating_entry(host)
     if entry.handler.get("async") or not entry.handler["command"].strip().endswith(entries.BLOCK_ON_FAILURE):
         return f"{host.title} would run the call if the hook crashed. {_reinstall(host)}"
@@ -131,18 +131,18 @@ def _fails_closed(host: Host) -> str | None:
     return f"with {passed[0]} it lets the call through" if passed else None
 
 
-def _run(host: Host, event: str, **variables: str) -> subprocess.CompletedProcess[str]:
+def _run(host: AgentHost, event: str, **variables: str) -> subprocess.CompletedProcess[str]:
     options: dict[str, Any] = {"input": event, "env": os.environ | variables, "timeout": _PROBE_SECONDS}
     return subprocess.run(_gating_entry(host).handler["command"], shell=True, capture_output=True, text=True, **options)
 
 
-def _own_entries(host: Host) -> list[Entry]:
+def _own_entries(host: AgentHost) -> list[HookEntry]:
     return [entry for entry in entries.entries_in(entries.load(SettingsFile(host.settings_file()))) if entry.ours(host)]
 
 
-def _gating_entry(host: Host) -> Entry:
+def _gating_entry(host: AgentHost) -> HookEntry:
     return next(entry for entry in _own_entries(host) if host.events.get(entry.event) == "before_tool")
 
 
-def _reinstall(host: Host) -> str:
+def _reinstall(host: AgentHost) -> str:
     return f"Run `permission-system install {host.name}`"

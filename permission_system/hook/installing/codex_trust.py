@@ -15,14 +15,14 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from permission_system.hook.hosts.base import Host
-from permission_system.hook.installing.entries import Entry
+from permission_system.hook.agent_host import AgentHost
+from permission_system.hook.installing.entries import HookEntry
 from permission_system.hook.installing.files import InstallError, SettingsFile
 
 _ANSWER_SECONDS = 20
 
 
-def config_file(host: Host) -> SettingsFile:
+def config_file(host: AgentHost) -> SettingsFile:
     return SettingsFile(host.settings_file().with_name("config.toml"))
 
 
@@ -37,12 +37,12 @@ def load(file: SettingsFile) -> dict[str, Any]:
     return config
 
 
-def is_trusted(config: dict[str, Any], host: Host, entry: Entry) -> bool:
+def is_trusted(config: dict[str, Any], host: AgentHost, entry: HookEntry) -> bool:
     record = _records(config).get(_key(host, entry))
     return isinstance(record, dict) and record.get("trusted_hash") == _hash(entry) and record.get("enabled", True)
 
 
-def follow(file: SettingsFile, host: Host, before: list[Entry], after: list[Entry]) -> None:
+def follow(file: SettingsFile, host: AgentHost, before: list[HookEntry], after: list[HookEntry]) -> None:
     """Trust our entries, and keep the trust of others' that our edit has moved."""
     config = load(file)
     old = _records(config)
@@ -112,15 +112,15 @@ def _all_else(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"hooks": config.get("hooks", {}) | {"state": None}}
 
 
-def _others(host: Host, entries: Iterable[Entry]) -> list[str]:
+def _others(host: AgentHost, entries: Iterable[HookEntry]) -> list[str]:
     return [_key(host, entry) for entry in entries if not entry.ours(host)]
 
 
-def _key(host: Host, entry: Entry) -> str:
+def _key(host: AgentHost, entry: HookEntry) -> str:
     return f"{host.settings_file()}:{_snake(entry.event)}:{entry.group_index}:{entry.handler_index}"
 
 
-def _hash(entry: Entry) -> str:
+def _hash(entry: HookEntry) -> str:
     identity = entry.group | {"event_name": _snake(entry.event), "hooks": [{"async": False} | entry.handler]}
     text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"

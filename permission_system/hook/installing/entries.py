@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from permission_system.hook.hosts.base import Host
+from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.installing.files import InstallError, SettingsFile
 from permission_system.policy import json_text
 
@@ -24,7 +24,7 @@ _OURS = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class HookEntry(NamedTuple):
     event: str
     group_index: int
     handler_index: int
@@ -35,18 +35,18 @@ class Entry(NamedTuple):
     def is_for_every_tool(self) -> bool:
         return self.group.get("matcher") in (None, "", "*")
 
-    def ours(self, host: Host) -> re.Match[str] | None:
+    def ours(self, host: AgentHost) -> re.Match[str] | None:
         command = self.handler.get("command") if isinstance(self.handler, dict) else None
         found = _OURS.fullmatch(command.strip()) if isinstance(command, str) else None
         return found if found and found["host"] == host.name else None
 
 
-def command_for(host: Host) -> str:
+def command_for(host: AgentHost) -> str:
     """With -I, no file or variable of a repository can stand in for our code."""
     return f"{shlex.quote(sys.executable)} -I -m permission_system hook {host.name}"
 
 
-def wanted(host: Host) -> dict[str, dict[str, Any]]:
+def wanted(host: AgentHost) -> dict[str, dict[str, Any]]:
     """The group for each event."""
     groups = {}
     for event, kind in host.events.items():
@@ -69,7 +69,7 @@ def load(file: SettingsFile) -> dict[str, Any]:
     return settings
 
 
-def check_readable(file: SettingsFile, host: Host) -> None:
+def check_readable(file: SettingsFile, host: AgentHost) -> None:
     """A host runs no hook from a file that it cannot read, and hardly says so."""
     load(file)
     try:
@@ -79,15 +79,15 @@ def check_readable(file: SettingsFile, host: Host) -> None:
         raise file.refusal(f"{cause}. Take out any comments and trailing commas") from None
 
 
-def entries_in(settings: dict[str, Any]) -> Iterator[Entry]:
+def entries_in(settings: dict[str, Any]) -> Iterator[HookEntry]:
     for event, groups in settings.get("hooks", {}).items():
         for at, group in enumerate(groups if isinstance(groups, list) else []):
             handlers = group.get("hooks") if isinstance(group, dict) else None
             for index, handler in enumerate(handlers if isinstance(handlers, list) else []):
-                yield Entry(event, at, index, group, handler)
+                yield HookEntry(event, at, index, group, handler)
 
 
-def hears_prompts(host: Host, variables: Mapping[str, str] = os.environ) -> bool:
+def hears_prompts(host: AgentHost, variables: Mapping[str, str] = os.environ) -> bool:
     """Whether the host tells the hook of its own prompts. A hook that is set up in another file is taken to be told."""
     if host.prompt_event is None:
         return False
@@ -100,7 +100,7 @@ def hears_prompts(host: Host, variables: Mapping[str, str] = os.environ) -> bool
 
 
 @lru_cache(16)
-def _hears_prompts(host: Host, path: Path, _version: object) -> bool:
+def _hears_prompts(host: AgentHost, path: Path, _version: object) -> bool:
     try:
         ours = [entry for entry in entries_in(load(SettingsFile(path))) if entry.ours(host)]
     except (InstallError, OSError):
@@ -108,7 +108,7 @@ def _hears_prompts(host: Host, path: Path, _version: object) -> bool:
     return not ours or any(entry.event == host.prompt_event and entry.is_for_every_tool for entry in ours)
 
 
-def set_entries(file: SettingsFile, host: Host, groups: dict[str, dict[str, Any]]) -> None:
+def set_entries(file: SettingsFile, host: AgentHost, groups: dict[str, dict[str, Any]]) -> None:
     """Make these groups the hook's only entries. Those that are already right stay where they are."""
     before, missing = load(file), dict(groups)
     outdated = []
@@ -139,10 +139,10 @@ def _add(file: SettingsFile, event: str, group: dict[str, Any]) -> None:
         raise file.refusal(f'its "hooks"."{event}" must be a list')
 
 
-def _remove(file: SettingsFile, entry: Entry, refilled: dict[str, Any]) -> None:
+def _remove(file: SettingsFile, entry: HookEntry, refilled: dict[str, Any]) -> None:
     """Together with whatever would be left empty."""
     hooks = load(file)["hooks"]
-    path: list[json_text.Step] = ["hooks", entry.event, entry.group_index, "hooks", entry.handler_index]
+    path: list[json_text.PathStep] = ["hooks", entry.event, entry.group_index, "hooks", entry.handler_index]
     if len(hooks[entry.event][entry.group_index]["hooks"]) == 1:
         path = path[:3]
         if len(hooks[entry.event]) == 1:
@@ -150,7 +150,7 @@ def _remove(file: SettingsFile, entry: Entry, refilled: dict[str, Any]) -> None:
     file.text = json_text.remove(file.text, path)
 
 
-def _all_else(settings: dict[str, Any], host: Host) -> object:
+def _all_else(settings: dict[str, Any], host: AgentHost) -> object:
     others = [
         (entry.event, entry.group | {"hooks": entry.handler}) for entry in entries_in(settings) if not entry.ours(host)
     ]

@@ -17,7 +17,7 @@ from permission_system.policy.shell.programs import commands_in
 from permission_system.policy.shell.scripts import READERS
 from permission_system.policy.shell.searches import filters_lines, names_only, traversal_of
 from permission_system.policy.shell.sql import sql_effect
-from permission_system.policy.shell.state import Evidence, Listing, Outcome, merged
+from permission_system.policy.shell.state import Evidence, Exits, Listing, merged
 from permission_system.policy.shell.usage import (
     TEXT_OPTIONS,
     Given,
@@ -44,7 +44,7 @@ _KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 
 class CommandReader(EffectReader):
-    def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Outcome:
+    def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Exits:
         first = words[0]
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
         call = parse(usage_of(program), words)
@@ -231,7 +231,7 @@ class CommandReader(EffectReader):
                 self.budget.spend(len(found) + len(roots))
                 self.accesses += found
 
-    def _act(self, call: Invocation, words: Sequence[str], span: Span) -> Outcome | None:
+    def _act(self, call: Invocation, words: Sequence[str], span: Span) -> Exits | None:
         """Whatever the command does beyond naming files."""
         name, traits = call.usage.name, call.usage.traits
         if "shell" in traits:
@@ -276,7 +276,7 @@ class CommandReader(EffectReader):
         if (deletes or is_astray) and roots_of(call) == ["."]:
             self.name_file("output" if deletes else "named", ".", span)
 
-    def _builtin(self, name: str, operands: Sequence[str], span: Span) -> Outcome | None:
+    def _builtin(self, name: str, operands: Sequence[str], span: Span) -> Exits | None:
         if name in ("exit", "return"):
             return (), ()
         if name == "cd" and not operands:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import (
-    ADRIFT,
     CHANGE,
     COMPUTED,
     EITHER,
@@ -19,6 +18,7 @@ from permission_system.policy.accesses import (
     READ,
     REMOVE,
     SHOW,
+    UNKNOWN_BASE,
     Access,
     File,
     Overflow,
@@ -62,7 +62,7 @@ _REMOTE = re.compile(r"[^/]+:")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
-class Folder(NamedTuple):
+class WorkingFolder(NamedTuple):
     """A folder that a command may run in. When it is not `known`, the paths are those of the last one that was."""
 
     logical: str
@@ -80,7 +80,7 @@ class FileFinder:
     def globber(self) -> Globber:
         return Globber(shows_hidden="dotglob" in self._line or "GLOBIGNORE" in self._line)
 
-    def add(self, role: str, word: str, folders: Sequence[Folder], span: Span) -> None:
+    def add(self, role: str, word: str, folders: Sequence[WorkingFolder], span: Span) -> None:
         if not word or word == "-" or (word.startswith(("<(", ">(")) and is_unknown(word)):
             return
         for folder in folders:
@@ -93,7 +93,9 @@ class FileFinder:
             elif found := _file_inside(role, word):
                 self.add(found[0], piece_of(word, paths.expand_home(found[1], self._home)), [folder], span)
 
-    def add_copies(self, sources: Sequence[str], destination: str, folders: Sequence[Folder], span: Span) -> None:
+    def add_copies(
+        self, sources: Sequence[str], destination: str, folders: Sequence[WorkingFolder], span: Span
+    ) -> None:
         """What is copied or moved into a folder is written under its own name."""
         for folder in folders:
             if destination.endswith("/") or paths.is_folder(os.path.join(folder.real, destination)):
@@ -101,9 +103,9 @@ class FileFinder:
                     name = os.path.basename(source.rstrip("/"))
                     self._file(f"{destination}/{name if name != '..' else ''}", folder, CHANGE, None, span)
 
-    def _file(self, path: str, folder: Folder, use: int, surface: str | None, span: Span) -> None:
+    def _file(self, path: str, folder: WorkingFolder, use: int, surface: str | None, span: Span) -> None:
         if not folder.known and not path.startswith("/") and ".." in path.split("/"):
-            use |= ADRIFT
+            use |= UNKNOWN_BASE
         if is_unknown(path) and use & REMOVE == REMOVE:  # what is removed is somewhere below it
             use = use & ~REMOVE | CHANGE
         if type(path) is Arg and path.searches:
@@ -119,7 +121,7 @@ class FileFinder:
             if not complete:
                 self._accesses.append(Overflow(path, use, span))
 
-    def _candidates(self, word: str, role: str, folder: Folder) -> Iterator[tuple[str, bool]]:
+    def _candidates(self, word: str, role: str, folder: WorkingFolder) -> Iterator[tuple[str, bool]]:
         """The paths that may be in a word of no known use, and whether each surely is one."""
         if role != "any" and word.startswith(_LEFT_OUT_BY_GIT):
             return

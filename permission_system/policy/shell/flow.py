@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from permission_system.policy.accesses import Command, Pipeline
 from permission_system.policy.shell.commands import CommandReader
-from permission_system.policy.shell.state import Folders, Outcome, merged
+from permission_system.policy.shell.state import Exits, Folders, merged
 from permission_system.policy.shell.syntax import AnyWord, Group, Item, Redirect, Script, Shape
 from permission_system.policy.shell.wrappers import positional
 from permission_system.policy.verdict import Span
 
-NOWHERE: Outcome = ((), ())
+NOWHERE: Exits = ((), ())
 
 
 class FlowReader(CommandReader):
     @abstractmethod
-    def _item(self, item: Item) -> Outcome: ...
+    def _item(self, item: Item) -> Exits: ...
 
     @abstractmethod
     def _redirect_group(self, redirects: Sequence[Redirect], *, is_first: bool) -> None: ...
@@ -23,7 +23,7 @@ class FlowReader(CommandReader):
     @abstractmethod
     def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[AnyWord]: ...
 
-    def _run(self, script: Script, shape: Shape) -> Outcome:
+    def _run(self, script: Script, shape: Shape) -> Exits:
         outer = self.context
         if script.outer_redirects:
             self._redirect_group(script.outer_redirects.get(_first_item(shape), ()), is_first=isinstance(shape, int))
@@ -34,20 +34,20 @@ class FlowReader(CommandReader):
         self.context = outer
         return (merged(*outcome),) * 2 if script.negates_group else outcome
 
-    def _run_from(self, folders: Folders, script: Script, shape: Shape) -> Outcome:
+    def _run_from(self, folders: Folders, script: Script, shape: Shape) -> Exits:
         """What cannot be reached is judged all the same, but leads nowhere."""
         self.folders = folders or self.folders
         outcome = self._run(script, shape)
         return outcome if folders else NOWHERE
 
-    def _sequence(self, script: Script, group: Group) -> Outcome:
-        outcome: Outcome = self.folders, self.folders
+    def _sequence(self, script: Script, group: Group) -> Exits:
+        outcome: Exits = self.folders, self.folders
         for shape in group.children:
             self.folders = merged(*outcome) or self.folders
             outcome = self._run(script, shape)
         return outcome
 
-    def _chain(self, script: Script, group: Group) -> Outcome:
+    def _chain(self, script: Script, group: Group) -> Exits:
         passed, failed = self._run(script, group.children[0])
         self._doubt_assignments()
         for operator, shape in zip(group.operators, group.children[1:], strict=True):
@@ -59,7 +59,7 @@ class FlowReader(CommandReader):
                 passed = merged(passed, now_passed)
         return passed, failed
 
-    def _if(self, script: Script, group: Group) -> Outcome:
+    def _if(self, script: Script, group: Group) -> Exits:
         ends: Folders = ()
         untaken = self.folders
         self._doubt_assignments()
@@ -70,14 +70,14 @@ class FlowReader(CommandReader):
             untaken = merged(*self._run_from(untaken, script, group.children[-1]))
         return (merged(ends, untaken),) * 2
 
-    def _case(self, script: Script, group: Group) -> Outcome:
+    def _case(self, script: Script, group: Group) -> Exits:
         ends = before = self.folders
         self._doubt_assignments()
         for shape in group.children:
             ends = merged(ends, merged(*self._run_from(before, script, shape)))
         return ends, ends
 
-    def _loop(self, script: Script, group: Group) -> Outcome:
+    def _loop(self, script: Script, group: Group) -> Exits:
         before = self.folders
         self._doubt_assignments()
         after = merged(before, merged(*self._sequence(script, group)))
@@ -87,10 +87,10 @@ class FlowReader(CommandReader):
             self._sequence(script, group)
         return after, after
 
-    def _subshell(self, script: Script, group: Group) -> Outcome:
+    def _subshell(self, script: Script, group: Group) -> Exits:
         return self._apart(script, group.children[0])
 
-    def _apart(self, script: Script, shape: Shape) -> Outcome:
+    def _apart(self, script: Script, shape: Shape) -> Exits:
         """Run in a shell of its own, which leaves this one as it was."""
         folders, assigned, functions, earlier = self.folders, self.assigned, self.functions, self.earlier_folders
         self.assigned, self.functions, self.earlier_folders = assigned.copy(), functions.copy(), earlier[-8:]
@@ -98,7 +98,7 @@ class FlowReader(CommandReader):
         self.folders, self.assigned, self.functions, self.earlier_folders = folders, assigned, functions, earlier
         return folders, folders
 
-    def _pipeline(self, script: Script, group: Group) -> Outcome:
+    def _pipeline(self, script: Script, group: Group) -> Exits:
         outer = self.context
         stages: list[Sequence[Command]] = []
         for shape in group.children:
@@ -122,7 +122,7 @@ class FlowReader(CommandReader):
         self._doubt_assignments()
         self.folders = merged(before, merged(*self._run(script, shape)))
 
-    def _function(self, script: Script, group: Group) -> Outcome:
+    def _function(self, script: Script, group: Group) -> Exits:
         name_at, body = group.children
         assert isinstance(name_at, int)
         head = script.items[name_at]
@@ -140,7 +140,7 @@ class FlowReader(CommandReader):
             self.functions[name] = script, body
         return self.folders, self.folders
 
-    def _call(self, words: Sequence[str], span: Span) -> Outcome:
+    def _call(self, words: Sequence[str], span: Span) -> Exits:
         """A function that the line has defined is judged by its body, with these arguments."""
         name = words[0]
         script, body = self.functions[name]

@@ -5,7 +5,7 @@ import re
 from permission_system.policy.shell.grammar import Outline
 from permission_system.policy.shell.limits import Budget
 from permission_system.policy.shell.syntax import AnyWord, Assignment, Item, Redirect, Script, Word
-from permission_system.policy.shell.words import BLANKS, GAP, Draft, WordReader
+from permission_system.policy.shell.words import BLANKS, GAP, WordBuilder, WordReader
 
 _END = r"(?=(?:\\\n)*+(?:[ \t\n;&|()<>]|\Z))"
 _PLAIN = r"(?:[A-Za-z0-9_./:,@%+=^-]|(?<=[A-Za-z0-9])~)++"
@@ -82,7 +82,7 @@ class Lexer(WordReader):
             self._case_patterns(outline)
 
     def _arithmetic_item(self, outline: Outline, start: int) -> bool:
-        draft = Draft()
+        draft = WordBuilder()
         if found := self.arithmetic(draft, start, start + 2):
             outline.item(Item("words", [draft.word()], self._span(start)))
         return found
@@ -197,7 +197,7 @@ class Lexer(WordReader):
         self.at = found.end()
         value: AnyWord
         if self.text.startswith("(", self.at):
-            draft = Draft()
+            draft = WordBuilder()
             self.array(draft)
             value = draft.word()
         else:

@@ -198,7 +198,7 @@ class CommandRules(Rules):
             self._effects[match] = effect_of_line(re.sub(r"[*?]", "", text)) if is_wild(text) else None
         return self._effects[match] in (None, effect, "destroy")
 
-    def feared(self, command: Command, best: int) -> Rule | None:
+    def possible_match(self, command: Command, best: int) -> Rule | None:
         """A later ask or deny rule whose subcommand a computed word may turn out to be."""
         words = command.words
         if Arg not in map(type, words) or not (by_second := self._by_words.get(program_of(words[0]))):

@@ -20,13 +20,13 @@ from permission_system.policy.shell.expansion import (
     piece_of,
     plain_reading,
 )
-from permission_system.policy.shell.files import FileFinder, Folder
+from permission_system.policy.shell.files import FileFinder, WorkingFolder
 from permission_system.policy.shell.limits import Budget
 from permission_system.policy.shell.syntax import AnyWord, Script, Shape
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Action, Finding, Span
 
-Folders = tuple[Folder, ...]
-Outcome = tuple[Folders, Folders]
+Folders = tuple[WorkingFolder, ...]
+Exits = tuple[Folders, Folders]
 """Where the shell may be after a command has succeeded, and after it has failed."""
 
 _MAX_FOLDERS = 8
@@ -90,7 +90,7 @@ class State(ABC):
         self.commands: list[Command] = []
         self.files = FileFinder(self.accesses, where.home, line)
         self.context = _TOP
-        self.folders: Folders = (Folder(where.cwd, where.cwd),)
+        self.folders: Folders = (WorkingFolder(where.cwd, where.cwd),)
         self.earlier_folders: list[Folders] = []
         self.made_folders: set[str] = set()
         self.functions: dict[str, tuple[Script, Shape]] = {}
@@ -106,7 +106,7 @@ class State(ABC):
         """The commands that are not `standalone`."""
 
     @abstractmethod
-    def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Outcome:
+    def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Exits:
         """Read shell code that is the value of a word."""
 
     @abstractmethod
@@ -236,7 +236,7 @@ class State(ABC):
         if "[" in word and not is_computed(word) and _SUBSCRIPT_CODE.search(word):
             self.run_code(word, span, expand_only=True)
 
-    def change_folder(self, target: str) -> Outcome:
+    def change_folder(self, target: str) -> Exits:
         """`cd`. It is sure to work only if the folder is there."""
         before, after = self.folders, self.folders_at(target)
         self.earlier_folders.append(before)
@@ -244,7 +244,7 @@ class State(ABC):
         sure = all(each.known and (each.real in self.made_folders or paths.is_folder(each.real)) for each in after)
         return after, () if sure else before
 
-    def return_to_folder(self, *, pops: bool) -> Outcome:
+    def return_to_folder(self, *, pops: bool) -> Exits:
         """`cd -` and `popd`."""
         if not self.earlier_folders:
             return self.change_folder(Arg("$OLDPWD", None))
@@ -269,7 +269,10 @@ class State(ABC):
             if ".." in target:  # plain `cd` folds it before following links, and `cd -P` after
                 real = paths.resolve(logical, self.where.project)
             sure = known and (folder.known or target.startswith("/"))
-            entered += [Folder(logical, real, sure), *([Folder(physical, physical, sure)] if physical != real else [])]
+            entered += [
+                WorkingFolder(logical, real, sure),
+                *([WorkingFolder(physical, physical, sure)] if physical != real else []),
+            ]
         return tuple(entered) if len(entered) == 1 else merged((), tuple(entered))
 
 

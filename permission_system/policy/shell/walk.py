@@ -19,7 +19,7 @@ from permission_system.policy.shell.expansion import (
 from permission_system.policy.shell.flow import NOWHERE, FlowReader
 from permission_system.policy.shell.lexer import Lexer
 from permission_system.policy.shell.limits import MAX_BYTES
-from permission_system.policy.shell.state import Outcome, Surroundings, merged
+from permission_system.policy.shell.state import Exits, Surroundings, merged
 from permission_system.policy.shell.syntax import MARK, AnyWord, Item, Redirect, Script, Shape, Word
 from permission_system.policy.verdict import Span, Unreadable
 
@@ -60,7 +60,7 @@ class Walker(FlowReader):
             self.doubt("It holds a NUL character, which hosts read in different ways", span)
         self._run_text(self.line.replace(MARK, ""), span, expand_only=False)
 
-    def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Outcome:
+    def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Exits:
         outer, self.context = self.context, self.context._replace(span=span)
         self.budget.hold(len(code))
         outcome = self._run_text(str(code), span, expand_only=expand_only)
@@ -75,7 +75,7 @@ class Walker(FlowReader):
         self.budget.depth -= 1
         return worst(command.effect for command in walker.commands)
 
-    def _run_text(self, text: str, span: Span, *, expand_only: bool) -> Outcome:
+    def _run_text(self, text: str, span: Span, *, expand_only: bool) -> Exits:
         problems: list[str] = []
         lexer = Lexer(text, self.budget, problems)
         if expand_only:
@@ -107,7 +107,7 @@ class Walker(FlowReader):
             return self._input_of(script.items[shape].redirects) or self.context.input or printed
         return printed
 
-    def _item(self, item: Item) -> Outcome:
+    def _item(self, item: Item) -> Exits:
         span = self.context.span or item.span
         special = [word for word in item.words if type(word) is not str]
         if special:
@@ -132,7 +132,7 @@ class Walker(FlowReader):
             self.assigned = assigned
         return (failed, passed) if item.negated else (passed, failed)
 
-    def _run_variants(self, variants: Sequence[Sequence[str]], assignments: Sequence[str], span: Span) -> Outcome:
+    def _run_variants(self, variants: Sequence[Sequence[str]], assignments: Sequence[str], span: Span) -> Exits:
         before = self.folders
         passed, failed = NOWHERE
         for at, words in enumerate(variants):

@@ -27,7 +27,7 @@ _IN_BRACKETS = re.compile(r"""[^(){}\[\]<>'"`$\\]++""")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-class Draft:
+class WordBuilder:
     """A word being put together."""
 
     __slots__ = ("live", "parts", "pieces", "scripts")
@@ -78,7 +78,7 @@ class WordReader(ABC):
         if quoted := _QUOTED_WORD.match(text, start):
             self.at = quoted.end()
             return quoted[0][1:-1]
-        draft = Draft()
+        draft = WordBuilder()
         while self.at < len(text):
             self.budget.spend()
             char = text[self.at]
@@ -100,11 +100,11 @@ class WordReader(ABC):
 
     def expandable(self) -> AnyWord:
         """The rest of the text, read like the body of an unquoted heredoc."""
-        draft = Draft()
+        draft = WordBuilder()
         self._double_quoted(draft, closed=False)
         return draft.word()
 
-    def array(self, draft: Draft) -> None:
+    def array(self, draft: WordBuilder) -> None:
         start, items = self.at, []
         self.at += 1
         self.budget.descend()
@@ -115,11 +115,11 @@ class WordReader(ABC):
         self.expect(")")
         draft.add(Expansion(self.text[start : self.at], True, None, items))
 
-    def arithmetic(self, draft: Draft, start: int, inside: int) -> bool:
+    def arithmetic(self, draft: WordBuilder, start: int, inside: int) -> bool:
         """Read up to `))`, or read nothing if these are two nested parentheses after all."""
         if inside in self._not_arithmetic:
             return False
-        problems, before, scratch = len(self.problems), self.at, Draft()
+        problems, before, scratch = len(self.problems), self.at, WordBuilder()
         self.at = inside
         self._bracketed(scratch, "(", quoted=True)
         if not self.text.startswith(")", self.at):
@@ -143,7 +143,7 @@ class WordReader(ABC):
         else:
             self.problems.append(f"a closing {closer} is missing")
 
-    def _special(self, draft: Draft, char: str, *, quoted: bool = False) -> None:
+    def _special(self, draft: WordBuilder, char: str, *, quoted: bool = False) -> None:
         text, at = self.text, self.at
         if char == "$":
             self._dollar(draft, quoted)
@@ -162,7 +162,7 @@ class WordReader(ABC):
             if (escaped := text[at + 1 : at + 2]) != "\n":
                 draft.add(escaped or "\\")
 
-    def _double_quoted(self, draft: Draft, *, closed: bool) -> None:
+    def _double_quoted(self, draft: WordBuilder, *, closed: bool) -> None:
         text = self.text
         draft.add("")
         while self.at < len(text):
@@ -185,7 +185,7 @@ class WordReader(ABC):
         if closed:
             self.expect('"')
 
-    def _dollar(self, draft: Draft, quoted: bool) -> None:
+    def _dollar(self, draft: WordBuilder, quoted: bool) -> None:
         text, start = self.text, self.at
         found = _DOLLAR.match(text, start)
         assert found
@@ -214,7 +214,7 @@ class WordReader(ABC):
             draft.add(_ANSI_C_ESCAPE.sub(_unescape, body[1]).partition("\0")[0])
             self.expect("'")
 
-    def _substitution(self, draft: Draft, start: int, inside: int, *, quoted: bool) -> None:
+    def _substitution(self, draft: WordBuilder, start: int, inside: int, *, quoted: bool) -> None:
         self.at = inside
         self.budget.descend()
         script = self.script(nested=True)
@@ -222,7 +222,7 @@ class WordReader(ABC):
         draft.scripts.append(script)
         draft.add(Expansion(self.text[start : self.at], quoted, script=script))
 
-    def _backticks(self, draft: Draft, quoted: bool) -> None:
+    def _backticks(self, draft: WordBuilder, quoted: bool) -> None:
         found = _BACKTICKS.match(self.text, self.at)
         assert found
         self.at = found.end(1)
@@ -234,11 +234,11 @@ class WordReader(ABC):
         draft.scripts.append(script)
         draft.add(Expansion(found[0], quoted, script=script))
 
-    def _parameter(self, draft: Draft, start: int, opener: str, quoted: bool) -> None:
+    def _parameter(self, draft: WordBuilder, start: int, opener: str, quoted: bool) -> None:
         text, inside = self.text, self.at
         simple = _PARAMETER.match(text, inside) if opener == "{" else None
         self.at = simple.end() if simple else inside
-        rest = Draft(draft.scripts)
+        rest = WordBuilder(draft.scripts)
         self._bracketed(rest, opener, quoted=quoted or not simple)
         source = text[start : self.at]
         if source.endswith("@P}") or text[inside : inside + 1] in " \t\n|(" or _ZSH_GLOBS.match(source):
@@ -250,7 +250,7 @@ class WordReader(ABC):
         otherwise = [rest.word()] if operator and not operator.endswith("?") else []
         draft.add(Expansion(source, quoted and not every and name != "@", name, otherwise))
 
-    def _parenthesised(self, draft: Draft, before: str) -> None:
+    def _parenthesised(self, draft: WordBuilder, before: str) -> None:
         """An array's items after `name=`, or an extended glob such as `!(a|b)`."""
         if before.endswith("="):
             draft.unquoted(before)
@@ -259,12 +259,12 @@ class WordReader(ABC):
         start = self.at - 1
         self.at += 1
         draft.unquoted(before[:-1])
-        self._bracketed(Draft(draft.scripts), "(", quoted=False)
+        self._bracketed(WordBuilder(draft.scripts), "(", quoted=False)
         if _ZSH_RUNS.match(self.text, start + 1, self.at):
             self.problems.append(f"in zsh, {self.text[start : self.at][:40]} may run code for each file")
         draft.add(Expansion(self.text[start : self.at], False, None, [Word("*", (), ())]))
 
-    def _bracketed(self, draft: Draft, opener: str, *, quoted: bool) -> None:
+    def _bracketed(self, draft: WordBuilder, opener: str, *, quoted: bool) -> None:
         """Read past the bracket that closes `opener`. Bare braces do not nest."""
         text, closer, unclosed = self.text, _CLOSERS[opener], 0
         self.budget.descend()

@@ -11,7 +11,7 @@ from permission_system.policy.accesses import Search
 from permission_system.policy.shell import find
 from permission_system.policy.shell.expansion import Arg, found_by, is_computed, is_unknown, pattern_of, piece_of
 from permission_system.policy.shell.searches import Root, Traversal
-from permission_system.policy.shell.state import Outcome, State
+from permission_system.policy.shell.state import Exits, State
 from permission_system.policy.shell.usage import Given, Invocation, parse
 from permission_system.policy.verdict import Span
 
@@ -26,7 +26,7 @@ _STEPS_PER_SEARCH = 10
 
 class WrapperReader(State):
     @abstractmethod
-    def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Outcome:
+    def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Exits:
         """Read one simple command."""
 
     def run_inner(
@@ -38,7 +38,7 @@ class WrapperReader(State):
         local: bool = True,
         placeholder: str | None = None,
         as_code: bool = False,
-    ) -> Outcome:
+    ) -> Exits:
         outer = self.context
         self.context = outer._replace(
             needs_rules=outer.needs_rules and needs_rules,
@@ -60,7 +60,7 @@ class WrapperReader(State):
         self.run_inner([code], span, needs_rules=needs_rules, as_code=True)
         self.folders, self.assigned, self.functions = kept
 
-    def run_wrapped(self, call: Invocation, span: Span) -> Outcome | None:
+    def run_wrapped(self, call: Invocation, span: Span) -> Exits | None:
         """Returns where the shell is left, if the command runs in the same one."""
         traits, words = call.usage.traits, list(call.rest)
         if call.usage.name == "command" and call.has("-v"):
@@ -77,7 +77,7 @@ class WrapperReader(State):
         self.assigned = assigned
         return None
 
-    def _run_rest(self, call: Invocation, words: list[str], span: Span) -> Outcome | None:
+    def _run_rest(self, call: Invocation, words: list[str], span: Span) -> Exits | None:
         name, traits = call.usage.name, call.usage.traits
         needs_rules, local = not traits & {"runner", "remote"}, "remote" not in traits
         if name == "env" and call.has("-S") and words:  # its value is split into more arguments, by rules of its own

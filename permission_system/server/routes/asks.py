@@ -8,9 +8,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 from starlette.types import Receive, Scope, Send
 
-from permission_system.asking.remote import RemoteAsk, denial_of
-from permission_system.ledger.refusals import Refusal
-from permission_system.server.context import KEEP_ALIVE_SECONDS, Context
+from permission_system.errors import Refusal
+from permission_system.gate.ask_server import RemoteAsk, denial_of
+from permission_system.server.context import KEEP_ALIVE_SECONDS, InjectedContext
 from permission_system.server.long_replies import LongReply
 
 router = APIRouter(tags=["remote agents"])
@@ -21,14 +21,14 @@ _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no
 
 
 @router.post("/asks", response_class=LongReply, status_code=200)
-async def ask(context: Context, body: RemoteAsk) -> Response:
+async def ask(context: InjectedContext, body: RemoteAsk) -> Response:
     """Comments while the ask waits, then one event with the response. Closing the connection withdraws the ask."""
     if context.hub.held_by(context.digest) >= MOST_WAITING:
         raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
     return LongReply(partial(_wait, context, body))
 
 
-async def _wait(context: Context, ask: RemoteAsk, scope: Scope, receive: Receive, send: Send) -> None:
+async def _wait(context: InjectedContext, ask: RemoteAsk, scope: Scope, receive: Receive, send: Send) -> None:
     """Server-sent events with one task and no more: a thousand of these are open at once."""
     _, hub, caller, digest = context
     with hub.ending(digest) as withdrawn:

@@ -8,9 +8,9 @@ from typing import Annotated
 from fastapi import APIRouter, Header
 from sse_starlette import EventSourceResponse
 
+from permission_system.errors import LedgerError
 from permission_system.ledger import journal
-from permission_system.ledger.refusals import LedgerError
-from permission_system.server.context import KEEP_ALIVE_SECONDS, Context
+from permission_system.server.context import KEEP_ALIVE_SECONDS, InjectedContext
 
 router = APIRouter(tags=["events"])
 
@@ -18,7 +18,9 @@ _STALLED_SECONDS = 30
 
 
 @router.get("/events", response_class=EventSourceResponse, status_code=200)
-async def events(context: Context, last_event_id: Annotated[int | None, Header()] = None) -> EventSourceResponse:
+async def events(
+    context: InjectedContext, last_event_id: Annotated[int | None, Header()] = None
+) -> EventSourceResponse:
     """`ready`, then each event after `Last-Event-ID` or from now on. `gap` says that some were missed."""
     cursor = await asyncio.to_thread(journal.head, context.system.ledger) if last_event_id is None else last_event_id
 

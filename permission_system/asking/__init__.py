@@ -1,1 +1,0 @@
-"""Where an ask goes: to a person here, to a parent, or to nobody."""

@@ -1,0 +1,1 @@
+"""Threads, waits and locks."""

@@ -1,0 +1,146 @@
+"""How long a caller waits for a database that is locked or silent. Importing this loads no database code."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from permission_system.concurrency.forks import after_fork
+from permission_system.concurrency.interrupts import shielded
+from permission_system.errors import LedgerError
+
+PATIENCE = 5.0  # seconds
+LONGEST_OPENING = 30.0  # for a thread that is opening the ledger, and may be importing or migrating
+LEAST = 2.0  # what even an overdue call waits, so that a short timeout is not mistaken for a failure
+
+
+_deadline = ContextVar("deadline", default=math.inf)
+
+
+@contextmanager
+def within(seconds: float | None) -> Iterator[None]:
+    """Inside, waits end with this time, or `LEAST` after they begin if that is later."""
+    outer = _deadline.get()
+    _deadline.set(outer if seconds is None else min(outer, time.monotonic() + seconds))
+    try:
+        yield
+    finally:
+        _deadline.set(outer)
+
+
+def seconds(most: float | None = None) -> float:
+    """How long a wait that begins now may take."""
+    return min(most or PATIENCE, max(_deadline.get() - time.monotonic(), LEAST))
+
+
+class FairLock:
+    """A lock that is waited for as long as those ahead get through: a long line is no failure, but a stuck one is.
+
+    Only the first in line watches for that. Thousands of threads that all woke to look would stall the interpreter.
+    Use it in `shielded` code, since an interrupt could leave it held.
+    """
+
+    def __init__(self, what: str, places: int = 1, most: float | None = None) -> None:
+        self._what = what
+        self._lock = threading.RLock() if places == 1 else threading.Semaphore(places)
+        self._front = threading.Lock()
+        self._most = most
+        self._moved = 0.0  # when somebody last got through
+
+    @contextmanager
+    def if_free(self) -> Iterator[bool]:
+        """Enters at once, and says whether it holds the lock."""
+        free = self._lock.acquire(blocking=False)
+        try:
+            yield free
+        finally:
+            if free:
+                self._lock.release()
+
+    def __enter__(self) -> None:
+        if not (self._lock.acquire(blocking=False) or self._wait_in_line()):
+            raise LedgerError("unavailable", f"{self._what} is locked or does not respond")
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if not isinstance(error, LedgerError):
+            self._moved = time.monotonic()
+        self._lock.release()
+
+    def _wait_in_line(self) -> bool:
+        joined, allowed = time.monotonic(), seconds(threading.TIMEOUT_MAX / 2)
+        if not self._front.acquire(timeout=allowed):
+            return False
+        try:
+            while True:
+                stuck = max(joined, self._moved) + (self._most or PATIENCE)
+                left = min(stuck, joined + allowed) - time.monotonic()
+                if (taken := self._lock.acquire(timeout=max(left, 0))) or left <= 0:
+                    return taken
+        finally:
+            self._front.release()
+
+
+# Deadlines, on a thread that never touches the database and so is never held up by it.
+
+
+log = logging.getLogger(__name__)
+
+
+class Timers:
+    """At most one alarm for each key. The thread runs only while some are set."""
+
+    def __init__(self) -> None:
+        self._start_afresh()
+        after_fork(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._alarms: dict[object, tuple[float, Callable[[], object]]] = {}
+        self._changed = threading.Condition()
+        self._next: float | None = None  # when the thread looks again; None if there is no thread
+
+    @shielded
+    def set(self, key: object, seconds: float, call: Callable[[], object]) -> None:
+        when = time.monotonic() + seconds
+        with self._changed:
+            self._alarms[key] = when, call
+            if self._next is None:
+                self._next = when
+                threading.Thread(target=self._run, name="permission-system deadlines", daemon=True).start()
+            elif when < self._next:
+                self._changed.notify()
+
+    @shielded
+    def clear(self, key: object) -> None:
+        with self._changed:
+            self._alarms.pop(key, None)
+
+    @shielded
+    def close(self) -> None:
+        with self._changed:
+            self._alarms.clear()
+            self._changed.notify()
+
+    def _run(self) -> None:
+        while due := self._wait():
+            while due:
+                try:
+                    due.pop()()
+                except Exception:
+                    log.exception("A deadline's callback failed")
+
+    def _wait(self) -> list[Callable[[], object]]:
+        with self._changed:
+            while True:
+                # Staying a second longer lets one thread serve a run of prompts that are each answered at once.
+                now = time.monotonic()
+                self._next = min(min((when for when, _ in self._alarms.values()), default=now + 1), now + 60)
+                self._changed.wait(self._next - now)
+                if not self._alarms:
+                    self._next = None
+                    return []
+                now = time.monotonic()
+                if keys := [key for key, (when, _) in self._alarms.items() if when <= now]:
+                    return [self._alarms.pop(key)[1] for key in keys]

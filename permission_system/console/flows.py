@@ -1,0 +1,182 @@
+"""The steps that lead from each kind of prompt to its answer. Free of I/O."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from permission_system.console import cards
+from permission_system.console.cards import Card
+from permission_system.console.fields import mcp_content, mcp_fields
+from permission_system.console.filling import ask, fill, problem, review
+from permission_system.console.lines import block, fact
+from permission_system.console.steps import Flow, Keys, TextEntry
+from permission_system.inbox import models
+from permission_system.inbox.answers import Scope
+from permission_system.inbox.checks import check_answer, check_pattern
+from permission_system.inbox.models import Answer, McpAnswer, PlanAnswer, RecoveryAnswer
+from permission_system.ledger.models import parse_json
+from permission_system.policy.grants import Asked
+from permission_system.text import one_line
+
+
+def for_prompt(prompt: models.Prompt, card: Card) -> Flow[models.AnyAnswer]:
+    match prompt.question:
+        case models.ApprovalQuestion() as approval:
+            return _approval(approval, prompt.project, card)
+        case models.AskQuestion() as questions:
+            return ask(questions)
+        case models.PlanQuestion():
+            return _plan()
+        case models.RecoveryQuestion(offers_continue_task=offered):
+            return _recovery(offered)
+        case models.McpQuestion() as elicitation:
+            return _mcp(prompt, elicitation)
+
+
+def _approval(question: models.ApprovalQuestion, project: str | None, card: Card) -> Flow[Answer]:
+    offered = patterns = cards.offered(question)
+    broad = False
+    while True:
+        card.foot = list(cards.asking(question, patterns, broad=broad))
+        key = yield Keys(_approval_choices(question, project, broad), typed_after="re")
+        if key in ("y", "n"):
+            return Answer.allow() if key == "y" else Answer.deny()
+        if key == "r":
+            if (reason := (yield TextEntry("Reason"))) is not None:
+                return Answer.deny(reason.strip())
+        elif key == "b":
+            broad, patterns = not broad, offered
+        elif key is not None:
+            is_hidden = not (card.foot_in_view or question.cwd is None)  # nobody grants what is off the screen
+            if broad and is_hidden:
+                about = list(cards.granting(question, patterns, broad=True))
+                if not (yield Keys({"y": "grant this"}, about=about)):
+                    continue
+            elif key == "e" or is_hidden:
+                if (edited := (yield from _edit(question, project, patterns))) is None:
+                    continue
+                patterns = edited
+            if key != "e":
+                scope: Scope = "project" if key == "p" else "session"
+                return Answer.allow(scope, None if patterns == offered else patterns, key == "a", broad=broad)
+
+
+def _approval_choices(question: models.ApprovalQuestion, project: str | None, broad: bool) -> dict[str, str]:
+    choices = {"y": "allow once"}
+    grants = broad or bool(cards.offered(question))
+    exact = question.cwd is not None  # a pi subagent keeps its own grants, and only as it offered them
+    if grants:
+        choices["s"] = "session, this agent" if question.forwarding else "for the session"
+    if grants and exact and question.forwarding:
+        choices["a"] = "session, all agents"
+    if grants and exact and project:
+        choices["p"] = "project" if question.forwarding else "for the project"
+    choices |= {"n": "deny", "r": "deny with a reason"}
+    if grants and exact and not broad:
+        choices["e"] = "edit the grant"
+    if cards.broad_offers(question):
+        choices["b"] = "narrow grant" if broad else "broad grant"
+    return choices
+
+
+def _edit(question: models.ApprovalQuestion, project: str | None, patterns: Sequence[str]) -> Flow[list[str] | None]:
+    edited = []
+    asks = [each for each in question.asks if each.grant_pattern is not None]
+    for number, (asked, pattern) in enumerate(zip(asks, patterns, strict=True), 1):
+        label = "Grant" if len(patterns) == 1 else f"Grant {number}/{len(patterns)}"
+        check = partial(_pattern_fault, question, asked, project, one_line(pattern))
+        if (text := (yield TextEntry(label, text=one_line(pattern), check=check))) is None:
+            return None
+        edited.append(pattern if text == one_line(pattern) else text.strip())
+    return edited
+
+
+def _pattern_fault(
+    question: models.ApprovalQuestion, asked: Asked, project: str | None, shown: str, text: str
+) -> str | None:
+    if not text.strip():
+        return "A pattern cannot be empty."
+    try:
+        if text != shown:
+            check_pattern(question, asked, text.strip(), project)
+    except ValueError as error:
+        return f"{str(error).capitalize()}."
+    return None
+
+
+def _plan() -> Flow[PlanAnswer]:
+    choices = {"y": "start", "r": "revise it", "n": "drop the plan"}
+    while True:
+        key = yield Keys(choices, "Do you want the agent to carry out this plan?", typed_after="r")
+        if key in ("y", "n"):
+            return PlanAnswer(action="start_execution" if key == "y" else "exit_plan")
+        if key and (feedback := (yield from _feedback())) is not None:
+            return PlanAnswer(action="revise_plan", **feedback)
+
+
+def _recovery(offers_task: bool) -> Flow[RecoveryAnswer]:
+    choices = {"y": "continue", **({"t": "continue for the whole task"} if offers_task else {}), "r": "revise"}
+    while True:
+        key = yield Keys(choices, "Do you want the agent to take that next step?", typed_after="r")
+        if key in ("y", "t"):
+            return RecoveryAnswer(action="continue" if key == "y" else "continue_task")
+        if key and (feedback := (yield from _feedback())) is not None:
+            return RecoveryAnswer(action="revise", **feedback)
+
+
+def _feedback() -> Flow[dict[str, Any] | None]:
+    text = yield TextEntry("Feedback")
+    return None if text is None else {"feedback": text.strip()} if text.strip() else {}
+
+
+def _mcp(prompt: models.Prompt, question: models.McpQuestion) -> Flow[McpAnswer]:
+    schema = question.requested_schema
+    choices = {"y": "accept" if schema is None else "fill it in", "n": "decline", "c": "cancel"}
+    while True:
+        key = yield Keys(choices, "Do you want to do as this server asks?")
+        if key in ("n", "c"):
+            return McpAnswer(action="decline" if key == "n" else "cancel")
+        if key and schema is None:
+            return McpAnswer(action="accept")
+        if key and (answer := (yield from _mcp_content(prompt, question))):
+            return answer
+
+
+def _mcp_content(prompt: models.Prompt, question: models.McpQuestion) -> Flow[McpAnswer | None]:
+    fields = mcp_fields(question)
+    if fields is None:
+        return (yield from _mcp_json(prompt, question))
+    values: dict[str, Any] = {}
+    fault = None
+    while (yield from fill(fields, values, problem(fault))):
+        answer = McpAnswer(action="accept", content=mcp_content(question, values))
+        if not (fault := _fault(prompt, answer)) and (yield review(fields, values)) == "y":
+            return answer
+        if not fields:
+            break
+    return None
+
+
+def _mcp_json(prompt: models.Prompt, question: models.McpQuestion) -> Flow[McpAnswer | None]:
+    def check(text: str) -> str | None:
+        try:
+            content = parse_json(text)
+        except ValueError as error:
+            return f"This is not JSON: {error}"
+        if not isinstance(content, dict):
+            return "Give a JSON object."
+        return _fault(prompt, McpAnswer(action="accept", content=content))
+
+    about = chain([fact("Schema")], block(json.dumps(question.requested_schema, ensure_ascii=False)))
+    text = yield TextEntry("JSON", list(about), check=check)
+    return None if text is None else McpAnswer(action="accept", content=parse_json(text))
+
+
+def _fault(prompt: models.Prompt, answer: McpAnswer) -> str | None:
+    try:
+        check_answer(prompt, answer)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,203 @@
+"""The inbox in a terminal: the prompts and forms of every process, one card at a time, the oldest first."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from permission_system.concurrency.background import in_background, offer
+from permission_system.console import cards, filling, flows, wording
+from permission_system.console.cards import Card
+from permission_system.console.lines import Line
+from permission_system.console.steps import Flow, Keys
+from permission_system.console.terminal import AFTER_A_KEY
+from permission_system.console.ui import TerminalDialog
+from permission_system.console.view import View
+from permission_system.console.waiting import Waiting, everything, get, is_pending
+from permission_system.errors import LedgerError, Refusal
+from permission_system.inbox.form_models import Form
+from permission_system.inbox.forms import Forms
+from permission_system.inbox.models import Outcome, Prompt
+from permission_system.inbox.prompts import Inbox
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.follower import Follower
+from permission_system.ledger.models import JournalEvent
+
+T = TypeVar("T")
+
+_MOVED_ON = ""  # closes a view and leaves no line behind
+_IDLE = "Nothing is waiting. Prompts and forms of all your agents appear here."
+
+
+class LiveInbox:
+    def __init__(self, ledger: Ledger, dialog: TerminalDialog, by: str) -> None:
+        self._ledger, self._dialog, self._by = ledger, dialog, by
+        self._prompts, self._forms = Inbox(ledger), Forms(ledger)
+        self._lock = threading.RLock()
+        self._waiting: dict[str, Waiting] = {}
+        self._drafts: dict[str, dict[str, Any]] = {}
+        self._faults: dict[str, str] = {}
+        self._shown: tuple[Waiting | None, View[Any], Future[str]] | None = None
+        self._unreachable = False
+        self._ended = threading.Event()
+
+    def run(self) -> None:
+        """Until the person quits."""
+        with Follower(self._ledger) as follower:
+            self._list()
+            following = in_background(self._follow, follower)
+            try:
+                wait([following, in_background(self._serve)], return_when=FIRST_COMPLETED).done.pop().result()
+            finally:
+                self._ended.set()
+                follower.interrupt()
+                self._dialog.close()
+                wait([following], 2)
+
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                item = min(self._waiting.values(), key=_is_only_shown, default=None)
+            if isinstance(item, Form):
+                self._fill(item)
+            elif item:
+                self._answer(item)
+            elif self._show(None, Card("Inbox", body=lambda: [Line(("", ""), [("", _IDLE)])]), _idle())[1]:
+                return
+
+    def _answer(self, prompt: Prompt) -> None:
+        card = cards.of_prompt(prompt)
+        view, answer = self._show(prompt, card, _only_shown() if prompt.dialog_only else flows.for_prompt(prompt, card))
+        if answer:
+            with self._reporting(view, prompt.ref):
+                outcome = self._prompts.answer(prompt.identity, answer, by=self._by)
+                unconfirmed = ", not yet confirmed" * (outcome.state == "resolving")
+                view.leave(wording.answered(answer) + unconfirmed, good=not answer.rejects)
+
+    def _fill(self, form: Form) -> None:
+        ref = wording.ref_of(form)
+        values = self._drafts.setdefault(ref, {})
+        view, submits = self._show(form, cards.of_form(form), filling.for_form(form, values, self._faults.get(ref)))
+        if submits is None:
+            return
+        with self._reporting(view, ref):
+            if not submits:
+                self._forms.dismiss(form.identity, by=self._by)
+                view.leave("Dismissed", good=False)
+                return
+            result = self._forms.submit(form.identity, values, by=self._by)
+            if result.state == "declined":
+                self._faults[ref] = result.message or "The plugin declined these values."
+            view.leave(wording.submitted(result), good=result.accepted)
+
+    @contextmanager
+    def _reporting(self, view: View[Any], ref: str) -> Iterator[None]:
+        """A card whose answer was turned down comes back only if it is still open."""
+        try:
+            yield
+        except Refusal as refusal:
+            view.leave(f"Not sent: {refusal.message}")
+        with suppress(LedgerError):
+            self._fetch(ref)
+
+    def _show(self, item: Waiting | None, card: Card, flow: Flow[T]) -> tuple[View[T], T | None]:
+        closed: Future[str] = Future()
+        with self._dialog.screen(closed) as terminal:
+            view = View(terminal, card, flow)
+            view.on_tab = self._skip
+            with self._lock:
+                self._shown = item, view, closed
+                self._update_view()
+            result = None if closed.done() else view.run(closed)
+            with self._lock:
+                self._shown = None
+            if result is not None:
+                terminal.rest(AFTER_A_KEY)
+            elif closed.result() != _MOVED_ON and item:
+                view.leave(closed.result())
+        return view, result
+
+    def _skip(self) -> None:
+        with self._lock:
+            if self._shown and self._shown[0] and len(self._waiting) > 1:
+                ref = wording.ref_of(self._shown[0])
+                if ref in self._waiting:
+                    self._waiting[ref] = self._waiting.pop(ref)
+                offer(self._shown[2], _MOVED_ON)
+
+    def _follow(self, follower: Follower) -> None:
+        while not self._ended.is_set():
+            try:
+                if self._unreachable:
+                    self._list()
+                page = follower.read()
+                if page.gap:
+                    self._list()
+                for event in page.events:
+                    self._hear(event)
+            except LedgerError:
+                self._unreachable = True
+                self._update_view()
+                self._ended.wait(1)
+
+    def _hear(self, event: JournalEvent) -> None:
+        if ref := event.payload.get("promptId") or event.payload.get("formInstanceId"):
+            self._fetch(ref, event.payload)
+
+    def _list(self) -> None:
+        with self._lock:
+            self._waiting = {wording.ref_of(item): item for item in everything(self._ledger)}
+            self._unreachable = False
+            self._update_view()
+
+    def _fetch(self, ref: str, event: dict[str, Any] | None = None) -> None:
+        with self._lock:
+            item = get(self._ledger, ref)
+            if item and is_pending(item):
+                self._waiting[ref] = item
+            else:
+                for known in (self._waiting, self._drafts, self._faults):
+                    known.pop(ref, None)
+                if self._shown and self._shown[0] and wording.ref_of(self._shown[0]) == ref:
+                    offer(self._shown[2], _ending(item, event or {}))
+            self._update_view()
+
+    def _update_view(self) -> None:
+        """A card never gives way to a newer one, unless it is one that cannot be answered here."""
+        with self._lock:
+            if self._shown is None:
+                return
+            item, view, closed = self._shown
+            now = self._waiting.get(wording.ref_of(item)) if item else None
+            if item and not now:
+                offer(closed, "Closed elsewhere")
+            elif item and now and _is_only_shown(now) != _is_only_shown(item):
+                offer(closed, "Moved to the agent's own dialog")
+            elif any(
+                not item or (_is_only_shown(item) and not _is_only_shown(each)) for each in self._waiting.values()
+            ):
+                offer(closed, _MOVED_ON)
+            others = len(self._waiting) - 1
+            view.aside = "ledger unreachable" if self._unreachable else f"{others:,} more · tab" if others > 0 else ""
+            view.refresh()
+
+
+def _is_only_shown(item: Waiting) -> bool:
+    return isinstance(item, Prompt) and item.dialog_only
+
+
+def _ending(item: Waiting | None, event: dict[str, Any]) -> str:
+    outcome = item.outcome if isinstance(item, Prompt) else None
+    return wording.ending(outcome or Outcome(state="answered", by=event.get("by"), why=event.get("why")))
+
+
+def _idle() -> Flow[bool]:
+    while not (yield Keys({"q": "quit"})):
+        pass
+    return True
+
+
+def _only_shown() -> Flow[None]:
+    while True:
+        yield Keys({}, "Action required in the agent's own dialog: it cannot be answered here.")

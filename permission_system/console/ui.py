@@ -1,0 +1,80 @@
+"""The terminal dialog as a session's `ui`. Nothing that draws is imported until the first prompt."""
+
+import atexit
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Self
+
+from permission_system.concurrency.background import offer
+from permission_system.console.terminal import Terminal
+from permission_system.gate.ui import NobodyThere, UiPrompt
+from permission_system.inbox.models import AnyAnswer
+
+
+class TerminalDialog:
+    """Asks on the process's terminal: `system.session(ui=TerminalDialog())`. Sessions and threads may share one.
+
+    `around` is entered for as long as a dialog is open, so that a program can hold back its own output.
+    """
+
+    waits_without_limit = True
+
+    def __init__(self, around: Callable[[], AbstractContextManager[object]] = nullcontext) -> None:
+        self.terminal = Terminal.find()
+        self.around = around
+        self._open: set[Future[str]] = set()
+        self._changed = threading.Condition()
+        self._closed = False
+        atexit.register(self.close)  # dialogs run on daemon threads, which the exit would cut short
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __call__(self, prompt: UiPrompt) -> AnyAnswer | None:
+        from permission_system.console import cards, flows, wording
+        from permission_system.console.view import View
+
+        closed: Future[str] = Future()
+        prompt.on_closed(lambda outcome: offer(closed, wording.ending(outcome)))
+        with self.screen(closed) as terminal:
+            if not closed.done():
+                card = cards.of_prompt(prompt.record)
+                view = View(terminal, card, flows.for_prompt(prompt.record, card))
+                answer = view.run(closed)
+                if answer and not closed.done():
+                    view.leave(wording.answered(answer), good=not answer.rejects)
+                    return answer
+                view.leave(closed.result())
+        if self._closed:
+            raise NobodyThere("the terminal dialog is closed")
+        return None
+
+    @contextmanager
+    def screen(self, closed: Future[str]) -> Iterator[Terminal]:
+        """The terminal, for one dialog. Closing this object completes `closed`."""
+        with self._changed:
+            if self.terminal is None or self._closed:
+                raise NobodyThere("there is no terminal to ask on")
+            self._open.add(closed)
+        try:
+            with self.terminal.turn(closed), nullcontext() if closed.done() else self.around():
+                yield self.terminal
+        finally:
+            with self._changed:
+                self._open.discard(closed)
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Take down any dialog, and leave the terminal as it was found."""
+        atexit.unregister(self.close)
+        with self._changed:
+            self._closed = True
+            for closed in self._open:
+                offer(closed, "Not answered")
+            if self._changed.wait_for(lambda: not self._open, 3) and self.terminal:
+                self.terminal.close()

@@ -1,0 +1,60 @@
+"""Everything that waits for a person: prompts and forms, each known by a ref."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from permission_system.errors import Refusal
+from permission_system.inbox.form_models import Form
+from permission_system.inbox.forms import Forms
+from permission_system.inbox.models import Prompt
+from permission_system.inbox.prompts import Inbox
+from permission_system.ledger import entries, fence
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.models import MAX_PAGE, Page
+from permission_system.ledger.states import FORM, PROMPT
+
+T = TypeVar("T")
+Waiting = Prompt | Form
+
+
+def prompts(ledger: Ledger) -> list[Prompt]:
+    return [prompt for prompt in _every(Inbox(ledger).pending) if is_pending(prompt)]
+
+
+def forms(ledger: Ledger) -> list[Form]:
+    return [form for form in _every(Forms(ledger).pending) if is_pending(form)]
+
+
+def everything(ledger: Ledger) -> list[Waiting]:
+    """The oldest first."""
+    found: list[Waiting] = [*prompts(ledger), *forms(ledger)]
+    return sorted(found, key=lambda item: item.created)
+
+
+def get(ledger: Ledger, ref: str) -> Waiting | None:
+    return Inbox(ledger).get(ref) or Forms(ledger).get(ref)
+
+
+def find(ledger: Ledger, ref: str) -> Waiting:
+    if item := get(ledger, ref):
+        return item
+    raise Refusal("not_pending", f"There is no prompt or form {ref[:100]!r}. `inbox --list` shows what waits")
+
+
+def is_pending(item: Waiting) -> bool:
+    return item.state in ("pending", "open")
+
+
+def require_pending(ledger: Ledger, item: Waiting) -> None:
+    """The ledger lets a repeated answer share the first one's result. A person should hear that theirs came late."""
+    kind, id = (FORM, item.identity.form_instance_id) if isinstance(item, Form) else (PROMPT, item.ref)
+    if not is_pending(item) and (entry := entries.get(ledger, kind, id)):
+        raise fence.too_late(entry)
+
+
+def _every(list_page: Callable[..., Page[T]]) -> Iterator[T]:
+    page = list_page(limit=MAX_PAGE)
+    yield from page.items
+    while page.next:
+        page = list_page(limit=MAX_PAGE, after=page.next)
+        yield from page.items

@@ -1,0 +1,88 @@
+"""A prompt, a form or an answer in a few words. The text is not yet made safe for a terminal."""
+
+import os
+
+from permission_system.inbox import models
+from permission_system.inbox.form_models import Form, Submission
+from permission_system.ledger.states import ENDINGS
+from permission_system.policy.effects import in_plain_words
+
+_ACTIONS = {
+    "start_execution": "Plan accepted",
+    "revise_plan": "Plan sent back",
+    "exit_plan": "Plan dropped",
+    "continue": "Told to continue",
+    "continue_task": "Told to continue the task",
+    "revise": "Told to revise",
+    "accept": "Accepted",
+    "decline": "Declined",
+    "cancel": "Cancelled",
+}
+_SUBMISSIONS = {
+    "accepted": "Submitted",
+    "submitting": "Submitted, and the plugin has not replied yet",
+    "declined": "The plugin declined it",
+    "failed": "The plugin failed",
+}
+
+
+def ref_of(item: models.Prompt | Form) -> str:
+    return item.identity.form_instance_id if isinstance(item, Form) else item.ref
+
+
+def kind_of(item: models.Prompt | Form) -> str:
+    return "form" if isinstance(item, Form) else item.kind
+
+
+def subject(item: models.Prompt | Form) -> str:
+    if isinstance(item, Form):
+        return item.title or item.message or f"{item.identity.plugin_id}: {item.identity.surface_id}"
+    match item.question:
+        case models.ApprovalQuestion(surface=surface, value=value, message=message):
+            return ": ".join(dict.fromkeys(filter(None, (surface, value)))) or message
+        case models.AskQuestion(questions=items):
+            return items[0].text
+        case models.PlanQuestion(plan=plan):
+            return plan.strip().partition("\n")[0]
+        case models.RecoveryQuestion(tool=tool, diagnosis=diagnosis):
+            return f"{tool} failed: {diagnosis}"
+        case models.McpQuestion(server=server, message=message):
+            return f"{server}: {message}"
+
+
+def effect(item: models.Prompt | Form) -> str | None:
+    """What a call that waits for approval does, if that is known."""
+    if isinstance(item, Form) or item.question.kind != "approval" or item.question.effect is None:
+        return None
+    return in_plain_words(item.question.effect)
+
+
+def answered(answer: models.AnyAnswer) -> str:
+    match answer:
+        case models.Answer(action="deny"):
+            return "Denied"
+        case models.Answer(scope="once"):
+            return "Allowed once"
+        case models.Answer():
+            return f"Allowed for the {'whole ' * answer.whole_session}{answer.scope}"
+        case models.AskAnswer():
+            return "Answered"
+        case _:
+            return _ACTIONS[answer.action]
+
+
+def submitted(result: Submission) -> str:
+    return _SUBMISSIONS[result.state] + (f": {result.message}" if result.message else "")
+
+
+def ending(outcome: models.Outcome) -> str:
+    """For a prompt that was settled somewhere else, or by nobody."""
+    if outcome.why:
+        return f"Closed: {ENDINGS[outcome.why]}"
+    what = f" ({answered(outcome.answer).lower()})" if outcome.answer else ""
+    return f"Answered elsewhere{f' by {outcome.by}' if outcome.by else ''}{what}"
+
+
+def short_path(path: str) -> str:
+    own = os.path.expanduser("~")
+    return "~" + path.removeprefix(own) if f"{path}/".startswith(f"{own}/") else path

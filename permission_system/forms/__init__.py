@@ -1,1 +1,0 @@
-"""Forms that plugins publish and people submit."""

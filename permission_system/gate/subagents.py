@@ -1,0 +1,223 @@
+"""A session's side of being a parent: its mailbox, and the responses it gives."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from permission_forwarding import environment
+from permission_forwarding.files import write_atomically
+from permission_forwarding.folder import first_fault, remove_abandoned
+from permission_forwarding.mailbox import Delivery, Mailbox, log
+from permission_forwarding.models import UNKNOWN_AGENT, ForwardedRequest, ForwardedResponse
+from permission_hookspecs import Forwarding
+from permission_system import config
+from permission_system.concurrency.background import in_background
+from permission_system.concurrency.forks import after_fork
+from permission_system.concurrency.interrupts import shielded
+from permission_system.concurrency.steps import Job, Steps
+from permission_system.errors import PermissionSystemError
+from permission_system.events.masking import mask, mask_json
+from permission_system.events.ui_prompt import Display
+from permission_system.gate import policy_chain
+from permission_system.gate.ask_parent import Sender
+from permission_system.gate.call import Call, Outcome, unanswered
+from permission_system.gate.inquiries import Inquiries, Inquiry, Unanswered
+from permission_system.gate.turn_chain import TurnChain
+from permission_system.inbox.models import ApprovalQuestion, Question
+from permission_system.policy.grants import Asked
+
+if TYPE_CHECKING:
+    import asyncio
+
+_remove_abandoned_once = cache(remove_abandoned)
+
+
+class Subagents:
+    _mailbox: Mailbox | None
+
+    def __init__(
+        self,
+        session_id: str,
+        agent: str | None,
+        turns: TurnChain,
+        bequest: Callable[[], list[policy_chain.BoundPolicy]],
+        settle: Callable[[Call, Future[str]], Steps[Outcome]],
+        inquiries: Inquiries,
+        loop: "Callable[[], asyncio.AbstractEventLoop | None]",
+    ) -> None:
+        self._session_id = self._mailbox_id = session_id
+        self._agent = agent
+        self._turns = turns
+        self._bequest = bequest
+        self._settle = settle
+        self._inquiries = inquiries
+        self._loop = loop
+        self._root = config.forwarding_dir()
+        self._closed = False
+        self._reset()
+        after_fork(self._leave_mailbox)
+
+    @shielded
+    def serve(self) -> Mailbox:
+        """Start picking up request files, in our folder and in the one that pi's subagents use."""
+        with self._lock:
+            if self._closed:
+                raise PermissionSystemError("The session is closed, so it can have no subagents")
+            if self._mailbox and not self._mailbox.folder.doorbell.exists():  # the folder was deleted
+                self._mailbox.close()
+                self._mailbox = None
+            if self._mailbox is None:
+                _remove_abandoned_once(self._root)
+                self._mailbox = Mailbox([self._root, environment.pi_root(os.environ)], self._mailbox_id, self._receive)
+                self._shares_turn = self._mailbox.folder.turn.exists()  # with the subagents of a predecessor
+                self.publish_turn()
+            return self._mailbox
+
+    @shielded
+    def variables(self, agent: str | None) -> dict[str, str]:
+        write_atomically(self.serve().folder.policy, policy_chain.to_json(self._bequest()))
+        self._shares_turn = True
+        self.publish_turn()
+        # The subagent may start in another folder, where a relative home would be a different one.
+        pinned = {config.VARIABLE: str(config.config_dir())} if os.environ.get(config.VARIABLE) else {}
+        return pinned | environment.child_variables(self._root, self._mailbox_id, agent)
+
+    def publish_turn(self) -> None:
+        """Tell subagents in other processes that a turn began, ended or was stopped."""
+        if self._shares_turn:
+            with self._lock:
+                if self._mailbox:
+                    self._mailbox.publish_turn(self._turns.to_file())
+
+    def answer(
+        self, request: ForwardedRequest, withdrawn: Future[str], ancestors: tuple[str | None, ...] = ()
+    ) -> Steps[ForwardedResponse]:
+        """Settle a subagent's request for approval, however it came. What is denied to `ancestors` is denied to it."""
+        try:
+            call = _call(request)
+            call.ancestors = ancestors
+            outcome = yield from self._settle(call, withdrawn)
+        except ValueError:
+            outcome = unanswered("gate_error", "The forwarded request is corrupt: its asks cannot be read.")
+        return self._response(
+            approved=outcome.allowed,
+            for_session=outcome.grant_as_offered,
+            denial_reason=outcome.reason,
+            resolution=outcome.resolution,
+            digest=request.call and request.call.digest(),
+            decided_by=outcome.by,
+            audited_in=outcome.audited_in,
+        )
+
+    def close(self) -> None:
+        wait(list(self._answering), 2)
+        with self._lock:
+            mailbox, self._mailbox, self._closed = self._mailbox, None, True
+        if mailbox:
+            mailbox.close()
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._mailbox = None
+        self._shares_turn = False
+        self._answering: set[Future[None]] = set()
+
+    def _leave_mailbox(self) -> None:
+        """It stays with the original process. Subagents that the forked one starts get a mailbox of their own."""
+        self._mailbox_id = f"{self._session_id}.{os.getpid()}"
+        self._reset()
+
+    def _receive(self, delivery: Delivery) -> None:
+        job = Job(self._respond(delivery))
+        self._answering.add(job.result)
+        job.result.add_done_callback(self._answering.discard)
+        in_background(job.advance)
+
+    def _respond(self, delivery: Delivery) -> Steps[None]:
+        request = delivery.request
+        try:
+            if mask_json(wire := request.to_wire()) != wire:
+                delivery.erase()
+            is_approval = request.question is None and request.form is None and not request.closing
+            if request.turn_id is None and (request.call or not is_approval):
+                request = request.model_copy(update={"turn_id": self._turns.state().turn_id})
+            if is_approval:
+                delivery.respond((yield from self.answer(request, delivery.withdrawn, (self._agent,))))
+            else:
+                delivery.respond((yield from self._answer_other(request, delivery.withdrawn)))
+        except Exception as error:
+            delivery.answered = True
+            log.error("No response could be given to request %s: %r", request.id, error)
+
+    def _answer_other(self, request: ForwardedRequest, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+        sender = Sender(request.requester_session_id, _agent_of(request), request.turn_id)
+        try:
+            if (
+                sum(
+                    part is not None for part in (request.call, request.question, request.form, request.closing or None)
+                )
+                > 1
+            ):
+                raise ValueError("it has more than one of call, question, form and closing")
+            if request.closing:
+                yield from self._inquiries.end_grants_of(sender)
+                return self._response(approved=True)
+            if request.question is None:
+                fields = yield from self._inquiries.show_form(request, sender, withdrawn)
+                return self._response(approved=fields.get("values") is not None, **fields)
+            question: Question = _question_reader().validate_python(request.question)
+            if isinstance(question, ApprovalQuestion):
+                raise ValueError("an approval is asked for with call")
+            answer = yield from self._inquiries.put(
+                Inquiry(question, sender, request.timeout(), self._loop(), withdrawn)
+            )
+            return self._response(approved=True, answer=answer.to_wire())
+        except Unanswered as error:
+            return self._response(approved=False, why=error.why, denial_reason=str(error))
+        except Exception as error:
+            cause = first_fault(error) if isinstance(error, ValidationError) else mask(str(error))
+            reason = f"The request cannot be shown: {cause}"
+            return self._response(approved=False, why="unavailable", denial_reason=reason)
+
+    def _response(self, *, approved: bool, for_session: bool = False, **fields: Any) -> ForwardedResponse:
+        state = "denied_with_reason" if not approved else "approved_for_session" if for_session else "approved"
+        return ForwardedResponse.model_validate(
+            {"approved": approved, "state": state, "responder_session_id": self._mailbox_id, **fields}
+        )
+
+
+@cache
+def _question_reader() -> TypeAdapter[Question]:
+    return TypeAdapter(Question)
+
+
+def _agent_of(request: ForwardedRequest) -> str | None:
+    if request.call:
+        return request.call.agent
+    return None if request.requester_agent_name == UNKNOWN_AGENT else request.requester_agent_name or None
+
+
+def _call(request: ForwardedRequest) -> Call:
+    whole, agent = request.call, _agent_of(request)
+    call = Call(request.id, "", {}, "", agent, request.requester_session_id, request.turn_id, request.source)
+    call.forwarding = Forwarding(requester_agent_name=agent, requester_session_id=request.requester_session_id or None)
+    call.asks = tuple(Asked.model_validate(each) for each in request.asks or ())
+    if whole:
+        if request.asks is None:
+            raise ValueError("a subagent must say what its own rules ask about, even if that is nothing")
+        call.tool, call.input, call.cwd = whole.tool, whole.input, whole.cwd
+        call.preview = request.preview
+        return call
+    call.hear(Display(request.message, request.source, request.surface, request.value))
+    if proposal := request.session_approval:
+        value = request.value or ""
+        call.asks = tuple(
+            Asked(surface=proposal.surface, value=value, grant_pattern=each if mask(each) == each else None)
+            for each in proposal.patterns
+        )
+    return call

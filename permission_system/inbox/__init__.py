@@ -1,0 +1,1 @@
+"""Prompts, forms and grants."""

@@ -1,0 +1,141 @@
+"""Stores what people have allowed beyond one call. Matching a call against grants is the gate's work."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Literal
+
+from sqlalchemy import bindparam, or_, select
+
+from permission_system.errors import Refusal
+from permission_system.events.masking import mask
+from permission_system.inbox.models import Grant
+from permission_system.ledger import fence
+from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.models import refusing
+from permission_system.ledger.tables import grants
+from permission_system.policy.effects import Effect
+from permission_system.policy.grants import Terms
+from permission_system.text import well_formed
+
+_c = grants.c
+_OF_SESSION = (_c.scope == "session") & (_c.target == bindparam("session_id"))
+_OF_PROJECT = (_c.scope == "project") & or_(_c.target == bindparam("project"), _c.target == bindparam("checkout"))
+_LIVE = select(_c.record).where(or_(_c.expires.is_(None), _c.expires > bindparam("now"))).order_by(_c.created)
+_IN_FORCE = _LIVE.where(_OF_SESSION | _OF_PROJECT)
+_OF_TARGET = _LIVE.where(_c.scope == bindparam("scope"), _c.target == bindparam("target"))
+_INSERT = grants.insert().inline()
+_DELETE = grants.delete().where(_c.id == bindparam("id"))
+_DROP_SESSION = grants.delete().where(_OF_SESSION)
+
+
+class Grants:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def add(
+        self,
+        scope: Literal["session", "project"],
+        surface: str,
+        pattern: str,
+        *,
+        session_id: str | None = None,
+        project: str | None = None,
+        holder: str | None = None,
+        rule: str | None = None,
+        effect: Effect | None = None,
+        line: str | None = None,
+        broad: bool = False,
+        by: str | None = None,
+        expires_in: float | None = None,
+        answer_id: str | None = None,
+        within: Transaction | None = None,
+    ) -> Grant:
+        """A grant that is stored already is kept, with the later of the two ends.
+
+        Grants with one `answer_id` are revoked together. `within` makes it part of a transaction that is under way.
+        """
+        project = project and well_formed(project)
+        target = session_id if scope == "session" else project
+        if not target:
+            raise Refusal("invalid_request", f"A grant for a {scope} must name it")
+        if any(mask(text) != text for text in (pattern, line or "")):
+            raise Refusal("invalid_request", "A grant is stored, so it cannot hold a secret")
+        writing = nullcontext(within) if within else self._ledger.write()
+        with writing as transaction, refusing("invalid_request", "The grant cannot be stored"):
+            grant = Grant(
+                id=fence.mint(),
+                scope=scope,
+                project=project,
+                session_id=session_id,
+                holder=holder,
+                surface=surface,
+                pattern=pattern,
+                rule=rule,
+                effect=effect,
+                line=line,
+                broad=broad,
+                created=transaction.now,
+                expires=None if expires_in is None else transaction.now + expires_in,
+                by=by,
+                answer_id=answer_id or fence.mint(),
+            )
+            stored = _read(transaction.rows(_OF_TARGET, now=transaction.now, scope=scope, target=target))
+            if same := next((each for each in stored if _meaning(each) == _meaning(grant)), None):
+                expires = same.expires and grant.expires and max(same.expires, grant.expires)
+                grant = same.model_copy(update={"expires": expires})
+                transaction.run(_DELETE, id=grant.id)
+            transaction.run(_INSERT, **vars(grant), target=target, record=grant.model_dump_json())
+        return grant
+
+    def in_force(self, session_id: str | None, project: str | None, checkout: str | None = None) -> list[Grant]:
+        """The unexpired grants of this session and of this project, oldest first.
+
+        Older ledgers keep a worktree's grants under its own folder, the `checkout`.
+        """
+        now = self._ledger.backend.now()
+        project, checkout = project and well_formed(project), checkout and well_formed(checkout)
+        return _read(self._ledger.rows(_IN_FORCE, now=now, session_id=session_id, project=project, checkout=checkout))
+
+    def all(self) -> list[Grant]:
+        """Every unexpired grant, oldest first."""
+        return _read(self._ledger.rows(_LIVE, now=self._ledger.backend.now()))
+
+    def revoke(self, id: str) -> Grant:
+        """Also revokes the grants that the same answer created."""
+        return next(grant for grant in self.revoke_all([id]) if grant.id == id)
+
+    def revoke_all(self, ids: Sequence[str]) -> list[Grant]:
+        """Revokes all of them or none. Returns them, with the grants that the same answers created."""
+        with self._ledger.write(durable=True) as transaction:
+            stored = {grant.id: grant for grant in _read(transaction.rows(_LIVE, now=transaction.now))}
+            if unknown := [id for id in ids if id not in stored]:
+                raise Refusal("not_found", f"There is no grant {unknown[0]!r}. Nothing was revoked")
+            answers = {_answer_of(stored[id]) for id in ids}
+            revoked = [grant for grant in stored.values() if _answer_of(grant) in answers]
+            for grant in revoked:
+                transaction.run(_DELETE, id=grant.id)
+        return revoked
+
+    def drop_session(self, session_id: str) -> None:
+        with self._ledger.write() as transaction:
+            transaction.run(_DROP_SESSION, session_id=session_id)
+
+    def drop_holder(self, session_id: str, holder: str) -> None:
+        """End one subagent's grants in a session."""
+        if held := [grant for grant in self.in_force(session_id, None) if grant.holder == holder]:
+            with self._ledger.write() as transaction:
+                for grant in held:
+                    transaction.run(_DELETE, id=grant.id)
+
+
+def _read(rows: Sequence[Sequence[str]]) -> list[Grant]:
+    return [Grant.model_validate_json(record) for (record,) in rows]
+
+
+def _meaning(grant: Grant) -> list[object]:
+    return [getattr(grant, name) for name in ("project", "holder", *Terms.model_fields)]
+
+
+def _answer_of(grant: Grant) -> object:
+    """Older ledgers have no ids of answers, but what one answer created has one time."""
+    return grant.answer_id or (grant.created, grant.session_id)

@@ -1,0 +1,272 @@
+"""The owner's side of prompts: raising one and waiting for its outcome."""
+
+import hmac
+import logging
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from pydantic_core import from_json, to_json
+
+from permission_hookspecs.events import PromptOpened, Why
+from permission_system.errors import LedgerError, Refusal
+from permission_system.inbox.checks import check_question
+from permission_system.inbox.models import (
+    AnyAnswer,
+    ApprovalQuestion,
+    Outcome,
+    Prompt,
+    PromptIdentity,
+    Question,
+    parse_answer,
+)
+from permission_system.inbox.records import (
+    DIALOG_ONLY,
+    masked_answer,
+    masked_call,
+    masked_prompt,
+    well_formed_question,
+)
+from permission_system.ledger import entries, fence, journal
+from permission_system.ledger.database import Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.models import checked_name, refusing
+from permission_system.ledger.owned_session import OwnedSession, PendingEntry
+from permission_system.ledger.states import PROMPT
+from permission_system.text import well_formed
+
+log = logging.getLogger(__name__)
+
+OnAnswer = Callable[[Transaction, AnyAnswer, str | None], object]
+
+MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
+
+# The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
+_DIGEST_KEY = secrets.token_bytes(16)
+
+
+def open_prompt(
+    binding: OwnedSession,
+    question: Question,
+    *,
+    timeout: float | None,
+    request_id: str | None = None,
+    agent: str | None = None,
+    in_turn: bool = True,
+    permission_revision: str = "",
+    current_revision: Callable[[], str] | None = None,
+    needs_confirmation: bool = False,
+    dialog_only: bool = False,
+    on_answer: OnAnswer | None = None,
+    is_granted: Callable[[], object] | None = None,
+) -> "PendingPrompt":
+    """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
+
+    `current_revision` is called about once a second, and inside the transaction that takes up an allow, so it must
+    not use the ledger. When it differs from `permission_revision`, the prompt ends as `superseded`.
+
+    `on_answer(transaction, answer, by)` stores what follows from an answer, such as a grant, in one commit with it.
+    It is called again if that commit fails.
+
+    `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
+    """
+    waiter = PendingPrompt(binding, binding.turn_id if in_turn else None, current_revision, on_answer, is_granted)
+    waiter._open(
+        question,
+        permission_revision,
+        timeout,
+        request_id=checked_name(request_id or waiter.id, "A request id"),
+        agent=agent or binding.agent,
+        needs_confirmation=needs_confirmation,
+        dialog_only=dialog_only,
+    )
+    return waiter
+
+
+class PendingPrompt(PendingEntry[Outcome]):
+    """`future` gives the outcome. With `needs_confirmation` that may be `resolving`: then `settle` or `cancel`."""
+
+    kind = PROMPT
+    prompt: Prompt
+
+    def __init__(
+        self,
+        binding: OwnedSession,
+        turn_id: str | None,
+        current_revision: Callable[[], str] | None,
+        on_answer: OnAnswer | None,
+        is_granted: Callable[[], object] | None = None,
+    ) -> None:
+        super().__init__(binding, turn_id)
+        self._current_revision = current_revision
+        self._on_answer = on_answer
+        self._is_granted = is_granted
+        self._grants_seen: object = None
+        self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
+        self._listed = False
+
+    def supersede(
+        self,
+        question: Question,
+        permission_revision: str,
+        on_answer: OnAnswer | None = None,
+        is_granted: Callable[[], object] | None = None,
+    ) -> "PendingPrompt":
+        """Ask again under a new identity, with the same request id and deadline. This waiter ends as `superseded`."""
+        successor = PendingPrompt(
+            self._binding, self.turn_id, self._current_revision, on_answer or self._on_answer, is_granted
+        )
+        self.cancel("superseded")
+        successor._open(
+            question,
+            permission_revision,
+            None if self._expires is None else self._expires - self._host.ledger.backend.now(),
+            request_id=self.prompt.request_id,
+            agent=self.prompt.agent,
+            needs_confirmation=self.prompt.needs_confirmation,
+            dialog_only=self.prompt.dialog_only,
+            generation=(self.prompt.identity.approval_generation or 0) + 1,
+        )
+        return successor
+
+    def settle(self, answer: AnyAnswer, *, by: str) -> None:
+        """Record what the agent's own program was seen to do, whatever the inbox answered."""
+        answer = parse_answer(self.prompt.kind, answer)
+        checked_name(by, "The answerer's name")
+
+        def record(transaction: Transaction) -> None:
+            if entry := entries.get(transaction, PROMPT, self.id):
+                if entry.closed:
+                    self.hear(transaction, entry)
+                else:
+                    self._conclude(transaction, entry, answer, by)
+
+        self._host.write_or_retry(record)
+        self._finish(Outcome(state="rejected" if answer.rejects else "answered", answer=answer, by=by))
+
+    def mark_dialog_only(self) -> None:
+        """From now on the inbox refuses answers as `unsupported`."""
+
+        def record(transaction: Transaction) -> None:
+            entry = entries.get(transaction, PROMPT, self.id)
+            if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+                fence.move(transaction, entry, "pending", note=DIALOG_ONLY)
+                journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
+
+        self.prompt = self.prompt.model_copy(update={"dialog_only": True})
+        self._host.write_or_retry(record)
+
+    def hear(self, transaction: Transaction, entry: Entry) -> None:
+        if entry.action is None:
+            super().hear(transaction, entry)
+            return
+        try:
+            answer = parse_answer(self.prompt.kind, entry.action)
+        except Refusal:  # from a newer client; it must not hold up the other prompts
+            fence.end(transaction, [entry], "cancelled")
+            return
+        # A refusal stands under any policy: dropping it could let the call run.
+        if why := self._ending or ("superseded" if not answer.rejects and self._is_outdated() else None):
+            fence.end(transaction, [entry], why)
+        elif self.prompt.needs_confirmation:
+            transaction.afterwards.append(partial(self._wake, Outcome(state="resolving", answer=answer, by=entry.by)))
+        else:
+            self._conclude(transaction, entry, answer, entry.by)
+
+    def tick(self) -> None:
+        super().tick()
+        if self._listed and not self.future.done() and self._is_outdated():
+            self._cancel_soon("superseded")
+        elif self._listed and self._is_granted and self._grants_seen != (stamp := self._host.grants_stamp):
+            with suppress(LedgerError):  # the next tick tries again
+                if self._is_granted():
+                    self._host.later(self._end_as_granted)
+                self._grants_seen = stamp
+
+    def _end_as_granted(self, transaction: Transaction) -> None:
+        """An answer that came first stands, above all a denial. A dialog that we cannot close keeps its prompt."""
+        entry = entries.get(transaction, PROMPT, self.id)
+        if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+            fence.end(transaction, [entry], "superseded")
+
+    def _open(
+        self,
+        question: Question,
+        revision: str,
+        timeout: float | None,
+        *,
+        request_id: str,
+        agent: str | None,
+        needs_confirmation: bool,
+        dialog_only: bool,
+        generation: int = 1,
+    ) -> None:
+        binding, now = self._binding, self._host.ledger.backend.now()
+        with refusing("invalid_request", "The prompt cannot be shown"):
+            question = well_formed_question(question)
+            check_question(question)
+            identity = self._identity(question, revision, generation)
+            self.prompt = Prompt(
+                ref=self.id,
+                identity=identity,
+                request_id=request_id,
+                agent=agent and well_formed(agent),
+                cwd=binding.cwd and well_formed(binding.cwd),
+                project=binding.project and well_formed(binding.project),
+                question=question,
+                created=now,
+                expires=None if timeout is None else now + timeout,
+                needs_confirmation=needs_confirmation,
+                dialog_only=dialog_only,
+            )
+            body = self.prompt.model_dump_json()
+            if len(body) > MAX_QUESTION:
+                raise ValueError(f"it is longer than {MAX_QUESTION:,} characters")
+            from_json(body)  # what is nested too deeply to read back must not get into everyone's inbox
+        opened = PromptOpened(**vars(identity), request_id=request_id, prompt_legacy=self.turn_id is None)
+        entry = binding.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
+        self._call = masked_call(question)
+        entry.body, entry.summary = body, masked_prompt(self.prompt, body, self._call)
+        entry.expires = self.prompt.expires
+        entry.note = DIALOG_ONLY if dialog_only else None
+        self._start(entry, opened, timeout)
+        self._listed = True
+
+    def _identity(self, question: Question, revision: str, generation: int) -> PromptIdentity:
+        digest = None
+        if isinstance(question, ApprovalQuestion):
+            digest = hmac.digest(_DIGEST_KEY, to_json([question.tool, question.input]), "sha256")[:16].hex()
+        return PromptIdentity(
+            host_id=self._host.id,
+            session_id=self._binding.session_id,
+            session_generation=self._binding.generation,
+            runtime_epoch=self._binding.epoch,
+            turn_id=self.turn_id,
+            prompt_id=self.id,
+            prompt_kind=question.kind,
+            approval_generation=generation if digest else None,
+            permission_revision=revision if digest else None,
+            input_digest=digest,
+        )
+
+    def _conclude(self, transaction: Transaction, entry: Entry, answer: AnyAnswer, by: str | None) -> None:
+        if self._on_answer:
+            self._on_answer(transaction, answer, by)
+        self._answer = answer
+        state = "rejected" if answer.rejects else "answered"
+        fence.move(transaction, entry, state, by=by, result=masked_answer(answer, self._call))
+
+    def _is_outdated(self) -> bool:
+        shown = self.prompt.identity.permission_revision
+        try:
+            return shown is not None and self._current_revision is not None and self._current_revision() != shown
+        except Exception:
+            log.exception("The policy's revision could not be read")
+            return True
+
+    def _ended(self, state: str, why: Why) -> Outcome:
+        return Outcome.model_validate({"state": state, "why": why})
+
+    def _settled(self, entry: Entry) -> Outcome:
+        return Outcome.model_validate({"state": entry.state, "answer": self._answer, "by": entry.by})

@@ -1,0 +1,173 @@
+"""The owner's side of forms: publishing one, and handing each submission to the plugin that published it."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from permission_hookspecs.events import FormIdentity, FormPublished, Why
+from permission_system.concurrency.background import awaited
+from permission_system.errors import Refusal
+from permission_system.events.masking import mask
+from permission_system.inbox.form_models import Form, FormOutcome, FormSchema, Reply
+from permission_system.inbox.form_schema import Description, exact_values, read_schema, shown
+from permission_system.inbox.forms import surface_name
+from permission_system.ledger import entries, fence, journal
+from permission_system.ledger.database import Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.models import checked_name, refusing
+from permission_system.ledger.owned_session import OwnedSession, PendingEntry
+from permission_system.ledger.states import FORM, SUBMISSION
+
+log = logging.getLogger(__name__)
+
+OnSubmit = Callable[[Any], object]
+
+
+def publish_form(
+    binding: OwnedSession,
+    plugin_id: str,
+    surface_id: str,
+    schema: Description,
+    *,
+    on_submit: OnSubmit | None = None,
+    timeout: float | None = None,
+) -> "Publication":
+    """Put a new instance on the plugin's surface, in place of the one that is there.
+
+    `on_submit(values)` runs on a thread of its own, and may be async. It gets a dict, or an instance of the pydantic
+    model. It declines by returning False or a `Reply`; if it raises, the form closes as `failed`. Without it the form
+    is a blocking request, which belongs to the running turn: wait on the publication's `future`.
+    """
+    binding.hearers[SUBMISSION.name] = partial(_hear_submission, binding)
+    return Publication(binding, plugin_id, surface_id, schema, on_submit, timeout)
+
+
+def _hear_submission(binding: OwnedSession, transaction: Transaction, submission: Entry) -> None:
+    if submission.closed:
+        return
+    publication = binding.watches.get(submission.name)
+    form = entries.get(transaction, FORM, submission.name)
+    if isinstance(publication, Publication) and form and not form.closed:
+        transaction.afterwards.append(partial(publication.take, submission))
+    else:
+        fence.end(transaction, [submission], (form and form.why) or "cancelled")
+
+
+class Publication(PendingEntry[FormOutcome]):
+    """`accepted` is False if the session has been closed or opened again; `future` is then cancelled at once."""
+
+    kind = FORM
+
+    def __init__(
+        self,
+        binding: OwnedSession,
+        plugin_id: str,
+        surface_id: str,
+        description: Description,
+        on_submit: OnSubmit | None,
+        timeout: float | None,
+    ) -> None:
+        super().__init__(binding, None if on_submit else binding.turn_id)
+        with refusing("invalid_request", "Not a valid form"):
+            self._schema = read_schema(description)
+        self._model: type[BaseModel] | None = description if isinstance(description, type) else None
+        self._on_submit = on_submit
+        self._taken: str | None = None
+        self._values: Any = None
+        self.form_instance_id = self.id
+        self.identity = FormIdentity(
+            plugin_id=checked_name(plugin_id, "A plugin id"),
+            surface_id=checked_name(surface_id, "A surface id"),
+            session_id=binding.session_id,
+            generation=binding.generation,
+            form_instance_id=self.id,
+        )
+        self.form = self._form(self._schema, timeout)
+        event = FormPublished(**vars(self.identity))
+        name = surface_name(plugin_id, surface_id)
+        entry = binding.entry(FORM, self.id, name, "open", event.model_dump_json(), self.form.created)
+        entry.summary, entry.expires = self.form.model_dump_json(), self.form.expires
+        try:
+            self._start(entry, event, timeout)
+            self.accepted = True
+        except Refusal as refused:
+            if refused.code != "stale_binding":
+                raise
+            self.accepted = False
+            self._finish(FormOutcome(state="cancelled", why="closed" if binding.closed else "replaced"))
+
+    def take(self, submission: Entry) -> None:
+        if self._taken != submission.id:
+            self._taken = submission.id
+            arguments = submission.id, json.loads(submission.content)
+            threading.Thread(target=self._submit, args=arguments, name="permission-system form", daemon=True).start()
+
+    def _form(self, schema: FormSchema, timeout: float | None) -> Form:
+        now = self._host.ledger.backend.now()
+        return Form(
+            identity=self.identity,
+            title=mask(schema.title),
+            message=mask(schema.message),
+            fields=tuple(map(shown, schema.fields)),
+            agent=self._binding.agent,
+            project=self._binding.project,
+            blocking=self._on_submit is None,
+            created=now,
+            expires=None if timeout is None else now + timeout,
+        )
+
+    def _make_room(self, transaction: Transaction, entry: Entry) -> None:
+        forms = entries.still_open(transaction, FORM, entry.session_id)
+        fence.end(transaction, [form for form in forms if form.name == entry.name], "superseded")
+
+    def _submit(self, submission_id: str, submitted: Mapping[str, Any]) -> None:
+        try:
+            reply = self._ask_plugin(exact_values(self._schema.fields, submitted))
+            state, message = "accepted" if reply.accepted else "declined", reply.message
+        except BaseException as error:  # even an exit must not leave the form submitting
+            state, message = "failed", f"{type(error).__name__}: {error}"
+            log.error("Plugin %s failed on a submission: %s", self.identity.plugin_id, mask(message))
+        result = json.dumps(message and mask(message).encode(errors="replace").decode())
+        self._host.write_or_retry(partial(self._record, submission_id, state, result))
+
+    def _ask_plugin(self, values: Any) -> Reply:
+        if self._model:
+            try:
+                with refusing("invalid_answer", "The values do not fit the form"):
+                    values = self._model.model_validate(values)
+            except Refusal as refused:
+                return Reply(accepted=False, message=refused.message)
+        self._values = values
+        reply = awaited(self._on_submit(values)) if self._on_submit else None
+        if isinstance(reply, Reply | Mapping):
+            return Reply.model_validate(reply)
+        return Reply(accepted=reply is None or bool(reply))
+
+    def _record(self, submission_id: str, state: str, result: str, transaction: Transaction) -> None:
+        """Only this instance is touched, so a slow reply cannot close or reopen the one that replaced it."""
+        submission, form = entries.get(transaction, SUBMISSION, submission_id), entries.get(transaction, FORM, self.id)
+        if not submission or not form or submission.closed:
+            return
+        if self._on_submit is None and (why := form.why or self._ending):  # nobody waits for the values any more
+            fence.end(transaction, [submission, form], why)
+            return
+        fence.move(transaction, submission, state, result=result)
+        if form.closed:
+            return
+        if state == "declined":
+            fence.move(transaction, form, "open", by=None)
+            journal.append(transaction, FormPublished.channel, form.session_id, form.identity)
+        else:
+            fence.move(transaction, form, state)
+
+    def _ended(self, state: str, why: Why) -> FormOutcome:
+        return FormOutcome.model_validate({"state": state, "why": why})
+
+    def _settled(self, entry: Entry) -> FormOutcome:
+        values = self._values if entry.state == "accepted" else None
+        return FormOutcome.model_validate({"state": entry.state, "values": values, "by": entry.by})

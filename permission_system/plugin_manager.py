@@ -1,0 +1,331 @@
+"""Finds, checks and registers plugins, and connects the ones that listen to the bus."""
+
+import ast
+import logging
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec, resolve_name
+from typing import Any, Literal, NamedTuple
+
+import pluggy
+
+from permission_hookspecs import channels, hooks
+from permission_system import config
+from permission_system.concurrency.background import TimedWork, awaited
+from permission_system.concurrency.forks import after_fork, before_fork
+from permission_system.config.settings import Settings
+from permission_system.errors import PermissionSystemError
+from permission_system.events.bus import EventBus
+from permission_system.events.masking import mask
+
+# Reads the source of a plugin that cannot be imported, to tell whether it might describe tools.
+#
+# That takes a function called `permissions_describe_tool`, so a plugin whose source never has the name is no describer.
+# Its source is its module, and the modules that it takes its class, its base classes or `*` from. Whatever cannot be
+# followed counts as "it might".
+
+
+_HOOK = re.compile(r"permissions?_?describe|describe_?tool", re.IGNORECASE)  # a misspelt one was meant to count
+_MAKES_NAMES = re.compile(r"\b(setattr|exec|globals)\(")
+_TAKES_NAMES = re.compile(r"import\s+\*|\bclass\s+\w+\s*\(\s*\w")
+
+
+def might_describe_tools(entry: EntryPoint) -> bool:
+    try:
+        return _might_have(entry.module, entry.attr)
+    except Exception:  # no source, or imports that go round in a circle
+        return True
+
+
+def _might_have(module: str, name: str | None) -> bool:
+    """Whether the module, or what it calls `name`, might have the hook as an attribute."""
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    spec = _find(module)
+    source: str = spec.loader.get_source(module)  # type: ignore[union-attr]
+    if _HOOK.search(source) or _MAKES_NAMES.search(source):
+        return True
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return "hookimpl" not in source or bool(_TAKES_NAMES.search(source))
+    imported = list(_imports(tree, spec.parent or ""))
+    if name is None:
+        return any(_might_have(origin, None) for bound, origin, _ in imported if bound == "*")
+
+    def might_have(name: str) -> bool:
+        first, _, rest = name.partition(".")
+        found = [might_have(_dotted(each)) for node in _definitions(tree, first) for each in _made_from(node)]
+        for bound, origin, original in imported:
+            if bound == first and rest:  # as in `module.Class`
+                found.append(_might_have(".".join(filter(None, (origin, original))), rest))
+            elif bound == first:
+                found.append(_might_have(origin, original))
+        return any(found) if found else not (first == "object" or any(_definitions(tree, first)))
+
+    return might_have(name)
+
+
+def _find(module: str) -> ModuleSpec:
+    """Unlike `find_spec`, it imports none of the packages above the module."""
+    package = module.rpartition(".")[0]
+    spec = PathFinder.find_spec(module, _find(package).submodule_search_locations) if package else find_spec(module)
+    if spec is None:
+        raise ModuleNotFoundError(module)
+    return spec
+
+
+def _imports(tree: ast.Module, package: str) -> Iterator[tuple[str, str, str | None]]:
+    """Each name that an import binds, the module that it comes from, and its name there."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((each.asname or each.name, origin, each.name) for each in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ((each.asname or each.name, each.name, None) for each in node.names)
+
+
+def _definitions(tree: ast.Module, name: str) -> Iterator[ast.ClassDef | ast.Assign]:
+    for node in ast.walk(tree):
+        if (isinstance(node, ast.ClassDef) and node.name == name) or (
+            isinstance(node, ast.Assign) and name in map(ast.unparse, node.targets)
+        ):
+            yield node
+
+
+def _made_from(definition: ast.ClassDef | ast.Assign) -> list[ast.expr]:
+    return [definition.value] if isinstance(definition, ast.Assign) else definition.bases
+
+
+def _dotted(expression: ast.expr) -> str:
+    """`Base` for `Base`, `Base()` and `Base[int]`."""
+    return re.split(r"[(\[]", ast.unparse(expression))[0]
+
+
+IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
+
+log = logging.getLogger("permission_system.plugins")
+
+
+class PluginError(PermissionSystemError):
+    pass
+
+
+class PluginStatus(NamedTuple):
+    name: str
+    source: str
+    state: Literal["loaded", "off", "loading", "failed"]
+    hooks: tuple[str, ...] = ()
+    problem: str | None = None  # why it is not loaded
+
+
+class _StandIn:
+    """Holds the place in decisions of an installed plugin that is not loaded, so that it is not skipped.
+
+    `Registry.call` never calls these hooks: it waits for the plugin and calls that, or raises.
+    """
+
+    def __init__(self, entry: EntryPoint, loading: TimedWork[None]) -> None:
+        self.entry = entry
+        self.loading = loading
+        self.is_overdue = False  # a decision has waited for it in vain, so later ones need not
+
+    @hooks.hookimpl
+    def permissions_authorize(self) -> None:
+        """Any plugin may be an authorizer: that counts only if `authorizerChain` names it."""
+
+
+class _DescriberStandIn(_StandIn):
+    @hooks.hookimpl
+    def permissions_describe_tool(self) -> None: ...
+
+
+class Registry:
+    def __init__(self, bus: EventBus, settings: Settings) -> None:
+        self._bus = bus
+        self._settings = settings
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
+        self._make_lock()
+        self._statuses: dict[str, PluginStatus] = {}
+        self.describers: list[pluggy.HookImpl] = []
+        before_fork(self._wait_for_describers)
+        after_fork(self._make_lock)
+
+    def statuses(self) -> list[PluginStatus]:
+        return sorted(self._statuses.values(), key=lambda status: status.name)
+
+    def implementations(self, hook: str) -> list[pluggy.HookImpl]:
+        caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
+        with self._lock:
+            return caller.get_hookimpls()
+
+    def call(self, implementation: pluggy.HookImpl, **arguments: Any) -> Any:
+        """Call a plugin that takes part in a decision. Raises PluginError if it fails or takes too long."""
+        name, limit = implementation.plugin_name, self._settings.plugin_timeout_ms
+        if isinstance(implementation.plugin, _StandIn):
+            self._wait_for(name, implementation.plugin)
+            found = [
+                each for each in self.implementations(implementation.function.__name__) if each.plugin_name == name
+            ]
+            return self.call(found[0], **arguments) if found else None
+        running = TimedWork(lambda: awaited(_invoke(implementation, arguments)))
+        if not running.wait(limit / 1000):
+            raise PluginError(f"Plugin {name} gave no answer in {limit} ms")
+        if running.error:
+            raise PluginError(f"Plugin {name} failed: {mask(repr(running.error))}") from running.error
+        return running.result
+
+    def gather(self, hook: str) -> list[Any]:
+        """All that plugins hand to the `register` argument of a hook."""
+        found: list[Any] = []
+        for implementation in self.implementations(hook):
+            try:
+                self.call(implementation, register=found.append)
+            except PluginError as error:
+                log.warning("%s", error)
+        return found
+
+    def add(self, plugins: Iterable[object]) -> None:
+        """Register the caller's own plugins. A mistake in one is the caller's, so it raises."""
+        for plugin in plugins:
+            name = str(getattr(plugin, "name", None) or getattr(plugin, "__name__", type(plugin).__name__))
+            if name in self._statuses:
+                name = f"{name} ({len(self._statuses) + 1})"
+            try:
+                self._register(name, "passed in", plugin, section=name)
+            except Exception as error:
+                raise PluginError(f"Plugin {name} cannot be registered: {mask(str(error))}") from error
+
+    def add_installed(self) -> None:
+        """Load the entry points. One that fails is reported, and one that is slow joins when it is ready.
+
+        Until then, a decision that it might take part in fails or waits.
+        """
+        started = []
+        for entry in entry_points(group=hooks.PROJECT):
+            name, source = entry.name, f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            is_off = self._section(name).get("enabled") is False
+            if name in self._statuses:
+                name = f"{entry.name} {source}"
+                if is_off or not might_describe_tools(entry):
+                    problem = "another plugin has this name"
+                    self._statuses[name] = PluginStatus(entry.name, source, "failed", problem=problem)
+                    continue
+            if is_off:
+                self._statuses[name] = PluginStatus(name, source, "off", problem="disabled in settings.json")
+            else:
+                problem = f"not ready after {IMPORT_SECONDS:g} s"
+                self._statuses[name] = PluginStatus(name, source, "loading", problem=problem)
+                started.append((name, entry, TimedWork(partial(self._load, name, source, entry))))
+        deadline = time.monotonic() + IMPORT_SECONDS
+        for name, entry, loading in started:
+            if not loading.wait(deadline - time.monotonic()):
+                log.warning("Plugin %s is still loading after %g s, and joins when it is ready", name, IMPORT_SECONDS)
+            self._stand_in_if_absent(name, entry, loading)
+
+    def _load(self, name: str, source: str, entry: EntryPoint) -> None:
+        try:
+            self._register(name, source, entry.load(), section=entry.name)
+        except BaseException as error:
+            problem = mask(f"{type(error).__name__}: {error}")
+            self._statuses[name] = PluginStatus(name, source, "failed", problem=problem)
+            log.warning("Plugin %s was not loaded: %s", name, problem)
+
+    def _stand_in_if_absent(self, name: str, entry: EntryPoint, loading: TimedWork[None]) -> None:
+        if self._is_absent(name):
+            kind = _DescriberStandIn if might_describe_tools(entry) else _StandIn
+            with self._lock:
+                if self._is_absent(name):
+                    self._put(name, kind(entry, loading))
+
+    def _is_absent(self, name: str) -> bool:
+        """It has neither loaded nor turned itself off."""
+        return self._statuses[name].state in ("loading", "failed")
+
+    def _wait_for(self, name: str, stand_in: _StandIn) -> None:
+        """Raises PluginError unless the plugin has loaded, or has turned itself off."""
+        limit = self._settings.plugin_timeout_ms
+        stand_in.is_overdue = not stand_in.loading.wait(0 if stand_in.is_overdue else limit / 1000)
+        if self._is_absent(name):
+            status = self._statuses[name]
+            cause = f"it is still loading after {limit} ms" if status.state == "loading" else status.problem
+            raise PluginError(
+                f"Plugin {name} may take part in decisions, but is not loaded ({cause}). Repair or uninstall "
+                f'{status.source}, or put "plugins": {{"{stand_in.entry.name}": {{"enabled": false}}}} in '
+                f"{config.config_dir() / 'settings.json'}"
+            )
+
+    def _wait_for_describers(self) -> None:
+        """A forked child has no thread that could finish loading them."""
+        for describer in self.describers:
+            if isinstance(describer.plugin, _StandIn):
+                with suppress(PluginError):
+                    self._wait_for(describer.plugin_name, describer.plugin)
+
+    def _register(self, name: str, source: str, plugin: object, section: str) -> None:
+        plugin = plugin() if isinstance(plugin, type) else plugin
+        if other := self._manager.get_name(plugin):  # such as a module that is installed, and passed in too
+            self._turn_off(name, source, f"it is already loaded as {other}")
+            return
+        found = _checked_hooks(name, plugin)
+        for configure in found.get("plugin_configure", ()):
+            if isinstance(reason := awaited(_invoke(configure, {"settings": self._section(section)})), str):
+                self._turn_off(name, source, reason)
+                return
+        with self._lock:
+            self._put(name, plugin)
+            for channel in channels.BROADCASTS:
+                for implementation in found.get(channels.hook_name(channel), ()):
+                    self._bus.attach(name, name, channel, _handler(implementation))
+            self._statuses[name] = PluginStatus(name, source, "loaded", tuple(found))
+
+    def _turn_off(self, name: str, source: str, reason: str) -> None:
+        with self._lock:
+            self._put(name, None)
+            self._statuses[name] = PluginStatus(name, source, "off", problem=reason)
+
+    def _put(self, name: str, plugin: object | None) -> None:
+        """In place of its stand-in, if it has one. The caller holds the lock."""
+        if self._manager.has_plugin(name):
+            self._manager.unregister(name=name)
+        if plugin is not None:
+            self._manager.register(plugin, name)
+        self.describers = self._manager.hook.permissions_describe_tool.get_hookimpls()
+
+    def _make_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def _section(self, name: str) -> dict[str, Any]:
+        return self._settings.plugins.get(name, {})
+
+
+def _checked_hooks(name: str, plugin: object) -> dict[str, list[pluggy.HookImpl]]:
+    """Try the plugin on a manager of its own, so that a faulty one is never half registered."""
+    trial = pluggy.PluginManager(hooks.PROJECT)
+    trial.add_hookspecs(hooks)
+    trial.register(plugin, name)
+    trial.check_pending()
+    found = {caller.name: caller.get_hookimpls() for caller in trial.get_hookcallers(plugin) or ()}
+    if not found:
+        raise PluginError("it implements no hook; mark each one with @hookimpl")
+    for hook, implementations in found.items():
+        if any(each.wrapper or each.hookwrapper for each in implementations):
+            raise PluginError(f"{hook} is a wrapper, but plugins are called one by one")
+    return found
+
+
+def _handler(implementation: pluggy.HookImpl) -> Callable[[Any, Any], Any]:
+    return lambda event, session: _invoke(implementation, {"event": event, "session": session})
+
+
+def _invoke(implementation: pluggy.HookImpl, arguments: dict[str, Any]) -> Any:
+    wanted = (*implementation.argnames, *implementation.kwargnames)
+    return implementation.function(**{name: arguments[name] for name in wanted if name in arguments})

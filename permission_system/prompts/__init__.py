@@ -1,1 +1,0 @@
-"""Questions on which an agent waits for a person, and the grants that answers leave."""

@@ -1,0 +1,123 @@
+"""One follower of the journal for all of a server's streams. It also ends what a revoked token had begun."""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from itertools import islice
+
+from permission_system.concurrency.background import offer
+from permission_system.errors import LedgerError
+from permission_system.ledger import journal
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.follower import Follower
+from permission_system.ledger.models import JournalEvent, JournalPage
+from permission_system.server.tokens import Tokens
+
+REVOKED = "The token was revoked."
+STOPPING = "The server is shutting down."
+
+_LOOK_EVERY = 0.25  # seconds; a revocation rings nobody
+_EVENTS_KEPT = 2000  # a stream that is further behind reads the ledger
+
+log = logging.getLogger("permission_system.server")
+
+
+class EventStreams:
+    """Use it on the event loop only."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._tokens = Tokens(ledger)
+        self._follower = Follower(ledger)
+        self._cursor = self._follower.cursor
+        self._recent: deque[JournalEvent] = deque(maxlen=_EVENTS_KEPT)
+        self._gaps = 0
+        self._changed = asyncio.Event()
+        self._endings: dict[str | None, set[Future[str]]] = {}  # by the token's digest
+        self._closed = threading.Event()
+
+    def start(self) -> None:
+        self._thread = threading.Thread(target=self._follow, args=(asyncio.get_running_loop(),), daemon=True)
+        self._thread.start()
+
+    async def close(self) -> None:
+        self._closed.set()
+        self._end(list(self._endings), STOPPING)
+        self._follower.interrupt()
+        await asyncio.to_thread(self._thread.join, 1)
+        if not self._thread.is_alive():
+            self._follower.close()
+
+    def held_by(self, digest: str | None) -> int:
+        return len(self._endings.get(digest, ()))
+
+    @contextmanager
+    def ending(self, digest: str | None) -> Iterator[Future[str]]:
+        """A future that gets the reason when the token is revoked, the server stops or the block is left."""
+        ended: Future[str] = Future()
+        self._endings.setdefault(digest, set()).add(ended)
+        if self._closed.is_set():
+            offer(ended, STOPPING)
+        try:
+            yield ended
+        finally:
+            offer(ended, "The connection to the agent ended.")
+            self._endings[digest].discard(ended)
+            if not self._endings[digest]:
+                del self._endings[digest]
+
+    async def pages(self, cursor: int, ended: Future[str]) -> AsyncIterator[JournalPage]:
+        """Everything after `cursor`, as it happens."""
+        gaps = self._gaps
+        while not ended.done():
+            changed = self._changed
+            behind = self._cursor - cursor
+            if gaps != self._gaps:  # in a ledger that was replaced, the same cursor means another event
+                gaps, page = self._gaps, JournalPage(events=(), cursor=self._cursor, gap=True)
+            elif 0 <= behind <= len(self._recent):
+                events = tuple(islice(reversed(self._recent), behind))[::-1]
+                page = JournalPage(events=events, cursor=self._cursor)
+            else:
+                page = await asyncio.to_thread(journal.read, self._ledger, cursor)
+            cursor = page.cursor
+            if page.events or page.gap:
+                yield page
+            else:
+                await changed.wait()
+
+    def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
+        page, failing = None, False
+        while not self._closed.is_set():
+            try:
+                page = page or self._follower.read(_LOOK_EVERY)
+                # Looked up after the read, so that nothing that came after a revocation reaches that token.
+                in_use = set(filter(None, list(self._endings)))
+                revoked = in_use and in_use - self._tokens.digests()
+            except LedgerError as error:
+                if not failing:
+                    log.warning("%s", error.message)
+                failing = True
+                self._closed.wait(_LOOK_EVERY)
+                continue
+            if (page.events or page.gap or revoked) and not self._closed.is_set():
+                loop.call_soon_threadsafe(self._publish, page, revoked)
+            page, failing = None, False
+
+    def _publish(self, page: JournalPage, revoked: Iterable[str]) -> None:
+        if page.gap:
+            self._recent.clear()
+            self._gaps += 1
+        self._recent += page.events
+        self._cursor = page.cursor
+        self._end(revoked, REVOKED)
+
+    def _end(self, digests: Iterable[str | None], reason: str) -> None:
+        for digest in digests:
+            for ended in self._endings.get(digest, ()):
+                offer(ended, reason)
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -1,1 +1,0 @@
-from support.ledgers import rig, url  # noqa: F401
