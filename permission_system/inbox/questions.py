@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from permission_hookspecs import Forwarding, Source, WireModel
+from permission_hookspecs import Forwarding, Source
+from permission_hookspecs.wire import WireModel
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Asked
 

@@ -62,11 +62,11 @@ def impatient(monkeypatch):
     """The address of a server with our protocol, and a short limit."""
     monkeypatch.setattr(stalls, "STALL_SECONDS", 0.3)
     config = uvicorn.Config(echo_length, http=stalls.ClosesStalledRequests, lifespan="off", log_config=None)
-    running = uvicorn.Server(config)
+    web_server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as thread:
-        thread.submit(running.run, [listener])
+        thread.submit(web_server.run, [listener])
         yield listener.getsockname()
-        running.should_exit = True
+        web_server.should_exit = True
 
 
 POST = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n"
