@@ -28,7 +28,7 @@ from permission_system.policy import Verdict
 if TYPE_CHECKING:
     import asyncio
 
-    from permission_system.inbox.form_schema import Description
+    from permission_system.inbox.form_models import Description
     from permission_system.inbox.published_forms import Publication
     from permission_system.ledger.models import Guard
     from permission_system.steering.models import StopResult, Ticket

@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from permission_system.inbox.grants import Grants
     from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
-    from permission_system.ledger.owned_session import OwnedSession
-    from permission_system.ledger.owner import Owner
+    from permission_system.ledger.owner import OwnedSession, Owner
     from permission_system.steering.client import Steering
     from permission_system.steering.turns import Turn, Turns
 

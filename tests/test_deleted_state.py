@@ -7,8 +7,8 @@ import pytest
 
 from permission_system import Answer, PermissionSystem
 from permission_system.inbox.prompts import Inbox
+from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.follower import Follower
 from permission_system.server.tokens import Tokens
 from support import cli, eventually
 from support.gating import bash, gate, policy

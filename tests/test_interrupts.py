@@ -95,8 +95,8 @@ def test_shielded_context_is_left_however_the_statement_ends():
 
 def test_no_interrupt_leaves_a_transaction_open(rig):
     def work():
-        with rig.host.write() as transaction:
-            rig.binding.row(transaction)
+        with rig.owner.write() as transaction:
+            rig.owned.row(transaction)
 
     for _ in at_every_step(work):
         assert_unlocked(rig)
@@ -120,7 +120,7 @@ def test_interrupted_prompts_leave_deadlines_and_closing_working(rig):
     for _ in at_every_step(lambda: rig.ask(timeout=600).cancel()):
         assert_unlocked(rig)
     assert rig.ask(timeout=0.01).future.result(30).why == "timed_out"
-    rig.binding.close()
+    rig.owned.close()
     assert rig.inbox.pending().total == 0
 
 

@@ -12,8 +12,8 @@ from permission_system.cli.reporting import say
 from permission_system.hook.agent_host import folder_in
 from permission_system.plugins.importers import claude, codex, documents, gemini, opencode
 from permission_system.plugins.importers.gitignore import Roots
-from permission_system.policy import PolicyError, find_project, reading
-from permission_system.policy.layers import Layer
+from permission_system.policy import PolicyError, files, find_project
+from permission_system.policy.files import Layer
 
 _PRODUCTS = {
     "claude-code": "Claude Code settings",
@@ -69,7 +69,7 @@ def command(file: str, product: str | None, output: Path | None, merge: bool) ->
 
 def _convert(product: str, text: str, file: str, notes: list[str]) -> dict[str, Any]:
     if product == "pi":
-        data: dict[str, Any] = reading.decode(text.encode(errors="replace"), file)
+        data: dict[str, Any] = files.decode(text.encode(errors="replace"), file)
         return data
     data = documents.load_json(text, file) if product in ("claude-code", "opencode") else {}
     try:

@@ -6,8 +6,7 @@ import click
 from permission_forwarding.files import private_dir
 from permission_system import config
 from permission_system.policy import find_project
-from permission_system.policy.layers import PRESETS
-from permission_system.policy.sources import PROJECT_FILE
+from permission_system.policy.files import PRESETS, PROJECT_FILE
 from permission_system.text import one_line
 
 _USER_HEADING = "Your rules. They follow the preset's, and the last one that matches wins."

@@ -47,7 +47,7 @@ def command(
     the turn has moved on, or the message will never run.
     """
     from permission_system.errors import GuardConflict, Refusal
-    from permission_system.ledger.acting import wait_until
+    from permission_system.ledger.clients import wait_until
     from permission_system.steering.client import Steering
     from permission_system.steering.models import MAX_TEXT
 

@@ -6,8 +6,8 @@ import click
 from permission_forwarding.files import private_dir, write_atomically
 from permission_system import config
 from permission_system.policy import find_project
+from permission_system.policy.files import PROJECT_FILE, ProjectPolicy, trust_record
 from permission_system.policy.repository import checkouts
-from permission_system.policy.sources import PROJECT_FILE, ProjectPolicy, trust_record
 from permission_system.text import one_line
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from permission_system.inbox.form_models import FormField
-from permission_system.inbox.form_schema import form_of_json_schema
+from permission_system.inbox.form_models import FormField, form_of_json_schema
 from permission_system.inbox.models import AskQuestion, McpQuestion
 
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}

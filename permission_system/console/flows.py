@@ -13,9 +13,8 @@ from permission_system.console.filling import ask, fill, problem, review
 from permission_system.console.lines import block, fact
 from permission_system.console.steps import Flow, Keys, TextEntry
 from permission_system.inbox import models
-from permission_system.inbox.answers import Scope
 from permission_system.inbox.checks import check_answer, check_pattern
-from permission_system.inbox.models import Answer, McpAnswer, PlanAnswer, RecoveryAnswer
+from permission_system.inbox.models import Answer, McpAnswer, PlanAnswer, RecoveryAnswer, Scope
 from permission_system.ledger.models import parse_json
 from permission_system.policy.grants import Asked
 from permission_system.text import one_line

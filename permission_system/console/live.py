@@ -20,8 +20,8 @@ from permission_system.inbox.form_models import Form
 from permission_system.inbox.forms import Forms
 from permission_system.inbox.models import Outcome, Prompt
 from permission_system.inbox.prompts import Inbox
+from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.follower import Follower
 from permission_system.ledger.models import JournalEvent
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from permission_system.policy.offers import in_one_prompt
 if TYPE_CHECKING:
     from permission_system.inbox.pending_prompts import PendingPrompt
     from permission_system.ledger.database import Transaction
-    from permission_system.ledger.owned_session import OwnedSession
+    from permission_system.ledger.owner import OwnedSession
 
 DENIED_WITHOUT_REASON = "The user denied this call. Do not try it again."
 

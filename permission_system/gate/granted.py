@@ -11,7 +11,7 @@ from permission_system.inbox.models import Answer, Grant
 from permission_system.policy.grants import Asked, covers, relative_pattern
 from permission_system.policy.offers import chosen, in_one_prompt
 from permission_system.policy.repository import main_checkout
-from permission_system.policy.rulebook import PATH_SURFACES
+from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.store import Store
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from permission_system.gate.ui import NobodyThere
 from permission_system.inbox.checks import check_question
 from permission_system.inbox.models import AnyAnswer, Question, parse_answer
 from permission_system.ledger.models import refusing
-from permission_system.policy.layers import PolicySettings
+from permission_system.policy.files import PolicySettings
 from permission_system.store import Seat, Store
 
 # Prompts that are not approvals: questions, plans, recoveries and MCP elicitations.
@@ -29,7 +29,7 @@ from permission_system.store import Seat, Store
 if TYPE_CHECKING:
     import asyncio
 
-    from permission_system.ledger.owned_session import OwnedSession
+    from permission_system.ledger.owner import OwnedSession
 
 _GRACE_SECONDS = 1.0  # so that it is the parent that records a timeout
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 from permission_system.concurrency.steps import Steps
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.call import Call, Outcome, unanswered
+from permission_system.policy.files import PolicySettings
 from permission_system.policy.grants import Asked
-from permission_system.policy.layers import PolicySettings
 
 
 class Ask(NamedTuple):

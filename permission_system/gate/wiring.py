@@ -23,7 +23,7 @@ from permission_system.policy import Policy
 from permission_system.store import Seat, Store
 
 if TYPE_CHECKING:
-    from permission_system.ledger.owned_session import OwnedSession
+    from permission_system.ledger.owner import OwnedSession
 
 
 class Shared(NamedTuple):

@@ -9,10 +9,9 @@ from pydantic import TypeAdapter
 
 from permission_hookspecs.events import FormIdentity
 from permission_system.errors import Refusal
-from permission_system.inbox.form_models import MAX_FORM, Form, Submission, Value
-from permission_system.inbox.form_schema import check_values
+from permission_system.inbox.form_models import MAX_FORM, Form, Submission, Value, check_values
 from permission_system.ledger import entries, fence, upkeep
-from permission_system.ledger.acting import acting, wait_for_owner
+from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, parse_json, refusing

@@ -1,30 +1,219 @@
 """A prompt and its outcome, with the questions and answers they hold. Importing this loads no database code."""
 
-from typing import Literal
+import operator
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, StrictBool, model_validator
 
+from permission_hookspecs import Forwarding, Source
 from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why
 from permission_hookspecs.wire import WireModel
-from permission_system.inbox.answers import (
-    Answer,
-    AnyAnswer,
-    AskAnswer,
-    McpAnswer,
-    PlanAnswer,
-    RecoveryAnswer,
-    parse_answer,
-)
-from permission_system.inbox.questions import (
-    ApprovalQuestion,
-    AskItem,
-    AskQuestion,
-    McpQuestion,
-    PlanQuestion,
-    Question,
-    RecoveryQuestion,
-)
-from permission_system.policy.grants import Terms
+from permission_system.ledger.models import StrictModel, parse_json, refusing
+from permission_system.policy.effects import Effect
+from permission_system.policy.grants import Asked, Terms
+
+# What an agent can ask, one model for each kind of prompt.
+
+
+class ApprovalQuestion(WireModel):
+    kind: Literal["approval"] = "approval"
+    tool: str
+    input: Any
+    source: Source = "tool_call"
+    surface: str | None = None
+    value: str | None = None
+    message: str = ""
+    preview: str | None = None
+    cwd: str | None = None
+    asks: tuple[Asked, ...] = ()
+    forwarding: Forwarding | None = None
+    effect: Effect | None = None  # the worst that any part of the call does, unless it is only described
+
+    @property
+    def always_asks(self) -> bool:
+        return any(ask.always for ask in self.asks)
+
+
+class AskItem(WireModel):
+    id: str
+    text: str
+    options: tuple[str, ...] = ()
+    multi: bool = False
+
+
+class AskQuestion(WireModel):
+    kind: Literal["ask"] = "ask"
+    questions: tuple[AskItem, ...] = Field(min_length=1)
+
+
+class PlanQuestion(WireModel):
+    kind: Literal["plan"] = "plan"
+    plan: str
+
+
+class RecoveryQuestion(WireModel):
+    kind: Literal["recovery"] = "recovery"
+    tool: str
+    diagnosis: str
+    next_action: str
+    offers_continue_task: bool = False
+
+
+class McpQuestion(WireModel):
+    """An MCP server's elicitation: content that fits `requested_schema`, or a visit to `url`."""
+
+    kind: Literal["mcp"] = "mcp"
+    server: str
+    message: str
+    requested_schema: dict[str, Any] | None = None
+    url: str | None = None
+
+
+Question = Annotated[
+    ApprovalQuestion | AskQuestion | PlanQuestion | RecoveryQuestion | McpQuestion, Field(discriminator="kind")
+]
+
+
+# What a person can answer, one model for each kind of prompt. Unknown, repeated and null keys are errors.
+
+
+MAX_ANSWER = 256 * 1024  # characters of JSON
+
+Scope = Literal["once", "session", "project"]
+
+_Value = TypeVar("_Value")
+# No lambdas here: pydantic would turn a Ctrl-C that lands in one into an error of its own.
+_Omissible = Annotated[_Value | None, Field(exclude_if=partial(operator.is_, None))]
+
+
+class _Answer(StrictModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_null(cls, given: Any) -> Any:
+        if isinstance(given, dict) and None in given.values():
+            raise ValueError(f"{next(key for key in given if given[key] is None)!r} is null; leave it out instead")
+        return given
+
+    @property
+    def rejects(self) -> bool:
+        return getattr(self, "action", None) in ("deny", "revise_plan", "exit_plan", "revise", "decline", "cancel")
+
+
+class Answer(_Answer):
+    """The answer to an approval. Build it with `allow` or `deny`."""
+
+    kind: Literal["approval"] = "approval"
+    action: Literal["allow", "deny"]
+    scope: Scope = "once"
+    patterns: _Omissible[tuple[Annotated[str, Field(pattern=r"\S")], ...]] = None
+    broad: Annotated[StrictBool, Field(exclude_if=operator.not_)] = False
+    whole_session: StrictBool = False
+    expires_in: _Omissible[Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]] = None
+    reason: _Omissible[str] = None
+
+    @classmethod
+    def allow(
+        cls,
+        scope: Scope = "once",
+        patterns: Sequence[str] | None = None,
+        whole_session: bool = False,
+        expires_in: float | None = None,
+        *,
+        broad: bool = False,
+    ) -> Self:
+        """Allow the call and, with a wider scope, calls like it.
+
+        `patterns` replace the suggested ones: one for each ask that has a `grant_pattern`. `whole_session` gives a
+        subagent's grant to its parent's whole session. `expires_in` is the grant's life in seconds. `broad` takes
+        each ask's `broad_offer`, or the narrow offer where it has none.
+        """
+        return cls._of(
+            action="allow",
+            scope=scope,
+            patterns=patterns,
+            whole_session=whole_session,
+            expires_in=expires_in,
+            broad=broad,
+        )
+
+    @classmethod
+    def deny(cls, reason: str | None = None) -> Self:
+        """The agent is told the reason."""
+        return cls._of(action="deny", reason=reason or None)
+
+    @property
+    def allowed(self) -> bool:
+        return self.action == "allow"
+
+    @classmethod
+    def _of(cls, **fields: Any) -> Self:
+        with refusing("invalid_answer", "Not a valid answer"):
+            return cls.model_validate({name: value for name, value in fields.items() if value is not None})
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not self.allowed and self.scope != "once":
+            raise ValueError("a denial has no scope")
+        if self.scope == "once" and (self.patterns is not None or self.broad or self.whole_session or self.expires_in):
+            raise ValueError("patterns, broad, wholeSession and expiresIn need the scope session or project")
+        if self.broad and self.patterns is not None:
+            raise ValueError("give patterns or broad, not both")
+        if self.allowed and self.reason is not None:
+            raise ValueError("only a denial has a reason")
+        return self
+
+
+class AskAnswer(_Answer):
+    """For each question's id: a list of its options, or free text."""
+
+    kind: Literal["ask"] = "ask"
+    answers: dict[str, tuple[str, ...] | str]
+
+
+class PlanAnswer(_Answer):
+    kind: Literal["plan"] = "plan"
+    action: Literal["start_execution", "revise_plan", "exit_plan"]
+    feedback: _Omissible[str] = None
+
+
+class RecoveryAnswer(_Answer):
+    kind: Literal["recovery"] = "recovery"
+    action: Literal["continue", "continue_task", "revise"]
+    feedback: _Omissible[str] = None
+
+
+class McpAnswer(_Answer):
+    """Its content reaches the waiter and is kept nowhere."""
+
+    kind: Literal["mcp"] = "mcp"
+    action: Literal["accept", "decline", "cancel"]
+    content: _Omissible[dict[str, Any]] = Field(None, repr=False)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.rejects and self.content is not None:
+            raise ValueError("only accept has content")
+        return self
+
+
+AnyAnswer = Annotated[Answer | AskAnswer | PlanAnswer | RecoveryAnswer | McpAnswer, Field(discriminator="kind")]
+
+_MODELS: Mapping[PromptKind, type[AnyAnswer]] = {
+    "approval": Answer,
+    "ask": AskAnswer,
+    "plan": PlanAnswer,
+    "recovery": RecoveryAnswer,
+    "mcp": McpAnswer,
+}
+
+
+def parse_answer(kind: PromptKind, given: AnyAnswer | Mapping[str, Any] | str | bytes) -> AnyAnswer:
+    """From a model, its wire form (where `kind` may be left out) or JSON text. Refuses with `invalid_answer`."""
+    with refusing("invalid_answer", f"Not an answer to a prompt of the kind {kind}"):
+        return _MODELS[kind].model_validate(parse_json(given) if isinstance(given, str | bytes) else given)
+
 
 __all__ = [
     "Answer",

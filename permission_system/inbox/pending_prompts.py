@@ -32,7 +32,7 @@ from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
-from permission_system.ledger.owned_session import OwnedSession, PendingEntry
+from permission_system.ledger.owner import OwnedSession, PendingEntry
 from permission_system.ledger.states import PROMPT
 from permission_system.text import well_formed
 

@@ -7,9 +7,9 @@ from pydantic_core import from_json
 
 from permission_system.concurrency.timeouts import PATIENCE
 from permission_system.errors import Refusal
-from permission_system.inbox.answers import MAX_ANSWER
 from permission_system.inbox.checks import check_answer
 from permission_system.inbox.models import (
+    MAX_ANSWER,
     Answer,
     AnyAnswer,
     Outcome,
@@ -19,7 +19,7 @@ from permission_system.inbox.models import (
 )
 from permission_system.inbox.records import DIALOG_ONLY, outcome_of, prompt_of
 from permission_system.ledger import entries, fence, upkeep
-from permission_system.ledger.acting import acting, wait_for_owner
+from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import Page, checked_name, refusing
 from permission_system.ledger.states import PROMPT

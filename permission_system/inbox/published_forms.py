@@ -13,14 +13,22 @@ from permission_hookspecs.events import FormIdentity, FormPublished, Why
 from permission_system.concurrency.background import awaited
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
-from permission_system.inbox.form_models import Form, FormOutcome, FormSchema, Reply
-from permission_system.inbox.form_schema import Description, exact_values, read_schema, shown
+from permission_system.inbox.form_models import (
+    Description,
+    Form,
+    FormOutcome,
+    FormSchema,
+    Reply,
+    exact_values,
+    read_schema,
+    shown,
+)
 from permission_system.inbox.forms import surface_name
 from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
-from permission_system.ledger.owned_session import OwnedSession, PendingEntry
+from permission_system.ledger.owner import OwnedSession, PendingEntry
 from permission_system.ledger.states import FORM, SUBMISSION
 
 log = logging.getLogger(__name__)

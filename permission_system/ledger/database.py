@@ -22,7 +22,7 @@ from permission_system.concurrency import forks
 from permission_system.concurrency.interrupts import shielded, shielded_context
 from permission_system.concurrency.timeouts import LONGEST_OPENING, FairLock
 from permission_system.errors import LedgerError
-from permission_system.ledger import schema
+from permission_system.ledger import tables
 from permission_system.ledger.backend import READERS, Backend, WakeUps
 from permission_system.ledger.sqlite import SQLite
 
@@ -180,13 +180,13 @@ class Ledger:
 
     def _prepare(self) -> None:
         with self._reporting(), self._engine.connect() as connection:
-            current = schema.is_current(connection, self.backend.where)
+            current = tables.is_current(connection, self.backend.where)
             cursor = connection.connection.cursor()
             self.backend.prepare(cursor)
             if not current:
                 self.backend.begin(cursor)
-                if not schema.is_current(connection, self.backend.where):
-                    schema.bring_up_to_date(connection)
+                if not tables.is_current(connection, self.backend.where):
+                    tables.bring_up_to_date(connection)
                 self.backend.commit(cursor, ())
             self._files = self.backend.files()
 

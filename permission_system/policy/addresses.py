@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from permission_system.policy import tool_paths
 from permission_system.policy.accesses import SHOW, Access, File, Name
-from permission_system.policy.shell.state import Surroundings
+from permission_system.policy.shell.state import CallSite
 
 # Browsers and Node take a backslash for a slash. Python's clients and curl do not, and so may see another host.
 _ADDRESS = r"([a-z][\w+.-]*+:(?!\d+(?:/|$)))?[/\\]*+(?:[^/{0}?#]*@)?(\[[^]]*]|[^/\\?#:]*)(:\d*)?(.*)"
@@ -24,7 +24,7 @@ def addresses_in(prose: str) -> list[str]:
     return _IN_PROSE.findall(prose)
 
 
-def fetches(address: str, where: Surroundings) -> list[Access]:
+def fetches(address: str, where: CallSite) -> list[Access]:
     """A fetch is matched by its address and by `domain:HOST`. An ask or a deny matches any spelling of either."""
     tidy = address.strip(_PADDING).translate(_DROPPED)
     names: dict[str, Access] = {}

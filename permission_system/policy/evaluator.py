@@ -25,10 +25,10 @@ from permission_system.policy.accesses import (
 )
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.files import is_editable
-from permission_system.policy.layers import Rule
+from permission_system.policy.files import Rule
 from permission_system.policy.protection import Protection
-from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
+from permission_system.policy.ruleset import RuleSet
 from permission_system.policy.verdict import SEARCH, SELF_PROTECTION, UNKNOWN_CODE, Finding, Span
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
@@ -43,7 +43,7 @@ class Evaluator:
     __slots__ = ("book", "findings", "infrastructure", "line", "project", "protection", "skipped", "tool")
 
     def __init__(
-        self, book: Rulebook, project: str, protection: Protection, infrastructure: PathRules, tool: str, line: str
+        self, book: RuleSet, project: str, protection: Protection, infrastructure: PathRules, tool: str, line: str
     ) -> None:
         self.book = book
         self.project = project

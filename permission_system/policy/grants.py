@@ -8,8 +8,8 @@ from pydantic import computed_field
 from permission_hookspecs.wire import WireModel
 from permission_system.policy import paths
 from permission_system.policy.effects import SEVERITY, Effect
-from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES
-from permission_system.policy.shell.walk import effect_of_line
+from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES
+from permission_system.policy.shell.lines import effect_of_line
 from permission_system.policy.verdict import BY_EFFECT, Action, Unreadable
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
 

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from permission_system.policy import hosts, paths
-from permission_system.policy.layers import Layer, Rule
-from permission_system.policy.rulebook import DIRECTED, PATH_SURFACES, Rulebook
+from permission_system.policy.files import Layer, Rule
 from permission_system.policy.rules import split_pattern
+from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES, RuleSet
 from permission_system.policy.shell.matching import normalise
 from permission_system.policy.shell.usage import PROGRAMS, parse, program_of, usage_of
 from permission_system.policy.wildcards import Index, Wildcard, is_catch_all, is_wild
@@ -38,19 +38,19 @@ def lint(layers: Sequence[Layer], project: str) -> list[LintProblem]:
     problems = []
     for layer in layers:
         for agent, (rules, _, _) in layer.blocks():
-            book = Rulebook(layers, agent, project, home)
+            book = RuleSet(layers, agent, project, home)
             found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
             found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]
             found += _left_open(rules, book, project, home)
             problems += [LintProblem(rule, agent, message) for rule, message in found]
-    book = Rulebook(layers, None, project, home)
+    book = RuleSet(layers, None, project, home)
     if book.fallback.action == "allow" and book.commands.catch_all < 0:
         message = 'allows every command that no `bash` rule names. If you mean that, add "*": "allow" under `bash`'
         problems.append(LintProblem(book.fallback, None, message))
     return problems
 
 
-def _mistake(rule: Rule, book: Rulebook, project: str, home: str) -> str | None:
+def _mistake(rule: Rule, book: RuleSet, project: str, home: str) -> str | None:
     surface, pattern = rule.surface.lower(), rule.pattern
     if surface == "*" and pattern is not None:
         return 'never matches: the fallback takes one action, as in "*": "ask"'
@@ -68,7 +68,7 @@ def _mistake(rule: Rule, book: Rulebook, project: str, home: str) -> str | None:
     return None
 
 
-def _lifts_secrets(catch_all: Rule, book: Rulebook) -> str | None:
+def _lifts_secrets(catch_all: Rule, book: RuleSet) -> str | None:
     rules = book.on("path", "path_read")
     if catch_all.action == "deny" or catch_all not in rules:
         return None
@@ -78,7 +78,7 @@ def _lifts_secrets(catch_all: Rule, book: Rulebook) -> str | None:
     )
 
 
-def _command_mistake(rule: Rule, text: str, book: Rulebook) -> str | None:
+def _command_mistake(rule: Rule, text: str, book: RuleSet) -> str | None:
     words = text.split() or [""]
     unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", rule.pattern or "")
     if _CHAINED.search(unquoted):
@@ -98,7 +98,7 @@ def _command_mistake(rule: Rule, text: str, book: Rulebook) -> str | None:
     return None
 
 
-def _allow_mistake(words: list[str], unquoted: str, book: Rulebook) -> str | None:
+def _allow_mistake(words: list[str], unquoted: str, book: RuleSet) -> str | None:
     if " | " in unquoted:
         return "never matches a pipeline: each stage is allowed on its own. Write one rule for each"
     if re.match(r"\w+=", words[0]):
@@ -147,7 +147,7 @@ def _unknown_surfaces(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
             yield whole, f'names a tool, not the shell command. For that, write "{surface} *" under `bash`'
 
 
-def _left_open(rules: Sequence[Rule], book: Rulebook, project: str, home: str) -> Iterator[tuple[Rule, str]]:
+def _left_open(rules: Sequence[Rule], book: RuleSet, project: str, home: str) -> Iterator[tuple[Rule, str]]:
     """For each file tool, the first deny whose files another tool may use unasked."""
     for tool, (other, surface) in _OTHER_WAYS.items():
         for rule in rules:

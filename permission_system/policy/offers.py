@@ -20,7 +20,7 @@ from permission_system.policy.grants import (
     narrow_terms,
 )
 from permission_system.policy.policy import Policy
-from permission_system.policy.rulebook import PATH_SURFACES
+from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.policy.shell.offers import command_prefix
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Finding, Span, Verdict
 from permission_system.text import well_formed

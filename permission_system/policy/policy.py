@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from permission_system.policy import hosts, paths, reading, sources, tools
+from permission_system.policy import files, hosts, paths, tools
 from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Access, File, Name
 from permission_system.policy.effects import EFFECTS, Effect
-from permission_system.policy.layers import Layer, PolicySettings
-from permission_system.policy.rulebook import DIRECTED, Rulebook
+from permission_system.policy.files import Layer, PolicySettings
 from permission_system.policy.rules import Rules
-from permission_system.policy.shell.state import Surroundings
-from permission_system.policy.shell.walk import accesses_of
+from permission_system.policy.ruleset import DIRECTED, RuleSet
+from permission_system.policy.shell.lines import accesses_of
+from permission_system.policy.shell.state import CallSite
 from permission_system.policy.stack import Stack
 from permission_system.policy.verdict import UNREADABLE, Finding, PolicyError, Unreadable, Verdict
 
@@ -30,14 +30,14 @@ class _Project:
 
     def __init__(self, folder: str, state_dir: str, *, layered: bool) -> None:
         self.folder = os.path.realpath(folder)
-        self.policy = sources.ProjectPolicy(self.folder, state_dir) if layered else None
+        self.policy = files.ProjectPolicy(self.folder, state_dir) if layered else None
         self.stack: Stack | None = None
 
 
 class Policy:
     """Rules, and the verdicts they give. Safe to share between threads. Make one with a class method."""
 
-    def __init__(self, base: sources.PolicyFile | str, environment: paths.Environment, *, layered: bool) -> None:
+    def __init__(self, base: files.PolicyFile | str, environment: paths.Environment, *, layered: bool) -> None:
         self._base = base
         self._layer: Callable[[], Layer | None]
         if isinstance(base, str):
@@ -54,7 +54,7 @@ class Policy:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
         """That one file and no other layer. Edits to it apply from the next call."""
-        file = sources.PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
+        file = files.PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
         file.current()
         return cls(file, paths.Environment.capture(), layered=False)
 
@@ -65,7 +65,7 @@ class Policy:
             text = json.dumps(data, default=dict)
         except (TypeError, ValueError, RecursionError) as error:
             raise PolicyError(f"the policy: holds something that is not JSON: {error}.") from error
-        if len(text) > reading.MAX_BYTES:
+        if len(text) > files.MAX_BYTES:
             raise PolicyError("the policy: larger than the limit of 2 MiB. Merge rules with wildcards.")
         return cls(text, paths.Environment.capture(), layered=False)
 
@@ -74,7 +74,7 @@ class Policy:
         """The user's file, or else the starter policy, then the file of whichever project a call is judged in."""
         environment = paths.Environment.capture()
         path = os.path.abspath(user_file or os.path.join(environment.config_dir, "policy.json"))
-        file = sources.PolicyFile(path, "global", required=bool(user_file))
+        file = files.PolicyFile(path, "global", required=bool(user_file))
         if user_file:
             file.current()
         return cls(file, environment, layered=True)
@@ -83,7 +83,7 @@ class Policy:
     def from_snapshot(cls, data: Mapping[str, Any]) -> "Policy":
         try:
             environment = paths.Environment(**data["environment"])
-            file = data.get("file") and sources.PolicyFile(data["file"], "global", required=data["required"])
+            file = data.get("file") and files.PolicyFile(data["file"], "global", required=data["required"])
             policy = cls(file or data["text"], environment, layered=data["layered"])
         except (AttributeError, KeyError, TypeError) as error:
             raise PolicyError(f"The parent's policy snapshot is malformed: {error!r}.") from error
@@ -107,7 +107,7 @@ class Policy:
     def stack(self, project: str) -> Stack:
         """The layers in force in a project at this moment."""
         known = self._project(project)
-        base = self._layer() or sources.STARTER
+        base = self._layer() or files.STARTER
         local = known.policy.current() if known.policy else None
         trusted = bool(local and known.policy and known.policy.is_trusted(local))
         stack = known.stack
@@ -184,27 +184,27 @@ class Policy:
             for book in stack.books(agent)
         )
 
-    def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, Surroundings]:
+    def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, CallSite]:
         folder = os.fspath(cwd)
         stack = self.stack(project or paths.find_project(folder))
         if folder != stack.project:
             folder = paths.resolve(folder if folder.startswith("/") else f"{os.getcwd()}/{folder}", stack.project)
         environment = self._environment
-        return stack, Surroundings(folder, stack.project, environment.home, environment)
+        return stack, CallSite(folder, stack.project, environment.home, environment)
 
 
-def _only_denies(rules: Rules, book: Rulebook, effects: Sequence[Effect]) -> bool:
+def _only_denies(rules: Rules, book: RuleSet, effects: Sequence[Effect]) -> bool:
     unmatched = [book.decide(rules, -1, effect) for effect in effects]
     return all(rule.action == "deny" for rule in [*unmatched, *rules.rules[rules.catch_all + 1 :]])
 
 
-def _under_own_name(name: str, books: list[Rulebook]) -> list[Access]:
+def _under_own_name(name: str, books: list[RuleSet]) -> list[Access]:
     """A rule on a shell tool's own name can tighten the `bash` rules, and never stands in for them."""
     rules = [book.names(name, name).winner(-1) for book in books]
     return [Name(name, name)] if any(rule and rule.action != "allow" for rule in rules) else []
 
 
-def _described(described: "ToolDescription", where: Surroundings) -> list[Access]:
+def _described(described: "ToolDescription", where: CallSite) -> list[Access]:
     accesses: list[Access] = [
         File(paths.expand_home(path, where.home), where.cwd, use)
         for files, use in ((described.reads, SHOW), (described.writes, CHANGE))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from permission_system.policy import paths
 from permission_system.policy.effects import Effect
-from permission_system.policy.layers import Rule
+from permission_system.policy.files import Rule
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
 _LINKS_TRUSTED_FOR_S = 1.0

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access
 from permission_system.policy.evaluator import Evaluator
-from permission_system.policy.layers import Layer, PolicySettings, Rule, digest_of
+from permission_system.policy.files import Layer, PolicySettings, Rule, digest_of
 from permission_system.policy.protection import Protection
-from permission_system.policy.rulebook import Rulebook
 from permission_system.policy.rules import PathRules
+from permission_system.policy.ruleset import RuleSet
 from permission_system.policy.verdict import SELF_PROTECTION, STRICTNESS, Finding, Lift, Verdict
 from permission_system.policy.wildcards import is_wild
 
@@ -29,14 +29,14 @@ class Stack:
         patterns = [entry if is_wild(entry) else entry.rstrip("/") + "/*" for entry in entries]
         self._infrastructure = PathRules([Rule("read", each, "allow") for each in patterns], project, self._home)
         self._agents = {agent for layer in self.layers for agent in layer.data.get("agents", {})}
-        self._books: dict[str | None, list[Rulebook]] = {}
+        self._books: dict[str | None, list[RuleSet]] = {}
 
-    def books(self, agent: str | None) -> list[Rulebook]:
+    def books(self, agent: str | None) -> list[RuleSet]:
         """Two while the project's file is untrusted: without it and with it. The stricter verdict stands."""
         agent = agent if agent in self._agents else None
         if (books := self._books.get(agent)) is None:
             views = [[self.base], self.layers] if self.local and not self.trusted else [self.layers]
-            books = self._books[agent] = [Rulebook(view, agent, self.project, self._home) for view in views]
+            books = self._books[agent] = [RuleSet(view, agent, self.project, self._home) for view in views]
         return books
 
     def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], agent: str | None) -> Verdict:

@@ -11,7 +11,7 @@ from permission_system.policy.grants import EDITING, has_escapes
 from permission_system.policy.history import History, PastCall, Prompts
 from permission_system.policy.offers import offer
 from permission_system.policy.policy import Policy
-from permission_system.policy.rulebook import DIRECTED, Rulebook
+from permission_system.policy.ruleset import DIRECTED, RuleSet
 from permission_system.policy.verdict import BY_EFFECT, Finding, Verdict
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
 
@@ -84,16 +84,16 @@ def suggest(
     return Proposal(suggestions, addition, Prompts(sum(each.times for each in asking), after))
 
 
-def _books(policy: Policy, call: PastCall) -> list[Rulebook]:
+def _books(policy: Policy, call: PastCall) -> list[RuleSet]:
     return policy.stack(call.project).books(call.agent)
 
 
-def _needs_guard(book: Rulebook) -> bool:
+def _needs_guard(book: RuleSet) -> bool:
     """Whether no rule on `destroy` would hold against a new pattern."""
     return book.decide(book.commands, -1, "destroy").pattern != BY_EFFECT and not _denies_the_rest(book)
 
 
-def _denies_the_rest(book: Rulebook) -> bool:
+def _denies_the_rest(book: RuleSet) -> bool:
     """Whether a catch-all denies. A rule on an effect would override it."""
     rules = [book.fallback, *book.on("bash", "web_search", "mcp", *EDITING)]
     return any(rule.action == "deny" and is_catch_all(rule.pattern) for rule in rules)
@@ -106,7 +106,7 @@ def _choices(verdict: Verdict, call: PastCall, policy: Policy) -> list[list[_Rul
     return [_rules_for(each, call.project, books) for each in verdict.findings if each.action == "ask"]
 
 
-def _rules_for(finding: Finding, project: str, books: list[Rulebook]) -> list[_Rule]:
+def _rules_for(finding: Finding, project: str, books: list[RuleSet]) -> list[_Rule]:
     """None where a person wrote a rule in order to be asked, or where it would ask whatever the rules."""
     is_asked_for = finding.pattern == BY_EFFECT and finding.file is not None and finding.origin != "builtin"
     if finding.always or is_asked_for or not (is_catch_all(finding.pattern) or finding.pattern == BY_EFFECT):

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from permission_system.policy import hosts, paths, searches
 from permission_system.policy.accesses import EITHER, GUESS, File, Search
 from permission_system.policy.arguments import all_texts, is_text, texts
-from permission_system.policy.shell.state import Surroundings
+from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Unreadable
 
 _PATH_MAX = 4096
@@ -27,7 +27,7 @@ _SAYS_TEXT = re.compile(r"query|q|search|terms?|keywords?|pattern|regexp?|text|m
 
 
 def named(
-    input: Mapping[str, Any], use: int, surface: str | None, where: Surroundings, *, decodes: bool = False
+    input: Mapping[str, Any], use: int, surface: str | None, where: CallSite, *, decodes: bool = False
 ) -> Iterator[File]:
     """The files under the keys that hosts use for paths. The first is the path as it was written."""
     for key, value in input.items():
@@ -40,7 +40,7 @@ def named(
                     yield File(path, where.cwd, use, surface)
 
 
-def anywhere(input: Mapping[str, Any], where: Surroundings) -> list[File]:
+def anywhere(input: Mapping[str, Any], where: CallSite) -> list[File]:
     """For a tool that we do not know: also every string that names an existing file or is plainly a path."""
     files = list(named(input, EITHER, None, where))
     known = {file.path for file in files}
@@ -68,7 +68,7 @@ def of_file_address(text: str) -> list[str]:
     return [unquote(found[1]).partition("\0")[0]] if found else []
 
 
-def namesakes(file: File, where: Surroundings) -> list[File]:
+def namesakes(file: File, where: CallSite) -> list[File]:
     """Where a relative path names no file, Gemini CLI's `replace` edits one in a subfolder that ends like it."""
     if file.path.startswith("/") or paths.exists(paths.resolve(file.path, file.base)):
         return []
@@ -80,7 +80,7 @@ def namesakes(file: File, where: Surroundings) -> list[File]:
     return [file._replace(path=each) for each in reached if each.endswith(file.path) and each.endswith(f"/{name}")]
 
 
-def _readings(path: str, where: Surroundings, decodes: bool) -> list[str]:
+def _readings(path: str, where: CallSite, decodes: bool) -> list[str]:
     # Some hosts tidy a path before they open it.
     tidy = path.strip().strip("'\"").removeprefix("@")
     spellings = [path] if tidy == path else [path, tidy]

@@ -11,7 +11,7 @@ from permission_system.policy.accesses import Access, File, Search
 from permission_system.policy.arguments import texts
 from permission_system.policy.searches import ripgrep_search, searched_files
 from permission_system.policy.shell.braces import expand_braces
-from permission_system.policy.shell.state import Surroundings
+from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Unreadable
 
 _NAMES_ONLY = ("files_with_matches", "count")
@@ -22,7 +22,7 @@ _VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 
 
 def accesses_of(
-    tool: str, surface: str, input: Mapping[str, Any], named: Sequence[File], where: Surroundings
+    tool: str, surface: str, input: Mapping[str, Any], named: Sequence[File], where: CallSite
 ) -> Iterator[Access]:
     """The globs as names of files, and the folders that are searched. `named` holds the call's paths."""
     globs = [paths.expand_home(glob, where.home) for key in hosts.GLOB_KEYS[surface] for glob in texts(input, key)]
@@ -48,7 +48,7 @@ def _shows_lines(tool: str, input: Mapping[str, Any]) -> bool:
     return (input.get("output_mode") or ("files_with_matches" if tool == "Grep" else "content")) not in _NAMES_ONLY
 
 
-def _greps(tool: str, input: Mapping[str, Any], globs: list[str], root: str, where: Surroundings) -> Iterator[Search]:
+def _greps(tool: str, input: Mapping[str, Any], globs: list[str], root: str, where: CallSite) -> Iterator[Search]:
     if tool == "Grep":
         search = ripgrep_search(root, root, globs, texts(input, "type"), hidden=True, advice="'!{}' to glob")
         yield _without(_VERSION_CONTROL, search)
@@ -60,7 +60,7 @@ def _greps(tool: str, input: Mapping[str, Any], globs: list[str], root: str, whe
         yield from _gemini_greps(input, globs, root, where)
 
 
-def _gemini_greps(input: Mapping[str, Any], globs: list[str], root: str, where: Surroundings) -> Iterator[Search]:
+def _gemini_greps(input: Mapping[str, Any], globs: list[str], root: str, where: CallSite) -> Iterator[Search]:
     """It runs ripgrep if it finds one, else `git grep --untracked`, else `grep -r`. No glob beats an ignore rule."""
     search = _either_way(globs, root, where)
     is_an_option = any(pattern.startswith("--no-") for pattern in texts(input, "pattern"))  # to git
@@ -73,7 +73,7 @@ def _gemini_greps(input: Mapping[str, Any], globs: list[str], root: str, where: 
         yield ripgrep_search(root, where.cwd, globs, ignores=False, advice=search.advice)
 
 
-def _either_way(globs: list[str], root: str, where: Surroundings) -> Search:
+def _either_way(globs: list[str], root: str, where: CallSite) -> Search:
     """Every file that the globs take, be they read by ripgrep, by git, or against the name alone."""
     ripgrep = ripgrep_search(root, where.cwd, globs)
     patterns = [each for glob in globs for each in expand_braces(glob)]
@@ -88,7 +88,7 @@ def _either_way(globs: list[str], root: str, where: Surroundings) -> Search:
     return Search(root, keeps, advice="an include pattern that skips '{}'")
 
 
-def _read_many(glob: str, input: Mapping[str, Any], where: Surroundings) -> Search:
+def _read_many(glob: str, input: Mapping[str, Any], where: CallSite) -> Search:
     """Gemini CLI's `read_many_files` matches hidden files and any letter case, and then applies ignore rules."""
     start = _FIXED_START.findall(glob)[0]
     folder = start if start == glob and os.path.isdir(paths.resolve(glob, where.cwd)) else os.path.dirname(start)

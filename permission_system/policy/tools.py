@@ -11,10 +11,10 @@ from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW,
 from permission_system.policy.addresses import addresses_in, fetches
 from permission_system.policy.arguments import all_texts, first_text, texts
 from permission_system.policy.effects import Effect, worst
-from permission_system.policy.layers import PolicySettings
+from permission_system.policy.files import PolicySettings
 from permission_system.policy.patches import patched_files
-from permission_system.policy.shell.state import Surroundings
-from permission_system.policy.shell.walk import accesses_of
+from permission_system.policy.shell.lines import accesses_of
+from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import UNKNOWN_CODE, Finding, Unreadable
 
 _KNOWN_SHELL = re.compile(r"(?:(?:/usr|/usr/local|/opt/homebrew)?/bin/)?(?:ba|da|z)?sh")
@@ -35,7 +35,7 @@ def surface_of(name: str, settings: PolicySettings) -> str:
     return "mcp" if name.startswith("mcp_") else hosts.SURFACES.get(name, name)
 
 
-def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, where: Surroundings) -> BrokenDownCall:
+def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, where: CallSite) -> BrokenDownCall:
     name = tool.lower()
     surface = surface_of(name, settings)
     if surface == "bash":
@@ -93,7 +93,7 @@ def _effect(name: str, surface: str, input: Mapping[str, Any]) -> Effect:
     return worst([usual, *more])
 
 
-def _carried(name: str, input: Mapping[str, Any], where: Surroundings) -> list[Access]:
+def _carried(name: str, input: Mapping[str, Any], where: CallSite) -> list[Access]:
     """What a tool runs or connects to. PowerShell is read as if it were bash too, so that a deny stands."""
     command = first_text(input, [hosts.COMMAND_CARRIERS[name]]) or ""
     accesses = accesses_of(command, where) if command.strip(_INTERRUPTS) else []
@@ -109,7 +109,7 @@ def _unknown_code(command: str, reason: str) -> Finding:
     return Finding("bash", command, "ask", UNKNOWN_CODE, "builtin", None, reason, (0, len(command)), effect="unknown")
 
 
-def _fetches(name: str, input: Mapping[str, Any], where: Surroundings) -> list[Access]:
+def _fetches(name: str, input: Mapping[str, Any], where: CallSite) -> list[Access]:
     """Gemini CLI takes its addresses from the prompt. Claude Code's prompt is only a question about the page."""
     addresses = [*texts(input, hosts.URL_KEY), *texts(input, "urls")]
     if name == "web_fetch":
@@ -117,7 +117,7 @@ def _fetches(name: str, input: Mapping[str, Any], where: Surroundings) -> list[A
     return [access for address in dict.fromkeys(addresses) for access in fetches(address, where)]
 
 
-def _resource_call(name: str, input: Mapping[str, Any], where: Surroundings) -> BrokenDownCall | None:
+def _resource_call(name: str, input: Mapping[str, Any], where: CallSite) -> BrokenDownCall | None:
     """Reading or listing a server's resources counts as a tool of that server. None if it names no server."""
     uri = first_text(input, ["uri"]) or ""
     server = first_text(input, hosts.SERVER_KEYS)
@@ -131,7 +131,7 @@ def _resource_call(name: str, input: Mapping[str, Any], where: Surroundings) -> 
     return BrokenDownCall("mcp", target.value, [target, *tool_paths.anywhere({"uri": uri}, where)])
 
 
-def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, where: Surroundings) -> BrokenDownCall:
+def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, where: CallSite) -> BrokenDownCall:
     keys = (declared["commandArgument"],) if declared else hosts.COMMAND_KEYS
     commands = [_command_text(key, input[key]) for key in keys if input.get(key) is not None]
     if not commands and input.get("restart") is True:
@@ -164,7 +164,7 @@ def _command_text(key: str, command: Any) -> str:
     raise Unreadable(f"The '{key}' argument must be text or a list of words")
 
 
-def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: Surroundings) -> BrokenDownCall:
+def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: CallSite) -> BrokenDownCall:
     name, reads = tool.lower(), surface in hosts.READING_TOOLS
     use = CHANGE if not reads else READ | NAMED if surface in ("find", "ls") else SHOW
     named = list(tool_paths.named(input, use, surface, where, decodes=name in hosts.DECODING_TOOLS))
@@ -181,7 +181,7 @@ def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: Surroun
     return BrokenDownCall(surface, named[0].path if named else surface, accesses)
 
 
-def _patch_call(input: Mapping[str, Any], where: Surroundings) -> BrokenDownCall:
+def _patch_call(input: Mapping[str, Any], where: CallSite) -> BrokenDownCall:
     workdir = first_text(input, hosts.WORKDIR_KEYS)
     base = paths.resolve(paths.expand_home(workdir, where.home), where.cwd) if workdir else where.cwd
     files = [file for _, text in all_texts(input) for file in patched_files(text, base, where.home)]

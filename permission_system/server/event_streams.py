@@ -12,8 +12,8 @@ from itertools import islice
 from permission_system.concurrency.background import offer
 from permission_system.errors import LedgerError
 from permission_system.ledger import journal
+from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.follower import Follower
 from permission_system.ledger.models import JournalEvent, JournalPage
 from permission_system.server.tokens import Tokens
 

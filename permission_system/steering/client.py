@@ -5,7 +5,7 @@ from typing import Any
 
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal, sessions, upkeep
-from permission_system.ledger.acting import acting, wait_until
+from permission_system.ledger.clients import acting, wait_until
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import Guard, Page, SessionInfo, checked_name, refusing
 from permission_system.ledger.states import TICKET

@@ -17,8 +17,7 @@ from permission_system.ledger import fence, sessions
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
-from permission_system.ledger.owned_session import OwnedSession
-from permission_system.ledger.owner import TICK
+from permission_system.ledger.owner import TICK, OwnedSession
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import STOP, TICKET
 from permission_system.steering import actions

@@ -62,7 +62,7 @@ def latencies(server, client, owner):
         yield Figure("a prompt is opened, streamed and fetched", "HTTP", took, "ms", at_most=50)
         session = system.session(environment=remote_environment(server.url, owner.token("agent")[1]))
         yield Figure("a remote agent's ask, approved at once", "HTTP", median_ms(approve_remotely, range(ROUNDS)), "ms")
-    owner.replace_host()
+    owner.replace_owner()
     times = []
     for _ in range(ROUNDS):
         with owner.turns.begin() as turn:

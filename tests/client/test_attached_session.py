@@ -105,7 +105,7 @@ def test_a_retraction_whose_reply_was_lost_is_recalled_from_a_replacement_host(a
     proxy.rules[STOP] = [lose_reply]
     with pytest.raises(Unreachable):
         attached.stop()
-    owner.replace_host()
+    owner.replace_owner()
     successor = owner.turns.begin("b")
     assert attached.stop().outcome == "retracted"
     assert fate(attached) == ("Never mind", "retracted")

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from permission_system import Answer, Refusal
-from permission_system.ledger.follower import Follower
+from permission_system.ledger.clients import Follower
 from permission_system.terminals.hook_state import recorded_state, state_folder
 from support import cli, eventually
 from support.isolation import isolated

@@ -111,7 +111,7 @@ def test_denial_stands_whatever_the_policy_became_and_an_unreadable_policy_allow
 
 def test_closed_owner_has_nothing_pending(rig):
     waiter = rig.ask()
-    rig.binding.close()
+    rig.owned.close()
     assert waiter.future.result(0).why == "closed"
     with refused("not_pending", "session was closed"):
         rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
@@ -121,7 +121,7 @@ def test_closed_owner_has_nothing_pending(rig):
 
 def test_answer_for_a_replaced_owner_leaves_the_replacement_untouched(rig, inbox):
     old = rig.ask(request_id="r1")
-    rig.replace_host()
+    rig.replace_owner()
     new = rig.ask(request_id="r1")
     for prompt_id in (old.prompt.ref, new.prompt.ref):
         with refused("stale_binding"):
@@ -288,8 +288,8 @@ def test_prompt_for_the_hosts_dialog_alone_refuses_answers_and_is_settled_by_its
 
 
 def test_lists_are_paged_and_filtered_by_session(rig):
-    other = rig.host.open_session("other")
-    refs = [open_prompt(each, PUSH, timeout=None).prompt.ref for each in [rig.binding, other] * 4]
+    other = rig.owner.open_session("other")
+    refs = [open_prompt(each, PUSH, timeout=None).prompt.ref for each in [rig.owned, other] * 4]
 
     def walk(listing, **options):
         pages = [listing(limit=3, **options)]

@@ -23,7 +23,7 @@ VALUES = {"name": "v1"}
 
 
 def publish(rig, on_submit=None, schema=FIELDS, surface="panel", **options):
-    return publish_form(rig.binding, "deploy", surface, schema, on_submit=on_submit, **options)
+    return publish_form(rig.owned, "deploy", surface, schema, on_submit=on_submit, **options)
 
 
 class SlowPlugin:
@@ -34,7 +34,7 @@ class SlowPlugin:
         self.publication = publish(rig, self)
         threads = rig.enter_context(ThreadPoolExecutor(1))
         rig.callback(self._release.set)
-        self._result = threads.submit(code_of, rig.desk.submit, self.publication.identity, VALUES, operation_id="op")
+        self._result = threads.submit(code_of, rig.forms.submit, self.publication.identity, VALUES, operation_id="op")
         eventually(lambda: self.calls)
 
     def __call__(self, values):
@@ -61,13 +61,13 @@ def test_submission_from_another_process_reaches_the_plugin_once_and_closes_the_
         desk.submit(publication.identity, values)
     assert got == [values | {"sure": False}] == [publication.future.result(10).values]
     assert [(event.state, event.by) for event in rig.events(FormClosed)] == [("accepted", "ada")]
-    assert rig.desk.pending().total == 0
+    assert rig.forms.pending().total == 0
 
 
 def test_republishing_the_same_form_mints_a_new_instance_on_that_surface_only(rig):
     first, beside, second = (publish(rig, print, surface=surface) for surface in ("panel", "side", "panel"))
     assert first.form_instance_id != second.form_instance_id
-    assert rig.desk.pending().items == (beside.form, second.form)
+    assert rig.forms.pending().items == (beside.form, second.form)
     assert first.future.result(0).why == "superseded"
     assert [type(event) for event in rig.announced] == [FormPublished, FormPublished, FormClosed, FormPublished]
 
@@ -82,9 +82,9 @@ def test_missing_or_outdated_identity_never_reaches_the_plugin(rig):
         *(whole | {name: "9"} for name in ("surfaceId", "sessionId", "generation", "formInstanceId")),
     ]:
         with refused("stale_form"):
-            rig.desk.submit(identity, VALUES)
+            rig.forms.submit(identity, VALUES)
         with refused("stale_form"):
-            rig.desk.dismiss(identity)
+            rig.forms.dismiss(identity)
     assert (got, rig.dump()) == ([], before)
 
 
@@ -92,10 +92,10 @@ def test_second_submission_during_the_first_is_in_progress(rig):
     plugin = SlowPlugin(rig)
     identity = plugin.publication.identity
     with refused("in_progress"):
-        rig.desk.submit(identity, VALUES)
+        rig.forms.submit(identity, VALUES)
     with refused("in_progress"):
-        rig.desk.dismiss(identity)
-    assert rig.desk.submit(identity, VALUES, operation_id="op", wait=0).state == "submitting"
+        rig.forms.dismiss(identity)
+    assert rig.forms.submit(identity, VALUES, operation_id="op", wait=0).state == "submitting"
     assert plugin.finish().accepted
     assert len(plugin.calls) == 1
 
@@ -109,15 +109,15 @@ def test_declining_reopens_and_raising_closes(rig):
         return reply
 
     publication = publish(rig, on_submit)
-    results = [rig.desk.submit(publication.identity, VALUES, operation_id=str(number)) for number in range(4)]
+    results = [rig.forms.submit(publication.identity, VALUES, operation_id=str(number)) for number in range(4)]
     assert [(result.state, result.message) for result in results] == [
         ("declined", None),
         ("declined", "Taken"),
         ("declined", None),
         ("failed", "RuntimeError: bad token=***"),
     ]
-    assert rig.desk.submit(publication.identity, VALUES, operation_id="1") == results[1]
-    assert publication.future.result(10).state == rig.desk.get(publication.form_instance_id).state == "failed"
+    assert rig.forms.submit(publication.identity, VALUES, operation_id="1") == results[1]
+    assert publication.future.result(10).state == rig.forms.get(publication.form_instance_id).state == "failed"
 
 
 @pytest.mark.parametrize("accepts", [True, False])
@@ -125,37 +125,37 @@ def test_reply_to_a_republished_form_neither_closes_nor_reopens_the_replacement(
     plugin = SlowPlugin(rig, accepts)
     replacement = publish(rig, print)
     assert plugin.finish().accepted == accepts
-    assert rig.desk.pending().items == (replacement.form,)
+    assert rig.forms.pending().items == (replacement.form,)
     assert not replacement.future.done()
 
 
 def test_plugin_restarted_during_a_submission_receives_nothing(rig):
     plugin, got = SlowPlugin(rig), []
-    rig.replace_host()
+    rig.replace_owner()
     successor = publish(rig, got.append)
     assert plugin.finish() == "unavailable"
-    assert (got, rig.desk.pending().items) == ([], (successor.form,))
+    assert (got, rig.forms.pending().items) == ([], (successor.form,))
 
 
 def test_unknown_or_crashed_plugin_is_unavailable(rig):
     process, identity = rig.spawn(owners.publish)
     with refused("unavailable", "No plugin 'other'"):
-        rig.desk.submit(identity.to_wire() | {"pluginId": "other"}, VALUES)
-    assert rig.desk.submit(identity, VALUES, operation_id="op", wait=0).state == "submitting"
+        rig.forms.submit(identity.to_wire() | {"pluginId": "other"}, VALUES)
+    assert rig.forms.submit(identity, VALUES, operation_id="op", wait=0).state == "submitting"
     rig.kill(process)
     for operation_id in ("op", "another"):
         with refused("unavailable", "gone"):
-            rig.desk.submit(identity, VALUES, operation_id=operation_id)
-    assert rig.desk.pending().total == 0
+            rig.forms.submit(identity, VALUES, operation_id=operation_id)
+    assert rig.forms.pending().total == 0
 
 
 def test_old_generation_cannot_publish_and_its_blocking_request_is_cancelled_at_once(rig):
-    old = rig.binding
-    rig.replace_host()
+    old = rig.owned
+    rig.replace_owner()
     live = publish(rig, print)
     assert not publish_form(old, "deploy", "panel", FIELDS, on_submit=print).accepted
     assert publish_form(old, "deploy", "panel", FIELDS).future.result(0).state == "cancelled"
-    assert (live.accepted, rig.desk.pending().items) == (True, (live.form,))
+    assert (live.accepted, rig.forms.pending().items) == (True, (live.form,))
 
 
 def test_bad_schemas_are_rejected(rig):
@@ -197,15 +197,15 @@ def test_bad_values_are_rejected_and_leave_the_form_open(rig):
         ({"name": "x" * 300_000}, "longer than"),
     ]:
         with refused("invalid_answer", cause):
-            rig.desk.submit(publication.identity, values)
-    assert (got, rig.desk.pending().items) == ([], (publication.form,))
+            rig.forms.submit(publication.identity, values)
+    assert (got, rig.forms.pending().items) == ([], (publication.form,))
 
 
 def test_blocking_request_tells_dismissal_from_empty_values_timeout_and_the_end_of_its_turn(rig):
     with rig.turns.begin():
         empty, dismissed, ended = (publish(rig, schema=[{"key": "note"}], surface=name) for name in "abc")
         lasting, timed = publish(rig, print), publish(rig, surface="d", timeout=0.01)
-        rig.desk.submit(empty.identity, {})
+        rig.forms.submit(empty.identity, {})
         for _ in range(2):
             rig.elsewhere(Forms).dismiss(dismissed.identity)
         timed.future.result(10)
@@ -216,7 +216,7 @@ def test_blocking_request_tells_dismissal_from_empty_values_timeout_and_the_end_
         ("cancelled", None, "timed_out"),
         ("cancelled", None, "turn_ended"),
     ]
-    assert rig.desk.pending().items == (lasting.form,)
+    assert rig.forms.pending().items == (lasting.form,)
 
 
 def test_pydantic_model_describes_a_form_and_checks_its_values(rig):
@@ -242,8 +242,8 @@ def test_pydantic_model_describes_a_form_and_checks_its_values(rig):
         ("Release Note", "input", (), False),
         ("Sure", "confirm", (), False),
     ]
-    assert "greater than 0" in rig.desk.submit(publication.identity, {"place": "live", "copies": "0"}).message
-    assert rig.desk.submit(publication.identity, {"place": "live", "copies": "3"}).accepted
+    assert "greater than 0" in rig.forms.submit(publication.identity, {"place": "live", "copies": "0"}).message
+    assert rig.forms.submit(publication.identity, {"place": "live", "copies": "3"}).accepted
     assert publication.future.result(10).values == Release(place=Place.LIVE, copies=3)
 
 
@@ -255,7 +255,7 @@ def test_secrets_are_masked_on_display_and_exact_for_the_plugin(rig):
         {"key": "typed"},
     ]
     publication = publish(rig, schema={"message": "token=hunter5", "fields": fields})
-    (form,) = rig.desk.pending().items
-    rig.desk.submit(form.identity, {"db": form.fields[1].options[1], "typed": "hunter6"})
+    (form,) = rig.forms.pending().items
+    rig.forms.submit(form.identity, {"db": form.fields[1].options[1], "typed": "hunter6"})
     assert publication.future.result(10).values == {"password": "hunter4", "db": urls[1], "typed": "hunter6"}
     assert "hunter" not in repr([form, rig.dump(), rig.announced])

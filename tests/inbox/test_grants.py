@@ -8,7 +8,7 @@ def test_grants_of_a_session_and_its_project_outlive_their_host(rig):
     own = grants.add("session", "bash", "git *", session_id="s", project="/a", holder="reviewer", rule="*", by="ada")
     shared = grants.add("project", "read", "/a/*", session_id="other", project="/a")
     others = [grants.add("session", "bash", "*", session_id="/a"), grants.add("project", "bash", "*", project="s")]
-    rig.host.close()
+    rig.owner.close()
     assert rig.elsewhere(Grants).in_force("s", "/a") == [own, shared]
     assert grants.in_force("s", None) == [own]
     assert grants.all() == [own, shared, *others]
@@ -32,7 +32,7 @@ def test_revoked_dropped_and_expired_grants_are_gone(rig):
 def test_only_grants_of_sessions_long_closed_are_pruned(rig):
     grants = Grants(rig.ledger)
     kept = [grants.add("session", "bash", "*", session_id="s"), grants.add("project", "bash", "*", project="/a")]
-    rig.host.open_session("old").close()
+    rig.owner.open_session("old").close()
     old = grants.add("session", "bash", "*", session_id="old")
     upkeep.prune(rig.ledger)
     assert grants.all() == [*kept, old]

@@ -8,7 +8,7 @@ import pytest
 from permission_system.errors import LedgerError
 from permission_system.inbox.grants import Grants
 from permission_system.inbox.models import Answer
-from permission_system.ledger import schema, tables
+from permission_system.ledger import tables
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.states import KINDS
 from support import owners
@@ -76,7 +76,7 @@ def test_unusable_ledger_is_a_typed_error_that_shows_no_password(tmp_path):
 
 def test_ledger_from_a_newer_version_is_refused_and_left_untouched(rig):
     rig.ask()
-    rig.host.close()
+    rig.owner.close()
     rig.execute("UPDATE ledger_version SET version_num = '9001'")
     before = rig.dump()
     with refused("unavailable", "newer permission-system .*9001"):
@@ -87,9 +87,9 @@ def test_ledger_from_a_newer_version_is_refused_and_left_untouched(rig):
 def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatch):
     with Ledger(url) as ledger:
         grant = Grants(ledger).add("project", "bash", "*", project="/a")
-    previous, folder = schema.VERSION, shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
-    monkeypatch.setattr(schema, "MIGRATIONS", folder)
-    monkeypatch.setattr(schema, "VERSION", "9001")
+    previous, folder = tables.VERSION, shutil.copytree(tables.MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(tables, "MIGRATIONS", folder)
+    monkeypatch.setattr(tables, "VERSION", "9001")
     (folder / "versions/next.py").write_text(MIGRATION.format(previous=previous, then="op.execute('nonsense')"))
     with refused("unavailable", "nonsense"):
         Ledger(url)
@@ -119,8 +119,8 @@ def test_forked_worker_cannot_use_or_close_its_parents_host(rig):
     child = os.fork()
     if not child:
         try:
-            rig.binding.close()
-            rig.host.close()
+            rig.owned.close()
+            rig.owner.close()
             os._exit(code_of(rig.ask) != "unavailable")
         finally:
             os._exit(1)

@@ -12,8 +12,8 @@ from permission_system import Answer, PermissionSystem
 from permission_system.concurrency import timeouts
 from permission_system.errors import LedgerError
 from permission_system.inbox.prompts import Inbox
+from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.follower import Follower
 from support import eventually, owners
 from support.gating import bash, policy
 from support.ledgers import Rig, code_of, postgres, refused
@@ -187,7 +187,7 @@ def test_bell_of_a_host_that_never_registered_is_cleared_away(tmp_path):
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         os.mkfifo(tmp_path / "ledger.db-bells/0123456789abcdef")
         rig.ledger.scrub()
-        assert set(os.listdir(tmp_path / "ledger.db-bells")) == {"followers", rig.host.id}
+        assert set(os.listdir(tmp_path / "ledger.db-bells")) == {"followers", rig.owner.id}
 
 
 def test_stuck_line_of_writers_fails_together_and_not_one_wait_after_another(tmp_path, monkeypatch):

@@ -82,12 +82,12 @@ class Fence(RuleBasedStateMachine):
             return values["ok"]
 
         fields = [{"key": "ok", "kind": "confirm"}]
-        return self.issue(publish_form(self.rig.binding, "p", surface, fields, on_submit=on_submit), surface)
+        return self.issue(publish_form(self.rig.owned, "p", surface, fields, on_submit=on_submit), surface)
 
     @rule(form=forms, ok=st.booleans())
     def submit(self, form, ok):
         self.submitted.clear()
-        reply = code_of(self.rig.desk.submit, form.watch.identity, {"ok": ok})
+        reply = code_of(self.rig.forms.submit, form.watch.identity, {"ok": ok})
         if form.ending:
             assert (reply, self.submitted) == ("stale_form", [])
         else:
@@ -103,9 +103,9 @@ class Fence(RuleBasedStateMachine):
         self.rig.turns.begin()
 
     @rule()
-    def replace_host(self):
+    def replace_owner(self):
         self.end("replaced", bool)
-        self.rig.replace_host()
+        self.rig.replace_owner()
 
     @invariant()
     def each_waiter_has_its_first_ending_announced_once(self):
@@ -121,7 +121,7 @@ class Fence(RuleBasedStateMachine):
     def exactly_the_others_are_listed_and_still_wait(self):
         waiting = [each.watch for each in self.issued if not each.ending]
         listed = {prompt.ref for prompt in self.rig.inbox.pending().items}
-        listed |= {form.identity.form_instance_id for form in self.rig.desk.pending().items}
+        listed |= {form.identity.form_instance_id for form in self.rig.forms.pending().items}
         assert listed == {watch.id for watch in waiting}
         assert not any(watch.future.done() for watch in waiting)
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from permission_system.inbox.models import Answer
 from permission_system.ledger import journal, upkeep
-from permission_system.ledger.follower import Follower
+from permission_system.ledger.clients import Follower
 from support import eventually, owners
 from support.ledgers import PROCESSES, Rig
 

@@ -6,7 +6,7 @@ from permission_hookspecs.events import PromptClosed
 from permission_system.inbox.models import Answer
 from permission_system.inbox.prompts import Inbox
 from permission_system.ledger import tables
-from permission_system.ledger.follower import Follower
+from permission_system.ledger.clients import Follower
 from permission_system.steering.client import Steering
 from support import eventually, owners
 from support.ledgers import postgres, refused
@@ -74,7 +74,7 @@ def test_owner_is_alive_while_its_lease_runs_and_a_restart_gives_it_a_new_one(ri
 
 def test_host_taken_for_dead_releases_its_waiters_and_carries_on(rig):
     waiter = rig.ask()
-    rig.elsewhere(owners.Undertaker).close_dead_owners(rig.host.id)
+    rig.elsewhere(owners.Undertaker).close_dead_owners(rig.owner.id)
     assert waiter.future.result(10).why == "owner_gone"
     again = rig.ask()
     assert [session.session_id for session in rig.elsewhere(Steering).sessions()] == ["s"]
@@ -84,7 +84,7 @@ def test_host_taken_for_dead_releases_its_waiters_and_carries_on(rig):
 def test_idle_host_keeps_renewing_its_lease(rig, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.owner.TICK", 0.02)
     rig.ledger.backend.lease = 0.1
-    rig.replace_host()
+    rig.replace_owner()
     renewals = set()
-    query = tables.hosts.select().where(tables.hosts.c.id == rig.host.id)
+    query = tables.hosts.select().where(tables.hosts.c.id == rig.owner.id)
     eventually(lambda: renewals.update(rig.ledger.rows(query)) or len(renewals) > 2)

@@ -4,7 +4,7 @@ import json
 
 import jsonschema
 
-from permission_system.policy import reading
+from permission_system.policy import files
 from support import ROOT, cli
 from support.policies import CASES
 
@@ -32,7 +32,7 @@ def test_check_shows_each_part_and_exits_by_the_verdict(world):
 
 def test_init_writes_the_starter_once(home, tmp_path):
     assert cli("init").returncode == 0
-    assert reading.decode((home / "policy.json").read_bytes(), "")["extends"] == "starter"
+    assert files.decode((home / "policy.json").read_bytes(), "")["extends"] == "starter"
     assert cli("check", "git status", cwd=tmp_path).returncode == 0
     (home / "policy.json").write_text("{}")
     assert "already exists" in cli("init").stderr
@@ -46,6 +46,6 @@ def test_the_published_schema_is_current_and_accepts_good_policies():
     assert json.loads(cli("schema").stdout) == schema, "run: permission-system schema > docs/policy.schema.json"
     validator = jsonschema.Draft202012Validator(schema)
     for file in [*(CASES / "policies").iterdir(), ROOT / "permission_system/policy/presets/starter.jsonc"]:
-        validator.validate(reading.decode(file.read_bytes(), file.name))
+        validator.validate(files.decode(file.read_bytes(), file.name))
     assert not validator.is_valid({"permission": {"bash": {"ls": "maybe"}}})
     assert not validator.is_valid({"yolo": True})

@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 from sqlalchemy import text
 
-from permission_system.server import stalls
+from permission_system.server import running
 from support import eventually
 from support.serving import answer
 
@@ -60,8 +60,8 @@ async def echo_length(scope, receive, send):
 @pytest.fixture
 def impatient(monkeypatch):
     """The address of a server with our protocol, and a short limit."""
-    monkeypatch.setattr(stalls, "STALL_SECONDS", 0.3)
-    config = uvicorn.Config(echo_length, http=stalls.ClosesStalledRequests, lifespan="off", log_config=None)
+    monkeypatch.setattr(running, "STALL_SECONDS", 0.3)
+    config = uvicorn.Config(echo_length, http=running.ClosesStalledRequests, lifespan="off", log_config=None)
     web_server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as thread:
         thread.submit(web_server.run, [listener])

@@ -29,7 +29,7 @@ class Steering(RuleBasedStateMachine):
 
     def teardown(self):
         try:
-            self.replace_host()
+            self.replace_owner()
             self.reconnect()
             if self.view.pending:
                 self.resend("fine")
@@ -128,8 +128,8 @@ class Steering(RuleBasedStateMachine):
             self.leased = []
 
     @rule()
-    def replace_host(self):
-        self.rig.replace_host()
+    def replace_owner(self):
+        self.rig.replace_owner()
         self.leased = []
         self.moment += 1
 

@@ -37,12 +37,12 @@ def test_message_to_an_idle_session_starts_the_turn_that_its_reply_names(rig):
     with rig.turns.begin() as turn:
         turn.ack(*turn.lease())
     assert fate(rig) == ("admitted", ticket.started_turn_id) == ("admitted", turn.id)
-    rig.binding.close()
+    rig.owned.close()
     assert not rig.turns.wait_for_input()
 
 
 def test_host_that_cannot_start_turns_gets_the_message_in_its_next_one(rig):
-    rig.replace_host(starts_turns=False)
+    rig.replace_owner(starts_turns=False)
     assert steer(rig).disposition == "followup"
     assert rig.steering.sessions()[0].turn_state == "idle"
     turn = rig.turns.begin("theirs")
@@ -72,14 +72,14 @@ OVERTAKERS = {
     "abort": lambda rig, turn: rig.steering.stop("s", turn_id=turn.id),
     "completion": lambda rig, turn: turn.end(),
     "abort and resume": lambda rig, turn: (rig.steering.stop("s", turn_id=turn.id), rig.turns.begin(turn.id)),
-    "host replacement": lambda rig, turn: (rig.replace_host(), rig.turns.begin(turn.id)),
-    "closing": lambda rig, turn: rig.binding.close(),
+    "host replacement": lambda rig, turn: (rig.replace_owner(), rig.turns.begin(turn.id)),
+    "closing": lambda rig, turn: rig.owned.close(),
 }
 
 
 def test_whatever_lands_first_invalidates_the_guard_and_nothing_changes(rig):
     for overtake in OVERTAKERS.values():
-        rig.replace_host()
+        rig.replace_owner()
         turn = rig.turns.begin("A")
         guard = rig.steering.guard("s")
         overtake(rig, turn)
@@ -220,7 +220,7 @@ def test_retried_stop_gets_its_original_result_even_from_a_replacement_host(rig)
     steer(rig)
     targets = {"retract": {"message_id": "m"}, "interrupt": {"turn_id": "A"}}
     first = [rig.steering.stop("s", operation_id=id, **target) for id, target in targets.items()]
-    rig.replace_host()
+    rig.replace_owner()
     resumed = rig.turns.begin("A")
     assert [rig.steering.stop("s", operation_id=id, wait=5, **target) for id, target in targets.items()] == first
     with refused("operation_conflict"):
@@ -260,7 +260,7 @@ def test_stop_does_not_follow_a_ticket_that_moves_to_the_successor(rig):
 
 
 def test_stop_on_the_active_turn_retracts_queued_and_later_nacked_tickets_and_an_old_turn_conflicts(rig):
-    epoch = rig.binding.epoch
+    epoch = rig.owned.epoch
     rig.turns.begin("old")
     turn = rig.turns.begin("A")
     steer(rig, "nacked"), steer(rig, "lapsed")
@@ -273,7 +273,7 @@ def test_stop_on_the_active_turn_retracts_queued_and_later_nacked_tickets_and_an
     turn.nack(nacked)
     turn.end()
     assert admissions(rig) == [(name, "retracted", None) for name in ("queued", "nacked", "lapsed")]
-    rig.replace_host()
+    rig.replace_owner()
     rig.turns.begin("A")
     with refused("operation_conflict"):
         rig.steering.stop("s", turn_id="A", origin_epoch=epoch)
@@ -299,7 +299,7 @@ def test_tickets_of_a_killed_host_each_get_one_lasting_fate_and_never_run(rig, n
     if noticed_by == "retry":
         assert rig.steering.steer("s", "second", message_id="leased").state == "abandoned"
     for _ in range(2):
-        rig.replace_host()
+        rig.replace_owner()
         assert rig.turns.begin().lease() == []
         fates = [fate(rig, name) for name in ("admitted", "leased", "queued")]
         assert fates == [("admitted", "A"), ("abandoned", None), ("abandoned", None)]
@@ -313,10 +313,10 @@ def test_tickets_of_a_killed_host_each_get_one_lasting_fate_and_never_run(rig, n
 
 
 def test_superseded_host_can_write_nothing(rig):
-    old_binding, old_turns, turn = rig.binding, rig.turns, rig.turns.begin("A")
+    old_binding, old_turns, turn = rig.owned, rig.turns, rig.turns.begin("A")
     steer(rig)
     leased = turn.lease()
-    rig.replace_host()
+    rig.replace_owner()
     rig.turns.begin("A")
     steer(rig, "new")
     before = rig.dump()

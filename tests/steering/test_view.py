@@ -3,7 +3,7 @@
 import pytest
 
 from permission_hookspecs.events import MessageAdmission
-from permission_system.ledger.follower import Follower
+from permission_system.ledger.clients import Follower
 from permission_system.steering.view import Admitted, Output, SessionView, Unsent
 from support.ledgers import code_of, refused
 
@@ -112,7 +112,7 @@ def test_failed_stop_keeps_the_ticket_and_is_retried_under_the_same_id(rig, view
     assert (view.pending, view.stop("op2")) == (message, request)
     stop(rig, request)
     view.stop_failed(request, None)  # committed, but the reply is lost
-    rig.replace_host()
+    rig.replace_owner()
     view.on_snapshot(rig.steering.snapshot("s"))
     assert view.stop("op3") == request
     assert view.stopped(request, stop(rig, request)) == [Unsent(message, "retracted")]
@@ -153,7 +153,7 @@ def test_ownership_is_recovered_from_the_record_after_the_reply_and_every_event_
 
 def test_message_lost_on_its_way_to_a_replaced_host_is_definitely_unsent(rig, view):
     message = view.send("hello", "m")
-    rig.replace_host()
+    rig.replace_owner()
     assert view.on_snapshot(rig.steering.snapshot("s", "m")) == []
     code = code_of(rig.steering.steer, "s", **dict(view.pending))
     assert view.send_failed("m", code) == [Unsent(message, "not_found")]

@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from permission_system import Answer, PermissionSystem
 from permission_system.events import audit
-from permission_system.ledger import journal, schema, tables
+from permission_system.ledger import journal, tables
 from permission_system.server.tokens import Tokens
 from support import cli
 from support.gating import bash, policy
@@ -35,7 +35,7 @@ def system(request, url):
 
 
 def test_present_formats_have_samples_that_name_no_machine():
-    assert {f"ledger-{schema.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"} <= {path.name for path in DATA.iterdir()}
+    assert {f"ledger-{tables.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"} <= {path.name for path in DATA.iterdir()}
     roots = {root for path in DATA.iterdir() for root in re.findall(r'"(/\w+)', path.read_text())}
     assert roots == {"/project", "/config"}
 

@@ -11,7 +11,7 @@ from permission_system import Answer, PermissionSystem, Policy
 from permission_system.events import audit
 from permission_system.inbox import models
 from permission_system.inbox.pending_prompts import open_prompt
-from permission_system.ledger import schema
+from permission_system.ledger import tables
 from permission_system.server.tokens import Tokens
 
 DATA = Path(__file__).with_name("data")
@@ -86,10 +86,10 @@ def main():
         with PermissionSystem(Policy.load(Path(home, "policy.json")), installed_plugins=False) as system:
             fill(system)
             with closing(sqlite3.connect(system.ledger.backend.where)) as connection:
-                heading = f"-- A ledger of schema {schema.VERSION}, as a host that is killed leaves it."
+                heading = f"-- A ledger of schema {tables.VERSION}, as a host that is killed leaves it."
                 ledger = "\n".join([heading, *connection.iterdump(), ""]).replace(" \n", "\n")
             log = "".join(path.read_text() for path in sorted(audit.audit_dir().iterdir()))
-    for name, text in {f"ledger-{schema.VERSION}.sql": ledger, f"audit-{audit.VERSION}.jsonl": log}.items():
+    for name, text in {f"ledger-{tables.VERSION}.sql": ledger, f"audit-{audit.VERSION}.jsonl": log}.items():
         (DATA / name).write_text(text.replace(os.path.realpath(home), "/config"))
 
 

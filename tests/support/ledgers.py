@@ -63,9 +63,9 @@ class Rig(ExitStack):
         self.ledger = self.enter_context(Ledger(url))
         self.inbox, self.desk, self.steering = Inbox(self.ledger), Forms(self.ledger), Steering(self.ledger)
         self.announced = []
-        self.replace_host()
+        self.replace_owner()
 
-    def replace_host(self, **options):
+    def replace_owner(self, **options):
         """A new host takes the session over. The old one stays alive, as a stalled process would."""
         self.host = self.enter_context(Owner(self.ledger, lambda channel, event, _: self.announced.append(event)))
         self.binding = self.host.open_session("s", agent="main", cwd="/project", project="/project", **options)

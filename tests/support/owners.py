@@ -31,7 +31,7 @@ def fill_disk(rig):
 def publish(rig):
     """Its plugin never replies."""
     form = [{"key": "name"}]
-    return publish_form(rig.binding, "deploy", "panel", form, on_submit=lambda _: threading.Event().wait()).identity
+    return publish_form(rig.owned, "deploy", "panel", form, on_submit=lambda _: threading.Event().wait()).identity
 
 
 def hold_tickets(rig):
@@ -42,7 +42,7 @@ def hold_tickets(rig):
     rig.steering.steer("s", "second", message_id="leased")
     turn.lease()
     rig.steering.steer("s", "third TOKEN=abc123", message_id="queued")
-    return rig.binding.epoch
+    return rig.owned.epoch
 
 
 def answer_and_die(url, identity):
@@ -88,5 +88,5 @@ class Undertaker:
 
 
 def open_session_after_burial(rig):
-    Undertaker(rig.ledger).close_dead_owners(rig.host.id)
-    rig.host.open_session("later")
+    Undertaker(rig.ledger).close_dead_owners(rig.owner.id)
+    rig.owner.open_session("later")

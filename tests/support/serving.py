@@ -68,9 +68,9 @@ class OwningAgent(ExitStack):
         self.id = f"team/a b?é#{secrets.token_hex(4)}"
         self.ledger = self.enter_context(Ledger(url))
         self.tokens = Tokens(self.ledger)
-        self.replace_host()
+        self.replace_owner()
 
-    def replace_host(self):
+    def replace_owner(self):
         self.host = self.enter_context(Owner(self.ledger, lambda *_: None))
         self.binding = self.host.open_session(self.id, agent="main", cwd="/pro\u2028ject", project="/project")
         self.turns = Turns(self.binding)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonc
 
-from permission_system.policy import reading
+from permission_system.policy import files
 from permission_system.policy.verdict import PolicyError
 
 
@@ -20,7 +20,7 @@ class _Members(dict[str, Any]):
 
 
 def read_text(file: str) -> str:
-    content = reading.read_bytes(file)
+    content = files.read_bytes(file)
     try:
         return content.decode(json.detect_encoding(content)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
@@ -32,7 +32,7 @@ def load_json(text: str, file: str) -> dict[str, Any]:
     try:
         data = jsonc.loads(text, object_pairs_hook=_Members)
     except (ValueError, RecursionError):
-        data = reading.decode(text.encode(errors="replace"), file)  # fails too, and names the line and the fix
+        data = files.decode(text.encode(errors="replace"), file)  # fails too, and names the line and the fix
     return expect_object(data, file, ())
 
 

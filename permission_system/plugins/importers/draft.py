@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from permission_system.policy import hosts
-from permission_system.policy.rulebook import PATH_SURFACES
+from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.policy.verdict import Action
 from permission_system.policy.wildcards import Wildcard, is_wild
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
-from permission_system.policy import reading
-from permission_system.policy.layers import Layer, digest_of
+from permission_system.policy import files
+from permission_system.policy.files import Layer, digest_of
 
 
 def preset_layers(names: Sequence[str]) -> list[Layer]:
@@ -19,5 +19,5 @@ def preset_layers(names: Sequence[str]) -> list[Layer]:
 @cache
 def _preset(name: str) -> Layer:
     path = os.path.join(os.path.dirname(__file__), f"{name}.jsonc")
-    content = reading.read_bytes(path)
-    return Layer(reading.decode(content, path), "builtin", None, digest_of(content))
+    content = files.read_bytes(path)
+    return Layer(files.decode(content, path), "builtin", None, digest_of(content))

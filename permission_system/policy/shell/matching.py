@@ -11,13 +11,13 @@ from typing import NamedTuple
 from permission_system.policy import paths
 from permission_system.policy.accesses import Command, Pipeline
 from permission_system.policy.effects import Effect
-from permission_system.policy.layers import Rule
+from permission_system.policy.files import Rule
 from permission_system.policy.rules import Rules
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, plain_reading
 from permission_system.policy.shell.limits import MAX_DEPTH
+from permission_system.policy.shell.lines import effect_of_line
 from permission_system.policy.shell.usage import Invocation, parse, program_of, spellings_of, usage_of
-from permission_system.policy.shell.walk import effect_of_line
 from permission_system.policy.wildcards import Index, Wildcard, is_wild
 
 _HOME = re.compile(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")

@@ -39,7 +39,7 @@ _SOME_TEMPORARY_FILE = "/tmp/tmp.XXXXXXXXXX"
 _SUBSCRIPT_CODE = re.compile(r"\w\[[^]]{0,200}?(?:\$\(|`)")
 
 
-class Surroundings(NamedTuple):
+class CallSite(NamedTuple):
     cwd: str
     project: str
     home: str
@@ -82,7 +82,7 @@ class Evidence(NamedTuple):
 
 
 class State(ABC):
-    def __init__(self, line: str, where: Surroundings) -> None:
+    def __init__(self, line: str, where: CallSite) -> None:
         self.line = line
         self.where = where
         self.budget = Budget()

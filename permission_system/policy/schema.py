@@ -9,7 +9,7 @@ from pydantic_core import SchemaValidator, core_schema
 from pydantic_core.core_schema import CoreSchema, TypedDictField
 
 from permission_system.policy.effects import EFFECTS, in_plain_words
-from permission_system.policy.layers import PRESETS, holds_patterns
+from permission_system.policy.files import PRESETS, holds_patterns
 
 FORMS = ("<action>", "<object>", "<rule>", "<patterns>", "<preset>", "<presets>")
 """The names of alternatives, which show in the place of an error but are no keys."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from permission_system.policy import hosts
 from permission_system.policy.effects import Effect
-from permission_system.policy.layers import Block, Layer, Rule
+from permission_system.policy.files import Block, Layer, Rule
 from permission_system.policy.presets import preset_layers
 from permission_system.policy.rules import NameRules, PathRules, Rules
 from permission_system.policy.shell.matching import CommandRules
@@ -18,7 +18,7 @@ PATH_SURFACES = hosts.FILE_TOOLS | {*DIRECTED, *DIRECTED.values()}
 _SURFACES_KEPT = 512  # tool names come from the agent
 
 
-class Rulebook:
+class RuleSet:
     """Each surface is indexed when first used. A host's own name for a tool brings in the rules under that name."""
 
     def __init__(self, layers: Sequence[Layer], agent: str | None, project: str, home: str) -> None:

@@ -19,14 +19,14 @@ from permission_system.policy.shell.expansion import (
 from permission_system.policy.shell.flow import NOWHERE, FlowReader
 from permission_system.policy.shell.lexer import Lexer
 from permission_system.policy.shell.limits import MAX_BYTES
-from permission_system.policy.shell.state import Exits, Surroundings, merged
+from permission_system.policy.shell.state import CallSite, Exits, merged
 from permission_system.policy.shell.syntax import MARK, AnyWord, Item, Redirect, Script, Shape, Word
 from permission_system.policy.verdict import Span, Unreadable
 
 _NO_FOLDER = "/nonexistent"
 
 
-def accesses_of(line: str, where: Surroundings, workdir: str | None = None) -> list[Access]:
+def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[Access]:
     """Everything that a command line would run, read and write. `workdir` acts as a leading `cd`."""
     if len(line) > MAX_BYTES // 4 and len(line.encode(errors="replace")) > MAX_BYTES:
         raise Unreadable("The command is longer than the limit of 1 MiB")
@@ -50,7 +50,7 @@ def accesses_of(line: str, where: Surroundings, workdir: str | None = None) -> l
 
 def effect_of_line(line: str) -> Effect:
     """The worst that a line does, wherever it is run."""
-    where = Surroundings(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, paths.Environment.capture())
+    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, paths.Environment.capture())
     return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 

@@ -1,0 +1,373 @@
+"""One policy document: its rules in written order, and the settings it states."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jsonc
+
+from permission_system.policy import repository
+from permission_system.policy.effects import EFFECTS, Effect
+from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError
+from permission_system.policy.wildcards import is_catch_all
+
+# Turns the bytes of a policy into checked data, or into an error that says where and how to mend it.
+
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+MAX_BYTES = 2 * 1024 * 1024
+_ERRORS_SHOWN = 5
+
+_COMMENT = r"/\*.*?\*/|//[^\r\n]*"
+_TOKEN = re.compile(rf'{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[]}}])|("(?:\\.|[^\\"\n])*+"|\S)', re.DOTALL)
+_SYNTAX_FIXES = {
+    "Expecting ',' delimiter": "add a comma after the previous entry, or close the bracket that is open",
+    "Expecting ':' delimiter": "put a colon between the key and its value",
+    "Expecting property name": 'write the key in straight double quotes, like "bash"',
+    "Expecting value": 'write a value here; text needs straight double quotes, like "allow"',
+    "Extra data": "remove what follows the closing brace",
+    "Invalid \\": "write a backslash twice",
+    "Invalid control character": "close the quotation on this line",
+    "Unterminated string": "close the quotation",
+}
+_OTHER_PRODUCTS = {"permissions", "agent", "provider", "tools", "mcp", "model"}
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise PolicyError(f"{path}: cannot be read: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise PolicyError(f"{path}: larger than the limit of 2 MiB. Merge rules with wildcards.")
+    return content
+
+
+def decode(content: bytes, name: str) -> Any:
+    """JSON with comments and trailing commas."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(data := dict(pairs)) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise PolicyError(f"{name}: the key {_quote(key)} appears twice in one object. Keep only one.")
+        return data
+
+    try:
+        text = content.decode(json.detect_encoding(content))
+        return jsonc.loads(text, object_pairs_hook=unique)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise PolicyError(f"{name}, line {line}: not valid UTF-8. Save the file as UTF-8.") from error
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise PolicyError(
+                f"{name}: the file is empty. Write {{}} for a policy that asks about everything."
+            ) from error
+        fix = next((fix for start, fix in _SYNTAX_FIXES.items() if error.msg.startswith(start)), error.msg)
+        raise PolicyError(f"{name}, line {_line(text, error)}: not valid JSON: {fix}.") from error
+    except (RecursionError, ValueError) as error:
+        raise PolicyError(f"{name}: nested too deeply, or holds too long a number, to be a policy.") from error
+
+
+def validate(data: Any, name: str) -> dict[str, Any]:
+    from pydantic_core import ValidationError  # slow to import, and the starter policy does without it
+
+    from permission_system.policy import schema
+
+    try:
+        checked: dict[str, Any] = schema.VALIDATOR.validate_python(data)
+    except ValidationError as error:
+        problems = []
+        for each in error.errors()[:_ERRORS_SHOWN]:
+            keys = [str(key) for key in each["loc"] if key not in schema.FORMS]
+            known = schema.TOP_KEYS if len(keys) == 1 else schema.INNER_KEYS
+            problems.append(f"{name}: {_problem(each, keys, known)}")
+        raise PolicyError("\n".join(problems)) from None
+    return checked
+
+
+def _line(text: str, error: json.JSONDecodeError) -> int:
+    """The library counts lines after it has cut comments and trailing commas, so count tokens instead."""
+    before = sum(1 for token in _TOKEN.finditer(error.doc) if token[1] and token.end() <= error.pos)
+    starts = (token.start() for token in _TOKEN.finditer(text) if token[1])
+    return text.count("\n", 0, next(islice(starts, before, None), len(text.rstrip()))) + 1
+
+
+def _problem(error: "ErrorDetails", keys: list[str], known: list[str]) -> str:
+    where = " > ".join(map(_quote, keys)) or "the top level"
+    found = _quote(error["input"])[:60]
+    match error["type"]:
+        case "extra_forbidden":
+            return f"{where} is not a known key. {_fix_for_key(keys, known)}"
+        case "literal_error" if "<object>" in error["loc"]:
+            return f'{where} is {found}. Only "ask" and "deny" take this form; write any other without the braces.'
+        case "literal_error" if keys[0] == "extends":
+            return f"{where} is {found}. The presets are {error['ctx']['expected']}."
+        case "literal_error":
+            return f'{where} is {found}. Write "allow", "ask" or "deny".'
+        case "missing":
+            return f"{where} is missing. Add it."
+        case "dict_type":
+            return f"{where} is {found}. Write an object, in braces."
+        case _:
+            return f"{where} is {found}. {error['msg']}."
+
+
+def _fix_for_key(keys: list[str], known: list[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(keys[-1], known, 1)
+    if not close and keys[-2:-1] == ["effects"]:
+        return f"The effects are {', '.join(effect for effect in EFFECTS if effect != 'unknown')}."
+    fix = f"Did you mean {_quote(close[0])}?" if close else 'Remove it, or move it under "permission".'
+    if len(keys) == 1 and keys[0] in _OTHER_PRODUCTS:
+        return f"{fix} For a Claude Code or opencode file, run `permission-system import`."
+    return fix
+
+
+def _quote(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=repr)
+
+
+PRESETS = ("starter", "develop", "strict")
+
+_TEN_MINUTES_MS = 600_000
+_KINDS_OF: dict[str, Action] = {"defer": "ask", "secret": "deny"}
+_AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
+
+
+class PolicySettings(NamedTuple):
+    yolo_mode: bool = False
+    permission_review_log: bool = True
+    authorizer_chain: tuple[str, ...] = ()
+    prompt_timeout_ms: int = _TEN_MINUTES_MS
+    forwarding_timeout_ms: int = _TEN_MINUTES_MS
+    pi_infrastructure_read_paths: tuple[str, ...] = ()
+    shell_tools: Mapping[str, Mapping[str, str]] = {}
+
+    def under(self, layer: "Layer") -> "PolicySettings":
+        """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
+        stated: dict[str, Any] = {name: layer.data[key] for name, key in _SETTING_KEYS.items() if key in layer.data}
+        stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
+        tools = {name.lower(): tool for name, tool in stated.get("shell_tools", {}).items()}
+        stated["shell_tools"] = {**self.shell_tools, **tools}
+        return self._replace(**stated)
+
+
+_SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in PolicySettings._fields}
+
+
+class Rule(NamedTuple):
+    """The fallback, written `"*": ACTION`, is the rule with no pattern."""
+
+    surface: str
+    pattern: str | None
+    action: Action
+    reason: str | None = None
+    origin: str = "builtin"
+    file: str | None = None
+    deferred: bool = False
+    """Written `defer`: an ask that a host may settle by its own rules."""
+    always: bool = False
+    """An ask that no grant lifts."""
+    secret: bool = False
+    """Written `secret`: a deny that depends on how the file is used."""
+
+
+class Block(NamedTuple):
+    """The rules of a document for everyone, or for one agent."""
+
+    rules: list[Rule]
+    effects: dict[Effect, Rule]
+    knows_effects: bool
+    """Whether its author wrote `extends` or `effects`."""
+
+
+class Layer(NamedTuple):
+    data: Mapping[str, Any]
+    origin: str
+    file: str | None
+    digest: str
+
+    @classmethod
+    def parse(cls, content: bytes, origin: str, file: str | None) -> "Layer":
+        name = file or "the policy"
+        data = validate(decode(content, name), name)
+        layer = cls(data, origin, file, digest_of(content))
+        for rule in (rule for _, block in layer.blocks() for rule in block.rules):
+            if problem := _misplaced(rule):
+                raise PolicyError(f"{name}: {' > '.join(json.dumps(key) for key in rule[:2] if key)} {problem}.")
+        return layer
+
+    @property
+    def extends(self) -> list[str] | None:
+        names: str | list[str] | None = self.data.get("extends")
+        return [names] if isinstance(names, str) else names
+
+    def block(self, agent: str | None = None) -> Block:
+        data = self.data if agent is None else self.data.get("agents", {}).get(agent, {})
+        origin = self.origin if agent is None else _AGENT_ORIGINS.get(self.origin, self.origin)
+        effects = {
+            effect: _rule(effect, BY_EFFECT, stated, origin, self.file)
+            for effect, stated in data.get("effects", {}).items()
+        }
+        rules = list(_rules(data.get("permission", {}), origin, self.file))
+        return Block(rules, effects, "extends" in data or "effects" in data)
+
+    def blocks(self) -> Iterator[tuple[str | None, Block]]:
+        """The rules for everyone, then those of each agent."""
+        return ((agent, self.block(agent)) for agent in [None, *self.data.get("agents", {})])
+
+
+def holds_patterns(value: Any) -> bool:
+    """Whether what stands under a surface is a map of patterns, rather than one action."""
+    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason", "always"})
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _rules(permission: Mapping[str, Any], origin: str, file: str | None) -> Iterator[Rule]:
+    for surface, value in permission.items():
+        surface = surface.strip()
+        for pattern, rule in value.items() if holds_patterns(value) else [(None if surface == "*" else "*", value)]:
+            yield _rule(surface, pattern and pattern.strip(), rule, origin, file)
+
+
+def _rule(surface: str, pattern: str | None, written: Any, origin: str, file: str | None) -> Rule:
+    stated: Mapping[str, Any] = {"action": written} if isinstance(written, str) else written
+    word = stated["action"]
+    action, always = _KINDS_OF.get(word, word), stated.get("always", False)
+    return Rule(surface, pattern, action, stated.get("reason"), origin, file, word == "defer", always, word == "secret")
+
+
+def _misplaced(rule: Rule) -> str | None:
+    if rule.deferred and not is_catch_all(rule.pattern):
+        return 'is "defer", which only "*" takes. Remove the rule, or write "allow", "ask" or "deny"'
+    if rule.secret and rule.surface.lower() != "path":
+        return 'is "secret", which only a pattern under "path" takes. Move it there, or write "deny"'
+    return None
+
+
+# Where layers come from. A file is looked at on every call, so an edit applies from the next one.
+
+
+PROJECT_FILE = ".permission-system/policy.json"
+STARTER = Layer({"extends": "starter"}, "builtin", None, "starter")
+"""What stands in for the user's file when there is none."""
+
+# File times advance in ticks, so a file this young may change again and keep its stamp.
+_TICK_NS = 30_000_000
+_COARSE_TICK_NS = 2_000_000_000
+
+
+class _Seen(NamedTuple):
+    stamp: tuple[int, ...] | None
+    content: bytes | None
+    outcome: Layer | str
+    """The layer, or why there is none."""
+
+
+class PolicyFile:
+    """A policy file that is read again whenever it changes. Safe without a lock: what it has read is one value."""
+
+    def __init__(self, path: str, origin: str, *, required: bool) -> None:
+        self.path = path
+        self.origin = origin
+        self.required = required
+        self._seen = _Seen(None, None, "")
+        self._is_absent = False
+        # Editors flag comments in a file named .json, so people rename it.
+        is_usual = not required and path.endswith(".json")
+        self._renamed = PolicyFile(f"{path}c", origin, required=False) if is_usual else None
+
+    def current(self) -> Layer | None:
+        layer, renamed = self._current(), self._renamed.current() if self._renamed else None
+        if layer and renamed:
+            raise PolicyError(f"{self.path}: {os.path.basename(self.path)}c is beside it. Keep only one of the two.")
+        return layer or renamed
+
+    def _current(self) -> Layer | None:
+        status = self._status()
+        if status is None:
+            return None
+        stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        seen = self._seen
+        if stamp != seen.stamp:
+            if not stat.S_ISREG(status.st_mode):
+                raise PolicyError(f"{self.path}: not a regular file. Put a policy file in its place.")
+            tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+            settled = abs(time.time_ns() - status.st_ctime_ns) > tick
+            content = read_bytes(self.path)
+            outcome = seen.outcome if content == seen.content else self._parse(content)
+            seen = self._seen = _Seen(stamp if settled else None, content, outcome)
+        if isinstance(seen.outcome, str):
+            raise PolicyError(seen.outcome)
+        return seen.outcome
+
+    def _status(self) -> os.stat_result | None:
+        if self._is_absent and not os.access(self.path, os.F_OK, follow_symlinks=False):
+            return None
+        try:
+            status = os.stat(self.path)
+        except OSError as error:
+            # A link to nothing is a broken file, not an absent one.
+            gone = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.islink(self.path)
+            self._is_absent = gone and not self.required
+            if self._is_absent:
+                return None
+            raise PolicyError(f"{self.path}: cannot be read: {error.strerror}.") from error
+        self._is_absent = False
+        return status
+
+    def _parse(self, content: bytes) -> Layer | str:
+        try:
+            return Layer.parse(content, self.origin, self.path)
+        except PolicyError as error:
+            return str(error)
+
+
+class ProjectPolicy:
+    """A project's own file. A worktree shares its main checkout's trust, and its file when it has none."""
+
+    def __init__(self, project: str, state_dir: str) -> None:
+        self._project, self._state_dir = project, state_dir
+        checkouts = dict.fromkeys([project, repository.main_checkout(project)])
+        self._files = [PolicyFile(f"{each}/{PROJECT_FILE}", "project", required=False) for each in checkouts]
+        self._record = trust_record(state_dir, project)
+
+    def current(self) -> Layer | None:
+        for file in self._files:
+            if layer := file.current():
+                return layer
+        return None
+
+    def is_trusted(self, layer: Layer) -> bool:
+        if _holds_digest(self._record, layer):
+            return True
+        others = (each for each in repository.checkouts(self._project) if each != self._project)
+        return any(_holds_digest(trust_record(self._state_dir, each), layer) for each in others)
+
+
+def trust_record(state_dir: str, project: str) -> str:
+    """The file that holds the digest of the project's policy as a person last trusted it."""
+    return f"{state_dir}/trusted/{digest_of(os.fsencode(project))}"
+
+
+def _holds_digest(record: str, layer: Layer) -> bool:
+    try:
+        with open(record, "rb", buffering=0) as file:
+            return file.read() == layer.digest.encode()
+    except OSError:
+        return False
