@@ -91,3 +91,28 @@ def terminal_providers(register: Callable[[Any], None]) -> None:
 @hookspec
 def terminal_agent_names(register: Callable[[str], None]) -> None:
     """Register more executable names that count as agents."""
+
+
+@hookspec
+def register_hosts(register: Callable[[Any], None]) -> None:
+    """Register an `AgentHost`: an agent program that can be gated through its hooks."""
+
+
+@hookspec
+def register_commands(register: Callable[[Any], None]) -> None:
+    """Register a `click.Command`, which becomes a subcommand of `permission-system`."""
+
+
+@hookspec
+def register_effects(register: Callable[..., None]) -> None:
+    """Register what shell commands do, for those that the built-in catalogue does not list."""
+
+
+@hookspec
+def register_presets(register: Callable[..., None]) -> None:
+    """Register a named policy that policy files can list under `extends`."""
+
+
+@hookspec
+def register_importers(register: Callable[[Any], None]) -> None:
+    """Register an `Importer`, which translates another tool's rules for `permission-system import`."""

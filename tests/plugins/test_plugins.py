@@ -9,10 +9,11 @@ from functools import partial
 
 import pytest
 
-from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl, plugin_manager
+from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl
 from permission_system.concurrency.background import TimedWork
 from permission_system.config.settings import SettingsError
 from permission_system.events import bus
+from permission_system.plugin_manager import registry
 from permission_system.testing import ScriptedUI
 from support import cli, eventually
 from support.gating import PROMPTED, RULES, bash, gate, policy
@@ -62,7 +63,7 @@ class Healthy:
 
 @pytest.mark.parametrize("fault", FAULTY)
 def test_a_faulty_plugin_changes_nothing_and_is_logged_by_name(fault, install, caplog, monkeypatch):
-    monkeypatch.setattr(plugin_manager, "IMPORT_SECONDS", 0.3 if fault == "hanging_import" else 30)
+    monkeypatch.setattr(registry, "IMPORT_SECONDS", 0.3 if fault == "hanging_import" else 30)
     install(fault, FAULTY[fault])
     healthy = Healthy()
     with (
@@ -303,9 +304,9 @@ def test_a_describer_is_loaded_though_another_plugin_has_its_name(install):
 def slow(install, monkeypatch):
     """Installs a plugin whose import goes on once the event that is returned is set."""
     release = threading.Event()
-    monkeypatch.setattr(plugin_manager, "IMPORT_SECONDS", 0)
-    monkeypatch.setattr(plugin_manager, "release", release, raising=False)
-    waiting = "from permission_system.plugin_manager import release\nrelease.wait()\n"
+    monkeypatch.setattr(registry, "IMPORT_SECONDS", 0)
+    monkeypatch.setattr(registry, "release", release, raising=False)
+    waiting = "from permission_system.plugin_manager.registry import release\nrelease.wait()\n"
     yield lambda source: install("extra", waiting + source) or release
     release.set()
 

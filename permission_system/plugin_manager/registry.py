@@ -1,17 +1,11 @@
 """Finds, checks and registers plugins, and connects the ones that listen to the bus."""
 
-import ast
-import logging
-import re
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import EntryPoint, entry_points
-from importlib.util import find_spec, resolve_name
 from typing import Any, Literal, NamedTuple
 
 import pluggy
@@ -21,101 +15,13 @@ from permission_system import config
 from permission_system.concurrency.background import TimedWork, awaited
 from permission_system.concurrency.forks import after_fork, before_fork
 from permission_system.config.settings import Settings
-from permission_system.errors import PermissionSystemError
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
-
-# Reads the source of a plugin that cannot be imported, to tell whether it might describe tools.
-#
-# That takes a function called `permissions_describe_tool`, so a plugin whose source never has the name is no describer.
-# Its source is its module, and the modules that it takes its class, its base classes or `*` from. Whatever cannot be
-# followed counts as "it might".
-
-
-_HOOK = re.compile(r"permissions?_?describe|describe_?tool", re.IGNORECASE)  # a misspelt one was meant to count
-_MAKES_NAMES = re.compile(r"\b(setattr|exec|globals)\(")
-_TAKES_NAMES = re.compile(r"import\s+\*|\bclass\s+\w+\s*\(\s*\w")
-
-
-def might_describe_tools(entry: EntryPoint) -> bool:
-    try:
-        return _might_have(entry.module, entry.attr)
-    except Exception:  # no source, or imports that go round in a circle
-        return True
-
-
-def _might_have(module: str, name: str | None) -> bool:
-    """Whether the module, or what it calls `name`, might have the hook as an attribute."""
-    if module.partition(".")[0] in sys.stdlib_module_names:
-        return False
-    spec = _find(module)
-    source: str = spec.loader.get_source(module)  # type: ignore[union-attr]
-    if _HOOK.search(source) or _MAKES_NAMES.search(source):
-        return True
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return "hookimpl" not in source or bool(_TAKES_NAMES.search(source))
-    imported = list(_imports(tree, spec.parent or ""))
-    if name is None:
-        return any(_might_have(origin, None) for bound, origin, _ in imported if bound == "*")
-
-    def might_have(name: str) -> bool:
-        first, _, rest = name.partition(".")
-        found = [might_have(_dotted(each)) for node in _definitions(tree, first) for each in _made_from(node)]
-        for bound, origin, original in imported:
-            if bound == first and rest:  # as in `module.Class`
-                found.append(_might_have(".".join(filter(None, (origin, original))), rest))
-            elif bound == first:
-                found.append(_might_have(origin, original))
-        return any(found) if found else not (first == "object" or any(_definitions(tree, first)))
-
-    return might_have(name)
-
-
-def _find(module: str) -> ModuleSpec:
-    """Unlike `find_spec`, it imports none of the packages above the module."""
-    package = module.rpartition(".")[0]
-    spec = PathFinder.find_spec(module, _find(package).submodule_search_locations) if package else find_spec(module)
-    if spec is None:
-        raise ModuleNotFoundError(module)
-    return spec
-
-
-def _imports(tree: ast.Module, package: str) -> Iterator[tuple[str, str, str | None]]:
-    """Each name that an import binds, the module that it comes from, and its name there."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom):
-            origin = resolve_name("." * node.level + (node.module or ""), package)
-            yield from ((each.asname or each.name, origin, each.name) for each in node.names)
-        elif isinstance(node, ast.Import):
-            yield from ((each.asname or each.name, each.name, None) for each in node.names)
-
-
-def _definitions(tree: ast.Module, name: str) -> Iterator[ast.ClassDef | ast.Assign]:
-    for node in ast.walk(tree):
-        if (isinstance(node, ast.ClassDef) and node.name == name) or (
-            isinstance(node, ast.Assign) and name in map(ast.unparse, node.targets)
-        ):
-            yield node
-
-
-def _made_from(definition: ast.ClassDef | ast.Assign) -> list[ast.expr]:
-    return [definition.value] if isinstance(definition, ast.Assign) else definition.bases
-
-
-def _dotted(expression: ast.expr) -> str:
-    """`Base` for `Base`, `Base()` and `Base[int]`."""
-    return re.split(r"[(\[]", ast.unparse(expression))[0]
-
+from permission_system.plugin_manager import PluginError, log
+from permission_system.plugin_manager.sources import might_implement
 
 IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
-
-log = logging.getLogger("permission_system.plugins")
-
-
-class PluginError(PermissionSystemError):
-    pass
+_MAY_TIGHTEN = ("permissions_describe_tool", "register_effects", "register_hosts")
 
 
 class PluginStatus(NamedTuple):
@@ -193,6 +99,17 @@ class Registry:
                 log.warning("%s", error)
         return found
 
+    def missing(self, hook: str) -> list[str]:
+        """Wait for the installed plugins that might implement the hook, and say which did not load, and why."""
+        problems = []
+        for each in self.implementations("permissions_authorize"):
+            if isinstance(each.plugin, _StandIn) and might_implement(each.plugin.entry, hook):
+                try:
+                    self._wait_for(each.plugin_name, each.plugin)
+                except PluginError as error:
+                    problems.append(str(error))
+        return problems
+
     def add(self, plugins: Iterable[object]) -> None:
         """Register the caller's own plugins. A mistake in one is the caller's, so it raises."""
         for plugin in plugins:
@@ -204,18 +121,18 @@ class Registry:
             except Exception as error:
                 raise PluginError(f"Plugin {name} cannot be registered: {mask(str(error))}") from error
 
-    def add_installed(self) -> None:
+    def add_installed(self, entries: Iterable[EntryPoint] | None = None) -> None:
         """Load the entry points. One that fails is reported, and one that is slow joins when it is ready.
 
         Until then, a decision that it might take part in fails or waits.
         """
         started = []
-        for entry in entry_points(group=hooks.PROJECT):
+        for entry in entry_points(group=hooks.PROJECT) if entries is None else entries:
             name, source = entry.name, f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
             is_off = self._section(name).get("enabled") is False
             if name in self._statuses:
                 name = f"{entry.name} {source}"
-                if is_off or not might_describe_tools(entry):
+                if is_off or not any(might_implement(entry, hook) for hook in _MAY_TIGHTEN):
                     problem = "another plugin has this name"
                     self._statuses[name] = PluginStatus(entry.name, source, "failed", problem=problem)
                     continue
@@ -241,7 +158,7 @@ class Registry:
 
     def _stand_in_if_absent(self, name: str, entry: EntryPoint, loading: TimedWork[None]) -> None:
         if self._is_absent(name):
-            kind = _DescriberStandIn if might_describe_tools(entry) else _StandIn
+            kind = _DescriberStandIn if might_implement(entry, "permissions_describe_tool") else _StandIn
             with self._lock:
                 if self._is_absent(name):
                     self._put(name, kind(entry, loading))

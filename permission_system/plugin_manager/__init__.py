@@ -1,0 +1,27 @@
+"""Loads plugins and calls their hooks.
+
+`registry` holds the plugins of one system. `extensions` collects the hosts, commands, effects, presets and importers
+that they register, and is quick to import. `sources` tells what a plugin might implement without importing it.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+from permission_system.errors import PermissionSystemError
+
+if TYPE_CHECKING:
+    from permission_system.plugin_manager.registry import Registry as Registry
+
+log = logging.getLogger("permission_system.plugins")
+
+
+class PluginError(PermissionSystemError):
+    """A plugin cannot be loaded, has registered something wrong, or has failed. The message names it."""
+
+
+def __getattr__(name: str) -> object:
+    if name != "Registry":
+        raise AttributeError(name)
+    from permission_system.plugin_manager.registry import Registry
+
+    return Registry
