@@ -3,13 +3,16 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
 from permission_system.gate.deferral import Caution
 from permission_system.hook.events import HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.transcript import Transcript
+from permission_system.policy import transcripts
+from permission_system.policy.history import PastCall
 
 WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
 
@@ -28,6 +31,7 @@ class AgentHost(ABC):
     project_variable: str | None = None
     what_changes: str  # for the person who installs the hook
     prompt_event: str | None = None  # tells of its own prompt, and can answer it; without one `defer` is `ask`
+    has_past_calls = False
     reads_bom = False  # in its settings file
     asks_again = False  # after our allow, in an event whose reply can answer for the person
     subagents_have_turns = False
@@ -44,6 +48,10 @@ class AgentHost(ABC):
     @abstractmethod
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         """The entry in that file that runs the hook."""
+
+    def past_calls(self) -> Iterator[PastCall]:
+        read = getattr(transcripts, f"{self.name.replace('-', '_')}_calls")
+        yield from read(self.settings_file().parent)
 
     def parse_settings(self, text: str) -> object:
         """As strictly as the host does. Raises ValueError."""
@@ -88,6 +96,10 @@ class AgentHost(ABC):
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         """For a host that has no event for it."""
         return False
+
+
+def agent_hosts() -> dict[str, AgentHost]:
+    return dict(import_module("permission_system.plugins.hosts").HOSTS)
 
 
 def folder_in(variable: str, usual: str, variables: Mapping[str, str] = os.environ) -> Path:

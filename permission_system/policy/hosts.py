@@ -1,5 +1,8 @@
 """Each host's names for its tools, their arguments and its settings files. Data only; names are in lower case."""
 
+import os
+from collections.abc import Mapping
+
 from permission_system.policy.effects import Effect
 
 
@@ -129,3 +132,16 @@ SETTINGS_FILES = {
     "application support/claudecode": ["*"],
 }
 LOOSE_SETTINGS_FILES = [".claude.json", "opencode.json", "opencode.jsonc"]
+
+
+def surfaces() -> dict[str, str]:
+    return SURFACES
+
+
+def is_patch(tool: str) -> bool:
+    return tool.lower() in PATCH_TOOLS
+
+
+def moved_folders(variables: Mapping[str, str]) -> tuple[str, ...]:
+    moved = [variables.get(name) for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")]
+    return tuple(os.path.abspath(folder) for folder in moved if folder)

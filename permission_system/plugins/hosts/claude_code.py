@@ -41,6 +41,7 @@ class ClaudeCode(AgentHost):
     carries_context = frozenset({"message", "before_tool", "after_tool", "after_batch", "finishing"})
     halts_at = frozenset({"before_tool", "host_prompt", "after_tool", "after_batch"})
     default_timeout = 600
+    has_past_calls = True
     project_variable = "CLAUDE_PROJECT_DIR"
     reads_bom = True
     prompt_event = "PermissionRequest"

@@ -38,6 +38,7 @@ class Codex(AgentHost):
     carries_context = frozenset({"message", "before_tool", "after_tool", "finishing"})
     halts_at = frozenset()
     default_timeout = 600
+    has_past_calls = True
     asks_again = True
     subagents_have_turns = True
     prompt_event = "PermissionRequest"
