@@ -17,14 +17,14 @@ def command(names: tuple[str, ...]) -> None:
     With no host named, it examines those that have the hook. Run it in a project to have that project's settings
     checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
     """
-    from permission_system.hook.installing import checks
+    from permission_system.hook import doctor
     from permission_system.plugins.hosts import HOSTS
 
-    examined = names or [name for name, host in HOSTS.items() if checks.is_installed(host)]
+    examined = names or [name for name, host in HOSTS.items() if doctor.is_installed(host)]
     healthy = bool(examined)
     for name in names or HOSTS:
         click.echo(click.style(HOSTS[name].title, bold=True) + ("" if name in examined else ": not installed"))
-        for title, problem in checks.examine(HOSTS[name]) if name in examined else ():
+        for title, problem in doctor.examine(HOSTS[name]) if name in examined else ():
             mark = click.style("FAIL", fg="red") if problem else click.style("ok  ", fg="green")
             click.echo(f"  {mark}  {one_line(title)}" + (f"\n        {one_line(problem)}" if problem else ""))
             healthy = healthy and not problem

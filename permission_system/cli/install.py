@@ -8,7 +8,7 @@ from permission_system.cli.hook import HOST
 from permission_system.text import visible
 
 if TYPE_CHECKING:
-    from permission_system.hook.installing.files import SettingsFile
+    from permission_system.hook.settings_file import SettingsFile
 
 _STARTER = (
     "You have no policy file, so the starter applies: reading the project is allowed, secret files are refused, and "
@@ -28,11 +28,11 @@ def command(name: str, dry_run: bool) -> None:
     Everything else in them is kept, and running it again is harmless.
     """
     from permission_system import config
-    from permission_system.hook.installing import changes
+    from permission_system.hook import install
     from permission_system.plugins.hosts import HOSTS
 
     host = HOSTS[name]
-    if files := changes.installation(host):
+    if files := install.installation(host):
         apply(files, dry_run)
     else:
         click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
@@ -50,10 +50,10 @@ def command(name: str, dry_run: bool) -> None:
 
 def apply(files: "list[SettingsFile]", dry_run: bool) -> None:
     from permission_system.events.masking import mask
-    from permission_system.hook.installing import changes
+    from permission_system.hook import install
 
     if not dry_run:
-        changes.save(files)
+        install.save(files)
     for file in files:
         click.secho(f"{'Would change' if dry_run else 'Changed'} {visible(str(file.path))}", bold=True)
         for line in file.diff():

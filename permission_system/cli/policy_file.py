@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from permission_system import config
-from permission_system.hook.installing.files import SettingsFile
+from permission_system.hook.settings_file import SettingsFile
 from permission_system.policy.files import Layer
 from permission_system.policy.merging import merge
 from permission_system.text import one_line

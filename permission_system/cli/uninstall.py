@@ -15,11 +15,11 @@ def command(name: str, dry_run: bool) -> None:
 
     Everything else in them is kept, as are your policy, grants and audit log.
     """
-    from permission_system.hook.installing import changes
+    from permission_system.hook import install
     from permission_system.plugins.hosts import HOSTS
 
     host = HOSTS[name]
-    if not (files := changes.removal(host)):
+    if not (files := install.removal(host)):
         click.echo(f"The hook is not installed in {visible(str(host.settings_file()))}.")
         return
     apply(files, dry_run)

@@ -1,9 +1,12 @@
 """Reads text out of a tool's arguments."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from permission_system.policy.verdict import Unreadable
+from permission_system.policy import paths
+from permission_system.policy.accesses import CHANGE, REMOVE, File
+from permission_system.policy.verdict import Span, Unreadable
 
 
 def is_text(value: Any) -> bool:
@@ -37,3 +40,21 @@ def all_texts(input: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             pending += [(key, each) for each in value]
             if isinstance(value, Mapping):
                 pending += [(str(inner), each) for inner, each in value.items()]
+
+
+# The files that an `apply_patch` patch touches.
+
+
+_HEADER = re.compile(r"^[^\S\n]*+\*\*\* (Add File|Update File|Delete File|Move to):(.+)", re.MULTILINE)
+_COUNTS_AS = {
+    "Add File": ("write", CHANGE),
+    "Update File": ("edit", CHANGE),
+    "Delete File": ("edit", REMOVE),
+    "Move to": ("write", CHANGE),
+}
+
+
+def patched_files(patch: str, base: str, home: str, span: Span | None = None) -> Iterator[File]:
+    for header, path in _HEADER.findall(patch):
+        surface, use = _COUNTS_AS[header]
+        yield File(paths.expand_home(path.strip(), home), base, use, surface, span)

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from permission_system.policy import hosts, paths, tool_paths, tool_searches
 from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name
 from permission_system.policy.addresses import addresses_in, fetches
-from permission_system.policy.arguments import all_texts, first_text, texts
+from permission_system.policy.arguments import all_texts, first_text, patched_files, texts
 from permission_system.policy.effects import Effect, worst
 from permission_system.policy.files import PolicySettings
-from permission_system.policy.patches import patched_files
 from permission_system.policy.shell.lines import accesses_of
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import UNKNOWN_CODE, Finding, Unreadable

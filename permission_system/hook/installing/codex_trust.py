@@ -17,7 +17,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.installing.entries import HookEntry
-from permission_system.hook.installing.files import InstallError, SettingsFile
+from permission_system.hook.settings_file import InstallError, SettingsFile
 
 _ANSWER_SECONDS = 20
 

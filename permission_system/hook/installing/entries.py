@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from permission_system.hook.agent_host import AgentHost
-from permission_system.hook.installing.files import InstallError, SettingsFile
+from permission_system.hook.settings_file import InstallError, SettingsFile
 from permission_system.policy import json_text
 
 LONGEST_WAIT = 24 * 3600  # so that the policy's own timeouts are the ones that count

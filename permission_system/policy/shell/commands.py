@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from permission_system.events.masking import is_secret_name
 from permission_system.policy import paths
+from permission_system.policy.arguments import patched_files
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.commands import task_effect
-from permission_system.policy.patches import patched_files
 from permission_system.policy.searches import searched_files
 from permission_system.policy.shell import find, table
 from permission_system.policy.shell.effects import EffectReader

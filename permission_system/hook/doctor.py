@@ -13,8 +13,8 @@ from permission_system.errors import PermissionSystemError
 from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.installing import codex_trust, entries
 from permission_system.hook.installing.entries import HookEntry
-from permission_system.hook.installing.files import InstallError, SettingsFile
 from permission_system.hook.request import MARGIN
+from permission_system.hook.settings_file import InstallError, SettingsFile
 from permission_system.plugins.hosts.codex import Codex
 from permission_system.plugins.hosts.gemini import Gemini
 from permission_system.policy import find_project

@@ -5,7 +5,7 @@ import sys
 
 from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.installing import codex_trust, entries
-from permission_system.hook.installing.files import InstallError, SettingsFile
+from permission_system.hook.settings_file import InstallError, SettingsFile
 from permission_system.plugins.hosts.codex import Codex
 
 
