@@ -1,9 +1,9 @@
 """Keeps Ctrl-C from leaving shared state half changed.
 
-A signal handler can raise between almost any two steps of the main thread: after a lock is taken and before its `try`,
-or at the top of an `__exit__`. That breaks `Future`, `Condition`, `Event` and `contextmanager`; only `with` on a bare
-`Lock` or `RLock`, and `SimpleQueue`, are safe. No other thread is ever interrupted. So the main thread hands such work
-to a helper thread and waits. An interrupt ends the wait at once, and the work goes on to its end.
+A signal handler can raise between almost any two steps of the main thread: after a lock is taken and before its
+`try`, or at the top of an `__exit__`. That breaks `Future`, `Condition`, `Event` and `contextmanager`; only `with`
+on a bare `Lock` or `RLock`, and `SimpleQueue`, are safe. No other thread is ever interrupted. So the main thread
+hands such work to a helper thread and waits. An interrupt ends the wait at once, and the work goes on to its end.
 """
 
 import sys
@@ -13,12 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec
 
-from permission_system.concurrency.background import start
+from permission_system.concurrency.background import T, start
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 _Outcomes = SimpleQueue[tuple[Any, BaseException | None]]
 

@@ -9,12 +9,10 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
-from permission_system.concurrency.background import in_background, on_own_thread
+from permission_system.concurrency.background import T, in_background, on_own_thread
 from permission_system.concurrency.interrupts import shielded
-
-T = TypeVar("T")
 
 Steps = Generator[Sequence[Future[Any]], None, T]
 

@@ -12,7 +12,7 @@ from permission_system.concurrency.steps import Steps, then_resuming_here
 from permission_system.errors import LedgerError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ui import Ui, UiPrompt
-from permission_system.inbox.models import Outcome
+from permission_system.inbox import models
 from permission_system.store import Store
 
 # First come, first shown: one dialog at a time.
@@ -75,7 +75,7 @@ class Dialogs:
         withdrawn: Future[str],
         loop: "asyncio.AbstractEventLoop | None",
         before_showing: Callable[[bool], object] = lambda queued: None,
-    ) -> Steps[Outcome]:
+    ) -> Steps[models.Outcome]:
         place = self._line.join() if self._ui else None
         showing: Future[None] | None = None
         try:
