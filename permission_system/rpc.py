@@ -10,8 +10,7 @@ from pydantic import BaseModel, ValidationError
 from permission_forwarding.models import new_request_id
 from permission_hookspecs import channels
 from permission_hookspecs.rpc import CheckResult, PromptResult, RpcReply, RpcRequest
-from permission_system.concurrency.background import in_background
-from permission_system.concurrency.steps import finish
+from permission_system.concurrency import finish, in_background
 from permission_system.errors import PermissionSystemError
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from permission_forwarding.models import new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
-from permission_system.concurrency.background import offer
-from permission_system.concurrency.interrupts import shielded
-from permission_system.concurrency.steps import Steps, finish, finish_async, finish_interruptibly
+from permission_system.concurrency import Steps, finish, finish_async, finish_interruptibly, set_result_once, shielded
 from permission_system.errors import LedgerError
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
@@ -331,11 +329,11 @@ class Session:
 
     def _finish(self, steps: Callable[[Future[str]], Steps[T]], withdrawn: Future[str] | None = None) -> T:
         withdrawn = withdrawn or Future()
-        return finish_interruptibly(steps(withdrawn), partial(offer, withdrawn, reasons.INTERRUPTED))
+        return finish_interruptibly(steps(withdrawn), partial(set_result_once, withdrawn, reasons.INTERRUPTED))
 
     async def _finish_async(self, steps: Callable[[Future[str]], Steps[T]]) -> T:
         withdrawn: Future[str] = Future()
-        on_cancel = partial(offer, withdrawn, "The call was cancelled.")
+        on_cancel = partial(set_result_once, withdrawn, "The call was cancelled.")
         return await finish_async(steps(withdrawn), on_cancel, begins_quickly=self.parts.asks_without_waiting())
 
 

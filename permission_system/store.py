@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from permission_system import config
+from permission_system.concurrency import shielded
 from permission_system.concurrency.forks import after_fork, before_fork
-from permission_system.concurrency.interrupts import shielded
-from permission_system.concurrency.timeouts import LONGEST_OPENING, FairLock
+from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 
 if TYPE_CHECKING:
     from permission_system.inbox.forms import Forms
@@ -105,7 +105,7 @@ class Store:
             pass
 
     def _start_afresh(self) -> None:
-        self._lock = FairLock("The ledger", most=LONGEST_OPENING)
+        self._lock = FairLock("The ledger", most=OPEN_TIMEOUT)
         self._host = None
 
 
@@ -140,7 +140,7 @@ class Seat:
             self._taken[0].close()
 
     def _start_afresh(self) -> None:
-        self._lock = FairLock("The ledger", most=LONGEST_OPENING)
+        self._lock = FairLock("The ledger", most=OPEN_TIMEOUT)
         self._taken: tuple[OwnedSession, Turns] | None = None
 
     @shielded

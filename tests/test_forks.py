@@ -137,11 +137,11 @@ def test_child_refuses_a_sqlite_ledger_that_was_stuck_in_a_transaction():
         from permission_system.ledger import patience
         import logging
         logging.disable()
-        patience.PATIENCE = 0.1
+        patience.LOCK_TIMEOUT = 0.1
         session = system.session(ui=allow)
         with system.ledger.write():
             in_child(lambda: tell("forked" in session.authorize("bash", {"command": "make"}).reason))
-        patience.PATIENCE = 30
+        patience.LOCK_TIMEOUT = 30
         in_child(lambda: tell(ask(session)))
     """)
     assert facts == [[True], ["user_approved"]]

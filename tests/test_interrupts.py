@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import pytest
 
 from permission_system import Answer, hookimpl
-from permission_system.concurrency.interrupts import shielded, shielded_context
+from permission_system.concurrency import shielded, shielded_context
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.plugin_manager import Registry

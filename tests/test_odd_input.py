@@ -8,7 +8,7 @@ from functools import reduce
 import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.events import audit
 from permission_system.events.masking import LONGEST_INPUT
 from support import COMMAND, cli, eventually

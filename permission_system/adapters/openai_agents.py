@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from permission_system.adapters import openai_tools
 from permission_system.adapters.calls import ToolCall
 from permission_system.adapters.runs import Run, checked, text_of
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.errors import needs_extra
 from permission_system.gate.call import Decision
 from permission_system.session import Session

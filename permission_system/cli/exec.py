@@ -54,7 +54,7 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
     from permission_forwarding.environment import AGENT
     from permission_system import PermissionSystem, Policy
     from permission_system.cli.scripts import CallingScript
-    from permission_system.concurrency.background import in_background
+    from permission_system.concurrency import in_background
     from permission_system.console import TerminalDialog
     from permission_system.gate.ask_server import RESUME_VARIABLE
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from permission_system.concurrency import shielded
 from permission_system.concurrency.forks import after_fork
-from permission_system.concurrency.interrupts import shielded
 from permission_system.errors import LedgerError
 
-PATIENCE = 5.0  # seconds
-LONGEST_OPENING = 30.0  # for a thread that is opening the ledger, and may be importing or migrating
-LEAST = 2.0  # what even an overdue call waits, so that a short timeout is not mistaken for a failure
+LOCK_TIMEOUT = 5.0  # seconds
+OPEN_TIMEOUT = 30.0  # for a thread that is opening the ledger, and may be importing or migrating
+MIN_TIMEOUT = 2.0  # what even an overdue call waits, so that a short timeout is not mistaken for a failure
 
 
 _deadline = ContextVar("deadline", default=math.inf)
@@ -22,7 +22,7 @@ _deadline = ContextVar("deadline", default=math.inf)
 
 @contextmanager
 def within(seconds: float | None) -> Iterator[None]:
-    """Inside, waits end with this time, or `LEAST` after they begin if that is later."""
+    """Inside, waits end with this time, or `MIN_TIMEOUT` after they begin if that is later."""
     outer = _deadline.get()
     _deadline.set(outer if seconds is None else min(outer, time.monotonic() + seconds))
     try:
@@ -33,7 +33,7 @@ def within(seconds: float | None) -> Iterator[None]:
 
 def seconds(most: float | None = None) -> float:
     """How long a wait that begins now may take."""
-    return min(most or PATIENCE, max(_deadline.get() - time.monotonic(), LEAST))
+    return min(most or LOCK_TIMEOUT, max(_deadline.get() - time.monotonic(), MIN_TIMEOUT))
 
 
 class FairLock:
@@ -75,7 +75,7 @@ class FairLock:
             return False
         try:
             while True:
-                stuck = max(joined, self._moved) + (self._most or PATIENCE)
+                stuck = max(joined, self._moved) + (self._most or LOCK_TIMEOUT)
                 left = min(stuck, joined + allowed) - time.monotonic()
                 if (taken := self._lock.acquire(timeout=max(left, 0))) or left <= 0:
                     return taken

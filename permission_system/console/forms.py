@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from permission_hookspecs.events import FormClosed, FormPublished
-from permission_system.concurrency.background import in_background, offer
+from permission_system.concurrency import in_background, set_result_once
 from permission_system.console.ui import TerminalDialog
 from permission_system.errors import Refusal
-from permission_system.gate.dialogs import ANSWERER
+from permission_system.gate.ask_person import ANSWERER
 from permission_system.gate.ui import NobodyThere
 from permission_system.system import PermissionSystem
 
@@ -29,7 +29,7 @@ class FormDialogs:
             self._closed[id] = Future()
             in_background(self._show, id, self._closed[id])
         elif closed := self._closed.pop(id, None):
-            offer(closed, "Closed elsewhere")
+            set_result_once(closed, "Closed elsewhere")
 
     def _show(self, id: str, closed: Future[str]) -> None:
         from permission_system.console import cards, filling, wording

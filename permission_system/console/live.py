@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from permission_system.concurrency.background import in_background, offer
+from permission_system.concurrency import in_background, set_result_once
 from permission_system.console import cards, filling, flows, wording
 from permission_system.console.cards import Card
 from permission_system.console.lines import Line
@@ -124,7 +124,7 @@ class LiveInbox:
                 ref = wording.ref_of(self._shown[0])
                 if ref in self._waiting:
                     self._waiting[ref] = self._waiting.pop(ref)
-                offer(self._shown[2], _MOVED_ON)
+                set_result_once(self._shown[2], _MOVED_ON)
 
     def _follow(self, follower: Follower) -> None:
         while not self._ended.is_set():
@@ -160,7 +160,7 @@ class LiveInbox:
                 for known in (self._waiting, self._drafts, self._faults):
                     known.pop(ref, None)
                 if self._shown and self._shown[0] and wording.ref_of(self._shown[0]) == ref:
-                    offer(self._shown[2], _ending(item, event or {}))
+                    set_result_once(self._shown[2], _ending(item, event or {}))
             self._update_view()
 
     def _update_view(self) -> None:
@@ -171,13 +171,13 @@ class LiveInbox:
             item, view, closed = self._shown
             now = self._waiting.get(wording.ref_of(item)) if item else None
             if item and not now:
-                offer(closed, "Closed elsewhere")
+                set_result_once(closed, "Closed elsewhere")
             elif item and now and _is_only_shown(now) != _is_only_shown(item):
-                offer(closed, "Moved to the agent's own dialog")
+                set_result_once(closed, "Moved to the agent's own dialog")
             elif any(
                 not item or (_is_only_shown(item) and not _is_only_shown(each)) for each in self._waiting.values()
             ):
-                offer(closed, _MOVED_ON)
+                set_result_once(closed, _MOVED_ON)
             others = len(self._waiting) - 1
             view.aside = "ledger unreachable" if self._unreachable else f"{others:,} more · tab" if others > 0 else ""
             view.refresh()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.console.terminal import is_readable
 
 MOST_HELD = 4 * 2**20  # bytes; beyond it the command waits, as for any slow reader

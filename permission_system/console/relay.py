@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.console.outlet import Outlet
 from permission_system.console.terminal import AFTER_A_KEY, Terminal
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Self
 
-from permission_system.concurrency.background import offer
+from permission_system.concurrency import set_result_once
 from permission_system.console.terminal import Terminal
 from permission_system.gate.ui import NobodyThere, UiPrompt
 from permission_system.inbox.models import AnyAnswer
@@ -40,7 +40,7 @@ class TerminalDialog:
         from permission_system.console.view import View
 
         closed: Future[str] = Future()
-        prompt.on_closed(lambda outcome: offer(closed, wording.ending(outcome)))
+        prompt.on_closed(lambda outcome: set_result_once(closed, wording.ending(outcome)))
         with self.screen(closed) as terminal:
             if not closed.done():
                 card = cards.of_prompt(prompt.record)
@@ -75,6 +75,6 @@ class TerminalDialog:
         with self._changed:
             self._closed = True
             for closed in self._open:
-                offer(closed, "Not answered")
+                set_result_once(closed, "Not answered")
             if self._changed.wait_for(lambda: not self._open, 3) and self.terminal:
                 self.terminal.close()

@@ -9,8 +9,7 @@ from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any
 
-from permission_system.concurrency.background import as_coroutine
-from permission_system.concurrency.interrupts import shielded
+from permission_system.concurrency import as_coroutine, shielded
 from permission_system.events.masking import mask
 
 QUEUE_LIMIT = 10_000

@@ -18,8 +18,8 @@ from permission_forwarding.models import (
 )
 from permission_forwarding.requester import ParentGone, Requester, Withdrawn
 from permission_hookspecs import ALLOWING
+from permission_system.concurrency import Steps
 from permission_system.concurrency.forks import after_fork
-from permission_system.concurrency.steps import Steps
 from permission_system.gate import policy_chain
 from permission_system.gate.call import PARENT_GONE, Call, Outcome, unanswered
 from permission_system.gate.granted import Granted

@@ -16,8 +16,7 @@ from pydantic import Field
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_forwarding.requester import Withdrawn
 from permission_hookspecs import Resolution
-from permission_system.concurrency.background import in_background
-from permission_system.concurrency.steps import Steps
+from permission_system.concurrency import Steps, in_background
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link
 from permission_system.ledger.models import MAX_NAME, StrictModel

@@ -14,7 +14,7 @@ from permission_forwarding.models import ForwardedResponse
 from permission_forwarding.requester import ParentGone, Withdrawn
 from permission_hookspecs import WireModel
 from permission_hookspecs.events import FormPublished
-from permission_system.concurrency.steps import Steps
+from permission_system.concurrency import Steps
 from permission_system.errors import Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender

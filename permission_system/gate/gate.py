@@ -12,10 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from permission_forwarding.requester import ParentGone
-from permission_system.concurrency import timeouts
-from permission_system.concurrency.background import offer, running_loop
+from permission_system.concurrency import Steps, running_loop, set_result_once, timeouts
 from permission_system.concurrency.forks import after_fork
-from permission_system.concurrency.steps import Steps
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask
 from permission_system.gate import authorizers, reasons
@@ -125,13 +123,13 @@ class Gate:
         """While inside, the end of that turn or of the session completes `withdrawn`. So may a Stop."""
         with self._changed:
             if self._closed:
-                offer(withdrawn, "The session is closed.")
+                set_result_once(withdrawn, "The session is closed.")
             elif len(self._waiting) >= MOST_WAITING:
-                offer(withdrawn, f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
+                set_result_once(withdrawn, f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
             self._waiting[withdrawn] = _Wait(turn_id, stoppable)
         try:
             if stoppable and self._turns.state().refusal is STOPPED:
-                offer(withdrawn, reasons.STOPPED)
+                set_result_once(withdrawn, reasons.STOPPED)
             yield
         finally:
             with self._changed:
@@ -150,14 +148,14 @@ class Gate:
         with self._changed:
             self._closed = True
             for withdrawn in list(self._waiting):
-                offer(withdrawn, reasons.SESSION_ENDED)
+                set_result_once(withdrawn, reasons.SESSION_ENDED)
             self._changed.wait_for(lambda: not self._waiting, 5)
 
     def _withdraw(self, applies: Callable[[_Wait], bool], reason: str) -> None:
         with self._changed:
             ended = [withdrawn for withdrawn, wait in self._waiting.items() if applies(wait)]
         for withdrawn in ended:
-            offer(withdrawn, reason)
+            set_result_once(withdrawn, reason)
 
     def _forget_waiting(self) -> None:
         """After a fork, the calls that wait belong to the original process."""

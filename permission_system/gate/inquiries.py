@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from permission_forwarding.folder import BadFile
 from permission_forwarding.models import ForwardedRequest
 from permission_forwarding.requester import ParentGone, Withdrawn
-from permission_system.concurrency import timeouts
-from permission_system.concurrency.background import in_background, offer
-from permission_system.concurrency.steps import Job, Steps
+from permission_system.concurrency import Job, Steps, in_background, set_result_once, timeouts
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
-from permission_system.gate.dialogs import Dialogs
+from permission_system.gate.ask_person import Dialogs
 from permission_system.gate.ui import NobodyThere
 from permission_system.inbox.checks import check_question
 from permission_system.inbox.models import AnyAnswer, Question, parse_answer
@@ -150,7 +148,7 @@ class Inquiries:
     def follow(self, publication: "Publication", sender: Sender) -> None:
         """Take a subagent's form to its parent, and cancel a blocking one if a turn above it is stopped."""
         withdrawn: Future[str] = Future()
-        publication.future.add_done_callback(lambda _: offer(withdrawn, "The form is closed."))
+        publication.future.add_done_callback(lambda _: set_result_once(withdrawn, "The form is closed."))
         in_background(Job(self._follow(publication, sender, withdrawn)).advance)
 
     def show_form(self, request: ForwardedRequest, sender: Sender, withdrawn: Future[str]) -> Steps[dict[str, Any]]:

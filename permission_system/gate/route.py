@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
 
-from permission_system.concurrency.steps import Steps
+from permission_system.concurrency import Steps
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.call import Call, Outcome, unanswered
 from permission_system.policy.files import PolicySettings

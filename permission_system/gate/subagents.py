@@ -16,10 +16,8 @@ from permission_forwarding.mailbox import Delivery, Mailbox, log
 from permission_forwarding.models import UNKNOWN_AGENT, ForwardedRequest, ForwardedResponse
 from permission_hookspecs import Forwarding
 from permission_system import config
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import Job, Steps, in_background, shielded
 from permission_system.concurrency.forks import after_fork
-from permission_system.concurrency.interrupts import shielded
-from permission_system.concurrency.steps import Job, Steps
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask, mask_json
 from permission_system.events.ui_prompt import Display

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from permission_hookspecs import UiPromptEvent, channels
 from permission_system.events.bus import EventBus
 from permission_system.gate.ask_parent import AskParent, Link
-from permission_system.gate.ask_person import AskPerson
-from permission_system.gate.dialogs import Dialogs
+from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.gate import Gate
 from permission_system.gate.granted import Granted
 from permission_system.gate.inquiries import Inquiries

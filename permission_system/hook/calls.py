@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING
 
-from permission_system.concurrency.background import offer
+from permission_system.concurrency import set_result_once
 from permission_system.gate import reasons
 from permission_system.gate.ask_person import DENIED_WITHOUT_REASON
 from permission_system.gate.call import Decision, Outcome, unanswered
@@ -39,17 +39,17 @@ class HookCall(HostedCall):
 
     def opened(self, waiter: "PendingPrompt") -> None:
         self.waiter = waiter
-        offer(self.asked, None)
+        set_result_once(self.asked, None)
 
     def time_out(self) -> None:
         """The host is about to give up on its hook, after which it might run the call."""
         if self.waiter:
             self.waiter.cancel("timed_out")
         else:
-            offer(self, reasons.TIMED_OUT)
+            set_result_once(self, reasons.TIMED_OUT)
 
     def abandon(self, reason: str) -> None:
-        offer(self, reason)
+        set_result_once(self, reason)
 
 
 class DialogCall(HookCall):
@@ -79,7 +79,7 @@ class DialogCall(HookCall):
             self.look()
             if wait([self.sighting], 0.05).done:
                 return
-        offer(self, HOOK_GONE)
+        set_result_once(self, HOOK_GONE)
         if self.waiter:
             self.waiter.cancel()
 
@@ -94,15 +94,17 @@ class DialogCall(HookCall):
 
     def see(self, sighting: ObservedResult) -> None:
         with self._settling:
-            if not offer(self.sighting, sighting):
+            if not set_result_once(self.sighting, sighting):
                 return
             if self.waiter and not self.waiter.future.done():
                 _settle_as_seen(self.waiter, sighting, self._host.title)
-            offer(self, _NOT_SEEN.get(sighting.fate, "It was answered in {host}.").format(host=self._host.title))
+            set_result_once(
+                self, _NOT_SEEN.get(sighting.fate, "It was answered in {host}.").format(host=self._host.title)
+            )
 
     def abandon(self, reason: str) -> None:
         self.look()
-        offer(self, reason)
+        set_result_once(self, reason)
         self.see(ObservedResult("unknown"))
 
     def confirm(self, outcome: Outcome) -> Outcome:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from permission_system.adapters.claude_code import invite_retries
 from permission_system.adapters.runs import text_of
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.errors import Refusal
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision

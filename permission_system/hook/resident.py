@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from permission_system import config
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.config.settings import Settings, SettingsError, load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.hook.connection import HookConnection

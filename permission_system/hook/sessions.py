@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from permission_hookspecs.terminals import AgentState
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.deferral import LeftCalls

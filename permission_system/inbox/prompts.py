@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from permission_system.concurrency.timeouts import PATIENCE
+from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import Refusal
 from permission_system.inbox.checks import check_answer
 from permission_system.inbox.models import (
@@ -55,7 +55,7 @@ class Inbox:
         *,
         by: str,
         operation_id: str | None = None,
-        wait: float = PATIENCE,
+        wait: float = LOCK_TIMEOUT,
     ) -> Outcome:
         """Answer exactly this prompt, or raise a `Refusal`. The same answer given again shares the result.
 

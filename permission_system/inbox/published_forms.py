@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from permission_hookspecs.events import FormIdentity, FormPublished, Why
-from permission_system.concurrency.background import awaited
+from permission_system.concurrency import awaited
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
 from permission_system.inbox.form_models import (

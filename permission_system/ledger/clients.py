@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Self
 
-from permission_system.concurrency.interrupts import shielded_context
+from permission_system.concurrency import shielded_context
 from permission_system.errors import LedgerError
 from permission_system.ledger import fence, journal, upkeep
 from permission_system.ledger.backend import FOLLOWERS

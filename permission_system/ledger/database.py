@@ -18,9 +18,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import PoolProxiedConnection
 
 from permission_system import config
-from permission_system.concurrency import forks
-from permission_system.concurrency.interrupts import shielded, shielded_context
-from permission_system.concurrency.timeouts import LONGEST_OPENING, FairLock
+from permission_system.concurrency import forks, shielded, shielded_context
+from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
 from permission_system.ledger import tables
 from permission_system.ledger.backend import READERS, Backend, WakeUps
@@ -35,7 +34,7 @@ Result = TypeVar("Result")
 write_check: ContextVar[Callable[["Transaction"], object] | None] = ContextVar("write_check", default=None)
 
 _ledgers: "set[ref[Ledger]]" = set()
-_opening = FairLock("The ledger", most=LONGEST_OPENING)  # held to open a database, and to fork
+_opening = FairLock("The ledger", most=OPEN_TIMEOUT)  # held to open a database, and to fork
 _crossed_a_fork: set[str] = set()  # databases of which this process inherited a connection
 _in_use_at_fork: set[str] = set()
 
@@ -343,7 +342,7 @@ def _without_connections() -> Iterator[None]:
 
 def _start_afresh() -> None:
     global _opening
-    _opening = FairLock("The ledger", most=LONGEST_OPENING)
+    _opening = FairLock("The ledger", most=OPEN_TIMEOUT)
     _crossed_a_fork.update(_in_use_at_fork)
 
 

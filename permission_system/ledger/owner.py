@@ -18,10 +18,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 from sqlalchemy import bindparam, func, select
 
 from permission_hookspecs.events import FormPublished, PromptOpened, Why
-from permission_system.concurrency import timeouts
-from permission_system.concurrency.background import offer
-from permission_system.concurrency.interrupts import shielded, shielded_context
-from permission_system.concurrency.timeouts import PATIENCE, Timers
+from permission_system.concurrency import set_result_once, shielded, shielded_context, timeouts
+from permission_system.concurrency.timeouts import LOCK_TIMEOUT, Timers
 from permission_system.errors import LedgerError, Refusal
 from permission_system.ledger import entries, fence, journal, sessions, upkeep
 from permission_system.ledger.database import Ledger, Transaction
@@ -260,7 +258,7 @@ class PendingEntry(ABC, Generic[Result]):
         self._wake(outcome)
 
     def _wake(self, outcome: Result) -> None:
-        offer(self.future, outcome)
+        set_result_once(self.future, outcome)
 
     def _forget(self) -> None:
         self._binding.watches.pop(self.id, None)
@@ -354,7 +352,7 @@ class Owner:
             self._listener.wake()
         self.alarms.close()
         if threading.current_thread() is not self._thread:
-            self._thread.join(PATIENCE)
+            self._thread.join(LOCK_TIMEOUT)
 
     @shielded_context
     def write(self) -> Iterator[Transaction]:

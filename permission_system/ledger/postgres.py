@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import URL, create_engine
 
 from permission_system.concurrency import timeouts
-from permission_system.concurrency.timeouts import PATIENCE
+from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import needs_extra
 from permission_system.ledger.backend import READERS
 
@@ -26,16 +26,16 @@ LEASE = 15.0
 RECONNECT_AFTER = 0.2
 PROBE_AFTER = 10.0  # seconds between a listener's checks that its connection still carries anything
 
-_MILLISECONDS = int(PATIENCE * 1000)
+_MILLISECONDS = int(LOCK_TIMEOUT * 1000)
 _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": str(_MILLISECONDS * 2),
-    "keepalives_idle": str(int(PATIENCE)),
+    "keepalives_idle": str(int(LOCK_TIMEOUT)),
     "keepalives_interval": "1",
     "application_name": "permission-system",
 }
 # These take the lock away from a writer whose machine vanished in mid-statement.
 _SERVER_SETTINGS = f"""
-    SET tcp_keepalives_idle = {PATIENCE:.0f};
+    SET tcp_keepalives_idle = {LOCK_TIMEOUT:.0f};
     SET tcp_keepalives_interval = 1;
     SET tcp_user_timeout = {_MILLISECONDS * 2}
 """
@@ -64,7 +64,7 @@ class _PostgresConnection(psycopg.Connection[Any]):
         return super().wait(self._while_heard(gen), *arguments, **options)
 
     def _while_heard(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        heard, most = time.monotonic(), timeouts.seconds(PATIENCE + 1)  # longer than the server waits for the lock
+        heard, most = time.monotonic(), timeouts.seconds(LOCK_TIMEOUT + 1)  # longer than the server waits for the lock
         try:
             wanted = next(steps)
             while True:

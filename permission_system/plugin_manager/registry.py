@@ -12,7 +12,7 @@ import pluggy
 
 from permission_hookspecs import channels, hooks
 from permission_system import config
-from permission_system.concurrency.background import TimedWork, awaited
+from permission_system.concurrency import TimedWork, awaited
 from permission_system.concurrency.forks import after_fork, before_fork
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import islice
 
-from permission_system.concurrency.background import offer
+from permission_system.concurrency import set_result_once
 from permission_system.errors import LedgerError
 from permission_system.ledger import journal
 from permission_system.ledger.clients import Follower
@@ -61,11 +61,11 @@ class EventStreams:
         ended: Future[str] = Future()
         self._endings.setdefault(digest, set()).add(ended)
         if self._closed.is_set():
-            offer(ended, STOPPING)
+            set_result_once(ended, STOPPING)
         try:
             yield ended
         finally:
-            offer(ended, "The connection to the agent ended.")
+            set_result_once(ended, "The connection to the agent ended.")
             self._endings[digest].discard(ended)
             if not self._endings[digest]:
                 del self._endings[digest]
@@ -118,6 +118,6 @@ class EventStreams:
     def _end(self, digests: Iterable[str | None], reason: str) -> None:
         for digest in digests:
             for ended in self._endings.get(digest, ()):
-                offer(ended, reason)
+                set_result_once(ended, reason)
         self._changed.set()
         self._changed = asyncio.Event()

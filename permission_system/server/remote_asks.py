@@ -5,8 +5,7 @@ from concurrent.futures import Future
 from functools import lru_cache
 
 from permission_forwarding.models import ForwardedResponse
-from permission_system.concurrency.background import on_own_thread
-from permission_system.concurrency.steps import Job, Steps
+from permission_system.concurrency import Job, Steps, on_own_thread
 from permission_system.gate.ask_server import RemoteAsk
 from permission_system.policy import Policy
 from permission_system.session import new_session_id

@@ -10,8 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from permission_system.concurrency.background import offer
-from permission_system.concurrency.interrupts import shielded
+from permission_system.concurrency import set_result_once, shielded
 from permission_system.errors import LedgerError, Refusal
 from permission_system.ledger import fence, sessions
 from permission_system.ledger.database import Transaction
@@ -81,7 +80,7 @@ class Turns:
         previous, self.current, self._binding.turn_id = self.current, turn, turn.id if turn else None
         self._news.set()
         if previous:
-            offer(previous._over, None)
+            set_result_once(previous._over, None)
 
     def _hear_stop(self, transaction: Transaction, stop: Entry) -> None:
         turn = self.current
@@ -223,4 +222,4 @@ class Turn:
 
     def _mark_stopped(self) -> None:
         self._stopped = True
-        offer(self._stop, None)
+        set_result_once(self._stop, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, beside_bare_python, elapsed_ms
 from permission_system import PermissionSystem, Policy
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from support import COMMAND, eventually
 
 RUNS = 5

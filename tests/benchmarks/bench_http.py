@@ -14,7 +14,7 @@ import psutil
 from benchmarks.figures import Figure, elapsed_ms, median_ms
 from permission_system import Answer
 from permission_system.client import Client
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.inbox.models import PromptIdentity
 from support import eventually
 from support.server import Server

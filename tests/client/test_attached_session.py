@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from permission_system.client import Admitted, AttachedSession, Unreachable, Unsent
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.ledger import journal
 from support import eventually
 from support.http_proxy import lose_reply, lose_request

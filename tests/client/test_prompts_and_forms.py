@@ -4,7 +4,7 @@ import pytest
 
 from permission_system import Answer
 from permission_system.client import Cards, Client, Gap, TurnedAway, Unreachable
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.errors import LedgerError, PermissionSystemError
 from permission_system.inbox.grants import Grants
 from permission_system.inbox.models import PlanAnswer, PlanQuestion

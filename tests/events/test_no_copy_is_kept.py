@@ -12,7 +12,7 @@ from random import Random
 import pytest
 
 from permission_system import Answer, PermissionSystem
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.events.audit import read_entries
 from permission_system.testing import EventRecorder
 from support import eventually

@@ -10,7 +10,7 @@ from permission_forwarding.files import write_atomically
 from permission_forwarding.folder import Folder
 from permission_forwarding.models import ForwardedRequest
 from permission_system import Answer, PlanQuestion
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.config import forwarding_dir
 from permission_system.gate import policy_chain
 from permission_system.testing import ScriptedUI

@@ -8,7 +8,7 @@ import pytest
 
 import permission_system as ps
 from permission_system import Answer
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.config import forwarding_dir
 from permission_system.testing import ScriptedUI
 from support import cli, eventually

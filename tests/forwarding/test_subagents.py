@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.config import forwarding_dir
 from permission_system.events.audit import read_entries
 from permission_system.testing import ScriptedUI

@@ -3,7 +3,7 @@
 import pytest
 
 from permission_system import Answer, PermissionSystem, Refusal
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.testing import ScriptedUI
 from support.gating import HeldUI, bash, gate, policy
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_system import Answer, PermissionSystem, Policy, Refusal
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.testing import ScriptedUI
 from support.gating import DECIDED, PROMPTED, RULES, HeldUI, bash, gate, policy
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from permission_system import Answer, Refusal
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.testing import ScriptedUI
 from support import cli, eventually
 from support.gating import PROMPTED, bash, gate, policy, subagent

@@ -9,7 +9,7 @@ import pytest
 
 import permission_system as ps
 from permission_system import Answer
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from support.gating import DECIDED, HeldUI, bash, gate
 
 PLAN = ps.PlanQuestion(plan="1. Test")

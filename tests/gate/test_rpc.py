@@ -3,7 +3,7 @@ import queue
 import pytest
 
 from permission_system import PERMISSIONS_PROTOCOL_VERSION, Answer, RpcError
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.testing import ScriptedUI
 from support.gating import DECIDED, PROMPTED, HeldUI, bash, gate
 

@@ -99,7 +99,7 @@ def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatc
 
 
 def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("permission_system.concurrency.timeouts.PATIENCE", 0.1)
+    monkeypatch.setattr("permission_system.concurrency.timeouts.LOCK_TIMEOUT", 0.1)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         waiter = rig.ask()
         with rig.locked(), refused("unavailable", "locked"):

@@ -62,7 +62,7 @@ def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_c
         session = system.session(ui="inbox")
         if was_connected:
             assert session.authorize(*bash("git push")).resolution == "timed_out"
-        monkeypatch.setattr(timeouts, "PATIENCE", 3600)  # only the deadline can end a wait
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 3600)  # only the deadline can end a wait
         with ThreadPoolExecutor(100) as threads, proxy.silent():
             calls = [threads.submit(session.authorize, *bash("git push")) for _ in range(100)]
             assert {call.result(30).resolution for call in calls} == {"gate_error"}
@@ -71,7 +71,7 @@ def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_c
 
 def test_connections_that_a_network_forgot_are_replaced(distant, proxy, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.postgres.PROBE_AFTER", 0.5)
-    monkeypatch.setattr("permission_system.ledger.postgres.PATIENCE", 0)
+    monkeypatch.setattr("permission_system.ledger.postgres.LOCK_TIMEOUT", 0)
     waiter, listener = distant.ask(), distant.ledger.listen("followers")
     distant.callback(listener.close)
     listener.wait(0)
@@ -192,7 +192,7 @@ def test_bell_of_a_host_that_never_registered_is_cleared_away(tmp_path):
 
 def test_stuck_line_of_writers_fails_together_and_not_one_wait_after_another(tmp_path, monkeypatch):
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig, ThreadPoolExecutor(200) as threads, rig.locked():
-        monkeypatch.setattr(timeouts, "PATIENCE", 0.5)
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 0.5)
         assert set(threads.map(code_of, [rig.ask] * 200, timeout=30)) == {"unavailable"}
 
 
@@ -202,5 +202,5 @@ def test_long_line_of_writers_is_no_failure_while_it_moves(tmp_path, monkeypatch
             threading.Event().wait(0.02)
 
     with Ledger(f"sqlite:///{tmp_path}/ledger.db") as ledger, ThreadPoolExecutor(100) as threads:
-        monkeypatch.setattr(timeouts, "PATIENCE", 1)
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 1)
         assert len(list(threads.map(write_slowly, range(100)))) == 100

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from permission_system import PermissionSystem, PlanQuestion
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from support import COMMAND, cli
 from support.gating import bash, policy
 

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from permission_system import Answer, PermissionSystem, PluginError, Ruling, ToolDescription, hookimpl
-from permission_system.concurrency.background import TimedWork
+from permission_system.concurrency import TimedWork
 from permission_system.config.settings import SettingsError
 from permission_system.events import bus
 from permission_system.plugin_manager import registry
@@ -341,7 +341,7 @@ def test_a_broken_authorizer_leaves_the_call_to_the_person_even_in_yolo_mode(ins
 
 def test_time_spent_suspended_is_not_held_against_a_plugin():
     program = (
-        "import os, signal, time\nfrom permission_system.concurrency.background import TimedWork\n"
+        "import os, signal, time\nfrom permission_system.concurrency import TimedWork\n"
         "print(TimedWork(lambda: (time.sleep(0.01), os.kill(os.getpid(), signal.SIGSTOP), time.sleep(0.01))).wait(0.5))"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as process:

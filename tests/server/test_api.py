@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_system import PermissionSystem, Policy
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.events import audit
 from permission_system.inbox.models import McpQuestion
 from permission_system.inbox.published_forms import publish_form

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from permission_system import PermissionSystem, Policy
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.events.audit import read_entries
 from support import eventually
 from support.http_proxy import Proxy

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import pytest
 
 from permission_system.client import Client
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from permission_system.inbox.published_forms import publish_form
 from support import cli, eventually
 from support.http_proxy import Proxy

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from permission_system import PermissionSystem, Policy
-from permission_system.concurrency.background import in_background
+from permission_system.concurrency import in_background
 from support import COMMAND, eventually
 from support.tmux import Tmux
 

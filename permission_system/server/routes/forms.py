@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from permission_system.concurrency.background import on_own_thread
+from permission_system.concurrency import on_own_thread
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.ledger.models import Page
 from permission_system.server.context import InjectedContext, Limit, OfSession, found

@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import APIRouter
 
-from permission_system.concurrency.background import on_own_thread
+from permission_system.concurrency import on_own_thread
 from permission_system.events.audit import AuditEntry, latest_entries
 from permission_system.inbox.models import Grant, Outcome, Prompt
 from permission_system.ledger.models import Page

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from permission_hookspecs.terminals import SendResult
-from permission_system.concurrency.background import on_own_thread
+from permission_system.concurrency import on_own_thread
 from permission_system.errors import Refusal
 from permission_system.ledger.models import Page, SessionInfo
 from permission_system.server.context import InjectedContext, Limit, OfSession, SessionId
