@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from permission_hookspecs.rpc import PERMISSIONS_PROTOCOL_VERSION
     from permission_system.adapters.functions import PermissionDenied, gated
     from permission_system.adapters.runs import TurnStopped
-    from permission_system.console import TerminalDialog
+    from permission_system.console.dialog import TerminalDialog
     from permission_system.errors import GuardConflict, PermissionSystemError, Refusal
     from permission_system.gate.call import Decision
     from permission_system.gate.inquiries import Unanswered
@@ -46,7 +46,7 @@ _MODULES = {
     "permission_system.gate.inquiries": ("Unanswered",),
     "permission_system.gate.ui": ("NobodyThere", "UiPrompt"),
     "permission_system.gate.call": ("Decision",),
-    "permission_system.console": ("TerminalDialog",),
+    "permission_system.console.dialog": ("TerminalDialog",),
     "permission_system.errors": ("GuardConflict", "PermissionSystemError", "Refusal"),
     "permission_system.inbox.form_models": ("FormField", "FormSchema", "Reply"),
     "permission_system.policy": ("Policy", "PolicyError", "Verdict"),

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from permission_system.console.ui import TerminalDialog
+    from permission_system.console.dialog import TerminalDialog
 
 __all__ = ["TerminalDialog"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> object:
     """It loads the whole gate, which the commands that only list or answer do without."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from permission_system.console.ui import TerminalDialog
+    from permission_system.console.dialog import TerminalDialog
 
     return TerminalDialog

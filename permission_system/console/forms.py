@@ -6,7 +6,7 @@ from typing import Any
 
 from permission_hookspecs.events import FormClosed, FormPublished
 from permission_system.concurrency import in_background, set_result_once
-from permission_system.console.ui import TerminalDialog
+from permission_system.console.dialog import TerminalDialog
 from permission_system.errors import Refusal
 from permission_system.gate.ask_person import ANSWERER
 from permission_system.gate.ui import NobodyThere
@@ -32,14 +32,14 @@ class FormDialogs:
             set_result_once(closed, "Closed elsewhere")
 
     def _show(self, id: str, closed: Future[str]) -> None:
-        from permission_system.console import cards, filling, wording
+        from permission_system.console import cards, flows, wording
         from permission_system.console.view import View
 
         forms, fault = self._system.forms, None
         values: dict[str, Any] = {}
         while not closed.done() and (form := forms.get(id)) and form.blocking and form.state == "open":
             with suppress(NobodyThere), self._dialog.screen(closed) as terminal:
-                view = View(terminal, cards.of_form(form), filling.for_form(form, values, fault))
+                view = View(terminal, cards.of_form(form), flows.for_form(form, values, fault))
                 submits = None if closed.done() else view.run(closed)
                 try:
                     if submits is None:

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from permission_system.concurrency import in_background, set_result_once
-from permission_system.console import cards, filling, flows, wording
+from permission_system.console import cards, flows, wording
 from permission_system.console.cards import Card
+from permission_system.console.dialog import TerminalDialog
 from permission_system.console.lines import Line
 from permission_system.console.steps import Flow, Keys
 from permission_system.console.terminal import AFTER_A_KEY
-from permission_system.console.ui import TerminalDialog
 from permission_system.console.view import View
 from permission_system.console.waiting import Waiting, everything, get, is_pending
 from permission_system.errors import LedgerError, Refusal
@@ -78,7 +78,7 @@ class LiveInbox:
     def _fill(self, form: Form) -> None:
         ref = wording.ref_of(form)
         values = self._drafts.setdefault(ref, {})
-        view, submits = self._show(form, cards.of_form(form), filling.for_form(form, values, self._faults.get(ref)))
+        view, submits = self._show(form, cards.of_form(form), flows.for_form(form, values, self._faults.get(ref)))
         if submits is None:
             return
         with self._reporting(view, ref):

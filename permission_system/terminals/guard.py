@@ -1,9 +1,11 @@
 """Decides from fresh evidence whether one bound terminal may be written to now."""
 
 import logging
+import re
 import time
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+from typing import Literal, TypeVar
 
 from permission_hookspecs.terminals import (
     Binding,
@@ -13,8 +15,103 @@ from permission_hookspecs.terminals import (
     SendStatus,
     TerminalProvider,
 )
-from permission_system.terminals import hook_state, processes, screens
-from permission_system.terminals.agents import Agents, is_one_shot, is_shell
+from permission_system.terminals import processes
+from permission_system.terminals.agents import SHELLS, Agents, is_one_shot, is_shell, program_name
+from permission_system.terminals.hook_state import recorded_state, state_folder
+
+# Reads a terminal's title and its last lines for signs that a key press would answer a question. Free of I/O.
+
+
+LINES_READ = 12
+
+Taker = Literal["prompt", "dialog", "shell"]  # "shell" is an agent's own shell mode
+
+_WORD = re.compile(r"[\w/\\~-]+")  # paths stay whole: ~/permission-system holds no "permission"
+_PATH = re.compile(r"\S+|[a-z]:\\.*")
+_ACTION_REQUIRED = re.compile(r"\W*action required\b")
+_MANAGEMENT = re.compile(r"(?:.* · |\W*)(\S+) agents\W*")
+
+_FRAME = " \t\xa0│┃║|"
+_RULE = re.compile(r"[─━═▄▀╭╰┌└]{2}")
+_CURSOR = re.compile(r"[>\u276f\u203a](?:\s+|$)")
+_SELECTED = re.compile(r"[>\u276f\u203a●▶→]\s*")
+_NUMBER = re.compile(r"\d\d?[.)]\s+")
+_ANSWER = re.compile(r"(yes|no|allow|always|approve|accept|deny|reject|trust|don.t|skip|cancel|quit|exit)\b")
+_QUESTION = re.compile(
+    r"""
+    \W*(  permission\ (required|requested|needed) | (approval|action)\ required | update\ available
+        | (do\ you\ (want|trust|wish) | would\ you\ like\ to | are\ you\ sure)\b
+        | (allow|approve|apply|confirm|continue|proceed|trust)\b.*\?$
+        | waiting\ for\ (user\ )?(confirmation|approval) )
+    """,
+    re.X,
+)
+_LETTERED = re.compile(r"\[\w\] (allow|deny)\b")
+_KEYS = re.compile(
+    r"""
+      [(\[] y(es)?\ ?/\ ?no? (/[\w\[\]]+)* [)\]] .{0,12}$
+    | (^(\((?=press|use))? | [·•|]\ ) ((press|use)\ )?
+      (enter\ (to\ )?(confirm|select|continue|submit\ answer) | esc\ (to\ )?(cancel|close|back|go\ back))\b
+    """,
+    re.X,
+)
+_UPDATE_NOTICE = re.compile(r"\W*update available\W+run\b")  # a footer that asks nothing
+
+
+def title_asks(title: str, agent_names: Collection[str]) -> bool:
+    title = title.lower()
+    words = set(_WORD.findall(title))
+    asks = "action required" in title or not words.isdisjoint(("permission", "waiting"))
+    named = any(word in agent_names or word.partition("-")[0] in agent_names for word in words)
+    # Gemini CLI and Codex lead with "Action Required" and leave out their names.
+    return (asks and named) or _ACTION_REQUIRED.match(title) is not None
+
+
+def title_rules_out_agent(title: str, agent_names: Collection[str]) -> bool:
+    """Whether the title is a shell's, or that of a screen for managing agents."""
+    title = title.lower().strip().removeprefix("administrator: ")
+    if title == "windows powershell" or (_PATH.fullmatch(title) and program_name(title) in SHELLS):
+        return True
+    management = _MANAGEMENT.fullmatch(title)
+    return management is not None and program_name(management[1]) in agent_names
+
+
+def what_takes_keys(screen: str) -> Taker | None:
+    """Read upwards from the last line: the first thing recognized supersedes everything above it."""
+    rows = [row.strip(_FRAME) for row in screen.lower().split("\n")]
+    filled = [index for index, row in enumerate(rows) if row]
+    rows.append("")  # what lies below the last row, and above the first
+    for index in reversed(filled[-LINES_READ:]):
+        if taker := _read_row(rows[index - 1], rows[index], rows[index + 1]):
+            return taker
+    return None
+
+
+@lru_cache(64)
+def _read_row(above: str, row: str, below: str) -> Taker | None:
+    """Agents draw the same mark before the input line and before a menu's selected entry."""
+    if selected := _SELECTED.match(row):
+        entry = row[selected.end() :]
+        if _is_menu_entry(entry, above, below):
+            return "dialog"
+        if _NUMBER.match(entry) and not _CURSOR.match(row):
+            return "dialog"
+        if _LETTERED.search(above):  # the line on which the answer is typed
+            return "dialog"
+        if _CURSOR.match(row):
+            return "prompt" if not _NUMBER.match(entry) or _RULE.match(above) else None
+    if (row.startswith("!") and _RULE.match(above)) or row.startswith("shell mode enabled"):
+        return "shell"
+    if _LETTERED.search(row) or _KEYS.search(row) or (_QUESTION.match(row) and not _UPDATE_NOTICE.match(row)):
+        return "dialog"
+    return None
+
+
+def _is_menu_entry(entry: str, *neighbours: str) -> bool:
+    if number := _NUMBER.match(entry):
+        return bool(_ANSWER.match(entry, number.end())) or any(map(_NUMBER.match, neighbours))
+    return bool(_ANSWER.match(entry)) and any(map(_ANSWER.match, neighbours))
+
 
 HOOK_FRESH_SECONDS = 30 * 60
 
@@ -36,7 +133,7 @@ class SendGuard:
         self.provider = provider
         self.binding = binding
         self._agents = agents
-        self._hook_folder = hook_state.state_folder()
+        self._hook_folder = state_folder()
 
     def evaluate(self) -> None:
         """Raise a Refusal unless an agent is taking messages. Cheap evidence comes first, and a scan only if needed."""
@@ -54,14 +151,14 @@ class SendGuard:
         seen = self._read(lambda: self.provider.observe(self.binding))
         if seen is None:
             raise SendRefusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
-        if screens.title_asks(seen.title, self._agents.names):
+        if title_asks(seen.title, self._agents.names):
             raise SendRefusal("permission", "The terminal's title says that the agent is waiting for an answer.")
-        taker = screens.what_takes_keys(seen.screen)
+        taker = what_takes_keys(seen.screen)
         if taker == "dialog":
             raise SendRefusal("permission", "The terminal shows a dialog. Answer it first.")
         if taker == "shell":
             raise SendRefusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
-        if screens.title_rules_out_agent(seen.title, self._agents.names):
+        if title_rules_out_agent(seen.title, self._agents.names):
             raise SendRefusal("no_agent", "The terminal's title is that of a shell or a management screen.")
         hook = self._fresh_hook(seen)
         if hook and hook.state not in ("working", "done"):
@@ -71,7 +168,7 @@ class SendGuard:
     def _fresh_hook(self, seen: Observation) -> HookReport | None:
         hook = seen.hook
         if hook is None and seen.process_group:
-            recorded = hook_state.recorded_state(self._hook_folder, seen.process_group)
+            recorded = recorded_state(self._hook_folder, seen.process_group)
             hook = HookReport(*recorded) if recorded else None
         return hook if hook and abs(time.time() - hook.at) <= HOOK_FRESH_SECONDS else None
 

@@ -8,7 +8,7 @@ import subprocess
 from permission_hookspecs.terminals import Binding, Observation
 from permission_system.terminals import processes
 from permission_system.terminals.errors import TerminalError, UnknownTerminal
-from permission_system.terminals.local import LocalProvider
+from permission_system.terminals.providers import LocalProvider
 
 # Pane ids and tty names are reused. These four together are not.
 _IDENTITY = "#{pid}/#{start_time}/#{pane_id}/#{pane_pid}"

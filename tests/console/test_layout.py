@@ -5,10 +5,10 @@ from prompt_toolkit.utils import get_cwidth
 
 from permission_system import Answer
 from permission_system.console import cards, flows
-from permission_system.console.inputs import input_lines
+from permission_system.console.cards import input_lines
 from permission_system.console.lines import block, rows
-from permission_system.console.page import Viewport
 from permission_system.console.steps import TextEntry
+from permission_system.console.view import Viewport
 from permission_system.inbox.models import ApprovalQuestion
 from permission_system.policy.grants import Asked
 from permission_system.text import visible

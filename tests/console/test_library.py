@@ -9,7 +9,7 @@ from support.tmux import needs_tmux
 PROGRAM = """
 import asyncio
 from permission_system import PermissionSystem
-from permission_system.console import TerminalDialog
+from permission_system.console.dialog import TerminalDialog
 with PermissionSystem() as system, system.session(ui=TerminalDialog()) as session:
     print(asyncio.run(session.authorize_async("bash", {"command": "make one"})).resolution, flush=True)
     print(session.authorize("bash", {"command": "make two"}).resolution)

@@ -4,7 +4,7 @@ from permission_system import Answer, AskItem, AskQuestion, McpQuestion, PlanQue
 from permission_system.cli.reporting import os_user
 from permission_system.inbox.models import ApprovalQuestion
 from permission_system.inbox.pending_prompts import open_prompt
-from permission_system.terminals.screens import what_takes_keys
+from permission_system.terminals.guard import what_takes_keys
 from support.consoles import CHOICES, PS
 from support.tmux import needs_tmux
 

@@ -1,6 +1,5 @@
 import threading
 
-from permission_system.events import listener
 from permission_system.events.bus import EventBus
 
 
@@ -30,7 +29,7 @@ def test_lambdas_and_coroutines_are_kept_and_called():
 
 
 def test_a_stuck_listener_drops_and_counts_what_its_queue_cannot_hold(monkeypatch, caplog):
-    monkeypatch.setattr(listener, "QUEUE_LIMIT", 3)
+    monkeypatch.setattr("permission_system.events.bus.QUEUE_LIMIT", 3)
     bus, heard, busy, release = EventBus(), [], threading.Event(), threading.Event()
 
     def stuck(event):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from permission_system.terminals import paste, screens
+from permission_system.terminals import guard, paste
 from permission_system.terminals.agents import Agents
-from permission_system.terminals.emulator import Emulator
+from permission_system.terminals.master import Emulator
 
 RULE = "─" * 20
 MARK = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
@@ -84,7 +84,7 @@ def test_other_programs_and_headless_runs_are_not(line):
 )
 def test_titles(title, asks, rules_out):
     names = Agents().names
-    assert (screens.title_asks(title, names), screens.title_rules_out_agent(title, names)) == (asks, rules_out)
+    assert (guard.title_asks(title, names), guard.title_rules_out_agent(title, names)) == (asks, rules_out)
 
 
 DIALOGS = [
@@ -107,24 +107,24 @@ DIALOGS = [
 
 @pytest.mark.parametrize("dialog", DIALOGS)
 def test_a_dialog_blocks_until_a_ready_prompt_supersedes_it(dialog):
-    assert screens.what_takes_keys(f"{RULE}\n> earlier message\n\n{dialog}\n\n\n") == "dialog"
-    assert screens.what_takes_keys(f"{dialog}\nDone.\n{RULE}\n{MARK}\xa0\n{RULE}\n  ? for shortcuts") == "prompt"
+    assert guard.what_takes_keys(f"{RULE}\n> earlier message\n\n{dialog}\n\n\n") == "dialog"
+    assert guard.what_takes_keys(f"{dialog}\nDone.\n{RULE}\n{MARK}\xa0\n{RULE}\n  ? for shortcuts") == "prompt"
 
 
 @pytest.mark.parametrize("screen", [f"{RULE}\n! \n{RULE}", "shell mode enabled (esc to disable)\n\n! ls"])
 def test_an_agents_own_shell_mode_is_not_a_ready_prompt(screen):
-    assert screens.what_takes_keys(f"> earlier message\n{screen}") == "shell"
+    assert guard.what_takes_keys(f"> earlier message\n{screen}") == "shell"
 
 
 def test_only_the_last_twelve_lines_that_are_not_blank_count():
-    assert screens.what_takes_keys("Continue? (y/n)\n" + "output\n\n" * 11) == "dialog"
-    assert screens.what_takes_keys("Continue? (y/n)\n" + "output\n\n" * 12) is None
+    assert guard.what_takes_keys("Continue? (y/n)\n" + "output\n\n" * 11) == "dialog"
+    assert guard.what_takes_keys("Continue? (y/n)\n" + "output\n\n" * 12) is None
 
 
 @pytest.mark.parametrize("text", ["yes", "1. fix the test", "Do you want to proceed? (y/n)", "Permission required"])
 def test_a_message_on_the_input_line_is_not_a_dialog(text):
     screen = f"● Do you want me to proceed?\n{RULE}\n{MARK} {text}\n{RULE}\n Update available! Run: brew upgrade"
-    assert screens.what_takes_keys(screen) == "prompt"
+    assert guard.what_takes_keys(screen) == "prompt"
 
 
 @given(st.text(st.sampled_from("a é😀\r\n\t\x1b[201~\x03\x0f\x7f\x9b"), max_size=30), st.integers(16_340, 16_384))
@@ -161,4 +161,4 @@ def test_the_screen_is_the_same_however_output_is_cut(step):
 def test_a_malformed_sequence_does_not_hide_the_dialog_after_it(parameters, final):
     emulator = Emulator()
     emulator.feed(f"\x1b[{parameters}{final}\r\nContinue? (y/n)".encode(), 40, 5)
-    assert screens.what_takes_keys(emulator.text) == "dialog"
+    assert guard.what_takes_keys(emulator.text) == "dialog"

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_hookspecs.terminals import Binding, HookReport, Observation, Process
-from permission_system.terminals import Terminals, delivery, paste
+from permission_system.terminals import paste, sending
 from permission_system.terminals.errors import TerminalError, UnknownTerminal, UnsendableText
+from permission_system.terminals.sending import Terminals
 from support.stand_in import pasted
 
 pytestmark = pytest.mark.usefixtures("before_enter")
@@ -153,7 +154,7 @@ def test_a_write_target_that_differs_from_the_binding_is_not_writable(moment):
         terminal.ptys["a"] = "pty-3"
     else:
         terminal.during["write"] = lambda: terminal.ptys.update(a="pty-3")
-    assert (delivery.deliver(guard, paste.chunks("hello")).status, terminal.writes) == ("not_writable", [])
+    assert (sending.deliver(guard, paste.chunks("hello")).status, terminal.writes) == ("not_writable", [])
 
 
 def test_a_different_recognized_agent_in_the_terminal_suffices():
@@ -171,7 +172,7 @@ def test_sends_to_different_terminals_run_side_by_side(before_enter):
 
 
 def test_a_send_never_starts_inside_another(before_enter, monkeypatch):
-    monkeypatch.setattr(delivery, "TURN_SECONDS", 0.05)
+    monkeypatch.setattr("permission_system.terminals.sending.TURN_SECONDS", 0.05)
     terminal, results = Provider(), []
     with ThreadPoolExecutor(1) as pool:
         before_enter.append(lambda: results.append(pool.submit(terminal.send, "two").result()))

@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
-from permission_system.terminals import Terminals, delivery, hook_state, paste, processes
+from permission_system.terminals import hook_state, paste, processes
 from permission_system.terminals.errors import TerminalError, UnknownTerminal
 from permission_system.terminals.hook_state import record_agent_state
+from permission_system.terminals.sending import Terminals
 from support import eventually
 from support.stand_in import StandIn, is_running, on_pty, pasted
 
@@ -143,7 +144,7 @@ def test_a_paste_that_the_agent_left_unread_runs_no_line_in_the_shell(start, age
 
 
 def test_enter_is_withheld_from_an_agent_that_has_not_read_the_paste(start, agent, monkeypatch, before_enter):
-    monkeypatch.setattr(delivery, "READ_SECONDS", 0.05)
+    monkeypatch.setattr("permission_system.terminals.sending.READ_SECONDS", 0.05)
     terminal = start(*agent.argv)
     agent.stop_reading()
     before_enter.append(lambda: agent.do("select.select([0], [], [])"))

@@ -1,12 +1,31 @@
 """Pseudo-terminals whose masters the calling program holds."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from permission_hookspecs.terminals import Binding, Observation, SendResult
+from permission_hookspecs.terminals import Binding, Observation, Process, SendResult
+from permission_system.terminals import processes
 from permission_system.terminals.errors import TerminalError
-from permission_system.terminals.local import LocalProvider
+
+# What the providers of this machine's terminals share.
+
+
+class LocalProvider(ABC):
+    """Only the foreground process group counts: a suspended or background agent is on the terminal too."""
+
+    @abstractmethod
+    def foreground_group(self, binding: Binding) -> int | None: ...
+
+    def foreground(self, binding: Binding) -> Process | None:
+        group = self.foreground_group(binding)
+        leader = processes.in_group(group, group) if group else None
+        return Process(leader.argv, leader.pid) if leader else None
+
+    def confirm(self, binding: Binding) -> list[Process]:
+        return [Process(member.argv, member.pid) for member in processes.members(self.foreground_group(binding))]
+
 
 if TYPE_CHECKING:
     from permission_system.terminals.master import Master
