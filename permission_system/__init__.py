@@ -66,7 +66,7 @@ _MODULES = {
     "permission_system.rpc": ("RpcError",),
     "permission_system.session": ("Session",),
     "permission_system.system": ("PermissionSystem",),
-    "permission_system.terminals.errors": ("TerminalError",),
+    "permission_system.terminals.sending": ("TerminalError",),
 }
 
 __all__ = [

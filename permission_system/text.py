@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+Span = tuple[int, int]  # the start and the end of a part of a text
+
 MAX_DEPTH = 64  # of JSON that is stored or shown; many parsers give up at 100 or 200
 
 # Printable by Unicode's classes, yet drawn as nothing: fillers, the grapheme joiner and the blank braille cell.

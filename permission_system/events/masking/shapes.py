@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
-from permission_system.events.secret_names import is_placeholder, looks_random
-from permission_system.events.shell_words import Span
+from permission_system.events.masking.names import compiled, is_placeholder, looks_random
+from permission_system.text import Span
 
 # A token's prefix, and what follows it.
 _TOKENS = {
@@ -72,16 +71,9 @@ _PRIVATE_KEY = r"""-{4,5}\ ?BEGIN[\ A-Z0-9]{0,30}PRIVATE\ KEY[\ A-Z]{0,6}-{4,5}
         (?:(?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]*+|[A-Za-z0-9+/=]++(?=[\r\n"'\\-]|\ *+$|\ [A-Za-z0-9+/=-])))++
      (?:(?:\s|\\[rn])++(?=-{4}))?)"""
 
-HINTS = (
-    *(start.lower() for starts in _TOKENS for start in starts.split()),
-    *_SHAPES,
-    *_POSSIBLE_SHAPES,
-    ":aa",
-    "private key",
-)
+_TOKEN_HINTS = {":aa", *(start.lower() for starts in _TOKENS for start in starts.split())}
+HINTS = {*_TOKEN_HINTS, *_SHAPES, *_POSSIBLE_SHAPES, "private key"}
 """In lower case. Text that holds none of these holds no shape."""
-
-_TOKEN_HINTS = frozenset(HINTS) - {*_SHAPES, *_POSSIBLE_SHAPES, "private key"}
 
 
 def tokens(text: str, hints: set[str]) -> Iterator[Span]:
@@ -91,8 +83,8 @@ def tokens(text: str, hints: set[str]) -> Iterator[Span]:
         yield from (found.span() for found in pattern.finditer(text))
 
 
-def private_keys(text: str, hints: set[str]) -> Iterator[Span]:
-    if "private key" in hints:
+def private_keys(text: str) -> Iterator[Span]:
+    if "PRIVATE KEY" in text:
         yield from (found.span(1) for found in compiled(_PRIVATE_KEY).finditer(text))
 
 
@@ -101,9 +93,3 @@ def credentials(text: str, hints: set[str]) -> Iterator[Span]:
         yield from (each.span(1) for each in compiled(_SHAPES[hint]).finditer(text) if not is_placeholder(each[1]))
     for hint in hints & _POSSIBLE_SHAPES.keys():
         yield from (each.span(1) for each in compiled(_POSSIBLE_SHAPES[hint]).finditer(text) if looks_random(each[1]))
-
-
-@cache
-def compiled(pattern: str) -> re.Pattern[str]:
-    """A verbose pattern. Most processes never meet a secret, so these are compiled when first needed."""
-    return re.compile(pattern, re.VERBOSE | re.DOTALL)

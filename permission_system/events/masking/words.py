@@ -8,12 +8,11 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-Span = tuple[int, int]
+from permission_system.text import Span
+
 WordRole = Literal["argument", "file", "input", "comment"]
 
-SUBSTITUTION = "\0"
-"""Stands in a word's text for `$(...)`, `<(...)` or backticks."""
-
+SUBSTITUTION = "\0"  # stands in a word's text for `$(...)`, `<(...)` or backticks
 _MAX_DEPTH = 100  # the policy refuses a command that is nested deeper
 
 _BETWEEN_WORDS = re.compile(
@@ -41,24 +40,25 @@ class _Part(NamedTuple):
 
 
 class PlacedWord:
-    """`text` is the word without its quoting. An `input` is a heredoc or a here-string; a `file` is redirected."""
+    """A shell word that knows where each of its characters stands in the source.
 
-    __slots__ = ("_parts", "_quotes", "bare", "end", "role", "start", "text", "unclosed")
+    `text` is the word without its quoting. An `input` is a heredoc or a here-string; a `file` is redirected.
+    """
 
     def __init__(self, start: int, role: WordRole = "argument") -> None:
         self.start = self.end = start
         self.role = role
         self.text = ""
         self.unclosed = False
-        self.bare: list[Span] = []
-        """Where the source is outside quotes, or opens them."""
+        self.bare: list[Span] = []  # where the source is outside quotes, or opens them
         self._parts: list[_Part] = []
         self._quotes: dict[Span, Span] = {}  # from the inside of a pair of quotes to its outside
 
     @classmethod
     def literal(cls, text: str, start: int = 0, role: WordRole = "argument") -> "PlacedWord":
         word = cls(start, role)
-        word.text, word.end, word._parts = text, start + len(text), [_Part(0, start, start, start + len(text))]
+        word.text, word.end = text, start + len(text)
+        word._add(start, start, word.end)
         return word
 
     @property
@@ -96,9 +96,7 @@ class PlacedWord:
 
 
 class SimpleCommand:
-    """A simple command. `piped_to` is the one that reads its output."""
-
-    __slots__ = ("piped_to", "words")
+    """One program with its words. `piped_to` is the command that reads its output."""
 
     def __init__(self) -> None:
         self.words: list[PlacedWord] = []

@@ -1,7 +1,18 @@
 """Hides secrets in what leaves the person's own dialog: events, logs and history.
 
+Masking finds spans of a text and writes `***` over them. It never hides a program's name or a shell operator, because
+a person may approve a command from its masked form. The time is linear in the text.
+
+`search` makes one quick pass for hints, such as "token" or "ghp_". Most text has none. The rest is searched for:
+
+- `shapes`: secrets that show by their own form, such as `ghp_...` or the password in a URL;
+- `assignments`: values under a name that says "secret", in code, configuration and tables;
+- `arguments`: the arguments of a command that are secrets, such as that of `mysql -p`.
+
+`names` judges how secret a name sounds and how random a value looks, and `words` says where a shell word ends.
+
 A call's input is masked once, by its structure, as a `MaskedCall`. That remembers the secrets it found, and so can hide
-them in text made from the input, where their quoting and their names are gone. The time is linear in the text.
+them in text made from the input, where their quoting and their names are gone.
 """
 
 import re
@@ -10,10 +21,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from permission_system.events import secret_search
-from permission_system.events.secret_names import Secrecy, is_secret, secrecy
-from permission_system.events.shell_words import Span
-from permission_system.text import MAX_DEPTH, as_json_text, well_formed
+from permission_system.events.masking import search
+from permission_system.events.masking.names import Secrecy, is_secret, secrecy
+from permission_system.text import MAX_DEPTH, Span, as_json_text, well_formed
 
 MASK = "***"
 CUT = "…"
@@ -26,7 +36,8 @@ _VALUE_KEYS = ("value", "Value", "text", "ParameterValue")
 _URL = re.compile(r"\w++://[^\s`|]++")
 
 _READ_AHEAD = 4096  # a document is searched this far past its cut, for the end of a secret that begins before it
-_COST_OF_ITEM = 8
+_COST_OF_ITEM = 8  # what any value counts toward `LONGEST_INPUT`, besides its text
+_UNLIMITED = 1 << 62
 
 _MOST_SECRETS = 100  # with more, a copy is hidden whole
 _SHORTEST_COPY = 4
@@ -41,7 +52,7 @@ def is_secret_name(name: str) -> bool:
 
 def mask(text: str) -> str:
     """Mask text of any kind. If it is a command line, every command in it stays."""
-    return _hidden(text, secret_search.in_unknown_text(text))
+    return _hidden(text, search.in_unknown_text(text))
 
 
 def mask_json(data: Any) -> Any:
@@ -60,17 +71,17 @@ class MaskedCall:
     With `cut`, each text of the input ends at `LONGEST_TEXT` characters, and all of it near `LONGEST_INPUT`.
     """
 
-    __slots__ = ("_exact_value", "_has_command", "_longest", "_room", "_secrets", "input", "value")
-
     def __init__(self, input: Any, value: str | None = None, *, cut: bool = True) -> None:
-        self._longest, self._room = (LONGEST_TEXT, LONGEST_INPUT) if cut else (1 << 62, 1 << 62)
+        self._longest = LONGEST_TEXT if cut else _UNLIMITED
+        self._room = LONGEST_INPUT if cut else _UNLIMITED
         self._secrets: set[str] = set()
-        self._exact_value, self._has_command = value, False
+        self._exact_value = value
+        self._has_command = False
         self.value: str | None = None
         self.input = self._data(input, False, 0)
         if value is not None and self.value is None:
             is_url = not self._has_command and _URL.fullmatch(value)
-            spans = secret_search.in_document(value) if is_url else secret_search.in_command(value)
+            spans = search.in_document(value) if is_url else search.in_command(value)
             # In a command, a word that only equals a secret may be the program that runs.
             copies = () if self._has_command else self._copies(value)
             self.value = self._hide(value, [*spans, *copies])
@@ -79,7 +90,7 @@ class MaskedCall:
         """Mask text that may quote the input, even without its quoting or cut short: a reason or an ask."""
         if text == self._exact_value and self.value is not None:
             return self.value
-        return _hidden(text, [*secret_search.in_unknown_text(text), *self._copies(text)])
+        return _hidden(text, [*search.in_unknown_text(text), *self._copies(text)])
 
     def without_copies(self, text: str) -> str:
         """Hide only the input's own secrets, in text that must otherwise arrive as it was written."""
@@ -94,7 +105,7 @@ class MaskedCall:
     def mask_preview(self, text: str, longest: int = LONGEST_TEXT) -> str:
         """Mask and cut a document that may quote the input, such as a diff or a plan."""
         read = text[: longest + _READ_AHEAD]
-        return _hidden_and_cut(text, [*secret_search.in_document(read), *self._copies(read)], longest)
+        return _hidden_and_cut(text, [*search.in_document(read), *self._copies(read)], longest)
 
     def holds_secret(self, text: str) -> bool:
         """Whether this text, such as a grant's pattern, cannot be stored as it is."""
@@ -139,7 +150,7 @@ class MaskedCall:
         is_pair = len(items) == len(kept) == 2 and not is_command and _is_secret_pair(*arguments)
         masked: list[Any] = []
         self._has_command |= is_command
-        for item, spans in zip(kept, secret_search.in_arguments(arguments, is_command), strict=True):
+        for item, spans in zip(kept, search.in_arguments(arguments, is_command), strict=True):
             if self._room <= 0:
                 break
             if is_pair and masked:
@@ -155,17 +166,16 @@ class MaskedCall:
         is_value = text == self._exact_value
         if is_command or (is_value and not _URL.fullmatch(text)):
             self._has_command |= is_command
-            spans = secret_search.in_command(text)
+            spans = search.in_command(text)
         else:
-            spans = secret_search.in_document(text if is_value else text[: self._longest + _READ_AHEAD])
+            spans = search.in_document(text if is_value else text[: self._longest + _READ_AHEAD])
         if is_value:
             self.value = self._hide(text, spans)
         return self._kept(text, spans)
 
     def _kept(self, text: str, spans: list[Span]) -> str:
         self._room -= min(len(text), self._longest)
-        if spans:
-            self._remember(text, spans)
+        self._remember(text, spans)
         return _hidden_and_cut(text, spans, self._longest)
 
     def _hide(self, text: str, spans: list[Span]) -> str:

@@ -1,4 +1,4 @@
-"""Secrets that stand after a telling name in source code, configuration, headers and URLs.
+"""Secrets under a name that says "secret": in source code, configuration, headers, URLs and tables.
 
 Every pattern is anchored at a name or a value, and is bounded or consumes what it reads, so the time is linear.
 """
@@ -7,20 +7,21 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from permission_system.events.secret_names import (
+from permission_system.events.masking.names import (
     Secrecy,
+    compiled,
     is_placeholder,
     is_secret,
     looks_generated,
     looks_random,
     secrecy,
 )
-from permission_system.events.secret_shapes import compiled
-from permission_system.events.shell_words import Span
+from permission_system.text import Span
 
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _REST_OF_NAME = re.compile(r"[A-Za-z0-9_.-]*+")
 _LOOK_BACK = 120
+_GROUP_LOOK_BACK = 300
 _LONGEST_ORDINARY = 1000  # a longer value is hidden, or each name inside it would have it read again
 
 _QUOTE = r"""\\{0,3}["'`]"""
@@ -78,14 +79,29 @@ _PROSE = r"(?i:\b(?:the|an?|to|of|for|is|are|was|in|if|or|not|be|must|with|from|
 _SETS_BY_SPACE = r"""(?i:\b(?:env|arg|setenv|setx|define|with|encrypted|fastcgi_param|(?:login|user)\ \S++)\s++\Z)"""
 _SETS_BY_CALL = r"""(?i:define|set\w*+|put|add\w*+|env|environ\.get|fill|type)\(\s*+["']\#?\Z"""
 
+_VALUE_BEFORE_NAME = r"""[-{]\s*+"?[vV]alue"?:\ *+["']?([^\s"',]++)["']?,?\s*+"?(?:[nN]ame|[kK]ey)"?:\ *+["']?\Z"""
+# After the name: a mapping in braces, an INI or TOML section, or the lines of a YAML mapping.
+_SECTION = r"""["']?\ ?[:=]\ ?\{([^{}]*+) | ]\r?\n((?:[^\[\n][^\n]*+\n?)++)
+    | :\r?\n((?P<indent>\ ++)[^\n]*+(?:\n(?P=indent)[^\n]*+)*+)"""
+_MEMBER = r"""(?<![\w.-])([\w.-]++)["']?\ ?[:=]\ *+["']?([^\s"',]++)"""
+_KUBERNETES_DATA = r"\n(\ *+)(?:data|stringData):\r?\n((?:\1\ [^\n]*+\n?)++)"
+_KUBERNETES_VALUE = r"(?m:^(\ ++)[\w.-]++:\ ++(?:[|>]-?\r?\n\ ++([^\n]++(?:\n\1\ [^\n]*+)*+)|([^\r\n]++)))"
+
+# From the name to the first row, and the rows: an SQL INSERT, an assignment to several names, or CSV.
+_ROWS = r"""[\w\s,"`]{0,300}+\)\s*+(?i:values)\s*+(?P<tuples>(?:\((?:'[^']*+'|[^()']|\(\))*+\)[\s,]*+)++)
+    | [\w\ ,]{0,300}(?<=\ )=\ (?P<tuple>["'][^\n]*+) | (?:,\w++){0,30}+\r?\n(?P<lines>(?:[^,\n]*+,[^\n]*+\n?)++)"""
+_CELL = r"""\s*+('[^']*+'|"[^"]*+"|(?:[^,()'"\r\n]|\(\))*+)\s*+(,?)"""
+
 
 class KeyName(NamedTuple):
+    """A name that may say "secret", and its place in the text."""
+
     text: str
     start: int
     end: int
 
 
-def telling_names(text: str, hints: Iterable[Span]) -> Iterator[KeyName]:
+def secret_names(text: str, hints: Iterable[Span]) -> Iterator[KeyName]:
     """The names around these places that may say "secret"."""
     end = 0
     for start, _ in hints:
@@ -108,6 +124,8 @@ def assigned_secrets(text: str, names: Iterable[KeyName]) -> Iterator[Span]:
 
 
 class _NamedValue(NamedTuple):
+    """What follows one name. `secret` gives the place of its value, unless that is code, prose or a placeholder."""
+
     text: str
     name: str
     before: str  # the text that leads up to the name
@@ -115,16 +133,14 @@ class _NamedValue(NamedTuple):
     link: str
 
     def secret(self, at: int) -> Span | None:
-        if self.link == ":" and self.before.endswith(
-            "://"
-        ):  # a user's name; the URL's shape says where its password ends
-            return None
+        if self.link == ":" and self.before.endswith("://"):
+            return None  # a user's name; the URL's shape says where its password ends
         if self.kind == "element" or (self.kind == "pair" and self.link.endswith(">")):
             found = self._match(r"(?:[^<\]]|](?!]>)){0,4000}(?<!\s)", at)
             is_tag = self.kind == "pair" or self._follows(r"""(?:<(?:\w++:)?|(?:name|key)=["'])\Z""")
             return found.span() if found and is_tag and is_secret(self.name, found[0]) else None
         if quoted := self._match(_QUOTED, at):
-            value = next(filter(None, quoted.group(*"abcdef")), "")
+            value = _inside_quotes(quoted)
             return quoted.span("whole") if self._is_secret_literal(value) and not self._closes_a_string(value) else None
         if self.kind == "space":
             found = self._match(_WORD, at)
@@ -169,11 +185,10 @@ class _NamedValue(NamedTuple):
     def _enclosed(self, at: int) -> Span | None:
         """A value in brackets, in a constructor, in a YAML block, or on the next line."""
         if items := self._match(_ITEMS, at):
-            return (
-                items.span(1) if is_secret(self.name, items[1]) and any(map(looks_random, items[1].split())) else None
-            )
+            is_value = is_secret(self.name, items[1]) and any(map(looks_random, items[1].split()))
+            return items.span(1) if is_value else None
         if inner := self._match(rf"(?:{_OPENING}){_QUOTED}", at):
-            value = next(filter(None, inner.group(*"abcdef")), "")
+            value = _inside_quotes(inner)
             is_lookup = secrecy(value) and not looks_generated(value)
             is_key = self._match(r"\ *+:", inner.end())
             is_value = is_secret(self.name, value) and looks_random(value) and not (is_lookup or is_key)
@@ -199,9 +214,9 @@ class _NamedValue(NamedTuple):
         if self._is_query_parameter():
             found = self._match(r"""[^\s"'`&\#<>\\]++""", at)
             return found.span() if found and not is_placeholder(found[0]) else None
-        if self._match(_CODE, at) and not (self.link == "=" and self.name.isupper() and self._follows(_LINE_START)):
-            return None
         starts_line = self._follows(_LINE_START)
+        if self._match(_CODE, at) and not (self.link == "=" and self.name.isupper() and starts_line):
+            return None
         found = self._match(self._extent(starts_line), at)
         if found and len(found[0]) > _LONGEST_ORDINARY:
             return found.span()
@@ -234,15 +249,16 @@ class _NamedValue(NamedTuple):
         if self.kind == "colon" and not starts_line and "-" not in self.name:
             return True
         is_argument = bool(self._match(r"[,)}]|;\s*+(?:\n|$)|\ }", end)) and not self._follows(r";\ ?\Z")
-        is_variable = value == self.name.rpartition(".")[2] or (
-            bool(secrecy(value)) and not (value.isalpha() and value.islower())
-        )
+        is_word = value.isalpha() and value.islower()
+        is_variable = value == self.name.rpartition(".")[2] or (bool(secrecy(value)) and not is_word)
         is_statement = self.link == " = " and ("pass" not in self.name.lower() or "_" in value)
         return is_argument or is_variable or (is_statement and self._follows(r"(?:\ \ |\t|\w\ )\Z"))
 
     def _is_sentence(self, value: str) -> bool:
-        words = value.split(maxsplit=40)
-        return len(words) > 2 and self.kind == "colon" and self.link[0] == ":" and _is_prose(words[:40])
+        words = value.split(maxsplit=40)[:40]
+        if len(words) <= 2 or self.kind != "colon" or self.link[0] != ":":
+            return False
+        return any(map(compiled(_PROSE).fullmatch, words)) and not any(map(looks_generated, words))
 
     def _is_query_parameter(self) -> bool:
         return self.link == "=" and self.before.endswith(("?", "&", "&amp;")) and _is_secret_parameter(self.name)
@@ -254,9 +270,60 @@ class _NamedValue(NamedTuple):
         return bool(compiled(pattern).search(self.before))
 
 
-def _is_prose(words: list[str]) -> bool:
-    return any(map(compiled(_PROSE).fullmatch, words)) and not any(map(looks_generated, words))
-
-
 def _is_secret_parameter(name: str) -> bool:
     return secrecy(name) is Secrecy.CERTAIN or name.lower().endswith(("key", "sig", "signature", "auth"))
+
+
+def _inside_quotes(quoted: re.Match[str]) -> str:
+    return next(filter(None, quoted.group(*"abcdef")), "")
+
+
+def grouped_secrets(text: str, names: Iterable[KeyName]) -> Iterator[Span]:
+    """Secrets that stand apart from their name: in a section called "secrets", or a column called "password"."""
+    read = 0
+    for name in names:
+        if name.start < read or secrecy(name.text) is not Secrecy.CERTAIN:
+            continue
+        if value := compiled(_VALUE_BEFORE_NAME).search(text, max(name.start - _GROUP_LOOK_BACK, 0), name.start):
+            yield from [value.span(1)] if looks_random(value[1]) else []
+        elif name.text == "Secret" and text.endswith("kind: ", 0, name.start):
+            read = found if (found := text.find("\nkind: ", name.end)) >= 0 else len(text)
+            yield from _kubernetes_values(text, name.end, read)
+        elif name.text.endswith(("s", "S")) and (section := compiled(_SECTION).match(text, name.end)):
+            read = section.end()
+            members = compiled(_MEMBER).finditer(text, *section.span(section.lastindex or 0))
+            yield from (each.span(2) for each in members if looks_generated(each[2]) and secrecy(f"{each[1]}_token"))
+        elif (column := _column(text, name)) and (rows := compiled(_ROWS).match(text, name.end)):
+            read = rows.end()
+            yield from _cells(text, rows, column - 1)
+
+
+def _kubernetes_values(text: str, start: int, end: int) -> Iterator[Span]:
+    for data in compiled(_KUBERNETES_DATA).finditer(text, start, end):
+        for value in compiled(_KUBERNETES_VALUE).finditer(text, *data.span(2)):
+            if not is_placeholder(value[value.lastindex or 0].strip("\"'")):
+                yield value.span(value.lastindex or 0)
+
+
+def _column(text: str, name: KeyName) -> int:
+    """Its place in a list of names, from 1. It is 0 if the name is in no such list."""
+    if "," not in text[max(name.start - 3, 0) : name.end + 2]:
+        return 0
+    before = text[max(name.start - _GROUP_LOOK_BACK, 0) : name.start]
+    return 1 + before[max(before.rfind("("), before.rfind("\n")) + 1 :].count(",")
+
+
+def _cells(text: str, rows: re.Match[str], column: int) -> Iterator[Span]:
+    kind = rows.lastgroup or ""
+    row_pattern = r"\(((?:'[^']*+'|[^()']|\(\))*+)\)" if kind == "tuples" else r"([^\n]++)"
+    for row in compiled(row_pattern).finditer(text, *rows.span(kind)):
+        at, end = row.span(1)
+        for index in range(column + 1):
+            cell = compiled(_CELL).match(text, at, end)
+            if not cell or (index < column and not cell[2]):
+                break
+            at = cell.end()
+        else:
+            is_literal = cell and (kind == "lines" or cell[1].startswith(("'", '"')))
+            if cell and is_literal and looks_random(cell[1].strip("\"'")):
+                yield cell.span(1)

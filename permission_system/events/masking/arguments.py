@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from permission_system.events.secret_names import is_placeholder, is_secret, looks_random, secrecy
-from permission_system.events.secret_shapes import compiled
+from permission_system.events.masking.names import compiled, is_placeholder, is_secret, looks_random, secrecy, word_set
+from permission_system.text import Span
 
 Place = tuple[int, int, int]
 """An argument's index, and the secret's start and end in it."""
@@ -64,24 +64,14 @@ _OPERANDS = {
     }.items()
     for program in programs.split(",")
 }
-_SETTING = {"set", "config", "setenv", "setx", "set-environment", "config:set", "ngrok", "write", "put"}
-_WRAPPERS = frozenset(
-    ["sudo", "doas", "env", "exec", "command", "builtin", "time", "nice", "nohup", "timeout", "xargs", "setsid"]
-) | {"stdbuf", "if", "then", "else", "elif", "do", "while", "until", "!", "{"}
-
-_STEMS = (
-    "mysql",
-    "mariadb",
-    "mongo",
-    "ldap",
-    "mosquitto_",
-    "login ",
-    "curl",
-    "sshpass",
-    "snmp",
-    "http-basic",
-    "github-oauth",
+_SETTING = word_set("set config setenv setx set-environment config:set ngrok write put")
+_WRAPPERS = word_set(
+    """sudo doas env exec command builtin time nice nohup timeout xargs setsid stdbuf
+    if then else elif do while until ! {"""
 )
+
+# Hints that each stand for several programs.
+_STEMS = ("login ", *word_set("mysql mariadb mongo ldap mosquitto_ curl sshpass snmp http-basic github-oauth"))
 HINTS = frozenset(
     [
         *_STEMS,
@@ -137,7 +127,7 @@ def secret_places(arguments: Sequence[str], program: int) -> list[Place]:
     return places
 
 
-def _named_value(argument: str, before: str) -> tuple[int, int] | None:
+def _named_value(argument: str, before: str) -> Span | None:
     """The value in `NAME=value`, `--name=value`, `--env=NAME=value` or `-H 'Name: value'`."""
     if before in ("-H", "--header") and (header := _HEADER.match(argument)):
         return (header.end(), len(argument)) if is_secret(header[1], argument[header.end() :]) else None
@@ -155,9 +145,8 @@ def _named_value(argument: str, before: str) -> tuple[int, int] | None:
 def _is_value_of(name: str, value: str, is_setting: bool) -> bool:
     if not _OPTION.fullmatch(name) and not (is_setting and re.fullmatch(r"[\w./:@-]++", name)):
         return False
-    if value.startswith(("--", "id=", "=", "pass:", "env:", "file:")) or (
-        value.startswith("-") and not looks_random(value)
-    ):
+    is_option = value.startswith("--") or (value.startswith("-") and not looks_random(value))
+    if is_option or value.startswith(("id=", "=", "pass:", "env:", "file:")):
         return False
     if name in ("secret", "secrets", "token", "credentials", "set-credentials"):  # these are subcommands too
         return looks_random(value) and "=" not in value[:-2]
@@ -179,7 +168,8 @@ def _by_program(arguments: Sequence[str], program: int) -> Iterator[Place]:
         operands += not argument.startswith("-")
         if name in _OPERANDS and not argument.startswith("-") and _is_operand(name, operands, arguments, index):
             yield index, 0, len(argument)
-        name, operands = (following, 0) if (following := _next_program(name, arguments, index)) else (name, operands)
+        if following := _next_program(name, arguments, index):
+            name, operands = following, 0
 
 
 def _next_program(current: str, arguments: Sequence[str], index: int) -> str | None:

@@ -2,18 +2,26 @@
 
 import re
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 
 
 class Secrecy(IntEnum):
+    """How surely a name says that its value is a secret."""
+
     NONE = 0
     POSSIBLE = 1  # `key`: only if the value looks generated
     LIKELY = 2  # `TOKEN_GITHUB`: unless the value is plain words
     CERTAIN = 3  # `DB_PASSWORD`
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
+
+
+@cache
+def compiled(pattern: str) -> re.Pattern[str]:
+    """A verbose pattern. Most processes never meet a secret, so these are compiled when first needed."""
+    return re.compile(pattern, re.VERBOSE | re.DOTALL)
 
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -27,33 +35,33 @@ _SECRET_WORD = re.compile(
     re.VERBOSE,
 )
 # These have other meanings too, so they count for less when they stand alone.
-_AMBIGUOUS_WORDS = _words(
+_AMBIGUOUS_WORDS = word_set(
     "key pass pwd pw auth bearer pat psk creds jwt otp totp salt pepper pin sig signature sas sessionid"
 )
-_WEAK_WORDS = _words("bearer salt pepper pin sig signature sas otp")  # never more than possible, except in capitals
-_SECRET_KINDS_OF_KEY = _words(
+_WEAK_WORDS = word_set("bearer salt pepper pin sig signature sas otp")  # never more than possible, except in capitals
+_SECRET_KINDS_OF_KEY = word_set(
     """access account admin aes api app application auth client consumer crypto decryption deploy encrypt encryption
     hmac jwt licence license master preshared priv private secret server service session shared signing ssh storage
     subscription webhook write"""
 )
 # Before the secret word, these make it something else: `max_token`, `primary_key`, `first_pass`.
 _OTHER_MEANINGS = {
-    "key": _words(
+    "key": word_set(
         """cache composite dedup dict foreign group hash hot i idempotency index lookup map meta natural object
         parameter partition primary pub public publishable range redis registry routing row s shortcut sort translation
         unique"""
     ),
-    "token": _words(
+    "token": word_set(
         "bos cancel cancellation cls continuation end eos mask next pad page pagination per sep start stop sync unk"
     ),
-    "pass": _words("by compiler fail fastcgi first grpc last multi must one proxy render second single to two uwsgi"),
-    "pwd": _words("old"),
+    "pass": word_set("by compiler fail fastcgi first grpc last multi must one proxy render second single to two uwsgi"),
+    "pwd": word_set("old"),
 }
-_NOT_A_VALUE_FIRST = _words(
+_NOT_A_VALUE_FIRST = word_set(
     "allow ask disable enable has hide is max min needs no num require requires show skip use with without"
 )
 # After the secret word, these name something about the secret: `TOKEN_FILE`, `password_length`.
-_ABOUT_A_SECRET = _words(
+_ABOUT_A_SECRET = word_set(
     """age alg algorithm arn at attempts auth authentication backend bits budget cache changed class cmd column command
     cost count days dir directory domain enabled encoding endpoint env error expiration expire expires expiry field
     fields file filename files fingerprint format helper hint host httponly id ids idx index input interval issuer
@@ -63,11 +71,11 @@ _ABOUT_A_SECRET = _words(
     store strategy strength suffix time timeout title ttl type types uri url usage user username validator validators
     var version"""
 )
-_VARIANTS = _words(
+_VARIANTS = word_set(
     "b base data dev hex json live local new old plain prod production raw staging str string test value"
 )
 
-HINTS = _words(
+HINTS = word_set(
     """pass secret token credential creds auth cookie mnemonic key pw _pat -pat psk jwt otp salt pepper _pin sig
     sessionid bearer phrase _sas sonar."""
 )
@@ -129,9 +137,7 @@ def _secrecy(name: str) -> Secrecy:
     words = [word.lower() for word in _WORD.findall(name)]
     while len(words) > 1 and words[-1] in _VARIANTS:
         words.pop()
-    if not words or name == "PWD":
-        return Secrecy.NONE
-    if len(words) > 1 and words[0] in _NOT_A_VALUE_FIRST:
+    if not words or name == "PWD" or (len(words) > 1 and words[0] in _NOT_A_VALUE_FIRST):
         return Secrecy.NONE
     if words[-2:] in (["seed", "phrase"], ["recovery", "phrase"]) or name.endswith("sonar.login"):
         return Secrecy.CERTAIN

@@ -10,19 +10,18 @@ from bisect import bisect_right
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from permission_system.events import secret_arguments, secret_names, secret_shapes
-from permission_system.events.secret_assignments import KeyName, assigned_secrets, telling_names
-from permission_system.events.secret_groups import grouped_secrets
-from permission_system.events.secret_shapes import compiled
-from permission_system.events.shell_words import PlacedWord, SimpleCommand, Span, simple_commands
+from permission_system.events.masking import arguments, names, shapes
+from permission_system.events.masking.assignments import KeyName, assigned_secrets, grouped_secrets, secret_names
+from permission_system.events.masking.names import compiled, word_set
+from permission_system.events.masking.words import PlacedWord, SimpleCommand, simple_commands
+from permission_system.text import Span
 
-_HINTS = {*secret_names.HINTS, *secret_shapes.HINTS, *secret_arguments.HINTS}
+_HINTS = {*names.HINTS, *shapes.HINTS, *arguments.HINTS}
 _MAX_QUOTING = 6  # levels of commands within quotes
 
-_SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "su", "runuser", "script", "flock"])
-# These join their arguments into a command line, and run it.
-_JOINING = frozenset(["eval", "ssh", "watch", "trap", "alias", "parallel", "tmux", "screen"])
-_PRINTING = frozenset(["echo", "printf", "cat", "tee"])
+_SHELLS = word_set("sh bash zsh dash ksh ash fish su runuser script flock")
+_JOINING = word_set("eval ssh watch trap alias parallel tmux screen")  # these run their arguments as one command line
+_PRINTING = word_set("echo printf cat tee")
 _TAKES_DATA = re.compile(
     r"python[\d.]*|node|ruby|perl|php|psql|mysql|sqlite3|curl|http|jq|sed|awk|grep|export|declare|make|heroku|vault"
     r"|kubectl|helm|fly|terraform"
@@ -32,6 +31,8 @@ _COMMAND_LINE = re.compile(r"\s*+(?:\w++=|[\w./~!-]++[\s;&|])")
 _CONNECTION_STRING = re.compile(r";\ ?(?:[Pp]assword|[Pp]wd|PWD)=")
 _LOGIN = re.compile(r"[\w.@-]++:(?!//)(\S++)")  # as it is encoded for basic authentication
 _PROGRAM_PATH = re.compile(r"(?!.*://).*/([\w.+-]++)")
+_LIST_ITEM = r""" "[^"\n]*+" | '[^'\n]*+' """
+_LIST = rf"(?:{_LIST_ITEM})(?:\s*+,\s*+(?:[\w.]++\s*+,\s*+)*+(?:{_LIST_ITEM}))++"
 
 
 def _any_of(texts: Iterable[str]) -> str:
@@ -47,7 +48,7 @@ def _any_of(texts: Iterable[str]) -> str:
 
 
 _HINT = re.compile(_any_of(_HINTS))
-_NAME_HINTS = tuple(secret_names.HINTS)
+_NAME_HINTS = tuple(names.HINTS)
 
 
 def in_command(text: str, depth: int = 0) -> list[Span]:
@@ -65,17 +66,17 @@ def in_command(text: str, depth: int = 0) -> list[Span]:
     return spans + list(_within_words(assigned, commands))
 
 
-def in_arguments(arguments: Sequence[str], is_command: bool = True) -> list[list[Span]]:
+def in_arguments(items: Sequence[str], is_command: bool = True) -> list[list[Span]]:
     """The places in each item of a list: an argv, or whole command lines, or any texts."""
-    if not _Clues.of(" ".join(arguments)):
-        return [[] for _ in arguments]
+    if not _Clues.of(" ".join(items)):
+        return [[] for _ in items]
     command, position = SimpleCommand(), 0
-    for argument in arguments:
-        command.words.append(PlacedWord.literal(argument, position))
-        position += len(argument) + 1
-    is_lines = is_command and " " in arguments[0]
+    for item in items:
+        command.words.append(PlacedWord.literal(item, position))
+        position += len(item) + 1
+    is_lines = is_command and " " in items[0]
     starts = [word.start for word in command.words]
-    places: list[list[Span]] = [[] for _ in arguments]
+    places: list[list[Span]] = [[] for _ in items]
     for start, end in _ReadCommand(command, is_lines, is_command).secrets(0, False):
         index = bisect_right(starts, start) - 1
         places[index].append((start - starts[index], end - starts[index]))
@@ -89,12 +90,12 @@ def in_document(text: str) -> list[Span]:
         return []
     options = [name.start for name in clues.names if _is_option_or_setting(name, text)]
     quoted = _in_quoted_commands(text, sorted([*clues.programs, *options]))
-    return [*clues.tokens(), *secret_shapes.private_keys(text, clues.hints), *clues.assigned(), *quoted]
+    return [*clues.tokens(), *shapes.private_keys(text), *clues.assigned(), *quoted]
 
 
 def in_unknown_text(text: str) -> list[Span]:
     """It may be a command, so it is read as one. A key block is hidden even where its lines could be programs."""
-    return [*in_command(text), *secret_shapes.private_keys(text, {"private key"} if "PRIVATE KEY" in text else set())]
+    return [*in_command(text), *shapes.private_keys(text)]
 
 
 class _Clues:
@@ -104,8 +105,8 @@ class _Clues:
         self._text = text
         # Only the longest hint at a place is found, so it stands for those that it begins with too.
         self.hints = _HINTS & {hint[: end + 1] for hint in {each[0] for each in found} for end in range(len(hint))}
-        self.names = list(telling_names(text, (each.span() for each in found if each[0].startswith(_NAME_HINTS))))
-        self.programs = [each.start() for each in found if each[0] in secret_arguments.HINTS]
+        self.names = list(secret_names(text, (each.span() for each in found if each[0].startswith(_NAME_HINTS))))
+        self.programs = [each.start() for each in found if each[0] in arguments.HINTS]
 
     @staticmethod
     def of(text: str) -> "_Clues | None":
@@ -118,11 +119,11 @@ class _Clues:
         return _Clues(text, found) if found else None
 
     def tokens(self) -> Iterator[Span]:
-        return secret_shapes.tokens(self._text, self.hints)
+        return shapes.tokens(self._text, self.hints)
 
     def assigned(self) -> list[Span]:
         return [
-            *secret_shapes.credentials(self._text, self.hints),
+            *shapes.credentials(self._text, self.hints),
             *assigned_secrets(self._text, self.names),
             *grouped_secrets(self._text, self.names),
         ]
@@ -135,27 +136,21 @@ class _ReadCommand:
     """
 
     def __init__(self, command: SimpleCommand, is_lines: bool = False, is_command: bool = True) -> None:
-        self._is_lines, self._is_command = is_lines, is_command
+        self._is_lines = is_lines
+        self._is_command = is_command
         self.words = command.words
         self._reader = command.piped_to
         self._arguments = [word for word in command.words if word.role == "argument"]
         self._texts = [word.text for word in self._arguments]
         self._names = [os.path.basename(text) for text in self._texts]
-        self._start = secret_arguments.program_index(self._texts)
+        self._start = arguments.program_index(self._texts)
         self.program = self._arguments[self._start] if self._start < len(self._texts) else None
         self._name = self._names[self._start] if self.program else ""
         self._shell_at = self._first_of(_SHELLS)
         self._joining_at = self._start if self._name in _JOINING else self._first_of({"ssh"})
-
-    @property
-    def is_setting(self) -> bool:
-        """A line of configuration, such as `password: two words`, that was taken for a command."""
-        return self._start == 0 and (self._name.endswith(":") or self._texts[1:2] == ["="])
-
-    @property
-    def defines_aliases(self) -> bool:
-        """What follows `alias pwd=` is a command, whatever the name."""
-        return self._name == "alias"
+        # A line of configuration, such as `password: two words`, that was taken for a command.
+        self.is_setting = self._start == 0 and (self._name.endswith(":") or self._texts[1:2] == ["="])
+        self.defines_aliases = self._name == "alias"  # what follows `alias pwd=` is a command, whatever the name
 
     @property
     def runs_its_input(self) -> bool:
@@ -189,20 +184,20 @@ class _ReadCommand:
     def secret_words(self, runs_output: bool) -> Iterator[tuple[PlacedWord, int, int]]:
         if self.defines_aliases:
             return
-        for index, start, end in secret_arguments.secret_places(self._texts, self._start):
+        for index, start, end in arguments.secret_places(self._texts, self._start):
             word = self._arguments[index]
             is_name_quoted = not word.bare or word.bare[0][1] < word.start + start
             if start and is_name_quoted and "=" in word.text[:start] and self._is_script(index, runs_output):
                 continue
             yield word, start, self.limit(word, start, end)
         reader = [word.text for word in self._reader.words] if self._reader else []
-        given = [word for word in self.words if word.role == "input" and secret_arguments.reads_secret(self._texts)]
-        if self._name in ("echo", "printf") and secret_arguments.reads_secret(reader):
+        given = [word for word in self.words if word.role == "input" and arguments.reads_secret(self._texts)]
+        if self._name in ("echo", "printf") and arguments.reads_secret(reader):
             given += self._arguments[self._start + 1 :][-1:]
         elif self._name in ("echo", "printf") and reader == ["base64"] and (login := _LOGIN.fullmatch(self._texts[-1])):
             yield self._arguments[-1], *login.span(1)
         for word in given:
-            if not secret_names.is_placeholder(secret := word.text.partition("\n")[0]):
+            if not names.is_placeholder(secret := word.text.partition("\n")[0]):
                 yield word, 0, len(secret)
 
     def _quoted_words(self, runs_output: bool) -> Iterator[tuple[PlacedWord, bool]]:
@@ -265,9 +260,8 @@ def _is_option_or_setting(name: KeyName, text: str) -> bool:
     if name.text.startswith("-"):
         return True
     is_word = name.text.isalpha() and name.text.islower()
-    return not is_word and bool(
-        compiled(r"(?:set|config)\ (?:\S++\ )?\S*\Z").search(text, max(name.start - 80, 0), name.start)
-    )
+    setting = compiled(r"(?:set|config)\ (?:\S++\ )?\S*\Z")
+    return not is_word and bool(setting.search(text, max(name.start - 80, 0), name.start))
 
 
 def _in_quoted_commands(text: str, places: list[int]) -> Iterator[Span]:
@@ -290,7 +284,3 @@ def _in_quoted_commands(text: str, places: list[int]) -> Iterator[Span]:
         for command in simple_commands(text[start : end - 1].replace("#", " ", text.startswith("#", start))):
             for word, low, high in _ReadCommand(command).secret_words(False):
                 yield from ((start + first, start + last) for first, last in word.in_source(low, high))
-
-
-_LIST_ITEM = r""" "[^"\n]*+" | '[^'\n]*+' """
-_LIST = rf"(?:{_LIST_ITEM})(?:\s*+,\s*+(?:[\w.]++\s*+,\s*+)*+(?:{_LIST_ITEM}))++"
