@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from permission_system.adapters.functions import PermissionDenied, gated
     from permission_system.adapters.runs import TurnStopped
     from permission_system.console.dialog import TerminalDialog
-    from permission_system.errors import GuardConflict, PermissionSystemError, Refusal
+    from permission_system.errors import GuardConflict, PermissionSystemError, Refusal, TerminalError
     from permission_system.gate.call import Decision
     from permission_system.gate.inquiries import Unanswered
     from permission_system.gate.ui import NobodyThere, UiPrompt
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from permission_system.rpc import RpcError
     from permission_system.session import Session
     from permission_system.system import PermissionSystem
-    from permission_system.terminals.errors import TerminalError
 
 _MODULES = {
     "permission_hookspecs": ("AuthorizationRequest", "DecisionEvent", "Ruling", "ToolDescription", "UiPromptEvent"),

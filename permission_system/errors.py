@@ -68,3 +68,18 @@ class LedgerError(Refusal):
 def refusal(code: Code, message: str) -> Refusal:
     """A refusal of the class that goes with its code, also for one that crossed a network."""
     return (GuardConflict if code == "guard_conflict" else Refusal)(code, message)
+
+
+# Mistakes in a request to send. A terminal that refuses is a result, not an error.
+
+
+class TerminalError(PermissionSystemError):
+    """The request names something unusable. Nothing was written."""
+
+
+class UnknownTerminal(TerminalError):
+    """There is no such provider, or it has no such terminal."""
+
+
+class UnsendableText(TerminalError):
+    """The text is too long, is not valid Unicode, or would run as a command."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from permission_forwarding.environment import find_parent
+from permission_forwarding.models import find_parent
 from permission_system import config
 from permission_system.config.settings import load_settings
 from permission_system.errors import PermissionSystemError

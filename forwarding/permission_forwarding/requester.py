@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from permission_forwarding.doorbell import Doorbell, is_attended, ring
-from permission_forwarding.environment import ParentAddress
 from permission_forwarding.folder import POLL_SECONDS, Folder, create, names_in, read, write
-from permission_forwarding.models import ForwardedRequest, ForwardedResponse, TurnFile, new_request_id
+from permission_forwarding.models import ForwardedRequest, ForwardedResponse, ParentAddress, TurnFile, new_request_id
 
 
 class ParentGone(Exception):

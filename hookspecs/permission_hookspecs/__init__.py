@@ -8,9 +8,9 @@ from permission_hookspecs.events import (
     Resolution,
     Source,
     UiPromptEvent,
+    WireModel,
 )
 from permission_hookspecs.participants import AuthorizationRequest, Ruling, ToolDescription
-from permission_hookspecs.wire import WireModel
 
 __all__ = [
     "ALLOWING",

@@ -1,10 +1,23 @@
 """The permission broadcasts. Fields may be added, never removed or renamed."""
 
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic.alias_generators import to_camel
 
-from permission_hookspecs.wire import WireModel
+# The base of every model that crosses a process or plugin boundary.
+
+
+class WireModel(BaseModel):
+    """Frozen; snake_case in Python and camelCase in JSON. Unknown fields are ignored."""
+
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+    def to_wire(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
 
 Source = Literal["tool_call", "skill_input", "skill_read", "rpc_prompt"]
 

@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from permission_hookspecs.events import Forwarding, Source
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import Forwarding, Source, WireModel
 
 
 class ToolDescription(WireModel):

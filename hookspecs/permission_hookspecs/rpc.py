@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import WireModel
 
 PERMISSIONS_PROTOCOL_VERSION = 1
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import WireModel
 
 AgentState = Literal["working", "done", "blocked", "waiting"]
 SendStatus = Literal["sent", "empty", "permission", "no_agent", "not_writable", "partial_submit_failed"]

@@ -51,7 +51,7 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
 
 
 def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "Decision":
-    from permission_forwarding.environment import AGENT
+    from permission_forwarding.models import AGENT
     from permission_system import PermissionSystem, Policy
     from permission_system.cli.scripts import CallingScript
     from permission_system.concurrency import in_background

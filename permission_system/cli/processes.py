@@ -23,7 +23,7 @@ class _Signalled(BaseException):
 
 def parent_id() -> str | None:
     """The session or the server to which this process forwards its asks, if any."""
-    from permission_forwarding.environment import find_parent
+    from permission_forwarding.models import find_parent
     from permission_system import config
     from permission_system.gate.ask_server import SERVER_VARIABLE
 

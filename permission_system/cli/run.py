@@ -34,7 +34,7 @@ def command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str
     """
     from permission_system import PermissionSystem, Policy
     from permission_system.console import TerminalDialog
-    from permission_system.console.forms import FormDialogs
+    from permission_system.console.dialog import FormDialogs
     from permission_system.console.relay import Relay
     from permission_system.system import POLICY_VARIABLE
 

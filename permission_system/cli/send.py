@@ -19,7 +19,7 @@ def command(pane: str | None, socket: str | None, to: tuple[str, str] | None, as
     message is read from standard input. Exits with 0 only if the message was sent.
     """
     from permission_system import PermissionSystem
-    from permission_system.terminals.tmux import TmuxProvider
+    from permission_system.terminals.providers import TmuxProvider
 
     if (pane is None) == (to is None):
         raise click.UsageError("Name one terminal, with --tmux PANE or --to PROVIDER TARGET.")
@@ -40,8 +40,8 @@ def command(pane: str | None, socket: str | None, to: tuple[str, str] | None, as
 
 
 def _standard_input() -> str:
-    from permission_system.terminals import paste
+    from permission_system.terminals import sending
 
-    data = sys.stdin.buffer.read(paste.MAX_TEXT_BYTES + 1)
-    paste.check_size(len(data))
+    data = sys.stdin.buffer.read(sending.MAX_TEXT_BYTES + 1)
+    sending.check_size(len(data))
     return data.decode("utf-8-sig", "surrogateescape")

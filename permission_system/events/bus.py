@@ -112,7 +112,7 @@ class Listener:
 
 RequestHandler = Callable[[Any, Any], Any]  # takes the event and its session
 
-PROMPT_PATIENCE_SECONDS = 0.045
+LISTENER_TIMEOUT_SECONDS = 0.045
 FLUSH_SECONDS = 2.0
 
 
@@ -161,7 +161,7 @@ class EventBus:
 
     def emit_and_wait(self, channel: str, event: Any, session: Any) -> None:
         """Emit, then give the listeners a moment. One that is still stuck from last time gets none."""
-        deadline = time.monotonic() + PROMPT_PATIENCE_SECONDS
+        deadline = time.monotonic() + LISTENER_TIMEOUT_SECONDS
         for listener in self._send(channel, event, session):
             if not listener.stalled:
                 listener.catch_up(deadline)

@@ -5,13 +5,13 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from permission_forwarding.doorbell import is_attended
-from permission_forwarding.environment import ParentAddress
 from permission_forwarding.folder import BadFile, Folder
 from permission_forwarding.models import (
     UNKNOWN_AGENT,
     ForwardedRequest,
     ForwardedResponse,
     FullCall,
+    ParentAddress,
     SessionApproval,
     new_request_id,
     now_ms,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from permission_forwarding import environment
+from permission_forwarding import models
 from permission_forwarding.files import write_atomically
 from permission_forwarding.folder import first_fault, remove_abandoned
 from permission_forwarding.mailbox import Delivery, Mailbox, log
@@ -71,7 +71,7 @@ class Subagents:
                 self._mailbox = None
             if self._mailbox is None:
                 _remove_abandoned_once(self._root)
-                self._mailbox = Mailbox([self._root, environment.pi_root(os.environ)], self._mailbox_id, self._receive)
+                self._mailbox = Mailbox([self._root, models.pi_root(os.environ)], self._mailbox_id, self._receive)
                 self._shares_turn = self._mailbox.folder.turn.exists()  # with the subagents of a predecessor
                 self.publish_turn()
             return self._mailbox
@@ -83,7 +83,7 @@ class Subagents:
         self.publish_turn()
         # The subagent may start in another folder, where a relative home would be a different one.
         pinned = {config.VARIABLE: str(config.config_dir())} if os.environ.get(config.VARIABLE) else {}
-        return pinned | environment.child_variables(self._root, self._mailbox_id, agent)
+        return pinned | models.child_variables(self._root, self._mailbox_id, agent)
 
     def publish_turn(self) -> None:
         """Tell subagents in other processes that a turn began, ended or was stopped."""

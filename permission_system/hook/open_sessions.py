@@ -3,7 +3,7 @@
 import threading
 from typing import TYPE_CHECKING
 
-from permission_forwarding.environment import find_parent
+from permission_forwarding.models import find_parent
 from permission_system import config
 from permission_system.errors import PermissionSystemError
 from permission_system.gate.ask_server import SERVER_VARIABLE, TOKEN_VARIABLE

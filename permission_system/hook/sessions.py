@@ -17,7 +17,7 @@ from permission_system.hook.events import HookEvent
 from permission_system.hook.request import HookRequest, HostProcess
 from permission_system.hook.transcript import Transcript
 from permission_system.session import Session
-from permission_system.terminals.hook_state import record_agent_state
+from permission_system.terminals.agents import record_agent_state
 
 if TYPE_CHECKING:
     from permission_system.steering.turns import Turn

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 
-from permission_forwarding.environment import FORWARDING_DIR
+from permission_forwarding.models import FORWARDING_DIR
 from permission_system.config import LEDGER_VARIABLE
 from permission_system.system import POLICY_VARIABLE, PermissionSystem
 

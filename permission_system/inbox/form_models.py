@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, StrictBool, StrictStr
 
-from permission_hookspecs.events import FormIdentity, FormState, Why
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import FormIdentity, FormState, Why, WireModel
 from permission_system.events.masking import mask, mask_json
 from permission_system.ledger.models import StrictModel
 

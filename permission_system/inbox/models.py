@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from permission_hookspecs import Forwarding, Source
-from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why, WireModel
 from permission_system.ledger.models import StrictModel, parse_json, refusing
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Asked, Terms

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import WireModel
 from permission_system.errors import Code, Refusal
 from permission_system.text import one_line
 

@@ -5,7 +5,7 @@ import re
 
 from pydantic import computed_field
 
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import WireModel
 from permission_system.policy import paths
 from permission_system.policy.effects import SEVERITY, Effect
 from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES

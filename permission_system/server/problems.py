@@ -5,9 +5,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal
+from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal, TerminalError, UnknownTerminal
 from permission_system.server.wire import DoorCode, TurnedAway
-from permission_system.terminals.errors import TerminalError, UnknownTerminal
 from permission_system.text import one_line
 
 _LONGEST_MESSAGE = 1000

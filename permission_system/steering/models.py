@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from permission_hookspecs.events import TicketState, Why
-from permission_hookspecs.wire import WireModel
+from permission_hookspecs.events import TicketState, Why, WireModel
 from permission_system.ledger.models import Guard, SessionInfo, StrictModel
 
 MAX_QUEUE = 64  # unsettled tickets of one session

@@ -16,8 +16,15 @@ from permission_hookspecs.terminals import (
     TerminalProvider,
 )
 from permission_system.terminals import processes
-from permission_system.terminals.agents import SHELLS, Agents, is_one_shot, is_shell, program_name
-from permission_system.terminals.hook_state import recorded_state, state_folder
+from permission_system.terminals.agents import (
+    SHELLS,
+    Agents,
+    is_one_shot,
+    is_shell,
+    program_name,
+    recorded_state,
+    state_folder,
+)
 
 # Reads a terminal's title and its last lines for signs that a key press would answer a question. Free of I/O.
 

@@ -14,7 +14,7 @@ from typing import Any
 import pyte
 
 from permission_hookspecs.terminals import Observation
-from permission_system.terminals.errors import TerminalError
+from permission_system.errors import TerminalError
 
 # Keeps the title and the screen that a stream of terminal output draws.
 

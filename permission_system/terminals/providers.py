@@ -1,13 +1,17 @@
 """Pseudo-terminals whose masters the calling program holds."""
 
+import os
+import re
+import secrets
+import subprocess
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from permission_hookspecs.terminals import Binding, Observation, Process, SendResult
+from permission_system.errors import TerminalError, UnknownTerminal
 from permission_system.terminals import processes
-from permission_system.terminals.errors import TerminalError
 
 # What the providers of this machine's terminals share.
 
@@ -107,3 +111,93 @@ class HeldPty:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+# Panes of a tmux server.
+
+
+# Pane ids and tty names are reused. These four together are not.
+_IDENTITY = "#{pid}/#{start_time}/#{pane_id}/#{pane_pid}"
+# A paste into a dead pane can crash the server; the other states lose it or copy it to other panes.
+_HINDRANCES = "#{pane_dead}#{?pane_in_mode,1,0}#{pane_input_off}#{pane_synchronized}"
+_STATE = f"{_IDENTITY}/{_HINDRANCES}"
+_TITLE = "#{?#{==:#{pane_title},#{host}},,#{pane_title}}"  # the host's name stands in until a program sets one
+
+_TARGET = re.compile(r"(?P<id>[%@]\d+)|(?P<session>[^:;\0]+)(:(?P<window>[^:;.\0]*)(?P<pane>\.\d+)?)?")
+
+
+class TmuxProvider(LocalProvider):
+    """With no socket, the server is the one that `tmux` itself would use."""
+
+    name = "tmux"
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
+        self._command = ["tmux", "-u", *(["-S", os.fspath(socket)] if socket is not None else [])]
+        self._paste = "paste-buffer -dr"
+
+    def bind(self, target: str) -> Binding | None:
+        exact = ["-t", _exact(target)]
+        try:
+            # display-message falls back to some other pane when its target is missing; list-panes fails first.
+            found = self._run(
+                ["list-panes", *exact, "-F", ""],
+                ["display-message", "-p", *exact, f"{_IDENTITY} #{{pane_id}} #{{pane_tty}} #{{version}}"],
+            )
+        except FileNotFoundError:
+            raise TerminalError("tmux is not installed, or is not on the PATH.") from None
+        except subprocess.TimeoutExpired:
+            raise TerminalError("The tmux server does not answer.") from None
+        except subprocess.CalledProcessError as error:
+            complaint = error.stderr.decode(errors="replace").strip()
+            raise UnknownTerminal(f"There is no tmux pane {target!r}: {complaint}") from None
+        identity, pane, tty, version = found.strip("\n").split(" ", 3)
+        # From 3.7, tmux spells out the ESC of our brackets unless given -S, which older servers reject.
+        older = [int(part) for part in re.findall(r"\d+", version)] < [3, 7]
+        self._paste = "paste-buffer -dr" if older else "paste-buffer -drS"
+        return Binding(pane, identity, tty)
+
+    def holds(self, binding: Binding) -> bool:
+        # A pane's process loses its terminal when the pane goes, so this needs no call to the server.
+        return self.foreground_group(binding) is not None
+
+    def foreground_group(self, binding: Binding) -> int | None:
+        return processes.foreground_group(int(binding.pty_id.rpartition("/")[2]))
+
+    def observe(self, binding: Binding) -> Observation | None:
+        state, title, screen = self._run(
+            ["display-message", "-p", "-t", binding.target, f"{_STATE}\n{_TITLE}"],
+            ["capture-pane", "-p", "-J", "-t", binding.target],
+        ).split("\n", 2)
+        return Observation(title, screen, self.foreground_group(binding)) if state == _writable(binding) else None
+
+    def write(self, binding: Binding, data: bytes) -> bool:
+        """The server runs the comparison and the paste with nothing in between. The text travels on stdin."""
+        buffer = f"permission-system-{secrets.token_hex(8)}"
+        unchanged = f"#{{==:{_STATE},{_writable(binding)}}}"
+        paste = f"{self._paste} -b {buffer} -t {binding.target} ; display-message -p pasted"
+        reply = self._run(
+            ["load-buffer", "-b", buffer, "-"],
+            ["if-shell", "-F", "-t", binding.target, unchanged, paste, f"delete-buffer -b {buffer}"],
+            data=data,
+        )
+        return reply == "pasted\n"
+
+    def _run(self, *commands: list[str], data: bytes = b"") -> str:
+        words = [word for command in commands for word in (*command, ";")]
+        done = subprocess.run([*self._command, *words[:-1]], input=data, capture_output=True, check=True, timeout=10)
+        return done.stdout.decode(errors="replace")
+
+
+def _writable(binding: Binding) -> str:
+    return f"{binding.pty_id}/0000"
+
+
+def _exact(target: str) -> str:
+    """Left to itself, tmux takes `work` to mean `workshop` once `work` has gone."""
+    parts = _TARGET.fullmatch(target)
+    if parts is None:
+        raise UnknownTerminal(f"{target!r} names no tmux pane. Give a pane id, such as %3, or SESSION:WINDOW.PANE.")
+    if parts["id"]:
+        return target
+    window = f"={parts['window']}" if parts["window"] else ""
+    return f"={parts['session'].removeprefix('=')}:{window}{parts['pane'] or ''}"

@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
 from permission_forwarding.files import private_dir
-from permission_system.terminals import Terminals, hook_state, processes
-from permission_system.terminals.tmux import TmuxProvider
+from permission_system.terminals import Terminals, agents, processes
+from permission_system.terminals.providers import TmuxProvider
 from support.stand_in import StandIn, on_pty
 from support.tmux import Tmux
 
@@ -23,7 +23,7 @@ def measure(scale):
         for _ in range(20 * scale):
             other = stack.enter_context(subprocess.Popen(["sleep", "600"], process_group=0))
             stack.callback(other.kill)
-            private_dir(hook_state.state_folder()).joinpath(str(other.pid)).touch()
+            private_dir(agents.state_folder()).joinpath(str(other.pid)).touch()
         yield from held_pty(folder)
         if shutil.which("tmux"):
             yield from tmux_pane(folder)
@@ -34,7 +34,7 @@ def held_pty(folder):
     agent, beneath = StandIn(folder / "held"), StandIn(folder / "beneath")
     with on_pty(*agent.argv) as master, terminals.hold(master) as handle:
         agent.show(SCREEN)
-        recording = median_ms(lambda pid: hook_state.record_agent_state("working", pid), [agent.pid] * 300)
+        recording = median_ms(lambda pid: agents.record_agent_state("working", pid), [agent.pid] * 300)
         guard = terminals.guard("pty", handle.name)
         with patch.object(processes, "members", wraps=processes.members) as scan:
             cost = median_ms(lambda _: guard.evaluate(), range(2000))

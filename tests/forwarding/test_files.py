@@ -5,10 +5,9 @@ import json
 import pytest
 
 from permission_forwarding.doorbell import Doorbell, ring
-from permission_forwarding.environment import find_parent
 from permission_forwarding.files import write_atomically
 from permission_forwarding.folder import Folder
-from permission_forwarding.models import ForwardedRequest
+from permission_forwarding.models import ForwardedRequest, find_parent
 from permission_system import Answer, PlanQuestion
 from permission_system.concurrency import in_background
 from permission_system.config import forwarding_dir

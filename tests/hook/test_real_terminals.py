@@ -9,7 +9,7 @@ import pytest
 
 from permission_system import Answer, Refusal
 from permission_system.ledger.clients import Follower
-from permission_system.terminals.hook_state import recorded_state, state_folder
+from permission_system.terminals.agents import recorded_state, state_folder
 from support import cli, eventually
 from support.isolation import isolated
 from support.mock_models import DONE, MockModel, Use

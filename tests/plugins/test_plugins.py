@@ -77,7 +77,7 @@ def test_a_faulty_plugin_changes_nothing_and_is_logged_by_name(fault, install, c
 
 
 def test_a_healthy_listener_has_the_prompt_before_the_dialog_opens(monkeypatch):
-    monkeypatch.setattr(bus, "PROMPT_PATIENCE_SECONDS", 30)  # so that a busy machine does not count as unhealthy
+    monkeypatch.setattr(bus, "LISTENER_TIMEOUT_SECONDS", 30)  # so that a busy machine does not count as unhealthy
     healthy = Healthy()
     with gate(lambda _: Answer.deny(str(len(healthy.heard))), plugins=[healthy]) as (session, _):
         assert [session.authorize(*bash("make")).reason for _ in range(3)] == ["1", "2", "3"]
@@ -88,7 +88,7 @@ def test_a_stuck_listener_is_waited_for_only_once(monkeypatch):
     with gate(lambda _: Answer.allow()) as (session, _):
         session.system.events.on(PROMPTED, lambda _: release.wait())
         assert session.authorize(*bash("make"))
-        monkeypatch.setattr(bus, "PROMPT_PATIENCE_SECONDS", 3600)
+        monkeypatch.setattr(bus, "LISTENER_TIMEOUT_SECONDS", 3600)
         assert session.authorize(*bash("make"))
         release.set()
 

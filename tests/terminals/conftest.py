@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from permission_system.terminals.providers import TmuxProvider
 from permission_system.terminals.sending import Terminals
-from permission_system.terminals.tmux import TmuxProvider
 from support import eventually
 from support.stand_in import StandIn, on_pty
 from support.tmux import Tmux
@@ -22,7 +22,7 @@ def before_enter(monkeypatch):
             action()
         return 0
 
-    monkeypatch.setattr("permission_system.terminals.paste.pause", pause)
+    monkeypatch.setattr("permission_system.terminals.sending.pause", pause)
     return actions
 
 

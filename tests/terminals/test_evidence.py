@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from permission_system.terminals import guard, paste
+from permission_system.terminals import guard, sending
 from permission_system.terminals.agents import Agents
 from permission_system.terminals.master import Emulator
 
@@ -129,19 +129,19 @@ def test_a_message_on_the_input_line_is_not_a_dialog(text):
 
 @given(st.text(st.sampled_from("a é😀\r\n\t\x1b[201~\x03\x0f\x7f\x9b"), max_size=30), st.integers(16_340, 16_384))
 def test_a_paste_is_whole_characters_in_bounded_chunks_with_no_key_inside(text, padding):
-    chunks = paste.chunks("z" * padding + text)
+    chunks = sending.chunks("z" * padding + text)
     assert all(0 < len(chunk) <= 16_384 for chunk in chunks)
-    assert chunks[0].startswith(paste.START)
-    assert chunks[-1].endswith(paste.END)
+    assert chunks[0].startswith(sending.START)
+    assert chunks[-1].endswith(sending.END)
     inside = "".join(chunk.decode() for chunk in chunks)[6:-6]
     assert inside.replace("\t", "").isprintable()
     assert re.findall("z+|[aé😀]", inside) == re.findall("z+|[aé😀]", "z" * padding + text)
 
 
 def test_the_pause_grows_with_the_paste_and_has_no_cap():
-    assert paste.pause(0, windows=False) == 0.5
-    assert paste.pause(4096 * 250, windows=False) == 0.75
-    assert paste.pause(64 * 16_000, windows=True) == 16.5
+    assert sending.pause(0, windows=False) == 0.5
+    assert sending.pause(4096 * 250, windows=False) == 0.75
+    assert sending.pause(64 * 16_000, windows=True) == 16.5
 
 
 @given(st.integers(1, 40))

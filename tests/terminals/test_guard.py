@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_hookspecs.terminals import Binding, HookReport, Observation, Process
-from permission_system.terminals import paste, sending
-from permission_system.terminals.errors import TerminalError, UnknownTerminal, UnsendableText
+from permission_system.errors import TerminalError, UnknownTerminal, UnsendableText
+from permission_system.terminals import sending
 from permission_system.terminals.sending import Terminals
 from support.stand_in import pasted
 
@@ -154,7 +154,7 @@ def test_a_write_target_that_differs_from_the_binding_is_not_writable(moment):
         terminal.ptys["a"] = "pty-3"
     else:
         terminal.during["write"] = lambda: terminal.ptys.update(a="pty-3")
-    assert (sending.deliver(guard, paste.chunks("hello")).status, terminal.writes) == ("not_writable", [])
+    assert (sending.deliver(guard, sending.chunks("hello")).status, terminal.writes) == ("not_writable", [])
 
 
 def test_a_different_recognized_agent_in_the_terminal_suffices():
@@ -186,7 +186,7 @@ def test_a_guard_that_fails_part_way_stops_all_further_bytes(text, change):
     terminal = Provider()
     terminal.during["observe"] = lambda: terminal.writes and vars(terminal).update(change)
     assert terminal.send(text) == "partial_submit_failed"
-    assert terminal.received() == paste.chunks(text)[0]
+    assert terminal.received() == sending.chunks(text)[0]
 
 
 def test_a_write_that_raises_is_reported_as_partial_and_not_repeated():

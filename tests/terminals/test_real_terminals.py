@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from permission_system.terminals import hook_state, paste, processes
-from permission_system.terminals.errors import TerminalError, UnknownTerminal
-from permission_system.terminals.hook_state import record_agent_state
+from permission_system.errors import TerminalError, UnknownTerminal
+from permission_system.terminals import agents, processes, sending
+from permission_system.terminals.agents import record_agent_state
 from permission_system.terminals.sending import Terminals
 from support import eventually
 from support.stand_in import StandIn, is_running, on_pty, pasted
@@ -44,7 +44,7 @@ def test_an_agent_in_the_foreground_gets_a_long_message_whole_with_no_scan(start
 
 
 def test_text_of_the_largest_size_arrives_whole(start, agent):
-    text = "word" * (paste.MAX_TEXT_BYTES // 4)
+    text = "word" * (sending.MAX_TEXT_BYTES // 4)
     assert started(start, agent).send(text) == "sent"
     agent.wait_for(pasted(text))
 
@@ -175,12 +175,12 @@ def test_a_hook_may_name_the_shell_that_runs_it_and_a_nested_headless_run_change
         )
         record_agent_state("blocked", shell.pid)
         record_agent_state("done", headless.pid)
-        assert hook_state.recorded_state(hook_state.state_folder(), agent.pid)[0] == "blocked"
+        assert agents.recorded_state(agents.state_folder(), agent.pid)[0] == "blocked"
 
 
 def test_hook_state_is_private_bound_to_one_process_and_pruned(tmp_path):
     first, second = StandIn(tmp_path / "first"), StandIn(tmp_path / "second")
-    folder = hook_state.state_folder()
+    folder = agents.state_folder()
     with on_pty(*first.argv):
         record_agent_state("working", first.pid)
     with on_pty(*second.argv):
@@ -188,14 +188,14 @@ def test_hook_state_is_private_bound_to_one_process_and_pruned(tmp_path):
         record_agent_state("done", second.pid)
         (record,) = folder.iterdir()
         assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, record)] == [0o700, 0o600]
-        assert hook_state.recorded_state(folder, second.pid)[0] == "done"
+        assert agents.recorded_state(folder, second.pid)[0] == "done"
         for content in (inherited + "0", "", "damaged"):
             record.write_text(content)
-            assert hook_state.recorded_state(folder, second.pid) is None
+            assert agents.recorded_state(folder, second.pid) is None
 
 
 def test_recording_hook_state_imports_nothing_heavy():
-    code = "import sys, permission_system.terminals.hook_state; print(*sys.modules)"
+    code = "import sys, permission_system.terminals.agents; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"pydantic", "psutil", "pyte", "filelock"}.isdisjoint(loaded)
 

@@ -9,7 +9,7 @@ from support.stand_in import StandIn, pasted
 
 PLUGIN = """
 from permission_system import hookimpl
-from permission_system.terminals.tmux import TmuxProvider
+from permission_system.terminals.providers import TmuxProvider
 
 class Elsewhere(TmuxProvider):
     name = "elsewhere"

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from permission_system.terminals import paste, sending
-from permission_system.terminals.errors import TerminalError, UnknownTerminal
+from permission_system.errors import TerminalError, UnknownTerminal
+from permission_system.terminals import sending
+from permission_system.terminals.providers import TmuxProvider
 from permission_system.terminals.sending import Terminals
-from permission_system.terminals.tmux import TmuxProvider
 from support import eventually
 from support.stand_in import StandIn, pasted
 
@@ -36,7 +36,7 @@ def test_the_write_itself_refuses_a_pane_that_changed_after_evaluation(tmux, age
     guard.evaluate()
     tmux.run(command[0], "-t", pane.id, *command[1:])
     assert guard.provider.write(guard.binding, b"hello") is False
-    assert sending.deliver(guard, paste.chunks("hello")).status == "not_writable"
+    assert sending.deliver(guard, sending.chunks("hello")).status == "not_writable"
     assert (tmux.run("list-buffers"), bystander.capture().strip()) == ("", "")
 
 
@@ -103,7 +103,7 @@ def test_none_of_a_thousand_sends_is_misdirected_while_panes_respawn(tmux, tmp_p
         guard = terminals.guard(provider, panes[number % 2].id)
         if number % 5 == 0:
             sends.release()
-        return sending.deliver(guard, paste.chunks(f"<{guard.binding.pty_id.rpartition('/')[2]}>")).status
+        return sending.deliver(guard, sending.chunks(f"<{guard.binding.pty_id.rpartition('/')[2]}>")).status
 
     with ThreadPoolExecutor(3) as pool:
         respawning = pool.submit(respawn)
