@@ -8,17 +8,27 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from permission_forwarding.models import new_request_id
+from permission_forwarding.models import ForwardedRequest, ForwardedResponse, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
-from permission_system.concurrency import Steps, finish, finish_async, finish_interruptibly, set_result_once, shielded
+from permission_system.concurrency import (
+    CancelToken,
+    Steps,
+    finish,
+    finish_async,
+    finish_interruptibly,
+    set_result_once,
+    shielded,
+)
 from permission_system.errors import LedgerError
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.call import Call, Decision, Outcome
 from permission_system.gate.deferral import Deferral
+from permission_system.gate.hosted import Observed
 from permission_system.gate.inquiries import Inquiry
 from permission_system.gate.policy_chain import policies_for_child, strictest
 from permission_system.gate.recorder import decision_of
+from permission_system.gate.ui import DialogObserver
 from permission_system.gate.wiring import Parts, Setup, Shared
 from permission_system.inbox import models
 from permission_system.policy import Verdict
@@ -29,6 +39,7 @@ if TYPE_CHECKING:
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.published_forms import Publication
     from permission_system.ledger.models import Guard
+    from permission_system.ledger.owner import OwnedSession
     from permission_system.steering.models import StopResult, Ticket
     from permission_system.steering.turns import Turn
     from permission_system.system import PermissionSystem
@@ -80,6 +91,7 @@ class Session:
                 self._drop_grants()
         if self.parent:
             self.parent._children.discard(self)
+            self.parent.parts.granted.twins.discard(self.id)
         if self._shared.sessions.get(self.id) is self:
             del self._shared.sessions[self.id]
 
@@ -93,6 +105,8 @@ class Session:
         cwd: str | os.PathLike[str] | None = None,
         source: Source = "tool_call",
         withdrawn: Future[str] | None = None,
+        cancel: CancelToken | None = None,
+        observer: DialogObserver | None = None,
         deferral: Deferral | None = None,
     ) -> Decision:
         """Decide whether a call may run, asking if need be. A failure is a denial, never an exception.
@@ -102,6 +116,10 @@ class Session:
         """
         call = self._call(tool, input, cwd, source)
         call.deferral = deferral
+        if cancel or observer:
+            withdrawn = bridge = Observed(observer or DialogObserver())
+            if cancel:
+                cancel.future.add_done_callback(lambda done: set_result_once(bridge, done.result()))
         return decision_of(call, self._gate.by_rule(call) or self._finish(partial(self._gate.settle, call), withdrawn))
 
     async def authorize_async(
@@ -157,6 +175,32 @@ class Session:
         if self._closed:
             child.close()
         return child
+
+    def parallel(self) -> "Session":
+        """A child that is this same agent, with its grants, but with turns of its own."""
+        child = self.child(self.agent)
+        self.parts.granted.twins.add(child.id)
+        return child
+
+    def answer_forwarded(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
+        return self.parts.subagents.answer(request, cancel.future)
+
+    def register(self) -> "OwnedSession":
+        return self.parts.seat.binding
+
+    @property
+    def can_ask(self) -> bool:
+        return self.parts.dialogs is not None
+
+    def hold_dialogs(self, until: Future[Any]) -> None:
+        if self.parts.dialogs:
+            self.parts.dialogs.hold_until(until)
+
+    def check_call(self, tool: str, input: Mapping[str, Any], *, cwd: str | os.PathLike[str] | None = None) -> Verdict:
+        call = Call("", tool, input, self._at(cwd), self.agent, self.id)
+        self.parts.judge.judge(call)
+        assert call.finding
+        return Verdict(call.finding.action, tool, call.value or "", [call.finding], call.finding)
 
     # Prompts and forms
 

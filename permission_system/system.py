@@ -14,10 +14,11 @@ from permission_system.events.bus import EventBus
 from permission_system.gate.ask_parent import link_by_files
 from permission_system.gate.ask_server import link_by_http
 from permission_system.gate.recorder import Recorder
+from permission_system.gate.session_grants import GrantKeys
 from permission_system.gate.ui import Ui
 from permission_system.gate.wiring import Setup, Shared
 from permission_system.ledger.models import checked_name
-from permission_system.plugin_manager import Registry
+from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, find_project
 from permission_system.rpc import Rpc
 from permission_system.session import Session, new_session_id
@@ -31,9 +32,9 @@ if TYPE_CHECKING:
     from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
     from permission_system.steering.client import Steering
-    from permission_system.terminals import Terminals
+    from permission_system.terminals.sending import Terminals
 
-POLICY_VARIABLE = "PERMISSION_SYSTEM_POLICY"
+POLICY_VARIABLE = config.POLICY_VARIABLE
 
 
 class PermissionSystem:
@@ -44,11 +45,12 @@ class PermissionSystem:
         plugins: Iterable[object] = (),
         installed_plugins: bool = True,
         ledger: str | None = None,
+        environment: Mapping[str, str] = os.environ,
     ) -> None:
         """With no policy: the PERMISSION_SYSTEM_POLICY file, else the user's and project's. `ledger` is a URL."""
         if not isinstance(policy, Policy | None):
             raise TypeError("policy must be a Policy: use Policy.load(path) or Policy.from_dict(data)")
-        named = os.environ.get(POLICY_VARIABLE)
+        named = environment.get(POLICY_VARIABLE)
         self.policy = policy or (Policy.load(named) if named else Policy.discover())
         self.settings = load_settings()
         self.events = EventBus()
@@ -58,7 +60,7 @@ class PermissionSystem:
             self.plugins.add_installed()
         self._sessions: dict[str, Session] = {}
         self._audit = AuditLog(self.settings.audit_days)
-        self._store = Store(ledger, self._announce)
+        self._store = Store(ledger or environment.get(config.LEDGER_VARIABLE), self._announce)
         recorder = Recorder(self._audit, self.events)
         self._shared = Shared(self.policy, self.events, self.plugins, recorder, self._store, self._sessions)
         self.rpc = Rpc(self.events, self._sessions)
@@ -91,6 +93,8 @@ class PermissionSystem:
         skills: Mapping[str, str | os.PathLike[str]] | None = None,
         environment: Mapping[str, str] = os.environ,
         starts_turns: bool = True,
+        policy: Policy | None = None,
+        grant_keys: GrantKeys | None = None,
     ) -> Session:
         """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
 
@@ -117,11 +121,20 @@ class PermissionSystem:
             starts_turns=starts_turns,
             named=named,
         )
-        return Session(self, self._shared, setup, None)
+        session = Session(self, self._shared._replace(policy=policy or self.policy), setup, None)
+        if grant_keys:
+            session.parts.granted.stand_in(
+                grant_keys.top_agent or id, grant_keys.session, grant_keys.project or project
+            )
+            session.parts.granted.twins.add(id)
+        return session
 
     @property
     def ledger(self) -> "Ledger":
         return self._store.ledger
+
+    def has_ledger(self) -> bool:
+        return self._store.exists()
 
     @property
     def inbox(self) -> "Inbox":
@@ -143,7 +156,7 @@ class PermissionSystem:
 
     @cached_property
     def terminals(self) -> "Terminals":
-        from permission_system.terminals import Terminals
+        from permission_system.terminals.sending import Terminals
 
         return Terminals(self.plugins.gather("terminal_providers"), self.plugins.gather("terminal_agent_names"))
 

@@ -12,7 +12,7 @@ from permission_system import Answer, hookimpl
 from permission_system.concurrency import shielded, shielded_context
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
-from permission_system.plugin_manager import Registry
+from permission_system.plugin_manager.registry import Registry
 from permission_system.store import Store
 from support import eventually
 from support.ledgers import Rig

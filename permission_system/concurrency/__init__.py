@@ -376,3 +376,23 @@ async def finish_async(steps: Steps[T], on_cancel: Callable[[], object], *, begi
         on_cancel()
         await asyncio.wait([on_own_thread(wait, [job.result], 1)])
         raise
+
+
+class CancelToken:
+    """Lets any thread end a wait, and say why. The first reason stands."""
+
+    def __init__(self, future: Future[str] | None = None) -> None:
+        self.future: Future[str] = future or Future()  # done, with the reason, once the token is cancelled
+
+    def cancel(self, reason: str) -> bool:
+        """Returns False if it was cancelled already."""
+        return set_result_once(self.future, reason)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.future.done()
+
+    @property
+    def reason(self) -> str:
+        """Raises TimeoutError unless it is cancelled."""
+        return self.future.result(0)

@@ -1,23 +1,39 @@
-"""Where configuration and state live. The environment is read at each call."""
+"""Where configuration and state live, and the environment variables that say so. Each is read when it is needed."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import platformdirs
 
 APP = "permission-system"
-VARIABLE = "PERMISSION_SYSTEM_HOME"
-LEDGER_VARIABLE = "PERMISSION_SYSTEM_LEDGER"
+
+VARIABLE_PREFIX = "PERMISSION_SYSTEM_"
+HOME_VARIABLE = "PERMISSION_SYSTEM_HOME"  # one folder for both configuration and state
+POLICY_VARIABLE = "PERMISSION_SYSTEM_POLICY"  # a policy file, used with no other layer
+LEDGER_VARIABLE = "PERMISSION_SYSTEM_LEDGER"  # a database URL
+FORWARDING_DIR_VARIABLE = "PERMISSION_SYSTEM_FORWARDING_DIR"
+SERVER_VARIABLE = "PERMISSION_SYSTEM_SERVER"  # the address of a server that takes a session's asks
+TOKEN_VARIABLE = "PERMISSION_SYSTEM_TOKEN"  # for that server
+RESUME_VARIABLE = "PERMISSION_SYSTEM_RESUME"  # sessions that share it, and their id, share their grants on that server
 
 
 def config_dir() -> Path:
     """Holds the files a person edits: `policy.json` and `settings.json`."""
-    return _from_environment(VARIABLE) or platformdirs.user_config_path(APP)
+    return _path(os.environ.get(HOME_VARIABLE)) or platformdirs.user_config_path(APP)
+
+
+def policy_file() -> Path:
+    return config_dir() / "policy.json"
+
+
+def settings_file() -> Path:
+    return config_dir() / "settings.json"
 
 
 def state_dir() -> Path:
     """Holds what the product writes and no agent may touch: ledger, audit log, tokens, sockets."""
-    return (_from_environment(VARIABLE) or platformdirs.user_state_path(APP)) / "state"
+    return (_path(os.environ.get(HOME_VARIABLE)) or platformdirs.user_state_path(APP)) / "state"
 
 
 def ledger_file() -> Path:
@@ -25,10 +41,15 @@ def ledger_file() -> Path:
     return state_dir() / "ledger.db"
 
 
-def forwarding_dir() -> Path:
-    return _from_environment("PERMISSION_SYSTEM_FORWARDING_DIR") or state_dir() / "forwarding"
+def has_ledger() -> bool:
+    """False if opening the user's ledger would create it, as far as that can be told without opening it."""
+    return bool(os.environ.get(LEDGER_VARIABLE)) or ledger_file().exists()
 
 
-def _from_environment(name: str) -> Path | None:
-    value = os.environ.get(name)
+def forwarding_dir(environment: Mapping[str, str] = os.environ) -> Path:
+    """Holds the files that subagents and their parents exchange."""
+    return _path(environment.get(FORWARDING_DIR_VARIABLE)) or state_dir() / "forwarding"
+
+
+def _path(value: str | None) -> Path | None:
     return Path(value).expanduser().absolute() if value else None

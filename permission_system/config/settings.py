@@ -29,7 +29,7 @@ class Settings(WireModel):
 
 
 def load_settings() -> Settings:
-    path = config.config_dir() / "settings.json"
+    path = config.settings_file()
     try:
         return Settings.model_validate(jsonc.loads(path.read_text("utf-8-sig").strip() or "{}"))
     except FileNotFoundError:

@@ -16,6 +16,7 @@ from pydantic import Field
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_forwarding.requester import Withdrawn
 from permission_hookspecs import Resolution
+from permission_system import config
 from permission_system.concurrency import Steps, in_background
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link
@@ -25,9 +26,9 @@ from permission_system.text import one_line, well_formed
 if TYPE_CHECKING:
     from http.client import HTTPResponse
 
-SERVER_VARIABLE = "PERMISSION_SYSTEM_SERVER"
-TOKEN_VARIABLE = "PERMISSION_SYSTEM_TOKEN"
-RESUME_VARIABLE = "PERMISSION_SYSTEM_RESUME"  # sessions that share it, and their id, share their grants
+SERVER_VARIABLE = config.SERVER_VARIABLE
+TOKEN_VARIABLE = config.TOKEN_VARIABLE
+RESUME_VARIABLE = config.RESUME_VARIABLE  # sessions that share it, and their id, share their grants
 ASK_PATH = "/api/asks"
 MAX_ASK_BYTES = 16 * 1024 * 1024
 

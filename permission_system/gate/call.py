@@ -99,6 +99,12 @@ class Decision:
     def __bool__(self) -> bool:
         return self.allowed
 
+    def amended(self, resolution: Resolution, by: str, reason: str | None = None) -> "Decision":
+        """Another decision on the same call."""
+        return Decision(
+            self.request_id, resolution in ALLOWING, resolution, reason, by, self.matched_pattern, self.origin
+        )
+
     @property
     def message(self) -> str:
         """A sentence for the model."""

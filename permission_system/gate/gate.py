@@ -25,7 +25,7 @@ from permission_system.gate.policy_chain import Judgement, PolicyChain
 from permission_system.gate.recorder import Recorder
 from permission_system.gate.route import Ask, Route, display_of
 from permission_system.gate.turn_chain import STOPPED, TurnChain
-from permission_system.plugin_manager import Registry
+from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import PolicyError
 from permission_system.policy.grants import Asked
 

@@ -3,7 +3,8 @@
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from permission_system.gate.call import Outcome
+from permission_system.gate.call import Decision, Outcome
+from permission_system.gate.ui import DialogObserver
 
 if TYPE_CHECKING:
     from permission_system.inbox.pending_prompts import PendingPrompt
@@ -21,3 +22,18 @@ class HostedCall(Future[str]):
     def confirm(self, outcome: Outcome) -> Outcome:
         """Turn what the gate decided into what really happened. It may block."""
         return outcome
+
+
+class Observed(HostedCall):
+    def __init__(self, observer: DialogObserver) -> None:
+        super().__init__()
+        self._observer = observer
+        self.has_dialog, self.dialog_only = observer.has_dialog, observer.dialog_only
+
+    def opened(self, waiter: "PendingPrompt") -> None:
+        self._observer.opened(waiter)
+
+    def confirm(self, outcome: Outcome) -> Outcome:
+        proposal = Decision("", outcome.allowed, outcome.resolution, outcome.reason, outcome.by)
+        final = self._observer.confirm(proposal)
+        return outcome if final == proposal else Outcome(final.resolution, final.decided_by, final.reason)

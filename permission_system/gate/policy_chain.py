@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from permission_hookspecs import ToolDescription
 from permission_system.gate.call import Call, Outcome
-from permission_system.plugin_manager import PluginError, Registry
+from permission_system.plugin_manager import PluginError
+from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError, Verdict
 from permission_system.policy.grants import Asked
 from permission_system.policy.offers import asked

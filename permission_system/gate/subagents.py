@@ -82,7 +82,7 @@ class Subagents:
         self._shares_turn = True
         self.publish_turn()
         # The subagent may start in another folder, where a relative home would be a different one.
-        pinned = {config.VARIABLE: str(config.config_dir())} if os.environ.get(config.VARIABLE) else {}
+        pinned = {config.HOME_VARIABLE: str(config.config_dir())} if os.environ.get(config.HOME_VARIABLE) else {}
         return pinned | models.child_variables(self._root, self._mailbox_id, agent)
 
     def publish_turn(self) -> None:

@@ -2,10 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from permission_system.errors import PermissionSystemError
+from permission_system.gate.call import Decision
 from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
+
+if TYPE_CHECKING:
+    from permission_system.inbox.pending_prompts import PendingPrompt
 
 
 class NobodyThere(PermissionSystemError):
@@ -36,3 +40,17 @@ class UiPrompt:
 
 # A UI with a true `waits_without_limit` attribute, such as the terminal dialog, is exempt from `promptTimeoutMs`.
 Ui = Callable[[UiPrompt], AnyAnswer | Awaitable[AnyAnswer | None] | None]
+
+
+class DialogObserver:
+    """Follows a call that the agent's own dialog may also be asking about, and reports which answer the agent used."""
+
+    has_dialog = False  # the agent shows a dialog, so an answer from the inbox stands only once it is confirmed
+    dialog_only = False  # no answer from the inbox could reach that dialog
+
+    def opened(self, prompt: "PendingPrompt") -> None:
+        """Called when a prompt for the call is in the inbox, and again for each prompt that replaces it."""
+
+    def confirm(self, decision: Decision) -> Decision:
+        """Return what really happened, given what the gate decided. It is called before logging, and may block."""
+        return decision

@@ -17,7 +17,7 @@ from permission_system.gate.route import RefuseAsk, Route
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.turn_chain import TurnChain
 from permission_system.gate.ui import Ui
-from permission_system.plugin_manager import Registry
+from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy
 from permission_system.store import Seat, Store
 
