@@ -1,4 +1,7 @@
-"""Channel names. A broadcast's hook has the same name, with `_` for `:`."""
+"""The names of the built-in channels. A broadcast's hook has the same name, with `_` for `:`."""
+
+import re
+from difflib import get_close_matches
 
 READY = "permissions:ready"
 UI_PROMPT = "permissions:ui_prompt"
@@ -14,6 +17,8 @@ BROADCASTS = (READY, UI_PROMPT, DECISION, PROMPT_OPENED, PROMPT_CLOSED, FORM_PUB
 RPC_CHECK = "permissions:rpc:check"
 RPC_PROMPT = "permissions:rpc:prompt"
 
+BUILT_IN = (*BROADCASTS, RPC_CHECK, RPC_PROMPT)
+
 
 def hook_name(channel: str) -> str:
     return channel.replace(":", "_")
@@ -21,3 +26,18 @@ def hook_name(channel: str) -> str:
 
 def reply_channel(channel: str, request_id: str) -> str:
     return f"{channel}:reply:{request_id}"
+
+
+def misspelling_of(channel: str) -> str | None:
+    """The built-in channel that this one was meant to be: both its prefix and the rest must be nearly the same."""
+    name, reply, request_id = channel.partition(":reply:")
+    if name in BUILT_IN or name.rpartition(":")[0] in BUILT_IN:
+        return None
+    prefix, *rest = re.split(":" if ":" in name else r"[\W_]", name.strip().lower(), maxsplit=1)
+    candidates = {}
+    for built_in in BUILT_IN:
+        its_prefix, _, its_rest = built_in.partition(":")
+        if abs(len(prefix) - len(its_prefix)) <= 1 and get_close_matches(prefix, [its_prefix], cutoff=0.8):
+            candidates[its_rest] = built_in
+    closest = get_close_matches("".join(rest), list(candidates), cutoff=0.7)
+    return candidates[closest[0]] + reply + request_id if closest else None

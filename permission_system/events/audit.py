@@ -12,8 +12,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from permission_forwarding.files import private_dir
 from permission_hookspecs import WireModel
 from permission_system import config
@@ -30,7 +28,7 @@ log = logging.getLogger("permission_system.audit")
 
 
 class AuditEntry(WireModel):
-    """One decision. `masked` says that masking or cutting changed the input.
+    """One decision in the audit log. `masked` says that masking or cutting changed the input.
 
     The result `defer` says that the policy had no opinion, and the agent's host decided by its own rules.
     """
@@ -64,25 +62,24 @@ def audit_dir() -> Path:
 
 
 class AuditLog:
+    """Appends entries to the file of the day, and deletes the files that are older than `keep_days`."""
+
     def __init__(self, keep_days: int) -> None:
         self.folder = audit_dir()
         self._keep_days = keep_days
         self._new_lock()
         after_fork(self._new_lock)
         self._descriptor: int | None = None
-        self._day = self._second = 0
-        self._stamp = ""
+        self._day = 0
 
     def append(self, fields: dict[str, Any]) -> None:
         """Write an entry from its masked camelCase fields. Raises OSError unless all of it was written."""
         body = _encode(fields)
         with self._lock:
-            second, micros = divmod(time.time_ns() // 1000, 1_000_000)
-            if second != self._second:
-                self._second, self._stamp = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
-            line = f'{{"v":{VERSION},"time":"{self._stamp}.{micros:06}Z",{body[1:]}\n'.encode()
+            now = datetime.now(UTC)
+            line = f'{{"v":{VERSION},"time":"{now:%Y-%m-%dT%H:%M:%S.%f}Z",{body[1:]}\n'.encode()
             # One write to a file opened for appending: lines of different processes never mix.
-            if os.write(self._open(second // _DAY_SECONDS), line) < len(line):
+            if os.write(self._open(int(now.timestamp()) // _DAY_SECONDS), line) < len(line):
                 raise OSError(f"No room left for the audit log in {self.folder}")
 
     def close(self) -> None:
@@ -191,7 +188,7 @@ def _parse(line: bytes, path: Path) -> AuditEntry | None:
             fields = json.loads(line[start:])
             # The entry itself is one level above its input.
             return AuditEntry.model_validate(well_formed_data(fields, -1) if is_odd else fields)
-        except (ValidationError, ValueError, RecursionError):
+        except (ValueError, RecursionError):
             start = line.find(_ENTRY_START, start + 1)
     log.warning("Skipped an unreadable line in %s", path)
     return None

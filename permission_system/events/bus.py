@@ -1,4 +1,4 @@
-"""Best-effort delivery: an emit only queues, so no listener can change or delay a decision."""
+"""The event bus of one process. An emit only queues, so no listener can change or delay a decision."""
 
 import inspect
 import logging
@@ -12,20 +12,116 @@ from typing import Any
 
 import blinker
 
+from permission_hookspecs import channels
 from permission_system.concurrency import as_coroutine, shielded
 from permission_system.concurrency.forks import after_fork
+from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask
 
-# One listener's bounded queue and the thread that empties it.
-
+Handler = Callable[[Any, Any], Any]  # takes the event and its session
 
 QUEUE_LIMIT = 10_000
+LISTENER_TIMEOUT_SECONDS = 0.045
+FLUSH_SECONDS = 2.0
 
 log = logging.getLogger("permission_system.events")
 
 
+class MisspeltChannel(PermissionSystemError, ValueError):
+    """A channel's name is nearly that of a built-in channel, so that nothing would ever arrive on it."""
+
+
+class EventBus:
+    """Delivers events, such as `permissions:decision`, to the listeners in this process. It is `system.events`.
+
+    Delivery is best effort: a listener that fails or lags is logged. Plugins may use channels of their own.
+    """
+
+    def __init__(self) -> None:
+        self._signals = blinker.Namespace()
+        self._lock = threading.Lock()
+        # By owner, so that one that listens on several channels gets their events in order.
+        self._listeners: dict[object, tuple[Listener, set[object]]] = {}
+        after_fork(self._start_afresh)
+
+    def on(self, channel: str, function: Callable[[Any], Any]) -> Callable[[], None]:
+        """Call `function(event)`, sync or async, on a thread of its own. Returns the function that unsubscribes."""
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        # Each `thing.method` is a new object, and `thing` may not be hashable.
+        owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
+        return self.attach(owner, name, channel, lambda event, _session: function(event))
+
+    def attach(self, owner: object, name: str, channel: str, handler: Handler) -> Callable[[], None]:
+        """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
+        check_channel(channel)
+        with self._lock:
+            listener, subscriptions = self._listeners.setdefault(owner, (Listener(name), set()))
+            signal = self._signals.signal(channel)
+            receiver = signal.connect(partial(_enqueue, listener, handler), weak=False)
+
+            def unsubscribe() -> None:
+                with self._lock:
+                    if unsubscribe not in subscriptions:
+                        return
+                    subscriptions.remove(unsubscribe)
+                    signal.disconnect(receiver)
+                    if not signal.receivers:
+                        del self._signals[channel]  # every RPC call has a reply channel of its own
+                    if not subscriptions:
+                        del self._listeners[owner]
+                        listener.close()
+
+            subscriptions.add(unsubscribe)
+        return unsubscribe
+
+    def has_listeners(self, channel: str) -> bool:
+        return channel in self._signals
+
+    def emit(self, channel: str, event: Any, session: Any = None) -> None:
+        """Queue the event for the channel's listeners, and return at once."""
+        if not self._send(channel, event, session):
+            check_channel(channel)
+
+    def emit_and_wait(self, channel: str, event: Any, session: Any) -> None:
+        """Emit, then give the listeners a moment. One that is still stuck from last time gets none."""
+        deadline = time.monotonic() + LISTENER_TIMEOUT_SECONDS
+        for listener in self._send(channel, event, session):
+            if not listener.stalled:
+                listener.catch_up(deadline)
+
+    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        """Wait for all that was emitted so far. False if some listener did not finish in time."""
+        deadline = time.monotonic() + timeout
+        late = [listener for listener in self.listeners() if not listener.catch_up(deadline)]
+        for listener in late:
+            log.warning("Listener %s is still busy after %g s", listener.name, timeout)
+        return not late
+
+    def listeners(self) -> "list[Listener]":
+        with self._lock:
+            return [listener for listener, _ in self._listeners.values()]
+
+    def close(self) -> None:
+        self.flush()
+        for listener in self.listeners():
+            listener.close()
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        for listener, _ in self._listeners.values():
+            listener.start_afresh()
+
+    def _send(self, channel: str, event: Any, session: Any) -> "list[Listener]":
+        with self._lock:
+            signal = self._signals.get(channel)
+            return [listener for _, listener in signal.send(None, event=event, session=session)] if signal else []
+
+
 class Listener:
-    """Those who emit and wait use only what an interrupt cannot break: a `SimpleQueue` and bare locks."""
+    """One subscriber's bounded queue, and the thread that empties it. It counts its `failures` and `dropped` events.
+
+    Those who emit and wait use only what an interrupt cannot break: a `SimpleQueue` and bare locks.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -116,85 +212,12 @@ LISTENER_TIMEOUT_SECONDS = 0.045
 FLUSH_SECONDS = 2.0
 
 
-class EventBus:
-    def __init__(self) -> None:
-        self._signals = blinker.Namespace()
-        self._lock = threading.Lock()
-        # By owner, so that one that listens on several channels gets their events in order.
-        self._listeners: dict[object, tuple[Listener, set[object]]] = {}
-        after_fork(self._start_afresh)
-
-    def on(self, channel: str, function: Callable[[Any], Any]) -> Callable[[], None]:
-        """Call `function(event)`, sync or async, on a thread of its own. Returns the function that unsubscribes."""
-        name = getattr(function, "__qualname__", type(function).__qualname__)
-        # Each `thing.method` is a new object, and `thing` may not be hashable.
-        owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
-        return self.attach(owner, name, channel, lambda event, _session: function(event))
-
-    def attach(self, owner: object, name: str, channel: str, handler: RequestHandler) -> Callable[[], None]:
-        """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
-        with self._lock:
-            listener, subscriptions = self._listeners.setdefault(owner, (Listener(name), set()))
-            signal = self._signals.signal(channel)
-            receiver = signal.connect(partial(_enqueue, listener, handler), weak=False)
-
-            def unsubscribe() -> None:
-                with self._lock:
-                    if unsubscribe not in subscriptions:
-                        return
-                    subscriptions.remove(unsubscribe)
-                    signal.disconnect(receiver)
-                    if not signal.receivers:
-                        del self._signals[channel]  # every RPC call has a reply channel of its own
-                    if not subscriptions:
-                        del self._listeners[owner]
-                        listener.close()
-
-            subscriptions.add(unsubscribe)
-        return unsubscribe
-
-    def has_listeners(self, channel: str) -> bool:
-        return channel in self._signals
-
-    def emit(self, channel: str, event: Any, session: Any = None) -> None:
-        self._send(channel, event, session)
-
-    def emit_and_wait(self, channel: str, event: Any, session: Any) -> None:
-        """Emit, then give the listeners a moment. One that is still stuck from last time gets none."""
-        deadline = time.monotonic() + LISTENER_TIMEOUT_SECONDS
-        for listener in self._send(channel, event, session):
-            if not listener.stalled:
-                listener.catch_up(deadline)
-
-    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
-        """Wait for all that was emitted so far. False if some listener did not finish in time."""
-        deadline = time.monotonic() + timeout
-        late = [listener for listener in self.listeners() if not listener.catch_up(deadline)]
-        for listener in late:
-            log.warning("Listener %s is still busy after %g s", listener.name, timeout)
-        return not late
-
-    def listeners(self) -> list[Listener]:
-        """Each has a `name`, and counts its `failures` and the events it `dropped`."""
-        with self._lock:
-            return [listener for listener, _ in self._listeners.values()]
-
-    def close(self) -> None:
-        self.flush()
-        for listener in self.listeners():
-            listener.close()
-
-    def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
-        for listener, _ in self._listeners.values():
-            listener.start_afresh()
-
-    def _send(self, channel: str, event: Any, session: Any) -> list[Listener]:
-        with self._lock:
-            signal = self._signals.get(channel)
-            return [listener for _, listener in signal.send(None, event=event, session=session)] if signal else []
+def check_channel(channel: str) -> None:
+    """Raise MisspeltChannel, with the name that was meant, unless the channel is built in or clearly another."""
+    if meant := channels.misspelling_of(channel):
+        raise MisspeltChannel(f"There is no built-in channel {channel!r}. Did you mean {meant!r}?")
 
 
-def _enqueue(listener: Listener, handler: RequestHandler, _sender: None, event: Any, session: Any) -> Listener:
+def _enqueue(listener: Listener, handler: Handler, _sender: None, event: Any, session: Any) -> Listener:
     listener.put(partial(handler, event, session))
     return listener

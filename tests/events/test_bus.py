@@ -1,6 +1,9 @@
+import re
 import threading
 
-from permission_system.events.bus import EventBus
+import pytest
+
+from permission_system.events.bus import EventBus, MisspeltChannel
 
 
 def test_a_listener_gets_the_events_of_all_its_channels_in_order_until_it_unsubscribes():
@@ -46,3 +49,50 @@ def test_a_stuck_listener_drops_and_counts_what_its_queue_cannot_hold(monkeypatc
     release.set()
     assert bus.flush(30) and heard == [0, 1, 2, 3] and bus.listeners()[0].dropped == 2
     assert "stuck is not keeping up" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("permissions:decison", "permissions:decision"),
+        ("permission:decision", "permissions:decision"),
+        ("permisions:decisions", "permissions:decision"),
+        ("permissions_decision", "permissions:decision"),
+        ("Permissions.Decision", "permissions:decision"),
+        ("permissions:decision ", "permissions:decision"),
+        ("permissions:uiPrompt", "permissions:ui_prompt"),
+        ("permissions:ui-prompt", "permissions:ui_prompt"),
+        ("prompt:open", "prompts:opened"),
+        ("form:closed", "forms:closed"),
+        ("steering:message_admitted", "steering:message_admission"),
+        ("permissions:rpc:chek", "permissions:rpc:check"),
+        ("permissions:rpc:promt:reply:7", "permissions:rpc:prompt:reply:7"),
+    ],
+)
+@pytest.mark.parametrize("action", [EventBus.on, EventBus.emit])
+def test_a_misspelt_channel_is_an_error_that_suggests_the_right_one(action, written, meant):
+    with pytest.raises(MisspeltChannel, match=re.escape(f"Did you mean {meant!r}?")):
+        action(EventBus(), written, print)
+
+
+@pytest.mark.parametrize(
+    "channel",
+    [
+        "permissions:rpc:check:reply:a:b",
+        "permissions:exported",
+        "permissions:decision:mirrored",
+        "my-permissions:decision",
+        "permissions-audit:decision",
+        "rooms:closed",
+        "decision",
+        "subagents:ready",
+        "subagents:child:session-created",
+        "pi-permission-system:permission-request",
+    ],
+)
+def test_other_channels_carry_events(channel):
+    bus, heard = EventBus(), []
+    bus.on(channel, heard.append)
+    bus.emit(channel, 1)
+    bus.close()
+    assert heard == [1]
