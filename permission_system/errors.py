@@ -1,31 +1,8 @@
-"""The root of every error that the product raises on purpose."""
+"""The errors that several parts of the product share, and the root of all that it raises on purpose."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
-
-
-class PermissionSystemError(Exception):
-    """The message names the cause and is fit to show to a person."""
-
-
-class MissingExtra(PermissionSystemError, ImportError):
-    """An optional part of the product is not installed."""
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap the imports of an optional library, so that its absence says what to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise MissingExtra(
-            f"{error.name} is not installed. In your clone of permission-system, run: pip install '.[{extra}]'"
-        ) from error
-
-
-# The typed ways in which an action is turned down. A refusal changes nothing.
-
 
 Code = Literal[
     "stale_binding",
@@ -47,7 +24,13 @@ Code = Literal[
 ]
 
 
+class PermissionSystemError(Exception):
+    """The base of every error that permission-system raises. Its message names the cause, and is fit to show."""
+
+
 class Refusal(PermissionSystemError):
+    """An answer, a submission, a message or a Stop was turned down. `code` says why, and `message` says it in words."""
+
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)
         self.code = code
@@ -58,11 +41,11 @@ class Refusal(PermissionSystemError):
 
 
 class GuardConflict(Refusal):
-    """The turn that the guard describes has ended or moved on."""
+    """A message was not sent, because the turn that its `Guard` describes has ended or moved on."""
 
 
 class LedgerError(Refusal):
-    """The database cannot be used. Its code is `unavailable`, and the same action may be tried again."""
+    """The ledger's database cannot be used. The code is `unavailable`, and the same action may be tried again."""
 
 
 def refusal(code: Code, message: str) -> Refusal:
@@ -70,16 +53,28 @@ def refusal(code: Code, message: str) -> Refusal:
     return (GuardConflict if code == "guard_conflict" else Refusal)(code, message)
 
 
-# Mistakes in a request to send. A terminal that refuses is a result, not an error.
-
-
 class TerminalError(PermissionSystemError):
-    """The request names something unusable. Nothing was written."""
+    """A request to type into a terminal names something unusable. Nothing was written."""
 
 
 class UnknownTerminal(TerminalError):
-    """There is no such provider, or it has no such terminal."""
+    """There is no such terminal provider, or it has no such terminal."""
 
 
 class UnsendableText(TerminalError):
-    """The text is too long, is not valid Unicode, or would run as a command."""
+    """Text for a terminal is too long, is not valid Unicode, or would run as a command."""
+
+
+class MissingExtra(PermissionSystemError, ImportError):
+    """An optional part of the product is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional library, so that its absence says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"{error.name} is not installed. In your clone of permission-system, run: pip install '.[{extra}]'"
+        ) from error

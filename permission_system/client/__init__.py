@@ -3,11 +3,9 @@
 from permission_system.errors import needs_extra
 
 with needs_extra("client"):
-    from permission_system.client.attached import AttachedSession
-    from permission_system.client.cards import Cards
+    from permission_system.client.attached import AttachedSession, Cards
     from permission_system.client.client import Client
-    from permission_system.client.connection import Unreachable
-    from permission_system.client.stream import EventStream, Gap
+    from permission_system.client.connection import EventStream, Gap, Unreachable
     from permission_system.server.wire import TurnedAway
     from permission_system.steering.view import Admitted, Unsent
 

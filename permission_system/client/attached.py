@@ -1,26 +1,31 @@
-"""Drives a `SessionView` over HTTP: one message at a time, each followed to its fate."""
+"""What a user interface keeps between requests: one session that it steers, and the open prompts."""
 
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
-from permission_hookspecs.events import MessageAdmission
+from permission_hookspecs import channels
+from permission_hookspecs.events import MessageAdmission, PromptIdentity
 from permission_system.client.client import Client, new_id
-from permission_system.client.connection import Unreachable
-from permission_system.client.stream import RETRY_SECONDS, EventStream, Gap
+from permission_system.client.connection import RETRY_SECONDS, EventStream, Gap, Unreachable
 from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal
+from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
 from permission_system.ledger.models import Guard, JournalEvent, SessionChanged, refusing
 from permission_system.steering.models import Message, Placement, StopResult, Ticket
 from permission_system.steering.view import Admitted, Output, SessionView, Unsent, Update
 
 _ATTEMPTS = 3
+_STALE = ("stale_binding", "stale_runtime", "stale_turn", "not_pending", "already_resolved", "unavailable")
 
 
 class AttachedSession:
-    """Safe to share between threads. Read `view` for the session, its active turn and the pending message."""
+    """Steers one session through a `Client`: one message at a time, each followed until it is admitted or not.
+
+    Safe to share between threads. Read `view` for the session, its active turn and the pending message.
+    """
 
     def __init__(self, client: Client, session_id: str) -> None:
         self._client = client
@@ -75,7 +80,7 @@ class AttachedSession:
                 self.view.stop_failed(request, _code(error))
             raise
         with self._changed:
-            self._tell(self.view.stopped(request, result))
+            self._report(self.view.stopped(request, result))
         return result
 
     def fate(self, timeout: float | None = None) -> Admitted | Unsent | None:
@@ -104,12 +109,12 @@ class AttachedSession:
             ticket = self._client.steer(self._session_id, **dict(message))
         except PermissionSystemError as error:
             with self._changed:
-                self._tell(self.view.send_failed(message.message_id, _code(error)))
+                self._report(self.view.send_failed(message.message_id, _code(error)))
             raise
         with self._changed:
             if self.view.closed:
                 raise Refusal("outcome_unknown", "The client was closed while the message was on its way")
-            self._tell(self.view.sent(ticket))
+            self._report(self.view.sent(ticket))
         return ticket
 
     def _follow(self) -> None:
@@ -118,18 +123,18 @@ class AttachedSession:
                 if isinstance(event, Gap):
                     self._catch_up()
                 elif event.session_id == self._session_id:
-                    self._hear(event)
+                    self._on_event(event)
         except Exception as error:
             with self._changed:
                 self._failure = error
                 self._changed.notify_all()
 
-    def _hear(self, event: JournalEvent) -> None:
+    def _on_event(self, event: JournalEvent) -> None:
         with self._changed:
             if event.channel == MessageAdmission.channel:
-                self._tell(self.view.on_admission(MessageAdmission.model_validate(event.payload)))
+                self._report(self.view.on_admission(MessageAdmission.model_validate(event.payload)))
             elif event.channel == SessionChanged.channel:
-                self._tell(self.view.on_session(SessionChanged.model_validate(event.payload).session))
+                self._report(self.view.on_session(SessionChanged.model_validate(event.payload).session))
 
     def _catch_up(self) -> None:
         while not self.view.closed:
@@ -137,14 +142,67 @@ class AttachedSession:
             with suppress(Unreachable, LedgerError):
                 snapshot = self._client.snapshot(self._session_id, pending.message_id if pending else None)
                 with self._changed:
-                    return self._tell(self.view.on_snapshot(snapshot))
+                    return self._report(self.view.on_snapshot(snapshot))
             time.sleep(RETRY_SECONDS * 5)
         return None
 
-    def _tell(self, updates: Iterable[Update]) -> None:
+    def _report(self, updates: Iterable[Update]) -> None:
         self._fates += [update for update in updates if not isinstance(update, Output)]
         self._changed.notify_all()
 
 
 def _code(error: BaseException) -> Code | None:
     return error.code if isinstance(error, Refusal) else None
+
+
+class Cards:
+    """The open `prompts` as one interface shows them, with the `drafts` of the answers that its user is writing.
+
+    Both are keyed by a prompt's whole identity, so neither passes to a successor. For one thread.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.prompts: dict[PromptIdentity, Prompt] = {}
+        self.drafts: dict[PromptIdentity, Any] = {}
+        self._refused: set[PromptIdentity] = set()  # a list may still hold them, and must not bring them back
+        self.refresh()
+
+    def refresh(self, session_id: str | None = None) -> None:
+        """List again: everything, or one session's."""
+        listed = {prompt.identity: prompt for prompt in self._client.pending(session_id=session_id)}
+        for identity in {*self.prompts, *self._refused} - listed.keys():
+            if session_id in (None, identity.session_id):
+                self._drop(identity)
+                self._refused.discard(identity)
+        self.prompts |= {identity: prompt for identity, prompt in listed.items() if identity not in self._refused}
+
+    def apply(self, event: JournalEvent | Gap) -> None:
+        """Keep up with what `Client.events` yields."""
+        if isinstance(event, Gap):
+            self.refresh()
+        elif event.channel == channels.PROMPT_CLOSED:
+            self._drop(PromptIdentity.model_validate(event.payload))
+        elif event.channel == channels.PROMPT_OPENED:
+            prompt = self._client.prompt(event.payload["promptId"])
+            if not prompt.closed and prompt.identity not in self._refused:
+                self.prompts[prompt.identity] = prompt
+
+    def answer(self, identity: PromptIdentity, answer: AnyAnswer | Mapping[str, object]) -> Outcome:
+        """A stale refusal is raised after dropping the card and listing its session once. The answer is not resent."""
+        try:
+            outcome = self._client.answer(identity, answer)
+        except Refusal as refusal:
+            if refusal.code in _STALE and not isinstance(refusal, LedgerError):
+                self._drop(identity)
+                self._refused.add(identity)
+                with suppress(Unreachable, LedgerError):
+                    self.refresh(identity.session_id)
+            raise
+        if outcome.state != "resolving":
+            self._drop(identity)
+        return outcome
+
+    def _drop(self, identity: PromptIdentity) -> None:
+        self.prompts.pop(identity, None)
+        self.drafts.pop(identity, None)

@@ -3,24 +3,26 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote
 
-from permission_hookspecs.events import FormIdentity
+from permission_hookspecs.events import FormIdentity, PromptIdentity
 from permission_hookspecs.terminals import SendResult
-from permission_system.client.connection import Connection
-from permission_system.client.stream import EventStream
+from permission_system.client.connection import Connection, EventStream
 from permission_system.errors import Refusal
 from permission_system.events.audit import AuditEntry
 from permission_system.inbox.form_models import Form, Submission
-from permission_system.inbox.models import AnyAnswer, Grant, Outcome, Prompt, PromptIdentity
-from permission_system.ledger.models import MAX_PAGE, Guard, Item, Page, SessionInfo
+from permission_system.inbox.models import AnyAnswer, Grant, Outcome, Prompt
+from permission_system.ledger.models import MAX_PAGE, Guard, Page, SessionInfo, T
 from permission_system.server.wire import FORM_INSTANCES, PROMPT_TARGETS, Caller, Capabilities
 from permission_system.steering.models import Placement, Snapshot, StopResult, Ticket
 
 
 class Client:
-    """Safe to share between threads. A method raises `Refusal`, `TurnedAway` or `Unreachable`, and never retries."""
+    """Lists and answers prompts, fills in forms and steers agents through `permission-system serve`.
+
+    Safe to share between threads. A method raises `Refusal`, `TurnedAway` or `Unreachable`, and never retries.
+    """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         """By default: PERMISSION_SYSTEM_SERVER, else `inboxUrl`; PERMISSION_SYSTEM_TOKEN, else the local token."""
@@ -67,7 +69,7 @@ class Client:
         return self._call(Prompt, "GET", f"prompts/{_segment(ref)}")
 
     def answer(
-        self, identity: PromptIdentity, answer: AnyAnswer | Mapping[str, Any], *, operation_id: str | None = None
+        self, identity: PromptIdentity, answer: AnyAnswer | Mapping[str, object], *, operation_id: str | None = None
     ) -> Outcome:
         """Answer exactly this prompt. The same answer given again gets the same result."""
         self._require(PROMPT_TARGETS)
@@ -92,7 +94,7 @@ class Client:
         return self._call(Form, "GET", f"forms/{_segment(form_instance_id)}")
 
     def submit(
-        self, identity: FormIdentity, values: Mapping[str, Any], *, operation_id: str | None = None
+        self, identity: FormIdentity, values: Mapping[str, object], *, operation_id: str | None = None
     ) -> Submission:
         """With the same `operation_id`, a retry gets the first attempt's result."""
         self._require(FORM_INSTANCES)
@@ -167,7 +169,7 @@ class Client:
         if capability not in self._advertised and capability not in self.capabilities():
             raise Refusal("unsupported", f"The server lacks {capability}, so nothing was sent. Upgrade the server")
 
-    def _pages(self, kind: type[Page[Item]], path: str, session_id: str | None) -> Iterator[Item]:
+    def _pages(self, kind: type[Page[T]], path: str, session_id: str | None) -> Iterator[T]:
         after = None
         while True:
             page = self._call(kind, "GET", path, sessionId=session_id, limit=MAX_PAGE, after=after)

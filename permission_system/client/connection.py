@@ -1,10 +1,14 @@
-"""Finds the server and the token, makes requests, and turns replies into models and typed errors."""
+"""Finds the server and the token, and turns its replies and its event stream into models and typed errors."""
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, Self, TypeVar, cast, get_args
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
@@ -13,18 +17,20 @@ from pydantic_core import to_json
 from permission_system.config.settings import load_settings
 from permission_system.errors import Code, LedgerError, PermissionSystemError, refusal
 from permission_system.gate.ask_server import SERVER_VARIABLE, TOKEN_VARIABLE
-from permission_system.ledger.models import refusing
+from permission_system.ledger.models import JournalEvent, refusing
 from permission_system.server import local_token
-from permission_system.server.wire import LOOPBACK, DoorCode, Problem, TurnedAway
+from permission_system.server.wire import LOOPBACK, AuthCode, Problem, TurnedAway
 
 T = TypeVar("T")
 
 _TIMEOUT = httpx.Timeout(60, connect=5)  # a form's plugin and a Stop may take 30 seconds
 _SILENCE = httpx.Timeout(20, connect=5)  # a live stream has a comment every five
+RETRY_SECONDS = 0.1
+_LONGEST_RETRY_SECONDS = 2.0
 
 
 class Unreachable(PermissionSystemError):
-    """No usable reply came, so an action may or may not have happened. Repeating the same action is safe."""
+    """No usable reply came from the server, so an action may or may not have happened. Repeating it is safe."""
 
 
 class Connection:
@@ -77,8 +83,8 @@ class Connection:
             problem = Problem.model_validate_json(reply.read())
         except ValidationError:
             raise Unreachable(f"{self.url} replied with status {reply.status_code}") from None
-        if problem.code in get_args(DoorCode):
-            raise TurnedAway(cast(DoorCode, problem.code), problem.message)
+        if problem.code in get_args(AuthCode):
+            raise TurnedAway(cast(AuthCode, problem.code), problem.message)
         raise (LedgerError if reply.status_code == 503 else refusal)(cast(Code, problem.code), problem.message)
 
     @contextmanager
@@ -104,3 +110,74 @@ def _address(url: str) -> httpx.URL:
     if address.scheme not in ("http", "https") or not address.host or address.userinfo or set(url) & set("?#"):
         raise PermissionSystemError("A server's address is like http://127.0.0.1:8477, with no token or password in it")
     return address
+
+
+@dataclass(frozen=True)
+class Gap:
+    """An item of an `EventStream` that says that events were missed: read the current state again."""
+
+    cursor: int
+
+
+class EventStream:
+    """A server's events, with no hole or repeat across lost connections. It is subscribed from the moment it is made.
+
+    One thread iterates it; any may close it. Once its token is revoked it raises `TurnedAway`.
+    """
+
+    def __init__(self, connection: Connection, after: int | None) -> None:
+        self._connection = connection
+        self._closed = threading.Event()
+        self._frames = self._subscribe(after)
+        ready = next(self._frames, None)
+        if ready is None:
+            raise Unreachable(f"The event stream of {connection.url} ended before it began")
+        self.cursor: int = json.loads(ready[1])["cursor"]
+        self._events = self._read()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> JournalEvent | Gap:
+        return next(self._events)
+
+    def close(self) -> None:
+        self._closed.set()
+        with suppress(OSError):  # unlike closing it, this wakes a thread that is reading
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with suppress(ValueError):  # that thread is inside, and lets go of the connection itself
+            self._frames.close()
+
+    def _read(self) -> Iterator[JournalEvent | Gap]:
+        pause = RETRY_SECONDS
+        while True:
+            with suppress(Unreachable, LedgerError):
+                for name, data in self._frames:
+                    pause = RETRY_SECONDS
+                    if name != b"ready":
+                        gap = name == b"gap"
+                        event = Gap(json.loads(data)["cursor"]) if gap else JournalEvent.model_validate_json(data)
+                        self.cursor = event.cursor
+                        yield event
+            if self._closed.wait(pause):
+                return
+            self._frames = self._subscribe(self.cursor)
+            pause = min(pause * 2, _LONGEST_RETRY_SECONDS)
+
+    def _subscribe(self, after: int | None) -> Generator[tuple[bytes, bytes], None, None]:
+        """Each frame's name and data, until the connection ends."""
+        with closing(self._connection.open_events(after)) as reply, suppress(httpx.RequestError):
+            self._socket: socket.socket = reply.extensions["network_stream"].get_extra_info("socket")
+            chunks, rest = reply.iter_bytes(), b""
+            while not self._closed.is_set() and (chunk := next(chunks, None)):
+                *frames, rest = (rest + chunk).split(b"\n\n")  # as bytes: text would also split at U+2028
+                for frame in frames:
+                    fields = dict(line.partition(b": ")[::2] for line in frame.split(b"\n"))
+                    if b"event" in fields:
+                        yield fields[b"event"], fields[b"data"]

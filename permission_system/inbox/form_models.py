@@ -1,4 +1,4 @@
-"""Forms as plugins describe them and clients see them. A form is data, never markup."""
+"""Forms as plugins describe them and clients see them, and their checks, which raise ValueError. A form is data."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -16,6 +16,8 @@ Value = StrictBool | StrictStr | list[StrictStr]
 
 
 class FormField(StrictModel):
+    """One field of a form. Its value is a bool (`confirm`), text (`input`, `select`) or a list (`multiselect`)."""
+
     key: str
     label: str = ""
     kind: Literal["confirm", "input", "select", "multiselect"] = "input"
@@ -25,13 +27,15 @@ class FormField(StrictModel):
 
 
 class FormSchema(StrictModel):
+    """A form as a plugin describes it to `publish_form`."""
+
     title: str = ""
     message: str = ""
     fields: tuple[FormField, ...]
 
 
 class Form(WireModel):
-    """Secrets in its texts are masked."""
+    """A published form as people see it, with secrets masked. Submit to it by its `identity`."""
 
     identity: FormIdentity
     title: str
@@ -46,14 +50,14 @@ class Form(WireModel):
 
 
 class Reply(WireModel):
-    """What `on_submit` may return, if a plain True, None (accepted) or False (declined) does not say enough."""
+    """A plugin's reply to a form's submission. `on_submit` returns one if True or False does not say enough."""
 
     accepted: bool
     message: str | None = None
 
 
 class Submission(WireModel):
-    """What the submitter is told. After `declined` the form is open again; `submitting` means no reply yet."""
+    """What came of submitting a form. After `declined` it is open again; `submitting` means no reply yet."""
 
     state: Literal["submitting", "accepted", "declined", "failed"]
     accepted: bool
@@ -67,9 +71,6 @@ class FormOutcome(WireModel):
     values: Any = None
     by: str | None = None
     why: Why | None = None
-
-
-# Reads a plugin's description of a form, and checks values against it. A fault is a ValueError.
 
 
 Description = FormSchema | Mapping[str, Any] | Sequence[FormField | Mapping[str, Any]] | type[BaseModel]

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -25,23 +24,25 @@ def surface_name(plugin_id: str, surface_id: str) -> str:
 
 
 class Forms:
+    """The forms that plugins have published on one ledger, to list, submit and dismiss. It is `system.forms`."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
     def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Form]:
         """The live forms, oldest first."""
         upkeep.sweep(self._ledger)
-        return entries.page(self._ledger, FORM, _form_of, False, session_id, limit, after)
+        return entries.page(self._ledger, FORM, _form_of, session_id, limit, after, settled=False)
 
     def get(self, form_instance_id: str) -> Form | None:
-        """Live or closed."""
+        """The form with this instance id, live or closed."""
         entry = entries.get(self._ledger, FORM, form_instance_id)
         return _form_of(entry) if entry else None
 
     def submit(
         self,
-        identity: FormIdentity | Mapping[str, Any],
-        values: Mapping[str, Any] | str | bytes,
+        identity: FormIdentity | Mapping[str, object],
+        values: Mapping[str, object] | str | bytes,
         *,
         by: str | None = None,
         operation_id: str | None = None,
@@ -53,23 +54,23 @@ class Forms:
         """
         identity = _whole(identity, by)
         with refusing("invalid_answer", "Not a form's values"):
-            values = _VALUES.validate_python(parse_json(values) if isinstance(values, str | bytes) else values)
-            body = _VALUES.dump_json(dict(sorted(values.items()))).decode()
+            given = _VALUES.validate_python(parse_json(values) if isinstance(values, str | bytes) else values)
+            body = _VALUES.dump_json(dict(sorted(given.items()))).decode()
             if len(body) > MAX_FORM:
                 raise ValueError(f"they are longer than {MAX_FORM:,} characters")
-        operation_id = operation_id or fence.mint()
+        operation_id = operation_id or fence.new_id()
         id = fence.digest(SUBMISSION.name, identity.form_instance_id, operation_id)
         fingerprint = fence.digest(operation_id, body)  # the operation id is not kept, so values cannot be guessed
         with acting(self._ledger) as transaction:
-            form = _pin(transaction, identity)
+            form = _find_exact(transaction, identity)
             receipt = fence.recall(transaction, SUBMISSION, id, fingerprint)
             if receipt is None:
                 fence.require(transaction, form, "open")
                 with refusing("invalid_answer", "The values do not fit the form"):
-                    check_values(_form_of(form).fields, values)
+                    check_values(_form_of(form).fields, given)
                 fence.move(transaction, form, "submitting", by=by)
                 receipt = replace(form, id=id, kind=SUBMISSION.name, name=form.id, created=transaction.now)
-                receipt.fingerprint, receipt.body, receipt.summary = fingerprint, body, None
+                receipt = replace(receipt, fingerprint=fingerprint, body=body, summary=None)
                 fence.issue(transaction, receipt)
         receipt = wait_for_owner(self._ledger, receipt, lambda seen: seen.closed, wait)
         if receipt.why:
@@ -79,26 +80,26 @@ class Forms:
             {"state": receipt.state, "accepted": receipt.state == "accepted", "message": message}
         )
 
-    def dismiss(self, identity: FormIdentity | Mapping[str, Any], *, by: str | None = None) -> None:
+    def dismiss(self, identity: FormIdentity | Mapping[str, object], *, by: str | None = None) -> None:
         """Close exactly this instance with no values. Repeating it changes nothing."""
         identity = _whole(identity, by)
         with acting(self._ledger) as transaction:
-            form = _pin(transaction, identity)
+            form = _find_exact(transaction, identity)
             if form.state != "dismissed":
                 fence.require(transaction, form, "open")
                 fence.move(transaction, form, "dismissed", by=by)
 
 
-def _whole(identity: FormIdentity | Mapping[str, Any], by: str | None) -> FormIdentity:
+def _whole(identity: FormIdentity | Mapping[str, object], by: str | None) -> FormIdentity:
     if by is not None:
         checked_name(by, "The submitter's name")
     with refusing("stale_form", "Not a form's whole identity"):
         return FormIdentity.model_validate(identity)
 
 
-def _pin(transaction: Transaction, identity: FormIdentity) -> Entry:
+def _find_exact(transaction: Transaction, identity: FormIdentity) -> Entry:
     try:
-        return fence.pin(transaction, FORM, identity.form_instance_id, identity.to_wire())
+        return fence.find_exact(transaction, FORM, identity.form_instance_id, identity.to_wire())
     except Refusal:
         if not entries.any_named_like(transaction, FORM, surface_name(identity.plugin_id, "%")):
             raise Refusal("unavailable", f"No plugin {identity.plugin_id[:100]!r} has published a form") from None

@@ -29,6 +29,8 @@ _DROP_SESSION = grants.delete().where(_OF_SESSION)
 
 
 class Grants:
+    """The grants stored in one ledger, to list, add and revoke. It is `system.grants`."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
@@ -50,7 +52,7 @@ class Grants:
         answer_id: str | None = None,
         within: Transaction | None = None,
     ) -> Grant:
-        """A grant that is stored already is kept, with the later of the two ends.
+        """Store a grant. One that is stored already is kept, with the later of the two ends.
 
         Grants with one `answer_id` are revoked together. `within` makes it part of a transaction that is under way.
         """
@@ -63,7 +65,7 @@ class Grants:
         writing = nullcontext(within) if within else self._ledger.write()
         with writing as transaction, refusing("invalid_request", "The grant cannot be stored"):
             grant = Grant(
-                id=fence.mint(),
+                id=fence.new_id(),
                 scope=scope,
                 project=project,
                 session_id=session_id,
@@ -77,7 +79,7 @@ class Grants:
                 created=transaction.now,
                 expires=None if expires_in is None else transaction.now + expires_in,
                 by=by,
-                answer_id=answer_id or fence.mint(),
+                answer_id=answer_id or fence.new_id(),
             )
             stored = _read(transaction.rows(_OF_TARGET, now=transaction.now, scope=scope, target=target))
             if same := next((each for each in stored if _meaning(each) == _meaning(grant)), None):
@@ -101,7 +103,7 @@ class Grants:
         return _read(self._ledger.rows(_LIVE, now=self._ledger.backend.now()))
 
     def revoke(self, id: str) -> Grant:
-        """Also revokes the grants that the same answer created."""
+        """Revoke this grant, and with it those that the same answer created."""
         return next(grant for grant in self.revoke_all([id]) if grant.id == id)
 
     def revoke_all(self, ids: Sequence[str]) -> list[Grant]:
@@ -117,6 +119,7 @@ class Grants:
         return revoked
 
     def drop_session(self, session_id: str) -> None:
+        """End all the grants for one session."""
         with self._ledger.write() as transaction:
             transaction.run(_DROP_SESSION, session_id=session_id)
 

@@ -1,4 +1,4 @@
-"""A prompt and its outcome, with the questions and answers they hold. Importing this loads no database code."""
+"""Prompts, with the questions and answers of each kind, and grants. Importing this loads no database code."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,14 @@ from permission_system.ledger.models import StrictModel, parse_json, refusing
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Asked, Terms
 
-# What an agent can ask, one model for each kind of prompt.
+MAX_ANSWER = 256 * 1024  # characters of JSON
+
+Scope = Literal["once", "session", "project"]
 
 
 class ApprovalQuestion(WireModel):
+    """May this tool call run? `input` is the exact input, and `asks` lists the parts that need approval."""
+
     kind: Literal["approval"] = "approval"
     tool: str
     input: Any
@@ -36,6 +40,8 @@ class ApprovalQuestion(WireModel):
 
 
 class AskItem(WireModel):
+    """One question of an `AskQuestion`. The person picks one option, or several if `multi`, or writes text."""
+
     id: str
     text: str
     options: tuple[str, ...] = ()
@@ -43,16 +49,22 @@ class AskItem(WireModel):
 
 
 class AskQuestion(WireModel):
+    """One or more questions from an agent to a person. The reply is an `AskAnswer`."""
+
     kind: Literal["ask"] = "ask"
     questions: tuple[AskItem, ...] = Field(min_length=1)
 
 
 class PlanQuestion(WireModel):
+    """A plan that an agent wants to carry out. The reply is a `PlanAnswer`."""
+
     kind: Literal["plan"] = "plan"
     plan: str
 
 
 class RecoveryQuestion(WireModel):
+    """A tool has failed, and the agent proposes what to do next. The reply is a `RecoveryAnswer`."""
+
     kind: Literal["recovery"] = "recovery"
     tool: str
     diagnosis: str
@@ -61,7 +73,7 @@ class RecoveryQuestion(WireModel):
 
 
 class McpQuestion(WireModel):
-    """An MCP server's elicitation: content that fits `requested_schema`, or a visit to `url`."""
+    """An MCP server wants content that fits `requested_schema`, or a visit to `url`. The reply is an `McpAnswer`."""
 
     kind: Literal["mcp"] = "mcp"
     server: str
@@ -75,19 +87,14 @@ Question = Annotated[
 ]
 
 
-# What a person can answer, one model for each kind of prompt. Unknown, repeated and null keys are errors.
-
-
-MAX_ANSWER = 256 * 1024  # characters of JSON
-
-Scope = Literal["once", "session", "project"]
-
-_Value = TypeVar("_Value")
+_T = TypeVar("_T")
 # No lambdas here: pydantic would turn a Ctrl-C that lands in one into an error of its own.
-_Omissible = Annotated[_Value | None, Field(exclude_if=partial(operator.is_, None))]
+_Omissible = Annotated[_T | None, Field(exclude_if=partial(operator.is_, None))]
 
 
-class _Answer(StrictModel):
+class _BaseAnswer(StrictModel):
+    """In every kind of answer, unknown, repeated and null keys are errors."""
+
     @model_validator(mode="before")
     @classmethod
     def _has_no_null(cls, given: Any) -> Any:
@@ -100,8 +107,8 @@ class _Answer(StrictModel):
         return getattr(self, "action", None) in ("deny", "revise_plan", "exit_plan", "revise", "decline", "cancel")
 
 
-class Answer(_Answer):
-    """The answer to an approval. Build it with `allow` or `deny`."""
+class Answer(_BaseAnswer):
+    """A person's answer to whether a tool call may run. Build it with `allow` or `deny`."""
 
     kind: Literal["approval"] = "approval"
     action: Literal["allow", "deny"]
@@ -139,7 +146,7 @@ class Answer(_Answer):
 
     @classmethod
     def deny(cls, reason: str | None = None) -> Self:
-        """The agent is told the reason."""
+        """Refuse the call. The agent is told the reason."""
         return cls._of(action="deny", reason=reason or None)
 
     @property
@@ -164,27 +171,31 @@ class Answer(_Answer):
         return self
 
 
-class AskAnswer(_Answer):
-    """For each question's id: a list of its options, or free text."""
+class AskAnswer(_BaseAnswer):
+    """The reply to an `AskQuestion`. For each question's id it has the chosen options, or free text."""
 
     kind: Literal["ask"] = "ask"
     answers: dict[str, tuple[str, ...] | str]
 
 
-class PlanAnswer(_Answer):
+class PlanAnswer(_BaseAnswer):
+    """The reply to a `PlanQuestion`: carry the plan out, revise it or drop it."""
+
     kind: Literal["plan"] = "plan"
     action: Literal["start_execution", "revise_plan", "exit_plan"]
     feedback: _Omissible[str] = None
 
 
-class RecoveryAnswer(_Answer):
+class RecoveryAnswer(_BaseAnswer):
+    """The reply to a `RecoveryQuestion`. `continue_task` is valid only if the question offers it."""
+
     kind: Literal["recovery"] = "recovery"
     action: Literal["continue", "continue_task", "revise"]
     feedback: _Omissible[str] = None
 
 
-class McpAnswer(_Answer):
-    """Its content reaches the waiter and is kept nowhere."""
+class McpAnswer(_BaseAnswer):
+    """The reply to an `McpQuestion`. Its content reaches whoever asked, and is kept nowhere."""
 
     kind: Literal["mcp"] = "mcp"
     action: Literal["accept", "decline", "cancel"]
@@ -214,37 +225,20 @@ def parse_answer(kind: PromptKind, given: AnyAnswer | Mapping[str, Any] | str | 
         return _MODELS[kind].model_validate(parse_json(given) if isinstance(given, str | bytes) else given)
 
 
-__all__ = [
-    "Answer",
-    "AnyAnswer",
-    "ApprovalQuestion",
-    "AskAnswer",
-    "AskItem",
-    "AskQuestion",
-    "Grant",
-    "McpAnswer",
-    "McpQuestion",
-    "Outcome",
-    "PlanAnswer",
-    "PlanQuestion",
-    "Prompt",
-    "PromptIdentity",
-    "Question",
-    "RecoveryAnswer",
-    "RecoveryQuestion",
-    "parse_answer",
-]
-
-
 class Outcome(WireModel):
+    """How a prompt ended: with an `answer` and who gave it, or without one and `why`."""
+
     state: PromptState
     answer: AnyAnswer | None = None
     by: str | None = None
-    why: Why | None = None  # set when it ended with no answer
+    why: Why | None = None
 
 
 class Prompt(WireModel):
-    """While it is open its question is exact. Once it is settled, question and answer are masked."""
+    """A question that waits, or once waited, for a person. Answer it by its `identity`.
+
+    While it is open its question is exact. Once it is settled, secrets in question and answer are masked.
+    """
 
     model_config = ConfigDict(ser_json_inf_nan="strings")  # or a NaN in the input would be shown as null
 
@@ -269,7 +263,7 @@ class Prompt(WireModel):
 
 
 class Grant(Terms):
-    """Terms that a person agreed to, and for whom."""
+    """A person's standing permission for calls that match a pattern, in one session or one project."""
 
     id: str
     scope: Literal["session", "project"]

@@ -9,30 +9,24 @@ from functools import partial
 
 from pydantic_core import from_json, to_json
 
-from permission_hookspecs.events import PromptOpened, Why
+from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
+from permission_system.concurrency import set_result_once
 from permission_system.errors import LedgerError, Refusal
-from permission_system.inbox.checks import check_question
-from permission_system.inbox.models import (
-    AnyAnswer,
-    ApprovalQuestion,
-    Outcome,
-    Prompt,
-    PromptIdentity,
-    Question,
-    parse_answer,
-)
-from permission_system.inbox.records import (
-    DIALOG_ONLY,
+from permission_system.inbox.checks import (
+    check_question,
     masked_answer,
     masked_call,
     masked_prompt,
     well_formed_question,
 )
+from permission_system.inbox.models import AnyAnswer, ApprovalQuestion, Outcome, Prompt, Question, parse_answer
+from permission_system.inbox.pending_entry import PendingEntry
+from permission_system.inbox.prompts import DIALOG_ONLY
 from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
-from permission_system.ledger.owner import OwnedSession, PendingEntry
+from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import PROMPT
 from permission_system.text import well_formed
 
@@ -47,7 +41,7 @@ _DIGEST_KEY = secrets.token_bytes(16)
 
 
 def open_prompt(
-    binding: OwnedSession,
+    owned: OwnedSession,
     question: Question,
     *,
     timeout: float | None,
@@ -71,34 +65,37 @@ def open_prompt(
 
     `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
     """
-    waiter = PendingPrompt(binding, binding.turn_id if in_turn else None, current_revision, on_answer, is_granted)
-    waiter._open(
+    pending = PendingPrompt(owned, owned.turn_id if in_turn else None, current_revision, on_answer, is_granted)
+    pending._open(
         question,
         permission_revision,
         timeout,
-        request_id=checked_name(request_id or waiter.id, "A request id"),
-        agent=agent or binding.agent,
+        request_id=checked_name(request_id or pending.id, "A request id"),
+        agent=agent or owned.agent,
         needs_confirmation=needs_confirmation,
         dialog_only=dialog_only,
     )
-    return waiter
+    return pending
 
 
 class PendingPrompt(PendingEntry[Outcome]):
-    """`future` gives the outcome. With `needs_confirmation` that may be `resolving`: then `settle` or `cancel`."""
+    """A prompt that this process has listed in the inbox. `future` gives its outcome.
+
+    With `needs_confirmation` the outcome may be `resolving`: then call `settle` or `cancel`.
+    """
 
     kind = PROMPT
     prompt: Prompt
 
     def __init__(
         self,
-        binding: OwnedSession,
+        owned: OwnedSession,
         turn_id: str | None,
         current_revision: Callable[[], str] | None,
         on_answer: OnAnswer | None,
         is_granted: Callable[[], object] | None = None,
     ) -> None:
-        super().__init__(binding, turn_id)
+        super().__init__(owned, turn_id)
         self._current_revision = current_revision
         self._on_answer = on_answer
         self._is_granted = is_granted
@@ -113,15 +110,15 @@ class PendingPrompt(PendingEntry[Outcome]):
         on_answer: OnAnswer | None = None,
         is_granted: Callable[[], object] | None = None,
     ) -> "PendingPrompt":
-        """Ask again under a new identity, with the same request id and deadline. This waiter ends as `superseded`."""
+        """Ask again under a new identity, with the same request id and deadline. This one ends as `superseded`."""
         successor = PendingPrompt(
-            self._binding, self.turn_id, self._current_revision, on_answer or self._on_answer, is_granted
+            self._owned, self.turn_id, self._current_revision, on_answer or self._on_answer, is_granted
         )
         self.cancel("superseded")
         successor._open(
             question,
             permission_revision,
-            None if self._expires is None else self._expires - self._host.ledger.backend.now(),
+            None if self._expires is None else self._expires - self._owner.ledger.backend.now(),
             request_id=self.prompt.request_id,
             agent=self.prompt.agent,
             needs_confirmation=self.prompt.needs_confirmation,
@@ -138,11 +135,11 @@ class PendingPrompt(PendingEntry[Outcome]):
         def record(transaction: Transaction) -> None:
             if entry := entries.get(transaction, PROMPT, self.id):
                 if entry.closed:
-                    self.hear(transaction, entry)
+                    self.on_change(transaction, entry)
                 else:
                     self._conclude(transaction, entry, answer, by)
 
-        self._host.write_or_retry(record)
+        self._owner.write_or_retry(record)
         self._finish(Outcome(state="rejected" if answer.rejects else "answered", answer=answer, by=by))
 
     def mark_dialog_only(self) -> None:
@@ -155,11 +152,11 @@ class PendingPrompt(PendingEntry[Outcome]):
                 journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
 
         self.prompt = self.prompt.model_copy(update={"dialog_only": True})
-        self._host.write_or_retry(record)
+        self._owner.write_or_retry(record)
 
-    def hear(self, transaction: Transaction, entry: Entry) -> None:
+    def on_change(self, transaction: Transaction, entry: Entry) -> None:
         if entry.action is None:
-            super().hear(transaction, entry)
+            super().on_change(transaction, entry)
             return
         try:
             answer = parse_answer(self.prompt.kind, entry.action)
@@ -170,7 +167,8 @@ class PendingPrompt(PendingEntry[Outcome]):
         if why := self._ending or ("superseded" if not answer.rejects and self._is_outdated() else None):
             fence.end(transaction, [entry], why)
         elif self.prompt.needs_confirmation:
-            transaction.afterwards.append(partial(self._wake, Outcome(state="resolving", answer=answer, by=entry.by)))
+            unconfirmed = Outcome(state="resolving", answer=answer, by=entry.by)
+            transaction.afterwards.append(partial(set_result_once, self.future, unconfirmed))
         else:
             self._conclude(transaction, entry, answer, entry.by)
 
@@ -178,10 +176,10 @@ class PendingPrompt(PendingEntry[Outcome]):
         super().tick()
         if self._listed and not self.future.done() and self._is_outdated():
             self._cancel_soon("superseded")
-        elif self._listed and self._is_granted and self._grants_seen != (stamp := self._host.grants_stamp):
+        elif self._listed and self._is_granted and self._grants_seen != (stamp := self._owner.grants_stamp):
             with suppress(LedgerError):  # the next tick tries again
                 if self._is_granted():
-                    self._host.later(self._end_as_granted)
+                    self._owner.later(self._end_as_granted)
                 self._grants_seen = stamp
 
     def _end_as_granted(self, transaction: Transaction) -> None:
@@ -202,7 +200,8 @@ class PendingPrompt(PendingEntry[Outcome]):
         dialog_only: bool,
         generation: int = 1,
     ) -> None:
-        binding, now = self._binding, self._host.ledger.backend.now()
+        owned = self._owned
+        now = self._owner.ledger.backend.now()
         with refusing("invalid_request", "The prompt cannot be shown"):
             question = well_formed_question(question)
             check_question(question)
@@ -212,8 +211,8 @@ class PendingPrompt(PendingEntry[Outcome]):
                 identity=identity,
                 request_id=request_id,
                 agent=agent and well_formed(agent),
-                cwd=binding.cwd and well_formed(binding.cwd),
-                project=binding.project and well_formed(binding.project),
+                cwd=owned.cwd and well_formed(owned.cwd),
+                project=owned.project and well_formed(owned.project),
                 question=question,
                 created=now,
                 expires=None if timeout is None else now + timeout,
@@ -225,9 +224,10 @@ class PendingPrompt(PendingEntry[Outcome]):
                 raise ValueError(f"it is longer than {MAX_QUESTION:,} characters")
             from_json(body)  # what is nested too deeply to read back must not get into everyone's inbox
         opened = PromptOpened(**vars(identity), request_id=request_id, prompt_legacy=self.turn_id is None)
-        entry = binding.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
+        entry = owned.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
         self._call = masked_call(question)
-        entry.body, entry.summary = body, masked_prompt(self.prompt, body, self._call)
+        entry.body = body
+        entry.summary = masked_prompt(self.prompt, body, self._call)
         entry.expires = self.prompt.expires
         entry.note = DIALOG_ONLY if dialog_only else None
         self._start(entry, opened, timeout)
@@ -238,10 +238,10 @@ class PendingPrompt(PendingEntry[Outcome]):
         if isinstance(question, ApprovalQuestion):
             digest = hmac.digest(_DIGEST_KEY, to_json([question.tool, question.input]), "sha256")[:16].hex()
         return PromptIdentity(
-            host_id=self._host.id,
-            session_id=self._binding.session_id,
-            session_generation=self._binding.generation,
-            runtime_epoch=self._binding.epoch,
+            host_id=self._owner.id,
+            session_id=self._owned.session_id,
+            session_generation=self._owned.generation,
+            runtime_epoch=self._owned.epoch,
             turn_id=self.turn_id,
             prompt_id=self.id,
             prompt_kind=question.kind,
@@ -265,8 +265,5 @@ class PendingPrompt(PendingEntry[Outcome]):
             log.exception("The policy's revision could not be read")
             return True
 
-    def _ended(self, state: str, why: Why) -> Outcome:
-        return Outcome.model_validate({"state": state, "why": why})
-
-    def _settled(self, entry: Entry) -> Outcome:
-        return Outcome.model_validate({"state": entry.state, "answer": self._answer, "by": entry.by})
+    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> Outcome:
+        return Outcome.model_validate({"state": state, "answer": None if why else self._answer, "by": by, "why": why})

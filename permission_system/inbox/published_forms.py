@@ -24,11 +24,12 @@ from permission_system.inbox.form_models import (
     shown,
 )
 from permission_system.inbox.forms import surface_name
+from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
-from permission_system.ledger.owner import OwnedSession, PendingEntry
+from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import FORM, SUBMISSION
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ OnSubmit = Callable[[Any], object]
 
 
 def publish_form(
-    binding: OwnedSession,
+    owned: OwnedSession,
     plugin_id: str,
     surface_id: str,
     schema: Description,
@@ -51,36 +52,39 @@ def publish_form(
     model. It declines by returning False or a `Reply`; if it raises, the form closes as `failed`. Without it the form
     is a blocking request, which belongs to the running turn: wait on the publication's `future`.
     """
-    binding.hearers[SUBMISSION.name] = partial(_hear_submission, binding)
-    return Publication(binding, plugin_id, surface_id, schema, on_submit, timeout)
+    owned.handlers[SUBMISSION.name] = partial(_on_submission, owned)
+    return Publication(owned, plugin_id, surface_id, schema, on_submit, timeout)
 
 
-def _hear_submission(binding: OwnedSession, transaction: Transaction, submission: Entry) -> None:
+def _on_submission(owned: OwnedSession, transaction: Transaction, submission: Entry) -> None:
     if submission.closed:
         return
-    publication = binding.watches.get(submission.name)
+    publication = owned.pending.get(submission.name)
     form = entries.get(transaction, FORM, submission.name)
     if isinstance(publication, Publication) and form and not form.closed:
-        transaction.afterwards.append(partial(publication.take, submission))
+        transaction.afterwards.append(partial(publication._take, submission))
     else:
         fence.end(transaction, [submission], (form and form.why) or "cancelled")
 
 
 class Publication(PendingEntry[FormOutcome]):
-    """`accepted` is False if the session has been closed or opened again; `future` is then cancelled at once."""
+    """A form that this process has published. `identity` names it, `future` gives its outcome, `cancel` withdraws it.
+
+    `accepted` is False if the session had been closed or opened again; the outcome is then `cancelled` at once.
+    """
 
     kind = FORM
 
     def __init__(
         self,
-        binding: OwnedSession,
+        owned: OwnedSession,
         plugin_id: str,
         surface_id: str,
         description: Description,
         on_submit: OnSubmit | None,
         timeout: float | None,
     ) -> None:
-        super().__init__(binding, None if on_submit else binding.turn_id)
+        super().__init__(owned, None if on_submit else owned.turn_id)
         with refusing("invalid_request", "Not a valid form"):
             self._schema = read_schema(description)
         self._model: type[BaseModel] | None = description if isinstance(description, type) else None
@@ -91,15 +95,16 @@ class Publication(PendingEntry[FormOutcome]):
         self.identity = FormIdentity(
             plugin_id=checked_name(plugin_id, "A plugin id"),
             surface_id=checked_name(surface_id, "A surface id"),
-            session_id=binding.session_id,
-            generation=binding.generation,
+            session_id=owned.session_id,
+            generation=owned.generation,
             form_instance_id=self.id,
         )
         self.form = self._form(self._schema, timeout)
         event = FormPublished(**vars(self.identity))
         name = surface_name(plugin_id, surface_id)
-        entry = binding.entry(FORM, self.id, name, "open", event.model_dump_json(), self.form.created)
-        entry.summary, entry.expires = self.form.model_dump_json(), self.form.expires
+        entry = owned.entry(FORM, self.id, name, "open", event.model_dump_json(), self.form.created)
+        entry.summary = self.form.model_dump_json()
+        entry.expires = self.form.expires
         try:
             self._start(entry, event, timeout)
             self.accepted = True
@@ -107,29 +112,29 @@ class Publication(PendingEntry[FormOutcome]):
             if refused.code != "stale_binding":
                 raise
             self.accepted = False
-            self._finish(FormOutcome(state="cancelled", why="closed" if binding.closed else "replaced"))
+            self._finish(FormOutcome(state="cancelled", why="closed" if owned.closed else "replaced"))
 
-    def take(self, submission: Entry) -> None:
+    def _take(self, submission: Entry) -> None:
         if self._taken != submission.id:
             self._taken = submission.id
             arguments = submission.id, json.loads(submission.content)
             threading.Thread(target=self._submit, args=arguments, name="permission-system form", daemon=True).start()
 
     def _form(self, schema: FormSchema, timeout: float | None) -> Form:
-        now = self._host.ledger.backend.now()
+        now = self._owner.ledger.backend.now()
         return Form(
             identity=self.identity,
             title=mask(schema.title),
             message=mask(schema.message),
             fields=tuple(map(shown, schema.fields)),
-            agent=self._binding.agent,
-            project=self._binding.project,
+            agent=self._owned.agent,
+            project=self._owned.project,
             blocking=self._on_submit is None,
             created=now,
             expires=None if timeout is None else now + timeout,
         )
 
-    def _make_room(self, transaction: Transaction, entry: Entry) -> None:
+    def _close_replaced(self, transaction: Transaction, entry: Entry) -> None:
         forms = entries.still_open(transaction, FORM, entry.session_id)
         fence.end(transaction, [form for form in forms if form.name == entry.name], "superseded")
 
@@ -141,7 +146,7 @@ class Publication(PendingEntry[FormOutcome]):
             state, message = "failed", f"{type(error).__name__}: {error}"
             log.error("Plugin %s failed on a submission: %s", self.identity.plugin_id, mask(message))
         result = json.dumps(message and mask(message).encode(errors="replace").decode())
-        self._host.write_or_retry(partial(self._record, submission_id, state, result))
+        self._owner.write_or_retry(partial(self._record, submission_id, state, result))
 
     def _ask_plugin(self, values: Any) -> Reply:
         if self._model:
@@ -173,9 +178,6 @@ class Publication(PendingEntry[FormOutcome]):
         else:
             fence.move(transaction, form, state)
 
-    def _ended(self, state: str, why: Why) -> FormOutcome:
-        return FormOutcome.model_validate({"state": state, "why": why})
-
-    def _settled(self, entry: Entry) -> FormOutcome:
-        values = self._values if entry.state == "accepted" else None
-        return FormOutcome.model_validate({"state": entry.state, "values": values, "by": entry.by})
+    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> FormOutcome:
+        values = self._values if state == "accepted" else None
+        return FormOutcome.model_validate({"state": state, "values": values, "by": by, "why": why})

@@ -1,1 +1,1 @@
-"""The durable record of everything pending or granted, and the one fence around it."""
+"""Storage: the durable record of sessions, entries and grants. `states` explains how its parts fit together."""

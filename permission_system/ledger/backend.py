@@ -6,17 +6,19 @@ from typing import Any, Protocol
 from sqlalchemy import Engine
 
 READERS = 4  # reads that one process runs at a time; its one writer takes a further connection
-FOLLOWERS = "followers"  # the name that rings everyone who follows the journal; other names are host ids
+FOLLOWERS = "followers"  # the name that notifies everyone who follows the journal; other names are owners' ids
 
 
-class WakeUps(Protocol):
+class Listener(Protocol):
+    """Receives the notifications that commits in any process send to one name."""
+
     def wait(self, seconds: float | None) -> bool:
         """True if there may be news. One thread waits at a time."""
 
     def wake(self) -> None: ...
 
     def restore(self) -> None:
-        """Be reachable again, if what others ring was deleted. Any thread may call it."""
+        """Be reachable again, if what others notify was deleted. Any thread may call it."""
 
     def close(self) -> None: ...
 
@@ -25,7 +27,7 @@ class Backend(Protocol):
     engine: Engine
     where: str  # fit to show: it holds no password
     loses_replies: bool  # whether a commit that failed may have gone through
-    lease: float | None  # how long a host counts as alive after renewing, if that is how liveness is known
+    lease: float | None  # how long an owner counts as alive after renewing, if that is how liveness is known
 
     def prepare(self, cursor: Any) -> None:
         """Change the database's lasting settings. Called only once its version is known to be ours."""
@@ -36,19 +38,16 @@ class Backend(Protocol):
     def begin(self, cursor: Any, durable: bool = False) -> float:
         """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits."""
 
-    def is_free(self, connection: Any) -> bool:
-        """Whether `begin` would wait neither for a lock nor for a network."""
-
-    def commit(self, cursor: Any, rings: Collection[str]) -> None: ...
+    def commit(self, cursor: Any, to_notify: Collection[str]) -> None: ...
 
     def now(self) -> float: ...
 
-    def listen(self, name: str) -> WakeUps: ...
+    def listen(self, name: str) -> Listener: ...
 
     def has_followers(self) -> bool:
         """Whether an inbox or a server may be following the journal."""
 
-    def is_alive(self, host_id: str, renewed: float) -> bool: ...
+    def is_alive(self, owner_id: str, renewed: float) -> bool: ...
 
     def scrub(self, cursor: Any) -> bool:
         """Remove the copies of erased content that the database still keeps, where that is cheap. False if busy."""

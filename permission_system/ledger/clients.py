@@ -1,4 +1,4 @@
-"""How a client acts: one transaction, then, if the owner has the last move, a wait for it."""
+"""A client's side of the ledger: acting in one transaction, waiting for the owner's move, following the journal."""
 
 import math
 import time
@@ -14,7 +14,9 @@ from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import JournalPage
 
-SWEEP_AFTER = 0.25
+# A dead owner notifies nobody, so whoever waits looks for dead owners this often, in seconds.
+SWEEP_AFTER = 0.25  # while waiting for one owner
+SWEEP_EVERY = 1.0  # while following the journal
 
 
 @shielded_context
@@ -57,14 +59,8 @@ def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object]
     return entry
 
 
-# Waits for the journal to grow.
-
-
-SWEEP_EVERY = 1.0  # a dead owner rings nobody
-
-
 class Follower:
-    """Any number may follow one ledger, in any process. One thread reads each; another may `interrupt` it."""
+    """Waits for the journal to grow. Any number may follow a ledger. One thread reads each; any may `interrupt` it."""
 
     def __init__(self, ledger: Ledger, after: int | None = None) -> None:
         """With no cursor, it starts at the present."""
@@ -94,7 +90,8 @@ class Follower:
                 page = JournalPage(events=(), cursor=journal.head(self._ledger), gap=True)
                 self._replacements = replacements
             if page.events or page.gap or self._interrupted or time.monotonic() >= deadline:
-                self.cursor, self._interrupted = page.cursor, False
+                self.cursor = page.cursor
+                self._interrupted = False
                 return page
             self._listener.wait(min(deadline, self._next_sweep) - time.monotonic())
 

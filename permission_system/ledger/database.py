@@ -22,13 +22,13 @@ from permission_system.concurrency import forks, shielded, shielded_context
 from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
 from permission_system.ledger import tables
-from permission_system.ledger.backend import READERS, Backend, WakeUps
+from permission_system.ledger.backend import READERS, Backend, Listener
 from permission_system.ledger.sqlite import SQLite
 
 log = logging.getLogger(__name__)
 
 Row = tuple[Any, ...]
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 # Called first in each transaction of this context. It raises if the caller has lost the right to write.
 write_check: ContextVar[Callable[["Transaction"], object] | None] = ContextVar("write_check", default=None)
@@ -40,7 +40,7 @@ _in_use_at_fork: set[str] = set()
 
 
 class Ledger:
-    """Safe to share between threads, and to inherit. Every failure of the database is a `LedgerError`.
+    """The database that all processes share. Safe between threads and across a fork; a failure is a `LedgerError`.
 
     If its file is deleted or replaced, it goes on with the one that every other process now finds.
     """
@@ -53,10 +53,9 @@ class Ledger:
         self._failures = (self._driver_error, SQLAlchemyError, OSError)
         self._compiled: dict[ClauseElement, tuple[str, dict[str, Any]]] = {}
         self._failed = 0.0  # when the database last could not be used
-        self._at_hand: list[PoolProxiedConnection] = []  # the last one used: a checkout costs as much as a query
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
-        self._make_turnstiles()
+        self._make_locks()
         forks.after_fork(self._leave_inherited)
         with _opening:
             _ledgers.add(ref(self, _ledgers.discard))
@@ -71,9 +70,7 @@ class Ledger:
     @shielded
     def close(self) -> None:
         """Closes the connections. Using it again opens new ones."""
-        while connection := self._take_at_hand():
-            connection.close()
-        self._engine.dispose()
+        self._engine.pool.dispose()  # the pool stays, so a connection that is in use now is closed the next time
 
     @shielded
     def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
@@ -91,47 +88,40 @@ class Ledger:
         self._follow_replacement()
         with self._write_lock:
             connection, cursor, now = self._start(partial(self.backend.begin, durable=durable))
-            transaction, committing = Transaction(self, cursor, now), False
+            transaction = Transaction(self, cursor, now)
+            committing = False
             try:
                 if check := write_check.get():
                     check(transaction)
                 yield transaction
                 committing = True
-                self.backend.commit(cursor, transaction.rings)
+                self.backend.commit(cursor, transaction.to_notify)
             except BaseException as error:
                 self._roll_back(connection)
                 if committing and self.backend.loses_replies:
-                    _call_each(transaction.on_doubt)
+                    _call_each(transaction.if_unconfirmed)
                 if isinstance(error, self._failures):
                     raise self._unavailable(error) from None
                 raise
             if transaction.erases_secret:
-                with suppress(*self._failures):  # the host tries again
+                with suppress(*self._failures):  # the owner tries again
                     self.backend.scrub(cursor)
-            self._put_back(connection)
+            connection.close()
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)
 
-    @shielded
     def is_free(self) -> bool:
-        """Whether a transaction would begin at once. Another writer may still slip in, for a moment as a rule."""
-        with self._write_lock.if_free() as free:
-            if not (free and (connection := self._take_at_hand())):
-                return False
-            try:
-                return self.backend.is_free(connection.driver_connection)
-            finally:
-                self._put_back(connection)
+        return False
 
     @shielded
-    def listen(self, name: str) -> WakeUps:
+    def listen(self, name: str) -> Listener:
         with self._reporting():
             return self.backend.listen(name)
 
-    def is_alive(self, host_id: str, renewed: float) -> bool:
-        """An outage may have kept the host from renewing too, so its lease counts from the end of that."""
+    def is_alive(self, owner_id: str, renewed: float) -> bool:
+        """An outage may have kept the owner from renewing too, so its lease counts from the end of that."""
         with self._reporting():
-            return self.backend.is_alive(host_id, max(renewed, self._failed))
+            return self.backend.is_alive(owner_id, max(renewed, self._failed))
 
     @shielded
     def scrub(self) -> bool:
@@ -144,16 +134,16 @@ class Ledger:
         """Whether its file is gone, or is another one now. The next read or write would make or open the new one."""
         return self.backend.files()[:1] != self._files[:1]
 
-    def _make_turnstiles(self) -> None:
+    def _make_locks(self) -> None:
         """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
         what = f"The ledger at {self.backend.where}"
-        self._write_lock, self._read_places = FairLock(what), FairLock(what, READERS)
+        self._write_lock = FairLock(what)
+        self._read_lock = FairLock(what, READERS)
 
     def _leave_inherited(self) -> None:
-        self._make_turnstiles()
+        self._make_locks()
         if self.backend.where in _in_use_at_fork:  # closing them here would disturb the parent's
             self._engine.dispose(close=False)
-            self._at_hand.clear()
 
     def _follow_replacement(self) -> None:
         if not self._is_stale():
@@ -172,49 +162,35 @@ class Ledger:
     def _open(self) -> None:
         self._refuse_if_inherited()
         try:
-            self._prepare()
+            with self._reporting(), self._engine.connect() as connection:
+                current = tables.is_current(connection, self.backend.where)
+                cursor = connection.connection.cursor()
+                self.backend.prepare(cursor)
+                if not current:
+                    self.backend.begin(cursor)
+                    if not tables.is_current(connection, self.backend.where):
+                        tables.bring_up_to_date(connection)
+                    self.backend.commit(cursor, ())
+                self._files = self.backend.files()
         except BaseException:
             self.backend.leave_untouched()
             raise
-
-    def _prepare(self) -> None:
-        with self._reporting(), self._engine.connect() as connection:
-            current = tables.is_current(connection, self.backend.where)
-            cursor = connection.connection.cursor()
-            self.backend.prepare(cursor)
-            if not current:
-                self.backend.begin(cursor)
-                if not tables.is_current(connection, self.backend.where):
-                    tables.bring_up_to_date(connection)
-                self.backend.commit(cursor, ())
-            self._files = self.backend.files()
 
     def _refuse_if_inherited(self) -> None:
         if self.backend.where in _crossed_a_fork and isinstance(self.backend, SQLite):
             raise self._unavailable("it was stuck in use when this process was forked. Start the process again")
 
-    def _once(self, work: Callable[[Any], Result]) -> Result:
-        with self._read_places:
+    def _once(self, work: Callable[[Any], T]) -> T:
+        with self._read_lock:
             connection, _, result = self._start(work)
-            self._put_back(connection)
+            connection.close()
         return result
 
-    def _take_at_hand(self) -> PoolProxiedConnection | None:
-        try:
-            return self._at_hand.pop()
-        except IndexError:
-            return None
-
-    def _put_back(self, connection: PoolProxiedConnection) -> None:
-        connection.close() if self._at_hand else self._at_hand.append(connection)
-
-    def _start(self, first: Callable[[Any], Result], retry: bool = True) -> tuple[PoolProxiedConnection, Any, Result]:
+    def _start(self, first: Callable[[Any], T], retry: bool = True) -> tuple[PoolProxiedConnection, Any, T]:
         """Take a connection and do the first thing on it. One that dropped while in the pool is replaced."""
         self._refuse_if_inherited()
-        try:
-            connection = self._take_at_hand() or self._engine.raw_connection()
-        except self._failures as error:
-            raise self._unavailable(error) from None
+        with self._reporting():
+            connection = self._engine.raw_connection()
         try:
             cursor = connection.cursor()
             return connection, cursor, first(cursor)
@@ -257,13 +233,15 @@ class Ledger:
 
 
 class Transaction:
+    """One write to the ledger, and what is to happen once it ends."""
+
     def __init__(self, ledger: Ledger, cursor: Any, now: float) -> None:
         self.ledger = ledger
         self.now = now
-        self.rings: set[str] = set()  # listeners to wake once it is committed
+        self.to_notify: set[str] = set()  # listeners to wake once it is committed
         self.in_order: list[Callable[[], object]] = []  # quick calls, made before this process's next transaction
         self.afterwards: list[Callable[[], object]] = []  # calls made after the commit, with no lock held
-        self.on_doubt: list[Callable[[], object]] = []  # calls made if nobody can tell whether it was committed
+        self.if_unconfirmed: list[Callable[[], object]] = []  # calls made if nobody can tell whether it was committed
         self.erases_secret = False  # if so, no copy of what it erased may outlast the commit
         self._cursor = cursor
 
@@ -317,8 +295,8 @@ def _disconnected(ledgers: Iterable[Ledger]) -> Iterator[None]:
     """Waits for their reads and transactions, closes their connections, and keeps other threads from making more."""
     with ExitStack() as held:
         for ledger in ledgers:
-            for place in (ledger._write_lock, *[ledger._read_places] * READERS):
-                held.enter_context(place)
+            for lock in (ledger._write_lock, *[ledger._read_lock] * READERS):
+                held.enter_context(lock)
             ledger.close()
         yield
 

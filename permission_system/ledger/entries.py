@@ -11,19 +11,19 @@ from sqlalchemy import Select, bindparam, func, select, tuple_
 from permission_hookspecs.events import Why
 from permission_system.errors import Refusal
 from permission_system.ledger.database import Reader, Transaction
-from permission_system.ledger.models import MAX_PAGE, Item, Page, checked_name, refusing
+from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
 from permission_system.ledger.states import Kind
 from permission_system.ledger.tables import entries
 
 
 @dataclass
 class Entry:
-    """The fields are the table's columns, in order."""
+    """A prompt, form, ticket or receipt as it is stored. The fields are the table's columns, in order."""
 
     id: str
     kind: str
     name: str  # what its author calls it: a request id, a surface, a message id
-    host_id: str
+    host_id: str  # its owner's id
     session_id: str
     epoch: str
     state: str
@@ -36,7 +36,7 @@ class Entry:
     note: str | None = None  # a mark with a meaning of its kind's own
     by: str | None = None
     fingerprint: str | None = None  # of the operation that claimed it; a retry has the same
-    unread_by: str | None = None  # its host, until that has seen the last move
+    unread_by: str | None = None  # its owner, until that has seen the last move
     result: str | None = None  # JSON, masked: what a retry is told
     action: str | None = None  # JSON, exact: an answer on its way to the owner. Erased at the end
     body: str | None = None  # JSON, exact: the content. Erased at the end
@@ -57,7 +57,7 @@ _BY_ID = select(entries).where(_c.id == bindparam("id"))
 _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
-_UNREAD = select(entries).where(_c.unread_by == bindparam("host"))
+_UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
 _ANY_UNREAD = select(_UNREAD.exists())
 
 
@@ -89,12 +89,12 @@ def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
     return [Entry(*row) for row in reader.rows(_OPEN, kind=kind.name, session_id=session_id)]
 
 
-def unread(reader: Reader, host_id: str) -> list[Entry]:
-    return sorted((Entry(*row) for row in reader.rows(_UNREAD, host=host_id)), key=lambda entry: entry.created)
+def unread(reader: Reader, owner_id: str) -> list[Entry]:
+    return sorted((Entry(*row) for row in reader.rows(_UNREAD, owner=owner_id)), key=lambda entry: entry.created)
 
 
-def any_unread(reader: Reader, host_id: str) -> bool:
-    return bool(reader.rows(_ANY_UNREAD, host=host_id)[0][0])
+def any_unread(reader: Reader, owner_id: str) -> bool:
+    return bool(reader.rows(_ANY_UNREAD, owner=owner_id)[0][0])
 
 
 def mark_read(transaction: Transaction, entry: Entry) -> None:
@@ -104,12 +104,13 @@ def mark_read(transaction: Transaction, entry: Entry) -> None:
 def page(
     reader: Reader,
     kind: Kind,
-    view: Callable[[Entry], Item],
-    settled: bool,
+    view: Callable[[Entry], T],
     session_id: str | None,
     limit: int,
     after: str | None,
-) -> Page[Item]:
+    *,
+    settled: bool,
+) -> Page[T]:
     """Open entries from the oldest, or settled ones from the last to settle."""
     if not 1 <= limit <= MAX_PAGE:
         raise Refusal("invalid_request", f"A page holds 1 to {MAX_PAGE} items")

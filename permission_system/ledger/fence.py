@@ -18,22 +18,22 @@ from permission_system.ledger import entries, journal
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.states import ENDINGS, KINDS, Kind
-from permission_system.ledger.tables import hosts
+from permission_system.ledger.tables import owners
 
 Closed = PromptClosed | FormClosed | MessageAdmission
 
-# The hosts of this process hear of a move inside its transaction; others are rung, and find it marked unread.
-local_hosts: dict[str, Callable[[Transaction, Entry, Closed | None], None]] = {}
-os.register_at_fork(after_in_child=local_hosts.clear)
+# The owners in this process are told of a move inside its transaction; others are notified, and find it marked unread.
+local_owners: dict[str, Callable[[Transaction, Entry, Closed | None], None]] = {}
+os.register_at_fork(after_in_child=local_owners.clear)
 
-_RENEWED = select(hosts.c.renewed).where(hosts.c.id == bindparam("id"))
+_RENEWED = select(owners.c.renewed).where(owners.c.id == bindparam("id"))
 
 
 class OwnerGone(Refusal):
-    """The target is still open, but its host is dead."""
+    """The target is still open, but its owner is dead."""
 
 
-def mint() -> str:
+def new_id() -> str:
     """An id that is short enough to type, and is not used twice."""
     return secrets.token_hex(6)
 
@@ -61,7 +61,7 @@ def end(transaction: Transaction, found: Iterable[Entry | None], why: Why) -> No
             move(transaction, entry, state, why=why, by=None, turn_id=None, result=None)
 
 
-def pin(reader: Reader, kind: Kind, id: str, presented: Mapping[str, Any]) -> Entry:
+def find_exact(reader: Reader, kind: Kind, id: str, presented: Mapping[str, Any]) -> Entry:
     """The entry that was issued under exactly this identity."""
     entry = entries.get(reader, kind, id)
     if entry is None:
@@ -80,8 +80,8 @@ def require(transaction: Transaction, entry: Entry, state: str) -> None:
     require_owner(transaction, entry.host_id)
 
 
-def require_owner(transaction: Transaction, host_id: str) -> None:
-    if not is_alive(transaction, host_id):
+def require_owner(transaction: Transaction, owner_id: str) -> None:
+    if not is_alive(transaction, owner_id):
         raise OwnerGone("unavailable", "The program that owns this session is gone")
 
 
@@ -94,15 +94,16 @@ def recall(transaction: Transaction, kind: Kind, id: str, fingerprint: str) -> E
 
 
 def too_late(entry: Entry, why: Why | None = None) -> Refusal:
-    kind, why = KINDS[entry.kind], why or entry.why
+    kind = KINDS[entry.kind]
+    why = why or entry.why
     cause = ENDINGS[why] if why else f"it is already {entry.state}" + (f", by {entry.by}" if entry.by else "")
     return Refusal(kind.too_late.get(why or entry.state, kind.missing), f"Too late for this {kind.name}: {cause}")
 
 
-def is_alive(transaction: Transaction, host_id: str) -> bool:
-    if host_id in local_hosts:
+def is_alive(transaction: Transaction, owner_id: str) -> bool:
+    if owner_id in local_owners:
         return True
-    return any(transaction.ledger.is_alive(host_id, row[0]) for row in transaction.rows(_RENEWED, id=host_id))
+    return any(transaction.ledger.is_alive(owner_id, row[0]) for row in transaction.rows(_RENEWED, id=owner_id))
 
 
 def reread(reader: Reader, entry: Entry) -> Entry:
@@ -121,19 +122,20 @@ def _write(transaction: Transaction, entry: Entry, store: Callable[[Transaction,
     kind = KINDS[entry.kind]
     if kind.is_final(entry.state):
         transaction.erases_secret |= _says_more(entry.action, entry.result)
-        entry.closed, entry.action = transaction.now, None
+        entry.closed = transaction.now
+        entry.action = None
         if entry.state not in kind.keeps_body:
             transaction.erases_secret |= _says_more(entry.body, entry.summary)
             entry.body = None
-    hear = local_hosts.get(entry.host_id)
-    entry.unread_by = None if hear else entry.host_id
+    on_change = local_owners.get(entry.host_id)
+    entry.unread_by = None if on_change else entry.host_id
     store(transaction, entry)
     if event := closing_event(entry):
         journal.append(transaction, event.channel, entry.session_id, event.model_dump_json())
-    if hear:
-        hear(transaction, entry, event)
+    if on_change:
+        on_change(transaction, entry, event)
     else:
-        transaction.rings.add(entry.host_id)
+        transaction.to_notify.add(entry.host_id)
 
 
 def _says_more(exact: str | None, kept: str | None) -> bool:

@@ -20,7 +20,7 @@ _FROM = select(journal).where(journal.c.seq >= bindparam("seq")).order_by(journa
 
 def append(transaction: Transaction, channel: str, session_id: str, payload: str) -> None:
     transaction.run(_APPEND, channel=channel, session_id=session_id, time=transaction.now, payload=payload)
-    transaction.rings.add(FOLLOWERS)
+    transaction.to_notify.add(FOLLOWERS)
 
 
 def head(reader: Reader) -> int:

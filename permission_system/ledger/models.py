@@ -1,24 +1,22 @@
-"""Sessions and the journal as clients see them, and what the models of every capability share."""
+"""Sessions and the journal as clients see them, and the checks of what clients send. It loads no database code."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 
 from permission_hookspecs.events import WireModel
 from permission_system.errors import Code, Refusal
+from permission_system.ledger.states import TurnState
 from permission_system.text import one_line
 
 MAX_NAME = 500
 MAX_PAGE = 1000
 
-Item = TypeVar("Item")
-
-# `starting`: a message reserved the turn, and the host has yet to begin it.
-TurnState = Literal["idle", "starting", "running", "stopping"]
+T = TypeVar("T")
 
 
 class StrictModel(WireModel):
@@ -27,14 +25,19 @@ class StrictModel(WireModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Page(WireModel, Generic[Item]):
-    items: tuple[Item, ...]
+class Page(WireModel, Generic[T]):
+    """One part of a long list. `total` counts the whole list; pass `next` as `after` to get the following part."""
+
+    items: tuple[T, ...]
     total: int
-    next: str | None = None  # pass it as `after` for the following page
+    next: str | None = None
 
 
 class Guard(WireModel):
-    """A session's turn at one moment. It holds until that turn ends, is stopped or changes its context."""
+    """A session's turn at one moment. A message sent with it is refused if that turn has since moved on.
+
+    It holds until the turn ends, is stopped or changes its context. An idle session's holds until a turn starts.
+    """
 
     session_id: str
     runtime_epoch: str
@@ -44,10 +47,12 @@ class Guard(WireModel):
 
 
 class SessionInfo(WireModel):
+    """An agent's session as other processes see it: where it works, and the turn that it is in."""
+
     session_id: str
-    host_id: str
-    generation: int
-    runtime_epoch: str
+    host_id: str  # names the process that owns it
+    generation: int  # counts the times that this id was opened
+    runtime_epoch: str  # names this opening
     agent: str | None
     cwd: str | None
     project: str | None
@@ -67,6 +72,8 @@ class SessionChanged(WireModel):
 
 
 class JournalEvent(WireModel):
+    """One event in the ledger's journal, which every process shares. `cursor` is its position there."""
+
     cursor: int
     channel: str
     session_id: str
@@ -75,6 +82,8 @@ class JournalEvent(WireModel):
 
 
 class JournalPage(WireModel):
+    """The events that follow a cursor, and the cursor to go on from."""
+
     events: tuple[JournalEvent, ...]
     cursor: int
     gap: bool = False  # events were missed: read the current state again, then go on from `cursor`

@@ -1,299 +1,67 @@
-"""The owner's side of the ledger: one for each PermissionSystem, with one thread that hears what clients did."""
+"""The owner's side of the ledger: holding sessions, and learning what clients did to their entries."""
 
 import atexit
 import json
 import logging
-import math
 import secrets
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self
 
 from sqlalchemy import bindparam, func, select
 
-from permission_hookspecs.events import FormPublished, PromptOpened, Why
-from permission_system.concurrency import set_result_once, shielded, shielded_context, timeouts
+from permission_hookspecs.events import Why
+from permission_system.concurrency import shielded, shielded_context
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT, Timers
 from permission_system.errors import LedgerError, Refusal
-from permission_system.ledger import entries, fence, journal, sessions, upkeep
+from permission_system.ledger import entries, fence, sessions, upkeep
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.models import TurnState, checked_name, refusing
+from permission_system.ledger.models import checked_name, refusing
 from permission_system.ledger.sessions import SessionRow
-from permission_system.ledger.states import Kind
-from permission_system.ledger.tables import grants, hosts
+from permission_system.ledger.states import Kind, TurnState
+from permission_system.ledger.tables import grants, owners
 from permission_system.text import well_formed_data
-
-# The owner's half of an entry that somebody waits on: a future, a deadline and a way to withdraw it.
-
-
-# A host's hold on one session, for one generation. The owners of prompts, forms and turns are built on it.
-
-
-if TYPE_CHECKING:
-    pass
-
-
-class OwnedSession:
-    def __init__(
-        self,
-        host: "Owner",
-        session_id: str,
-        agent: str | None,
-        cwd: str | None,
-        project: str | None,
-        starts_turns: bool,
-    ) -> None:
-        self.host = host
-        self.session_id = checked_name(session_id, "A session id")
-        self.epoch = secrets.token_hex(8)
-        self.agent, self.cwd, self.project = agent, cwd, project
-        self.turn_id: str | None = None  # of the turn that this process is running
-        self.closed = False
-        self.watches: dict[str, PendingEntry[Any]] = {}  # by entry id
-        self.hearers: dict[str, Callable[[Transaction, Entry], None]] = {}  # by kind, for entries that clients issue
-        self.on_release: list[Callable[[], object]] = []
-        about = json.dumps(well_formed_data({"agent": agent, "cwd": cwd, "project": project}))
-        with host.write() as transaction:
-            host.renew(transaction)  # a host that was taken for dead and died again would leave this open for ever
-            transaction.on_doubt.append(partial(host.later, self.record_close))
-            previous = sessions.get(transaction, session_id)
-            if previous:
-                sessions.close(transaction, previous, "replaced")
-            self.generation: int = previous.generation + 1 if previous else 1
-            row = SessionRow(
-                session_id, host.id, self.generation, self.epoch, about, int(starts_turns), transaction.now
-            )
-            with refusing("invalid_request", "The session cannot be recorded"):
-                sessions.save(transaction, row)
-        self._last_row = row  # as it was last read or written here, in case the ledger is deleted
-        host.bindings[self.epoch] = self
-
-    @shielded
-    def close(self) -> None:
-        """Cancel the session's prompts and forms, and abandon its tickets."""
-        if not self.closed:
-            if not self.host.ledger.is_replaced():  # closing must not make a deleted folder again
-                self.host.write_or_retry(self.record_close)
-            self.release()
-
-    def row(self, transaction: Transaction) -> SessionRow:
-        """Every write of the owner starts here, so that a superseded host can change nothing."""
-        row = sessions.get(transaction, self.session_id) or self.revive(transaction)
-        if row is None or row.epoch != self.epoch:
-            raise Refusal("stale_binding", f"Session {self.session_id} was opened again elsewhere")
-        if self.closed:
-            raise Refusal("stale_binding", f"Session {self.session_id} is closed")
-        if row.closed:
-            self.host.renew(transaction)
-            row = sessions.get(transaction, self.session_id) or row
-        self._last_row = row
-        return row
-
-    def entry(self, kind: Kind, id: str, name: str, state: str, identity: str, created: float) -> Entry:
-        return Entry(id, kind.name, name, self.host.id, self.session_id, self.epoch, state, identity, created)
-
-    def hear(self, transaction: Transaction, entry: Entry) -> None:
-        if watch := self.watches.get(entry.id):
-            watch.hear(transaction, entry)
-        elif hearer := self.hearers.get(entry.kind):
-            hearer(transaction, entry)
-
-    def is_busy(self) -> bool:
-        return bool(self.watches or self.turn_id)
-
-    def tick(self) -> None:
-        for watch in list(self.watches.values()):
-            watch.tick()
-
-    def give_up(self, why: Why, turn_id: str | None = None) -> None:
-        """Wake the waiters of one turn, or all, whether or not the ledger could be told."""
-        for watch in list(self.watches.values()):
-            if turn_id is None or watch.turn_id == turn_id:
-                watch.give_up(why)
-
-    def record_close(self, transaction: Transaction) -> None:
-        row = sessions.get(transaction, self.session_id)
-        if row and row.epoch == self.epoch:
-            sessions.close(transaction, row, "closed")
-        transaction.in_order.append(partial(setattr, self, "closed", True))
-
-    def release(self) -> None:
-        self.closed = True
-        self.host.bindings.pop(self.epoch, None)
-        self.give_up("closed")
-        for callback in self.on_release:
-            callback()
-
-    def revive(self, transaction: Transaction) -> SessionRow | None:
-        """Open the session again if its host was taken for dead, or its ledger was deleted."""
-        row = sessions.get(transaction, self.session_id)
-        if self.closed:
-            return row
-        if row is None:
-            last = self._last_row
-            state: TurnState = "idle" if self.turn_id is None else "running"
-            row = replace(last, closed=0, turn_id=self.turn_id, turn_state=state, revision=last.revision + 1)
-            if self.turn_id and last.turn_state == "stopping":
-                row.turn_state = "stopping"
-            sessions.save(transaction, row)
-        elif row.epoch == self.epoch and row.closed:
-            row.closed = 0
-            sessions.save(transaction, row)
-        return row
-
-    def end_lost_watches(self, transaction: Transaction) -> None:
-        """Nobody can answer what a deleted ledger listed, so its waiters must not wait on."""
-        for watch in list(self.watches.values()):
-            if entries.get(transaction, watch.kind, watch.id) is None:
-                transaction.afterwards.append(partial(watch.give_up, "owner_gone"))
-
-
-Result = TypeVar("Result")
-
-GRACE = 0.5  # how long the ledger gets to record an ending before the waiter is woken without it
-
-
-class PendingEntry(ABC, Generic[Result]):
-    """Cancelling `future`, as asyncio does with a task that awaits it, withdraws the entry."""
-
-    kind: ClassVar[Kind]
-
-    def __init__(self, binding: OwnedSession, turn_id: str | None) -> None:
-        self.id = fence.mint()
-        self.turn_id = turn_id
-        self.future: Future[Result] = Future()
-        self._binding = binding
-        self._host = binding.host
-        self._expires: float | None = None
-        self._ending: Why | None = None  # once set, no action is taken up
-        self.future.add_done_callback(self._on_done)
-
-    @shielded
-    def cancel(self, why: Why = "cancelled") -> None:
-        """Never raises. An outcome that came first stands."""
-        if self._begin_ending(why):
-            self._host.write_or_retry(partial(self._record_ending, why))
-            self.give_up(why)
-
-    def give_up(self, why: Why) -> None:
-        self._finish(self._ended(self.kind.ending(why), why))
-
-    def hear(self, transaction: Transaction, entry: Entry) -> None:
-        if entry.closed:
-            outcome = self._ended(entry.state, entry.why) if entry.why else self._settled(entry)
-            transaction.afterwards.append(partial(self._finish, outcome))
-
-    def tick(self) -> None:
-        """Called about once a second. An alarm's clock stands still while the machine sleeps; the ledger's does not."""
-        if self._expires is not None and self._host.ledger.backend.now() >= self._expires:
-            self._cancel_soon("timed_out")
-
-    @abstractmethod
-    def _ended(self, state: str, why: Why) -> Result: ...
-
-    @abstractmethod
-    def _settled(self, entry: Entry) -> Result: ...
-
-    def _start(self, entry: Entry, event: PromptOpened | FormPublished, timeout: float | None) -> None:
-        if timeout is not None and math.isnan(timeout):
-            raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
-        entry.turn_id = self.turn_id
-        withdraw = partial(self._host.later, partial(self._record_ending, "cancelled"))
-        try:
-            with timeouts.within(timeout), self._host.write() as transaction:
-                transaction.on_doubt.append(withdraw)
-                session = self._binding.row(transaction)
-                self._binding.watches[self.id] = self
-                self._make_room(transaction, entry)
-                journal.append(transaction, event.channel, entry.session_id, entry.identity)
-                transaction.in_order.append(partial(self._host.announce, event.channel, event, entry.session_id))
-                fence.issue(transaction, entry)
-                if self.turn_id and self.turn_id != session.turn_id:
-                    fence.end(transaction, [entry], "turn_ended")
-                elif self.turn_id and session.turn_state == "stopping":
-                    fence.end(transaction, [entry], "stopped")
-                elif entry.expires is not None:
-                    left = entry.expires - transaction.now
-                    self._host.alarms.set(self.id, left, partial(self._cancel_soon, "timed_out"))
-        except BaseException as error:
-            self._forget()
-            if not isinstance(error, Exception):  # interrupted: it may have been committed all the same
-                withdraw()
-            raise
-        self._expires = entry.expires
-
-    def _make_room(self, transaction: Transaction, entry: Entry) -> None:
-        """Close what the new entry replaces."""
-
-    @shielded
-    def _cancel_soon(self, why: Why) -> None:
-        """Like `cancel`, for threads that must not wait for the database."""
-        if self._begin_ending(why):
-            self._host.later(partial(self._record_ending, why))
-
-    def _begin_ending(self, why: Why) -> bool:
-        if self.id not in self._binding.watches:
-            return False
-        self._ending = self._ending or why
-        self._host.alarms.set(self.id, GRACE, partial(self.give_up, why))
-        return True
-
-    def _record_ending(self, why: Why, transaction: Transaction) -> None:
-        fence.end(transaction, [entries.get(transaction, self.kind, self.id)], why)
-
-    def _on_done(self, future: Future[Result]) -> None:
-        if future.cancelled():
-            self._cancel_soon("cancelled")
-
-    @shielded
-    def _finish(self, outcome: Result) -> None:
-        self._forget()
-        self._wake(outcome)
-
-    def _wake(self, outcome: Result) -> None:
-        set_result_once(self.future, outcome)
-
-    def _forget(self) -> None:
-        self._binding.watches.pop(self.id, None)
-        self._host.alarms.clear(self.id)
-
 
 log = logging.getLogger(__name__)
 
 Write = Callable[[Transaction], object]
 
-TICK = 1.0  # how often a host that waits for something looks by itself, in case a ring was lost
+TICK = 1.0  # how often an owner that waits for something looks by itself, in case a notification was lost
 PRUNE_EVERY = 60.0
-SCRUB_WITHIN = 10.0  # however busy the host is
+SCRUB_WITHIN = 10.0  # however busy the owner is
 
-_REGISTER = hosts.insert().inline()
-_RENEW = hosts.update().where(hosts.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
+_REGISTER = owners.insert().inline()
+_RENEW = owners.update().where(owners.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
 _GRANTS_STAMP = select(func.count(), func.max(grants.c.created))
 
 
 class Owner:
+    """One `PermissionSystem`'s presence in the ledger. While it lives, its sessions' entries can be acted on.
+
+    Its thread applies clients' moves and retries failed writes. About once a second it *ticks*: it renews the lease,
+    checks deadlines and removes old data. With nothing to wait for, the thread sleeps.
+    """
+
     @shielded
     def __init__(self, ledger: Ledger, announce: Callable[[str, Any, str], object]) -> None:
         """`announce(channel, event, session_id)` is called in the order of commits, and must not block."""
         self.id = secrets.token_hex(8)
         self.ledger = ledger
         self.announce = announce
-        self.alarms = Timers()
-        self.bindings: dict[str, OwnedSession] = {}  # by epoch
+        self.timers = Timers()
+        self.sessions: dict[str, OwnedSession] = {}  # by epoch
         self.grants_stamp: object = None  # changes with the grants, so that each waiting prompt need not read them
         self._backlog: dict[Write, None] = {}
-        self._doubted: dict[str, Entry] = {}  # by id: heard in a transaction that may not have been committed
+        self._unconfirmed: dict[str, Entry] = {}  # by id: changed in a transaction that may not have been committed
         self._closed = False
         self._asleep = False  # the thread has no tick coming
-        self._stirred = False  # something happened since the last tick
-        self._unscrubbed = False
+        self._active = False  # something happened since the last tick
+        self._unscrubbed = False  # the database may hold old copies of erased content
         self._next_prune = self._next_renewal = self._next_scrub = 0.0
         self._replacements = ledger.replacements
         self._listener = ledger.listen(self.id)
@@ -304,7 +72,7 @@ class Owner:
         except BaseException:
             self._listener.close()
             raise
-        fence.local_hosts[self.id] = self._hear
+        fence.local_owners[self.id] = self._on_change
         self._thread = threading.Thread(target=self._run, name="permission-system wake-ups", daemon=True)
         self._thread.start()
         atexit.register(self._erase_at_exit)
@@ -324,46 +92,48 @@ class Owner:
         cwd: str | None = None,
         project: str | None = None,
         starts_turns: bool = True,
-    ) -> OwnedSession:
+    ) -> "OwnedSession":
         """Take the session over from whoever had it, and settle what they left open.
 
         `starts_turns=False` is for a program that cannot begin a turn on demand: a message to its idle session is a
         `followup` and reserves nothing.
         """
-        return OwnedSession(self, session_id, agent, cwd, project, starts_turns)
+        owned = OwnedSession(self, checked_name(session_id, "A session id"), agent, cwd, project)
+        owned.take_over(starts_turns)
+        return owned
 
     @shielded
     def close(self) -> None:
         """Cancels whatever still waits. The ledger stays open."""
-        if not self._serves():
+        if not self._is_open():
             return
-        bindings = list(self.bindings.values())
+        held = list(self.sessions.values())
         atexit.unregister(self._erase_at_exit)
         if not self.ledger.is_replaced():  # closing must not make a deleted folder again
             with suppress(LedgerError), self.write() as transaction:
-                for binding in bindings:
-                    binding.record_close(transaction)
+                for owned in held:
+                    owned.record_close(transaction)
                 upkeep.close_dead_owners(transaction, {self.id})
-        for binding in bindings:
-            binding.release()
-        fence.local_hosts.pop(self.id, None)
+        for owned in held:
+            owned.release()
+        fence.local_owners.pop(self.id, None)
         with self._listener_lock:
             self._closed = True
             self._listener.wake()
-        self.alarms.close()
+        self.timers.close()
         if threading.current_thread() is not self._thread:
             self._thread.join(LOCK_TIMEOUT)
 
     @shielded_context
     def write(self) -> Iterator[Transaction]:
-        """A transaction that begins with everything this host still owes the ledger."""
-        if not self._serves():
-            raise LedgerError("unavailable", "This host is closed, or belongs to the process that forked this one")
+        """A transaction that begins with everything this owner still owes the ledger."""
+        if not self._is_open():
+            raise LedgerError("unavailable", "This system is closed, or belongs to the process that forked this one")
         with self.ledger.write() as transaction:
             self._listener.restore()
             if self._replacements != self.ledger.replacements:
-                self._move_in(transaction)
-            self._hear_again(transaction)  # first, or it would also hear what this transaction does
+                self._join_replacement(transaction)
+            self._recheck(transaction)  # first, or it would also report what this transaction does
             for job in list(self._backlog):
                 with suppress(Refusal):
                     job(transaction)
@@ -380,72 +150,74 @@ class Owner:
             self.later(job)
 
     def later(self, job: Write) -> None:
-        if self._serves():
+        """Have the thread write it, as soon as the database allows."""
+        if self._is_open():
             self._backlog[job] = None
-            self._wake()
+            self._wake_thread()
 
-    def stir(self) -> None:
-        """Make sure that ticks are coming."""
-        self._stirred = True
+    def wake(self) -> None:
+        """Make sure that the thread is ticking."""
+        self._active = True
         if self._asleep:
-            self._wake()
+            self._wake_thread()
 
     def renew(self, transaction: Transaction) -> None:
-        """Extend the lease. A host that was taken for dead comes back, with the sessions nobody else took."""
+        """Extend the lease. An owner that was taken for dead comes back, with the sessions nobody else took."""
         if not transaction.run(_RENEW, key=self.id, renewed=transaction.now):
             transaction.run(_REGISTER, id=self.id, renewed=transaction.now)
-            for binding in list(self.bindings.values()):
-                binding.revive(transaction)
+            for owned in list(self.sessions.values()):
+                owned.revive(transaction)
 
-    def _serves(self) -> bool:
-        return self.id in fence.local_hosts
+    def _is_open(self) -> bool:
+        return self.id in fence.local_owners
 
-    def _wake(self) -> None:
-        if self._serves():  # a forked child has neither the listener nor its thread
+    def _wake_thread(self) -> None:
+        if self._is_open():  # a forked child has neither the listener nor its thread
             with self._listener_lock:
                 if not self._closed:
                     self._listener.wake()
 
-    def _move_in(self, transaction: Transaction) -> None:
-        """Take this host's place in a ledger that replaced the one it had."""
+    def _join_replacement(self, transaction: Transaction) -> None:
+        """Take this owner's place in a ledger that replaced the one it had."""
         self.renew(transaction)
-        for binding in list(self.bindings.values()):
-            binding.revive(transaction)
-            binding.end_lost_watches(transaction)
+        for owned in list(self.sessions.values()):
+            owned.revive(transaction)
+        for pending in self._pending():  # nobody can answer what only the deleted ledger listed
+            if entries.get(transaction, pending.kind, pending.id) is None:
+                transaction.afterwards.append(partial(pending.give_up, "owner_gone"))
         transaction.in_order.append(partial(setattr, self, "_replacements", self.ledger.replacements))
 
     def _erase_at_exit(self) -> None:
         """Leave no exact content behind if the program never calls `close`. Later exit functions can still ask."""
-        if not self._serves() or self.ledger.is_replaced():
+        if not self._is_open() or self.ledger.is_replaced():
             return
-        waiting = [watch for binding in list(self.bindings.values()) for watch in list(binding.watches.values())]
-        if waiting:
+        if waiting := self._pending():
             with suppress(LedgerError), self.write() as transaction:
                 fence.end(transaction, (entries.get(transaction, each.kind, each.id) for each in waiting), "owner_gone")
         if self._unscrubbed:
             self.ledger.scrub()
 
-    def _hear(self, transaction: Transaction, entry: Entry, event: fence.Closed | None) -> None:
+    def _on_change(self, transaction: Transaction, entry: Entry, event: fence.Closed | None) -> None:
         self._unscrubbed = True
-        self.stir()
+        self.wake()
         if event:
             transaction.in_order.append(partial(self.announce, event.channel, event, entry.session_id))
-        transaction.in_order.append(partial(self._doubted.pop, entry.id, None))
-        transaction.on_doubt.append(partial(self._doubt, entry))
-        if binding := self.bindings.get(entry.epoch):
-            binding.hear(transaction, entry)
+        transaction.in_order.append(partial(self._unconfirmed.pop, entry.id, None))
+        transaction.if_unconfirmed.append(partial(self._recheck_later, entry))
+        if owned := self.sessions.get(entry.epoch):
+            owned.on_change(transaction, entry)
 
-    def _doubt(self, entry: Entry) -> None:
-        self._doubted[entry.id] = entry
-        self._wake()
+    def _recheck_later(self, entry: Entry) -> None:
+        self._unconfirmed[entry.id] = entry
+        self._wake_thread()
 
-    def _hear_again(self, transaction: Transaction) -> None:
+    def _recheck(self, transaction: Transaction) -> None:
         """A connection can drop after its commit went through."""
-        for entry in list(self._doubted.values()):
-            transaction.in_order.append(partial(self._doubted.pop, entry.id, None))
+        for entry in list(self._unconfirmed.values()):
+            transaction.in_order.append(partial(self._unconfirmed.pop, entry.id, None))
             stored = fence.reread(transaction, entry)
             if stored is not entry and not stored.unread_by:
-                self._hear(transaction, stored, fence.closing_event(stored))
+                self._on_change(transaction, stored, fence.closing_event(stored))
 
     def _run(self) -> None:
         next_tick = time.monotonic()
@@ -455,7 +227,7 @@ class Owner:
             if needed:
                 self._attempt(self._catch_up)
             else:
-                self._stirred = self._unscrubbed = False
+                self._active = self._unscrubbed = False
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + TICK
                 if needed:
@@ -475,57 +247,63 @@ class Owner:
         try:
             step()
         except Exception as error:
-            self._stirred = True  # so that the next tick tries again
+            self._active = True  # so that the next tick tries again
             log.log(logging.INFO if isinstance(error, LedgerError) else logging.ERROR, "%s", error, exc_info=True)
 
     def _falls_asleep(self) -> bool:
-        if self._stirred or self._unscrubbed or self._backlog or self.ledger.backend.lease:
+        if self._active or self._unscrubbed or self._backlog or self.ledger.backend.lease:
             return False
-        self._asleep = True  # set before looking, so that a `stir` is either seen here or wakes the thread
-        if self._stirred or self._is_busy():
+        self._asleep = True  # set before looking, so that a `wake` is either seen here or wakes the thread
+        if self._active or self._is_busy():
             self._asleep = False
             return False
         return True
 
+    def _pending(self) -> list["Pending"]:
+        return [each for owned in list(self.sessions.values()) for each in list(owned.pending.values())]
+
     def _is_busy(self) -> bool:
-        return any(binding.is_busy() for binding in list(self.bindings.values()))
+        return any(owned.pending or owned.turn_id for owned in list(self.sessions.values()))
 
     def _catch_up(self) -> None:
-        has_work = self._backlog or self._doubted or entries.any_unread(self.ledger, self.id)
+        has_work = self._backlog or self._unconfirmed or entries.any_unread(self.ledger, self.id)
         self._listener.restore()
         if not has_work and self._replacements == self.ledger.replacements:
             return
-        news: list[Entry] = []
+        unread: list[Entry] = []
         try:
             with self.write() as transaction:
-                news = entries.unread(transaction, self.id)
-                self._take_up(transaction, news)
+                unread = entries.unread(transaction, self.id)
+                self._apply(transaction, unread)
         except Exception:
-            if len(news) > 1:
-                self._take_up_singly(news)
+            if len(unread) > 1:
+                self._apply_singly(unread)
             raise
 
-    def _take_up_singly(self, news: list[Entry]) -> None:
+    def _apply_singly(self, unread: list[Entry]) -> None:
         """One move that cannot be stored must not hold up the others."""
-        for entry in news:
+        for entry in unread:
             reached = False
             try:
                 with self.write() as transaction:
-                    reached, entry = True, fence.reread(transaction, entry)
-                    self._take_up(transaction, [entry] if entry.unread_by else [])
+                    reached = True
+                    entry = fence.reread(transaction, entry)
+                    self._apply(transaction, [entry] if entry.unread_by else [])
             except Exception:
                 if not reached:
                     raise
 
-    def _take_up(self, transaction: Transaction, news: list[Entry]) -> None:
-        for entry in news:
-            self._hear(transaction, entry, fence.closing_event(entry))
+    def _apply(self, transaction: Transaction, unread: list[Entry]) -> None:
+        for entry in unread:
+            self._on_change(transaction, entry, fence.closing_event(entry))
             if entry.unread_by:
                 entries.mark_read(transaction, entry)
 
     def _tick(self) -> None:
-        now, lease = time.monotonic(), self.ledger.backend.lease
-        quiet, self._stirred = not self._stirred, False
+        now = time.monotonic()
+        lease = self.ledger.backend.lease
+        quiet = not self._active
+        self._active = False
         if lease and now >= self._next_renewal:
             with self.ledger.write() as transaction:
                 self.renew(transaction)
@@ -533,12 +311,124 @@ class Owner:
         if self._is_busy():
             with suppress(LedgerError):
                 self.grants_stamp = self.ledger.rows(_GRANTS_STAMP)
-        for binding in list(self.bindings.values()):
-            binding.tick()
+        for pending in self._pending():
+            pending.tick()
         if self._unscrubbed and (quiet or now >= self._next_scrub):
-            self._unscrubbed, self._next_scrub = False, now + SCRUB_WITHIN
+            self._unscrubbed = False
+            self._next_scrub = now + SCRUB_WITHIN
             if not self.ledger.scrub():
                 self._unscrubbed = True
         if now >= self._next_prune:
             upkeep.sweep(self.ledger)
             self._next_prune = now if upkeep.prune(self.ledger) else now + PRUNE_EVERY
+
+
+class Pending(Protocol):
+    """An entry that somebody in this process waits on. `inbox.pending_entry` has the class."""
+
+    kind: ClassVar[Kind]
+    id: str
+    turn_id: str | None
+
+    def on_change(self, transaction: Transaction, entry: Entry) -> None: ...
+
+    def tick(self) -> None: ...
+
+    def give_up(self, why: Why) -> None: ...
+
+
+class OwnedSession:
+    """An owner's hold on one session, until it is closed or another owner opens the same id."""
+
+    def __init__(self, owner: Owner, session_id: str, agent: str | None, cwd: str | None, project: str | None) -> None:
+        self.owner = owner
+        self.session_id = session_id
+        self.epoch = secrets.token_hex(8)  # names this hold, and is never used again
+        self.agent = agent
+        self.cwd = cwd
+        self.project = project
+        self.turn_id: str | None = None  # of the turn that this process is running
+        self.closed = False
+        self.pending: dict[str, Pending] = {}  # by entry id
+        self.handlers: dict[str, Callable[[Transaction, Entry], None]] = {}  # by kind, for entries that clients issue
+        self.on_release: list[Callable[[], object]] = []
+
+    def take_over(self, starts_turns: bool) -> None:
+        owner, id = self.owner, self.session_id
+        about = json.dumps(well_formed_data({"agent": self.agent, "cwd": self.cwd, "project": self.project}))
+        with owner.write() as transaction:
+            owner.renew(transaction)  # one that was taken for dead and died again would leave this open for ever
+            transaction.if_unconfirmed.append(partial(owner.later, self.record_close))
+            if previous := sessions.get(transaction, id):
+                sessions.close(transaction, previous, "replaced")
+            self.generation: int = previous.generation + 1 if previous else 1
+            row = SessionRow(id, owner.id, self.generation, self.epoch, about, int(starts_turns), transaction.now)
+            with refusing("invalid_request", "The session cannot be recorded"):
+                sessions.save(transaction, row)
+        self._last_row = row  # as it was last read or written here, in case the ledger is deleted
+        owner.sessions[self.epoch] = self
+
+    @shielded
+    def close(self) -> None:
+        """Cancel the session's prompts and forms, and abandon its tickets."""
+        if not self.closed:
+            if not self.owner.ledger.is_replaced():  # closing must not make a deleted folder again
+                self.owner.write_or_retry(self.record_close)
+            self.release()
+
+    def row(self, transaction: Transaction) -> SessionRow:
+        """Every write of the owner starts here, so that a superseded owner can change nothing."""
+        row = sessions.get(transaction, self.session_id) or self.revive(transaction)
+        if row is None or row.epoch != self.epoch:
+            raise Refusal("stale_binding", f"Session {self.session_id} was opened again elsewhere")
+        if self.closed:
+            raise Refusal("stale_binding", f"Session {self.session_id} is closed")
+        if row.closed:
+            self.owner.renew(transaction)
+            row = sessions.get(transaction, self.session_id) or row
+        self._last_row = row
+        return row
+
+    def entry(self, kind: Kind, id: str, name: str, state: str, identity: str, created: float) -> Entry:
+        return Entry(id, kind.name, name, self.owner.id, self.session_id, self.epoch, state, identity, created)
+
+    def on_change(self, transaction: Transaction, entry: Entry) -> None:
+        if pending := self.pending.get(entry.id):
+            pending.on_change(transaction, entry)
+        elif handler := self.handlers.get(entry.kind):
+            handler(transaction, entry)
+
+    def give_up(self, why: Why, turn_id: str | None = None) -> None:
+        """End the waits of one turn, or all, whether or not the ledger could be told."""
+        for each in list(self.pending.values()):
+            if turn_id is None or each.turn_id == turn_id:
+                each.give_up(why)
+
+    def record_close(self, transaction: Transaction) -> None:
+        row = sessions.get(transaction, self.session_id)
+        if row and row.epoch == self.epoch:
+            sessions.close(transaction, row, "closed")
+        transaction.in_order.append(partial(setattr, self, "closed", True))
+
+    def release(self) -> None:
+        self.closed = True
+        self.owner.sessions.pop(self.epoch, None)
+        self.give_up("closed")
+        for callback in self.on_release:
+            callback()
+
+    def revive(self, transaction: Transaction) -> SessionRow | None:
+        """Open the session again if its owner was taken for dead, or its ledger was deleted."""
+        row = sessions.get(transaction, self.session_id)
+        if self.closed:
+            return row
+        if row is None:
+            last = self._last_row
+            state: TurnState = "stopping" if last.turn_state == "stopping" else "running"
+            row = replace(last, closed=0, turn_id=self.turn_id, revision=last.revision + 1)
+            row.turn_state = "idle" if self.turn_id is None else state
+            sessions.save(transaction, row)
+        elif row.epoch == self.epoch and row.closed:
+            row.closed = 0
+            sessions.save(transaction, row)
+        return row

@@ -1,4 +1,4 @@
-"""The ledger on PostgreSQL, for hosts on many machines.
+"""The ledger on PostgreSQL, for owners on many machines.
 
 Writers take turns under one advisory lock, as they do on SQLite. The same SQL is then correct on both, and the
 journal's order is the order of commits, so that no follower can skip an event.
@@ -61,16 +61,17 @@ class _PostgresConnection(psycopg.Connection[Any]):
     """Hangs up on a server that is silent. TCP notices nothing while a frozen server's kernel or a proxy replies."""
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        return super().wait(self._while_heard(gen), *arguments, **options)
+        return super().wait(self._until_silent(gen), *arguments, **options)
 
-    def _while_heard(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        heard, most = time.monotonic(), timeouts.seconds(LOCK_TIMEOUT + 1)  # longer than the server waits for the lock
+    def _until_silent(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        replied = time.monotonic()
+        most = timeouts.seconds(LOCK_TIMEOUT + 1)  # longer than the server waits for the lock
         try:
             wanted = next(steps)
             while True:
                 if ready := (yield wanted):
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > most:
+                    replied = time.monotonic()
+                elif time.monotonic() - replied > most:
                     self.pgconn.finish()
                     raise psycopg.OperationalError("the server does not respond")
                 wanted = steps.send(ready)
@@ -116,22 +117,19 @@ class PostgreSQL:
         self._clock_offset = now - time.time()
         return float(now)
 
-    def is_free(self, connection: Any) -> bool:
-        return False
-
-    def commit(self, cursor: Any, rings: Collection[str]) -> None:
-        cursor.execute("".join(f"NOTIFY {_channel(name)};" for name in rings) + "COMMIT", prepare=False)
+    def commit(self, cursor: Any, to_notify: Collection[str]) -> None:
+        cursor.execute("".join(f"NOTIFY {_channel(name)};" for name in to_notify) + "COMMIT", prepare=False)
 
     def now(self) -> float:
         return time.time() + self._clock_offset
 
-    def listen(self, name: str) -> "Subscription":
-        return Subscription(self._connect, name)
+    def listen(self, name: str) -> "_PostgresListener":
+        return _PostgresListener(self._connect, name)
 
     def has_followers(self) -> bool:
         return True  # the database does not tell who listens
 
-    def is_alive(self, host_id: str, renewed: float) -> bool:
+    def is_alive(self, owner_id: str, renewed: float) -> bool:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
         return self.now() < max(renewed, self._server_started) + (self.lease or 0)
 
@@ -143,7 +141,7 @@ class PostgreSQL:
         self.engine.dispose()
 
 
-class Subscription:
+class _PostgresListener:
     """LISTEN on a connection of its own, which is made again whenever it drops."""
 
     def __init__(self, connect: Callable[[], _PostgresConnection], name: str) -> None:

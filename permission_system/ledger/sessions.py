@@ -1,4 +1,4 @@
-"""The session row: which host holds a session, under which epoch, and the turn it is in."""
+"""The session row: which owner holds a session, under which epoch, and the turn it is in."""
 
 import json
 from dataclasses import dataclass
@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, select
 
 from permission_hookspecs.events import Why
+from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Reader, Transaction
-from permission_system.ledger.models import Guard, SessionChanged, SessionInfo, TurnState
-from permission_system.ledger.states import KINDS
+from permission_system.ledger.models import Guard, SessionChanged, SessionInfo
+from permission_system.ledger.states import KINDS, TURN_MOVES, TurnState
 from permission_system.ledger.tables import sessions
 
 
 @dataclass
 class SessionRow:
-    """The fields are the table's columns, in order."""
+    """A row of the table `sessions`. The fields are its columns, in order."""
 
     id: str
     host_id: str
@@ -29,6 +30,12 @@ class SessionRow:
     turn_state: TurnState = "idle"
     run: int = 0  # counts turns, so that one resumed under its old id is still told apart
     revision: int = 0
+
+    def move_turn(self, state: TurnState, turn_id: str | None) -> None:
+        if state not in TURN_MOVES[self.turn_state]:
+            raise Refusal("stale_turn", f"A turn that is {self.turn_state} cannot become {state}")
+        self.turn_state = state
+        self.turn_id = turn_id
 
     def guard(self) -> Guard:
         return Guard(

@@ -1,4 +1,4 @@
-"""The ledger in one owner-only file, with a folder of doorbells beside it."""
+"""The ledger in one owner-only file, with a folder of doorbells (named pipes that wake a listener) beside it."""
 
 import fcntl
 import os
@@ -27,12 +27,13 @@ _LOG_BYTES = 8 * 1024 * 1024  # what the write-ahead log shrinks to after a long
 class _Cursor(sqlite3.Cursor):
     def execute(self, statement: str, values: Any = (), /) -> Self:
         """SQLite's own wait for a lock knows no deadline, and backs off until busier processes starve it."""
-        began, most = time.monotonic(), None
+        began = time.monotonic()
+        most = timeouts.seconds()
         while True:
             try:
                 return super().execute(statement, values)
             except sqlite3.OperationalError as error:
-                waited, most = time.monotonic() - began, most or timeouts.seconds()
+                waited = time.monotonic() - began
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > most:
                     raise
                 time.sleep(min(0.0002 + waited / 8, 0.005))
@@ -114,20 +115,13 @@ class SQLite:
         cursor.execute("BEGIN IMMEDIATE")
         return time.time()
 
-    def is_free(self, connection: Any) -> bool:
-        try:
-            connection.executescript("BEGIN IMMEDIATE; ROLLBACK")  # unlike `execute`, it does not retry
-        except sqlite3.Error:
-            return False
-        return True
-
-    def commit(self, cursor: Any, rings: Collection[str]) -> None:
+    def commit(self, cursor: Any, to_notify: Collection[str]) -> None:
         cursor.execute("COMMIT")
         with suppress(OSError):  # the change stands, and listeners look again by themselves
-            for name in rings:
+            for name in to_notify:
                 if name != FOLLOWERS:
                     ring(self._bells / name)
-            if FOLLOWERS in rings:
+            if FOLLOWERS in to_notify:
                 for name in os.listdir(self._followers):
                     if not name.endswith(".tmp") and not ring(self._followers / name):
                         (self._followers / name).unlink(missing_ok=True)
@@ -135,14 +129,14 @@ class SQLite:
     def now(self) -> float:
         return time.time()
 
-    def listen(self, name: str) -> "_LastingDoorbell":
-        return _LastingDoorbell(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
+    def listen(self, name: str) -> "_DoorbellListener":
+        return _DoorbellListener(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
 
     def has_followers(self) -> bool:
         return self._followers.is_dir() and any(map(is_attended, self._followers.iterdir()))
 
-    def is_alive(self, host_id: str, renewed: float) -> bool:
-        bell = self._bells / host_id
+    def is_alive(self, owner_id: str, renewed: float) -> bool:
+        bell = self._bells / owner_id
         if is_attended(bell):
             return True
         bell.unlink(missing_ok=True)
@@ -150,7 +144,7 @@ class SQLite:
 
     def scrub(self, cursor: Any) -> bool:
         """Erased pages are zeroed, but the write-ahead log has their older versions until it is emptied."""
-        for name in os.listdir(private_dir(self._bells)):  # a host killed before it registered leaves only its bell
+        for name in os.listdir(private_dir(self._bells)):  # an owner killed before it registered leaves its bell
             if name.isalnum() and name != FOLLOWERS:
                 self.is_alive(name, 0)
         cursor.execute("PRAGMA busy_timeout=50").fetchall()
@@ -170,8 +164,8 @@ class SQLite:
             self.engine.dispose()
 
 
-class _LastingDoorbell:
-    """A doorbell that is hung again if it was deleted. Without it, other processes take its host for dead."""
+class _DoorbellListener:
+    """A doorbell that is made again if it was deleted. Without it, other processes take its owner for dead."""
 
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()

@@ -5,13 +5,15 @@ never changes. An action presents that identity and an operation id. One transac
 the entry along its kind's table. A state with no way out is final, so the first final state sticks, and a retried
 operation is given what was recorded. Submissions and Stops are entries too: each is the receipt of one operation.
 
-Only an owner can tell whether its waiter still waits and its policy still stands. So a client takes a prompt no
-further than `resolving`, and a form no further than `submitting`; the owner makes the last move.
+An *owner* is the process that holds a session and runs its agent; a *client* is whoever acts on an entry. Only the
+owner can tell whether the agent still waits and its policy still stands. So a client takes a prompt no further than
+`resolving`, and a form no further than `submitting`; the owner makes the last move. In stored and sent data an
+owner's id is `host_id`.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_system.errors import Code
@@ -30,6 +32,8 @@ ENDINGS: Mapping[Why, str] = {
 
 @dataclass(frozen=True)
 class Kind:
+    """One kind of entry: the moves between its states, and how a late or misdirected action on it is refused."""
+
     name: str
     moves: Mapping[str, set[str]]  # state -> the states that may follow
     withdrawn: str = "cancelled"  # the final state when its owner gives it up
@@ -116,3 +120,13 @@ TICKET = Kind(
 STOP = Kind("stop", moves={})  # born `retracted` or `interrupted`
 
 KINDS = {kind.name: kind for kind in (PROMPT, FORM, SUBMISSION, TICKET, STOP)}
+
+# A session's turn is no entry but a part of the session's row, and has no final state.
+TurnState = Literal["idle", "starting", "running", "stopping"]
+
+TURN_MOVES: Mapping[TurnState, set[TurnState]] = {
+    "idle": {"starting"},
+    "starting": {"starting", "running", "stopping", "idle"},  # reserved; the owner begins it, or one of its own
+    "running": {"stopping", "idle"},
+    "stopping": {"idle"},  # a Stop was recorded, and the owner has yet to end the turn
+}

@@ -1,4 +1,7 @@
-"""The schema. Times are seconds since the epoch on the database's clock; `closed` is 0 while a row is open."""
+"""The schema, and how a database is brought up to it.
+
+Times are seconds since the epoch on the database's clock; `closed` is 0 while a row is open.
+"""
 
 from pathlib import Path
 
@@ -19,11 +22,14 @@ from sqlalchemy import (
 
 from permission_system.errors import LedgerError
 
+VERSION = "0001"
+MIGRATIONS = Path(__file__).with_name("migrations")
+
 metadata = MetaData()
 
 version = Table("ledger_version", metadata, Column("version_num", Text, primary_key=True))
 
-hosts = Table(
+owners = Table(
     "hosts",
     metadata,
     Column("id", Text, primary_key=True),
@@ -114,13 +120,6 @@ tokens = Table(
     Column("digest", Text, nullable=False, unique=True),
     Column("created", Double, nullable=False),
 )
-
-
-# Creates, checks and upgrades the schema.
-
-
-VERSION = "0001"
-MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 def is_current(connection: Connection, where: str) -> bool:

@@ -1,4 +1,4 @@
-"""Closes what dead hosts left open, and deletes what settled long ago."""
+"""Closes what dead owners left open, and deletes what settled long ago."""
 
 from contextlib import suppress
 
@@ -14,13 +14,13 @@ KEEP_SECONDS = 7 * 24 * 3600
 KEEP_EVENTS = 100_000
 BATCH = 2000  # rows deleted in one transaction, so that nobody waits long for the lock
 
-_HOSTS = select(tables.hosts)
-_FORGET_HOST = tables.hosts.delete().where(tables.hosts.c.id == bindparam("id"))
+_OWNERS = select(tables.owners)
+_FORGET_OWNER = tables.owners.delete().where(tables.owners.c.id == bindparam("id"))
 
 
 def sweep(ledger: Ledger) -> None:
-    """Writes only if a host looks dead."""
-    suspects = [id for id, renewed in ledger.rows(_HOSTS) if not ledger.is_alive(id, renewed)]
+    """Close the sessions of dead owners. It writes only if one looks dead."""
+    suspects = [id for id, renewed in ledger.rows(_OWNERS) if not ledger.is_alive(id, renewed)]
     if suspects:
         with ledger.write() as transaction:
             close_dead_owners(transaction, {id for id in suspects if not fence.is_alive(transaction, id)})
@@ -29,12 +29,12 @@ def sweep(ledger: Ledger) -> None:
             remove_abandoned(config.forwarding_dir())
 
 
-def close_dead_owners(transaction: Transaction, host_ids: set[str]) -> None:
+def close_dead_owners(transaction: Transaction, owner_ids: set[str]) -> None:
     for session in sessions.still_open(transaction):
-        if session.host_id in host_ids:
+        if session.host_id in owner_ids:
             sessions.close(transaction, session, "owner_gone")
-    for id in host_ids:
-        transaction.run(_FORGET_HOST, id=id)
+    for id in owner_ids:
+        transaction.run(_FORGET_OWNER, id=id)
 
 
 def _deletions() -> list[Delete]:

@@ -1,1 +1,1 @@
-"""The HTTP API, the inbox page and the hook's resident process. Importing this loads none of them."""
+"""The HTTP API and the inbox page. `running` puts them together; importing this package loads none of it."""

@@ -1,4 +1,4 @@
-"""What every request passes first: its Host and Origin, its token, and only then its body."""
+"""What a request passes first (its Host and Origin, its token, then its body), and how failures are told."""
 
 import asyncio
 import re
@@ -7,18 +7,22 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from permission_system.errors import Code, LedgerError, Refusal
+from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal, TerminalError, UnknownTerminal
 from permission_system.gate.ask_server import ASK_PATH, MAX_ASK_BYTES
 from permission_system.ledger.database import Transaction, write_check
 from permission_system.ledger.models import parse_json, refusing
 from permission_system.server import local_token
-from permission_system.server.problems import problem
 from permission_system.server.tokens import Tokens, digest_of
-from permission_system.server.wire import LOOPBACK, Caller, TurnedAway
+from permission_system.server.wire import LOOPBACK, AuthCode, Caller, TurnedAway
+from permission_system.text import one_line
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
 MAX_NESTING = 128
@@ -36,9 +40,22 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
 ]
 
+_LONGEST_MESSAGE = 1000
+_CONFLICT = 409  # the target has moved on: every code that is not listed
+_STATUS: dict[Code | AuthCode, int] = {
+    "invalid_request": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "unavailable": 410,
+    "too_large": 413,
+    "invalid_answer": 422,
+    "session_busy": 429,
+}
+
 
 class Auth:
-    """Leaves `caller` in the request's state, with `digest` if the token can be revoked.
+    """Middleware that admits a request. It leaves `caller` in its state, with `digest` if the token can be revoked.
 
     A token is checked again once the body has come, and once more in the transaction that carries out the action.
     """
@@ -72,7 +89,7 @@ class Auth:
                 if request.method == "POST":
                     receive = _replaying(await _checked_body(request), receive)
                     await self._admit(request)
-                # An ask must still be able to close its prompt; `Hub` ends those of a revoked token.
+                # An ask must still be able to close its prompt; `EventStreams` ends those of a revoked token.
                 if request.state.digest and request.method != "GET" and scope["path"] != ASK_PATH:
                     write_check.set(partial(self._require_token, request.state.digest))
         except ClientDisconnect:
@@ -110,7 +127,8 @@ class Auth:
             raise TurnedAway("forbidden", "An agent's token can only ask")
         if caller.role == "approver" and path == ASK_PATH:
             raise TurnedAway("forbidden", "Asking needs an agent's token: with an approver's, it could answer itself")
-        request.state.caller, request.state.digest = caller, None if is_local else digest
+        request.state.caller = caller
+        request.state.digest = None if is_local else digest
 
     def _require_token(self, digest: str, transaction: Transaction) -> None:
         if self._tokens.holder(digest, transaction) is None:
@@ -157,3 +175,36 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return replay
+
+
+def problem(error: Exception) -> JSONResponse:
+    """A status and `{code, message}`. No message quotes a request's values."""
+    status, code, message = _described(error)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse({"code": code, "message": one_line(message[:_LONGEST_MESSAGE])}, status, headers)
+
+
+def handle_failures(app: FastAPI) -> None:
+    async def handle(_: Request, error: Exception) -> JSONResponse:
+        return problem(error)
+
+    for kind in (PermissionSystemError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _described(error: Exception) -> tuple[int, Code | AuthCode, str]:
+    match error:
+        case LedgerError():
+            return 503, error.code, error.message
+        case Refusal() | TurnedAway():
+            return _STATUS.get(error.code, _CONFLICT), error.code, error.message
+        case RequestValidationError():
+            faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+            return 400, "invalid_request", "; ".join(faults).replace("Value error, ", "")
+        case UnknownTerminal():
+            return 404, "not_found", str(error)
+        case TerminalError():
+            return 400, "invalid_request", str(error)
+        case HTTPException():
+            return error.status_code, "not_found" if error.status_code == 404 else "invalid_request", error.detail
+    return 500, "outcome_unknown", "The server failed. Its log has the cause"

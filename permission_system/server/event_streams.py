@@ -17,17 +17,19 @@ from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import JournalEvent, JournalPage
 from permission_system.server.tokens import Tokens
 
+KEEP_ALIVE_SECONDS = 5  # between comments on a quiet stream: proxies cut silent connections
+
 REVOKED = "The token was revoked."
 STOPPING = "The server is shutting down."
 
-_LOOK_EVERY = 0.25  # seconds; a revocation rings nobody
+_LOOK_EVERY = 0.25  # seconds; a revocation notifies nobody
 _EVENTS_KEPT = 2000  # a stream that is further behind reads the ledger
 
 log = logging.getLogger("permission_system.server")
 
 
 class EventStreams:
-    """Use it on the event loop only."""
+    """A server's open streams, by their tokens. Use it on the event loop only."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -77,7 +79,8 @@ class EventStreams:
             changed = self._changed
             behind = self._cursor - cursor
             if gaps != self._gaps:  # in a ledger that was replaced, the same cursor means another event
-                gaps, page = self._gaps, JournalPage(events=(), cursor=self._cursor, gap=True)
+                gaps = self._gaps
+                page = JournalPage(events=(), cursor=self._cursor, gap=True)
             elif 0 <= behind <= len(self._recent):
                 events = tuple(islice(reversed(self._recent), behind))[::-1]
                 page = JournalPage(events=events, cursor=self._cursor)

@@ -1,33 +1,94 @@
-"""Settles remote agents' asks, each in a session of its own, so that any server on the ledger can take the next."""
+"""The asks of agents on other machines. An ask lives as long as its connection.
+
+Each is settled in a session of its own, so that any server on the ledger can take the next.
+"""
 
 import asyncio
-from concurrent.futures import Future
-from functools import lru_cache
+from concurrent.futures import FIRST_COMPLETED, Future
+from functools import lru_cache, partial
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from permission_forwarding.models import ForwardedResponse
 from permission_system.concurrency import Job, Steps, on_own_thread
-from permission_system.gate.ask_server import RemoteAsk
+from permission_system.errors import Refusal
+from permission_system.gate.ask_server import RemoteAsk, denial_of
 from permission_system.policy import Policy
+from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.session import new_session_id
 from permission_system.system import PermissionSystem
 
 SESSION_PREFIX = "remote:"
+MOST_WAITING = 2500  # for one token
+
+_HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+_KEY = "long_reply"
 
 # In a burst, hundreds of busy threads would starve the event loop. So only a few asks at a time work towards their
-# prompts, and one that takes long, such as for an authorizer, gives up its place.
-_PLACES = 4
-_PLACE_SECONDS = 0.25
+# prompts, and one that takes long, such as for an authorizer, gives up its slot.
+_SLOTS = 4
+_SLOT_SECONDS = 0.25
+
+
+class LongReply(Response):
+    """What an endpoint returns. It sends nothing, and leaves `reply` for `LongReplies` to run."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, reply: ASGIApp) -> None:
+        self._reply = reply
+        self.background = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"][_KEY] = self._reply
+
+
+class LongReplies:
+    """Sends the replies that stay open for long from outside the framework, whose layers hold 25 kB for each."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+        if reply := scope.get("state", {}).pop(_KEY, None):
+            await reply(scope, receive, send)
 
 
 class RemoteAsks:
-    def __init__(self, system: PermissionSystem) -> None:
+    def __init__(self, system: PermissionSystem, streams: EventStreams) -> None:
         self._system = system
-        self._places = asyncio.Semaphore(_PLACES)
+        self._streams = streams
+        self._slots = asyncio.Semaphore(_SLOTS)
 
-    async def answer(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
+    def reply(self, token: str, digest: str | None, ask: RemoteAsk) -> LongReply:
+        if self._streams.held_by(digest) >= MOST_WAITING:
+            raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
+        return LongReply(partial(self._wait, token, digest, ask))
+
+    async def _wait(
+        self, token: str, digest: str | None, ask: RemoteAsk, _: Scope, receive: Receive, send: Send
+    ) -> None:
+        """Server-sent events with one task and no more: a thousand of these are open at once."""
+        with self._streams.ending(digest) as withdrawn:
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
+            answered = asyncio.ensure_future(self._answer(token, ask, withdrawn))
+            awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(withdrawn)]
+            while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
+                await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
+            if hung_up.cancel():
+                # At shutdown every ask ends at once, and none waits for its prompt to be closed.
+                ended = withdrawn.done() and denial_of(ask.request, "cancelled", withdrawn.result())
+                event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
+                await send({"type": "http.response.body", "body": event.encode()})
+
+    async def _answer(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
         job = Job(self._settle(token, ask, withdrawn))
-        async with self._places:
-            await asyncio.wait([on_own_thread(job.advance)], timeout=_PLACE_SECONDS)
+        async with self._slots:
+            await asyncio.wait([on_own_thread(job.advance)], timeout=_SLOT_SECONDS)
         return await asyncio.wrap_future(job.result)
 
     def _settle(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> Steps[ForwardedResponse]:

@@ -1,4 +1,4 @@
-"""The server's process: its socket, its limits and a prompt shutdown."""
+"""The server's process: its socket, the application, its limits and a prompt shutdown."""
 
 import asyncio
 import resource
@@ -6,64 +6,29 @@ import socket
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 import h11
 import uvicorn
+from fastapi import FastAPI
 from pydantic.warnings import UnsupportedFieldAttributeWarning
+from starlette.staticfiles import StaticFiles
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from permission_system.errors import PermissionSystemError
-from permission_system.server.app import create_app
+from permission_system.server.auth import Auth, handle_failures
 from permission_system.server.event_streams import EventStreams
+from permission_system.server.remote_asks import LongReplies, RemoteAsks
+from permission_system.server.routes import ROUTERS, InjectedContext
+from permission_system.server.tokens import Tokens
+from permission_system.server.wire import CAPABILITIES, Caller, Capabilities, Problem
 from permission_system.system import PermissionSystem
 
-# Closes connections whose request does not arrive. Uvicorn itself waits for headers and a body without limit.
-
-
+PAGE = Path(__file__).parent / "page"
 STALL_SECONDS = 10.0
 LEAST_RATE = 16 * 1024  # bytes a second, so that a trickle cannot keep a request open either
-
-
-class ClosesStalledRequests(H11Protocol):
-    _timer: asyncio.TimerHandle | None = None  # set while the client owes the rest of a request
-    _deadline = 0.0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._watch()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._stop_watching()
-
-    def data_received(self, data: bytes) -> None:
-        self._deadline = min(self._deadline + len(data) / LEAST_RATE, self.loop.time() + STALL_SECONDS)
-        super().data_received(data)
-
-    def handle_events(self) -> None:
-        super().handle_events()
-        state = self.conn.their_state
-        if state is h11.SEND_BODY or (state is h11.IDLE and self.timeout_keep_alive_task is None):
-            self._watch()
-        else:
-            self._stop_watching()
-
-    def _watch(self) -> None:
-        if self._timer is None:
-            self._deadline = self.loop.time() + STALL_SECONDS
-            self._timer = self.loop.call_at(self._deadline, self._check)
-
-    def _stop_watching(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-
-    def _check(self) -> None:
-        if self.loop.time() < self._deadline:
-            self._timer = self.loop.call_at(self._deadline, self._check)
-        else:
-            self.transport.abort()
-
 
 _BACKLOG = 4096
 _SILENT_PEER_MS = 20_000
@@ -95,21 +60,21 @@ def serve(
     _raise_file_limit()
     # FastAPI silences this only while it sets up, and our models are built later, on first use.
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
-    hub = EventStreams(system.ledger)
+    streams = EventStreams(system.ledger)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-            hub.start()
+            streams.start()
             await super().startup(sockets)
             on_ready()
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            await hub.close()
+            await streams.close()
             await super().shutdown(sockets)
             await asyncio.to_thread(system.close)  # here, because uvicorn then lets the signal end the process
 
     config = uvicorn.Config(
-        create_app(system, hub, local_secret, hosts),
+        create_app(system, streams, local_secret, hosts),
         http=ClosesStalledRequests,
         reset_contextvars=True,  # or one request's token could be checked for the next on its connection
         log_level="warning",
@@ -124,6 +89,92 @@ def serve(
     )
     with suppress(KeyboardInterrupt):
         Server(config).run([listener])
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """`Auth` checks tokens, so no endpoint declares them."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{"token": []}]}
+
+
+def create_app(
+    system: PermissionSystem, streams: EventStreams, local_secret: str | None, hosts: Iterable[str]
+) -> FastAPI:
+    app = _Api(
+        title="permission-system",
+        version=version("permission-system"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        responses={"default": {"model": Problem, "description": "A refusal"}},
+        generate_unique_id_function=lambda route: route.name,
+        # Requests hold exact commands, which must not follow a machine's OpenTelemetry settings elsewhere.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.system = system
+    app.state.streams = streams
+    app.state.remote_asks = RemoteAsks(system, streams)
+
+    @app.get("/api/capabilities", openapi_extra={"security": []})
+    async def capabilities() -> Capabilities:
+        return Capabilities(version=app.version, capabilities=CAPABILITIES)
+
+    @app.get("/api/me")
+    async def who_am_i(context: InjectedContext) -> Caller:
+        return context.caller
+
+    for router in ROUTERS:
+        app.include_router(router, prefix="/api")
+    app.mount("/", StaticFiles(directory=PAGE, html=True, check_dir=False))
+    handle_failures(app)
+    app.add_middleware(LongReplies)
+    app.add_middleware(Auth, Tokens(system.ledger), local_secret, system.settings.inbox_url, hosts)
+    return app
+
+
+class ClosesStalledRequests(H11Protocol):
+    """Closes a connection whose request does not arrive. Uvicorn itself waits for headers and a body without limit."""
+
+    _timer: asyncio.TimerHandle | None = None  # set while the client owes the rest of a request
+    _deadline = 0.0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._stop_timer()
+
+    def data_received(self, data: bytes) -> None:
+        self._deadline = min(self._deadline + len(data) / LEAST_RATE, self.loop.time() + STALL_SECONDS)
+        super().data_received(data)
+
+    def handle_events(self) -> None:
+        super().handle_events()
+        state = self.conn.their_state
+        if state is h11.SEND_BODY or (state is h11.IDLE and self.timeout_keep_alive_task is None):
+            self._start_timer()
+        else:
+            self._stop_timer()
+
+    def _start_timer(self) -> None:
+        if self._timer is None:
+            self._deadline = self.loop.time() + STALL_SECONDS
+            self._timer = self.loop.call_at(self._deadline, self._check)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _check(self) -> None:
+        if self.loop.time() < self._deadline:
+            self._timer = self.loop.call_at(self._deadline, self._check)
+        else:
+            self.transport.abort()
 
 
 def _raise_file_limit() -> None:

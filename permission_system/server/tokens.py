@@ -33,6 +33,8 @@ def digest_of(secret: str) -> str:
 
 
 class Tokens:
+    """The named tokens in one ledger."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 

@@ -18,13 +18,13 @@ FORM_INSTANCES = "extension-form-instance-v1"
 CAPABILITIES = (PROMPT_TARGETS, FORM_INSTANCES, "steering-v1", "terminal-send-v1", "remote-ask-v1")
 
 Role = Literal["agent", "approver"]
-DoorCode = Literal["unauthorized", "forbidden", "too_large"]
+AuthCode = Literal["unauthorized", "forbidden", "too_large"]
 
 
 class TurnedAway(PermissionSystemError):
-    """The server did not let the request in, so nothing was looked at or changed."""
+    """The server refused the request's token, address or size, so nothing was looked at or changed."""
 
-    def __init__(self, code: DoorCode, message: str) -> None:
+    def __init__(self, code: AuthCode, message: str) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
@@ -39,6 +39,8 @@ class Capabilities(WireModel):
 
 
 class Caller(WireModel):
+    """Whose token a request carries. An `agent` can only ask; an `approver` can do everything else."""
+
     name: str
     role: Role
 

@@ -1,6 +1,7 @@
-"""What a message and a Stop do to the ledger. Each is one transaction, so nothing lands between check and change."""
+"""How messages, Stops and turns change the ledger. Each is one transaction: nothing lands between check and change."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from permission_hookspecs.events import MessageAdmission
 from permission_system.errors import GuardConflict, Refusal
@@ -12,9 +13,6 @@ from permission_system.ledger.models import checked_name
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import FORM, PROMPT, STOP, TICKET, Kind
 from permission_system.steering.models import MAX_QUEUE, Disposition, Message, StopRequest, StopResult, Ticket
-
-# A session's tickets and turn, changed inside a transaction by its owner or by a client.
-
 
 RETURNED = "returned"  # the note of a ticket that was leased and given back
 
@@ -41,7 +39,7 @@ def ticket_of(entry: Entry) -> Ticket:
 
 
 def reserve_turn(session: SessionRow) -> None:
-    session.turn_id, session.turn_state = f"turn-{fence.mint()}", "starting"
+    session.move_turn("starting", f"turn-{fence.new_id()}")
     session.run += 1
 
 
@@ -57,9 +55,9 @@ def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
     if session.turn_state == "stopping":
         return
     begun = session.turn_state == "running"
-    session.turn_state = "stopping"
+    session.move_turn("stopping", session.turn_id)
     session.revision += 1
-    _cancel_waiters(transaction, session)
+    _end_prompts_and_forms(transaction, session)
     for ticket in waiting(transaction, session.id):
         if ticket.state == "queued":
             give_back(transaction, session, ticket)
@@ -69,20 +67,20 @@ def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
 
 def end_turn(transaction: Transaction, session: SessionRow, stored: Collection[str] = ()) -> None:
     """Leases lapse, except of the `stored` messages; what is left starts a successor. The caller saves the session."""
-    _cancel_waiters(transaction, session)
+    _end_prompts_and_forms(transaction, session)
     tickets = waiting(transaction, session.id)
     for ticket in tickets:
         if ticket.state == "in_flight" and ticket.name in stored:
             fence.move(transaction, ticket, "admitted")
         elif ticket.state == "in_flight":
             give_back(transaction, session, ticket)
-    session.turn_id, session.turn_state = None, "idle"
+    session.move_turn("idle", None)
     session.revision += 1
     if session.starts_turns and not all(ticket.closed for ticket in tickets):
         reserve_turn(session)
 
 
-def _cancel_waiters(transaction: Transaction, session: SessionRow) -> None:
+def _end_prompts_and_forms(transaction: Transaction, session: SessionRow) -> None:
     for kind in (PROMPT, FORM):
         own = [entry for entry in entries.still_open(transaction, kind, session.id) if entry.turn_id == session.turn_id]
         fence.end(transaction, own, "stopped" if session.turn_state == "stopping" else "turn_ended")
@@ -129,8 +127,10 @@ def accept(transaction: Transaction, session_id: str, message: Message, by: str 
         started_turn_id=session.turn_id if disposition == "turn_started" else None,
     )
     masked = ticket.model_copy(update={"text": mask(ticket.text), "attachments": tuple(map(mask, ticket.attachments))})
-    entry.name, entry.identity = ticket.message_id, admission.model_dump_json(exclude={"turn_id"})
-    entry.body, entry.summary = ticket.model_dump_json(), masked.model_dump_json()
+    entry.name = ticket.message_id
+    entry.identity = admission.model_dump_json(exclude={"turn_id"})
+    entry.body = ticket.model_dump_json()
+    entry.summary = masked.model_dump_json()
     fence.issue(transaction, entry)
     return ticket
 
@@ -150,7 +150,8 @@ def stop(transaction: Transaction, session_id: str, request: StopRequest, by: st
     else:
         result = _stop_ticket(transaction, session, find_ticket(transaction, session_id, request.message_id))
     receipt = _entry(transaction, session, STOP, id, result.outcome, fingerprint, by)
-    receipt.result, receipt.note = result.model_dump_json(), str(run) if result.turn_id else None
+    receipt.result = result.model_dump_json()
+    receipt.note = str(run) if result.turn_id else None
     fence.issue(transaction, receipt)
     return receipt
 
@@ -164,13 +165,12 @@ def _entry(
     transaction: Transaction, session: SessionRow, kind: Kind, id: str, state: str, fingerprint: str, by: str | None
 ) -> Entry:
     entry = Entry(id, kind.name, id, session.host_id, session.id, session.epoch, state, "{}", transaction.now)
-    entry.fingerprint, entry.by = fingerprint, by and checked_name(by, "The sender's name")
-    return entry
+    return replace(entry, fingerprint=fingerprint, by=by and checked_name(by, "The sender's name"))
 
 
 def _check_target(transaction: Transaction, session: SessionRow, message: Message) -> None:
     if message.origin_epoch not in (None, session.epoch):
-        raise Refusal("not_found", "The host that this message was for never recorded it, and is gone")
+        raise Refusal("not_found", "The program that this message was for never recorded it, and is gone")
     if message.guard and (session.closed or session.turn_state == "stopping" or message.guard != session.guard()):
         raise GuardConflict("guard_conflict", "The turn has ended or moved on since you saw it. Nothing was sent")
     if session.closed:

@@ -1,7 +1,6 @@
 """The client's side of steering: sessions, messages and Stop, from any process that can open the ledger."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal, sessions, upkeep
@@ -14,20 +13,22 @@ from permission_system.steering.models import Message, Placement, Snapshot, Stop
 
 
 class Steering:
+    """The running agents on one ledger, to list, send messages to and stop. It is `system.steering`."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
     def sessions(self) -> list[SessionInfo]:
-        """The open sessions of live hosts, oldest first."""
+        """The open sessions of live owners, oldest first."""
         upkeep.sweep(self._ledger)
         return [session.info() for session in sessions.still_open(self._ledger)]
 
     def guard(self, session_id: str) -> Guard:
-        """An idle session has one too: it holds until a turn starts."""
+        """The session's turn as it is now, to pass to `steer`."""
         return actions.find_session(self._ledger, session_id).guard()
 
     def snapshot(self, session_id: str, message_id: str | None = None) -> Snapshot:
-        """With the unsettled tickets, and that of `message_id` whatever its state, if it was ever recorded."""
+        """The session with its unsettled tickets, and that of `message_id` in any state, if it was ever recorded."""
         upkeep.sweep(self._ledger)
         with self._ledger.write() as transaction:  # for the lock: these reads must agree
             session = actions.find_session(transaction, session_id)
@@ -39,13 +40,13 @@ class Steering:
         return Snapshot(session=session.info(), tickets=tuple(map(actions.ticket_of, tickets)), cursor=cursor)
 
     def ticket(self, session_id: str, message_id: str) -> Ticket:
-        """`not_found` means that the message was never recorded, and so has not run."""
+        """What became of one message. `not_found` means that it was never recorded, and so has not run."""
         upkeep.sweep(self._ledger)
         return actions.ticket_of(actions.find_ticket(self._ledger, session_id, message_id))
 
     def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Ticket]:
         """Settled tickets, the latest first."""
-        return entries.page(self._ledger, TICKET, actions.ticket_of, True, session_id, limit, after)
+        return entries.page(self._ledger, TICKET, actions.ticket_of, session_id, limit, after, settled=True)
 
     def steer(
         self,
@@ -53,7 +54,7 @@ class Steering:
         text: str,
         *,
         message_id: str | None = None,
-        guard: Guard | Mapping[str, Any] | None = None,
+        guard: Guard | Mapping[str, object] | None = None,
         placement: Placement = "current_turn",
         attachments: Sequence[str] = (),
         origin_epoch: str | None = None,
@@ -61,12 +62,12 @@ class Steering:
     ) -> Ticket:
         """Record a message, in the same step as checking its guard. The same `message_id` again gets the same ticket.
 
-        With `origin_epoch`, a message that an earlier host never recorded is `not_found`, and does not run.
+        With `origin_epoch`, a message that an earlier owner never recorded is `not_found`, and does not run.
         """
         with refusing("invalid_request", "The message cannot be sent"):
             message = Message.model_validate(
                 {
-                    "message_id": checked_name(fence.mint() if message_id is None else message_id, "A message id"),
+                    "message_id": checked_name(fence.new_id() if message_id is None else message_id, "A message id"),
                     "text": text,
                     "attachments": attachments,
                     "placement": placement,
@@ -96,7 +97,7 @@ class Steering:
         """
         with refusing("invalid_request", "The Stop cannot be sent"):
             request = StopRequest(
-                operation_id=operation_id or fence.mint(),
+                operation_id=operation_id or fence.new_id(),
                 turn_id=turn_id,
                 message_id=message_id,
                 origin_epoch=origin_epoch,

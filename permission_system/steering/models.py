@@ -53,13 +53,16 @@ class StopRequest(StrictModel):
 
 
 class Ticket(WireModel):
-    """One message and its fate. Once admitted its text is masked; retracted or abandoned, it stays exact."""
+    """A message that was sent to a running agent, and what has become of it (`state`).
+
+    Once it is admitted, secrets in its text are masked; retracted or abandoned, the text stays exact.
+    """
 
     session_id: str
     runtime_epoch: str
     message_id: str
     text: str
-    attachments: tuple[str, ...]  # paths or URLs, for the host to read
+    attachments: tuple[str, ...]  # paths or URLs, for the agent's program to read
     placement: Placement
     by: str | None
     created: float
@@ -71,13 +74,15 @@ class Ticket(WireModel):
 
 
 class StopResult(WireModel):
+    """What a Stop did: it retracted the message `message_id`, or interrupted the turn `turn_id`."""
+
     outcome: Literal["retracted", "interrupted"]
     message_id: str | None = None
     turn_id: str | None = None
 
 
 class Snapshot(WireModel):
-    """One session at one moment. Following the journal from `cursor` misses nothing that came after."""
+    """A session and its tickets at one moment. Following the journal from `cursor` misses nothing that came after."""
 
     session: SessionInfo
     tickets: tuple[Ticket, ...]

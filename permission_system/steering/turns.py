@@ -26,15 +26,15 @@ log = logging.getLogger(__name__)
 
 
 class Turns:
-    """One for each binding. A session runs one turn at a time."""
+    """Begins the turns of one owned session, which runs one at a time."""
 
-    def __init__(self, binding: OwnedSession) -> None:
+    def __init__(self, owned: OwnedSession) -> None:
         self.current: Turn | None = None
-        self._binding = binding
-        self._news = threading.Event()
-        binding.hearers[TICKET.name] = lambda transaction, _: transaction.afterwards.append(self._news.set)
-        binding.hearers[STOP.name] = self._hear_stop
-        binding.on_release.append(self._on_release)
+        self._owned = owned
+        self._changed = threading.Event()
+        owned.handlers[TICKET.name] = lambda transaction, _: transaction.afterwards.append(self._changed.set)
+        owned.handlers[STOP.name] = self._on_stop_recorded
+        owned.on_release.append(self._on_release)
 
     @shielded
     def begin(self, turn_id: str | None = None) -> "Turn":
@@ -47,63 +47,67 @@ class Turns:
             return previous
         if turn_id is not None:
             checked_name(turn_id, "A turn id")
-        with self._binding.host.write() as transaction:
-            session = self._binding.row(transaction)
+        with self._owned.owner.write() as transaction:
+            session = self._owned.row(transaction)
             if session.turn_state in ("running", "stopping"):
                 actions.end_turn(transaction, session, self.current._stored if self.current else ())
             if session.turn_state == "idle" or turn_id not in (None, session.turn_id):
                 actions.reserve_turn(session)
-            session.turn_id, session.turn_state = turn_id or session.turn_id, "running"
+            session.move_turn("running", turn_id or session.turn_id)
             sessions.save(transaction, session)
             turn = Turn(self, str(session.turn_id), session.run)
             transaction.in_order.append(partial(self._set_current, turn))
-        self._binding.host.stir()
+        self._owned.owner.wake()
         return turn
 
     def wait_for_input(self, timeout: float | None = None) -> bool:
         """Block until a message waits for a turn to begin (True), or the time is up or the session closed (False)."""
-        binding, deadline = self._binding, math.inf if timeout is None else time.monotonic() + timeout
-        while not binding.closed:
-            self._news.clear()
+        owned = self._owned
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not owned.closed:
+            self._changed.clear()
             with suppress(LedgerError):
-                session = sessions.get(binding.host.ledger, binding.session_id)
-                if session is None or session.epoch != binding.epoch:
+                session = sessions.get(owned.owner.ledger, owned.session_id)
+                if session is None or session.epoch != owned.epoch:
                     break
-                if self.current is None and actions.waiting(binding.host.ledger, session.id):
+                if self.current is None and actions.waiting(owned.owner.ledger, session.id):
                     return True
             if (left := deadline - time.monotonic()) <= 0:
                 break
-            self._news.wait(min(left, TICK))
+            self._changed.wait(min(left, TICK))
         return False
 
     def _set_current(self, turn: "Turn | None") -> None:
-        previous, self.current, self._binding.turn_id = self.current, turn, turn.id if turn else None
-        self._news.set()
+        previous = self.current
+        self.current = turn
+        self._owned.turn_id = turn.id if turn else None
+        self._changed.set()
         if previous:
             set_result_once(previous._over, None)
 
-    def _hear_stop(self, transaction: Transaction, stop: Entry) -> None:
+    def _on_stop_recorded(self, transaction: Transaction, stop: Entry) -> None:
         turn = self.current
         if turn and stop.note == str(turn._run):
-            transaction.afterwards.insert(0, turn._mark_stopped)  # before its prompts' waiters wake and look
+            transaction.afterwards.insert(0, turn._mark_stopped)  # before those who wait on its prompts wake and look
 
     def _on_release(self) -> None:
-        self._news.set()
+        self._changed.set()
         if self.current:
             self.current._mark_stopped()
 
 
 class Turn:
-    """As a context manager it ends with the block.
+    """One stretch of an agent's work, which other processes can send messages to, or stop. `session.turn()` begins one.
 
-    Before each model request: `lease`, put the texts into the conversation, then `ack`.
+    Before each model request: `lease` the waiting messages, put their texts into the conversation, then `ack` them.
+    As a context manager it ends with the block.
     """
 
     def __init__(self, turns: Turns, id: str, run: int) -> None:
         self.id = id
         self._turns = turns
-        self._binding = turns._binding
-        self._host = turns._binding.host
+        self._owned = turns._owned
+        self._owner = turns._owned.owner
         self._run = run
         self._stop: Future[None] = Future()
         self._stopped = False  # read with no lock, which an interrupt could leave held
@@ -138,20 +142,20 @@ class Turn:
         With none waiting it only reads. While the database is down it returns none, and they stay queued.
         """
         try:
-            session = sessions.get(self._host.ledger, self._binding.session_id)
-            if session and session.epoch == self._binding.epoch:
+            session = sessions.get(self._owner.ledger, self._owned.session_id)
+            if session and session.epoch == self._owned.epoch:
                 if self._is_in(session) and session.turn_state == "stopping":
                     self._mark_stopped()
-                if not actions.leasable(self._host.ledger, session):
+                if not actions.leasable(self._owner.ledger, session):
                     return []
-            with self._host.write() as transaction:
-                session = self._binding.row(transaction)
+            with self._owner.write() as transaction:
+                session = self._owned.row(transaction)
                 running = self._is_in(session) and session.turn_state == "running"
                 leased = actions.leasable(transaction, session) if running else []
                 for ticket in leased:
                     fence.move(transaction, ticket, "in_flight", turn_id=self.id)
                 unseen = partial(self._give_back, {ticket.name for ticket in leased})
-                transaction.on_doubt.append(partial(self._host.later, unseen))
+                transaction.if_unconfirmed.append(partial(self._owner.later, unseen))
         except LedgerError as error:
             log.warning("%s", error)
             return []
@@ -169,25 +173,25 @@ class Turn:
             self._advance(transaction, session)
 
         if names:
-            self._host.write_or_retry(admit)
+            self._owner.write_or_retry(admit)
             self._stored |= names
 
     @shielded
     def nack(self, *tickets: Ticket) -> None:
         """Give them back, to the front of the queue. Those of a stopped turn are retracted."""
         if names := {ticket.message_id for ticket in tickets}:
-            self._host.write_or_retry(partial(self._give_back, names))
+            self._owner.write_or_retry(partial(self._give_back, names))
 
     def context_changed(self) -> None:
         """A new message, agent, model or variant: guards taken before now no longer hold."""
-        self._host.write_or_retry(lambda transaction: self._advance(transaction, self._binding.row(transaction)))
+        self._owner.write_or_retry(lambda transaction: self._advance(transaction, self._owned.row(transaction)))
 
     @shielded
     def end(self) -> None:
         """Cancel its prompts and pass its tickets on. It never raises, and never touches a later turn."""
 
         def record(transaction: Transaction) -> None:
-            session = self._binding.row(transaction)
+            session = self._owned.row(transaction)
             if self._is_in(session):
                 actions.end_turn(transaction, session, self._stored)
                 sessions.save(transaction, session)
@@ -195,16 +199,16 @@ class Turn:
         if self._turns.current is not self:
             return
         with suppress(Refusal):
-            self._host.write_or_retry(record)
+            self._owner.write_or_retry(record)
         if self._turns.current is self:
             self._turns._set_current(None)
-            self._binding.give_up("turn_ended", self.id)
+            self._owned.give_up("turn_ended", self.id)
 
     def _is_in(self, session: SessionRow) -> bool:
         return session.run == self._run and session.turn_id is not None
 
     def _leases(self, transaction: Transaction, names: set[str]) -> tuple[SessionRow, list[Entry]]:
-        session = self._binding.row(transaction)
+        session = self._owned.row(transaction)
         leased = [each for each in actions.waiting(transaction, session.id) if each.name in names and each.turn_id]
         if not self._is_in(session) or len(leased) < len(names):
             raise Refusal("stale_turn", "This turn holds no lease on that ticket")

@@ -29,13 +29,15 @@ class Output:
 
 @dataclass(frozen=True)
 class Admitted:
+    """A message reached the agent, in the turn `turn_id`."""
+
     message: Message
     turn_id: str
 
 
 @dataclass(frozen=True)
 class Unsent:
-    """The message did not run and never will. Its attachments are still staged."""
+    """A message did not reach the agent and never will. Its attachments are still staged."""
 
     message: Message
     cause: str  # retracted, abandoned, or a refusal's code
@@ -45,6 +47,8 @@ Update = Output | Admitted | Unsent
 
 
 class SessionView:
+    """One client's picture of a session: `session`, its `active_turn`, and the `pending` message, if any."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.session = snapshot.session
         self.active_turn = snapshot.session.turn_id
@@ -130,7 +134,7 @@ class SessionView:
         return self._settle(fact.message_id, fact.state, fact.turn_id)
 
     def on_session(self, session: SessionInfo) -> list[Update]:
-        """News that is older than what is known changes nothing."""
+        """A report that is older than what is known changes nothing."""
         if self.closed or session.session_id != self.session.session_id or _age(session) < _age(self.session):
             return []
         if self.session.turn_id:

@@ -12,10 +12,10 @@ from contextlib import closing, contextmanager
 import psutil
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
+from permission_hookspecs.events import PromptIdentity
 from permission_system import Answer
 from permission_system.client import Client
 from permission_system.concurrency import in_background
-from permission_system.inbox.models import PromptIdentity
 from support import eventually
 from support.server import Server
 from support.serving import PUSH, OwningAgent, remote_environment, remote_system

@@ -33,7 +33,7 @@ def copy_a_settled_ticket(rig, count):
     ticket = actions.find_ticket(rig.ledger, "s", rig.steering.history().items[0].message_id)
     with rig.ledger.write() as transaction:
         for number in range(count):
-            ticket.name = fence.mint()
+            ticket.name = fence.new_id()
             ticket.id, ticket.closed = actions.ticket_id("s", ticket.name), transaction.now - number / 1000
             entries.insert(transaction, ticket)
     rig.ledger.scrub()

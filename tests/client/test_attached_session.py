@@ -99,7 +99,7 @@ def test_an_older_stop_that_fails_late_leaves_the_newer_one_in_progress(attached
     assert sum(STOP in request for request in proxy.seen) == 2
 
 
-def test_a_retraction_whose_reply_was_lost_is_recalled_from_a_replacement_host(attached, proxy, owner):
+def test_a_retraction_whose_reply_was_lost_is_recalled_from_a_replacement_owner(attached, proxy, owner):
     attached.send("Never mind")
     proxy.block_events()
     proxy.rules[STOP] = [lose_reply]

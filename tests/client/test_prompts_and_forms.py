@@ -26,11 +26,11 @@ def posts(proxy):
 
 def test_a_prompt_is_listed_answered_and_found_in_history(client, owner, monkeypatch):
     monkeypatch.setattr("permission_system.client.client.MAX_PAGE", 2)
-    waiters = [owner.ask(PlanQuestion(plan=f"Plan {n}")) for n in range(3)]
+    all_asked = [owner.ask(PlanQuestion(plan=f"Plan {n}")) for n in range(3)]
     prompts = list(client.pending(session_id=owner.id))
-    assert prompts == [waiter.prompt for waiter in waiters]
+    assert prompts == [asked.prompt for asked in all_asked]
     answer = PlanAnswer(action="revise_plan", feedback="Shorter")
-    assert client.answer(prompts[2].identity, answer).answer == answer == waiters[2].future.result().answer
+    assert client.answer(prompts[2].identity, answer).answer == answer == all_asked[2].future.result().answer
     assert list(client.history(session_id=owner.id)) == [client.prompt(prompts[2].ref)]
 
 
@@ -43,7 +43,7 @@ def test_an_answer_whose_reply_was_lost_can_be_given_again(client, proxy, owner)
 
 
 def test_forms_are_submitted_and_dismissed_and_grants_revoked(client, owner):
-    first, second = (publish_form(owner.binding, "deploy", name, [{"key": "tag"}]) for name in "ab")
+    first, second = (publish_form(owner.owned, "deploy", name, [{"key": "tag"}]) for name in "ab")
     assert list(client.forms(session_id=owner.id)) == [first.form, second.form]
     assert client.submit(first.identity, {"tag": "v1"}).accepted
     client.dismiss(second.identity)
@@ -93,12 +93,12 @@ def test_a_server_without_prompt_targets_is_readable_but_gets_no_answer(client, 
     with refused("unsupported", "Upgrade"):
         client.answer(prompt.identity, Answer.allow())
     assert posts(proxy) == []
-    assert client.submit(publish_form(owner.binding, "deploy", "a", [{"key": "tag"}]).identity, {}).accepted
+    assert client.submit(publish_form(owner.owned, "deploy", "a", [{"key": "tag"}]).identity, {}).accepted
 
 
 def test_a_server_without_form_instances_is_readable_but_gets_no_submission(client, proxy, owner):
     advertise(proxy, "interaction-target-v1")
-    publish_form(owner.binding, "deploy", "a", [{"key": "tag"}])
+    publish_form(owner.owned, "deploy", "a", [{"key": "tag"}])
     (form,) = client.forms(session_id=owner.id)
     with refused("unsupported", "Upgrade"):
         client.submit(form.identity, {})

@@ -86,7 +86,7 @@ class Owner(Actor):
         rules = {"bash": {"*": "ask", "ls *": "allow"}}
         policy = Policy.from_dict({"permission": rules, "promptTimeoutMs": self.options["timeout"] * 1000})
         self.system = PermissionSystem(policy, installed_plugins=False)
-        self.system.events.on("prompts:closed", lambda event: self.note("heard", ref=event.prompt_id))
+        self.system.events.on("prompts:closed", lambda event: self.note("announced", ref=event.prompt_id))
         for number in range(self.sessions):
             # Some take over the sessions of the process that they replace.
             prefix = self.name.partition(".")[0] if number % 2 else self.name

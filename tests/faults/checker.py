@@ -108,7 +108,7 @@ def _nothing_twice(run):
         "prompt": "call",
         "grant": "call",
         "audited": "request",
-        "heard": "ref",
+        "announced": "ref",
         "journalled": "id",
     }
     for what, key in once.items():

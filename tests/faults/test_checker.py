@@ -21,7 +21,7 @@ SOUND = {
     "grant": {"call": "c"},
     "audited": {"request": "r", "allowed": True},
     "revoked": {"kind": "token", "id": "t", "accepted_after": False},
-    "heard": {"ref": "p"},
+    "announced": {"ref": "p"},
     "journalled": {"id": "p"},
     "steer acknowledged": {"message": "m", "reply": ACCEPTED},
     "stored": {"message": "m", "turn": "A"},
@@ -70,7 +70,7 @@ def test_sound_record_passes(notes):
         ("answer lost", changed(note("decided", allowed=False, resolution="cancelled", reason="stopped"))),
         *(
             ("applied twice", [*changed(), note(what)])
-            for what in ("decided", "grant", "audited", "heard", "journalled")
+            for what in ("decided", "grant", "audited", "announced", "journalled")
         ),
         ("wrongly allowed", without("answer tried")),
         ("wrongly allowed", without("audited")),

@@ -19,14 +19,14 @@ def inbox(request, rig):
     return rig.inbox if request.param == "same process" else rig.elsewhere(Inbox)
 
 
-def test_exact_answer_is_persisted_and_then_wakes_its_waiter_once(rig, inbox):
+def test_exact_answer_is_persisted_and_then_wakes_its_caller_once(rig, inbox):
     with rig.turns.begin("A"):
-        waiter, bystander, seen = rig.ask(request_id="r1"), rig.ask(), []
-        waiter.future.add_done_callback(lambda _: seen.append(rig.inbox.get(waiter.prompt.ref).state))
+        asked, bystander, seen = rig.ask(request_id="r1"), rig.ask(), []
+        asked.future.add_done_callback(lambda _: seen.append(rig.inbox.get(asked.prompt.ref).state))
         listed = inbox.pending().items[0]
-        assert listed == waiter.prompt == rig.inbox.find("r1")
+        assert listed == asked.prompt == rig.inbox.find("r1")
         assert inbox.answer(listed.identity, ALLOW, by="ada").state == "answered"
-        outcome = waiter.future.result(10)
+        outcome = asked.future.result(10)
         assert (outcome.state, outcome.answer, outcome.by) == ("answered", ALLOW, "ada")
         assert eventually(lambda: seen) == ["answered"]
         assert not bystander.future.done()
@@ -40,7 +40,7 @@ def test_exact_answer_is_persisted_and_then_wakes_its_waiter_once(rig, inbox):
 
 def test_any_wrong_part_of_the_identity_is_refused_by_type_and_changes_nothing(rig):
     rig.turns.begin("A")
-    waiter = rig.ask(permission_revision="1")
+    asked = rig.ask(permission_revision="1")
     before = rig.dump()
     for change, code in [
         ({"hostId": "other"}, "stale_binding"),
@@ -57,15 +57,15 @@ def test_any_wrong_part_of_the_identity_is_refused_by_type_and_changes_nothing(r
         ({"promptId": "\0"}, "not_pending"),
     ]:
         with refused(code):
-            rig.inbox.answer(waiter.prompt.identity.to_wire() | change, ALLOW, by="ada")
+            rig.inbox.answer(asked.prompt.identity.to_wire() | change, ALLOW, by="ada")
     assert rig.dump() == before
-    assert not waiter.future.done()
+    assert not asked.future.done()
 
 
 def test_prompt_outside_a_turn_is_marked_legacy_and_still_needs_its_whole_identity(rig):
     rig.turns.begin()
-    waiter = rig.ask(in_turn=False)
-    whole = waiter.prompt.identity.to_wire()
+    asked = rig.ask(in_turn=False)
+    whole = asked.prompt.identity.to_wire()
     for name in whole:
         with refused("not_pending"):
             rig.inbox.answer({key: value for key, value in whole.items() if key != name}, ALLOW, by="ada")
@@ -110,11 +110,11 @@ def test_denial_stands_whatever_the_policy_became_and_an_unreadable_policy_allow
 
 
 def test_closed_owner_has_nothing_pending(rig):
-    waiter = rig.ask()
+    asked = rig.ask()
     rig.owned.close()
-    assert waiter.future.result(0).why == "closed"
+    assert asked.future.result(0).why == "closed"
     with refused("not_pending", "session was closed"):
-        rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
+        rig.inbox.answer(asked.prompt.identity, ALLOW, by="ada")
     with refused("stale_binding"):
         rig.ask()
 
@@ -131,30 +131,30 @@ def test_answer_for_a_replaced_owner_leaves_the_replacement_untouched(rig, inbox
 
 
 def test_of_racing_answers_one_wins_and_identical_ones_share_its_result(rig):
-    waiter, barrier = rig.ask(), threading.Barrier(8)
+    asked, barrier = rig.ask(), threading.Barrier(8)
     answers = [ALLOW, Answer.deny("no")] * 4
 
     def race(answer):
         barrier.wait()
-        return code_of(rig.inbox.answer, waiter.prompt.identity, answer, by="ada")
+        return code_of(rig.inbox.answer, asked.prompt.identity, answer, by="ada")
 
     with ThreadPoolExecutor(8) as threads:
         replies = list(threads.map(race, answers))
-    won = waiter.future.result(0)
+    won = asked.future.result(0)
     assert replies == [won if answer == won.answer else "already_resolved" for answer in answers]
     assert len(rig.events(PromptClosed)) == 1
 
 
 def test_eight_processes_race_for_a_thousand_prompts_and_each_has_one_winner_and_one_wake_up(rig):
-    waiters, woken = [rig.ask() for _ in range(1000)], []
-    for waiter in waiters:
-        waiter.future.add_done_callback(woken.append)
-    identities, barrier, results = [each.prompt.identity for each in waiters], PROCESSES.Barrier(8), PROCESSES.Queue()
+    all_asked, woken = [rig.ask() for _ in range(1000)], []
+    for asked in all_asked:
+        asked.future.add_done_callback(woken.append)
+    identities, barrier, results = [each.prompt.identity for each in all_asked], PROCESSES.Barrier(8), PROCESSES.Queue()
     for number in range(8):
         PROCESSES.Process(target=owners.race, args=(rig.url, f"p{number}", identities, barrier, results)).start()
     replies = dict(results.get(timeout=150) for _ in range(8))
-    for number, waiter in enumerate(waiters):
-        outcome = waiter.future.result(10)
+    for number, asked in enumerate(all_asked):
+        outcome = asked.future.result(10)
         assert outcome.answer.reason == outcome.by
         expected = {name: "rejected" if name == outcome.by else "already_resolved" for name in replies}
         assert {name: told[number] for name, told in replies.items()} == expected
@@ -162,61 +162,61 @@ def test_eight_processes_race_for_a_thousand_prompts_and_each_has_one_winner_and
 
 
 def test_failed_write_leaves_the_prompt_answerable(rig):
-    waiter = rig.ask()
+    asked = rig.ask()
     with rig.broken("journal"), refused("unavailable"):
-        rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
-    assert (rig.inbox.get(waiter.prompt.ref).state, waiter.future.done()) == ("pending", False)
-    assert rig.inbox.answer(waiter.prompt.identity, Answer.deny(), by="ada").state == "rejected"
-    assert waiter.future.result(0).state == "rejected"
+        rig.inbox.answer(asked.prompt.identity, ALLOW, by="ada")
+    assert (rig.inbox.get(asked.prompt.ref).state, asked.future.done()) == ("pending", False)
+    assert rig.inbox.answer(asked.prompt.identity, Answer.deny(), by="ada").state == "rejected"
+    assert asked.future.result(0).state == "rejected"
 
 
 def test_answer_that_the_owner_cannot_persist_wakes_nobody_until_it_can(rig):
-    waiter, inbox = rig.ask(), rig.elsewhere(Inbox)
+    asked, inbox = rig.ask(), rig.elsewhere(Inbox)
     with rig.broken("journal"):
-        assert inbox.answer(waiter.prompt.identity, ALLOW, by="ada", wait=0.1).state == "resolving"
-        assert not waiter.future.done()
-    assert inbox.answer(waiter.prompt.identity, ALLOW, by="ada", wait=20).state == "answered"
-    assert waiter.future.result(10).answer == ALLOW
+        assert inbox.answer(asked.prompt.identity, ALLOW, by="ada", wait=0.1).state == "resolving"
+        assert not asked.future.done()
+    assert inbox.answer(asked.prompt.identity, ALLOW, by="ada", wait=20).state == "answered"
+    assert asked.future.result(10).answer == ALLOW
 
 
 def test_answerer_killed_before_its_ring_strands_nobody(rig):
-    waiter = rig.ask()
-    PROCESSES.Process(target=owners.answer_and_die, args=(rig.url, waiter.prompt.identity)).start()
-    assert waiter.future.result(30).by == "ghost"
+    asked = rig.ask()
+    PROCESSES.Process(target=owners.answer_and_die, args=(rig.url, asked.prompt.identity)).start()
+    assert asked.future.result(30).by == "ghost"
 
 
 def test_timeout_cancels_and_a_late_answer_is_refused(rig):
-    waiter = rig.ask(timeout=0.02)
-    assert waiter.future.result(10).to_wire() == {"state": "cancelled", "answer": None, "by": None, "why": "timed_out"}
+    asked = rig.ask(timeout=0.02)
+    assert asked.future.result(10).to_wire() == {"state": "cancelled", "answer": None, "by": None, "why": "timed_out"}
     with refused("not_pending", "timed out"):
-        rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
+        rig.inbox.answer(asked.prompt.identity, ALLOW, by="ada")
 
 
 def test_deadline_that_passed_while_the_machine_slept_is_noticed(tmp_path, monkeypatch):
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
-        waiter = rig.ask(timeout=600)
-        monkeypatch.setattr(rig.ledger.backend, "now", lambda: waiter.prompt.expires)
-        assert waiter.future.result(10).why == "timed_out"
+        asked = rig.ask(timeout=600)
+        monkeypatch.setattr(rig.ledger.backend, "now", lambda: asked.prompt.expires)
+        assert asked.future.result(10).why == "timed_out"
 
 
 def test_answer_after_the_deadline_is_refused_even_if_the_owner_has_not_noticed(rig):
-    waiter = rig.ask(timeout=600)
+    asked = rig.ask(timeout=600)
     rig.execute("UPDATE entries SET expires = created")
     with refused("not_pending", "timed out"):
-        rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
+        rig.inbox.answer(asked.prompt.identity, ALLOW, by="ada")
 
 
 def test_timeout_wins_over_an_answer_that_is_held_up_by_a_locked_database(rig):
-    waiter = rig.ask(timeout=0.3)
+    asked = rig.ask(timeout=0.3)
     with ThreadPoolExecutor(1) as threads:
         with rig.locked():
-            reply = threads.submit(code_of, rig.inbox.answer, waiter.prompt.identity, ALLOW, by="ada")
-            assert waiter.future.result(3).why == "timed_out"
+            reply = threads.submit(code_of, rig.inbox.answer, asked.prompt.identity, ALLOW, by="ada")
+            assert asked.future.result(3).why == "timed_out"
         assert reply.result() == "not_pending"
-    assert eventually(lambda: rig.inbox.get(waiter.prompt.ref).outcome).why == "timed_out"
+    assert eventually(lambda: rig.inbox.get(asked.prompt.ref).outcome).why == "timed_out"
 
 
-def test_waiters_are_released_while_the_database_is_down_and_the_record_catches_up(rig):
+def test_callers_are_released_while_the_database_is_down_and_the_record_catches_up(rig):
     turn = rig.turns.begin()
     of_turn, withdrawn = rig.ask(), rig.ask()
     with rig.broken("entries"):
@@ -265,26 +265,26 @@ def test_cancelled_task_withdraws_its_prompt(rig):
 
 
 def test_answer_that_needs_confirmation_is_reported_as_the_host_really_settled_it(rig, inbox):
-    waiter = rig.ask(needs_confirmation=True)
-    assert inbox.answer(waiter.prompt.identity, ALLOW, by="ada").state == "resolving"
-    assert (waiter.future.result(10).state, waiter.future.result().answer) == ("resolving", ALLOW)
+    asked = rig.ask(needs_confirmation=True)
+    assert inbox.answer(asked.prompt.identity, ALLOW, by="ada").state == "resolving"
+    assert (asked.future.result(10).state, asked.future.result().answer) == ("resolving", ALLOW)
     assert rig.inbox.pending().items[0].state == "resolving"
     with refused("already_resolved"):
-        inbox.answer(waiter.prompt.identity, Answer.deny(), by="bob")
-    waiter.settle(Answer.deny(), by="dialog")
-    outcome = inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
+        inbox.answer(asked.prompt.identity, Answer.deny(), by="bob")
+    asked.settle(Answer.deny(), by="dialog")
+    outcome = inbox.answer(asked.prompt.identity, ALLOW, by="ada")
     assert (outcome.state, outcome.by) == ("rejected", "dialog")
 
 
 def test_prompt_for_the_hosts_dialog_alone_refuses_answers_and_is_settled_by_its_owner(rig):
-    waiter = rig.ask(needs_confirmation=True)
-    waiter.mark_dialog_only()
-    assert rig.inbox.get(waiter.prompt.ref).dialog_only
+    asked = rig.ask(needs_confirmation=True)
+    asked.mark_dialog_only()
+    assert rig.inbox.get(asked.prompt.ref).dialog_only
     assert len(rig.journal("prompts:opened")) == 2
     with refused("unsupported"):
-        rig.inbox.answer(waiter.prompt.identity, ALLOW, by="ada")
-    waiter.settle(ALLOW, by="dialog")
-    assert waiter.future.result(0) == rig.inbox.get(waiter.prompt.ref).outcome
+        rig.inbox.answer(asked.prompt.identity, ALLOW, by="ada")
+    asked.settle(ALLOW, by="dialog")
+    assert asked.future.result(0) == rig.inbox.get(asked.prompt.ref).outcome
 
 
 def test_lists_are_paged_and_filtered_by_session(rig):

@@ -48,17 +48,17 @@ class SlowPlugin:
 
 
 def test_submission_from_another_process_reaches_the_plugin_once_and_closes_the_form(rig):
-    got, desk = [], rig.elsewhere(Forms)
+    got, forms = [], rig.elsewhere(Forms)
     publication = publish(rig, got.append)
-    assert desk.pending().items == (publication.form,)
+    assert forms.pending().items == (publication.form,)
     values = {"name": "v1", "where": "live", "parts": ["web"]}
-    result = desk.submit(publication.identity, values, by="ada", operation_id="op")
+    result = forms.submit(publication.identity, values, by="ada", operation_id="op")
     assert result.accepted
-    assert desk.submit(publication.identity, values, operation_id="op") == result
+    assert forms.submit(publication.identity, values, operation_id="op") == result
     with refused("operation_conflict"):
-        desk.submit(publication.identity, VALUES, operation_id="op")
+        forms.submit(publication.identity, VALUES, operation_id="op")
     with refused("stale_form"):
-        desk.submit(publication.identity, values)
+        forms.submit(publication.identity, values)
     assert got == [values | {"sure": False}] == [publication.future.result(10).values]
     assert [(event.state, event.by) for event in rig.events(FormClosed)] == [("accepted", "ada")]
     assert rig.forms.pending().total == 0

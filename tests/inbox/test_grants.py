@@ -3,7 +3,7 @@ from permission_system.ledger import upkeep
 from support.ledgers import refused
 
 
-def test_grants_of_a_session_and_its_project_outlive_their_host(rig):
+def test_grants_of_a_session_and_its_project_outlive_their_owner(rig):
     grants = Grants(rig.ledger)
     own = grants.add("session", "bash", "git *", session_id="s", project="/a", holder="reviewer", rule="*", by="ada")
     shared = grants.add("project", "read", "/a/*", session_id="other", project="/a")

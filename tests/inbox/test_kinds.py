@@ -51,13 +51,13 @@ def test_every_kind_takes_its_own_answers(rig):
         (MCP, {"action": "decline"}, "rejected"),
         (McpQuestion(server="bank", message="Sign in", url="https://bank.example"), {"action": "cancel"}, "rejected"),
     ]:
-        waiter = rig.ask(question)
-        assert rig.inbox.get(waiter.prompt.ref).question == question
-        assert rig.inbox.answer(waiter.prompt.identity, json.dumps(answer), by="ada").state == state
-        given = waiter.future.result(0).answer
+        asked = rig.ask(question)
+        assert rig.inbox.get(asked.prompt.ref).question == question
+        assert rig.inbox.answer(asked.prompt.identity, json.dumps(answer), by="ada").state == state
+        given = asked.future.result(0).answer
         assert answer.items() <= given.to_wire().items()
         assert parse_answer(question.kind, given.to_wire()) == given
-        assert rig.inbox.get(waiter.prompt.ref).question == question
+        assert rig.inbox.get(asked.prompt.ref).question == question
 
 
 def test_invalid_answers_are_refused_with_their_cause(rig):
@@ -88,10 +88,10 @@ def test_invalid_answers_are_refused_with_their_cause(rig):
         (MCP, {"action": "decline", "content": {}}, "only accept"),
         (MCP.model_copy(update={"requested_schema": {"$ref": "other.json"}}), {"action": "accept"}, "does not hold"),
     ]:
-        waiter = rig.ask(question)
+        asked = rig.ask(question)
         with refused("invalid_answer", cause):
-            rig.inbox.answer(waiter.prompt.identity, answer, by="ada")
-        assert rig.inbox.get(waiter.prompt.ref).state == "pending"
+            rig.inbox.answer(asked.prompt.identity, answer, by="ada")
+        assert rig.inbox.get(asked.prompt.ref).state == "pending"
 
 
 def test_question_that_could_not_be_shown_is_refused_and_spoils_no_inbox(rig):
@@ -122,22 +122,22 @@ def test_input_digest_follows_the_exact_input(rig):
 def test_exact_input_is_shown_while_pending_and_only_masked_afterwards(rig):
     command = "API_TOKEN=hunter2hunter2 deploy"
     asks = (Asked(surface="bash", value=command, span=(25, 31)),)
-    waiter = rig.ask(ApprovalQuestion(tool="bash", input={"command": command}, value=command, asks=asks))
+    asked = rig.ask(ApprovalQuestion(tool="bash", input={"command": command}, value=command, asks=asks))
     assert rig.inbox.pending().items[0].question.input == {"command": command}
-    rig.inbox.answer(waiter.prompt.identity, Answer.deny("use password=hunter2"), by="ada")
-    assert waiter.future.result(0).answer.reason == "use password=hunter2"
+    rig.inbox.answer(asked.prompt.identity, Answer.deny("use password=hunter2"), by="ada")
+    assert asked.future.result(0).answer.reason == "use password=hunter2"
     kept = rig.inbox.history().items[0].question
     assert (kept.input, kept.asks[0].span) == ({"command": "API_TOKEN=*** deploy"}, None)
     assert "hunter2" not in repr([rig.dump(), rig.announced])
 
 
-def test_mcp_content_reaches_its_waiter_and_is_kept_nowhere(rig):
-    waiter, inbox = rig.ask(MCP), rig.elsewhere(Inbox)
+def test_mcp_content_reaches_its_caller_and_is_kept_nowhere(rig):
+    asked, inbox = rig.ask(MCP), rig.elsewhere(Inbox)
     answer = McpAnswer(action="accept", content={"code": "plain-words"})
-    first = inbox.answer(waiter.prompt.identity, answer, by="ada", operation_id="op")
-    assert waiter.future.result(10).answer.content == {"code": "plain-words"}
-    assert inbox.answer(waiter.prompt.identity, answer, by="ada", operation_id="op") == first
-    assert "plain-words" not in repr([rig.dump(), rig.announced, first, waiter.future.result()])
+    first = inbox.answer(asked.prompt.identity, answer, by="ada", operation_id="op")
+    assert asked.future.result(10).answer.content == {"code": "plain-words"}
+    assert inbox.answer(asked.prompt.identity, answer, by="ada", operation_id="op") == first
+    assert "plain-words" not in repr([rig.dump(), rig.announced, first, asked.future.result()])
 
 
 @pytest.mark.parametrize("ending", ["answered", "owner killed"])

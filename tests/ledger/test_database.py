@@ -98,13 +98,13 @@ def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatc
         assert (Grants(ledger).all(), ledger.rows(tables.version.select())) == ([grant], [("9001",)])
 
 
-def test_locked_sqlite_file_refuses_within_its_patience_and_works_again(tmp_path, monkeypatch):
+def test_locked_sqlite_file_refuses_within_its_timeout_and_works_again(tmp_path, monkeypatch):
     monkeypatch.setattr("permission_system.concurrency.timeouts.LOCK_TIMEOUT", 0.1)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
-        waiter = rig.ask()
+        asked = rig.ask()
         with rig.locked(), refused("unavailable", "locked"):
-            rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
-        assert rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada").state == "answered"
+            rig.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada")
+        assert rig.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada").state == "answered"
 
 
 def test_full_disk_refuses_new_prompts_and_allows_nothing(tmp_path):
@@ -114,8 +114,8 @@ def test_full_disk_refuses_new_prompts_and_allows_nothing(tmp_path):
         assert rig.inbox.answer(identity, Answer.allow(), by="ada").state == "answered"
 
 
-def test_forked_worker_cannot_use_or_close_its_parents_host(rig):
-    waiter = rig.ask()
+def test_forked_worker_cannot_use_or_close_its_parents_owner(rig):
+    asked = rig.ask()
     child = os.fork()
     if not child:
         try:
@@ -125,7 +125,7 @@ def test_forked_worker_cannot_use_or_close_its_parents_host(rig):
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
-    assert rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada").state == "answered"
+    assert rig.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada").state == "answered"
 
 
 def test_every_open_state_can_be_withdrawn_and_orphaned():

@@ -19,7 +19,7 @@ from support.gating import bash, policy
 from support.ledgers import Rig, code_of, postgres, refused
 from support.proxy import Proxy
 
-# True for the test's own commits, whichever thread makes them, and not for those of the host's thread.
+# True for the test's own commits, whichever thread makes them, and not for those of the owner's thread.
 OURS = ContextVar("ours", default=False)
 
 
@@ -36,7 +36,7 @@ def proxy(database):
 
 @pytest.fixture
 def distant(proxy, database):
-    """Its host is behind the proxy; its clients in other processes are not."""
+    """Its owner is behind the proxy; its clients in other processes are not."""
     with Rig(proxy.url) as rig:
         rig.url = database
         yield rig
@@ -47,8 +47,8 @@ def lose_replies(rig, monkeypatch, count=1):
     commit, left = rig.ledger.backend.commit, [None] * count
     OURS.set(True)
 
-    def commit_and_drop(cursor, rings):
-        commit(cursor, rings)
+    def commit_and_drop(cursor, to_notify):
+        commit(cursor, to_notify)
         if left and (len(left) < count or OURS.get()):
             left.pop()
             raise ConnectionResetError("connection lost")
@@ -72,12 +72,12 @@ def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_c
 def test_connections_that_a_network_forgot_are_replaced(distant, proxy, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.postgres.PROBE_AFTER", 0.5)
     monkeypatch.setattr("permission_system.ledger.postgres.LOCK_TIMEOUT", 0)
-    waiter, listener = distant.ask(), distant.ledger.listen("followers")
+    asked, listener = distant.ask(), distant.ledger.listen("followers")
     distant.callback(listener.close)
     listener.wait(0)
     proxy.forget()
-    assert distant.elsewhere(Inbox).answer(waiter.prompt.identity, Answer.allow(), by="ada", wait=60).by == "ada"
-    assert waiter.future.result(60).state == "answered"
+    assert distant.elsewhere(Inbox).answer(asked.prompt.identity, Answer.allow(), by="ada", wait=60).by == "ada"
+    assert asked.future.result(60).state == "answered"
     eventually(lambda: not listener.wait(0))
     monkeypatch.undo()
     distant.ask()
@@ -85,28 +85,28 @@ def test_connections_that_a_network_forgot_are_replaced(distant, proxy, monkeypa
 
 
 def test_closing_is_announced_once_however_many_replies_are_lost(distant, monkeypatch):
-    waiter = distant.ask()
+    asked = distant.ask()
     lose_replies(distant, monkeypatch, 3)
     with refused("unavailable"):
-        distant.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
-    assert waiter.future.result(30).state == "answered"
+        distant.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada")
+    assert asked.future.result(30).state == "answered"
     assert len(distant.events(PromptClosed)) == 1
 
 
 def test_closing_is_announced_once_when_a_commit_in_doubt_had_failed(distant, monkeypatch):
-    waiter, commit = distant.ask(), distant.ledger.backend.commit
+    asked, commit = distant.ask(), distant.ledger.backend.commit
     OURS.set(True)
 
-    def withdraw_and_drop(cursor, rings):
+    def withdraw_and_drop(cursor, to_notify):
         if not OURS.get():
-            return commit(cursor, rings)
+            return commit(cursor, to_notify)
         monkeypatch.undo()
-        waiter.future.cancel()
+        asked.future.cancel()
         raise ConnectionResetError("connection lost")
 
     monkeypatch.setattr(distant.ledger.backend, "commit", withdraw_and_drop)
     with refused("unavailable"):
-        distant.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
+        distant.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada")
     distant.ask()
     assert [event.why for event in distant.events(PromptClosed)] == ["cancelled"]
 
@@ -122,11 +122,11 @@ def test_lease_whose_reply_is_lost_is_given_again_to_the_same_turn(distant, monk
 def test_session_whose_opening_seemed_to_fail_is_not_left_open(distant, monkeypatch):
     lose_replies(distant, monkeypatch)
     with refused("unavailable"):
-        distant.host.open_session("unheard of")
+        distant.owner.open_session("unheard of")
     eventually(lambda: [session.session_id for session in distant.steering.sessions()] == ["s"])
 
 
-def test_outage_that_kept_everyone_from_renewing_buries_nobody(database):
+def test_outage_that_kept_everyone_from_renewing_closes_no_session(database):
     with Rig(database) as rig, Follower(rig.ledger) as follower:
         process, _ = rig.spawn(owners.ask)
         process.kill()
@@ -149,8 +149,8 @@ def _as_if_long_running(backend):
     return begin_on_old_server
 
 
-def test_session_opened_by_a_host_taken_for_dead_is_closed_when_it_dies(rig):
-    process, _ = rig.spawn(owners.open_session_after_burial)
+def test_session_opened_by_an_owner_taken_for_dead_is_closed_when_it_dies(rig):
+    process, _ = rig.spawn(owners.open_session_after_being_taken_for_dead)
     rig.kill(process)
     eventually(lambda: rig.steering.sessions() == [])
 
@@ -183,7 +183,7 @@ def test_answer_is_not_acknowledged_without_its_grant(rig):
         assert call.result(30).resolution == "user_approved_for_project"
 
 
-def test_bell_of_a_host_that_never_registered_is_cleared_away(tmp_path):
+def test_doorbell_of_an_owner_that_never_registered_is_cleared_away(tmp_path):
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         os.mkfifo(tmp_path / "ledger.db-bells/0123456789abcdef")
         rig.ledger.scrub()

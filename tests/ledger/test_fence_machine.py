@@ -17,7 +17,7 @@ FORGERIES = [{"hostId": "x"}, {"sessionGeneration": 0}, {"runtimeEpoch": "x"}, {
 
 @dataclass
 class Issued:
-    watch: object
+    pending: object
     surface: str | None = None
     ending: object = None  # why it ended, or the action that settled it
 
@@ -32,8 +32,8 @@ class Fence(RuleBasedStateMachine):
     def teardown(self):
         self.rig.close()
 
-    def issue(self, watch, surface=None):
-        self.issued.append(Issued(watch, surface))
+    def issue(self, pending, surface=None):
+        self.issued.append(Issued(pending, surface))
         return self.issued[-1]
 
     def end(self, why, chosen):
@@ -46,7 +46,7 @@ class Fence(RuleBasedStateMachine):
 
     @rule(prompt=prompts, answer=st.sampled_from(ANSWERS))
     def answer(self, prompt, answer):
-        reply = code_of(self.rig.inbox.answer, prompt.watch.prompt.identity, answer, by="ada")
+        reply = code_of(self.rig.inbox.answer, prompt.pending.prompt.identity, answer, by="ada")
         prompt.ending = prompt.ending or answer
         if prompt.ending == answer:
             assert reply.answer == answer
@@ -56,12 +56,12 @@ class Fence(RuleBasedStateMachine):
 
     @rule(prompt=prompts, forgery=st.sampled_from(FORGERIES))
     def answer_with_a_wrong_identity(self, prompt, forgery):
-        identity = prompt.watch.prompt.identity.to_wire() | forgery
+        identity = prompt.pending.prompt.identity.to_wire() | forgery
         assert code_of(self.rig.inbox.answer, identity, Answer.allow(), by="ada").startswith("stale_")
 
     @rule(prompt=prompts)
     def withdraw(self, prompt):
-        prompt.watch.cancel()
+        prompt.pending.cancel()
         prompt.ending = prompt.ending or "cancelled"
 
     @rule(target=prompts, prompt=prompts)
@@ -70,7 +70,7 @@ class Fence(RuleBasedStateMachine):
             return prompt
         self.revision += 1
         prompt.ending = "superseded"
-        return self.issue(prompt.watch.supersede(PUSH, str(self.revision)))
+        return self.issue(prompt.pending.supersede(PUSH, str(self.revision)))
 
     @rule(target=forms, surface=st.sampled_from("ab"))
     def publish(self, surface):
@@ -87,7 +87,7 @@ class Fence(RuleBasedStateMachine):
     @rule(form=forms, ok=st.booleans())
     def submit(self, form, ok):
         self.submitted.clear()
-        reply = code_of(self.rig.forms.submit, form.watch.identity, {"ok": ok})
+        reply = code_of(self.rig.forms.submit, form.pending.identity, {"ok": ok})
         if form.ending:
             assert (reply, self.submitted) == ("stale_form", [])
         else:
@@ -97,7 +97,7 @@ class Fence(RuleBasedStateMachine):
     @rule(stop=st.booleans())
     def next_turn(self, stop):
         if turn := self.rig.turns.current:
-            self.end("stopped" if stop else "turn_ended", lambda each: each.watch.turn_id == turn.id)
+            self.end("stopped" if stop else "turn_ended", lambda each: each.pending.turn_id == turn.id)
             if stop:
                 self.rig.steering.stop("s", turn_id=turn.id)
         self.rig.turns.begin()
@@ -108,22 +108,22 @@ class Fence(RuleBasedStateMachine):
         self.rig.replace_owner()
 
     @invariant()
-    def each_waiter_has_its_first_ending_announced_once(self):
+    def each_caller_has_its_first_ending_announced_once(self):
         ended = [each for each in self.issued if each.ending]
         for each in ended:
-            outcome = each.watch.future.result(10)
+            outcome = each.pending.future.result(10)
             assert each.ending == (outcome.why or (outcome.values if each.surface else outcome.answer))
         announced = [event.prompt_id for event in self.rig.events(PromptClosed)]
         announced += [event.form_instance_id for event in self.rig.events(FormClosed)]
-        assert sorted(announced) == sorted(each.watch.id for each in ended)
+        assert sorted(announced) == sorted(each.pending.id for each in ended)
 
     @invariant()
     def exactly_the_others_are_listed_and_still_wait(self):
-        waiting = [each.watch for each in self.issued if not each.ending]
+        waiting = [each.pending for each in self.issued if not each.ending]
         listed = {prompt.ref for prompt in self.rig.inbox.pending().items}
         listed |= {form.identity.form_instance_id for form in self.rig.forms.pending().items}
-        assert listed == {watch.id for watch in waiting}
-        assert not any(watch.future.done() for watch in waiting)
+        assert listed == {pending.id for pending in waiting}
+        assert not any(pending.future.done() for pending in waiting)
 
 
 def test_no_action_ever_lands_on_another_target(url):

@@ -33,8 +33,8 @@ def test_every_follower_gets_every_event_of_racing_processes_once_and_in_order(r
     ] * 40
 
 
-def test_follower_is_woken_by_a_ring_and_by_an_interruption(rig, monkeypatch):
-    monkeypatch.setattr("permission_system.ledger.journal.SWEEP_EVERY", 3600)
+def test_follower_is_woken_by_a_notification_and_by_an_interruption(rig, monkeypatch):
+    monkeypatch.setattr("permission_system.ledger.clients.SWEEP_EVERY", 3600)
     with Follower(rig.ledger) as follower, ThreadPoolExecutor(1) as threads:
         assert follower.read(0.02).events == ()
         page = threads.submit(follower.read, 60)
@@ -66,7 +66,7 @@ def test_cursor_that_was_pruned_or_never_issued_is_a_gap(rig):
 
 
 def test_pruning_takes_what_settled_long_ago_and_nothing_open(rig):
-    waiter = rig.ask()
+    asked = rig.ask()
     rig.ask().cancel()
     rig.steering.stop("s", message_id=rig.steering.steer("s", "retracted").message_id)
     queued = rig.steering.steer("s", "queued")
@@ -75,10 +75,10 @@ def test_pruning_takes_what_settled_long_ago_and_nothing_open(rig):
     upkeep.prune(rig.ledger, keep_seconds=0)
     assert rig.inbox.history().total == rig.steering.history().total == 0
     assert rig.steering.snapshot("s").tickets == (queued,)
-    assert rig.inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada").state == "answered"
+    assert rig.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada").state == "answered"
 
 
-def test_idle_sqlite_host_stops_looking_at_the_database(tmp_path, monkeypatch):
+def test_idle_sqlite_owner_stops_looking_at_the_database(tmp_path, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.owner.TICK", 0.01)
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
         uses = []
@@ -91,8 +91,8 @@ def test_idle_sqlite_host_stops_looking_at_the_database(tmp_path, monkeypatch):
             return not uses
 
         for _ in range(2):
-            waiter = rig.ask()
+            asked = rig.ask()
             uses.clear()
             eventually(lambda: len(uses) > 3)
-            waiter.cancel()
+            asked.cancel()
             eventually(is_quiet)

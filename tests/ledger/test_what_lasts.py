@@ -46,11 +46,11 @@ def test_no_exact_input_is_left_by_a_program_that_never_closes(ending, home):
 def test_log_that_a_reader_held_up_is_emptied_once_it_has_finished(tmp_path):
     log = tmp_path / "ledger.db-wal"
     with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig:
-        waiter = rig.ask()
+        asked = rig.ask()
         with closing(sqlite3.connect(rig.ledger.backend.where, isolation_level=None)) as reader:
             reader.execute("BEGIN")
             reader.execute("SELECT * FROM entries").fetchall()
-            waiter.cancel()
+            asked.cancel()
             assert not rig.ledger.scrub()
         eventually(lambda: log.stat().st_size == 0)
 
@@ -64,9 +64,9 @@ def test_revocations_wait_for_the_disk_and_other_writes_do_not(url, monkeypatch)
     with Ledger(url) as ledger:
         commit, seen = ledger.backend.commit, []
 
-        def look_and_commit(cursor, rings):
+        def look_and_commit(cursor, to_notify):
             seen.append(cursor.execute(query).fetchall()[0][0])
-            commit(cursor, rings)
+            commit(cursor, to_notify)
 
         monkeypatch.setattr(ledger.backend, "commit", look_and_commit)
         Tokens(ledger).create("ada", "approver")

@@ -1,4 +1,4 @@
-"""The tests of a module share a server and a browser. Each has a tab, a host and a project of its own."""
+"""The tests of a module share a server and a browser. Each has a tab, an owner and a project of its own."""
 
 import os
 

@@ -204,18 +204,18 @@ def test_only_web_addresses_are_links(page, agents, session):
 
 
 def test_an_unconfirmed_answer_is_not_shown_as_success(page, agents, session):
-    waiter = agents.ask(session, approval("deploy", {}), needs_confirmation=True)
+    asked = agents.ask(session, approval("deploy", {}), needs_confirmation=True)
     button(page, "Allow once").click()
     expect(page.locator(".status")).to_contain_text("has not confirmed it yet")
     expect(page).to_have_title("(1) Inbox · permission-system")
-    waiter.settle(Answer.deny(), by="its dialog")
+    asked.settle(Answer.deny(), by="its dialog")
     expect(page.locator(".status")).to_have_text("Denied by its dialog")
 
 
 def test_a_dialog_only_prompt_says_where_to_answer(page, agents, session):
-    waiter = agents.ask(session, approval("deploy", {}), agent="codex")
-    card = ready(card_of(page, waiter))
-    waiter.mark_dialog_only()
+    asked = agents.ask(session, approval("deploy", {}), agent="codex")
+    card = ready(card_of(page, asked))
+    asked.mark_dialog_only()
     expect(card).to_contain_text("Answer this in codex's own dialog")
     expect(button(card, "Allow once")).to_be_disabled()
 

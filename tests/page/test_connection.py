@@ -11,25 +11,25 @@ from support.ledgers import PUSH
 
 def test_the_token_leaves_the_address_and_a_notification_link_finds_its_card(page, server, agents, session):
     assert page.url == f"{server.url}/"
-    waiters = [agents.ask(session, PUSH) for _ in range(60)]
+    all_asked = [agents.ask(session, PUSH) for _ in range(60)]
     linked = page.context.new_page()
-    linked.goto(f"{server.url}/#prompt={waiters[-1].prompt.ref}")
-    expect(card_of(linked, waiters[-1])).to_be_focused()
-    expect(card_of(linked, waiters[-1])).to_be_in_viewport()
+    linked.goto(f"{server.url}/#prompt={all_asked[-1].prompt.ref}")
+    expect(card_of(linked, all_asked[-1])).to_be_focused()
+    expect(card_of(linked, all_asked[-1])).to_be_in_viewport()
     linked.goto(f"{server.url}/#prompt=unknown")
     expect(linked.get_by_text("That request is not in this inbox")).to_be_visible()
 
 
 def test_without_a_token_the_page_asks_for_one_and_keeps_the_link(tab, server, agents, session):
-    waiter = agents.ask(session, PUSH)
-    waiter.cancel()
-    tab.goto(f"{server.url}/#prompt={waiter.prompt.ref}")
+    asked = agents.ask(session, PUSH)
+    asked.cancel()
+    tab.goto(f"{server.url}/#prompt={asked.prompt.ref}")
     tab.get_by_label("Token").fill("wröng")
     button(tab, "Sign in").click()
     expect(tab.get_by_text("That token is not valid")).to_be_visible()
     tab.get_by_label("Token").fill(server.link)
     button(tab, "Sign in").click()
-    expect(card_of(tab, waiter)).to_contain_text("Closed: it was withdrawn")
+    expect(card_of(tab, asked)).to_contain_text("Closed: it was withdrawn")
     button(tab, "Sign out").click()
     expect(tab.get_by_label("Token")).to_be_visible()
 
@@ -60,26 +60,26 @@ def test_a_stale_card_is_dropped_and_its_successor_has_no_draft(tab, server, age
 
 
 def test_a_stale_identity_that_is_listed_again_is_not_reopened(page, agents, session):
-    waiter = agents.ask(session, PUSH)
+    asked = agents.ask(session, PUSH)
     refusal = {"code": "stale_runtime", "message": "The policy changed"}
     page.route("**/api/prompts/answer", lambda route: route.fulfill(status=409, json=refusal))
     with page.expect_response("**/api/prompts?sessionId=*"):
         button(page, "Allow once").click()
     ready(card_of(page, agents.ask(session, PUSH)))
     expect(page).to_have_title("(1) Inbox · permission-system")
-    expect(button(card_of(page, waiter), "Allow once")).to_be_disabled()
+    expect(button(card_of(page, asked), "Allow once")).to_be_disabled()
 
 
-@pytest.mark.parametrize("hears_of_it", [True, False])
-def test_a_republished_form_is_a_new_card(tab, server, session, hears_of_it):
+@pytest.mark.parametrize("is_told", [True, False])
+def test_a_republished_form_is_a_new_card(tab, server, session, is_told):
     received = []
     session.publish_form("deploy", "panel", [{"key": "name"}], on_submit=received.append)
-    if not hears_of_it:
+    if not is_told:
         deafen(tab)
     tab.goto(server.link)
     tab.get_by_label("name").fill("old")
     form = session.publish_form("deploy", "panel", [{"key": "name"}], on_submit=received.append)
-    if not hears_of_it:
+    if not is_told:
         button(tab, "Submit").click()
     expect(tab.locator(".finished")).to_contain_text("it was replaced, or the rules or grants changed")
     card = tab.locator(f'[data-ref="{form.form_instance_id}"]')
@@ -142,11 +142,11 @@ def test_a_gap_lists_again_and_a_retry_is_the_same_operation(tab, server, sessio
 
 
 def test_a_crowd_is_counted_and_shown_a_page_at_a_time(page, agents, session):
-    waiters = [agents.ask(session, PUSH) for _ in range(120)]
+    all_asked = [agents.ask(session, PUSH) for _ in range(120)]
     open_cards = page.locator(".card:not(.finished)")
     expect(page).to_have_title("(120) Inbox · permission-system")
     expect(open_cards).to_have_count(50)
-    waiters[0].cancel()
-    expect(card_of(page, waiters[50])).to_be_attached()
+    all_asked[0].cancel()
+    expect(card_of(page, all_asked[50])).to_be_attached()
     button(page, "Show more (69 not shown)").click()
     expect(open_cards).to_have_count(100)

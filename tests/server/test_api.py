@@ -38,29 +38,29 @@ def test_an_approvers_answer_wakes_the_agent_and_is_logged_under_their_name(serv
     ],
 )
 def test_an_answer_with_another_identity_is_a_conflict(server, owner, change, code):
-    waiter = owner.ask()
-    assert refusal_of(answer(server.http, {"identity": waiter.prompt.identity.to_wire() | change})) == (409, code)
-    assert not waiter.future.done()
+    asked = owner.ask()
+    assert refusal_of(answer(server.http, {"identity": asked.prompt.identity.to_wire() | change})) == (409, code)
+    assert not asked.future.done()
 
 
 def test_racing_answers_have_one_winner_and_a_repeat_shares_its_result(server, owner):
-    waiter = owner.ask()
-    prompt = waiter.prompt.to_wire()
+    asked = owner.ask()
+    prompt = asked.prompt.to_wire()
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda n: answer(server.http, prompt, action="deny", reason=str(n)), range(8)))
     (won,) = [reply.json() for reply in replies if reply.is_success]
     assert {refusal_of(reply) for reply in replies if reply.is_error} == {(409, "already_resolved")}
-    assert waiter.future.result().answer.reason == won["answer"]["reason"]
+    assert asked.future.result().answer.reason == won["answer"]["reason"]
     assert answer(server.http, prompt, **won["answer"]).json() == won
 
 
-def test_mcp_content_reaches_the_waiter_and_is_not_sent_back(server, owner):
+def test_mcp_content_reaches_the_caller_and_is_not_sent_back(server, owner):
     schema = {"type": "object", "properties": {"pin": {"type": "integer"}}}
-    waiter = owner.ask(McpQuestion(server="bank", message="PIN?", requested_schema=schema))
-    wrong = answer(server.http, waiter.prompt.to_wire(), action="accept", content={"pin": "hunter2"})
-    right = answer(server.http, waiter.prompt.to_wire(), action="accept", content={"pin": 471199})
+    asked = owner.ask(McpQuestion(server="bank", message="PIN?", requested_schema=schema))
+    wrong = answer(server.http, asked.prompt.to_wire(), action="accept", content={"pin": "hunter2"})
+    right = answer(server.http, asked.prompt.to_wire(), action="accept", content={"pin": 471199})
     assert refusal_of(wrong) == (422, "invalid_answer")
-    assert waiter.future.result().answer.content == {"pin": 471199}
+    assert asked.future.result().answer.content == {"pin": 471199}
     assert "hunter2" not in wrong.text and "471199" not in right.text
 
 
@@ -74,7 +74,7 @@ def test_pending_prompts_come_in_pages(server, owner):
 
 
 def test_a_republished_form_refuses_the_old_instance(server, owner):
-    old, new = (publish_form(owner.binding, "deploy", "main", [{"key": "tag"}]) for _ in range(2))
+    old, new = (publish_form(owner.owned, "deploy", "main", [{"key": "tag"}]) for _ in range(2))
 
     def submit(form):
         return server.http.post("/api/forms/submit", json={"identity": form.identity.to_wire(), "values": {"tag": "1"}})
@@ -149,6 +149,6 @@ def test_a_revoked_token_is_refused_at_once_and_its_stream_tells_nothing_more(se
         stream = frames(reply)
         next(stream)
         owner.tokens.revoke(name)
-        waiter = owner.ask()
-        assert refusal_of(answer(http, waiter.prompt.to_wire())) == (401, "unauthorized")
+        asked = owner.ask()
+        assert refusal_of(answer(http, asked.prompt.to_wire())) == (401, "unauthorized")
         assert [frame for frame in stream if "event" in frame] == []

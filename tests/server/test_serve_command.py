@@ -47,7 +47,7 @@ def test_stopping_or_killing_the_server_denies_what_waits_and_the_token_survives
         deciding = in_background(session.authorize, "bash", PUSH)
         only_prompt(server)
         with Client(server.url) as client, client.events():
-            form = publish_form(owner.binding, "stuck", "main", [{"key": "a"}], on_submit=lambda _: deciding.result())
+            form = publish_form(owner.owned, "stuck", "main", [{"key": "a"}], on_submit=lambda _: deciding.result())
             in_background(client.submit, form.identity, {})
             eventually(lambda: client.form(form.form_instance_id).state == "submitting")
             server.process.send_signal(signal.SIGINT)

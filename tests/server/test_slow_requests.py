@@ -24,27 +24,27 @@ def head(path, secret, body):
     [("/api/prompts/answer", "approver"), ("/api/terminals/send", "approver"), ("/api/asks", "agent")],
 )
 def test_token_revoked_between_headers_and_body_is_refused(server, owner, path, role):
-    (name, secret), waiter = owner.token(role), owner.ask()
-    body = json.dumps({"identity": waiter.prompt.identity.to_wire(), "answer": {"action": "allow"}}).encode()
+    (name, secret), asked = owner.token(role), owner.ask()
+    body = json.dumps({"identity": asked.prompt.identity.to_wire(), "answer": {"action": "allow"}}).encode()
     with socket.create_connection(("127.0.0.1", server.port), 30) as slow, slow.makefile("rb") as replies:
         slow.sendall(head(path, secret, body))
         assert b"100" in replies.readline() + replies.readline()  # the token was accepted
         owner.tokens.revoke(name)
         slow.sendall(body)
         assert b"401" in replies.readline()
-    assert not waiter.future.done()
+    assert not asked.future.done()
 
 
 def test_token_revoked_while_its_answer_waits_for_the_ledger_is_refused(server, owner):
-    (name, secret), waiter = owner.token("approver"), owner.ask()
+    (name, secret), asked = owner.token("approver"), owner.ask()
     with server.client(secret) as ada, ThreadPoolExecutor() as thread:
         with owner.ledger.write() as transaction:  # until it commits, every read still finds the token
             transaction.run(text("DELETE FROM tokens WHERE name = :name").bindparams(name=name))
-            reply = thread.submit(answer, ada, waiter.prompt.to_wire())
+            reply = thread.submit(answer, ada, asked.prompt.to_wire())
             for _ in range(20):  # each takes the path of the answer, so that by now it has been let in
                 assert ada.get("/api/me").status_code == 200
         assert reply.result(30).status_code == 401
-    assert not waiter.future.done()
+    assert not asked.future.done()
 
 
 async def echo_length(scope, receive, send):

@@ -1,4 +1,4 @@
-"""A client, its view and a host in random histories with dropped events, lost replies and host replacement."""
+"""A client, its view and an owner in random histories with dropped events, lost replies and owner replacement."""
 
 import secrets
 

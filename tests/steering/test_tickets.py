@@ -52,12 +52,12 @@ def test_host_that_cannot_start_turns_gets_the_message_in_its_next_one(rig):
 
 def test_valid_guard_is_accepted_from_another_process_and_disturbs_nothing(rig):
     turn, client = rig.turns.begin("A"), rig.elsewhere(Steering)
-    waiter = rig.ask()
+    asked = rig.ask()
     guard = client.sessions()[0].guard
     assert client.steer("s", "use the test database", message_id="m", guard=guard.to_wire()).disposition == "steering"
     assert [ticket.text for ticket in turn.lease()] == ["use the test database"]
     assert turn.lease() == []
-    assert not (turn.stopped or waiter.future.done())
+    assert not (turn.stopped or asked.future.done())
 
 
 def admit_another(rig, turn):
@@ -72,7 +72,7 @@ OVERTAKERS = {
     "abort": lambda rig, turn: rig.steering.stop("s", turn_id=turn.id),
     "completion": lambda rig, turn: turn.end(),
     "abort and resume": lambda rig, turn: (rig.steering.stop("s", turn_id=turn.id), rig.turns.begin(turn.id)),
-    "host replacement": lambda rig, turn: (rig.replace_owner(), rig.turns.begin(turn.id)),
+    "owner replacement": lambda rig, turn: (rig.replace_owner(), rig.turns.begin(turn.id)),
     "closing": lambda rig, turn: rig.owned.close(),
 }
 
@@ -215,7 +215,7 @@ def test_retracting_the_message_that_reserved_a_turn_leaves_the_session_idle(rig
     assert (fate(rig, "second"), rig.steering.sessions()[0].turn_state) == (("retracted", None), "idle")
 
 
-def test_retried_stop_gets_its_original_result_even_from_a_replacement_host(rig):
+def test_retried_stop_gets_its_original_result_even_from_a_replacement_owner(rig):
     rig.turns.begin("A")
     steer(rig)
     targets = {"retract": {"message_id": "m"}, "interrupt": {"turn_id": "A"}}
@@ -293,7 +293,7 @@ def test_stop_from_another_process_tells_the_owner_and_can_await_the_teardown(ri
 
 
 @pytest.mark.parametrize("noticed_by", ["replacement", "retry"])
-def test_tickets_of_a_killed_host_each_get_one_lasting_fate_and_never_run(rig, noticed_by):
+def test_tickets_of_a_killed_owner_each_get_one_lasting_fate_and_never_run(rig, noticed_by):
     process, epoch = rig.spawn(owners.hold_tickets)
     rig.kill(process)
     if noticed_by == "retry":
@@ -312,8 +312,8 @@ def test_tickets_of_a_killed_host_each_get_one_lasting_fate_and_never_run(rig, n
         rig.steering.ticket("s", "never sent")
 
 
-def test_superseded_host_can_write_nothing(rig):
-    old_binding, old_turns, turn = rig.owned, rig.turns, rig.turns.begin("A")
+def test_superseded_owner_can_write_nothing(rig):
+    old_session, old_turns, turn = rig.owned, rig.turns, rig.turns.begin("A")
     steer(rig)
     leased = turn.lease()
     rig.replace_owner()
@@ -326,8 +326,8 @@ def test_superseded_host_can_write_nothing(rig):
     with refused("stale_binding"):
         old_turns.begin()
     turn.end()
-    old_binding.close()
-    old_binding.host.close()
+    old_session.close()
+    old_session.owner.close()
     assert rig.dump() == before
 
 

@@ -151,7 +151,7 @@ def test_ownership_is_recovered_from_the_record_after_the_reply_and_every_event_
     assert view.active_turn == "B"
 
 
-def test_message_lost_on_its_way_to_a_replaced_host_is_definitely_unsent(rig, view):
+def test_message_lost_on_its_way_to_a_replaced_owner_is_definitely_unsent(rig, view):
     message = view.send("hello", "m")
     rig.replace_owner()
     assert view.on_snapshot(rig.steering.snapshot("s", "m")) == []

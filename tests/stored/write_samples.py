@@ -69,10 +69,10 @@ def fill(system):
     Tokens(system.ledger).create("ada", "approver")
 
 
-def leave_prompts(binding):
+def leave_prompts(owned):
     def ask(name):
         question = models.ApprovalQuestion(tool="bash", input={"command": name}, surface="bash", value=name)
-        return open_prompt(binding, question, timeout=None, request_id=name)
+        return open_prompt(owned, question, timeout=None, request_id=name)
 
     ask("withdrawn").cancel()
     ask("pending")
@@ -86,7 +86,7 @@ def main():
         with PermissionSystem(Policy.load(Path(home, "policy.json")), installed_plugins=False) as system:
             fill(system)
             with closing(sqlite3.connect(system.ledger.backend.where)) as connection:
-                heading = f"-- A ledger of schema {tables.VERSION}, as a host that is killed leaves it."
+                heading = f"-- A ledger of schema {tables.VERSION}, as an owner that is killed leaves it."
                 ledger = "\n".join([heading, *connection.iterdump(), ""]).replace(" \n", "\n")
             log = "".join(path.read_text() for path in sorted(audit.audit_dir().iterdir()))
     for name, text in {f"ledger-{tables.VERSION}.sql": ledger, f"audit-{audit.VERSION}.jsonl": log}.items():

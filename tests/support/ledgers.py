@@ -29,7 +29,7 @@ PUSH = ApprovalQuestion(tool="bash", input={"command": "git push"}, surface="bas
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     ["pytest", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite", "psycopg"]
-    + [f"permission_system.{name}" for name in ("prompts.owner", "forms.owner", "steering.turns", "steering.client")]
+    + [f"permission_system.{name}" for name in ("inbox.pending_prompts", "inbox.published_forms", "steering.client")]
 )
 
 
@@ -55,24 +55,24 @@ def rig(url):
 
 
 class Rig(ExitStack):
-    """One host with the session `s` open."""
+    """One owner with the session `s` open."""
 
     def __init__(self, url):
         super().__init__()
         self.url = url
         self.ledger = self.enter_context(Ledger(url))
-        self.inbox, self.desk, self.steering = Inbox(self.ledger), Forms(self.ledger), Steering(self.ledger)
+        self.inbox, self.forms, self.steering = Inbox(self.ledger), Forms(self.ledger), Steering(self.ledger)
         self.announced = []
         self.replace_owner()
 
     def replace_owner(self, **options):
-        """A new host takes the session over. The old one stays alive, as a stalled process would."""
-        self.host = self.enter_context(Owner(self.ledger, lambda channel, event, _: self.announced.append(event)))
-        self.binding = self.host.open_session("s", agent="main", cwd="/project", project="/project", **options)
-        self.turns = Turns(self.binding)
+        """A new owner takes the session over. The old one stays alive, as a stalled process would."""
+        self.owner = self.enter_context(Owner(self.ledger, lambda channel, event, _: self.announced.append(event)))
+        self.owned = self.owner.open_session("s", agent="main", cwd="/project", project="/project", **options)
+        self.turns = Turns(self.owned)
 
     def ask(self, question=PUSH, timeout=None, **options):
-        return open_prompt(self.binding, question, timeout=timeout, **options)
+        return open_prompt(self.owned, question, timeout=timeout, **options)
 
     def events(self, model):
         return [event for event in self.announced if isinstance(event, model)]
@@ -85,7 +85,7 @@ class Rig(ExitStack):
         return _Proxy(self.url, client)
 
     def dump(self):
-        """Everything that the ledger holds, except the hosts' leases."""
+        """Everything that the ledger holds, except the owners' leases."""
         return [sorted(map(repr, self.ledger.rows(query))) for query in _EVERYTHING]
 
     def execute(self, statement):
@@ -125,7 +125,7 @@ class Rig(ExitStack):
         self.let_leases_lapse()
 
     def let_leases_lapse(self):
-        """What 15 seconds would do on PostgreSQL, for this rig's clients. Hosts in this process count as alive."""
+        """What 15 seconds would do on PostgreSQL, for this rig's clients. Owners in this process count as alive."""
         if self.ledger.backend.lease:
             self.ledger.backend.lease = 0.001
 

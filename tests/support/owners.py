@@ -46,10 +46,10 @@ def hold_tickets(rig):
 
 
 def answer_and_die(url, identity):
-    """Killed between the commit and the ring."""
+    """Killed between the commit and the notification."""
     ledger = Ledger(url)
     commit = ledger.backend.commit
-    ledger.backend.commit = lambda cursor, rings: (commit(cursor, ()), os.kill(os.getpid(), signal.SIGKILL))
+    ledger.backend.commit = lambda cursor, to_notify: (commit(cursor, ()), os.kill(os.getpid(), signal.SIGKILL))
     Inbox(ledger).answer(identity, Answer.allow(), by="ghost")
 
 
@@ -70,23 +70,23 @@ def open_ledger(url, barrier):
 
 
 def ask_many(url, name, count):
-    with Ledger(url) as ledger, Owner(ledger, lambda *_: None) as host:
-        binding = host.open_session(name)
+    with Ledger(url) as ledger, Owner(ledger, lambda *_: None) as owner:
+        owned = owner.open_session(name)
         for _ in range(count):
-            open_prompt(binding, ApprovalQuestion(tool="bash", input={}), timeout=None).cancel()
+            open_prompt(owned, ApprovalQuestion(tool="bash", input={}), timeout=None).cancel()
 
 
-class Undertaker:
-    """Does what any client does once a host's lease has run out."""
+class Sweeper:
+    """Does what any client does once an owner's lease has run out."""
 
     def __init__(self, ledger):
         self._ledger = ledger
 
-    def close_dead_owners(self, host_id):
+    def close_dead_owners(self, owner_id):
         with self._ledger.write() as transaction:
-            upkeep.close_dead_owners(transaction, {host_id})
+            upkeep.close_dead_owners(transaction, {owner_id})
 
 
-def open_session_after_burial(rig):
-    Undertaker(rig.ledger).close_dead_owners(rig.owner.id)
+def open_session_after_being_taken_for_dead(rig):
+    Sweeper(rig.ledger).close_dead_owners(rig.owner.id)
     rig.owner.open_session("later")

@@ -61,7 +61,7 @@ def owner(server):
 
 
 class OwningAgent(ExitStack):
-    """A host in this process with one session open, whose id needs quoting in a URL."""
+    """An owner in this process with one session open, whose id needs quoting in a URL."""
 
     def __init__(self, url=None):
         super().__init__()
@@ -71,12 +71,12 @@ class OwningAgent(ExitStack):
         self.replace_owner()
 
     def replace_owner(self):
-        self.host = self.enter_context(Owner(self.ledger, lambda *_: None))
-        self.binding = self.host.open_session(self.id, agent="main", cwd="/pro\u2028ject", project="/project")
-        self.turns = Turns(self.binding)
+        self.owner = self.enter_context(Owner(self.ledger, lambda *_: None))
+        self.owned = self.owner.open_session(self.id, agent="main", cwd="/pro\u2028ject", project="/project")
+        self.turns = Turns(self.owned)
 
     def ask(self, question=None, **options):
-        return open_prompt(self.binding, question or ApprovalQuestion(tool="bash", input=PUSH), timeout=None, **options)
+        return open_prompt(self.owned, question or ApprovalQuestion(tool="bash", input=PUSH), timeout=None, **options)
 
     def token(self, role):
         """A new token's name and secret."""

@@ -57,7 +57,7 @@ def test_an_agent_token_can_only_ask(server, owner):
         ({"Origin": "null"}, 403),
     ],
 )
-def test_a_foreign_host_or_origin_is_refused(server, headers, status):
+def test_a_foreign_owner_or_origin_is_refused(server, headers, status):
     assert server.http.get("/api/me", headers=headers).status_code == status
     assert (server.http.get("/", headers=headers).status_code == 403) == (status == 403)
 
@@ -71,8 +71,8 @@ def test_replies_forbid_outside_content_framing_and_caching(server):
 
 
 def test_bad_bodies_get_a_clear_refusal_and_change_nothing(server, owner):
-    waiter = owner.ask()
-    start = b'{"identity": %s, "answer": ' % waiter.prompt.identity.model_dump_json().encode()
+    asked = owner.ask()
+    start = b'{"identity": %s, "answer": ' % asked.prompt.identity.model_dump_json().encode()
     allow = start + b'{"action": "allow"}'
     for body, expected, cause in [
         (allow, (422, "invalid_answer"), "JSON"),
@@ -93,7 +93,7 @@ def test_bad_bodies_get_a_clear_refusal_and_change_nothing(server, owner):
         assert refusal_of(reply) == expected
         assert cause in reply.text and "hunter2" not in reply.text
     assert "Content-Type" in server.http.post("/api/prompts/answer", content=allow + b"}").text
-    assert not waiter.future.done()
+    assert not asked.future.done()
     saved_with_a_mark = b"\xef\xbb\xbf" + allow + b"}\r\n"
     assert server.http.post("/api/prompts/answer", content=saved_with_a_mark, headers=JSON).status_code == 200
 

@@ -1,0 +1,124 @@
+"""What the owner's sides of prompts and forms share: a future, a deadline and a way to withdraw."""
+
+import math
+from abc import ABC, abstractmethod
+from concurrent.futures import Future
+from functools import partial
+from typing import ClassVar, Generic, TypeVar
+
+from permission_hookspecs.events import FormPublished, PromptOpened, Why
+from permission_system.concurrency import set_result_once, shielded, timeouts
+from permission_system.errors import Refusal
+from permission_system.ledger import entries, fence, journal
+from permission_system.ledger.database import Transaction
+from permission_system.ledger.entries import Entry
+from permission_system.ledger.owner import OwnedSession
+from permission_system.ledger.states import Kind
+
+T = TypeVar("T")
+
+GRACE = 0.5  # how long the ledger gets to record an ending before the wait ends without it
+
+
+class PendingEntry(ABC, Generic[T]):
+    """A prompt or form that this process has listed in the ledger. `future` gives its outcome.
+
+    Cancelling `future`, as asyncio does with a task that awaits it, withdraws the entry.
+    """
+
+    kind: ClassVar[Kind]
+
+    def __init__(self, owned: OwnedSession, turn_id: str | None) -> None:
+        self.id = fence.new_id()
+        self.turn_id = turn_id
+        self.future: Future[T] = Future()
+        self._owned = owned
+        self._owner = owned.owner
+        self._expires: float | None = None
+        self._ending: Why | None = None  # once set, no action is taken up
+        self.future.add_done_callback(self._on_done)
+
+    @shielded
+    def cancel(self, why: Why = "cancelled") -> None:
+        """Withdraw it. This never raises, and an outcome that came first stands."""
+        if self._begin_ending(why):
+            self._owner.write_or_retry(partial(self._record_ending, why))
+            self.give_up(why)
+
+    def give_up(self, why: Why) -> None:
+        """End the wait without telling the ledger."""
+        self._finish(self._outcome(self.kind.ending(why), why))
+
+    def on_change(self, transaction: Transaction, entry: Entry) -> None:
+        if entry.closed:
+            outcome = self._outcome(entry.state, entry.why, entry.by)
+            transaction.afterwards.append(partial(self._finish, outcome))
+
+    def tick(self) -> None:
+        """Called about once a second. A timer's clock stands still while the machine sleeps; the ledger's does not."""
+        if self._expires is not None and self._owner.ledger.backend.now() >= self._expires:
+            self._cancel_soon("timed_out")
+
+    @abstractmethod
+    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> T:
+        """What `future` gives for a final state. `why` is set if it ended without the action that it waited for."""
+
+    def _start(self, entry: Entry, event: PromptOpened | FormPublished, timeout: float | None) -> None:
+        if timeout is not None and math.isnan(timeout):
+            raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
+        entry.turn_id = self.turn_id
+        withdraw = partial(self._owner.later, partial(self._record_ending, "cancelled"))
+        try:
+            with timeouts.within(timeout), self._owner.write() as transaction:
+                transaction.if_unconfirmed.append(withdraw)
+                session = self._owned.row(transaction)
+                self._owned.pending[self.id] = self
+                self._close_replaced(transaction, entry)
+                journal.append(transaction, event.channel, entry.session_id, entry.identity)
+                transaction.in_order.append(partial(self._owner.announce, event.channel, event, entry.session_id))
+                fence.issue(transaction, entry)
+                if self.turn_id and self.turn_id != session.turn_id:
+                    fence.end(transaction, [entry], "turn_ended")
+                elif self.turn_id and session.turn_state == "stopping":
+                    fence.end(transaction, [entry], "stopped")
+                elif entry.expires is not None:
+                    left = entry.expires - transaction.now
+                    self._owner.timers.set(self.id, left, partial(self._cancel_soon, "timed_out"))
+        except BaseException as error:
+            self._forget()
+            if not isinstance(error, Exception):  # interrupted: it may have been committed all the same
+                withdraw()
+            raise
+        self._expires = entry.expires
+
+    def _close_replaced(self, transaction: Transaction, entry: Entry) -> None:
+        """Close what the new entry replaces."""
+
+    @shielded
+    def _cancel_soon(self, why: Why) -> None:
+        """Like `cancel`, for threads that must not wait for the database."""
+        if self._begin_ending(why):
+            self._owner.later(partial(self._record_ending, why))
+
+    def _begin_ending(self, why: Why) -> bool:
+        if self.id not in self._owned.pending:
+            return False
+        self._ending = self._ending or why
+        self._owner.timers.set(self.id, GRACE, partial(self.give_up, why))
+        return True
+
+    def _record_ending(self, why: Why, transaction: Transaction) -> None:
+        fence.end(transaction, [entries.get(transaction, self.kind, self.id)], why)
+
+    def _on_done(self, future: Future[T]) -> None:
+        if future.cancelled():
+            self._cancel_soon("cancelled")
+
+    @shielded
+    def _finish(self, outcome: T) -> None:
+        self._forget()
+        set_result_once(self.future, outcome)
+
+    def _forget(self) -> None:
+        self._owned.pending.pop(self.id, None)
+        self._owner.timers.clear(self.id)

@@ -1,0 +1,233 @@
+"""The endpoints of the HTTP API. Each hands its request to the library, which does all the checking."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, NamedTuple, TypeVar
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from sse_starlette import EventSourceResponse
+
+from permission_hookspecs.terminals import SendResult
+from permission_system.concurrency import on_own_thread
+from permission_system.errors import LedgerError, Refusal
+from permission_system.events.audit import AuditEntry, latest_entries
+from permission_system.gate.ask_server import RemoteAsk
+from permission_system.inbox.form_models import Form, Submission
+from permission_system.inbox.models import Grant, Outcome, Prompt
+from permission_system.ledger import journal
+from permission_system.ledger.models import MAX_PAGE, Page, SessionInfo
+from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
+from permission_system.server.remote_asks import SESSION_PREFIX, LongReply, RemoteAsks
+from permission_system.server.wire import Answering, Caller, Dismissing, Submitting, TerminalSend
+from permission_system.steering.models import Message, Snapshot, StopRequest, StopResult, Ticket
+from permission_system.system import PermissionSystem
+
+T = TypeVar("T")
+
+_STALLED_SECONDS = 30  # how long a stream waits for a client that does not read
+
+_asks = APIRouter(tags=["remote agents"])
+_prompts = APIRouter(tags=["prompts"])
+_steering = APIRouter(tags=["steering"])
+_forms = APIRouter(tags=["forms"])
+_events = APIRouter(tags=["events"])
+ROUTERS = (_asks, _prompts, _steering, _forms, _events)
+
+
+class RequestContext(NamedTuple):
+    """What an endpoint knows of its server and its request."""
+
+    system: PermissionSystem
+    streams: EventStreams
+    remote_asks: RemoteAsks
+    caller: Caller
+    digest: str | None  # of a token that can be revoked
+
+
+async def _context(request: Request) -> RequestContext:
+    server = request.app.state
+    return RequestContext(server.system, server.streams, server.remote_asks, request.state.caller, request.state.digest)
+
+
+InjectedContext = Annotated[RequestContext, Depends(_context)]
+SessionId = Annotated[str, Query(alias="sessionId")]
+OfSession = Annotated[str | None, Query(alias="sessionId")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+
+def _found(item: T | None, what: str) -> T:
+    if item is None:
+        raise Refusal("not_found", f"There is no such {what}")
+    return item
+
+
+@_asks.post("/asks", response_class=LongReply, status_code=200)
+async def ask(context: InjectedContext, body: RemoteAsk) -> Response:
+    """Comments while the ask waits, then one event with the response. Closing the connection withdraws the ask."""
+    return context.remote_asks.reply(context.caller.name, context.digest, body)
+
+
+# Prompts, and what comes of answering them: decisions and grants.
+
+
+@_prompts.post("/prompts/answer")
+async def answer_prompt(context: InjectedContext, body: Answering) -> Outcome:
+    """Answer exactly this prompt. The same answer given again gets the same result."""
+    answer = partial(context.system.inbox.answer, by=context.caller.name, operation_id=body.operation_id)
+    return await on_own_thread(partial(answer, body.identity, body.answer))
+
+
+@_prompts.get("/prompts")
+def pending_prompts(
+    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+) -> Page[Prompt]:
+    """Oldest first, with their exact questions."""
+    return context.system.inbox.pending(session_id=session_id, limit=limit, after=after)
+
+
+@_prompts.get("/prompts/history")
+def settled_prompts(
+    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+) -> Page[Prompt]:
+    """Latest first, masked."""
+    return context.system.inbox.history(session_id=session_id, limit=limit, after=after)
+
+
+@_prompts.get("/prompts/{ref}")
+def get_prompt(context: InjectedContext, ref: str) -> Prompt:
+    """Open or settled."""
+    return _found(context.system.inbox.get(ref), "prompt")
+
+
+@_prompts.get("/decisions")
+def recent_decisions(limit: Limit = 100) -> list[AuditEntry]:
+    """The end of the audit log on the server's machine, latest first, masked."""
+    return latest_entries(limit)
+
+
+@_prompts.get("/grants")
+def list_grants(context: InjectedContext) -> list[Grant]:
+    return context.system.grants.all()
+
+
+@_prompts.delete("/grants/{id}")
+def revoke_grant(context: InjectedContext, id: str) -> Grant:
+    return context.system.grants.revoke(id)
+
+
+# The forms that plugins publish.
+
+
+@_forms.get("/forms")
+def live_forms(
+    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+) -> Page[Form]:
+    """Oldest first."""
+    return context.system.forms.pending(session_id=session_id, limit=limit, after=after)
+
+
+@_forms.get("/forms/{instance}")
+def get_form(context: InjectedContext, instance: str) -> Form:
+    """Live or closed, by its `formInstanceId`."""
+    return _found(context.system.forms.get(instance), "form")
+
+
+@_forms.post("/forms/submit")
+async def submit_form(context: InjectedContext, body: Submitting) -> Submission:
+    """Submit to exactly this instance, and wait up to 30 seconds for its plugin."""
+    submit = partial(context.system.forms.submit, by=context.caller.name, operation_id=body.operation_id)
+    return await on_own_thread(partial(submit, body.identity, body.values))
+
+
+@_forms.post("/forms/dismiss", status_code=204)
+def dismiss_form(context: InjectedContext, body: Dismissing) -> None:
+    context.system.forms.dismiss(body.identity, by=context.caller.name)
+
+
+# Running agents: their sessions, messages, Stop and terminals. A session's id is free text, so it is in the query.
+
+
+@_steering.get("/sessions")
+def open_sessions(context: InjectedContext) -> list[SessionInfo]:
+    """Those that can be steered, oldest first."""
+    return [each for each in context.system.steering.sessions() if not each.session_id.startswith(SESSION_PREFIX)]
+
+
+@_steering.get("/sessions/snapshot")
+def snapshot(
+    context: InjectedContext, session_id: SessionId, message_id: Annotated[str | None, Query(alias="messageId")] = None
+) -> Snapshot:
+    """With the unsettled tickets, and that of `messageId` in any state."""
+    return context.system.steering.snapshot(session_id, message_id)
+
+
+@_steering.get("/sessions/ticket")
+def ticket(
+    context: InjectedContext, session_id: SessionId, message_id: Annotated[str, Query(alias="messageId")]
+) -> Ticket:
+    """One message's fate. `not_found` means that it was never recorded."""
+    return context.system.steering.ticket(session_id, message_id)
+
+
+@_steering.get("/sessions/tickets")
+def settled_tickets(
+    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+) -> Page[Ticket]:
+    """Latest first."""
+    return context.system.steering.history(session_id=session_id, limit=limit, after=after)
+
+
+@_steering.post("/sessions/steer")
+def steer(context: InjectedContext, session_id: SessionId, message: Message) -> Ticket:
+    """The same `messageId` again gets the same ticket."""
+    if session_id.startswith(SESSION_PREFIX):
+        raise Refusal("unsupported", "An agent that asks over HTTP cannot be steered. Deny its call with a reason")
+    return context.system.steering.steer(session_id, **dict(message), by=context.caller.name)
+
+
+@_steering.post("/sessions/stop")
+async def stop(
+    context: InjectedContext,
+    session_id: SessionId,
+    request: StopRequest,
+    wait: Annotated[float, Query(ge=0, le=30)] = 0,
+) -> StopResult:
+    """Interrupt one turn or retract one message. `wait` is how many seconds to await the turn's end."""
+    stop = partial(context.system.steering.stop, wait=wait, by=context.caller.name)
+    return await on_own_thread(partial(stop, session_id, **dict(request)))
+
+
+@_steering.post("/terminals/send")
+async def send_to_terminal(context: InjectedContext, body: TerminalSend) -> SendResult:
+    """Type into a terminal on the server's machine, if an agent there is taking messages."""
+    return await on_own_thread(partial(context.system.terminals.send, body.provider, body.target, body.text))
+
+
+# The journal as server-sent events.
+
+
+@_events.get("/events", response_class=EventSourceResponse, status_code=200)
+async def events(
+    context: InjectedContext, last_event_id: Annotated[int | None, Header()] = None
+) -> EventSourceResponse:
+    """`ready`, then each event after `Last-Event-ID` or from now on. `gap` says that some were missed."""
+    cursor = await asyncio.to_thread(journal.head, context.system.ledger) if last_event_id is None else last_event_id
+
+    async def frames() -> AsyncIterator[bytes]:
+        with context.streams.ending(context.digest) as ended, suppress(LedgerError):  # the client reconnects
+            yield _signal("ready", cursor)
+            async for page in context.streams.pages(cursor, ended):
+                events = (_frame(event.channel, event.cursor, event.model_dump_json()) for event in page.events)
+                yield _signal("gap", page.cursor) if page.gap else b"".join(events)
+
+    return EventSourceResponse(frames(), ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
+
+
+def _signal(name: str, cursor: int) -> bytes:
+    return _frame(name, cursor, f'{{"cursor":{cursor}}}')
+
+
+def _frame(name: str, cursor: int, data: str) -> bytes:
+    return f"id: {cursor}\nevent: {name}\ndata: {data}\n\n".encode()
