@@ -1,36 +1,63 @@
-"""The command line. Each command is the `command` of its own module, imported only when it runs."""
+"""The command line. Each section of `--help` has a module or two, imported only when one of its commands runs.
 
-import keyword
+A command imports what is slow inside its function, so that its neighbours do not pay for it.
+"""
+
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from permission_system.cli.common import working
 from permission_system.errors import PermissionSystemError
 from permission_system.text import visible
 
+if TYPE_CHECKING:
+    from permission_system.plugin_manager.extensions import ExtensionPoint
+
+# Section, module, commands. The command `run` is the function `run_command`.
 SECTIONS = {
-    "Gate agents": ["run", "exec", "install", "uninstall", "doctor", "hook"],
-    "Write a policy": ["init", "check", "lint", "trust", "import", "schema", "replay", "suggest"],
-    "Answer": ["inbox", "answer", "grants", "serve", "tokens"],
-    "Steer": ["sessions", "steer", "stop", "send"],
-    "Inspect": ["log", "plugins"],
+    "Gate agents": {"running": "run exec", "hosts": "install uninstall doctor hook"},
+    "Write a policy": {"policy": "init check lint trust schema", "importing": "import replay suggest"},
+    "Answer": {"answer": "inbox answer grants", "serve": "serve tokens"},
+    "Steer": {"steer": "sessions steer stop send"},
+    "Inspect": {"inspect": "log plugins"},
 }
+BUILT_IN = {name: module for each in SECTIONS.values() for module, names in each.items() for name in names.split()}
 
 
-class Commands(click.Group):
+@cache
+def plugin_commands() -> "ExtensionPoint[click.Command]":
+    from permission_system.plugin_manager.extensions import ExtensionPoint
+
+    def accept(command: object) -> dict[str, click.Command]:
+        if not isinstance(command, click.Command):
+            raise TypeError(f"register() takes a click.Command, not {command!r}")
+        if not command.name or not re.fullmatch(r"\w[\w.:-]*", command.name):
+            raise ValueError(f"{command.name!r} cannot be typed as a command")
+        if command.name in BUILT_IN:
+            raise ValueError(f"{command.name!r} is built in")
+        return {command.name: command}
+
+    return ExtensionPoint("register_commands", accept)
+
+
+class CommandLine(click.Group):
+    """The `permission-system` command. It looks at plugins only for `--help`, and for a name that is not built in."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in SECTIONS.values() for name in names]
+        return [*BUILT_IN, *plugin_commands().added().items]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        command: click.Command = import_module(f"{__name__}.{module}").command
+        if cmd_name not in BUILT_IN:
+            return plugin_commands().find(cmd_name)
+        command: click.Command = getattr(import_module(f"{__name__}.{BUILT_IN[cmd_name]}"), f"{cmd_name}_command")
         return command
 
     def resolve_command(
@@ -42,10 +69,14 @@ class Commands(click.Group):
             raise click.NoSuchCommand(error.command_name, possibilities=self.list_commands(ctx), ctx=ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in SECTIONS.items():
+        sections = {title: " ".join(modules.values()).split() for title, modules in SECTIONS.items()}
+        for title, names in (sections | {"From plugins": sorted(working(plugin_commands()))}).items():
             commands = {name: self.get_command(ctx, name) for name in names}
-            with formatter.section(title):
-                formatter.write_dl([(name, found.get_short_help_str(66)) for name, found in commands.items() if found])
+            if rows := [
+                (name, each.get_short_help_str(66)) for name, each in commands.items() if each and not each.hidden
+            ]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         with _as_click_errors():
@@ -70,7 +101,7 @@ def _as_click_errors() -> Iterator[None]:
         raise click.ClickException(visible(str(error))) from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=CommandLine, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="permission-system")
 def cli() -> None:
     """One policy, one inbox and one event stream for every agent you run."""

@@ -1,18 +1,34 @@
-"""`permission-system answer`"""
+"""The commands of the "Answer" section that work in a terminal: `inbox`, `answer` and `grants`."""
 
+import os
+import shutil
 import sys
+import time
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from permission_system.cli.durations import duration
-from permission_system.cli.reporting import json_option, open_ledger, os_user, print_json, say
+from permission_system.cli.common import (
+    LateChoice,
+    duration,
+    json_option,
+    open_ledger,
+    os_user,
+    print_json,
+    print_table,
+    say,
+    span_of,
+    tidy_on_signals,
+)
 
 if TYPE_CHECKING:
+    from permission_system.console.waiting import Waiting
     from permission_system.inbox.form_models import Form
-    from permission_system.inbox.models import ApprovalQuestion, Prompt
+    from permission_system.inbox.models import ApprovalQuestion, Grant, Prompt
     from permission_system.ledger.database import Ledger
+    from permission_system.policy.effects import Effect
 
 _ACTIONS = {
     "approval": {"allow": "allow", "deny": "deny"},
@@ -28,6 +44,78 @@ _DETAILS = {
     "recovery": ("feedback",),
     **dict.fromkeys(("mcp", "ask", "form"), ("set", "values")),
 }
+
+
+@click.command()
+@click.argument("ref", required=False)
+@click.option("--list", "once", is_flag=True, help="Print what waits, and exit.")
+@click.option("--forms", is_flag=True, help="List forms alone. Without it, --json lists prompts alone.")
+@json_option
+def inbox_command(ref: str | None, once: bool, forms: bool, as_json: bool) -> None:
+    """Answer the prompts and forms of all your agents.
+
+    In a terminal it stays open and shows each as it comes; elsewhere it prints a list. With REF, it prints that prompt
+    or form in full.
+    """
+    from permission_system.console import waiting
+
+    with open_ledger(as_json) as ledger:
+        if ref is not None:
+            item = waiting.find(ledger, ref)
+            print_json(_described(item)) if as_json else _print_whole(item)
+        elif as_json:
+            print_json([_described(item) for item in (waiting.forms if forms else waiting.prompts)(ledger)])
+        elif once or forms or not sys.stdout.isatty():
+            _print_list(waiting.forms(ledger) if forms else waiting.everything(ledger))
+        else:
+            _live(ledger)
+
+
+def _live(ledger: "Ledger") -> None:
+    from permission_system.console.dialog import TerminalDialog
+    from permission_system.console.live import LiveInbox
+
+    with tidy_on_signals(), TerminalDialog() as dialog:
+        LiveInbox(ledger, dialog, os_user()).run()
+
+
+def _described(item: "Waiting") -> dict[str, Any]:
+    from permission_system.console.wording import kind_of, ref_of, subject
+
+    question = getattr(item, "question", item)
+    return item.to_wire() | {
+        "ref": ref_of(item),
+        "kind": kind_of(item),
+        "agentName": item.agent,
+        "surface": getattr(question, "surface", None),
+        "value": getattr(question, "value", None),
+        "effect": getattr(question, "effect", None),
+        "message": getattr(question, "message", None) or subject(item),
+    }
+
+
+def _print_list(items: Sequence["Waiting"]) -> None:
+    from permission_system.console.wording import effect, kind_of, ref_of, subject
+
+    if not items:
+        click.echo("Nothing is waiting. Prompts arrive from `run`, `exec`, hooks and sessions with a ui.")
+        return
+    rows = (
+        (ref_of(item), kind_of(item), span_of(time.time() - item.created), item.agent, effect(item), subject(item))
+        for item in items
+    )
+    print_table(("REF", "KIND", "AGE", "AGENT", "EFFECT", "ABOUT"), rows, whole=3)
+    click.secho("\nSee one in full with `inbox REF`; settle it with `answer REF`.", dim=True)
+
+
+def _print_whole(item: "Waiting") -> None:
+    from permission_system.console import cards
+    from permission_system.console.lines import fact, rows
+
+    card = cards.of_item(item)
+    lines = [*card.head, *card.body(), *card.foot, *cards.fields_of(item), fact("State", ("", item.state))]
+    for row in rows(lines, shutil.get_terminal_size((120, 24)).columns - 1):
+        click.echo("".join(text for _, text in row))
 
 
 @click.command()
@@ -50,7 +138,7 @@ _DETAILS = {
 @click.option("--set", multiple=True, metavar="KEY=VALUE", help="A question's or field's value. Implies --accept.")
 @click.option("--values", metavar="JSON", help="All the values as a JSON object; - reads it from standard input.")
 @json_option
-def command(ref: str, as_json: bool, **options: Any) -> None:
+def answer_command(ref: str, as_json: bool, **options: Any) -> None:
     """Answer one prompt, or submit or dismiss one form.
 
     REF is from `inbox`. Exits with 1, and changes nothing, if it is no longer waiting.
@@ -82,7 +170,7 @@ def _action(kind: str, given: dict[str, Any]) -> str:
     return actions[chosen.pop()]
 
 
-def _flags(names: Any) -> str:
+def _flags(names: Iterable[str]) -> str:
     return ", ".join(f"--{name.replace('_', '-')}" for name in names)
 
 
@@ -165,3 +253,116 @@ def _values(known: Any, given: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(values := parse_json(given["values"]), dict):
             raise ValueError("they must be a JSON object")
         return values
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def grants_command(context: click.Context, as_json: bool) -> None:
+    """List what you allowed beyond one call, add to it, or revoke it."""
+    from permission_system.inbox.grants import Grants
+
+    if context.invoked_subcommand:
+        return
+    with open_ledger(as_json) as ledger:
+        grants = Grants(ledger).all()
+    if as_json:
+        print_json([grant.to_wire() for grant in grants])
+    elif grants:
+        print_table(("ID", "ALLOWS", "FOR", "ENDS", "BY"), map(_row, grants))
+        click.secho("\nTake one back with `grants revoke ID`.", dim=True)
+    else:
+        click.echo("There are no grants. Allowing a call for the session or the project makes one.")
+
+
+def _effects() -> Sequence[str]:
+    from permission_system.policy.effects import EFFECTS
+
+    return EFFECTS[:-1]
+
+
+def _broad_offers() -> Iterable[str]:
+    from permission_system.policy.grants import BROAD_OFFERS
+
+    return map(str, BROAD_OFFERS)
+
+
+@grants_command.command("add")
+@click.argument("pattern", required=False)
+@click.option("--tool", default="bash", metavar="NAME", help="Another tool; the pattern is then for its path or name.")
+@click.option("--effect", type=LateChoice(_effects), help="The worst that it covers. Default: the pattern's own.")
+@click.option("--broad", type=LateChoice(_broad_offers), help="In place of a pattern: all with this effect.")
+@click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
+@click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="A folder of the project.")
+@json_option
+@click.pass_context
+def grants_add(
+    context: click.Context,
+    pattern: str | None,
+    tool: str,
+    effect: "Effect | None",
+    broad: "Effect | None",
+    expires: timedelta | None,
+    cwd: str,
+    as_json: bool,
+) -> None:
+    """Give a grant for this project without waiting for a prompt, such as 'npm test *'."""
+    from permission_system.inbox.grants import Grants
+    from permission_system.ledger.models import refusing
+    from permission_system.policy import Policy, find_project
+    from permission_system.policy.grants import broad_terms
+    from permission_system.policy.offers import terms_for_pattern
+    from permission_system.policy.repository import main_checkout
+
+    if (pattern is None) == (broad is None) or (broad and (effect or tool != "bash")):
+        raise click.UsageError("Give either a pattern in quotes, such as 'npm test *', or --broad alone.")
+    as_json = as_json or bool(context.parent and context.parent.params["as_json"])
+    checkout = find_project(cwd)
+    with open_ledger(as_json) as ledger:
+        with refusing("invalid_request", "Nothing was granted"):
+            if pattern is None:
+                terms = broad_terms(broad)
+            else:
+                policy = Policy.discover(os.environ.get("PERMISSION_SYSTEM_POLICY"))
+                terms = terms_for_pattern(policy, tool, pattern.strip(), effect, checkout)
+        life = None if expires is None else expires.total_seconds()
+        project = main_checkout(checkout)
+        grant = Grants(ledger).add("project", **vars(terms), project=project, by=os_user(), expires_in=life)
+    print_json(grant.to_wire()) if as_json else say(f"Grant {grant.id} for {_holder(grant)}: {_allows(grant)}.")
+
+
+@grants_command.command("revoke")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+@click.pass_context
+def grants_revoke(context: click.Context, ids: tuple[str, ...], as_json: bool) -> None:
+    """Take grants back, with the others that the same answer gave. Running agents ask again from their next call."""
+    from permission_system.inbox.grants import Grants
+
+    as_json = as_json or bool(context.parent and context.parent.params["as_json"])
+    with open_ledger(as_json) as ledger:
+        revoked = Grants(ledger).revoke_all(ids)
+    if as_json:
+        print_json([grant.to_wire() for grant in revoked])
+        return
+    for grant in revoked:
+        what = f"'{grant.description}'" if grant.broad else f"{grant.surface} '{grant.pattern}'"
+        say(f"Revoked {what} for {_holder(grant)}.")
+
+
+def _row(grant: "Grant") -> tuple[str | None, ...]:
+    lasts = "never" if grant.scope == "project" else "with session"
+    ends = lasts if grant.expires is None else f"in {span_of(grant.expires - time.time())}"
+    return grant.id, _allows(grant), _holder(grant), ends, grant.by
+
+
+def _allows(grant: "Grant") -> str:
+    return grant.description if grant.broad else f"{grant.surface} {grant.pattern} ({grant.description})"
+
+
+def _holder(grant: "Grant") -> str:
+    from permission_system.console.wording import short_path
+
+    if grant.scope == "project":
+        return f"project {short_path(grant.project or '')}"
+    return f"session {grant.holder}" if grant.holder else f"all of session {grant.session_id}"

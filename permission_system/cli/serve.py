@@ -1,18 +1,26 @@
-"""`permission-system serve`"""
+"""The commands of the "Answer" section that concern the server: `serve` and `tokens`."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
 from permission_system.errors import needs_extra
 
-DEFAULT_PORT = 8477
+if TYPE_CHECKING:
+    from permission_system.server.tokens import Tokens
+    from permission_system.server.wire import Role
 
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 picks one.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8477, show_default=True, help="0 picks one.")
 @click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="Another name that clients may call it by.")
 @click.option("--named-tokens-only", is_flag=True, help="Neither accept nor print this user's local token.")
-def command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: bool) -> None:
+def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: bool) -> None:
     """Serve the inbox page and the HTTP API.
 
     It prints the page's address, which holds your token: whoever has it can answer for you.
@@ -35,3 +43,57 @@ def command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: boo
                 click.echo("This is plain HTTP. Beyond a private network, put a TLS proxy in front of it.", err=True)
 
         running.serve(system, listener, secret, (reachable, *hosts), announce)
+
+
+@click.group()
+def tokens_command() -> None:
+    """Create, list and revoke tokens for the server."""
+
+
+@tokens_command.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    type=click.Choice(["agent", "approver"]),
+    required=True,
+    help="An agent can only ask. An approver can answer, steer and read everything.",
+)
+def create(name: str, role: "Role") -> None:
+    """Print a new token. It cannot be shown again."""
+    with _tokens() as tokens:
+        click.echo(tokens.create(name, role))
+
+
+@tokens_command.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+def list_(as_json: bool) -> None:
+    """Show each token's name, role and date."""
+    with _tokens() as tokens:
+        found = tokens.all()
+    if as_json:
+        click.echo(json.dumps([token.to_wire() for token in found]))
+    elif not found:
+        click.echo("No named tokens. Make one with: permission-system tokens create NAME --role agent|approver")
+    else:
+        width = max(len(token.name) for token in found)
+        for token in found:
+            created = time.strftime("%Y-%m-%d %H:%M", time.localtime(token.created))
+            click.echo(f"{token.name:{width}}  {token.role:8}  {created}")
+
+
+@tokens_command.command()
+@click.argument("name")
+def revoke(name: str) -> None:
+    """End a token on every server, with its streams and waiting asks."""
+    with _tokens() as tokens:
+        tokens.revoke(name)
+    click.echo(f"Revoked {name}.")
+
+
+@contextmanager
+def _tokens() -> Iterator["Tokens"]:
+    from permission_system.ledger.database import Ledger
+    from permission_system.server.tokens import Tokens
+
+    with Ledger() as ledger:
+        yield Tokens(ledger)

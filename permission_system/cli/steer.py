@@ -1,21 +1,102 @@
-"""`permission-system steer`"""
+"""The commands of the "Steer" section, which reach agents while they run."""
 
 import io
+import json
 import os
 import sys
+import time
 from typing import TYPE_CHECKING
 
 import click
 
-from permission_system.cli.durations import seconds
-from permission_system.cli.reporting import json_option, open_ledger, os_user, print_json, say
-from permission_system.cli.sessions import fate, session_id
+from permission_system.cli.common import (
+    json_option,
+    open_ledger,
+    os_user,
+    print_json,
+    print_table,
+    say,
+    seconds,
+    span_of,
+)
+from permission_system.errors import GuardConflict, Refusal
 
 if TYPE_CHECKING:
-    from permission_system.ledger.models import Guard
+    from permission_system.ledger.models import Guard, SessionInfo
     from permission_system.steering.client import Steering
+    from permission_system.steering.models import Ticket
 
 _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn_started": "a new turn"}
+
+
+@click.command()
+@click.argument("session", required=False)
+@json_option
+def sessions_command(session: str | None, as_json: bool) -> None:
+    """List running agents, and their turns.
+
+    With SESSION, an id or an agent's name, also list the messages sent to it and what became of each.
+    """
+    from permission_system.steering.client import Steering
+
+    with open_ledger(as_json) as ledger:
+        steering = Steering(ledger)
+        if session is None:
+            found = steering.sessions()
+            print_json([each.to_wire() for each in found]) if as_json else _print_sessions(found)
+            return
+        snapshot = steering.snapshot(_session_id(steering, session))
+        settled = steering.history(session_id=snapshot.session.session_id).items
+    latest = {ticket.message_id: ticket for ticket in (*snapshot.tickets, *settled)}
+    tickets = sorted(latest.values(), key=lambda ticket: ticket.created)
+    if as_json:
+        print_json(snapshot.session.to_wire() | {"tickets": [ticket.to_wire() for ticket in tickets]})
+        return
+    _print_sessions([snapshot.session])
+    click.echo("" if tickets else "\nNo messages were sent to it.")
+    if tickets:
+        print_table(("MESSAGE", "FATE", "BY", "TEXT"), ((t.message_id, _fate(t), t.by, t.text) for t in tickets))
+
+
+def _session_id(steering: "Steering", name: str) -> str:
+    """An id stands for itself, also after its session has closed. An agent's name must fit one open session."""
+    found = steering.sessions()
+    named = [each.session_id for each in found if each.agent == name]
+    if not named or any(each.session_id == name for each in found):
+        return name
+    if len(named) > 1:
+        raise Refusal("invalid_request", f"{len(named)} agents are called {name!r}. Name one: {', '.join(named[:10])}")
+    return named[0]
+
+
+def _fate(ticket: "Ticket") -> str:
+    from permission_system.ledger.states import ENDINGS
+
+    if ticket.state == "admitted":
+        return f"admitted to turn {ticket.turn_id}"
+    if ticket.state in ("retracted", "abandoned"):
+        return f"{ticket.state}, never run" + (f": {ENDINGS[ticket.why]}" if ticket.why else "")
+    return "being taken by a turn" if ticket.state == "in_flight" else "queued"
+
+
+def _print_sessions(found: "list[SessionInfo]") -> None:
+    from permission_system.console.wording import short_path
+
+    if not found:
+        click.echo("No agent is running. A session appears here from its first turn, prompt or form.")
+        return
+    rows = (
+        (
+            each.session_id,
+            each.turn_id,
+            "closed" if each.closed else each.turn_state,
+            span_of(time.time() - each.opened),
+            each.agent,
+            short_path(each.cwd or ""),
+        )
+        for each in found
+    )
+    print_table(("SESSION", "TURN", "STATE", "AGE", "AGENT", "FOLDER"), rows, whole=4)
 
 
 @click.command()
@@ -29,7 +110,7 @@ _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn
 @click.option("--id", "message_id", metavar="ID", help="The message's id. Sending it again makes no second message.")
 @click.option("--wait", type=seconds, default=2, metavar="SECONDS", help="Await its fate (default: 2).")
 @json_option
-def command(
+def steer_command(
     session: str,
     text: str,
     turn: str | None,
@@ -46,7 +127,6 @@ def command(
     SESSION is an id or an agent's name from `sessions`. With - as TEXT, it is read from standard input. Exits with 1 if
     the turn has moved on, or the message will never run.
     """
-    from permission_system.errors import GuardConflict, Refusal
     from permission_system.ledger.clients import wait_until
     from permission_system.steering.client import Steering
     from permission_system.steering.models import MAX_TEXT
@@ -57,7 +137,7 @@ def command(
         text = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
     with open_ledger(as_json) as ledger:
         steering = Steering(ledger)
-        target = session_id(steering, session)
+        target = _session_id(steering, session)
         try:
             ticket = steering.steer(
                 target,
@@ -82,7 +162,7 @@ def command(
     if as_json:
         print_json(ticket.to_wire())
     elif settled:
-        say(f"Message {ticket.message_id} was {fate(ticket)}.")
+        say(f"Message {ticket.message_id} was {_fate(ticket)}.")
     else:
         say(f"Message {ticket.message_id} is queued for {_WAITS_FOR[ticket.disposition]}.")
         say(f"See its fate with `sessions {target}`.")
@@ -102,3 +182,80 @@ def _guard(steering: "Steering", target: str, turn: str | None, given: str | Non
 def _located(attachment: str) -> str:
     """The agent's working directory is not ours."""
     return os.path.abspath(attachment) if os.path.exists(attachment) else attachment
+
+
+@click.command()
+@click.argument("session")
+@click.option("--turn", metavar="ID", help="Interrupt this turn, if it is still the running one.")
+@click.option("--message", metavar="ID", help="Retract this message or, if a turn has it, interrupt that turn.")
+@click.option("--id", "operation_id", metavar="ID", help="The Stop's id. Repeating it gives the first result.")
+@click.option("--wait", type=seconds, default=0, metavar="SECONDS", help="Await the end of the turn.")
+@json_option
+def stop_command(
+    session: str, turn: str | None, message: str | None, operation_id: str | None, wait: float, as_json: bool
+) -> None:
+    """Interrupt one exact turn, or retract one message.
+
+    SESSION is an id or an agent's name from `sessions`. Exits with 1, and stops nothing, if that turn is over.
+    """
+    from permission_system.steering.client import Steering
+
+    with open_ledger(as_json) as ledger:
+        steering = Steering(ledger)
+        target = _session_id(steering, session)
+        if (turn is None) == (message is None):
+            running = steering.snapshot(target).session.turn_id
+            now = f"The running turn is {running!r}." if running else "No turn is running."
+            raise click.UsageError(f"Name what to stop, with either --turn or --message. {now}")
+        result = steering.stop(
+            target, turn_id=turn, message_id=message, operation_id=operation_id, wait=wait, by=os_user()
+        )
+    if as_json:
+        print_json(result.to_wire())
+    elif result.outcome == "retracted":
+        say(f"Message {result.message_id} was retracted, and never ran.")
+    else:
+        say(f"Turn {result.turn_id} {'has stopped' if wait else 'was told to stop'}.")
+
+
+@click.command()
+@click.option("--tmux", "pane", metavar="PANE", help="A tmux pane: its id, such as %3, or SESSION[:WINDOW[.PANE]].")
+@click.option("--socket", metavar="PATH", help="The tmux server's socket, as for tmux -S.")
+@click.option("--to", nargs=2, metavar="PROVIDER TARGET", help="A terminal of a provider that a plugin adds.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.argument("text", required=False)
+def send_command(
+    pane: str | None, socket: str | None, to: tuple[str, str] | None, as_json: bool, text: str | None
+) -> None:
+    """Type a message into the terminal of a running agent.
+
+    Nothing is written if the terminal shows a dialog or has no agent in its foreground. Without TEXT, or with -, the
+    message is read from standard input. Exits with 0 only if the message was sent.
+    """
+    from permission_system import PermissionSystem
+    from permission_system.terminals.providers import TmuxProvider
+
+    if (pane is None) == (to is None):
+        raise click.UsageError("Name one terminal, with --tmux PANE or --to PROVIDER TARGET.")
+    if socket is not None and pane is None:
+        raise click.UsageError("--socket goes with --tmux.")
+    if text is None and sys.stdin.isatty():
+        raise click.UsageError("Give the message as TEXT, or on standard input.")
+    if text is None or text == "-":
+        text = _standard_input()
+    provider, target = to or ("tmux", pane or "")
+    with PermissionSystem() as system:
+        result = system.terminals.send(provider if socket is None else TmuxProvider(socket), target, text)
+    if as_json:
+        click.echo(json.dumps(result.to_wire()))
+    else:
+        click.echo("sent" if result.sent else f"{result.status}: {result.reason}", err=not result.sent)
+    sys.exit(0 if result.sent else 1)
+
+
+def _standard_input() -> str:
+    from permission_system.terminals import sending
+
+    data = sys.stdin.buffer.read(sending.MAX_TEXT_BYTES + 1)
+    sending.check_size(len(data))
+    return data.decode("utf-8-sig", "surrogateescape")

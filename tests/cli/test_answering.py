@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from permission_system import AskItem, AskQuestion, McpQuestion, PlanQuestion, RecoveryQuestion
 from permission_system.cli import cli as commands
-from permission_system.cli.reporting import os_user
+from permission_system.cli.common import os_user
 from support import cli
 
 ASK = AskQuestion(

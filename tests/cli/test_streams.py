@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from permission_system.cli import SECTIONS
+from permission_system.cli import BUILT_IN
 from support import COMMAND
 
 # Those that need words to get as far as printing. `serve` never ends, and `hook` has tests of its own.
@@ -20,7 +20,7 @@ WORDS = {
     "sessions": ["--json"],
     "answer": ["0123456789ab", "allow", "--json"],
 }
-NAMES = [name for names in SECTIONS.values() for name in names if name not in ("serve", "hook")]
+NAMES = [name for name in BUILT_IN if name not in ("serve", "hook")]
 
 
 def run(words, redirection, folder, **options):

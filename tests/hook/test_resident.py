@@ -14,7 +14,7 @@ import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system import config as folders
-from permission_system.cli.hook import HOST
+from permission_system.cli.hosts import HOST
 from permission_system.hook import address, client
 from permission_system.hook.sessions import MOST_SESSIONS
 from permission_system.plugins.hosts import HOSTS

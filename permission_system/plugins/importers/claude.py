@@ -1,13 +1,15 @@
 """Claude Code's settings. There deny beats ask beats allow, so here they come in the opposite order."""
 
+import os
 import re
+from pathlib import Path
 from typing import Any
 
-from permission_system.plugins.importers import gitignore
-from permission_system.plugins.importers.documents import expect_object, expect_texts
+from permission_system.hook.agent_host import folder_in
+from permission_system.plugins.importers import RulesFile, expect_object, expect_texts, gitignore
 from permission_system.plugins.importers.draft import EVERY_COMMAND, Draft, is_taken
 from permission_system.plugins.importers.gitignore import Roots
-from permission_system.policy import hosts
+from permission_system.policy import find_project, hosts
 from permission_system.policy.verdict import Action
 from permission_system.policy.wildcards import Wildcard, is_wild
 
@@ -39,6 +41,16 @@ _PROTECTED = """
 _OWN_NOTES = ("~/.claude/plans/*", "~/.claude/projects/*/memory/*")
 
 
+def convert_file(file: RulesFile) -> dict[str, Any]:
+    """Where the file lies decides which folder its path patterns start from."""
+    roots, users = Roots(), folder_in("CLAUDE_CONFIG_DIR", "~/.claude")
+    if Path(file.path).absolute().parent.resolve() == users.resolve():
+        roots = Roots("~/.claude" if users == Path.home() / ".claude" else str(users))
+    elif (own := file.project(".claude")) and (below := os.path.relpath(own.resolve(), find_project(str(own)))) != ".":
+        roots = Roots(f"./{below}", f"./{below}")
+    return convert(file.json(), roots, file.notes)
+
+
 def convert(settings: dict[str, Any], roots: Roots, notes: list[str]) -> dict[str, Any]:
     expect_object(settings, "the file", ["permissions"])
     permissions = expect_object(settings.get("permissions", {}), '"permissions"')
@@ -49,8 +61,12 @@ def convert(settings: dict[str, Any], roots: Roots, notes: list[str]) -> dict[st
 
 
 class _Converter:
+    """Adds the `permissions` of one settings file to a draft, from the weakest rule to the strongest."""
+
     def __init__(self, permissions: dict[str, Any], roots: Roots, draft: Draft) -> None:
-        self.permissions, self.roots, self.draft = permissions, roots, draft
+        self.permissions = permissions
+        self.roots = roots
+        self.draft = draft
         self.mode = permissions.get("defaultMode", "default")
         self.ask: Action = "deny" if self.mode == "dontAsk" or permissions.get("denyInsteadOfPrompting") else "ask"
 
@@ -131,7 +147,7 @@ class _Converter:
             return
         tool = found[1]
         specifier = "*" if found[2] is None else re.sub(r"\\([()\\])", r"\1", found[2])
-        name = hosts.SURFACES.get(tool.lower(), tool.lower())
+        name = hosts.surfaces().get(tool.lower(), tool.lower())
         surfaces = _TOOLS[tool] if action == "allow" and tool in _TOOLS else _ALIKE.get(name, name)
         if action == "allow" and (why := _why_no_allow(tool, specifier)):
             draft.leave_out(rule, why)

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from permission_system.plugins.importers.documents import expect_texts
+from permission_system.plugins.importers import expect_texts
 from permission_system.plugins.importers.draft import Draft
 from permission_system.policy.verdict import STRICTNESS, Action, PolicyError
 

@@ -108,4 +108,4 @@ class Draft:
 
 def is_taken(tool: str) -> bool:
     """Whether a name means something of its own in a policy, so that allowing it would allow more than one tool."""
-    return tool.lower() in {*PATH_SURFACES, *hosts.SURFACES, *hosts.SURFACES.values(), "mcp"}
+    return tool.lower() in {*PATH_SURFACES, *hosts.surfaces(), *hosts.surfaces().values(), "mcp"}

@@ -4,7 +4,7 @@ import re
 import tomllib
 from typing import Any
 
-from permission_system.plugins.importers.documents import expect_object, expect_texts
+from permission_system.plugins.importers import expect_object, expect_texts
 from permission_system.plugins.importers.draft import EVERY_COMMAND, Draft, is_taken
 from permission_system.policy import hosts
 from permission_system.policy.verdict import STRICTNESS, Action, PolicyError
@@ -94,7 +94,7 @@ def _add_every_tool(draft: Draft, action: Action, *, is_widened: bool) -> None:
 def _add_tool(draft: Draft, source: str, rule: dict[str, Any], tool: str, *, is_widened: bool) -> None:
     action, reason = rule["decision"], rule.get("denyMessage") or rule.get("deny_message")
     add = draft.add_widened if is_widened or "argsPattern" in rule else draft.add
-    surface = hosts.SURFACES.get(tool.lower(), tool.lower())
+    surface = hosts.surfaces().get(tool.lower(), tool.lower())
     has_arguments = bool(rule.keys() & {"commandPrefix", "commandRegex", "argsPattern"})
     if server := rule.get("mcpName") or tool.startswith("mcp_"):
         pattern = tool[4:] if server is True else f"{server}_{tool}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from permission_system.plugins.importers.documents import expect_object
+from permission_system.plugins.importers import expect_object
 from permission_system.plugins.importers.draft import EVERY_COMMAND, Draft
 from permission_system.policy import hosts
 from permission_system.policy.verdict import Action, PolicyError
@@ -72,7 +72,7 @@ def _add_block(draft: Draft, block: dict[str, Any], where: str, base: Draft) -> 
 
 
 def _add(draft: Draft, base: Draft, key: str, pattern: str, action: Action, source: str) -> None:
-    surfaces = _SURFACES.get(key) or hosts.SURFACES.get(key, key)
+    surfaces = _SURFACES.get(key) or hosts.surfaces().get(key, key)
     if key == "doom_loop":
         draft.leave_out(source, "repeated calls are not counted")
     elif action == "allow" and pattern != pattern.strip():

@@ -1,24 +1,92 @@
+"""The commands of the "Write a policy" section that start, try and trust a policy file."""
+
 import json
 import os
 import shlex
 import sys
 from contextlib import closing
+from pathlib import Path
+from string import Template
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from permission_system import config
+from permission_system.cli.common import (
+    COLOURS,
+    say,
+)
 from permission_system.policy import Finding, Policy, Verdict, find_project
 from permission_system.policy.effects import in_plain_words
+from permission_system.policy.files import PRESETS, PROJECT_FILE, ProjectPolicy, trust_record
 from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
     from permission_system.inbox.models import Grant
 
+_USER_HEADING = "Your rules. They follow the preset's, and the last one that matches wins."
+_PROJECT_HEADING = (
+    "This project's rules, which follow the user's own. Until `permission-system trust`, they can only tighten."
+)
+_POLICY = Template("""\
+// $heading
+// Try a command with `permission-system check 'git push'`; find mistakes with `permission-system lint`.
+{
+$extends  "effects": {
+    // "check": "allow",
+    // "publish": "ask"
+  },
+  "permission": {
+    "bash": {
+      // "make docs": "allow",
+      // "make deploy *": "deny"
+    }
+  }
+}
+""")
+_WHAT_IT_DOES = {
+    "starter": "Reading is allowed, losing work asks, and secret files are denied. Your agent's host decides the rest.",
+    "develop": "Reading, editing, checks and running code are allowed. Installing, publishing and losing work ask.\n"
+    "This lets an agent run any code as you, and no rule reaches inside that code. To contain it, switch on your "
+    "host's sandbox: /sandbox in Claude Code, --sandbox in Codex and Gemini CLI.",
+    "strict": "Reading the project is allowed, and secret files are denied. Everything else asks, in any mode of the "
+    "host.",
+}
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
-COLOURS = {"allow": "green", "ask": "yellow", "defer": "yellow", "deny": "red"}
 _DEFERRED = "The policy has no opinion (defer): a host with rules of its own decides, and anywhere else it asks."
 _VALUE_WIDTH = 100
+
+
+@click.command()
+@click.option("--preset", type=click.Choice(PRESETS), help="The preset to extend. For your own file: starter.")
+@click.option("--project", is_flag=True, help="Start this project's policy instead of your own.")
+def init_command(preset: str | None, project: bool) -> None:
+    """Write a short policy file that extends a preset."""
+    from permission_forwarding.files import private_dir
+
+    if project:
+        path = Path(find_project("."), PROJECT_FILE)
+        path.parent.mkdir(exist_ok=True)
+    else:
+        path = private_dir(config.config_dir()) / "policy.json"
+        preset = preset or "starter"
+    extends = f'  "extends": "{preset}",\n' if preset else ""
+    create(path, _POLICY.substitute(heading=_PROJECT_HEADING if project else _USER_HEADING, extends=extends))
+    if preset:
+        click.echo(_WHAT_IT_DOES[preset])
+
+
+def create(path: Path, text: str) -> None:
+    """Write a new policy file, never over an old one."""
+    if (renamed := path.with_suffix(".jsonc")).exists():
+        path = renamed
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise click.ClickException(one_line(f"{path} already exists. Move it away to start again.")) from None
+    say(f"Wrote {path}")
 
 
 def _json_object(_context: click.Context, _parameter: click.Parameter, text: str | None) -> dict[str, Any] | None:
@@ -31,7 +99,7 @@ def _json_object(_context: click.Context, _parameter: click.Parameter, text: str
     return value
 
 
-@click.command("check")
+@click.command()
 @click.argument("words", nargs=-1, metavar="[COMMAND]")
 @click.option("--tool", default="bash", metavar="NAME", help="Another tool; the argument is then its path or name.")
 @click.option("--input", "input", metavar="JSON", callback=_json_object, help="The tool's whole input.")
@@ -39,7 +107,7 @@ def _json_object(_context: click.Context, _parameter: click.Parameter, text: str
 @click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="Judge as if run here.")
 @click.option("--policy", "file", metavar="FILE", envvar="PERMISSION_SYSTEM_POLICY", help="Use only this policy.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
-def command(
+def check_command(
     words: tuple[str, ...],
     tool: str,
     input: dict[str, Any] | None,
@@ -67,10 +135,8 @@ def command(
     click.echo(json.dumps(_as_json(verdict, grants), indent=2) if as_json else _as_text(verdict, grants))
     stack = policy.stack(project)
     if stack.local and not stack.trusted:
-        note = (
-            f"{_short(stack.local.file or '')} is not trusted, so it can only tighten: see `permission-system trust`."
-        )
-        click.echo(one_line(note), err=True)
+        name = _short(stack.local.file or "")
+        say(f"{name} is not trusted, so it can only tighten: see `permission-system trust`.", err=True)
     sys.exit(EXIT_CODES[verdict.action])
 
 
@@ -175,3 +241,66 @@ def _short(path: str) -> str:
 
 def _cut(value: str) -> str:
     return value if len(value) <= _VALUE_WIDTH else value[: _VALUE_WIDTH - 3] + "..."
+
+
+@click.command()
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+def lint_command(files: tuple[str, ...]) -> None:
+    """Find rules that never match, never decide or allow too much.
+
+    Without a file, looks at your policy and this project's. Exits 1 if it finds anything.
+    """
+    from permission_system.policy.lint import lint
+
+    project = find_project(".")
+    policies = [Policy.load(file) for file in files] or [Policy.discover()]
+    problems = [problem for policy in policies for problem in lint(policy.stack(project).layers, project)]
+    file = None
+    for rule, agent, message in problems:
+        if rule.file != file:
+            file = rule.file
+            click.secho(one_line(file or "the starter policy"), bold=True)
+        keys = ([f"agent {agent}"] if agent else []) + [f'"{key}"' for key in rule[:2] if key is not None]
+        say(f"  {' > '.join(keys)} {message}{'' if message.endswith('?') else '.'}")
+    click.echo(f"{len(problems) or 'No'} problem{'' if len(problems) == 1 else 's'} found.")
+    sys.exit(bool(problems))
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False))
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+def trust_command(folder: str, revoke: bool) -> None:
+    """Let a project's policy loosen your own, until it is edited."""
+    from permission_forwarding.files import private_dir, write_atomically
+    from permission_system.policy.repository import checkouts
+
+    project = find_project(folder)
+    file = Path(project, PROJECT_FILE)
+    record = Path(trust_record(str(config.state_dir()), project))
+    if revoke:
+        for checkout in {project, *checkouts(project)}:
+            Path(trust_record(str(config.state_dir()), checkout)).unlink(missing_ok=True)
+        say(f"{file} is not trusted: it can only tighten.")
+        return
+    layer = ProjectPolicy(project, str(config.state_dir())).current()
+    if layer is None:
+        raise click.ClickException(one_line(f"There is no {file}. `permission-system init --project` starts one."))
+    private_dir(record.parent)
+    write_atomically(record, layer.digest.encode())
+    say(f"Trusted {layer.file} until it changes.")
+    for agent, block in layer.blocks():
+        for rule in [*block.effects.values(), *block.rules]:
+            if rule.action != "deny":
+                action, whose = "defer" if rule.deferred else rule.action, f" (agent {agent})" if agent else ""
+                say(f"  {action:5}  {rule.surface}  {rule.pattern or ''}{whose}")
+    for name, value in layer.data.items():
+        if name not in ("permission", "effects", "agents", "$schema"):
+            say(f"  sets   {name} = {json.dumps(value)}")
+
+
+@click.command()
+def schema_command() -> None:
+    """Print the JSON Schema of a policy file, for editors."""
+    from permission_system.policy.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,143 @@
+"""The commands of the "Gate agents" section that put the hook into an agent, and look after it."""
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from permission_system import config
+from permission_system.cli.common import (
+    LateChoice,
+)
+from permission_system.hook.agent_host import agent_hosts
+from permission_system.text import one_line, visible
+
+if TYPE_CHECKING:
+    from permission_system.hook.settings_file import SettingsFile
+
+_STARTER = (
+    "You have no policy file, so the starter applies: reading the project is allowed, secret files are refused, and "
+    "a command that loses work or cannot be understood asks."
+)
+_OWN_POLICY = 'Your policy judges every call first. It has an opinion on all of them, unless it says "defer".'
+
+HOST = LateChoice(agent_hosts)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change without making it.")
+
+
+@click.command()
+@click.argument("name", type=HOST)
+@dry_run_option
+def install_command(name: str, dry_run: bool) -> None:
+    """Put the hook into an agent's settings.
+
+    Everything else in them is kept, and running it again is harmless.
+    """
+    from permission_system.hook import install
+
+    host = agent_hosts()[name]
+    if files := install.installation(host):
+        _save(files, dry_run)
+    else:
+        click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
+    has_policy = (config.config_dir() / "policy.json").exists()
+    click.echo(click.wrap_text(f"{_OWN_POLICY if has_policy else _STARTER} {host.what_changes}", 100))
+    click.echo("For fewer prompts:")
+    if has_policy:
+        click.echo('  "extends": "develop" in your policy         allows editing, testing and running code')
+    else:
+        click.echo("  permission-system init --preset develop     allows editing, testing and running code")
+    click.echo("  permission-system suggest --from-host       proposes rules from your past sessions")
+    if not dry_run:
+        click.echo(f"Restart {host.title} if it is running. `permission-system doctor` checks the hook.")
+
+
+def _save(files: "list[SettingsFile]", dry_run: bool) -> None:
+    from permission_system.events.masking import mask
+    from permission_system.hook import install
+
+    if not dry_run:
+        install.save(files)
+    for file in files:
+        click.secho(f"{'Would change' if dry_run else 'Changed'} {visible(str(file.path))}", bold=True)
+        for line in file.diff():
+            click.secho(visible(mask(line)), fg="green" if line.startswith("+") else "red")
+        click.echo()
+
+
+@click.command()
+@click.argument("name", type=HOST)
+@dry_run_option
+def uninstall_command(name: str, dry_run: bool) -> None:
+    """Take the hook out of an agent's settings.
+
+    Everything else in them is kept, as are your policy, grants and audit log.
+    """
+    from permission_system.hook import install
+
+    host = agent_hosts()[name]
+    if not (files := install.removal(host)):
+        click.echo(f"The hook is not installed in {visible(str(host.settings_file()))}.")
+        return
+    _save(files, dry_run)
+    if not dry_run:
+        click.echo(f"Once {host.title} is restarted, only its own rules and prompts apply.")
+
+
+@click.command()
+@click.argument("names", type=HOST, nargs=-1)
+def doctor_command(names: tuple[str, ...]) -> None:
+    """Prove that the hooks are installed, trusted and failing closed, and lint the policy.
+
+    With no host named, it examines those that have the hook. Run it in a project to have that project's settings
+    checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
+    """
+    from permission_system.hook import doctor
+
+    examined = names or [name for name, host in agent_hosts().items() if doctor.is_installed(host)]
+    healthy = bool(examined)
+    for name in names or agent_hosts():
+        click.echo(click.style(agent_hosts()[name].title, bold=True) + ("" if name in examined else ": not installed"))
+        for title, problem in doctor.examine(agent_hosts()[name]) if name in examined else ():
+            mark = click.style("FAIL", fg="red") if problem else click.style("ok  ", fg="green")
+            click.echo(f"  {mark}  {one_line(title)}" + (f"\n        {one_line(problem)}" if problem else ""))
+            healthy = healthy and not problem
+    healthy = _lint() and healthy
+    if not examined:
+        click.echo("No agent is gated. Run `permission-system install HOST`.")
+    sys.exit(0 if healthy else 1)
+
+
+def _lint() -> bool:
+    """Print what `lint` finds. Its findings are advice; only a policy that cannot be read is a fault."""
+    from permission_system.cli.policy import lint_command
+    from permission_system.policy import PolicyError
+
+    click.secho("Policy", bold=True)
+    try:
+        with suppress(SystemExit):
+            click.get_current_context().invoke(lint_command, files=())
+    except PolicyError as error:
+        click.echo(f"  {click.style('FAIL', fg='red')}  {one_line(str(error))}")
+        return False
+    return True
+
+
+@click.command()
+@click.argument("host", type=HOST)
+@click.option(
+    "--wait",
+    type=int,
+    metavar="SECONDS",
+    help="The longest that a prompt may wait. Keep it below the host's timeout for the hook. [default: ten seconds "
+    "less than the host's default timeout]",
+)
+def hook_command(host: str, wait: int | None) -> None:
+    """Answer one event of an agent's hook; `install` sets this up.
+
+    The host writes the event as JSON to standard input. If anything fails, the call is blocked with status 2.
+    """
+    from permission_system.hook.client import run
+
+    run([host] if wait is None else [host, "--wait", str(wait)])
