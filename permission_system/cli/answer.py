@@ -307,6 +307,7 @@ def grants_add(
     as_json: bool,
 ) -> None:
     """Give a grant for this project without waiting for a prompt, such as 'npm test *'."""
+    from permission_system import config
     from permission_system.inbox.grants import Grants
     from permission_system.ledger.models import refusing
     from permission_system.policy import Policy, find_project
@@ -323,7 +324,7 @@ def grants_add(
             if pattern is None:
                 terms = broad_terms(broad)
             else:
-                policy = Policy.discover(os.environ.get("PERMISSION_SYSTEM_POLICY"))
+                policy = Policy.discover(os.environ.get(config.POLICY_VARIABLE))
                 terms = terms_for_pattern(policy, tool, pattern.strip(), effect, checkout)
         life = None if expires is None else expires.total_seconds()
         project = main_checkout(checkout)

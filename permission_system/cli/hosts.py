@@ -41,7 +41,7 @@ def install_command(name: str, dry_run: bool) -> None:
         _save(files, dry_run)
     else:
         click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
-    has_policy = (config.config_dir() / "policy.json").exists()
+    has_policy = config.policy_file().exists()
     click.echo(click.wrap_text(f"{_OWN_POLICY if has_policy else _STARTER} {host.what_changes}", 100))
     click.echo("For fewer prompts:")
     if has_policy:

@@ -275,7 +275,7 @@ def _before_and_after(history: History, prompts: Prompts) -> str:
 
 
 def _users_file() -> Path:
-    path = config.config_dir() / "policy.json"
+    path = config.policy_file()
     return renamed if (renamed := path.with_suffix(".jsonc")).exists() else path
 
 

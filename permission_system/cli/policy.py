@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import sys
-from contextlib import closing
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any
@@ -69,7 +68,7 @@ def init_command(preset: str | None, project: bool) -> None:
         path = Path(find_project("."), PROJECT_FILE)
         path.parent.mkdir(exist_ok=True)
     else:
-        path = private_dir(config.config_dir()) / "policy.json"
+        path = private_dir(config.config_dir()) / config.policy_file().name
         preset = preset or "starter"
     extends = f'  "extends": "{preset}",\n' if preset else ""
     create(path, _POLICY.substitute(heading=_PROJECT_HEADING if project else _USER_HEADING, extends=extends))
@@ -105,7 +104,7 @@ def _json_object(_context: click.Context, _parameter: click.Parameter, text: str
 @click.option("--input", "input", metavar="JSON", callback=_json_object, help="The tool's whole input.")
 @click.option("--agent", metavar="NAME", help="Judge as this agent.")
 @click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="Judge as if run here.")
-@click.option("--policy", "file", metavar="FILE", envvar="PERMISSION_SYSTEM_POLICY", help="Use only this policy.")
+@click.option("--policy", "file", metavar="FILE", envvar=config.POLICY_VARIABLE, help="Use only this policy.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
 def check_command(
     words: tuple[str, ...],
@@ -142,17 +141,13 @@ def check_command(
 
 def _grants_for(verdict: Verdict, project: str) -> dict[Finding, "Grant"]:
     """The project's grant for each finding that asks and has one. A session's grants are that session's alone."""
-    from permission_system.store import Store
-
-    store = Store(None, announce=lambda *_: None)
-    if not store.exists():
+    if not config.has_ledger():
         return {}
-    from permission_system.gate.granted import Granted
+    from permission_system.gate.session_grants import project_grants
     from permission_system.policy.offers import asked
 
-    with closing(store):
-        asks = asked(verdict)
-        grants = Granted(store, "", project, top_level=True, asks_here=False).grants_for(asks, "", top_level=True)
+    asks = asked(verdict)
+    grants = project_grants(asks, project)
     found = {(ask.surface, ask.value, ask.pattern): grant for ask, grant in zip(asks, grants, strict=True)}
     asking = (each for each in verdict.findings if each.action == "ask")
     return {each: grant for each in asking if (grant := found[each.surface, each.value, each.pattern])}

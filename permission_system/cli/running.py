@@ -54,11 +54,10 @@ def run_command(policy: str | None, agent: str | None, inbox: bool, words: tuple
     from permission_system import PermissionSystem, Policy
     from permission_system.console.dialog import FormDialogs, TerminalDialog
     from permission_system.console.relay import Relay
-    from permission_system.system import POLICY_VARIABLE
 
-    named = {POLICY_VARIABLE: os.path.abspath(os.path.expanduser(policy))} if policy is not None else {}
+    named = {config.POLICY_VARIABLE: os.path.abspath(os.path.expanduser(policy))} if policy is not None else {}
     with ExitStack() as stack:
-        system = stack.enter_context(PermissionSystem(Policy.load(named[POLICY_VARIABLE]) if named else None))
+        system = stack.enter_context(PermissionSystem(Policy.load(named[config.POLICY_VARIABLE]) if named else None))
         dialog = stack.enter_context(TerminalDialog())
         relay = stack.enter_context(Relay(dialog.terminal)) if dialog.terminal and not inbox else None
         if relay:
@@ -156,7 +155,7 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
     from permission_system import PermissionSystem, Policy
     from permission_system.concurrency import in_background
     from permission_system.console.dialog import TerminalDialog
-    from permission_system.gate.ask_server import RESUME_VARIABLE
+    from permission_system.gate.session_grants import GrantKeys
 
     call, parent = {"command": line}, parent_id()
     with ExitStack() as stack:
@@ -171,14 +170,12 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
             ui="inbox" if inbox and not parent else ui,
             agent=agent,
             id=f"{id}.{os.getpid()}" if is_parallel else id,
-            environment=os.environ | {RESUME_VARIABLE: id},
+            environment=os.environ | {config.RESUME_VARIABLE: id},
             starts_turns=False,
+            grant_keys=GrantKeys(id) if is_parallel else None,
         )
-        if is_parallel:
-            session.parts.granted.stand_in(session.id, id, session.project)
-            session.parts.granted.twins.add(session.id)
-            if ui and session.parts.dialogs:  # the answer to the command before it may cover this one too
-                session.parts.dialogs.hold_until(in_background(lambda: script.lock(wait=True)))
+        if is_parallel and ui:  # the answer to the command before it may cover this one too
+            session.hold_dialogs(in_background(lambda: script.lock(wait=True)))
         stack.callback(session.close, keep_grants=True)
         return session.authorize("bash", call)
 
@@ -234,10 +231,9 @@ def _name(process: "psutil.Process") -> str:
 def parent_id() -> str | None:
     """The session or the server to which this process forwards its asks, if any."""
     from permission_forwarding.models import find_parent
-    from permission_system.gate.ask_server import SERVER_VARIABLE
 
     address = find_parent(os.environ, config.forwarding_dir())
-    return address.session_id if address else os.environ.get(SERVER_VARIABLE, "").strip() or None
+    return address.session_id if address else os.environ.get(config.SERVER_VARIABLE, "").strip() or None
 
 
 def cannot_start(program: str, error: OSError) -> NoReturn:

@@ -5,23 +5,11 @@ that they register, and is quick to import. `sources` tells what a plugin might 
 """
 
 import logging
-from typing import TYPE_CHECKING
 
 from permission_system.errors import PermissionSystemError
-
-if TYPE_CHECKING:
-    from permission_system.plugin_manager.registry import Registry as Registry
 
 log = logging.getLogger("permission_system.plugins")
 
 
 class PluginError(PermissionSystemError):
     """A plugin cannot be loaded, has registered something wrong, or has failed. The message names it."""
-
-
-def __getattr__(name: str) -> object:
-    if name != "Registry":
-        raise AttributeError(name)
-    from permission_system.plugin_manager.registry import Registry
-
-    return Registry

@@ -8,10 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from importlib import import_module
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from permission_system import config
+from permission_system.errors import PermissionSystemError
 from permission_system.plugin_manager import PluginError
 
 if TYPE_CHECKING:
@@ -68,7 +71,10 @@ class ExtensionPoint(Generic[T]):
 
     def added(self, plugins: "Registry | None" = None) -> Registered[T]:
         """Only what plugins add, for a caller that can go on without the broken ones and reports them."""
-        plugins = plugins or _installed(self.hook, (config.config_dir(), *sys.path))
+        try:
+            plugins = plugins or _installed(self.hook, (config.config_dir(), *sys.path))
+        except PermissionSystemError as error:  # settings.json, which says whether they are enabled
+            return Registered({}, [str(error)])
         if plugins is None:
             return Registered({}, [])
         registered = self._complete.get(plugins) or self._collect(plugins)
@@ -105,6 +111,8 @@ class ExtensionPoint(Generic[T]):
 @cache
 def _installed(hook: str, _environment: object) -> "Registry | None":
     """Loads only the installed plugins that might implement the hook, once for each set of folders."""
+    if not _may_have_plugins():
+        return None
     from importlib.metadata import entry_points
 
     from permission_system.plugin_manager.sources import might_implement
@@ -119,3 +127,18 @@ def _installed(hook: str, _environment: object) -> "Registry | None":
     registry = Registry(EventBus(), load_settings())
     registry.add_installed(entries)
     return registry
+
+
+def _may_have_plugins() -> bool:
+    """False if surely no other package has an entry point for us. This takes a tenth of importlib.metadata's time."""
+    if any(hasattr(finder, "find_distributions") and finder is not PathFinder for finder in sys.meta_path):
+        return True
+    folders = list(map(Path, sys.path))
+    files = (file for folder in folders for file in folder.glob("*-info/entry_points.txt"))
+    try:
+        return any(folder.is_file() or folder.suffix == ".egg" for folder in folders) or any(
+            b"[permission_system]" in file.read_bytes() and not file.parent.name.startswith("permission_system-")
+            for file in files
+        )
+    except OSError:
+        return True

@@ -21,10 +21,13 @@ from permission_system.plugin_manager import PluginError, log
 from permission_system.plugin_manager.sources import might_implement
 
 IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
-_MAY_TIGHTEN = ("permissions_describe_tool", "register_effects", "register_hosts")
+# A plugin that might have one of these is loaded even if another has its name.
+_NEVER_SKIPPED = ("permissions_describe_tool", *(name for name in dir(hooks) if name.startswith("register_")))
 
 
 class PluginStatus(NamedTuple):
+    """Whether one plugin has loaded, as `permission-system plugins` lists it."""
+
     name: str
     source: str
     state: Literal["loaded", "off", "loading", "failed"]
@@ -49,11 +52,19 @@ class _StandIn:
 
 
 class _DescriberStandIn(_StandIn):
+    """For a plugin that might describe tools, which every call then has to wait for."""
+
     @hooks.hookimpl
     def permissions_describe_tool(self) -> None: ...
 
 
 class Registry:
+    """The plugins of one `PermissionSystem`, which has it as `plugins`.
+
+    Hooks that only listen are attached to the bus. The others are called one by one through `call`, with a time limit,
+    because pluggy's own call would stop at the first exception and wait for ever.
+    """
+
     def __init__(self, bus: EventBus, settings: Settings) -> None:
         self._bus = bus
         self._settings = settings
@@ -74,13 +85,12 @@ class Registry:
             return caller.get_hookimpls()
 
     def call(self, implementation: pluggy.HookImpl, **arguments: Any) -> Any:
-        """Call a plugin that takes part in a decision. Raises PluginError if it fails or takes too long."""
+        """Call one plugin's hook. Raises PluginError if it fails or takes too long."""
         name, limit = implementation.plugin_name, self._settings.plugin_timeout_ms
         if isinstance(implementation.plugin, _StandIn):
             self._wait_for(name, implementation.plugin)
-            found = [
-                each for each in self.implementations(implementation.function.__name__) if each.plugin_name == name
-            ]
+            hook = implementation.function.__name__
+            found = [each for each in self.implementations(hook) if each.plugin_name == name]
             return self.call(found[0], **arguments) if found else None
         running = TimedWork(lambda: awaited(_invoke(implementation, arguments)))
         if not running.wait(limit / 1000):
@@ -90,7 +100,7 @@ class Registry:
         return running.result
 
     def gather(self, hook: str) -> list[Any]:
-        """All that plugins hand to the `register` argument of a hook."""
+        """All that plugins hand to `register`, for a hook whose failure can only leave something out of reach."""
         found: list[Any] = []
         for implementation in self.implementations(hook):
             try:
@@ -102,10 +112,12 @@ class Registry:
     def missing(self, hook: str) -> list[str]:
         """Wait for the installed plugins that might implement the hook, and say which did not load, and why."""
         problems = []
-        for each in self.implementations("permissions_authorize"):
-            if isinstance(each.plugin, _StandIn) and might_implement(each.plugin.entry, hook):
+        with self._lock:
+            plugins = self._manager.list_name_plugin()
+        for name, plugin in plugins:
+            if isinstance(plugin, _StandIn) and might_implement(plugin.entry, hook):
                 try:
-                    self._wait_for(each.plugin_name, each.plugin)
+                    self._wait_for(name, plugin, f"may implement {hook}")
                 except PluginError as error:
                     problems.append(str(error))
         return problems
@@ -121,18 +133,20 @@ class Registry:
             except Exception as error:
                 raise PluginError(f"Plugin {name} cannot be registered: {mask(str(error))}") from error
 
-    def add_installed(self, entries: Iterable[EntryPoint] | None = None) -> None:
+    def add_installed(self, only: Iterable[EntryPoint] | None = None) -> None:
         """Load the entry points. One that fails is reported, and one that is slow joins when it is ready.
 
-        Until then, a decision that it might take part in fails or waits.
+        Until then, a decision that it might take part in fails or waits. A caller that names `only` some entry
+        points reports on them itself, with `missing`.
         """
+        warn = log.warning if only is None else log.debug
         started = []
-        for entry in entry_points(group=hooks.PROJECT) if entries is None else entries:
+        for entry in entry_points(group=hooks.PROJECT) if only is None else only:
             name, source = entry.name, f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
             is_off = self._section(name).get("enabled") is False
             if name in self._statuses:
                 name = f"{entry.name} {source}"
-                if is_off or not any(might_implement(entry, hook) for hook in _MAY_TIGHTEN):
+                if is_off or not any(might_implement(entry, hook) for hook in _NEVER_SKIPPED):
                     problem = "another plugin has this name"
                     self._statuses[name] = PluginStatus(entry.name, source, "failed", problem=problem)
                     continue
@@ -141,20 +155,20 @@ class Registry:
             else:
                 problem = f"not ready after {IMPORT_SECONDS:g} s"
                 self._statuses[name] = PluginStatus(name, source, "loading", problem=problem)
-                started.append((name, entry, TimedWork(partial(self._load, name, source, entry))))
+                started.append((name, entry, TimedWork(partial(self._load, name, source, entry, warn))))
         deadline = time.monotonic() + IMPORT_SECONDS
         for name, entry, loading in started:
             if not loading.wait(deadline - time.monotonic()):
-                log.warning("Plugin %s is still loading after %g s, and joins when it is ready", name, IMPORT_SECONDS)
+                warn("Plugin %s is still loading after %g s, and joins when it is ready", name, IMPORT_SECONDS)
             self._stand_in_if_absent(name, entry, loading)
 
-    def _load(self, name: str, source: str, entry: EntryPoint) -> None:
+    def _load(self, name: str, source: str, entry: EntryPoint, warn: Callable[..., None]) -> None:
         try:
             self._register(name, source, entry.load(), section=entry.name)
         except BaseException as error:
             problem = mask(f"{type(error).__name__}: {error}")
             self._statuses[name] = PluginStatus(name, source, "failed", problem=problem)
-            log.warning("Plugin %s was not loaded: %s", name, problem)
+            warn("Plugin %s was not loaded: %s", name, problem)
 
     def _stand_in_if_absent(self, name: str, entry: EntryPoint, loading: TimedWork[None]) -> None:
         if self._is_absent(name):
@@ -167,7 +181,7 @@ class Registry:
         """It has neither loaded nor turned itself off."""
         return self._statuses[name].state in ("loading", "failed")
 
-    def _wait_for(self, name: str, stand_in: _StandIn) -> None:
+    def _wait_for(self, name: str, stand_in: _StandIn, role: str = "may take part in decisions") -> None:
         """Raises PluginError unless the plugin has loaded, or has turned itself off."""
         limit = self._settings.plugin_timeout_ms
         stand_in.is_overdue = not stand_in.loading.wait(0 if stand_in.is_overdue else limit / 1000)
@@ -175,9 +189,9 @@ class Registry:
             status = self._statuses[name]
             cause = f"it is still loading after {limit} ms" if status.state == "loading" else status.problem
             raise PluginError(
-                f"Plugin {name} may take part in decisions, but is not loaded ({cause}). Repair or uninstall "
+                f"Plugin {name} {role}, but is not loaded ({cause}). Repair or uninstall "
                 f'{status.source}, or put "plugins": {{"{stand_in.entry.name}": {{"enabled": false}}}} in '
-                f"{config.config_dir() / 'settings.json'}"
+                f"{config.settings_file()}"
             )
 
     def _wait_for_describers(self) -> None:
