@@ -28,6 +28,8 @@ class BadFile(ValueError):
 
 
 class Folder:
+    """The paths in one parent's folder, and the removal of what ended processes left there."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.requests = path / "requests"
@@ -57,7 +59,7 @@ class Folder:
             path.unlink(missing_ok=True)
 
     def read_turn(self) -> TurnFile:
-        """Raises Unreadable. A parent that publishes no turn is in none."""
+        """Raises BadFile. A parent that publishes no turn is in none."""
         try:
             with open(self.turn, "rb", buffering=0) as file:
                 return parse(file.read(65536), TurnFile)
@@ -125,7 +127,7 @@ def write(path: Path, model: WireModel) -> None:
 
 
 def read(path: Path, model: type[Model]) -> Model:
-    """Raises FileNotFoundError, or Unreadable for whatever else is wrong."""
+    """Raises FileNotFoundError, or BadFile for whatever else is wrong."""
     return parse(read_bytes(path), model)
 
 

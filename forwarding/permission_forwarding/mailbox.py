@@ -18,15 +18,16 @@ from permission_forwarding.files import private_dir
 from permission_forwarding.folder import POLL_SECONDS, BadFile, Folder, create, names_in, parse, read_bytes, write
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, TurnFile
 
-# One request that a parent has picked up: whether its sender still waits, and the way back to it.
-
-
 _PI_ID = re.compile(r"\d+-[a-z0-9]*-(\d{1,7})")
+
+log = logging.getLogger("permission_system.forwarding")
 
 
 class Delivery:
+    """One request that a parent has picked up: whether its sender still waits, and the way back to it."""
+
     def __init__(self, folder: Folder, path: Path, session_id: str) -> None:
-        """Raises FileNotFoundError if the request has gone, and Unreadable if it is corrupt."""
+        """Raises FileNotFoundError if the request has gone, and BadFile if it is corrupt."""
         self._folder = folder
         self._path = path
         self._version = _version(path.lstat())
@@ -82,32 +83,11 @@ class Delivery:
         return (named and _watch_process(int(named[1]))) or (lambda: True)
 
 
-def _watch_process(pid: int) -> Callable[[], bool] | None:
-    import psutil
-
-    def lives() -> bool:
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    try:
-        process = psutil.Process(pid)
-    except psutil.Error:
-        return None
-    return lives
-
-
-def _version(status: os.stat_result) -> tuple[int, int]:
-    return status.st_ino, status.st_mtime_ns
-
-
-log = logging.getLogger("permission_system.forwarding")
-
-
 class Mailbox:
+    """Watches a parent's folders on a thread of its own, and hands each new request to `receive`."""
+
     def __init__(self, roots: Sequence[Path], session_id: str, receive: Callable[[Delivery], object]) -> None:
-        """The doorbell hangs under the first root; the others are only polled. `receive` must not block."""
+        """The doorbell is under the first root; the others are only polled. `receive` must not block."""
         self._folders = [Folder.of(root, session_id) for root in dict.fromkeys(roots)]
         self.folder = self._folders[0]
         self._session_id = session_id
@@ -207,3 +187,23 @@ class Mailbox:
         )
         write(folder.response(path.stem), refusal)
         ring(folder.requester_bell(path.stem))
+
+
+def _watch_process(pid: int) -> Callable[[], bool] | None:
+    import psutil
+
+    def lives() -> bool:
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    try:
+        process = psutil.Process(pid)
+    except psutil.Error:
+        return None
+    return lives
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_mtime_ns

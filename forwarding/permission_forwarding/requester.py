@@ -28,7 +28,7 @@ class _Pending(NamedTuple):
 
 
 class Requester:
-    """However many requests wait, they share one thread and one FIFO, to which each has a hard link."""
+    """Sends a subagent's requests. All that wait share one thread and one FIFO, to which each has a hard link."""
 
     def __init__(self, parent: ParentAddress) -> None:
         self.folder = Folder.of(parent.root, parent.session_id)
@@ -39,7 +39,7 @@ class Requester:
     def sent(self, request: ForwardedRequest, seconds: float) -> Iterator[Future[ForwardedResponse]]:
         """Leaving the block takes the request back, and leaves no files.
 
-        The future fails with ParentGone, TimeoutError, or Unreadable for a corrupt response.
+        The future fails with ParentGone, TimeoutError, or BadFile for a corrupt response.
         """
         pending, sender = _Pending(Future(), time.monotonic() + seconds), os.getpid()
         try:

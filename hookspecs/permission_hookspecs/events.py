@@ -1,104 +1,35 @@
-"""The permission broadcasts. Fields may be added, never removed or renamed."""
+"""The events that are broadcast, and the base of every model that crosses a process or plugin boundary.
 
-from typing import Any, ClassVar, Literal, Self
+Fields may be added, never removed or renamed. An event about a prompt, a form or a steering ticket only repeats what
+the ledger holds, and may be lost. None of those carries a question, an answer or a message's text.
+"""
+
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
-# The base of every model that crosses a process or plugin boundary.
-
-
-class WireModel(BaseModel):
-    """Frozen; snake_case in Python and camelCase in JSON. Unknown fields are ignored."""
-
-    model_config = ConfigDict(
-        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
-    )
-
-    def to_wire(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
+from permission_hookspecs import channels
 
 Source = Literal["tool_call", "skill_input", "skill_read", "rpc_prompt"]
 
-Resolution = Literal[
+_Allowed = Literal[
     "policy_allow",
-    "policy_deny",
     "session_approved",
     "project_approved",
     "infrastructure_auto_allowed",
     "auto_approved",
     "parent_approved",
-    "parent_denied",
     "authorizer_allowed",
-    "authorizer_denied",
     "user_approved",
     "user_approved_for_session",
     "user_approved_for_project",
-    "user_denied",
-    "confirmation_unavailable",
-    "timed_out",
-    "cancelled",
-    "gate_error",
-    "left_to_host",
 ]
+_Denied = Literal["policy_deny", "parent_denied", "authorizer_denied", "user_denied"]
+_Unanswered = Literal["confirmation_unavailable", "timed_out", "cancelled", "gate_error"]  # these deny too
+Resolution = Literal[_Allowed, _Denied, _Unanswered, "left_to_host"]
 
-ALLOWING: frozenset[Resolution] = frozenset(
-    {
-        "policy_allow",
-        "session_approved",
-        "project_approved",
-        "infrastructure_auto_allowed",
-        "auto_approved",
-        "parent_approved",
-        "authorizer_allowed",
-        "user_approved",
-        "user_approved_for_session",
-        "user_approved_for_project",
-    }
-)
-
-
-class ReadyEvent(WireModel):
-    """A session has started and can be queried."""
-
-
-class Forwarding(WireModel):
-    """The subagent behind a forwarded prompt."""
-
-    requester_agent_name: str | None
-    requester_session_id: str | None
-
-
-class UiPromptEvent(WireModel):
-    """A person is about to be asked for permission."""
-
-    request_id: str
-    source: Source
-    surface: str | None
-    value: str | None
-    agent_name: str | None
-    message: str
-    forwarding: Forwarding | None
-
-
-class DecisionEvent(WireModel):
-    """A request is settled."""
-
-    request_id: str
-    surface: str | None
-    value: str | None
-    result: Literal["allow", "deny"]
-    resolution: Resolution
-    origin: str | None
-    agent_name: str | None
-    matched_pattern: str | None
-
-
-# What the ledger announces about prompts, forms and steering tickets.
-#
-# An event only repeats what the ledger holds, and may be lost. None carries a question, an answer or a message's text.
-
+ALLOWING: frozenset[Resolution] = frozenset(get_args(_Allowed))
 
 PromptKind = Literal["ask", "approval", "plan", "recovery", "mcp"]
 PromptState = Literal["pending", "resolving", "answered", "rejected", "cancelled", "unavailable"]
@@ -118,8 +49,55 @@ Why = Literal[
 ]
 
 
+class WireModel(BaseModel):
+    """A frozen model that is snake_case in Python and camelCase in JSON. Unknown fields are ignored."""
+
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+    def to_wire(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class ReadyEvent(WireModel):
+    """The event `permissions:ready`: a session has started, and can be queried."""
+
+
+class Forwarding(WireModel):
+    """The subagent that a forwarded prompt came from."""
+
+    requester_agent_name: str | None
+    requester_session_id: str | None
+
+
+class UiPromptEvent(WireModel):
+    """The event `permissions:ui_prompt`: a person is about to be asked for permission. Secrets are masked."""
+
+    request_id: str
+    source: Source
+    surface: str | None
+    value: str | None
+    agent_name: str | None
+    message: str
+    forwarding: Forwarding | None
+
+
+class DecisionEvent(WireModel):
+    """The event `permissions:decision`: a request was allowed or denied, and `resolution` says how."""
+
+    request_id: str
+    surface: str | None
+    value: str | None
+    result: Literal["allow", "deny"]
+    resolution: Resolution
+    origin: str | None
+    agent_name: str | None
+    matched_pattern: str | None
+
+
 class PromptIdentity(WireModel):
-    """Names one prompt as it was shown. An answer echoes all of it."""
+    """Names one prompt as it was shown. An answer repeats all of it, so that it cannot land on another."""
 
     host_id: str
     session_id: str
@@ -141,14 +119,18 @@ class PromptIdentity(WireModel):
 
 
 class PromptOpened(PromptIdentity):
-    channel: ClassVar[str] = "prompts:opened"
+    """The event `prompts:opened`: a prompt of any kind can now be answered."""
+
+    channel: ClassVar[str] = channels.PROMPT_OPENED
 
     request_id: str
     prompt_legacy: bool = False  # raised outside any turn
 
 
 class PromptClosed(PromptIdentity):
-    channel: ClassVar[str] = "prompts:closed"
+    """The event `prompts:closed`: a prompt has reached its final `state`."""
+
+    channel: ClassVar[str] = channels.PROMPT_CLOSED
 
     request_id: str
     prompt_legacy: bool = False
@@ -158,7 +140,7 @@ class PromptClosed(PromptIdentity):
 
 
 class FormIdentity(WireModel):
-    """Names one publication of a form. A submission echoes all of it."""
+    """Names one publication of a form. A submission repeats all of it, so that it cannot land on another."""
 
     plugin_id: str
     surface_id: str
@@ -168,11 +150,15 @@ class FormIdentity(WireModel):
 
 
 class FormPublished(FormIdentity):
-    channel: ClassVar[str] = "forms:published"
+    """The event `forms:published`: a form can now be submitted."""
+
+    channel: ClassVar[str] = channels.FORM_PUBLISHED
 
 
 class FormClosed(FormIdentity):
-    channel: ClassVar[str] = "forms:closed"
+    """The event `forms:closed`: a form has reached its final `state`."""
+
+    channel: ClassVar[str] = channels.FORM_CLOSED
 
     state: FormState
     why: Why | None = None
@@ -180,9 +166,9 @@ class FormClosed(FormIdentity):
 
 
 class MessageAdmission(WireModel):
-    """A ticket's fate: `admitted` to `turn_id`, `retracted` or `abandoned`. A lease is never announced."""
+    """The event `steering:message_admission`: a message was `admitted` to a turn, `retracted` or `abandoned`."""
 
-    channel: ClassVar[str] = "steering:message_admission"
+    channel: ClassVar[str] = channels.MESSAGE_ADMISSION
 
     session_id: str
     runtime_epoch: str

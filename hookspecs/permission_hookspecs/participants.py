@@ -20,7 +20,7 @@ class ToolDescription(WireModel):
 
 
 class AuthorizationRequest(WireModel):
-    """A call that the policy asks about. The input is exact, not masked."""
+    """A call that the policy asks about, as an authorizer plugin gets it. The input is exact, not masked."""
 
     request_id: str
     source: Source
@@ -33,7 +33,7 @@ class AuthorizationRequest(WireModel):
 
 
 class Ruling(WireModel):
-    """An authorizer's answer. A denial's reason goes to the agent."""
+    """An authorizer plugin's answer: `allow`, `deny`, or `defer` to whoever is next. The agent gets the `reason`."""
 
     action: Literal["allow", "deny", "defer"]
     reason: str | None = None

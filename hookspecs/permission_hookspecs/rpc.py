@@ -19,12 +19,16 @@ class RpcRequest(WireModel):
 
 
 class CheckResult(WireModel):
+    """The reply on `permissions:rpc:check`: what the policy says of a call, and the rule that says it."""
+
     result: Literal["allow", "ask", "deny"]
     matched_pattern: str | None
     origin: str | None
 
 
 class PromptResult(WireModel):
+    """The reply on `permissions:rpc:prompt`: whether the person approved."""
+
     approved: bool
     state: Literal["approved", "approved_for_session", "denied", "denied_with_reason"]
     denial_reason: str | None = None

@@ -43,14 +43,16 @@ class Observation:
 
 @dataclass(frozen=True)
 class Process:
+    """A process in the foreground of a terminal."""
+
     argv: Sequence[str]
     pid: int | None = None  # if it is on this machine
 
 
 class TerminalProvider(Protocol):
-    """May also have `confirm(binding) -> Sequence[Process] | None`, a fresh scan of the foreground processes.
+    """Reports on one kind of terminal, and writes to it. Plugins register one in `terminal_providers`.
 
-    Without it, an agent that runs beneath a shell or a launcher is never found.
+    To find an agent beneath a shell, add `confirm(binding) -> Sequence[Process] | None`: a scan of the foreground.
     """
 
     @property
@@ -73,6 +75,8 @@ class TerminalProvider(Protocol):
 
 
 class SendResult(WireModel):
+    """What became of a message to a terminal: it was `sent`, or `status` and `reason` say why not."""
+
     status: SendStatus
     reason: str  # for people; it never quotes the text or a command line
 

@@ -1,4 +1,4 @@
-"""What is shown of each kind of prompt, and of a form."""
+"""What is shown of each kind of prompt, and of a form. A call's input is shown whole, an edit as a diff."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,10 +18,17 @@ from permission_system.policy import hosts
 from permission_system.policy.effects import in_plain_words
 from permission_system.policy.grants import EDITING, Asked, escaped, is_written
 from permission_system.policy.verdict import BY_EFFECT
+from permission_system.text import Span
 
-# Lays out a tool call's input, all of it: a command with the part that asks marked, an edit as a diff.
+PERMISSION = "Permission required"
 
-
+_TITLES = {
+    "approval": PERMISSION,
+    "ask": "Question",
+    "plan": "Plan to review",
+    "recovery": "A tool failed",
+    "mcp": "An MCP server asks",
+}
 _EDIT_KEYS = [
     ("old_string", "new_string"),
     ("oldString", "newString"),
@@ -32,6 +39,150 @@ _EDIT_KEYS = [
 _MOST_LINES_COMPARED = 1000  # comparing is quadratic; a larger edit is shown as all removed, then all added
 _SIGNS = {"-": "class:removed", "+": "class:added", " ": ""}
 _INDENTED = ("class:dim", "│   ")
+
+
+@dataclass
+class Card:
+    """A prompt or a form, laid out: a `head` that says who asks, a `body` that scrolls, and a `foot` of rules."""
+
+    title: str
+    subject: str = ""
+    head: Sequence[Line] = ()
+    body: Callable[[], Iterable[Line]] = field(default=tuple)  # lazy, for it may run to megabytes
+    foot: Sequence[Line] = ()
+    foot_in_view: bool = True  # False while the terminal is too small to keep it on the screen
+
+
+def of_prompt(prompt: models.Prompt) -> Card:
+    question = prompt.question
+    card = Card(_TITLES[prompt.kind], _subject(prompt), body=partial(_body, question))
+    if isinstance(question, ApprovalQuestion):
+        origin = question.forwarding
+        session = f"subagent {origin.requester_session_id or ''}" if origin else f"session {prompt.identity.session_id}"
+        note = " · as the agent describes it; the exact call is not known" if question.cwd is None else ""
+        tool = fact("Tool", ("", question.tool), ("class:dim", note))
+        card.head = [_agent(prompt.agent, session), *_folder(question.cwd), tool]
+        card.foot = list(asking(question, offered(question)))
+    else:
+        card.head = [_agent(prompt.agent, f"session {prompt.identity.session_id}"), *_folder(prompt.cwd)]
+    return card
+
+
+def of_form(form: Form) -> Card:
+    head = [
+        fact("Plugin", ("bold", form.identity.plugin_id)),
+        _agent(form.agent, f"session {form.identity.session_id}"),
+        *_folder(form.project),
+    ]
+    texts = [(form.title, "bold"), (form.message, "")]
+    return Card("Form", _subject(form), head, lambda: [line for each in texts if each[0] for line in prose(*each)])
+
+
+def of_item(item: models.Prompt | Form) -> Card:
+    return of_form(item) if isinstance(item, Form) else of_prompt(item)
+
+
+def fields_of(item: models.Prompt | Form) -> Iterator[Line]:
+    """All at once, with their keys, for someone who answers on the command line."""
+    fields: Sequence[FormField] = ()
+    if isinstance(item, Form):
+        fields = item.fields
+    elif isinstance(item.question, models.AskQuestion):
+        fields = ask_fields(item.question)
+    elif isinstance(item.question, models.McpQuestion):
+        fields = mcp_fields(item.question) or ()
+    for each in fields:
+        yield fact("Field", ("", f"{each.key} ({each.kind}{', required' * each.required}): {each.label}"))
+        yield from (fact("", ("", f"- {option}")) for option in each.options)
+
+
+def offered(question: ApprovalQuestion) -> list[str]:
+    return [ask.grant_pattern for ask in question.asks if ask.grant_pattern is not None]
+
+
+def broad_offers(question: ApprovalQuestion) -> list[str]:
+    """There are none for a call that is only described: its subagent keeps its own grants."""
+    offers = (ask.broad_offer for ask in question.asks if question.cwd is not None)
+    return list(dict.fromkeys(filter(None, offers)))
+
+
+def asking(question: ApprovalQuestion, patterns: Sequence[str], *, broad: bool = False) -> Iterator[Line]:
+    """The effect, each access that asks with its rule, and what a grant would cover."""
+    if effect := question.effect:
+        yield fact("Effect", ("class:danger" if effect == "destroy" else "bold", f"It {in_plain_words(effect)}"))
+    for _, alike in groupby(question.asks if question.cwd is not None else (), lambda ask: list(_rule(ask))):
+        yield from _under_one_rule(question, list(alike))
+    yield from granting(question, patterns, broad=broad)
+
+
+def granting(question: ApprovalQuestion, patterns: Sequence[str], *, broad: bool) -> Iterator[Line]:
+    remaining = iter(patterns)
+    grants = (_grant(ask, None if ask.grant_pattern is None else next(remaining), broad) for ask in question.asks)
+    yield from (fact("Grant", *grant) for grant in dict.fromkeys(grants))
+    if not broad:
+        yield from (fact("Broad", ("", offer)) for offer in broad_offers(question))
+
+
+def _grant(ask: Asked, pattern: str | None, broad: bool) -> tuple[Fragment, ...]:
+    if broad and ask.broad_offer:
+        return (("class:pattern", ask.broad_offer),)
+    if pattern is None:
+        return (("class:dim", "none for this call alone" if ask.broad_offer else "none: this asks every time"),)
+    if ask.line is not None and pattern == ask.grant_pattern == escaped(ask.line):
+        return (("class:pattern", "exactly this command line"),)
+    return ("class:dim", f"{'edit' if ask.surface in EDITING else ask.surface} "), ("class:pattern", pattern)
+
+
+def _under_one_rule(question: ApprovalQuestion, asks: list[Asked]) -> Iterator[Line]:
+    for ask in asks:
+        if len(question.asks) > 1 or ask.value not in (question.value, ask.surface):
+            yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 120)))
+    yield fact("Rule", *_rule(asks[0]))
+
+
+def _rule(ask: Asked) -> Iterator[Fragment]:
+    if ask.pattern == BY_EFFECT:
+        yield "", f'effect "{ask.effect}"'
+    elif ask.pattern and not is_written(ask.pattern) and ask.reason:
+        yield "", ask.reason
+        return
+    else:
+        yield "", f'"{ask.pattern}"' if ask.pattern else "the default"
+    if source := short_path(ask.file) if ask.file else ask.origin:
+        yield "class:dim", f" · {source}"
+    if ask.reason:
+        yield "italic", f" · {ask.reason}"
+
+
+def _body(question: models.Question) -> Iterator[Line]:
+    match question:
+        case ApprovalQuestion():
+            yield from input_lines(question)
+        case models.PlanQuestion():
+            yield from prose(question.plan)
+        case models.RecoveryQuestion():
+            yield fact("Tool", ("bold", question.tool))
+            yield from prose(question.diagnosis)
+            yield fact("Next")
+            yield from prose(question.next_action)
+        case models.McpQuestion():
+            yield fact("Server", ("bold", question.server))
+            yield from prose(question.message)
+            if question.url:
+                yield fact("Open")
+                yield from block(question.url, "underline")
+
+
+def _agent(name: str | None, session: str) -> Line:
+    return fact("Agent", ("bold", name or "unnamed"), ("class:dim", f" · {session}"))
+
+
+def _folder(path: str | None) -> list[Line]:
+    return [fact("Folder", ("", short_path(path)))] if path else []
+
+
+def _subject(item: models.Prompt | Form) -> str:
+    return f"{item.agent} · {subject(item)}" if item.agent else subject(item)
 
 
 def input_lines(question: ApprovalQuestion) -> Iterator[Line]:
@@ -45,23 +196,19 @@ def input_lines(question: ApprovalQuestion) -> Iterator[Line]:
         yield from block(_as_text(arguments))
         return
     spans = [ask.span for ask in question.asks if ask.span]
-    runs = hosts.SURFACES.get(question.tool.lower(), question.tool.lower()) == "bash"
-    if question.value and (runs or any(arguments.get(key) == question.value for key in hosts.COMMAND_KEYS)):
+    shown = [key for key in hosts.COMMAND_KEYS if arguments.get(key) == question.value]
+    if question.value and (shown or hosts.surfaces().get(question.tool.lower(), question.tool.lower()) == "bash"):
         yield from _command(question.value, spans)
-        arguments = {key: value for key, value in arguments.items() if not _is_command(key, value, question.value)}
+        arguments = {key: value for key, value in arguments.items() if key not in shown}
     elif not arguments:
         yield quoted(("class:dim", "{}"))
-    yield from _arguments(arguments, is_patch=question.tool.lower() in hosts.PATCH_TOOLS)
+    yield from _arguments(arguments, is_patch=hosts.is_patch(question.tool))
     if question.preview:
         yield Line(("class:dim", "Preview"), [])
         yield from block(question.preview)
 
 
-def _is_command(key: str, value: Any, command: str) -> bool:
-    return key in hosts.COMMAND_KEYS and value == command
-
-
-def _command(command: str, spans: Sequence[tuple[int, int]]) -> Iterator[Line]:
+def _command(command: str, spans: Sequence[Span]) -> Iterator[Line]:
     asking = bytearray(len(command))
     for start, end in set(spans):
         asking[start:end] = b"\1" * len(range(len(command))[start:end])
@@ -118,159 +265,3 @@ def _as_text(value: Any) -> str:
         return value
     compact = json.dumps(value, ensure_ascii=False)
     return compact if len(compact) <= 60 else json.dumps(value, ensure_ascii=False, indent=2)
-
-
-PERMISSION = "Permission required"
-
-_TITLES = {
-    "approval": PERMISSION,
-    "ask": "Question",
-    "plan": "Plan to review",
-    "recovery": "A tool failed",
-    "mcp": "An MCP server asks",
-}
-
-
-@dataclass
-class Card:
-    title: str
-    subject: str = ""
-    head: Sequence[Line] = ()
-    body: Callable[[], Iterable[Line]] = field(default=tuple)  # lazy, for it may run to megabytes
-    foot: Sequence[Line] = ()
-    foot_in_view: bool = True  # False while the terminal is too small to keep it on the screen
-
-
-def of_prompt(prompt: models.Prompt) -> Card:
-    question = prompt.question
-    card = Card(_TITLES[prompt.kind], _subject(prompt), body=partial(_body, question))
-    if isinstance(question, models.ApprovalQuestion):
-        origin = question.forwarding
-        session = f"subagent {origin.requester_session_id or ''}" if origin else f"session {prompt.identity.session_id}"
-        card.head = [_agent(prompt.agent, session), *_folder(question.cwd), _tool(question)]
-        card.foot = list(asking(question, offered(question)))
-    else:
-        card.head = [_agent(prompt.agent, f"session {prompt.identity.session_id}"), *_folder(prompt.cwd)]
-    return card
-
-
-def of_form(form: Form) -> Card:
-    head = [
-        fact("Plugin", ("bold", form.identity.plugin_id)),
-        _agent(form.agent, f"session {form.identity.session_id}"),
-        *_folder(form.project),
-    ]
-    texts = [(form.title, "bold"), (form.message, "")]
-    return Card("Form", _subject(form), head, lambda: [line for each in texts if each[0] for line in prose(*each)])
-
-
-def of_item(item: models.Prompt | Form) -> Card:
-    return of_form(item) if isinstance(item, Form) else of_prompt(item)
-
-
-def fields_of(item: models.Prompt | Form) -> Iterator[Line]:
-    """All at once, with their keys, for someone who answers on the command line."""
-    fields: Sequence[FormField] = ()
-    if isinstance(item, Form):
-        fields = item.fields
-    elif isinstance(item.question, models.AskQuestion):
-        fields = ask_fields(item.question)
-    elif isinstance(item.question, models.McpQuestion):
-        fields = mcp_fields(item.question) or ()
-    for each in fields:
-        yield fact("Field", ("", f"{each.key} ({each.kind}{', required' * each.required}): {each.label}"))
-        yield from (fact("", ("", f"- {option}")) for option in each.options)
-
-
-def offered(question: models.ApprovalQuestion) -> list[str]:
-    return [ask.grant_pattern for ask in question.asks if ask.grant_pattern is not None]
-
-
-def broad_offers(question: models.ApprovalQuestion) -> list[str]:
-    """There are none for a call that is only described: its subagent keeps its own grants."""
-    offers = (ask.broad_offer for ask in question.asks if question.cwd is not None)
-    return list(dict.fromkeys(filter(None, offers)))
-
-
-def asking(question: models.ApprovalQuestion, patterns: Sequence[str], *, broad: bool = False) -> Iterator[Line]:
-    """The effect, each access that asks with its rule, and what a grant would cover."""
-    if effect := question.effect:
-        yield fact("Effect", ("class:danger" if effect == "destroy" else "bold", f"It {in_plain_words(effect)}"))
-    for _, alike in groupby(question.asks if question.cwd is not None else (), lambda ask: list(_rule(ask))):
-        yield from _under_one_rule(question, list(alike))
-    yield from granting(question, patterns, broad=broad)
-
-
-def granting(question: models.ApprovalQuestion, patterns: Sequence[str], *, broad: bool) -> Iterator[Line]:
-    remaining = iter(patterns)
-    grants = (_grant(ask, None if ask.grant_pattern is None else next(remaining), broad) for ask in question.asks)
-    yield from (fact("Grant", *grant) for grant in dict.fromkeys(grants))
-    if not broad:
-        yield from (fact("Broad", ("", offer)) for offer in broad_offers(question))
-
-
-def _grant(ask: Asked, pattern: str | None, broad: bool) -> tuple[Fragment, ...]:
-    if broad and ask.broad_offer:
-        return (("class:pattern", ask.broad_offer),)
-    if pattern is None:
-        return (("class:dim", "none for this call alone" if ask.broad_offer else "none: this asks every time"),)
-    if ask.line is not None and pattern == ask.grant_pattern == escaped(ask.line):
-        return (("class:pattern", "exactly this command line"),)
-    return ("class:dim", f"{'edit' if ask.surface in EDITING else ask.surface} "), ("class:pattern", pattern)
-
-
-def _under_one_rule(question: models.ApprovalQuestion, asks: list[Asked]) -> Iterator[Line]:
-    for ask in asks:
-        if len(question.asks) > 1 or ask.value not in (question.value, ask.surface):
-            yield fact("Asks", ("class:dim", f"{ask.surface} "), ("class:asks", clipped(ask.value, 120)))
-    yield fact("Rule", *_rule(asks[0]))
-
-
-def _rule(ask: Asked) -> Iterator[Fragment]:
-    if ask.pattern == BY_EFFECT:
-        yield "", f'effect "{ask.effect}"'
-    elif ask.pattern and not is_written(ask.pattern) and ask.reason:
-        yield "", ask.reason
-        return
-    else:
-        yield "", f'"{ask.pattern}"' if ask.pattern else "the default"
-    if source := short_path(ask.file) if ask.file else ask.origin:
-        yield "class:dim", f" · {source}"
-    if ask.reason:
-        yield "italic", f" · {ask.reason}"
-
-
-def _body(question: models.Question) -> Iterator[Line]:
-    match question:
-        case models.ApprovalQuestion():
-            yield from input_lines(question)
-        case models.PlanQuestion():
-            yield from prose(question.plan)
-        case models.RecoveryQuestion():
-            yield fact("Tool", ("bold", question.tool))
-            yield from prose(question.diagnosis)
-            yield fact("Next")
-            yield from prose(question.next_action)
-        case models.McpQuestion():
-            yield fact("Server", ("bold", question.server))
-            yield from prose(question.message)
-            if question.url:
-                yield fact("Open")
-                yield from block(question.url, "underline")
-
-
-def _tool(question: models.ApprovalQuestion) -> Line:
-    note = " · as the agent describes it; the exact call is not known" if question.cwd is None else ""
-    return fact("Tool", ("", question.tool), ("class:dim", note))
-
-
-def _agent(name: str | None, session: str) -> Line:
-    return fact("Agent", ("bold", name or "unnamed"), ("class:dim", f" · {session}"))
-
-
-def _folder(path: str | None) -> list[Line]:
-    return [fact("Folder", ("", short_path(path)))] if path else []
-
-
-def _subject(item: models.Prompt | Form) -> str:
-    return f"{item.agent} · {subject(item)}" if item.agent else subject(item)

@@ -1,4 +1,4 @@
-"""The terminal dialog as a session's `ui`. Nothing that draws is imported until the first prompt."""
+"""The terminal dialog as a session's `ui`, and for forms. Nothing that draws is imported until it is first needed."""
 
 import atexit
 import threading
@@ -82,9 +82,6 @@ class TerminalDialog:
                 set_result_once(closed, "Not answered")
             if self._changed.wait_for(lambda: not self._open, 3) and self.terminal:
                 self.terminal.close()
-
-
-# Shows on the terminal the forms that agents wait for, as `run` does for its subagents.
 
 
 class FormDialogs:

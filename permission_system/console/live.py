@@ -22,7 +22,6 @@ from permission_system.inbox.models import Outcome, Prompt
 from permission_system.inbox.prompts import Inbox
 from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.models import JournalEvent
 
 T = TypeVar("T")
 
@@ -31,9 +30,12 @@ _IDLE = "Nothing is waiting. Prompts and forms of all your agents appear here."
 
 
 class LiveInbox:
+    """Shows what waits in the ledger, follows its changes, and records the answers as given `by` someone."""
+
     def __init__(self, ledger: Ledger, dialog: TerminalDialog, by: str) -> None:
-        self._ledger, self._dialog, self._by = ledger, dialog, by
-        self._prompts, self._forms = Inbox(ledger), Forms(ledger)
+        self._ledger = ledger
+        self._dialog = dialog
+        self._by = by
         self._lock = threading.RLock()
         self._waiting: dict[str, Waiting] = {}
         self._drafts: dict[str, dict[str, Any]] = {}
@@ -71,7 +73,7 @@ class LiveInbox:
         view, answer = self._show(prompt, card, _only_shown() if prompt.dialog_only else flows.for_prompt(prompt, card))
         if answer:
             with self._reporting(view, prompt.ref):
-                outcome = self._prompts.answer(prompt.identity, answer, by=self._by)
+                outcome = Inbox(self._ledger).answer(prompt.identity, answer, by=self._by)
                 unconfirmed = ", not yet confirmed" * (outcome.state == "resolving")
                 view.leave(wording.answered(answer) + unconfirmed, good=not answer.rejects)
 
@@ -83,10 +85,10 @@ class LiveInbox:
             return
         with self._reporting(view, ref):
             if not submits:
-                self._forms.dismiss(form.identity, by=self._by)
+                Forms(self._ledger).dismiss(form.identity, by=self._by)
                 view.leave("Dismissed", good=False)
                 return
-            result = self._forms.submit(form.identity, values, by=self._by)
+            result = Forms(self._ledger).submit(form.identity, values, by=self._by)
             if result.state == "declined":
                 self._faults[ref] = result.message or "The plugin declined these values."
             view.leave(wording.submitted(result), good=result.accepted)
@@ -113,7 +115,7 @@ class LiveInbox:
             with self._lock:
                 self._shown = None
             if result is not None:
-                terminal.rest(AFTER_A_KEY)
+                terminal.ignore_keys(AFTER_A_KEY)
             elif closed.result() != _MOVED_ON and item:
                 view.leave(closed.result())
         return view, result
@@ -135,15 +137,12 @@ class LiveInbox:
                 if page.gap:
                     self._list()
                 for event in page.events:
-                    self._hear(event)
+                    if ref := event.payload.get("promptId") or event.payload.get("formInstanceId"):
+                        self._fetch(ref, event.payload)
             except LedgerError:
                 self._unreachable = True
                 self._update_view()
                 self._ended.wait(1)
-
-    def _hear(self, event: JournalEvent) -> None:
-        if ref := event.payload.get("promptId") or event.payload.get("formInstanceId"):
-            self._fetch(ref, event.payload)
 
     def _list(self) -> None:
         with self._lock:

@@ -1,6 +1,6 @@
 """The three ways in which a dialog takes input. A flow yields steps and is sent each result, or None for Escape."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -20,15 +20,9 @@ class Keys:
     typed_after: str = ""
     about: Sequence[Line] = ()
 
-    def lines(self, width: int) -> Iterator[Line]:
-        yield from self.about
-
     def rows(self, width: int, height: int) -> list[ScreenRow]:
         choices = ([("class:key", f"[{key}] {text}")] for key, text in self.choices.items())
-        return [
-            *packed(([("bold", word)] for word in self.question.split()), width, " "),
-            *packed(choices, width, "  "),
-        ]
+        return packed(([("bold", word)] for word in self.question.split()), width, " ") + packed(choices, width, "  ")
 
 
 @dataclass
@@ -41,10 +35,11 @@ class Menu:
     cursor: int | None = None
     ticked: set[int] = field(default_factory=set)
 
-    def lines(self, width: int) -> Iterator[Line]:
-        yield from self.about
-        if self.cursor is not None and self._label(self.cursor, width) != self.options[self.cursor]:
-            yield fact("Option", ("", self.options[self.cursor]))
+    def cut_option(self, width: int) -> list[Line]:
+        """The option under the cursor, in full, if its row cannot hold it."""
+        if self.cursor is None or self._label(self.cursor, width) == self.options[self.cursor]:
+            return []
+        return [fact("Option", ("", self.options[self.cursor]))]
 
     def rows(self, width: int, height: int) -> list[ScreenRow]:
         count = len(self.options)
@@ -88,9 +83,6 @@ class TextEntry:
     about: Sequence[Line] = ()
     text: str = ""
     check: Callable[[str], str | None] = lambda text: None
-
-    def lines(self, width: int) -> Iterator[Line]:
-        yield from self.about
 
     def rows(self, width: int, height: int) -> list[ScreenRow]:
         return _hints(["enter to confirm", "esc back"], width)

@@ -27,10 +27,12 @@ _threads_turn = threading.Lock()
 
 
 class Terminal:
+    """An open terminal device, on which one dialog at a time may draw."""
+
     def __init__(self, path: str) -> None:
         self._file = io.FileIO(path, "r+", opener=lambda name, flags: os.open(name, flags | os.O_NOCTTY))
         self.fd = self._file.fileno()
-        self.deaf_until = 0.0
+        self.ignores_keys_until = 0.0
 
     @classmethod
     def find(cls) -> Self | None:
@@ -54,9 +56,9 @@ class Terminal:
                 return size
         return os.terminal_size((80, 24))
 
-    def rest(self, seconds: float) -> None:
+    def ignore_keys(self, seconds: float) -> None:
         """No key in the next `seconds` may answer a dialog."""
-        self.deaf_until = max(self.deaf_until, time.monotonic() + seconds)
+        self.ignores_keys_until = max(self.ignores_keys_until, time.monotonic() + seconds)
 
     def has_keys_waiting(self) -> bool:
         return is_readable(self.fd)
@@ -83,7 +85,7 @@ class Terminal:
             while not (self.is_ours() and _take_turn(held)):
                 if wait([closed], _LOOK_AGAIN).done:
                     break
-                self.rest(AFTER_A_KEY)
+                self.ignore_keys(AFTER_A_KEY)
             yield
 
 

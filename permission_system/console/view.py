@@ -39,14 +39,240 @@ from permission_system.console.terminal import AFTER_A_KEY, AFTER_OPENING, AFTER
 from permission_system.events.masking import mask
 from permission_system.gate.ui import NobodyThere
 
-# Fits a card into a number of rows. What does not fit scrolls, and is laid out only as far as it is looked at.
+T = TypeVar("T")
 
-
+_STYLE = Style.from_dict(
+    {
+        "frame": "ansiyellow",
+        "title": "ansiyellow bold",
+        "dim": "dim",
+        "asks": "ansiyellow bold underline",
+        "escape": "ansimagenta reverse",
+        "key": "ansicyan",
+        "danger": "ansired bold",
+        "pattern": "ansicyan bold",
+        "choice": "ansicyan bold",
+        "added": "ansigreen",
+        "removed": "ansired",
+        "more": "ansiyellow reverse",
+    }
+)
+# Whatever wrote last may have left an escape sequence open, or changed the colours, the character set or the margins.
+_PLAIN = "\x18\x1b[0m\x1b(B\x0f\x1b7\x1b[r\x1b8"
 _COUNTED = 2000  # rows laid out ahead, to say how many there are
 _LEAST_BODY = 4
+_ENTRY_ROWS = 3
+_ENTER = (Key.ControlM, Key.ControlJ)
+_MARKS = {True: "\x1b[32m✔", False: "\x1b[31m✘", None: "\x1b[33m•"}
+
+
+class View(Generic[T]):
+    """One card on the terminal, from its first drawing to the line that it leaves behind."""
+
+    def __init__(self, terminal: Terminal, card: Card, flow: Flow[T]) -> None:
+        self.aside = ""  # shown beside the title; see `refresh`
+        self.on_tab: Callable[[], object] = lambda: None
+        self._terminal = terminal
+        self._card = card
+        self._flow = flow
+        self._viewport = Viewport(card)
+        self._listening = False
+        self._ignored_keys = False
+        self._fault: str | None = None
+        self._result: T | None = None
+        self._buffer = Buffer(multiline=False)
+        self._step = next(flow)
+        self._stream = io.TextIOWrapper(io.BufferedWriter(io.FileIO(terminal.fd, "w", closefd=False)), "utf-8")
+        self._output = Vt100_Output.from_pty(self._stream, os.environ.get("TERM"), ColorDepth.from_env())
+        self._output.enable_cpr = False
+        self._app = self._application()
+
+    def run(self, closed: Future[str]) -> T | None:
+        """The flow's result, or None if `closed` came first."""
+        self._terminal.write(_PLAIN + _fresh_row(self._terminal.size().columns))
+        try:
+            with create_app_session(self._app.input, self._output):
+                self._app.run(lambda: self._start(closed), handle_sigint=False, set_exception_handler=False)
+        except (EOFError, OSError, termios.error) as error:
+            raise NobodyThere("the terminal is gone") from error
+        finally:
+            with suppress(OSError):
+                self._stream.close()
+        return self._result
+
+    def refresh(self) -> None:
+        """From any thread."""
+        self._app.invalidate()
+
+    def leave(self, what: str, *, good: bool | None = None) -> None:
+        """Write the line that stays behind. Without `good`, the card went away unanswered."""
+        self._terminal.ignore_keys(AFTER_VANISHING if good is None else AFTER_A_KEY)
+        width = self._width() - 2
+        what = clipped(what, 3 * width)
+        subject = clipped(mask(self._card.subject), max(width - len(what) - 3, width // 2))
+        mark = _MARKS[good][-1] if os.environ.get("NO_COLOR") else _MARKS[good]
+        self._terminal.write(f"{mark} {what}\x1b[0m · {subject}\n")
+
+    def _application(self) -> Application[None]:
+        typing = Condition(lambda: self._listening and isinstance(self._step, TextEntry))
+        label = BeforeInput(lambda: [("class:choice", f"{getattr(self._step, 'label', '')}: ".ljust(LABEL_WIDTH))])
+        self._entry = Window(BufferControl(self._buffer, [label]), height=self._entry_rows, wrap_lines=True)
+        self._controls = _window(self._control_rows)
+        keys = KeyBindings()
+        keys.add(Key.Any, filter=~typing, eager=True)(self._press)
+        for key in (*_ENTER, Key.Escape, Key.PageUp, Key.PageDown, Key.Up, Key.Down, Key.BracketedPaste):
+            keys.add(key, filter=typing, eager=True)(self._press_in_entry)
+        # As the terminal itself does, when it is not in raw mode.
+        keys.add(Key.ControlC, eager=True)(lambda _: self._interrupt())
+        parts = [_window(self._card_rows), ConditionalContainer(self._entry, typing), self._controls]
+        application: Application[None] = Application(
+            Layout(HSplit(parts), self._controls),
+            _STYLE,
+            key_bindings=keys,
+            erase_when_done=True,
+            input=Vt100Input(self._stream),
+            output=self._output,
+        )
+        application.ttimeoutlen = 0.05
+        return application
+
+    def _start(self, closed: Future[str]) -> None:
+        loop = asyncio.get_running_loop()
+
+        def close(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(self._exit)
+
+        closed.add_done_callback(close)
+        self._prepare()
+        loop.call_soon(self._ignore_keys, AFTER_OPENING)  # after the first drawing
+        loop.call_soon(gc.collect)  # earlier views are full of cycles, and a waiting process never collects by itself
+
+    def _exit(self) -> None:
+        if self._app.future and not self._app.future.done():
+            self._app.exit()
+
+    def _interrupt(self) -> None:
+        self._terminal.ignore_keys(AFTER_A_KEY)
+        os.kill(0 if self._terminal.foreground() else os.getpid(), signal.SIGINT)
+
+    def _ignore_keys(self, seconds: float) -> None:
+        self._terminal.ignore_keys(seconds)
+        self._listening = False
+        delay = self._terminal.ignores_keys_until - time.monotonic() + 0.001
+        asyncio.get_running_loop().call_later(delay, self._listen)
+
+    def _listen(self) -> None:
+        if self._terminal.has_keys_waiting():
+            self._ignore_keys(AFTER_A_KEY)
+        elif time.monotonic() >= self._terminal.ignores_keys_until:
+            self._listening, self._ignored_keys = True, False
+            self._focus()
+            self._app.invalidate()
+
+    def _press(self, event: KeyPressEvent) -> None:
+        pressed, step = event.key_sequence[0].key, self._step
+        key = pressed.value if isinstance(pressed, Key) else pressed
+        if self._listening and isinstance(step, Menu) and self._press_in_menu(step, key):
+            return
+        if self._viewport.scroll(key) or (self._listening and key in _ENTER):
+            return
+        if key == Key.Tab:
+            self.on_tab()
+        elif self._listening and isinstance(step, Keys) and _picks(step, key, event):
+            self._advance(None if key == Key.Escape else key)
+        else:  # the person is typing something else, and any letter of it could be a choice
+            self._ignored_keys = True
+            self._ignore_keys(AFTER_A_KEY)
+
+    def _press_in_menu(self, menu: Menu, key: str) -> bool:
+        if key == Key.Escape:
+            self._advance(None)
+        elif key in _ENTER and (chosen := menu.chosen()) is not None:
+            self._advance(chosen)
+        else:
+            return menu.press(key)
+        return True
+
+    def _press_in_entry(self, event: KeyPressEvent) -> None:
+        key, step = Key(event.key_sequence[0].key), self._step
+        if key == Key.BracketedPaste:
+            self._buffer.insert_text(" ".join(event.data.splitlines()))
+        elif key == Key.Escape:
+            self._advance(None)
+        elif not self._viewport.scroll(key.value) and isinstance(step, TextEntry):
+            self._fault = step.check(self._buffer.text)
+            if not self._fault:
+                self._advance(self._buffer.text)
+
+    def _advance(self, value: object) -> None:
+        try:
+            self._step = self._flow.send(value)
+        except StopIteration as done:
+            self._result = done.value
+            self._exit()
+        else:
+            self._prepare()
+
+    def _prepare(self) -> None:
+        self._fault = None
+        self._buffer.reset(Document(self._step.text if isinstance(self._step, TextEntry) else ""))
+        self._focus()
+
+    def _focus(self) -> None:
+        self._app.layout.focus(self._entry if self._listening and isinstance(self._step, TextEntry) else self._controls)
+
+    def _width(self) -> int:
+        return self._terminal.size().columns - 1
+
+    def _entry_rows(self) -> int:
+        if not (self._listening and isinstance(self._step, TextEntry)):
+            return 0
+        return min((len(self._buffer.text) + 12) // self._width() + 1, _ENTRY_ROWS)
+
+    def _card_rows(self) -> list[ScreenRow]:
+        width, title = self._width(), self._card.title
+        aside = f" {self.aside} ──" if self.aside and len(title) + len(self.aside) + 9 <= width else ""
+        rule = " ".ljust(width - 3 - len(title + aside), "─") + aside
+        top = [("class:frame", "── "), ("class:title", title), ("class:frame", rule)]
+        room = self._terminal.size().lines - 2 - self._entry_rows() - len(self._control_rows())
+        option = self._step.cut_option(width) if isinstance(self._step, Menu) else []
+        page = self._viewport.render([*self._step.about, *option, *problem(self._fault)], width, max(room, 2))
+        return [top, *page, [("class:frame", "─" * width)]]
+
+    def _control_rows(self) -> list[ScreenRow]:
+        rows = self._step.rows(self._width(), self._terminal.size().lines)
+        if self._listening:
+            return rows
+        if not self._card.head:  # nobody asks anything
+            return [[] for _ in rows]
+        # These words also tell a guarded terminal send that a dialog is open.
+        what = PERMISSION if self._card.title == PERMISSION else "Action required"
+        note = "stop typing to answer" if self._ignored_keys else "one moment"
+        return [[("class:dim", clipped(f"{what} · {note}", self._width()))], *[[] for _ in rows[1:]]]
+
+
+def _picks(step: Keys, key: str, event: KeyPressEvent) -> bool:
+    """A letter with others right behind it is part of some text, such as a paste."""
+    alone = all(each.key in _ENTER for each in event.app.key_processor.input_queue)
+    return (key in step.choices or key == Key.Escape) and (alone or key in step.typed_after)
+
+
+def _window(rows: Callable[[], list[ScreenRow]]) -> Window:
+    def text() -> StyleAndTextTuples:
+        return [*[fragment for row in rows() for fragment in (*row, ("", "\n"))][:-1]]
+
+    return Window(FormattedTextControl(text, focusable=True, show_cursor=False), dont_extend_height=True)
+
+
+def _fresh_row(columns: int) -> str:
+    """A row's worth of spaces wraps only if the cursor was not at the start of one."""
+    return "\x1b[?7h" + " " * columns + "\r"
 
 
 class Viewport:
+    """Fits a card into a number of rows. What does not fit scrolls, and is laid out only as far as it is looked at."""
+
     def __init__(self, card: Card) -> None:
         self._card = card
         self._laid_out_for: object = None
@@ -94,229 +320,3 @@ class Viewport:
         above = f"↑ {self._top:,} above · " if self._top else ""
         note = clipped(f"{above}{below} · PgUp PgDn Home End", width)
         return [*self._rows[self._top : end], [("class:more", note)]]
-
-
-T = TypeVar("T")
-
-_STYLE = Style.from_dict(
-    {
-        "frame": "ansiyellow",
-        "title": "ansiyellow bold",
-        "dim": "dim",
-        "asks": "ansiyellow bold underline",
-        "escape": "ansimagenta reverse",
-        "key": "ansicyan",
-        "danger": "ansired bold",
-        "pattern": "ansicyan bold",
-        "choice": "ansicyan bold",
-        "added": "ansigreen",
-        "removed": "ansired",
-        "more": "ansiyellow reverse",
-    }
-)
-# Whatever wrote last may have left an escape sequence open, or changed the colours, the character set or the margins.
-_PLAIN = "\x18\x1b[0m\x1b(B\x0f\x1b7\x1b[r\x1b8"
-_ENTRY_ROWS = 3
-_ENTER = (Key.ControlM, Key.ControlJ)
-_MARKS = {True: "\x1b[32m✔", False: "\x1b[31m✘", None: "\x1b[33m•"}
-
-
-class View(Generic[T]):
-    def __init__(self, terminal: Terminal, card: Card, flow: Flow[T]) -> None:
-        self.aside = ""  # shown beside the title; see `refresh`
-        self.on_tab: Callable[[], object] = lambda: None
-        self._terminal, self._card, self._flow = terminal, card, flow
-        self._page = Viewport(card)
-        self._listening = False
-        self._ignored_keys = False
-        self._fault: str | None = None
-        self._result: T | None = None
-        self._buffer = Buffer(multiline=False)
-        self._step = next(flow)
-        self._stream = io.TextIOWrapper(io.BufferedWriter(io.FileIO(terminal.fd, "w", closefd=False)), "utf-8")
-        self._output = Vt100_Output.from_pty(self._stream, os.environ.get("TERM"), ColorDepth.from_env())
-        self._output.enable_cpr = False
-        self._app = self._application()
-
-    def run(self, closed: Future[str]) -> T | None:
-        """The flow's result, or None if `closed` came first."""
-        self._terminal.write(_PLAIN + _fresh_row(self._terminal.size().columns))
-        try:
-            with create_app_session(self._app.input, self._output):
-                self._app.run(lambda: self._start(closed), handle_sigint=False, set_exception_handler=False)
-        except (EOFError, OSError, termios.error) as error:
-            raise NobodyThere("the terminal is gone") from error
-        finally:
-            with suppress(OSError):
-                self._stream.close()
-        return self._result
-
-    def refresh(self) -> None:
-        """From any thread."""
-        self._app.invalidate()
-
-    def leave(self, what: str, *, good: bool | None = None) -> None:
-        """Write the line that stays behind. Without `good`, the card went away unanswered."""
-        self._terminal.rest(AFTER_VANISHING if good is None else AFTER_A_KEY)
-        width = self._width() - 2
-        what = clipped(what, 3 * width)
-        subject = clipped(mask(self._card.subject), max(width - len(what) - 3, width // 2))
-        mark = _MARKS[good][-1] if os.environ.get("NO_COLOR") else _MARKS[good]
-        self._terminal.write(f"{mark} {what}\x1b[0m · {subject}\n")
-
-    def _application(self) -> Application[None]:
-        typing = Condition(lambda: self._listening and isinstance(self._step, TextEntry))
-        label = BeforeInput(lambda: [("class:choice", f"{getattr(self._step, 'label', '')}: ".ljust(LABEL_WIDTH))])
-        self._entry = Window(BufferControl(self._buffer, [label]), height=self._entry_rows, wrap_lines=True)
-        self._controls = _window(self._control_rows)
-        keys = KeyBindings()
-        keys.add(Key.Any, filter=~typing, eager=True)(self._press)
-        for key in (*_ENTER, Key.Escape, Key.PageUp, Key.PageDown, Key.Up, Key.Down, Key.BracketedPaste):
-            keys.add(key, filter=typing, eager=True)(self._press_in_entry)
-        # As the terminal itself does, when it is not in raw mode.
-        keys.add(Key.ControlC, eager=True)(lambda _: self._interrupt())
-        parts = [_window(self._card_rows), ConditionalContainer(self._entry, typing), self._controls]
-        application: Application[None] = Application(
-            Layout(HSplit(parts), self._controls),
-            _STYLE,
-            key_bindings=keys,
-            erase_when_done=True,
-            input=Vt100Input(self._stream),
-            output=self._output,
-        )
-        application.ttimeoutlen = 0.05
-        return application
-
-    def _start(self, closed: Future[str]) -> None:
-        loop = asyncio.get_running_loop()
-
-        def close(_: object) -> None:
-            with suppress(RuntimeError):  # the loop has ended
-                loop.call_soon_threadsafe(self._exit)
-
-        closed.add_done_callback(close)
-        self._prepare()
-        loop.call_soon(self._ignore_keys, AFTER_OPENING)  # after the first drawing
-        loop.call_soon(gc.collect)  # earlier views are full of cycles, and a waiting process never collects by itself
-
-    def _exit(self) -> None:
-        if self._app.future and not self._app.future.done():
-            self._app.exit()
-
-    def _interrupt(self) -> None:
-        self._terminal.rest(AFTER_A_KEY)
-        os.kill(0 if self._terminal.foreground() else os.getpid(), signal.SIGINT)
-
-    def _ignore_keys(self, seconds: float) -> None:
-        self._terminal.rest(seconds)
-        self._listening = False
-        asyncio.get_running_loop().call_later(self._terminal.deaf_until - time.monotonic() + 0.001, self._listen)
-
-    def _listen(self) -> None:
-        if self._terminal.has_keys_waiting():
-            self._ignore_keys(AFTER_A_KEY)
-        elif time.monotonic() >= self._terminal.deaf_until:
-            self._listening, self._ignored_keys = True, False
-            self._focus()
-            self._app.invalidate()
-
-    def _press(self, event: KeyPressEvent) -> None:
-        pressed, step = event.key_sequence[0].key, self._step
-        key = pressed.value if isinstance(pressed, Key) else pressed
-        if self._listening and isinstance(step, Menu) and self._press_in_menu(step, key):
-            return
-        if self._page.scroll(key) or (self._listening and key in _ENTER):
-            return
-        if key == Key.Tab:
-            self.on_tab()
-        elif self._listening and isinstance(step, Keys) and _picks(step, key, event):
-            self._advance(None if key == Key.Escape else key)
-        else:  # the person is typing something else, and any letter of it could be a choice
-            self._ignored_keys = True
-            self._ignore_keys(AFTER_A_KEY)
-
-    def _press_in_menu(self, menu: Menu, key: str) -> bool:
-        if key == Key.Escape:
-            self._advance(None)
-        elif key in _ENTER and (chosen := menu.chosen()) is not None:
-            self._advance(chosen)
-        else:
-            return menu.press(key)
-        return True
-
-    def _press_in_entry(self, event: KeyPressEvent) -> None:
-        key, step = Key(event.key_sequence[0].key), self._step
-        if key == Key.BracketedPaste:
-            self._buffer.insert_text(" ".join(event.data.splitlines()))
-        elif key == Key.Escape:
-            self._advance(None)
-        elif not self._page.scroll(key.value) and isinstance(step, TextEntry):
-            self._fault = step.check(self._buffer.text)
-            if not self._fault:
-                self._advance(self._buffer.text)
-
-    def _advance(self, value: object) -> None:
-        try:
-            self._step = self._flow.send(value)
-        except StopIteration as done:
-            self._result = done.value
-            self._exit()
-        else:
-            self._prepare()
-
-    def _prepare(self) -> None:
-        self._fault = None
-        self._buffer.reset(Document(self._step.text if isinstance(self._step, TextEntry) else ""))
-        self._focus()
-
-    def _focus(self) -> None:
-        self._app.layout.focus(self._entry if self._listening and isinstance(self._step, TextEntry) else self._controls)
-
-    def _width(self) -> int:
-        return self._terminal.size().columns - 1
-
-    def _entry_rows(self) -> int:
-        if not (self._listening and isinstance(self._step, TextEntry)):
-            return 0
-        return min((len(self._buffer.text) + 12) // self._width() + 1, _ENTRY_ROWS)
-
-    def _card_rows(self) -> list[ScreenRow]:
-        width, title = self._width(), self._card.title
-        aside = f" {self.aside} ──" if self.aside and len(title) + len(self.aside) + 9 <= width else ""
-        top = [
-            ("class:frame", "── "),
-            ("class:title", title),
-            ("class:frame", " ".ljust(width - 3 - len(title + aside), "─")),
-        ]
-        room = self._terminal.size().lines - 2 - self._entry_rows() - len(self._control_rows())
-        page = self._page.render([*self._step.lines(width), *problem(self._fault)], width, max(room, 2))
-        return [[*top, ("class:frame", aside)], *page, [("class:frame", "─" * width)]]
-
-    def _control_rows(self) -> list[ScreenRow]:
-        rows = self._step.rows(self._width(), self._terminal.size().lines)
-        if self._listening:
-            return rows
-        if not self._card.head:  # nobody asks anything
-            return [[] for _ in rows]
-        # These words also tell a guarded terminal send that a dialog is open.
-        what = PERMISSION if self._card.title == PERMISSION else "Action required"
-        note = "stop typing to answer" if self._ignored_keys else "one moment"
-        return [[("class:dim", clipped(f"{what} · {note}", self._width()))], *[[] for _ in rows[1:]]]
-
-
-def _picks(step: Keys, key: str, event: KeyPressEvent) -> bool:
-    """A letter with others right behind it is part of some text, such as a paste."""
-    alone = all(each.key in _ENTER for each in event.app.key_processor.input_queue)
-    return (key in step.choices or key == Key.Escape) and (alone or key in step.typed_after)
-
-
-def _window(rows: Callable[[], list[ScreenRow]]) -> Window:
-    def text() -> StyleAndTextTuples:
-        return [*[fragment for row in rows() for fragment in (*row, ("", "\n"))][:-1]]
-
-    return Window(FormattedTextControl(text, focusable=True, show_cursor=False), dont_extend_height=True)
-
-
-def _fresh_row(columns: int) -> str:
-    """A row's worth of spaces wraps only if the cursor was not at the start of one."""
-    return "\x1b[?7h" + " " * columns + "\r"

@@ -46,7 +46,7 @@ def is_pending(item: Waiting) -> bool:
 
 
 def require_pending(ledger: Ledger, item: Waiting) -> None:
-    """The ledger lets a repeated answer share the first one's result. A person should hear that theirs came late."""
+    """The ledger lets a repeated answer share the first one's result. A person should be told that theirs came late."""
     kind, id = (FORM, item.identity.form_instance_id) if isinstance(item, Form) else (PROMPT, item.ref)
     if not is_pending(item) and (entry := entries.get(ledger, kind, id)):
         raise fence.too_late(entry)

@@ -1,4 +1,8 @@
-"""Tells agents from shells and other programs by their command lines. Free of I/O."""
+"""Which processes are agents: by their command lines, and by what they report through their hooks.
+
+A report belongs to one process, by pid and start time, and is filed under its process group. A terminal sees it only
+while that process runs in its foreground, so a reused pane id, tty or pid inherits nothing.
+"""
 
 import os
 import re
@@ -11,6 +15,9 @@ from typing import TYPE_CHECKING, cast
 from permission_forwarding.files import private_dir, write_atomically
 from permission_system import config
 from permission_system.terminals import processes
+
+if TYPE_CHECKING:
+    from permission_hookspecs.terminals import AgentState
 
 AGENT_NAMES = ("claude", "codex", "codex-", "gemini")
 SHELLS = frozenset(
@@ -27,7 +34,8 @@ _NODE = frozenset({"node", "nodejs", "bun", "deno"})
 _PACKAGE = re.compile(r"/@(?:anthropic-ai/(claude)-code/cli|google/(gemini)-cli/dist/index)\.js$")
 
 # Interpreter options that run code given in the arguments, and those whose value is the next word.
-_PYTHON_INLINE, _PYTHON_VALUED = re.compile(r"-[A-Za-bd-z]*c.*", re.S), frozenset({"-W", "-X"})
+_PYTHON_INLINE = re.compile(r"-[A-Za-bd-z]*c.*", re.S)
+_PYTHON_VALUED = frozenset({"-W", "-X"})
 _NODE_INLINE = re.compile(r"-[ep]+|--(eval|print)(=.*)?", re.S)
 _NODE_VALUED = frozenset({"-r", "--require", "--import", "--loader", "-C", "--conditions", "--env-file", "--title"})
 
@@ -98,16 +106,6 @@ def _find_script(argv: Sequence[str], inline: re.Pattern[str], valued: frozenset
     return 0
 
 
-# What agents say about themselves through their hooks.
-#
-# A record belongs to one process, by pid and start time, and is filed under its process group. A terminal sees it only
-# while that process runs in its foreground, so a reused pane id, tty or pid inherits nothing.
-
-
-if TYPE_CHECKING:
-    from permission_hookspecs.terminals import AgentState
-
-
 def record_agent_state(state: "AgentState", pid: int) -> None:
     """Note the state of the agent `pid`. The shell through which it runs a hook may stand in for it.
 
@@ -116,9 +114,7 @@ def record_agent_state(state: "AgentState", pid: int) -> None:
     agent = processes.running(pid)
     if agent and is_shell(agent.argv):
         agent = processes.running(agent.parent)
-    if agent is None or is_shell(agent.argv) or is_one_shot(agent.argv):
-        return
-    if not processes.in_group(agent.pid, agent.group):
+    if not agent or is_shell(agent.argv) or is_one_shot(agent.argv) or not processes.in_group(agent.pid, agent.group):
         return
     path = state_folder() / str(agent.group)
     if not path.exists():
@@ -128,14 +124,11 @@ def record_agent_state(state: "AgentState", pid: int) -> None:
 
 def recorded_state(folder: Path, group: int) -> "tuple[AgentState, float] | None":
     """The last state that an agent now running in this process group reported, and when."""
-    try:
-        with open(f"{folder}/{group}", "rb", buffering=0) as file:
-            state, at, pid, started = file.read().decode().split()
+    with suppress(FileNotFoundError, ValueError):
+        state, at, pid, started = (folder / str(group)).read_text().split()
         agent = processes.running(int(pid))
         if agent and (agent.group, agent.started) == (group, started):
             return cast("AgentState", state), float(at)
-    except (FileNotFoundError, ValueError):
-        pass
     return None
 
 

@@ -1,37 +1,21 @@
-"""Decides from fresh evidence whether one bound terminal may be written to now."""
+"""Decides from fresh evidence whether a terminal may be written to now: its title, its screen and its processes."""
 
 import logging
 import re
 import time
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
 from typing import Literal, TypeVar
 
-from permission_hookspecs.terminals import (
-    Binding,
-    HookReport,
-    Observation,
-    Process,
-    SendStatus,
-    TerminalProvider,
-)
-from permission_system.terminals import processes
-from permission_system.terminals.agents import (
-    SHELLS,
-    Agents,
-    is_one_shot,
-    is_shell,
-    program_name,
-    recorded_state,
-    state_folder,
-)
+from permission_hookspecs.terminals import Binding, HookReport, Observation, Process, SendStatus, TerminalProvider
+from permission_system.terminals import agents, processes
+from permission_system.terminals.agents import SHELLS, Agents, is_one_shot, is_shell, program_name
 
-# Reads a terminal's title and its last lines for signs that a key press would answer a question. Free of I/O.
-
-
+HOOK_FRESH_SECONDS = 30 * 60
 LINES_READ = 12
 
-Taker = Literal["prompt", "dialog", "shell"]  # "shell" is an agent's own shell mode
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+KeyReader = Literal["prompt", "dialog", "shell"]  # "shell" is an agent's own shell mode
 
 _WORD = re.compile(r"[\w/\\~-]+")  # paths stay whole: ~/permission-system holds no "permission"
 _PATH = re.compile(r"\S+|[a-z]:\\.*")
@@ -65,6 +49,85 @@ _KEYS = re.compile(
 _UPDATE_NOTICE = re.compile(r"\W*update available\W+run\b")  # a footer that asks nothing
 
 
+class SendRefusal(Exception):
+    """A reason not to write to the terminal, with the status that the sender is given."""
+
+    def __init__(self, status: SendStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.reason = reason
+
+
+class SendGuard:
+    """Checks one terminal before each write of one send. It keeps no evidence from one check to the next."""
+
+    def __init__(self, provider: TerminalProvider, binding: Binding, known: Agents) -> None:
+        self.provider = provider
+        self.binding = binding
+        self._agents = known
+        self._hook_folder = agents.state_folder()
+
+    def evaluate(self) -> None:
+        """Raise SendRefusal unless an agent takes messages. Cheap evidence comes first, and a scan only if needed."""
+        _, hook = self._observe()
+        front = self._read(lambda: self.provider.foreground(self.binding))
+        if front and front.argv:
+            if self._agents.is_interactive(front.argv):
+                return
+            if hook and not is_shell(front.argv) and not is_one_shot(front.argv):
+                return
+        self._confirm(hook)
+
+    def _observe(self) -> tuple[Observation, HookReport | None]:
+        """Apply what the terminal shows and what the agent reports, in order of precedence."""
+        seen = self._read(lambda: self.provider.observe(self.binding))
+        if seen is None:
+            raise SendRefusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
+        if title_asks(seen.title, self._agents.names):
+            raise SendRefusal("permission", "The terminal's title says that the agent is waiting for an answer.")
+        reader = what_takes_keys(seen.screen)
+        if reader == "dialog":
+            raise SendRefusal("permission", "The terminal shows a dialog. Answer it first.")
+        if reader == "shell":
+            raise SendRefusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
+        if title_rules_out_agent(seen.title, self._agents.names):
+            raise SendRefusal("no_agent", "The terminal's title is that of a shell or a management screen.")
+        hook = self._fresh_hook(seen)
+        if hook and hook.state not in ("working", "done"):
+            raise SendRefusal("permission", "The agent reports that it is waiting for permission.")
+        return seen, hook
+
+    def _fresh_hook(self, seen: Observation) -> HookReport | None:
+        hook = seen.hook
+        if hook is None and seen.process_group:
+            recorded = agents.recorded_state(self._hook_folder, seen.process_group)
+            hook = HookReport(*recorded) if recorded else None
+        return hook if hook and abs(time.time() - hook.at) <= HOOK_FRESH_SECONDS else None
+
+    def _confirm(self, hook_before: HookReport | None) -> None:
+        confirm: Callable[[Binding], Sequence[Process] | None] | None = getattr(self.provider, "confirm", None)
+        found = self._read(lambda: confirm(self.binding)) if confirm else None
+        running = [process for process in found or () if self._agents.is_interactive(process.argv)]
+        if not running:
+            raise SendRefusal("no_agent", "No known agent is running interactively in the terminal's foreground.")
+        seen, hook = self._observe()  # a scan is slow enough for a dialog to open or the agent to leave
+        remains = any(agent.pid is None or processes.in_group(agent.pid, seen.process_group) for agent in running)
+        if not remains or (hook_before and not hook):
+            raise SendRefusal("no_agent", "The agent has left the terminal's foreground.")
+
+    def _read(self, read: Callable[[], T]) -> T | None:
+        """A failed read shows nothing, and no read counts unless the binding has outlasted it."""
+        try:
+            answer = read()
+        except Exception as error:
+            # The message stays out of the log: it may quote a command line.
+            log.debug("Terminal provider %s raised %s", self.provider.name, type(error).__name__)
+            answer = None
+        if not self.provider.holds(self.binding):
+            raise SendRefusal("not_writable", "The terminal has closed or been replaced.")
+        return answer
+
+
 def title_asks(title: str, agent_names: Collection[str]) -> bool:
     title = title.lower()
     words = set(_WORD.findall(title))
@@ -83,25 +146,22 @@ def title_rules_out_agent(title: str, agent_names: Collection[str]) -> bool:
     return management is not None and program_name(management[1]) in agent_names
 
 
-def what_takes_keys(screen: str) -> Taker | None:
+def what_takes_keys(screen: str) -> KeyReader | None:
     """Read upwards from the last line: the first thing recognized supersedes everything above it."""
     rows = [row.strip(_FRAME) for row in screen.lower().split("\n")]
     filled = [index for index, row in enumerate(rows) if row]
     rows.append("")  # what lies below the last row, and above the first
     for index in reversed(filled[-LINES_READ:]):
-        if taker := _read_row(rows[index - 1], rows[index], rows[index + 1]):
-            return taker
+        if reader := _read_row(rows[index - 1], rows[index], rows[index + 1]):
+            return reader
     return None
 
 
-@lru_cache(64)
-def _read_row(above: str, row: str, below: str) -> Taker | None:
+def _read_row(above: str, row: str, below: str) -> KeyReader | None:
     """Agents draw the same mark before the input line and before a menu's selected entry."""
     if selected := _SELECTED.match(row):
         entry = row[selected.end() :]
-        if _is_menu_entry(entry, above, below):
-            return "dialog"
-        if _NUMBER.match(entry) and not _CURSOR.match(row):
+        if _is_menu_entry(entry, above, below) or (_NUMBER.match(entry) and not _CURSOR.match(row)):
             return "dialog"
         if _LETTERED.search(above):  # the line on which the answer is typed
             return "dialog"
@@ -118,86 +178,3 @@ def _is_menu_entry(entry: str, *neighbours: str) -> bool:
     if number := _NUMBER.match(entry):
         return bool(_ANSWER.match(entry, number.end())) or any(map(_NUMBER.match, neighbours))
     return bool(_ANSWER.match(entry)) and any(map(_ANSWER.match, neighbours))
-
-
-HOOK_FRESH_SECONDS = 30 * 60
-
-log = logging.getLogger(__name__)
-Result = TypeVar("Result")
-
-
-class SendRefusal(Exception):
-    def __init__(self, status: SendStatus, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
-        self.reason = reason
-
-
-class SendGuard:
-    """Lives for one send. It keeps no evidence from one evaluation to the next."""
-
-    def __init__(self, provider: TerminalProvider, binding: Binding, agents: Agents) -> None:
-        self.provider = provider
-        self.binding = binding
-        self._agents = agents
-        self._hook_folder = state_folder()
-
-    def evaluate(self) -> None:
-        """Raise a Refusal unless an agent is taking messages. Cheap evidence comes first, and a scan only if needed."""
-        _, hook = self._observe()
-        front = self._read(lambda: self.provider.foreground(self.binding))
-        if front and front.argv:
-            if self._agents.is_interactive(front.argv):
-                return
-            if hook and not is_shell(front.argv) and not is_one_shot(front.argv):
-                return
-        self._confirm(hook)
-
-    def _observe(self) -> tuple[Observation, HookReport | None]:
-        """Apply what the terminal shows and what the agent reports, in order of precedence."""
-        seen = self._read(lambda: self.provider.observe(self.binding))
-        if seen is None:
-            raise SendRefusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
-        if title_asks(seen.title, self._agents.names):
-            raise SendRefusal("permission", "The terminal's title says that the agent is waiting for an answer.")
-        taker = what_takes_keys(seen.screen)
-        if taker == "dialog":
-            raise SendRefusal("permission", "The terminal shows a dialog. Answer it first.")
-        if taker == "shell":
-            raise SendRefusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
-        if title_rules_out_agent(seen.title, self._agents.names):
-            raise SendRefusal("no_agent", "The terminal's title is that of a shell or a management screen.")
-        hook = self._fresh_hook(seen)
-        if hook and hook.state not in ("working", "done"):
-            raise SendRefusal("permission", "The agent reports that it is waiting for permission.")
-        return seen, hook
-
-    def _fresh_hook(self, seen: Observation) -> HookReport | None:
-        hook = seen.hook
-        if hook is None and seen.process_group:
-            recorded = recorded_state(self._hook_folder, seen.process_group)
-            hook = HookReport(*recorded) if recorded else None
-        return hook if hook and abs(time.time() - hook.at) <= HOOK_FRESH_SECONDS else None
-
-    def _confirm(self, hook_before: HookReport | None) -> None:
-        confirm: Callable[[Binding], Sequence[Process] | None] | None = getattr(self.provider, "confirm", None)
-        found = self._read(lambda: confirm(self.binding)) if confirm else None
-        agents = [process for process in found or () if self._agents.is_interactive(process.argv)]
-        if not agents:
-            raise SendRefusal("no_agent", "No known agent is running interactively in the terminal's foreground.")
-        seen, hook = self._observe()  # a scan is slow enough for a dialog to open or the agent to leave
-        remains = any(agent.pid is None or processes.in_group(agent.pid, seen.process_group) for agent in agents)
-        if not remains or (hook_before and not hook):
-            raise SendRefusal("no_agent", "The agent has left the terminal's foreground.")
-
-    def _read(self, read: Callable[[], Result]) -> Result | None:
-        """A failed read shows nothing, and no read counts unless the binding has outlasted it."""
-        try:
-            answer = read()
-        except Exception as error:
-            # The message stays out of the log: it may quote a command line.
-            log.debug("Terminal provider %s raised %s", self.provider.name, type(error).__name__)
-            answer = None
-        if not self.provider.holds(self.binding):
-            raise SendRefusal("not_writable", "The terminal has closed or been replaced.")
-        return answer

@@ -1,4 +1,4 @@
-"""One pseudo-terminal, seen from its master side."""
+"""One pseudo-terminal, seen from its master side, and the emulator that keeps its screen. It needs the extra `pty`."""
 
 import ctypes
 import os
@@ -11,13 +11,19 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import pyte
-
 from permission_hookspecs.terminals import Observation
-from permission_system.errors import TerminalError
+from permission_system.errors import TerminalError, needs_extra
 
-# Keeps the title and the screen that a stream of terminal output draws.
+with needs_extra("pty"):
+    import pyte
 
+WAIT_SECONDS = 3.0
+
+# select() fails above descriptor 1,023, and on macOS nothing else works on a terminal.
+_Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
+
+_ptsname = ctypes.PyDLL(None).ptsname  # os.ptsname needs Python 3.13; PyDLL keeps the GIL over the shared buffer
+_ptsname.restype = ctypes.c_char_p
 
 # What pyte would misread, printing its tail or swallowing what follows. None of it changes the text or the title.
 _UNREAD = re.compile(
@@ -33,73 +39,8 @@ _UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[]P_^X][^\x07\x1b]{0,4096}\x1b?
 _ALTERNATE_SCREEN = frozenset({47, 1047, 1049})
 
 
-class Emulator:
-    def __init__(self) -> None:
-        self._screen = _Screen(80, 24)
-        self._stream = pyte.ByteStream(self._screen)
-        self._unfinished = b""
-        self._rows: dict[int, str] = {}
-        self.title = self.text = ""
-
-    def feed(self, output: bytes, columns: int, lines: int) -> None:
-        screen = self._screen
-        screen.resize(lines or 24, columns or 80)
-        output = _UNREAD.sub(b"", self._unfinished + output)
-        tail = _UNFINISHED.search(output)
-        self._unfinished = tail[0] if tail else b""
-        self._feed(output.removesuffix(self._unfinished))
-        for line in screen.dirty:
-            cells = screen.buffer[line]
-            self._rows[line] = "".join([cells[column].data for column in range(max(cells, default=-1) + 1)]).rstrip()
-        screen.dirty.clear()
-        self.title = screen.title
-        self.text = "\n".join(self._rows.get(line, "") for line in range(screen.lines))
-
-    def _feed(self, output: bytes) -> None:
-        """pyte raises at a sequence with surplus parameters and drops the rest, so each is fed by itself."""
-        for piece in re.split(rb"(?=\x1b)", output):
-            try:
-                self._stream.feed(piece)
-            except (TypeError, ValueError, UnboundLocalError):
-                self._stream.feed(re.sub(rb"\A\x1b\[?[0-?]*.", b"", piece))
-
-
-class _Screen(pyte.Screen):
-    """Adds the alternate screen, in which full-screen programs run."""
-
-    _main: dict[int, Any] | None = None
-
-    def set_mode(self, *modes: int, **options: Any) -> None:
-        super().set_mode(*modes, **options)
-        if self._main is None and _ALTERNATE_SCREEN.intersection(modes):
-            self._main = dict(self.buffer)
-            self.save_cursor()
-            self._show({})
-
-    def reset_mode(self, *modes: int, **options: Any) -> None:
-        super().reset_mode(*modes, **options)
-        if self._main is not None and _ALTERNATE_SCREEN.intersection(modes):
-            self._show(self._main)
-            self.restore_cursor()
-            self._main = None
-
-    def _show(self, rows: dict[int, Any]) -> None:
-        self.buffer.clear()
-        self.buffer.update(rows)
-        self.dirty.update(range(self.lines))
-
-
-WAIT_SECONDS = 3.0
-
-# select() fails above descriptor 1,023, and on macOS nothing else works on a terminal.
-_Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
-
-_ptsname = ctypes.PyDLL(None).ptsname  # os.ptsname needs Python 3.13; PyDLL keeps the GIL over the shared buffer
-_ptsname.restype = ctypes.c_char_p
-
-
 class Master:
-    """Does all the reading, so that no dialog can be drawn without the guard seeing it."""
+    """A pseudo-terminal's master. It does all the reading, so that no dialog is drawn without the guard seeing it."""
 
     def __init__(self, descriptor: int, on_output: Callable[[bytes], object] | None) -> None:
         tty = _ptsname(descriptor)
@@ -109,7 +50,7 @@ class Master:
         self.id = secrets.token_hex(8)
         self.is_open = True
         self._descriptor = os.dup(descriptor)  # the caller's number may be closed and given to another terminal
-        self._stop_heard, self._stop = os.pipe()
+        self._stop_reader, self._stop = os.pipe()
         self._emulator = Emulator()
         self._changed = threading.Condition()
         self._reader = threading.Thread(target=self._read, args=[on_output], name="pty-reader", daemon=True)
@@ -173,14 +114,14 @@ class Master:
                 ended = self.is_open
                 self.is_open = False
                 os.close(self._descriptor)
-                os.close(self._stop_heard)
+                os.close(self._stop_reader)
                 self._changed.notify_all()
         if ended and on_output:
             on_output(b"")
 
     def _next_output(self) -> bytes:
         """Empty once the terminal has ended or `close` was called."""
-        _readable(self._descriptor, self._stop_heard, timeout=None)
+        _readable(self._descriptor, self._stop_reader, timeout=None)
         with self._changed:
             try:
                 output = os.read(self._descriptor, 65536) if self.is_open else b""
@@ -196,3 +137,61 @@ def _readable(*descriptors: int, timeout: float | None) -> bool:
         for descriptor in descriptors:
             selector.register(descriptor, selectors.EVENT_READ)
         return bool(selector.select(timeout))
+
+
+class Emulator:
+    """Keeps the `title` and the `text` that a stream of terminal output draws."""
+
+    def __init__(self) -> None:
+        self._screen = _Screen(80, 24)
+        self._stream = pyte.ByteStream(self._screen)
+        self._unfinished = b""
+        self._rows: dict[int, str] = {}
+        self.title = self.text = ""
+
+    def feed(self, output: bytes, columns: int, lines: int) -> None:
+        screen = self._screen
+        screen.resize(lines or 24, columns or 80)
+        output = _UNREAD.sub(b"", self._unfinished + output)
+        tail = _UNFINISHED.search(output)
+        self._unfinished = tail[0] if tail else b""
+        self._feed(output.removesuffix(self._unfinished))
+        for line in screen.dirty:
+            cells = screen.buffer[line]
+            self._rows[line] = "".join([cells[column].data for column in range(max(cells, default=-1) + 1)]).rstrip()
+        screen.dirty.clear()
+        self.title = screen.title
+        self.text = "\n".join(self._rows.get(line, "") for line in range(screen.lines))
+
+    def _feed(self, output: bytes) -> None:
+        """pyte raises at a sequence with surplus parameters and drops the rest, so each is fed by itself."""
+        for piece in re.split(rb"(?=\x1b)", output):
+            try:
+                self._stream.feed(piece)
+            except (TypeError, ValueError, UnboundLocalError):
+                self._stream.feed(re.sub(rb"\A\x1b\[?[0-?]*.", b"", piece))
+
+
+class _Screen(pyte.Screen):
+    """Adds the alternate screen, in which full-screen programs run."""
+
+    _main: dict[int, Any] | None = None
+
+    def set_mode(self, *modes: int, **options: Any) -> None:
+        super().set_mode(*modes, **options)
+        if self._main is None and _ALTERNATE_SCREEN.intersection(modes):
+            self._main = dict(self.buffer)
+            self.save_cursor()
+            self._show({})
+
+    def reset_mode(self, *modes: int, **options: Any) -> None:
+        super().reset_mode(*modes, **options)
+        if self._main is not None and _ALTERNATE_SCREEN.intersection(modes):
+            self._show(self._main)
+            self.restore_cursor()
+            self._main = None
+
+    def _show(self, rows: dict[int, Any]) -> None:
+        self.buffer.clear()
+        self.buffer.update(rows)
+        self.dirty.update(range(self.lines))

@@ -1,4 +1,4 @@
-"""Pseudo-terminals whose masters the calling program holds."""
+"""The built-in kinds of terminal: panes of a tmux server, and pseudo-terminals that the calling program holds."""
 
 import os
 import re
@@ -13,11 +13,23 @@ from permission_hookspecs.terminals import Binding, Observation, Process, SendRe
 from permission_system.errors import TerminalError, UnknownTerminal
 from permission_system.terminals import processes
 
-# What the providers of this machine's terminals share.
+if TYPE_CHECKING:
+    from permission_system.terminals.master import Master
+
+OnOutput = Callable[[bytes], object]
+
+# Pane ids and tty names are reused. These four together are not.
+_IDENTITY = "#{pid}/#{start_time}/#{pane_id}/#{pane_pid}"
+# A paste into a dead pane can crash the server; the other states lose it or copy it to other panes.
+_HINDRANCES = "#{pane_dead}#{?pane_in_mode,1,0}#{pane_input_off}#{pane_synchronized}"
+_STATE = f"{_IDENTITY}/{_HINDRANCES}"
+_TITLE = "#{?#{==:#{pane_title},#{host}},,#{pane_title}}"  # the host's name stands in until a program sets one
+
+_TARGET = re.compile(r"(?P<id>[%@]\d+)|(?P<session>[^:;\0]+)(:(?P<window>[^:;.\0]*)(?P<pane>\.\d+)?)?")
 
 
 class LocalProvider(ABC):
-    """Only the foreground process group counts: a suspended or background agent is on the terminal too."""
+    """A terminal on this machine. Only its foreground counts, for suspended and background agents are on it too."""
 
     @abstractmethod
     def foreground_group(self, binding: Binding) -> int | None: ...
@@ -31,103 +43,8 @@ class LocalProvider(ABC):
         return [Process(member.argv, member.pid) for member in processes.members(self.foreground_group(binding))]
 
 
-if TYPE_CHECKING:
-    from permission_system.terminals.master import Master
-
-OnOutput = Callable[[bytes], object]
-
-
-class PtyProvider(LocalProvider):
-    """A target is the name of a handle."""
-
-    name = "pty"
-
-    def __init__(self) -> None:
-        self._masters: dict[str, Master] = {}
-        self._lock = threading.Lock()
-
-    def attach(self, target: str, descriptor: int, on_output: OnOutput | None, *, replace: bool) -> None:
-        from permission_system.terminals.master import Master  # a terminal emulator, which tmux does not need
-
-        with self._lock:
-            old = self._masters.get(target)
-            if (old is not None) != replace:
-                raise TerminalError(f"The terminal {target!r} is {'closed' if replace else 'held already'}.")
-            self._masters[target] = Master(descriptor, on_output)
-        if old:
-            old.close()
-
-    def detach(self, target: str) -> None:
-        with self._lock:
-            master = self._masters.pop(target, None)
-        if master:
-            master.close()
-
-    def bind(self, target: str) -> Binding | None:
-        master = self._masters.get(target)
-        return Binding(target, master.id, master.tty) if master else None
-
-    def holds(self, binding: Binding) -> bool:
-        return self._master(binding) is not None
-
-    def foreground_group(self, binding: Binding) -> int | None:
-        return master.foreground_group() if (master := self._master(binding)) else None
-
-    def observe(self, binding: Binding) -> Observation | None:
-        return master.observe() if (master := self._master(binding)) else None
-
-    def write(self, binding: Binding, data: bytes) -> bool:
-        return master.write(data) if (master := self._master(binding)) else False
-
-    def _master(self, binding: Binding) -> "Master | None":
-        master = self._masters.get(binding.target)
-        return master if master and master.id == binding.pty_id and master.is_open else None
-
-
-class HeldPty:
-    """A handle, from `Terminals.hold`. Others in this process reach it as the `pty` provider's target `name`."""
-
-    def __init__(
-        self, name: str, provider: PtyProvider, send: Callable[[str], SendResult], on_output: OnOutput | None
-    ) -> None:
-        self.name = name
-        self._provider = provider
-        self._send = send
-        self._on_output = on_output
-
-    def send(self, text: str) -> SendResult:
-        return self._send(text)
-
-    def rebind(self, master: int) -> None:
-        """Move to another pseudo-terminal. A send under way stops, and does not follow."""
-        self._provider.attach(self.name, master, self._on_output, replace=True)
-
-    def close(self) -> None:
-        """Stop reading. The caller's own descriptor stays open."""
-        self._provider.detach(self.name)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-# Panes of a tmux server.
-
-
-# Pane ids and tty names are reused. These four together are not.
-_IDENTITY = "#{pid}/#{start_time}/#{pane_id}/#{pane_pid}"
-# A paste into a dead pane can crash the server; the other states lose it or copy it to other panes.
-_HINDRANCES = "#{pane_dead}#{?pane_in_mode,1,0}#{pane_input_off}#{pane_synchronized}"
-_STATE = f"{_IDENTITY}/{_HINDRANCES}"
-_TITLE = "#{?#{==:#{pane_title},#{host}},,#{pane_title}}"  # the host's name stands in until a program sets one
-
-_TARGET = re.compile(r"(?P<id>[%@]\d+)|(?P<session>[^:;\0]+)(:(?P<window>[^:;.\0]*)(?P<pane>\.\d+)?)?")
-
-
 class TmuxProvider(LocalProvider):
-    """With no socket, the server is the one that `tmux` itself would use."""
+    """Reaches tmux panes. With no socket, the server is the one that `tmux` itself would use."""
 
     name = "tmux"
 
@@ -201,3 +118,80 @@ def _exact(target: str) -> str:
         return target
     window = f"={parts['window']}" if parts["window"] else ""
     return f"={parts['session'].removeprefix('=')}:{window}{parts['pane'] or ''}"
+
+
+class PtyProvider(LocalProvider):
+    """Reaches the pseudo-terminals that `Terminals.hold` was given, by their names."""
+
+    name = "pty"
+
+    def __init__(self) -> None:
+        self._masters: dict[str, Master] = {}
+        self._lock = threading.Lock()
+
+    def attach(self, target: str, descriptor: int, on_output: OnOutput | None, *, replace: bool) -> None:
+        from permission_system.terminals.master import Master  # it needs an extra, which tmux does not
+
+        with self._lock:
+            old = self._masters.get(target)
+            if (old is not None) != replace:
+                raise TerminalError(f"The terminal {target!r} is {'closed' if replace else 'held already'}.")
+            self._masters[target] = Master(descriptor, on_output)
+        if old:
+            old.close()
+
+    def detach(self, target: str) -> None:
+        with self._lock:
+            master = self._masters.pop(target, None)
+        if master:
+            master.close()
+
+    def bind(self, target: str) -> Binding | None:
+        master = self._masters.get(target)
+        return Binding(target, master.id, master.tty) if master else None
+
+    def holds(self, binding: Binding) -> bool:
+        return self._master(binding) is not None
+
+    def foreground_group(self, binding: Binding) -> int | None:
+        return master.foreground_group() if (master := self._master(binding)) else None
+
+    def observe(self, binding: Binding) -> Observation | None:
+        return master.observe() if (master := self._master(binding)) else None
+
+    def write(self, binding: Binding, data: bytes) -> bool:
+        return master.write(data) if (master := self._master(binding)) else False
+
+    def _master(self, binding: Binding) -> "Master | None":
+        master = self._masters.get(binding.target)
+        return master if master and master.id == binding.pty_id and master.is_open else None
+
+
+class HeldPty:
+    """A pseudo-terminal that `Terminals.hold` reads. Plugins reach it as the target `name` of the provider `pty`."""
+
+    def __init__(
+        self, name: str, provider: PtyProvider, send: Callable[[str], SendResult], on_output: OnOutput | None
+    ) -> None:
+        self.name = name
+        self._provider = provider
+        self._send = send
+        self._on_output = on_output
+
+    def send(self, text: str) -> SendResult:
+        """Paste `text` and press Enter, if an agent here is taking messages."""
+        return self._send(text)
+
+    def rebind(self, master: int) -> None:
+        """Move to another pseudo-terminal. A send under way stops, and does not follow."""
+        self._provider.attach(self.name, master, self._on_output, replace=True)
+
+    def close(self) -> None:
+        """Stop reading. The caller's own descriptor stays open."""
+        self._provider.detach(self.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

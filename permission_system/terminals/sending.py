@@ -1,4 +1,4 @@
-"""The way in: providers by name, and the agents that count."""
+"""Sends text to a terminal as one bracketed paste and an Enter, asking the guard before every write."""
 
 import secrets
 import time
@@ -17,11 +17,10 @@ from permission_system.terminals.agents import SHELLS, Agents, program_name
 from permission_system.terminals.guard import SendGuard, SendRefusal
 from permission_system.terminals.providers import HeldPty, OnOutput, PtyProvider, TmuxProvider
 
-# Turns text into the bytes of a bracketed paste that cannot act as keys. Free of I/O.
-
-
 MAX_TEXT_BYTES = 1024 * 1024
 CHUNK_BYTES = 16 * 1024
+LOCK_SECONDS = 60.0  # how long a send waits for those ahead of it
+READ_SECONDS = 3.0  # how long the agent may take to read what it was given
 START, END, ENTER = b"\x1b[200~", b"\x1b[201~", b"\r"
 
 # Brackets alone protect nothing: if the agent exits, a shell reads what is left of the paste, perhaps without its
@@ -29,6 +28,65 @@ START, END, ENTER = b"\x1b[200~", b"\x1b[201~", b"\r"
 _SYMBOLS = {code: chr(0x2400 + code) for code in range(0x20) if chr(code) != "\t"}
 _SYMBOLS |= {code: f"\\x{code:x}" for code in range(0x80, 0xA0)}
 _SYMBOLS |= {0x7F: "\N{SYMBOL FOR DELETE}", ord("\n"): "↵", ord("\r"): "↵"}
+
+_REQUIRED = ("name", "bind", "holds", "observe", "foreground", "write")
+
+
+class Terminals:
+    """Types messages into terminals in which agents run, but never into a dialog or a shell. It is `system.terminals`.
+
+    Threads may share it. A provider takes the place of an earlier one with its name.
+    """
+
+    def __init__(self, providers: Iterable[TerminalProvider] = (), agent_names: Iterable[str] = ()) -> None:
+        self._ptys = PtyProvider()
+        self._providers: dict[str, TerminalProvider] = {"tmux": TmuxProvider(), "pty": self._ptys}
+        self._providers |= {provider.name: provider for provider in map(_checked_provider, providers)}
+        self._agents = Agents(map(_checked_name, agent_names))
+
+    def send(self, provider: str | TerminalProvider, target: str, text: str) -> SendResult:
+        """Paste `text` and press Enter, if an agent there is taking messages. Blocks for at least half a second."""
+        pieces = chunks(text)
+        guard = self.guard(provider, target)
+        return deliver(guard, pieces) if pieces else SendResult(status="empty", reason="The text is blank.")
+
+    def guard(self, provider: str | TerminalProvider, target: str) -> SendGuard:
+        """Bind to the terminal that `target` stands for now."""
+        if isinstance(provider, str):
+            if provider not in self._providers:
+                known = ", ".join(sorted(self._providers))
+                raise UnknownTerminal(f"There is no terminal provider {provider!r}. There are: {known}.")
+            provider = self._providers[provider]
+        try:
+            binding = provider.bind(target)
+        except TerminalError:
+            raise
+        except Exception as error:
+            raise TerminalError(f"The {provider.name} provider could not look up {target!r}: {error!r}") from error
+        if binding is None:
+            raise UnknownTerminal(f"There is no {provider.name} terminal {target!r}.")
+        return SendGuard(provider, binding, self._agents)
+
+    def hold(self, master: int, *, on_output: OnOutput | None = None, name: str | None = None) -> HeldPty:
+        """Take over reading a PTY's master. `on_output` gets the output on another thread, and b"" at its end.
+
+        It needs the extra `pty`.
+        """
+        name = name or secrets.token_hex(4)
+        self._ptys.attach(name, master, on_output, replace=False)
+        return HeldPty(name, self._ptys, partial(self.send, self._ptys, name), on_output)
+
+
+def _checked_provider(provider: TerminalProvider) -> TerminalProvider:
+    if missing := [member for member in _REQUIRED if not hasattr(provider, member)]:
+        raise TerminalError(f"The terminal provider {type(provider).__name__} lacks: {', '.join(missing)}.")
+    return provider
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str) or program_name(name).strip("- ") in {"", *SHELLS}:
+        raise TerminalError(f"{name!r} cannot be an agent's name: give the name of a program that is not a shell.")
+    return name
 
 
 def check_size(size: int) -> None:
@@ -63,26 +121,15 @@ def pause(size: int, windows: bool) -> float:
     return 0.5 + size / (64 if windows else 4096) / 1000
 
 
-# Writes one paste and its Enter, asking the guard before every write.
-
-
-TURN_SECONDS = 60.0  # how long a send waits for those ahead of it
-READ_SECONDS = 3.0  # how long the agent may take to read what it was given
-
-
 def deliver(guard: SendGuard, pieces: list[bytes]) -> SendResult:
+    """Sends to one terminal take turns. Terminals hash into a fixed set of lock files, so none needs removing."""
+    terminal = guard.binding.tty or f"{guard.provider.name} {guard.binding.pty_id}"
+    path = private_dir(config.state_dir() / "terminals/locks") / str(zlib.crc32(terminal.encode()) % 4096)
     try:
-        with _lock(guard):
+        with FileLock(path, timeout=LOCK_SECONDS, mode=0o600):
             return _paste_and_submit(guard, pieces)
     except Timeout:
         return SendResult(status="not_writable", reason="Other sends are keeping the terminal busy.")
-
-
-def _lock(guard: SendGuard) -> FileLock:
-    """Shared by every thread and process. Terminals hash into a fixed set of files, so none needs removing."""
-    terminal = guard.binding.tty or f"{guard.provider.name} {guard.binding.pty_id}"
-    path = private_dir(config.state_dir() / "terminals/locks") / str(zlib.crc32(terminal.encode()) % 4096)
-    return FileLock(path, timeout=TURN_SECONDS, mode=0o600)
 
 
 def _paste_and_submit(guard: SendGuard, pieces: list[bytes]) -> SendResult:
@@ -91,7 +138,7 @@ def _paste_and_submit(guard: SendGuard, pieces: list[bytes]) -> SendResult:
         for data in [*pieces, ENTER]:
             if data is ENTER:
                 time.sleep(pause(written, guard.binding.windows))
-            _clear_to_write(guard)
+            _wait_until_read(guard)
             _write(guard, data)
             written += len(data)
     except SendRefusal as refusal:
@@ -102,7 +149,7 @@ def _paste_and_submit(guard: SendGuard, pieces: list[bytes]) -> SendResult:
     return SendResult(status="sent", reason="The text was pasted and submitted.")
 
 
-def _clear_to_write(guard: SendGuard) -> None:
+def _wait_until_read(guard: SendGuard) -> None:
     """Unread input goes to whichever program or dialog reads next, so nothing is ever written behind it."""
     deadline = time.monotonic() + READ_SECONDS
     tty = guard.binding.tty
@@ -124,62 +171,7 @@ def _write(guard: SendGuard, data: bytes) -> None:
     try:
         done = guard.provider.write(guard.binding, data)
     except Exception as error:
-        raise SendRefusal(
-            "partial_submit_failed", f"A write to the terminal failed ({type(error).__name__})."
-        ) from None
+        reason = f"A write to the terminal failed ({type(error).__name__})."
+        raise SendRefusal("partial_submit_failed", reason) from None
     if not done:
         raise SendRefusal("not_writable", "The terminal changed just before the write.")
-
-
-_REQUIRED = ("name", "bind", "holds", "observe", "foreground", "write")
-
-
-class Terminals:
-    """Safe to share between threads. A provider takes the place of an earlier one with its name."""
-
-    def __init__(self, providers: Iterable[TerminalProvider] = (), agent_names: Iterable[str] = ()) -> None:
-        self._ptys = PtyProvider()
-        self._providers: dict[str, TerminalProvider] = {"tmux": TmuxProvider(), "pty": self._ptys}
-        self._providers |= {provider.name: provider for provider in map(_checked_provider, providers)}
-        self._agents = Agents(map(_checked_name, agent_names))
-
-    def send(self, provider: str | TerminalProvider, target: str, text: str) -> SendResult:
-        """Paste `text` and press Enter, if an agent there is taking messages. Blocks for at least half a second."""
-        pieces = chunks(text)
-        guard = self.guard(provider, target)
-        return deliver(guard, pieces) if pieces else SendResult(status="empty", reason="The text is blank.")
-
-    def guard(self, provider: str | TerminalProvider, target: str) -> SendGuard:
-        """Bind to the terminal that `target` stands for now."""
-        if isinstance(provider, str):
-            if provider not in self._providers:
-                known = ", ".join(sorted(self._providers))
-                raise UnknownTerminal(f"There is no terminal provider {provider!r}. There are: {known}.")
-            provider = self._providers[provider]
-        try:
-            binding = provider.bind(target)
-        except TerminalError:
-            raise
-        except Exception as error:
-            raise TerminalError(f"The {provider.name} provider could not look up {target!r}: {error!r}") from error
-        if binding is None:
-            raise UnknownTerminal(f"There is no {provider.name} terminal {target!r}.")
-        return SendGuard(provider, binding, self._agents)
-
-    def hold(self, master: int, *, on_output: OnOutput | None = None, name: str | None = None) -> HeldPty:
-        """Take over reading a PTY's master. `on_output` gets the output on another thread, and b"" at its end."""
-        name = name or secrets.token_hex(4)
-        self._ptys.attach(name, master, on_output, replace=False)
-        return HeldPty(name, self._ptys, partial(self.send, self._ptys, name), on_output)
-
-
-def _checked_provider(provider: TerminalProvider) -> TerminalProvider:
-    if missing := [member for member in _REQUIRED if not hasattr(provider, member)]:
-        raise TerminalError(f"The terminal provider {type(provider).__name__} lacks: {', '.join(missing)}.")
-    return provider
-
-
-def _checked_name(name: str) -> str:
-    if not isinstance(name, str) or program_name(name).strip("- ") in {"", *SHELLS}:
-        raise TerminalError(f"{name!r} cannot be an agent's name: give the name of a program that is not a shell.")
-    return name

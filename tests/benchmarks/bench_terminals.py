@@ -9,8 +9,9 @@ from unittest.mock import patch
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
 from permission_forwarding.files import private_dir
-from permission_system.terminals import Terminals, agents, processes
+from permission_system.terminals import agents, processes
 from permission_system.terminals.providers import TmuxProvider
+from permission_system.terminals.sending import Terminals
 from support.stand_in import StandIn, on_pty
 from support.tmux import Tmux
 

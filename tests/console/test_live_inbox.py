@@ -99,7 +99,7 @@ def test_every_other_kind_of_prompt_and_a_form(agent, terminal):
 
 def test_tab_moves_on_and_a_prompt_for_the_agents_own_dialog_blocks_nothing(agent, terminal):
     question = ApprovalQuestion(tool="bash", input={"command": "own"}, value="own", cwd="/")
-    open_prompt(agent.session.parts.seat.binding, question, timeout=None, dialog_only=True)
+    open_prompt(agent.session.register(), question, timeout=None, dialog_only=True)
     pane = terminal(f"{PS} inbox")
     assert CHOICES not in pane.wait_for("own dialog")
     first, second = (agent.calls("bash", command=f"make {name}") for name in ("one", "two"))

@@ -172,7 +172,7 @@ def test_sends_to_different_terminals_run_side_by_side(before_enter):
 
 
 def test_a_send_never_starts_inside_another(before_enter, monkeypatch):
-    monkeypatch.setattr("permission_system.terminals.sending.TURN_SECONDS", 0.05)
+    monkeypatch.setattr("permission_system.terminals.sending.LOCK_SECONDS", 0.05)
     terminal, results = Provider(), []
     with ThreadPoolExecutor(1) as pool:
         before_enter.append(lambda: results.append(pool.submit(terminal.send, "two").result()))
