@@ -59,12 +59,12 @@ class Doorbell:
         self._descriptor = -1
 
 
-def ring(path: Path) -> bool:
+def notify(path: Path) -> bool:
     """Wake the listener. False if there is none."""
     return _reach(path, b".")
 
 
-def is_attended(path: Path) -> bool:
+def has_listener(path: Path) -> bool:
     """Whether a live process listens, without waking it."""
     return _reach(path, b"")
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from permission_forwarding.doorbell import is_attended
+from permission_forwarding.doorbell import has_listener
 from permission_forwarding.files import private_dir, write_atomically
 from permission_forwarding.models import TurnFile
 from permission_hookspecs import WireModel
@@ -68,7 +68,7 @@ class Folder:
 
     def remove_dead_requests(self) -> bool:
         """Remove all that killed subagents left, half-written requests too. False if there was nothing."""
-        dead = [name.removesuffix(".bell") for name in self._bells() if not is_attended(self.responses / name)]
+        dead = [name.removesuffix(".bell") for name in self._bells() if not has_listener(self.responses / name)]
         for draft in names_in(self.requests, ".tmp") if dead else ():
             if draft.rpartition(".json")[0] in dead:
                 (self.requests / draft).unlink(missing_ok=True)
@@ -78,7 +78,7 @@ class Folder:
 
     def remove_if_abandoned(self) -> None:
         """Remove a folder that had a doorbell, once neither its parent nor any subagent is left."""
-        if not any(map(is_attended, [self.doorbell, *(self.responses / name for name in self._bells())])):
+        if not any(map(has_listener, [self.doorbell, *(self.responses / name for name in self._bells())])):
             shutil.rmtree(self.path, ignore_errors=True)
 
     def remove_if_empty(self) -> None:

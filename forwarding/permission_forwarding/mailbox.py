@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from permission_forwarding.doorbell import Doorbell, is_attended, ring
+from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.files import private_dir
 from permission_forwarding.folder import POLL_SECONDS, BadFile, Folder, create, names_in, parse, read_bytes, write
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, TurnFile
@@ -64,7 +64,7 @@ class Delivery:
             if self.is_current():
                 response = response.model_copy(update={"request_digest": self._digest})
                 write(self._folder.response(self.request.id), response)
-                ring(self._folder.requester_bell(self.request.id))
+                notify(self._folder.requester_bell(self.request.id))
                 self._path.unlink(missing_ok=True)
         finally:
             self.answered = True
@@ -77,7 +77,7 @@ class Delivery:
 
     def _liveness(self) -> Callable[[], bool]:
         if self.request.doorbell:
-            return partial(is_attended, self._folder.requester_bell(self.request.id))
+            return partial(has_listener, self._folder.requester_bell(self.request.id))
         # A pi id ends in a process id. If no such process is here now, it may be in a container: no way to tell.
         named = _PI_ID.fullmatch(self.request.id)
         return (named and _watch_process(int(named[1]))) or (lambda: True)
@@ -186,7 +186,7 @@ class Mailbox:
             resolution="gate_error",
         )
         write(folder.response(path.stem), refusal)
-        ring(folder.requester_bell(path.stem))
+        notify(folder.requester_bell(path.stem))
 
 
 def _watch_process(pid: int) -> Callable[[], bool] | None:

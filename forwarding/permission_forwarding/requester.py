@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from permission_forwarding.doorbell import Doorbell, is_attended, ring
+from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.folder import POLL_SECONDS, Folder, create, names_in, read, write
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, ParentAddress, TurnFile, new_request_id
 
@@ -47,7 +47,7 @@ class Requester:
                 raise ParentGone
             self._add(request.id, pending)
             write(self.folder.request(request.id), request.model_copy(update={"doorbell": True}))
-            ring(self.folder.doorbell)
+            notify(self.folder.doorbell)
             yield pending.response
         finally:
             if os.getpid() == sender:  # a forked process unwinds its copy of this block as it exits
@@ -80,7 +80,7 @@ class Requester:
             if not self._native:
                 self.folder.remove_dead_requests()
                 self.folder.remove_if_empty()
-            elif not is_attended(self.folder.doorbell):
+            elif not has_listener(self.folder.doorbell):
                 self.folder.remove_if_abandoned()
 
     def _watch(self, bell: Doorbell) -> None:
@@ -112,7 +112,7 @@ class Requester:
                 response.set_exception(TimeoutError())
 
     def _parent_lives(self) -> bool:
-        return not self._native or is_attended(self.folder.doorbell)
+        return not self._native or has_listener(self.folder.doorbell)
 
 
 def ancestors_turns(parent: Folder) -> Iterator[TurnFile]:
@@ -120,7 +120,7 @@ def ancestors_turns(parent: Folder) -> Iterator[TurnFile]:
     folder, seen = parent, {parent.path}
     while True:
         turn = folder.read_turn()
-        if not is_attended(folder.doorbell):  # after reading, because one that ends removes its file
+        if not has_listener(folder.doorbell):  # after reading, because one that ends removes its file
             raise ParentGone
         yield turn
         if turn.parent is None or Path(turn.parent) in seen:

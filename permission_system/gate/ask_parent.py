@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from permission_forwarding.doorbell import is_attended
+from permission_forwarding.doorbell import has_listener
 from permission_forwarding.folder import BadFile, Folder
 from permission_forwarding.models import (
     UNKNOWN_AGENT,
@@ -61,7 +61,7 @@ class Link(NamedTuple):
 
     def takes_inquiries(self) -> bool:
         """Whether the parent takes questions and forms, as those that publish their turn do."""
-        return self.folder is not None and (self.folder.turn.exists() or not is_attended(self.folder.doorbell))
+        return self.folder is not None and (self.folder.turn.exists() or not has_listener(self.folder.doorbell))
 
 
 def link_by_files(address: ParentAddress) -> Link:
@@ -71,7 +71,7 @@ def link_by_files(address: ParentAddress) -> Link:
     def inherit() -> list[policy_chain.BoundPolicy]:
         if not address.native:
             return []
-        if not is_attended(requester.folder.doorbell):
+        if not has_listener(requester.folder.doorbell):
             raise ParentGone
         return policy_chain.policies_for_child(policy_chain.read(requester.folder.policy), address.agent)
 

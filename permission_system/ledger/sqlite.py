@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from sqlalchemy import URL, QueuePool, create_engine
 
-from permission_forwarding.doorbell import Doorbell, is_attended, ring
+from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.files import private_dir
 from permission_system.concurrency import timeouts
 from permission_system.errors import LedgerError
@@ -120,10 +120,10 @@ class SQLite:
         with suppress(OSError):  # the change stands, and listeners look again by themselves
             for name in to_notify:
                 if name != FOLLOWERS:
-                    ring(self._bells / name)
+                    notify(self._bells / name)
             if FOLLOWERS in to_notify:
                 for name in os.listdir(self._followers):
-                    if not name.endswith(".tmp") and not ring(self._followers / name):
+                    if not name.endswith(".tmp") and not notify(self._followers / name):
                         (self._followers / name).unlink(missing_ok=True)
 
     def now(self) -> float:
@@ -133,11 +133,11 @@ class SQLite:
         return _DoorbellListener(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
 
     def has_followers(self) -> bool:
-        return self._followers.is_dir() and any(map(is_attended, self._followers.iterdir()))
+        return self._followers.is_dir() and any(map(has_listener, self._followers.iterdir()))
 
     def is_alive(self, owner_id: str, renewed: float) -> bool:
         bell = self._bells / owner_id
-        if is_attended(bell):
+        if has_listener(bell):
             return True
         bell.unlink(missing_ok=True)
         return False

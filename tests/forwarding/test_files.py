@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from permission_forwarding.doorbell import Doorbell, ring
+from permission_forwarding.doorbell import Doorbell, notify
 from permission_forwarding.files import write_atomically
 from permission_forwarding.folder import Folder
 from permission_forwarding.models import ForwardedRequest, find_parent
@@ -33,7 +33,7 @@ def folder():
 
 def send(folder, content):
     write_atomically(folder.request("r1"), content if isinstance(content, bytes) else json.dumps(content).encode())
-    ring(folder.doorbell)
+    notify(folder.doorbell)
 
 
 def response(folder):
@@ -132,7 +132,7 @@ def test_a_corrupt_response_is_neither_an_approval_nor_a_persons_denial(folder, 
         good = {"approved": True, "state": "approved", "resolution": "user_approved", "digest": request.call.digest()}
         body = json.dumps(good | {"responderSessionId": "parent"} | change) if change else "{"
         write_atomically(folder.response(request.id), body.encode())
-        ring(folder.requester_bell(request.id))
+        notify(folder.requester_bell(request.id))
         assert asking.result().resolution == "gate_error"
     bell.close()
 
