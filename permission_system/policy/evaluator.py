@@ -25,9 +25,8 @@ from permission_system.policy.accesses import (
 )
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.files import is_editable
-from permission_system.policy.files import Rule
 from permission_system.policy.protection import Protection
-from permission_system.policy.rules import PathRules
+from permission_system.policy.rules import PathRules, Rule
 from permission_system.policy.ruleset import RuleSet
 from permission_system.policy.verdict import SEARCH, SELF_PROTECTION, UNKNOWN_CODE, Finding, Span
 

@@ -1,4 +1,7 @@
-"""One policy document: its rules in written order, and the settings it states."""
+"""Policy files: decoding one, the layer of rules and settings that it states, and reading it again when it changes.
+
+Every error names the file, the place in it, and the fix.
+"""
 
 import hashlib
 import json
@@ -9,23 +12,19 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jsonc
 
 from permission_system.policy import repository
-from permission_system.policy.effects import EFFECTS, Effect
+from permission_system.policy.effects import Effect
+from permission_system.policy.rules import Rule, holds_patterns
 from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError
 from permission_system.policy.wildcards import is_catch_all
 
-# Turns the bytes of a policy into checked data, or into an error that says where and how to mend it.
-
-
-if TYPE_CHECKING:
-    from pydantic_core import ErrorDetails
-
 MAX_BYTES = 2 * 1024 * 1024
-_ERRORS_SHOWN = 5
+PROJECT_FILE = ".permission-system/policy.json"
+PRESETS = ("starter", "develop", "strict")
 
 _COMMENT = r"/\*.*?\*/|//[^\r\n]*"
 _TOKEN = re.compile(rf'{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[]}}])|("(?:\\.|[^\\"\n])*+"|\S)', re.DOTALL)
@@ -39,7 +38,6 @@ _SYNTAX_FIXES = {
     "Invalid control character": "close the quotation on this line",
     "Unterminated string": "close the quotation",
 }
-_OTHER_PRODUCTS = {"permissions", "agent", "provider", "tools", "mcp", "model"}
 
 
 def read_bytes(path: str) -> bytes:
@@ -59,7 +57,9 @@ def decode(content: bytes, name: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(data := dict(pairs)) < len(pairs):
             [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-            raise PolicyError(f"{name}: the key {_quote(key)} appears twice in one object. Keep only one.")
+            raise PolicyError(
+                f"{name}: the key {json.dumps(key, ensure_ascii=False)} appears twice in one object. Keep only one."
+            )
         return data
 
     try:
@@ -79,23 +79,6 @@ def decode(content: bytes, name: str) -> Any:
         raise PolicyError(f"{name}: nested too deeply, or holds too long a number, to be a policy.") from error
 
 
-def validate(data: Any, name: str) -> dict[str, Any]:
-    from pydantic_core import ValidationError  # slow to import, and the starter policy does without it
-
-    from permission_system.policy import schema
-
-    try:
-        checked: dict[str, Any] = schema.VALIDATOR.validate_python(data)
-    except ValidationError as error:
-        problems = []
-        for each in error.errors()[:_ERRORS_SHOWN]:
-            keys = [str(key) for key in each["loc"] if key not in schema.FORMS]
-            known = schema.TOP_KEYS if len(keys) == 1 else schema.INNER_KEYS
-            problems.append(f"{name}: {_problem(each, keys, known)}")
-        raise PolicyError("\n".join(problems)) from None
-    return checked
-
-
 def _line(text: str, error: json.JSONDecodeError) -> int:
     """The library counts lines after it has cut comments and trailing commas, so count tokens instead."""
     before = sum(1 for token in _TOKEN.finditer(error.doc) if token[1] and token.end() <= error.pos)
@@ -103,50 +86,14 @@ def _line(text: str, error: json.JSONDecodeError) -> int:
     return text.count("\n", 0, next(islice(starts, before, None), len(text.rstrip()))) + 1
 
 
-def _problem(error: "ErrorDetails", keys: list[str], known: list[str]) -> str:
-    where = " > ".join(map(_quote, keys)) or "the top level"
-    found = _quote(error["input"])[:60]
-    match error["type"]:
-        case "extra_forbidden":
-            return f"{where} is not a known key. {_fix_for_key(keys, known)}"
-        case "literal_error" if "<object>" in error["loc"]:
-            return f'{where} is {found}. Only "ask" and "deny" take this form; write any other without the braces.'
-        case "literal_error" if keys[0] == "extends":
-            return f"{where} is {found}. The presets are {error['ctx']['expected']}."
-        case "literal_error":
-            return f'{where} is {found}. Write "allow", "ask" or "deny".'
-        case "missing":
-            return f"{where} is missing. Add it."
-        case "dict_type":
-            return f"{where} is {found}. Write an object, in braces."
-        case _:
-            return f"{where} is {found}. {error['msg']}."
-
-
-def _fix_for_key(keys: list[str], known: list[str]) -> str:
-    from difflib import get_close_matches
-
-    close = get_close_matches(keys[-1], known, 1)
-    if not close and keys[-2:-1] == ["effects"]:
-        return f"The effects are {', '.join(effect for effect in EFFECTS if effect != 'unknown')}."
-    fix = f"Did you mean {_quote(close[0])}?" if close else 'Remove it, or move it under "permission".'
-    if len(keys) == 1 and keys[0] in _OTHER_PRODUCTS:
-        return f"{fix} For a Claude Code or opencode file, run `permission-system import`."
-    return fix
-
-
-def _quote(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=repr)
-
-
-PRESETS = ("starter", "develop", "strict")
-
 _TEN_MINUTES_MS = 600_000
 _KINDS_OF: dict[str, Action] = {"defer": "ask", "secret": "deny"}
 _AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
 
 
 class PolicySettings(NamedTuple):
+    """What a policy states besides rules. Each field is a key of the file, such as `yoloMode`."""
+
     yolo_mode: bool = False
     permission_review_log: bool = True
     authorizer_chain: tuple[str, ...] = ()
@@ -155,7 +102,7 @@ class PolicySettings(NamedTuple):
     pi_infrastructure_read_paths: tuple[str, ...] = ()
     shell_tools: Mapping[str, Mapping[str, str]] = {}
 
-    def under(self, layer: "Layer") -> "PolicySettings":
+    def updated_by(self, layer: "Layer") -> "PolicySettings":
         """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
         stated: dict[str, Any] = {name: layer.data[key] for name, key in _SETTING_KEYS.items() if key in layer.data}
         stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
@@ -165,23 +112,6 @@ class PolicySettings(NamedTuple):
 
 
 _SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in PolicySettings._fields}
-
-
-class Rule(NamedTuple):
-    """The fallback, written `"*": ACTION`, is the rule with no pattern."""
-
-    surface: str
-    pattern: str | None
-    action: Action
-    reason: str | None = None
-    origin: str = "builtin"
-    file: str | None = None
-    deferred: bool = False
-    """Written `defer`: an ask that a host may settle by its own rules."""
-    always: bool = False
-    """An ask that no grant lifts."""
-    secret: bool = False
-    """Written `secret`: a deny that depends on how the file is used."""
 
 
 class Block(NamedTuple):
@@ -194,14 +124,18 @@ class Block(NamedTuple):
 
 
 class Layer(NamedTuple):
+    """One policy document, checked: a preset, the user's file or a project's file."""
+
     data: Mapping[str, Any]
     origin: str
     file: str | None
     digest: str
 
     @classmethod
-    def parse(cls, content: bytes, origin: str, file: str | None) -> "Layer":
-        name = file or "the policy"
+    def parse(cls, content: bytes, origin: str, file: str | None, name: str | None = None) -> "Layer":
+        from permission_system.policy.schema import validate  # slow to import, and the presets do without it
+
+        name = name or file or "the policy"
         data = validate(decode(content, name), name)
         layer = cls(data, origin, file, digest_of(content))
         for rule in (rule for _, block in layer.blocks() for rule in block.rules):
@@ -227,11 +161,6 @@ class Layer(NamedTuple):
     def blocks(self) -> Iterator[tuple[str | None, Block]]:
         """The rules for everyone, then those of each agent."""
         return ((agent, self.block(agent)) for agent in [None, *self.data.get("agents", {})])
-
-
-def holds_patterns(value: Any) -> bool:
-    """Whether what stands under a surface is a map of patterns, rather than one action."""
-    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason", "always"})
 
 
 def digest_of(content: bytes) -> str:
@@ -260,10 +189,6 @@ def _misplaced(rule: Rule) -> str | None:
     return None
 
 
-# Where layers come from. A file is looked at on every call, so an edit applies from the next one.
-
-
-PROJECT_FILE = ".permission-system/policy.json"
 STARTER = Layer({"extends": "starter"}, "builtin", None, "starter")
 """What stands in for the user's file when there is none."""
 
@@ -293,6 +218,7 @@ class PolicyFile:
         self._renamed = PolicyFile(f"{path}c", origin, required=False) if is_usual else None
 
     def current(self) -> Layer | None:
+        """It is looked at on every call, so an edit applies from the next one. None if there is no such file."""
         layer, renamed = self._current(), self._renamed.current() if self._renamed else None
         if layer and renamed:
             raise PolicyError(f"{self.path}: {os.path.basename(self.path)}c is beside it. Keep only one of the two.")

@@ -7,10 +7,11 @@ from pydantic import computed_field
 
 from permission_hookspecs.events import WireModel
 from permission_system.policy import paths
+from permission_system.policy.additions import Additions
 from permission_system.policy.effects import SEVERITY, Effect
 from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES
 from permission_system.policy.shell.lines import effect_of_line
-from permission_system.policy.verdict import BY_EFFECT, Action, Unreadable
+from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError, Unreadable
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
 
 BROAD_OFFERS: dict[Effect | None, str] = {
@@ -32,7 +33,10 @@ _NO_RULE = re.compile(r"<[a-z-]+>")
 
 
 class Asked(WireModel):
-    """One access that asks, in the form that travels from a subagent to its parent."""
+    """One part of a call that needs approval, such as a command or a file, with the grants on offer for it.
+
+    It has the fields of a `Finding`, in the form that is stored and that travels from a subagent to its parent.
+    """
 
     surface: str
     value: str
@@ -60,7 +64,7 @@ class Asked(WireModel):
 
 
 class Terms(WireModel):
-    """What one grant allows."""
+    """What one grant allows: accesses on a surface that match a pattern, and do nothing worse than an effect."""
 
     surface: str
     pattern: str
@@ -129,11 +133,12 @@ def covers(terms: Terms, asked: Asked, checkout: str | None) -> bool:
 
 def effect_of(asked: Asked) -> Effect:
     """A subagent in another program may not say."""
+    if asked.effect or asked.surface != "bash":
+        return asked.effect or "unknown"
     try:
-        is_destructive = asked.effect is None and asked.surface == "bash" and effect_of_line(asked.value) == "destroy"
-    except (Unreadable, RecursionError):
-        is_destructive = True
-    return asked.effect or ("destroy" if is_destructive else "unknown")
+        return "destroy" if effect_of_line(asked.value, Additions().program) == "destroy" else "unknown"
+    except (Unreadable, RecursionError, PolicyError):
+        return "destroy"
 
 
 def escaped(text: str) -> str:

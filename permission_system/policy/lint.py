@@ -8,11 +8,13 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from permission_system.policy import hosts, paths
-from permission_system.policy.files import Layer, Rule
-from permission_system.policy.rules import split_pattern
+from permission_system.policy.additions import Additions
+from permission_system.policy.effects.entries import BUILT_IN
+from permission_system.policy.files import Layer
+from permission_system.policy.rules import Rule, split_pattern
 from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES, RuleSet
 from permission_system.policy.shell.matching import normalise
-from permission_system.policy.shell.usage import PROGRAMS, parse, program_of, usage_of
+from permission_system.policy.shell.usage import invocation_of, program_of
 from permission_system.policy.wildcards import Index, Wildcard, is_catch_all, is_wild
 
 _MATCHED_SURFACES = {"bash", "mcp", "skill", "web_fetch", *hosts.VALUE_KEYS, *PATH_SURFACES}
@@ -35,15 +37,16 @@ class LintProblem(NamedTuple):
 def lint(layers: Sequence[Layer], project: str) -> list[LintProblem]:
     """Each block is judged alone: a later layer or an agent's block overrides on purpose."""
     home = os.path.expanduser("~")
+    additions = Additions()
     problems = []
     for layer in layers:
         for agent, (rules, _, _) in layer.blocks():
-            book = RuleSet(layers, agent, project, home)
+            book = RuleSet(layers, agent, project, home, additions)
             found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
             found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]
             found += _left_open(rules, book, project, home)
             problems += [LintProblem(rule, agent, message) for rule, message in found]
-    book = RuleSet(layers, None, project, home)
+    book = RuleSet(layers, None, project, home, additions)
     if book.fallback.action == "allow" and book.commands.catch_all < 0:
         message = 'allows every command that no `bash` rule names. If you mean that, add "*": "allow" under `bash`'
         problems.append(LintProblem(book.fallback, None, message))
@@ -91,7 +94,7 @@ def _command_mistake(rule: Rule, text: str, book: RuleSet) -> str | None:
         return f'is Claude Code\'s notation. Write "{text[:-2]} *"'
     if rule.action == "allow":
         return _allow_mistake(words, unquoted, book)
-    call = parse(usage_of(program_of(words[0])), words)
+    call = invocation_of(words, book.commands.find_added)
     takes_more = rule.action == "deny" and not is_wild(text) and not call.operands and not call.rest
     if takes_more and f"{text} *" not in book.commands.texts.values():
         return f'denies only this exact command, with nothing after it. Write "{rule.pattern} *"'
@@ -104,15 +107,15 @@ def _allow_mistake(words: list[str], unquoted: str, book: RuleSet) -> str | None
     if re.match(r"\w+=", words[0]):
         return "never matches: an allow rule sees a command without its leading assignments"
     program = program_of(words[0].rstrip("*"))
-    call = parse(usage_of(program), words)
+    call = invocation_of([program, *words[1:]], book.commands.find_added)
     traits, rest = call.usage.traits, [*call.operands, *call.rest]
     if "wrapper" in traits and call.rest and call.rest[0] != "*":
         return f'has no effect: `{program}` is judged by what it runs. Write "{" ".join(call.rest)}"'
     is_open = words[-1].endswith("*") and all(map(is_catch_all, rest)) and not call.has("--version", "-V")
     if is_open and "interpreter" in traits and (book.commands.winner(-1) or book.fallback).action != "allow":
         return f"hands over `{call.usage.name}`, which runs any code it is given. Name the script or the task"
-    is_strange = program not in PROGRAMS and program.isalnum() and not shutil.which(program)
-    if is_strange and (close := get_close_matches(program, PROGRAMS, 1, 0.9)):
+    is_strange = call.usage.name == "*" and program.isalnum() and not shutil.which(program)
+    if is_strange and (close := get_close_matches(program, BUILT_IN, 1, 0.9)):
         return f"names no program on this machine. Did you mean `{close[0]}`?"
     return None
 
@@ -143,7 +146,7 @@ def _unknown_surfaces(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
         alike = [known for known in _MATCHED_SURFACES - hosts.VALUE_KEYS.keys() if len(surface) - len(known) < 3]
         if close := swapped or get_close_matches(surface, alike, 1, 0.8):
             yield whole, f'is no known surface. Did you mean "{close[0]}"?'
-        elif surface.partition(" ")[0] in PROGRAMS:
+        elif surface.partition(" ")[0] in BUILT_IN:
             yield whole, f'names a tool, not the shell command. For that, write "{surface} *" under `bash`'
 
 

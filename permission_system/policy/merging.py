@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from permission_system.policy import hosts, json_text
-from permission_system.policy.files import holds_patterns
 from permission_system.policy.json_text import PathStep
+from permission_system.policy.rules import holds_patterns
 from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES
 from permission_system.policy.wildcards import Wildcard, fixed_start, is_catch_all, is_wild
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from permission_system.events.masking import MaskedCall, mask
 from permission_system.policy import paths
 from permission_system.policy.effects import SEVERITY, Effect, worst
+from permission_system.policy.effects.entries import FindProgram
 from permission_system.policy.grants import (
     BROAD_OFFERS,
     EDITING,
@@ -51,7 +52,7 @@ def asked(verdict: Verdict) -> tuple[Asked, ...]:
         if finding.line and not has_room:
             asks.append(Asked(**finding._replace(line=None)._asdict(), broad=broad))
             continue
-        pattern = offer(finding, is_outside=finding.value in outside)
+        pattern = offer(finding, verdict, is_outside=finding.value in outside)
         is_storable = well_formed(finding.surface) == finding.surface
         if pattern and (not is_storable or any(map(call.holds_secret, filter(None, (pattern, finding.line))))):
             pattern = None
@@ -99,12 +100,12 @@ def terms_for_pattern(policy: Policy, tool: str, pattern: str, effect: Effect | 
     return terms.model_copy(update={"effect": effect or terms.effect})
 
 
-def offer(finding: Finding, *, is_outside: bool = False) -> str | None:
+def offer(finding: Finding, verdict: Verdict, *, is_outside: bool = False) -> str | None:
     """The narrow offer. `is_outside` says that the finding is about a file outside the project."""
     if finding.always or finding.pattern in _NEVER_LIFTED:
         return None
     if finding.surface == "bash":
-        pattern = _for_command(finding)
+        pattern = _for_command(finding, verdict.added_programs.get)
     elif finding.surface in PATH_SURFACES:
         pattern = _for_path(finding, is_outside)
     elif finding.effect == "destroy":
@@ -114,10 +115,10 @@ def offer(finding: Finding, *, is_outside: bool = False) -> str | None:
     return pattern if mask(pattern) == pattern else None
 
 
-def _for_command(finding: Finding) -> str:
+def _for_command(finding: Finding, find_added: FindProgram) -> str:
     command = finding.aliases[-1] if finding.aliases else finding.value
     is_exact_only = finding.effect == "destroy" or finding.pattern == UNKNOWN_CODE
-    prefix = None if is_exact_only else command_prefix(command, depends_on_line=finding.line is not None)
+    prefix = None if is_exact_only else command_prefix(command, find_added, depends_on_line=finding.line is not None)
     return f"{escaped(prefix)} *" if prefix else escaped(finding.line or finding.value)
 
 

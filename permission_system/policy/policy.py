@@ -1,4 +1,4 @@
-"""The engine's front door."""
+"""`Policy`: where a call comes in to be judged."""
 
 import json
 import os
@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.policy import files, hosts, paths, tools
 from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Access, File, Name
+from permission_system.policy.additions import Additions
 from permission_system.policy.effects import EFFECTS, Effect
+from permission_system.policy.effects.entries import PROGRAMS
 from permission_system.policy.files import Layer, PolicySettings
+from permission_system.policy.presets import PRESETS, misspelling_of
 from permission_system.policy.rules import Rules
 from permission_system.policy.ruleset import DIRECTED, RuleSet
 from permission_system.policy.shell.lines import accesses_of
@@ -19,6 +22,7 @@ from permission_system.policy.verdict import UNREADABLE, Finding, PolicyError, U
 
 if TYPE_CHECKING:
     from permission_hookspecs import ToolDescription
+    from permission_system.plugin_manager.registry import Registry
 
 _PROJECTS_KEPT = 256
 _EFFECTS_OF: dict[str, Sequence[Effect]] = {"bash": EFFECTS, "edit": ("edit", "unknown"), "write": ("edit", "unknown")}
@@ -37,8 +41,16 @@ class _Project:
 class Policy:
     """Rules, and the verdicts they give. Safe to share between threads. Make one with a class method."""
 
-    def __init__(self, base: files.PolicyFile | str, environment: paths.Environment, *, layered: bool) -> None:
+    def __init__(
+        self,
+        base: files.PolicyFile | str,
+        environment: paths.Environment,
+        *,
+        layered: bool,
+        additions: Additions | None = None,
+    ) -> None:
         self._base = base
+        self._additions = additions or Additions()
         self._layer: Callable[[], Layer | None]
         if isinstance(base, str):
             layer = Layer.parse(base.encode(), "global", None)
@@ -55,8 +67,7 @@ class Policy:
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
         """That one file and no other layer. Edits to it apply from the next call."""
         file = files.PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
-        file.current()
-        return cls(file, paths.Environment.capture(), layered=False)
+        return cls(file, paths.Environment.capture(), layered=False)._checked()
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Policy":
@@ -67,7 +78,7 @@ class Policy:
             raise PolicyError(f"the policy: holds something that is not JSON: {error}.") from error
         if len(text) > files.MAX_BYTES:
             raise PolicyError("the policy: larger than the limit of 2 MiB. Merge rules with wildcards.")
-        return cls(text, paths.Environment.capture(), layered=False)
+        return cls(text, paths.Environment.capture(), layered=False)._checked()
 
     @classmethod
     def discover(cls, user_file: str | None = None) -> "Policy":
@@ -75,27 +86,34 @@ class Policy:
         environment = paths.Environment.capture()
         path = os.path.abspath(user_file or os.path.join(environment.config_dir, "policy.json"))
         file = files.PolicyFile(path, "global", required=bool(user_file))
-        if user_file:
-            file.current()
-        return cls(file, environment, layered=True)
+        policy = cls(file, environment, layered=True)
+        return policy._checked() if user_file else policy
 
     @classmethod
     def from_snapshot(cls, data: Mapping[str, Any]) -> "Policy":
         try:
             environment = paths.Environment(**data["environment"])
             file = data.get("file") and files.PolicyFile(data["file"], "global", required=data["required"])
-            policy = cls(file or data["text"], environment, layered=data["layered"])
-        except (AttributeError, KeyError, TypeError) as error:
+            additions = Additions.from_snapshot(data.get("additions"))
+            policy = cls(file or data["text"], environment, layered=data["layered"], additions=additions)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise PolicyError(f"The parent's policy snapshot is malformed: {error!r}.") from error
-        policy._layer()
-        return policy
+        return policy._checked()
 
     def snapshot(self) -> dict[str, Any]:
         """JSON from which another process makes the same policy, whatever its own environment says."""
         environment = self._environment._asdict() | {"host_dirs": list(self._environment.host_dirs)}
         base = self._base
         source = {"text": base} if isinstance(base, str) else {"file": base.path, "required": base.required}
-        return {"environment": environment, "layered": self._layered, **source}
+        return {"environment": environment, "layered": self._layered, "additions": self._additions.snapshot(), **source}
+
+    def with_plugins(self, plugins: "Registry") -> "Policy":
+        """The same policy, with the presets and effects of a system's plugins in place of the installed ones'."""
+        passed_in = {hook for status in plugins.statuses() if status.source == "passed in" for hook in status.hooks}
+        for point in (PROGRAMS, PRESETS):
+            if point.hook in passed_in:
+                point.all(plugins)  # a mistake in one is the caller's, so it raises at once
+        return Policy(self._base, self._environment, layered=self._layered, additions=Additions(plugins))
 
     def settings(self, project: str) -> PolicySettings:
         return self.stack(project).settings
@@ -112,7 +130,7 @@ class Policy:
         trusted = bool(local and known.policy and known.policy.is_trusted(local))
         stack = known.stack
         if stack is None or stack.base is not base or stack.local is not local or stack.trusted != trusted:
-            stack = known.stack = Stack(base, local, trusted, known.folder, self._environment)
+            stack = known.stack = Stack(base, local, trusted, known.folder, self._environment, self._additions)
         return stack
 
     def check(
@@ -184,13 +202,23 @@ class Policy:
             for book in stack.books(agent)
         )
 
+    def _checked(self) -> "Policy":
+        """Raise now for a mistake in the document. Any other preset may yet come from a system's plugins."""
+        layer = self._layer()
+        for name in (layer and layer.extends) or ():
+            if meant := misspelling_of(name):
+                raise PolicyError(
+                    f'{layer and layer.file or "the policy"}: "extends" is "{name}". Did you mean "{meant}"?'
+                )
+        return self
+
     def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, CallSite]:
         folder = os.fspath(cwd)
         stack = self.stack(project or paths.find_project(folder))
         if folder != stack.project:
             folder = paths.resolve(folder if folder.startswith("/") else f"{os.getcwd()}/{folder}", stack.project)
         environment = self._environment
-        return stack, CallSite(folder, stack.project, environment.home, environment)
+        return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program)
 
 
 def _only_denies(rules: Rules, book: RuleSet, effects: Sequence[Effect]) -> bool:
@@ -207,7 +235,7 @@ def _under_own_name(name: str, books: list[RuleSet]) -> list[Access]:
 def _described(described: "ToolDescription", where: CallSite) -> list[Access]:
     accesses: list[Access] = [
         File(paths.expand_home(path, where.home), where.cwd, use)
-        for files, use in ((described.reads, SHOW), (described.writes, CHANGE))
-        for path in files
+        for named, use in ((described.reads, SHOW), (described.writes, CHANGE))
+        for path in named
     ]
     return accesses + accesses_of(described.command, where) if described.command else accesses

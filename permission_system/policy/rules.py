@@ -1,16 +1,39 @@
-"""The rules of one surface, arranged so that the last match is found quickly."""
+"""Rules, and the rules of one surface arranged so that the last match is found quickly."""
 
 import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.effects import Effect
-from permission_system.policy.files import Rule
+from permission_system.policy.verdict import Action
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
 _LINKS_TRUSTED_FOR_S = 1.0
+
+
+class Rule(NamedTuple):
+    """One rule of a policy. The fallback, written `"*": ACTION`, is the rule with no pattern."""
+
+    surface: str
+    pattern: str | None
+    action: Action
+    reason: str | None = None
+    origin: str = "builtin"
+    file: str | None = None
+    deferred: bool = False
+    """Written `defer`: an ask that a host may settle by its own rules."""
+    always: bool = False
+    """An ask that no grant lifts."""
+    secret: bool = False
+    """Written `secret`: a deny that depends on how the file is used."""
+
+
+def holds_patterns(value: Any) -> bool:
+    """Whether what stands under a surface is a map of patterns, rather than one action."""
+    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason", "always"})
 
 
 class Rules:

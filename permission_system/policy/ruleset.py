@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from permission_system.policy import hosts
+from permission_system.policy.additions import Additions
 from permission_system.policy.effects import Effect
-from permission_system.policy.files import Block, Layer, Rule
-from permission_system.policy.presets import preset_layers
-from permission_system.policy.rules import NameRules, PathRules, Rules
+from permission_system.policy.files import Block, Layer
+from permission_system.policy.rules import NameRules, PathRules, Rule, Rules
 from permission_system.policy.shell.matching import CommandRules
 from permission_system.policy.verdict import STRICTNESS
 from permission_system.policy.wildcards import Wildcard, is_catch_all
@@ -19,10 +19,16 @@ _SURFACES_KEPT = 512  # tool names come from the agent
 
 
 class RuleSet:
-    """Each surface is indexed when first used. A host's own name for a tool brings in the rules under that name."""
+    """The rules of some layers, and of their presets, as they apply to one agent in one project.
 
-    def __init__(self, layers: Sequence[Layer], agent: str | None, project: str, home: str) -> None:
-        presets = preset_layers(next((layer.extends for layer in reversed(layers) if layer.extends is not None), []))
+    Each surface is indexed when first used. A host's own name for a tool brings in the rules under that name.
+    """
+
+    def __init__(
+        self, layers: Sequence[Layer], agent: str | None, project: str, home: str, additions: Additions
+    ) -> None:
+        extends = next((layer.extends for layer in reversed(layers) if layer.extends is not None), [])
+        presets = additions.preset_layers(extends)
         blocks = [layer.block() for layer in [*presets, *layers]] + [layer.block(agent) for layer in layers if agent]
         written = [rule for block in blocks for rule in block.rules]
         self._effects = {
@@ -34,7 +40,7 @@ class RuleSet:
         self.home = home
         self._rules = [rule for rule in written if rule.surface != "*"]
         self._surfaces = {rule.surface: Wildcard(rule.surface.lower()) for rule in self._rules}
-        self.commands = CommandRules(self.on("bash"), home)
+        self.commands = CommandRules(self.on("bash"), home, additions.program)
         where = project, home, any(layer.data.get("ignoreCase") for layer in layers)
         kept = lru_cache(_SURFACES_KEPT)
         self.names: Callable[[str, str], NameRules] = kept(

@@ -3,15 +3,19 @@
 These are pydantic's core schemas rather than model classes, which would double the time `check` takes to start.
 """
 
+import json
 from typing import Any
 
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import ErrorDetails, SchemaValidator, ValidationError, core_schema
 from pydantic_core.core_schema import CoreSchema, TypedDictField
 
 from permission_system.policy.effects import EFFECTS, in_plain_words
-from permission_system.policy.files import PRESETS, holds_patterns
+from permission_system.policy.rules import holds_patterns
+from permission_system.policy.verdict import PolicyError
 
-FORMS = ("<action>", "<object>", "<rule>", "<patterns>", "<preset>", "<presets>")
+_ERRORS_SHOWN = 5
+_OTHER_PRODUCTS = {"permissions", "agent", "provider", "tools", "mcp", "model"}
+_FORMS = ("<action>", "<object>", "<rule>", "<patterns>", "<preset>", "<presets>")
 """The names of alternatives, which show in the place of an error but are no keys."""
 
 
@@ -28,11 +32,12 @@ def _map(values: CoreSchema) -> CoreSchema:
     return core_schema.dict_schema(core_schema.str_schema(), values)
 
 
-def _word(*choices: str) -> CoreSchema:
-    def lower(value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
 
-    return core_schema.no_info_before_validator_function(lower, core_schema.literal_schema(list(choices)))
+
+def _word(*choices: str) -> CoreSchema:
+    return core_schema.no_info_before_validator_function(_lower, core_schema.literal_schema(list(choices)))
 
 
 _FLAG = core_schema.bool_schema(strict=True)
@@ -55,12 +60,12 @@ def _rule(*actions: str) -> CoreSchema:
 
 
 _RULE = _rule("allow", "ask", "deny", "defer", "secret")
-_RULED_EFFECTS = [effect for effect in EFFECTS if effect != "unknown"]
 _EFFECTS: dict[str, TypedDictField] = {
     effect: _field(_rule("allow", "ask", "deny", "defer"), f"A call that {in_plain_words(effect)}.")
-    for effect in _RULED_EFFECTS
+    for effect in EFFECTS
+    if effect != "unknown"
 }
-_PRESET = _word(*PRESETS)
+_PRESET = core_schema.no_info_before_validator_function(_lower, _NAME)
 _EXTENDS = core_schema.tagged_union_schema(
     {"<preset>": _PRESET, "<presets>": core_schema.list_schema(_PRESET)},
     lambda value: "<presets>" if isinstance(value, list) else "<preset>",
@@ -86,7 +91,9 @@ _DISPLAY_ONLY = (
 )
 _TOP = {
     "$schema": _field(core_schema.str_schema(), "Where an editor finds this schema."),
-    "extends": _field(_EXTENDS, "The presets whose rules come before this file's."),
+    "extends": _field(
+        _EXTENDS, "The presets whose rules come before this file's: starter, develop, strict or a plugin's."
+    ),
     **_BLOCK,
     "agents": _field(_map(_object(_BLOCK)), "Rules that follow all others when the named agent makes the call."),
     "ignoreCase": _field(_FLAG, "Ask and deny rules on paths ignore letter case on every file system. Default: false."),
@@ -100,10 +107,16 @@ _TOP = {
     **dict.fromkeys(_DISPLAY_ONLY.split(), _field(core_schema.any_schema(), "From pi-permission-system; no effect.")),
 }
 _POLICY = _object(_TOP)
+_VALIDATOR = SchemaValidator(_POLICY)
 
-TOP_KEYS = list(_TOP)
-INNER_KEYS = [*_BLOCK, *_RULE_KEYS, *_EFFECTS, *_SHELL_TOOL]
-VALIDATOR = SchemaValidator(_POLICY)
+
+def validate(data: Any, name: str) -> dict[str, Any]:
+    """The data with its words in lower case. Raises PolicyError, whose every line starts with `name`."""
+    try:
+        checked: dict[str, Any] = _VALIDATOR.validate_python(data)
+    except ValidationError as error:
+        raise PolicyError("\n".join(f"{name}: {_problem(each)}" for each in error.errors()[:_ERRORS_SHOWN])) from None
+    return checked
 
 
 def json_schema() -> dict[str, Any]:
@@ -115,3 +128,39 @@ def json_schema() -> dict[str, Any]:
 
     head = {"$schema": Generator.schema_dialect, "title": "A permission-system policy"}
     return head | Generator().generate(_POLICY) | {"allowComments": True, "allowTrailingCommas": True}
+
+
+def _problem(error: ErrorDetails) -> str:
+    keys = [str(key) for key in error["loc"] if key not in _FORMS]
+    where = " > ".join(map(_quote, keys)) or "the top level"
+    found = _quote(error["input"])[:60]
+    match error["type"]:
+        case "extra_forbidden":
+            return f"{where} is not a known key. {_fix_for_key(keys)}"
+        case "literal_error" if "<object>" in error["loc"]:
+            return f'{where} is {found}. Only "ask" and "deny" take this form; write any other without the braces.'
+        case "literal_error":
+            return f'{where} is {found}. Write "allow", "ask" or "deny".'
+        case "missing":
+            return f"{where} is missing. Add it."
+        case "dict_type":
+            return f"{where} is {found}. Write an object, in braces."
+        case _:
+            return f"{where} is {found}. {error['msg']}."
+
+
+def _fix_for_key(keys: list[str]) -> str:
+    from difflib import get_close_matches
+
+    known = list(_TOP) if len(keys) == 1 else [*_BLOCK, *_RULE_KEYS, *_EFFECTS, *_SHELL_TOOL]
+    close = get_close_matches(keys[-1], known, 1)
+    if not close and keys[-2:-1] == ["effects"]:
+        return f"The effects are {', '.join(_EFFECTS)}."
+    fix = f"Did you mean {_quote(close[0])}?" if close else 'Remove it, or move it under "permission".'
+    if len(keys) == 1 and keys[0] in _OTHER_PRODUCTS:
+        return f"{fix} For a Claude Code or opencode file, run `permission-system import`."
+    return fix
+
+
+def _quote(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=repr)

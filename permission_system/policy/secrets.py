@@ -5,7 +5,7 @@ import re
 
 from permission_system.policy import paths, repository
 from permission_system.policy.accesses import CHANGE, HANDED, NAMED, READ, SHOW, File
-from permission_system.policy.files import Rule
+from permission_system.policy.rules import Rule
 
 _PEM_LABEL = re.compile(rb"-----BEGIN ([^-\n]*)-----")
 _PUBLIC_LABELS = (b"CERTIFICATE", b"CERTIFICATE REQUEST", b"PUBLIC KEY", b"PUBLIC KEY BLOCK", b"PARAMETERS", b"CRL")

@@ -1,13 +1,15 @@
 """The layers in force in one project, and the verdict they give on a call."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access
+from permission_system.policy.additions import Additions
 from permission_system.policy.evaluator import Evaluator
-from permission_system.policy.files import Layer, PolicySettings, Rule, digest_of
+from permission_system.policy.files import Layer, PolicySettings, digest_of
 from permission_system.policy.protection import Protection
-from permission_system.policy.rules import PathRules
+from permission_system.policy.rules import PathRules, Rule
 from permission_system.policy.ruleset import RuleSet
 from permission_system.policy.verdict import SELF_PROTECTION, STRICTNESS, Finding, Lift, Verdict
 from permission_system.policy.wildcards import is_wild
@@ -17,12 +19,23 @@ class Stack:
     """Immutable but for its indexes. A change to any file, or to trust, makes a new one."""
 
     def __init__(
-        self, base: Layer, local: Layer | None, trusted: bool, project: str, environment: paths.Environment
+        self,
+        base: Layer,
+        local: Layer | None,
+        trusted: bool,
+        project: str,
+        environment: paths.Environment,
+        additions: Additions,
     ) -> None:
-        self.base, self.local, self.trusted, self.project = base, local, trusted, project
+        self.base = base
+        self.local = local
+        self.trusted = trusted
+        self.project = project
         self.layers = [base, local] if local else [base]
-        self.settings = PolicySettings().under(base).under(local) if local and trusted else PolicySettings().under(base)
-        self.revision = digest_of(repr([trusted, *(layer.digest for layer in self.layers)]).encode())[:16]
+        self.settings = reduce(PolicySettings.updated_by, self.layers if trusted else [base], PolicySettings())
+        presets = additions.preset_layers([name for layer in self.layers for name in layer.extends or ()])
+        self.revision = digest_of(repr([trusted, *(layer.digest for layer in presets + self.layers)]).encode())[:16]
+        self._additions = additions
         self._home = environment.home
         self._protection = Protection(environment, project, [layer.file for layer in self.layers if layer.file])
         entries = self.settings.pi_infrastructure_read_paths
@@ -36,7 +49,9 @@ class Stack:
         agent = agent if agent in self._agents else None
         if (books := self._books.get(agent)) is None:
             views = [[self.base], self.layers] if self.local and not self.trusted else [self.layers]
-            books = self._books[agent] = [RuleSet(view, agent, self.project, self._home) for view in views]
+            books = self._books[agent] = [
+                RuleSet(view, agent, self.project, self._home, self._additions) for view in views
+            ]
         return books
 
     def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], agent: str | None) -> Verdict:
@@ -61,7 +76,7 @@ class Stack:
                 deciding, lifted = (
                     (_without_asking(deciding), "auto_approved") if strictest.action == "allow" else (strictest, None)
                 )
-        return Verdict(deciding.action, surface, value, findings, deciding, lifted)
+        return Verdict(deciding.action, surface, value, findings, deciding, lifted, self._additions.programs)
 
 
 def _strictest(findings: list[Finding]) -> Finding:

@@ -103,10 +103,10 @@ def _choices(verdict: Verdict, call: PastCall, policy: Policy) -> list[list[_Rul
     if verdict.effect == "destroy":
         return [[]]
     books = _books(policy, call)
-    return [_rules_for(each, call.project, books) for each in verdict.findings if each.action == "ask"]
+    return [_rules_for(each, verdict, call.project, books) for each in verdict.findings if each.action == "ask"]
 
 
-def _rules_for(finding: Finding, project: str, books: list[RuleSet]) -> list[_Rule]:
+def _rules_for(finding: Finding, verdict: Verdict, project: str, books: list[RuleSet]) -> list[_Rule]:
     """None where a person wrote a rule in order to be asked, or where it would ask whatever the rules."""
     is_asked_for = finding.pattern == BY_EFFECT and finding.file is not None and finding.origin != "builtin"
     if finding.always or is_asked_for or not (is_catch_all(finding.pattern) or finding.pattern == BY_EFFECT):
@@ -117,7 +117,7 @@ def _rules_for(finding: Finding, project: str, books: list[RuleSet]) -> list[_Ru
     rules: list[_Rule] = []
     if finding.effect in PROPOSED_EFFECTS and not is_closed:
         rules.append((EFFECTS, finding.effect))
-    pattern = None if finding.line else offer(finding)
+    pattern = None if finding.line else offer(finding, verdict)
     if pattern is None or has_escapes(pattern) or len(pattern) > _LONGEST_PATTERN or "\n" in pattern:
         return rules
     if finding.surface in EDITING and (finding.effect != "edit" or paths.is_within(project, pattern[:-2])):

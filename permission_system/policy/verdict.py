@@ -1,10 +1,11 @@
 """What the engine answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from permission_system.errors import PermissionSystemError
 from permission_system.policy.effects import Effect, in_plain_words, worst
+from permission_system.policy.effects.entries import Program
 
 Action = Literal["allow", "ask", "deny"]
 Lift = Literal["auto_approved", "infrastructure_auto_allowed"]
@@ -32,7 +33,10 @@ class Unreadable(Exception):
 
 
 class Finding(NamedTuple):
-    """The verdict on one access. `pattern` is None when no rule matched and the top-level `*` decided."""
+    """What a policy says of one access: a command, a file or a tool that a call uses.
+
+    `pattern`, `origin` and `file` name the rule that decided. `pattern` is None if that is the top-level `*`.
+    """
 
     surface: str
     value: str
@@ -55,7 +59,7 @@ class Finding(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """The verdict on a whole call: that of its strictest access."""
+    """What a policy says of one call. It has a finding for each part of the call, and the strictest is `deciding`."""
 
     action: Action
     tool: str
@@ -63,6 +67,9 @@ class Verdict(NamedTuple):
     findings: Sequence[Finding]
     deciding: Finding
     lifted: Lift | None = None
+    """The setting that let the call through, where the rules alone would not have."""
+    added_programs: Mapping[str, Program] = {}
+    """What plugins had added to the catalogue, by which grants are offered for the call."""
 
     @property
     def effect(self) -> Effect:

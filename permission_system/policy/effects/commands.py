@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 
 from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
-from permission_system.policy.shell.usage import TEXT_OPTIONS, Given, Invocation, spellings_of, usage_of
+from permission_system.policy.effects.entries import TEXT_OPTIONS
+from permission_system.policy.shell.usage import Given, Invocation, spellings_of
 
 _VERBS = (
     "delete|del|deregister|destroy|drop|erase|expunge|flush|nuke|obliterate|prune|purge|remove|rm|rmr|teardown"
@@ -45,7 +46,7 @@ def effect_of(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *
 
 def _by_entry(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
     usage = call.usage
-    if call.options or usage.signs or "tasks" in usage.traits:
+    if call.options or usage.conditions or "tasks" in usage.traits:
         if _only_asks_for_help(call, words):
             return "read"
         signs = [*signs, *_signs_in(call)]
@@ -80,7 +81,7 @@ def _signs_in(call: Invocation) -> Iterator[Effect]:
     doubtful = _doubtful_values(call)
     if any(map(_LIKE_AN_OPTION.match, doubtful)):
         yield "unknown"
-    for kind, subject, effect in call.usage.signs:
+    for kind, subject, effect in call.usage.conditions:
         if kind == "at_most":
             applies = len(call.operands) <= int(subject)
         elif kind == "options":
@@ -107,7 +108,8 @@ def _is_for_the_program_alone(given: Given, call: Invocation) -> bool:
     """An option such as `-V` makes `pip` only read, but a subcommand may ignore it or pass it on."""
     if not (call.subcommands and given.option and given.option.effect == "read"):
         return False
-    return usage_of(call.usage.name.partition(" ")[0]).options.get(given.option.spellings[0]) is given.option
+    program = call.usage.program
+    return program.usage(program.name).options.get(given.option.spellings[0]) is given.option
 
 
 def _doubtful_values(call: Invocation) -> list[str]:

@@ -8,6 +8,7 @@ from permission_system.policy import paths
 from permission_system.policy.arguments import patched_files
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.commands import task_effect
+from permission_system.policy.effects.entries import TEXT_OPTIONS, usage_of
 from permission_system.policy.searches import searched_files
 from permission_system.policy.shell import find, table
 from permission_system.policy.shell.effects import EffectReader
@@ -19,13 +20,11 @@ from permission_system.policy.shell.searches import filters_lines, names_only, t
 from permission_system.policy.shell.sql import sql_effect
 from permission_system.policy.shell.state import Evidence, Exits, Listing, merged
 from permission_system.policy.shell.usage import (
-    TEXT_OPTIONS,
     Given,
     Invocation,
     parse,
     program_of,
     spellings_of,
-    usage_of,
 )
 from permission_system.policy.shell.wrappers import SETTING, roots_of
 from permission_system.policy.verdict import Span
@@ -47,7 +46,7 @@ class CommandReader(EffectReader):
     def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Exits:
         first = words[0]
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
-        call = parse(usage_of(program), words)
+        call = parse(usage_of(program, self.where.find_added), words)
         traits = call.usage.traits
         command = self.add_command(words, not traits or _needs_rule(first, call), span, assignments)
         if type(first) is Arg or self.context.placeholder:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from permission_system.policy import paths, repository
 from permission_system.policy.accesses import CHANGE, COMPUTED, EXPANDED, GUESS, WRITE, Command, File
 from permission_system.policy.effects import MILD, Effect, worst
-from permission_system.policy.effects.catalogue import FAMILY
 from permission_system.policy.effects.commands import effect_of
+from permission_system.policy.effects.entries import BUILT_IN, usage_of
 from permission_system.policy.effects.files import is_disposable, is_editable
 from permission_system.policy.shell import table
 from permission_system.policy.shell.evidence import has_known_words, passed_on_by
 from permission_system.policy.shell.expansion import Arg, is_computed, is_unknown, pattern_of
-from permission_system.policy.shell.usage import Invocation, program_of, usage_of
+from permission_system.policy.shell.usage import Invocation, program_of
 from permission_system.policy.shell.wrappers import WrapperReader
 
 
@@ -30,7 +30,7 @@ class EffectReader(WrapperReader):
         if inner and ("runner" in traits or "remote" in traits):
             effect = self._of_runner(effect, call, inner)
         if effect != "destroy":
-            effect = self._in_place(effect if words[0] in FAMILY else self._as_named(effect, call, words[0]), call)
+            effect = self._in_place(effect if words[0] in BUILT_IN else self._as_named(effect, call, words[0]), call)
         command.effect = effect
         if "standalone" not in traits:
             self.heeding.append(command)
@@ -40,8 +40,7 @@ class EffectReader(WrapperReader):
             command.line = self.line
 
     def is_in_family(self, program: str, runner: Invocation) -> bool:
-        own = FAMILY.get(runner.usage.name.partition(" ")[0])
-        return FAMILY.get(usage_of(program).name) == own
+        return usage_of(program, self.where.find_added).program.family == runner.usage.program.family
 
     def _file_names_may_mislead(self, call: Invocation, words: Sequence[str]) -> bool:
         """Whether the names that a glob, `find` or `xargs` fills in may be taken for anything but files to work on."""
@@ -116,7 +115,7 @@ class EffectReader(WrapperReader):
     def _as_named(self, effect: Effect, call: Invocation, first: str) -> Effect:
         """The effect of a program that is not written as the catalogue lists it."""
         folder, slash, name = first.rpartition("/")
-        family = FAMILY.get(call.usage.name.partition(" ")[0], "")
+        family = call.usage.program.family
         if is_unknown(first) or pattern_of(first):
             return "unknown"
         is_listed = name == program_of(name) and call.usage.name != "*"

@@ -6,6 +6,7 @@ from typing import cast
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command
 from permission_system.policy.effects import MILD, Effect, worst
+from permission_system.policy.effects.entries import FindProgram
 from permission_system.policy.shell import evidence
 from permission_system.policy.shell.expansion import (
     MAX_VALUES,
@@ -48,9 +49,9 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
     return walker.accesses
 
 
-def effect_of_line(line: str) -> Effect:
+def effect_of_line(line: str, find_added: FindProgram) -> Effect:
     """The worst that a line does, wherever it is run."""
-    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, paths.Environment.capture())
+    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, paths.Environment.capture(), find_added)
     return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 

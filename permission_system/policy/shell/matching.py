@@ -11,13 +11,13 @@ from typing import NamedTuple
 from permission_system.policy import paths
 from permission_system.policy.accesses import Command, Pipeline
 from permission_system.policy.effects import Effect
-from permission_system.policy.files import Rule
-from permission_system.policy.rules import Rules
+from permission_system.policy.effects.entries import FindProgram
+from permission_system.policy.rules import Rule, Rules
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, plain_reading
 from permission_system.policy.shell.limits import MAX_DEPTH
 from permission_system.policy.shell.lines import effect_of_line
-from permission_system.policy.shell.usage import Invocation, parse, program_of, spellings_of, usage_of
+from permission_system.policy.shell.usage import Invocation, invocation_of, program_of, spellings_of
 from permission_system.policy.wildcards import Index, Wildcard, is_wild
 
 _HOME = re.compile(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")
@@ -54,11 +54,11 @@ class Arranged(NamedTuple):
     ends_with_option: bool
 
     @classmethod
-    def of(cls, words: Sequence[str], *, is_pattern: bool = False) -> "Arranged":
+    def of(cls, words: Sequence[str], find_added: FindProgram, *, is_pattern: bool = False) -> "Arranged":
         arranged = cls([], [], [], len(words) > 1 and words[-1].startswith("-"))
         operands = arranged.operands
         for level in range(MAX_DEPTH):
-            call = parse(usage_of(program_of(words[0])), words)
+            call = invocation_of(words, find_added)
             operands.append(words[0] if is_pattern else program_of(words[0]))
             arranged.ambiguous.extend((at + len(operands), f"{level}{option}") for at, option in call.ambiguous)
             if call.subcommands and call.subcommands[0].startswith("+"):  # a toolchain, as in `cargo +nightly`
@@ -86,8 +86,8 @@ def _spelled_out(call: Invocation, is_pattern: bool) -> Iterator[tuple[Sequence[
 class Reading:
     """The other readings of one command, worked out only if a rule might match them."""
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self.arranged = Arranged.of([word for word in words if word] or [""])
+    def __init__(self, words: Sequence[str], find_added: FindProgram) -> None:
+        self.arranged = Arranged.of([word for word in words if word] or [""], find_added)
 
     @cached_property
     def options(self) -> Options:
@@ -108,11 +108,11 @@ class Reading:
 class Rearranged:
     """An ask or deny pattern, matched whatever the order, the spelling and the clustering of options."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, find_added: FindProgram) -> None:
         words = _GLUED_OPTION.sub("* ", pattern).split() or [""]
         is_open = pattern.endswith("*")
         words = [word.rstrip("*") if re.fullmatch(r"-\w+\*", word) else word for word in words]
-        operands, options, ambiguous, _ = Arranged.of(words, is_pattern=True)
+        operands, options, ambiguous, _ = Arranged.of(words, find_added, is_pattern=True)
         self._takes_more_options = is_wild(pattern) or bool(options) or len(operands) > 2
         self._forms = [self._form(operands, options, is_open)]
         # Where the table does not say, the word after an option may be its value.
@@ -150,9 +150,11 @@ def _is_given(name: Wildcard, value: Wildcard | None, reading: Reading) -> bool:
 
 
 class CommandRules(Rules):
-    def __init__(self, rules: Sequence[Rule], home: str) -> None:
+    """The rules under `bash`."""
+
+    def __init__(self, rules: Sequence[Rule], home: str, find_added: FindProgram) -> None:
         super().__init__(rules)
-        self._home = home
+        self.find_added = find_added
         self.texts = {at: normalise(pattern, home) for at, pattern in self.patterns.items()}
         wildcards = {at: Wildcard(text) for at, text in self.texts.items()}
         self._all = Index(wildcards.items())
@@ -165,7 +167,9 @@ class CommandRules(Rules):
         for at in sorted(self.strict, reverse=True):
             program, second, *_ = *self.texts[at].split(" ", 2), ""
             if len(stages := _PIPE.split(self.texts[at])) > 1:
-                self._pipes.append((at, [CommandRules([Rule("bash", each, "deny")], home) for each in stages]))
+                self._pipes.append(
+                    (at, [CommandRules([Rule("bash", each, "deny")], home, find_added) for each in stages])
+                )
             elif not is_wild(program) or (" -" in self.texts[at] and program.startswith("*") == (program == "*")):
                 second = "" if is_wild(second) or second.startswith("-") or "/" in second else second
                 self._by_words.setdefault("" if is_wild(program) else program, {}).setdefault(second, []).append(at)
@@ -188,14 +192,14 @@ class CommandRules(Rules):
                 best = self._strict.last(" ".join(plain.split()), best)
             is_named = program in self._by_words or "" in self._by_words
             if is_named and (candidates := self._candidates(program, words, best)):
-                reading = Reading(words)
+                reading = Reading(words, self.find_added)
                 best = next((at for at in candidates if self._rearranged_rule(at).matches(reading)), best)
         return best, aliases
 
     def spells_out(self, match: int, effect: Effect) -> bool:
         if match not in self._effects:
             text = self.texts[match]
-            self._effects[match] = effect_of_line(re.sub(r"[*?]", "", text)) if is_wild(text) else None
+            self._effects[match] = effect_of_line(re.sub(r"[*?]", "", text), self.find_added) if is_wild(text) else None
         return self._effects[match] in (None, effect, "destroy")
 
     def possible_match(self, command: Command, best: int) -> Rule | None:
@@ -203,7 +207,7 @@ class CommandRules(Rules):
         words = command.words
         if Arg not in map(type, words) or not (by_second := self._by_words.get(program_of(words[0]))):
             return None
-        operands = Arranged.of(words).operands
+        operands = Arranged.of(words, self.find_added).operands
         for at in sorted((at for rules in by_second.values() for at in rules if at > best), reverse=True):
             for wanted, word in zip(self.texts[at].split()[1:], operands[1:], strict=False):
                 if not _SUBCOMMAND.fullmatch(wanted):
@@ -236,7 +240,7 @@ class CommandRules(Rules):
 
     def _rearranged_rule(self, at: int) -> Rearranged:
         if at not in self._rearranged:
-            self._rearranged[at] = Rearranged(self.texts[at])
+            self._rearranged[at] = Rearranged(self.texts[at], self.find_added)
         return self._rearranged[at]
 
 

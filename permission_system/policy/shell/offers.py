@@ -2,13 +2,14 @@
 
 import re
 
+from permission_system.policy.effects.entries import FindProgram
 from permission_system.policy.shell.limits import MAX_DEPTH
-from permission_system.policy.shell.usage import Given, Invocation, parse, program_of, usage_of
+from permission_system.policy.shell.usage import Given, Invocation, invocation_of
 
 _WORD = re.compile(r"[A-Za-z][\w:-]*")
 
 
-def command_prefix(command: str, *, depends_on_line: bool = False) -> str | None:
+def command_prefix(command: str, find_added: FindProgram, *, depends_on_line: bool = False) -> str | None:
     """The program with its runners and subcommands, or None where only the exact command is safe to offer.
 
     A command that depends on the rest of its line has one only if that is for an expansion, and not for its code.
@@ -21,7 +22,7 @@ def command_prefix(command: str, *, depends_on_line: bool = False) -> str | None
         own = words[start:]
         if not own[0] or "=" in own[0] or own[0].startswith(("#", ">", "<")):
             return None
-        call = parse(usage_of(program_of(own[0])), own)
+        call = invocation_of(own, find_added)
         if not _only_runs_its_rest(call, own):
             length = 0 if depends_on_line and "sql" in call.usage.traits else _length_of_name(call, own)
             prefix = " ".join(words[: start + length])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command, File, Search
 from permission_system.policy.effects import Effect
+from permission_system.policy.effects.entries import FindProgram
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import (
     MAX_VALUES,
@@ -40,10 +41,13 @@ _SUBSCRIPT_CODE = re.compile(r"\w\[[^]]{0,200}?(?:\$\(|`)")
 
 
 class CallSite(NamedTuple):
+    """Where a call is made, and what is needed to read it there."""
+
     cwd: str
     project: str
     home: str
     environment: paths.Environment
+    find_added: FindProgram
 
 
 class Context(NamedTuple):

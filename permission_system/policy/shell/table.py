@@ -1,10 +1,5 @@
 """What the engine knows about options, variables and settings, beside the catalogue of commands. Data only."""
 
-TEXT_OPTIONS = (
-    "--message= --title= --body= --description= --subject= --comment= --notes= --reason= --label= --query= --format= "
-    "--grep= --regex= --regexp= --exclude= --exclude-dir= --ignore-pattern= --header= --endpoint= --route="
-)
-
 # An option, or the first character of an operand, that stands for other options.
 SHORTHANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "git branch": {"-D": ("-d", "-f"), "-M": ("-m", "-f")},

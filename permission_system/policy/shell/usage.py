@@ -1,60 +1,16 @@
-"""Reads the catalogue of commands, and sorts a command's words into options and operands by it."""
+"""Sorts a command's words into subcommands, options and operands, as its entry in the catalogue says."""
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from permission_system.policy import paths
-from permission_system.policy.effects import Effect
-from permission_system.policy.effects.catalogue import ENTRIES
-from permission_system.policy.shell import table
+from permission_system.policy.effects.entries import BUILT_IN, FindProgram, Option, Usage, usage_of, with_operand_role
 from permission_system.policy.shell.expansion import piece_of
 
-_OPTION_ENTRY = re.compile(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
-_SIGN = re.compile(r"(?P<at_most>\d+)|~(?P<any>.+)|\^(?P<first>.+)|(?P<options>-[^~]*&.+)")
-LANGUAGES = ("sed", "awk", "jq", "yq")
 _IS_WHOLE = re.compile(r"--|-\d+\Z")
 _LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
-PROGRAMS = frozenset(name for name in ENTRIES if " " not in name)
-_PREFIXES = sorted((name for name in ENTRIES if name[-1] == "*" and name[-2:-1].strip()), key=len, reverse=True)
-_VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua|mkfs(?=\.))(?:[\d.]+t?|\.\w+)")
-
-
-class Option(NamedTuple):
-    spellings: Sequence[str]
-    roles: Sequence[str] = ()
-    """One for each value that it takes."""
-    attached_only: bool = False
-    operand_role: str | None = None
-    """The role that the command's operands take when this option is given."""
-    effect: Effect | None = None
-    by_value: Sequence[tuple[str, Effect]] = ()
-    """Effects that it has when its value matches a regular expression."""
-
-
-class Sign(NamedTuple):
-    """An effect that a command has when its operands, or two options together, are so."""
-
-    kind: str
-    subject: str
-    effect: Effect
-
-
-class Usage(NamedTuple):
-    name: str
-    roles: Sequence[str]
-    repeated: int
-    """Which role takes the operands that are left over."""
-    options: dict[str, Option]
-    traits: frozenset[str]
-    command_at: int
-    """How many operands come ahead of the command that it runs; -1 if it runs none."""
-    effect: Effect
-    signs: Sequence[Sign]
-    takes_any_words: bool
-    """Whether it only prints, whatever its words turn out to be."""
 
 
 class Given(NamedTuple):
@@ -67,6 +23,8 @@ class Given(NamedTuple):
 
 
 class Invocation(NamedTuple):
+    """One command, with its words sorted. `usage` is that of its last subcommand."""
+
     usage: Usage
     subcommands: list[str]
     options: list[Given]
@@ -96,7 +54,7 @@ class Invocation(NamedTuple):
         roles, repeated, operands = self.usage.roles, self.usage.repeated, self.operands
         for given in self.options:
             if given.option and given.option.operand_role and given.option.operand_role != "command":
-                roles, repeated = _changed(roles, repeated, given.option.operand_role)
+                roles, repeated = with_operand_role(roles, repeated, given.option.operand_role)
         if len(roles) == 1:
             return [(roles[0], word) for word in operands]
         spare = len(operands) - len(roles) + 1
@@ -112,14 +70,11 @@ def spellings_of(given: Given) -> Sequence[str]:
 
 def program_of(word: str) -> str:
     """The base name. zsh finds `=rm` on the PATH, and macOS finds `RM`."""
-    return word if word in ENTRIES else paths.caseless(word.rpartition("/")[2].removeprefix("="))
+    return word if word in BUILT_IN else paths.caseless(word.rpartition("/")[2].removeprefix("="))
 
 
-def usage_of(program: str) -> Usage:
-    if program in ENTRIES:
-        return _usage(program)
-    versioned = _VERSIONED.fullmatch(program)
-    return _usage(versioned[1] if versioned and versioned[1] in ENTRIES else "*")
+def invocation_of(words: Sequence[str], find_added: FindProgram) -> Invocation:
+    return parse(usage_of(program_of(words[0]), find_added), words)
 
 
 def parse(usage: Usage, words: Sequence[str]) -> Invocation:
@@ -146,7 +101,7 @@ def parse(usage: Usage, words: Sequence[str]) -> Invocation:
         if options and takes_options and (last := options[-1]).at == at - 1 and not (last.option or last.values):
             ambiguous.append((len(subcommands) + len(operands), last.spelling))
             may_be_value = True
-        if "subcommands" in usage.traits and not operands and (inner := _subcommand(usage, word, may_be_value)):
+        if "subcommands" in usage.traits and not operands and (inner := usage.subcommand(word, may_be_value)):
             subcommands.append(word)
             usage = usage if "group" in inner.traits else inner
             start, takes_options = at + 1, "literal" not in inner.traits
@@ -167,21 +122,6 @@ def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:
         option = usage.options.get(f"-{letter}")
         spread += [f"-{letter}", *islice(rest, len(option.roles) if option else 0)]
     return [*spread, *rest]
-
-
-def _subcommand(usage: Usage, word: str, may_be_value: bool) -> Usage | None:
-    if (name := f"{usage.name} {word}") in ENTRIES:
-        return _usage(name)
-    if found := next((each for each in _prefixes_below(usage.name) if name.startswith(each[:-1])), None):
-        return _usage(found)
-    if "optional" in usage.traits:
-        return None
-    return usage if may_be_value else _usage(f"{usage.name} *")
-
-
-@cache
-def _prefixes_below(name: str) -> list[str]:
-    return [each for each in _PREFIXES if each.rpartition(" ")[0] == name]
 
 
 def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]) -> int:
@@ -215,87 +155,9 @@ def _is_long(word: str, usage: Usage) -> bool:
     return word[:2] not in usage.options and _LONG_WITH_ONE_DASH.match(word) is not None
 
 
-def _abbreviations(listed: dict[str, Option]) -> dict[str, Option]:
-    """Most programs take any start of a long option. It may be another option, so its value may be an operand."""
-    starts: dict[str, Option] = {}
-    for name in sorted(listed.keys() - TEXT_OPTIONS.keys(), key=len, reverse=True):
-        if name.startswith("--"):
-            option = listed[name]
-            option = option._replace(roles=["maybe"]) if option.roles == ["text"] else option
-            starts |= {name[:end]: option for end in range(3, len(name))}
-    return starts
-
-
 def _end_of_command(words: Sequence[str], start: int) -> int:
     """Just past the `;` or the `{} +` that ends the command of `find -exec`."""
     for at in range(start, len(words)):
         if words[at] == ";" or (words[at] == "+" and words[at - 1] == "{}"):
             return at + 1
     return len(words)
-
-
-def _changed(roles: Sequence[str], repeated: int, new: str) -> tuple[Sequence[str], int]:
-    if new == "files":  # an option has supplied the script, or the destination
-        kept = [role for role in roles if role not in ("script", "source", "destination", *LANGUAGES)]
-        return kept, kept.index(roles[repeated])
-    return [new if at == repeated else role for at, role in enumerate(roles)], repeated
-
-
-def _options(entries: Sequence[str]) -> dict[str, Option]:
-    options: dict[str, Option] = {}
-    for entry, effect in map(_split_effect, entries):
-        name, tilde, pattern = entry.partition("~")
-        if not entry.startswith(("-", "+")) or "&" in name:
-            continue
-        if tilde and effect:
-            option = options[name]._replace(by_value=[*options[name].by_value, (pattern, effect)])
-        elif found := _OPTION_ENTRY.fullmatch(entry):
-            spellings, equals, roles, operand_role = found.groups()
-            roles = (roles or "text").split(",") if equals else ()
-            option = Option(spellings.split("|"), roles, equals == "=?", operand_role, effect)
-        options |= dict.fromkeys(option.spellings, option)
-    return options
-
-
-def _split_effect(entry: str) -> tuple[str, Effect | None]:
-    rest, at, effect = entry.rpartition("@")
-    return (rest, cast("Effect", effect)) if at else (entry, None)
-
-
-TEXT_OPTIONS = _options(table.TEXT_OPTIONS.split())
-
-
-@cache
-def _usage(name: str) -> Usage:
-    parent_name = name.rpartition(" ")[0]
-    parent = _usage(parent_name) if parent_name else None
-    entries = ENTRIES.get(name, "").split()
-    traits = {entry[1:] for entry in entries if entry.startswith(":")}
-    roles = [entry for entry in entries if entry[0].isalpha()]
-    options = dict(TEXT_OPTIONS)
-    if parent:
-        traits |= parent.traits & {"long", "guarded", "inert", "standalone"}
-        if "separate" not in parent.traits:
-            options |= {key: each for key, each in parent.options.items() if key in each.spellings}
-    if not roles and parent:
-        roles = [role + "*" * (at == parent.repeated) for at, role in enumerate(parent.roles)]
-    roles = roles or ["any*"]
-    repeated = next((at for at, role in enumerate(roles) if role.endswith("*")), len(roles) - 1)
-    roles = [role.rstrip("*") for role in roles]
-    command_at = len(roles) - 1 if roles[-1] in ("command", "commandline") else -1
-    options |= (own := _options(entries))
-    effects = {subject: effect for subject, effect in map(_split_effect, entries) if effect}
-    found = ((_SIGN.fullmatch(subject), effect) for subject, effect in effects.items())
-    signs = [Sign(sign.lastgroup, sign[sign.lastgroup], effect) for sign, effect in found if sign and sign.lastgroup]
-    takes_any_words = roles == ["text"] and "inert" in traits and not (own or parent or "subcommands" in traits)
-    return Usage(
-        name,
-        roles,
-        repeated,
-        _abbreviations(options) | options,
-        frozenset(traits),
-        command_at,
-        effects.get("", "unknown"),
-        signs,
-        takes_any_words,
-    )

@@ -73,7 +73,7 @@ Traits:
   guarded      denied: it would let an agent approve for itself
 """
 
-from itertools import product
+from collections.abc import Callable
 
 from permission_system.policy.effects.catalogue import (
     cloud,
@@ -97,21 +97,25 @@ FAMILIES = (
     *(shell, core, git, forges, python, node, languages, system, network),
     *(containers, kubernetes, infrastructure, cloud, services, databases),
 )
+_ROLES = (
+    "read write remove destination named handed output rewrite any maybe changed mentioned reverted local folder "
+    "archive unpacked glob source linked data url operand lines input text script sed awk jq yq sql task name unset "
+    "printed setting config command commandline code alias program"
+)
+_TRAITS = (
+    "inert standalone free wrapper runner remote packages task scripts tasks shell inline assigns prints ordered "
+    "literal long subcommands optional separate group here interactive builtin patches foreign exact interpreter "
+    "bundles deletes sql vendored embedded program request guarded"
+)
+ROLES = frozenset(_ROLES.split())
+TRAITS = frozenset(_TRAITS.split())
+# Options whose value is text, and no file, in any command that does not list them.
+TEXT_OPTIONS = (
+    "--message= --title= --body= --description= --subject= --comment= --notes= --reason= --label= --query= --format= "
+    "--grep= --regex= --regexp= --exclude= --exclude-dir= --ignore-pattern= --header= --endpoint= --route="
+)
 
 
-def names_in(key: str) -> list[str]:
-    """The commands that a key stands for."""
-    if "|" not in key:
-        return key.split(",")
-    return [
-        " ".join(words) for name in key.split(",") for words in product(*(word.split("|") for word in name.split()))
-    ]
-
-
-ENTRIES: dict[str, str] = {}
-FAMILY: dict[str, str] = {}
-"""The file that lists each command, such as `python`."""
-for _family in FAMILIES:
-    _entries = {name: entry for key, entry in _family.COMMANDS.items() for name in names_in(key)}
-    ENTRIES |= _entries
-    FAMILY |= dict.fromkeys(_entries, _family.__name__.rpartition(".")[2])
+def register_effects(register: Callable[..., None]) -> None:
+    for family in FAMILIES:
+        register(family.COMMANDS, family=family.__name__.rpartition(".")[2])
