@@ -14,13 +14,13 @@ _TOKEN = re.compile(rf'(?P<comment>//[^\n]*|/\*.*?\*/)|{_STRING}|[][{{}}:,]|[^][
 _REST_OF_LINE = re.compile(r"[ \t\r]*(?://[^\n]*)?\n")
 
 
-class _Item(NamedTuple):
+class _Value(NamedTuple):
     """A value, from its key if it has one."""
 
     start: int
     end: int
     opening: int  # of the value itself
-    inside: "dict[PathStep, _Item]"
+    inside: "dict[PathStep, _Value]"
     comma: int | None = None  # the one that follows it
 
 
@@ -104,7 +104,7 @@ def remove(text: str, path: list[PathStep]) -> str:
     return text if text[container.opening + 1 : closing].strip() else text[: container.opening + 1] + text[closing:]
 
 
-def _find(text: str, path: list[PathStep]) -> _Item:
+def _find(text: str, path: list[PathStep]) -> _Value:
     tokens = (token for token in _TOKEN.finditer(text) if not token["comment"])
     item = _read(next(tokens), tokens)
     for step in path:
@@ -112,8 +112,8 @@ def _find(text: str, path: list[PathStep]) -> _Item:
     return item
 
 
-def _read(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Item:
-    inside: dict[PathStep, _Item] = {}
+def _read(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Value:
+    inside: dict[PathStep, _Value] = {}
     token = first
     while first[0] in ("{", "[") and (token := next(tokens))[0] not in ("}", "]"):
         if token[0] == ",":
@@ -124,7 +124,7 @@ def _read(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Item:
         else:
             next(tokens)  # the colon
             inside[json.loads(token[0])] = _read(next(tokens), tokens)._replace(start=token.start())
-    return _Item(first.start(), token.end(), first.start(), inside)
+    return _Value(first.start(), token.end(), first.start(), inside)
 
 
 def _indent_at(text: str, position: int) -> str:

@@ -18,7 +18,6 @@ from permission_system.policy.shell.usage import invocation_of, program_of
 from permission_system.policy.wildcards import Index, Wildcard, is_catch_all, is_wild
 
 _MATCHED_SURFACES = {"bash", "mcp", "skill", "web_fetch", *hosts.VALUE_KEYS, *PATH_SURFACES}
-_KNOWN_SURFACES = {*_MATCHED_SURFACES, *hosts.SURFACES, *hosts.SURFACES.values()}
 _KEYWORDS = {"for", "while", "until", "if", "case", "select", "function", "{", "("}
 _CHAINED = re.compile(r" (?:&&|\|\||&) |(?<!\\);\s")
 _REDIRECTED = re.compile(r"(?:^| )\d?(?:>>?|<)")
@@ -63,7 +62,7 @@ def _mistake(rule: Rule, book: RuleSet, project: str, home: str) -> str | None:
         return "never matches: the pattern is empty"
     if surface == "bash":
         return _command_mistake(rule, normalise(pattern, home), book)
-    surface = hosts.SURFACES.get(surface, surface)
+    surface = hosts.surfaces().get(surface, surface)
     if surface in PATH_SURFACES:
         return _path_mistake(rule, pattern, project, home)
     if surface == "bash" or (surface not in _MATCHED_SURFACES and not is_wild(surface)):
@@ -138,9 +137,10 @@ def _path_mistake(rule: Rule, pattern: str, project: str, home: str) -> str | No
 
 
 def _unknown_surfaces(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
+    surfaces = {*_MATCHED_SURFACES, *hosts.surfaces(), *hosts.surfaces().values()}
     for surface, rule in {rule.surface.lower(): rule for rule in rules}.items():
         whole = rule._replace(pattern=None)
-        if surface in _KNOWN_SURFACES or is_wild(surface):
+        if surface in surfaces or is_wild(surface):
             continue
         swapped = [known for known in _MATCHED_SURFACES if sorted(known) == sorted(surface)]
         alike = [known for known in _MATCHED_SURFACES - hosts.VALUE_KEYS.keys() if len(surface) - len(known) < 3]

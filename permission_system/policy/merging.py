@@ -13,7 +13,7 @@ from permission_system.policy.wildcards import Wildcard, fixed_start, is_catch_a
 _STRICTNESS = {"allow": 0, "defer": 1, "ask": 2, "secret": 3, "deny": 3}
 
 
-class _Entry(NamedTuple):
+class _WrittenRule(NamedTuple):
     """A rule as it is written."""
 
     surface: str
@@ -73,7 +73,7 @@ class _PolicyEditor:
             self._notes.append(f"* ({_word(written)}): not added: your own fallback stays")
 
     def _merge_surface(
-        self, path: list[PathStep], added: list[_Entry], own: list[_Entry], inherited: list[_Entry]
+        self, path: list[PathStep], added: list[_WrittenRule], own: list[_WrittenRule], inherited: list[_WrittenRule]
     ) -> None:
         if not added:
             return
@@ -93,7 +93,7 @@ class _PolicyEditor:
                 self._notes.append(f"{surface} > *: your own allow for the effect {' and '.join(allowed)} still wins")
         self._write([*path, surface], before, rules)
 
-    def _note_overridden(self, added: list[_Entry], rules: list[_Entry]) -> None:
+    def _note_overridden(self, added: list[_WrittenRule], rules: list[_WrittenRule]) -> None:
         places = {each.pattern: at for at, each in reversed(list(enumerate(rules)))}
         order = {(each.pattern, each.strictness): at for at, each in enumerate(added)}
         for number, entry in enumerate(added):
@@ -109,7 +109,7 @@ class _PolicyEditor:
                 more = f", as do {len(looser) - 1} more" if looser[1:] else ""
                 self._notes.append(f"{entry}: where both match, {looser[0]} wins{more}")
 
-    def _place(self, entry: _Entry, rules: list[_Entry], above: list[_Entry]) -> None:
+    def _place(self, entry: _WrittenRule, rules: list[_WrittenRule], above: list[_WrittenRule]) -> None:
         """Put a rule as early as it can be and still decide, so that the stricter rules after it keep their say."""
         if twin := next((each for each in rules if each.pattern == entry.pattern), None):
             if twin.strictness > entry.strictness:
@@ -129,7 +129,7 @@ class _PolicyEditor:
         if not any(each.pattern in taken or is_catch_all(each.pattern) for each in stricter):
             # Those stand under another surface or block, so they can be said again after it.
             said = {each.pattern for each in rules}
-            again = [_Entry(entry.surface, each.pattern, _plain(each.written)) for each in stricter]
+            again = [_WrittenRule(entry.surface, each.pattern, _plain(each.written)) for each in stricter]
             rules[at:at] = [entry, *{each.pattern: each for each in again if each.pattern not in said}.values()]
         elif entry.strictness and not is_catch_all(entry.pattern):
             rules.insert(at, entry._replace(written="deny"))
@@ -137,7 +137,7 @@ class _PolicyEditor:
         else:
             self._notes.append(f"{entry}: not added: it would lift part of your own {stricter[-1]}")
 
-    def _write(self, path: list[PathStep], before: list[_Entry], after: list[_Entry]) -> None:
+    def _write(self, path: list[PathStep], before: list[_WrittenRule], after: list[_WrittenRule]) -> None:
         if before == after:
             return
         written = self._at(path[:-1]).get(str(path[-1]))
@@ -168,12 +168,12 @@ class _PolicyEditor:
                 self.text = json_text.append(self.text, path[:depth], {}, str(step))
 
 
-def _entries(surface: str, value: Any, *, is_new: bool = False) -> list[_Entry]:
+def _entries(surface: str, value: Any, *, is_new: bool = False) -> list[_WrittenRule]:
     rules = value if holds_patterns(value) else {"*": value}
-    return [_Entry(surface, pattern, written, is_new) for pattern, written in rules.items()]
+    return [_WrittenRule(surface, pattern, written, is_new) for pattern, written in rules.items()]
 
 
-def _all_entries(permission: Mapping[str, Any]) -> list[_Entry]:
+def _all_entries(permission: Mapping[str, Any]) -> list[_WrittenRule]:
     return [entry for name, value in permission.items() if name != "*" for entry in _entries(name, value)]
 
 
@@ -189,7 +189,7 @@ def _plain(written: Any) -> Any:
     return "deny" if _word(written) == "secret" else written
 
 
-def _earliest_place(entry: _Entry, rules: list[_Entry]) -> int:
+def _earliest_place(entry: _WrittenRule, rules: list[_WrittenRule]) -> int:
     """After the catch-all and each rule that gives way to it. Added rules that are alike keep their order."""
     strictness, place = entry.strictness, 0
     for at, other in enumerate(rules):
@@ -203,7 +203,7 @@ def _earliest_place(entry: _Entry, rules: list[_Entry]) -> int:
     return place
 
 
-def _would_lift(entry: _Entry, other: _Entry, earlier: list[_Entry]) -> bool:
+def _would_lift(entry: _WrittenRule, other: _WrittenRule, earlier: list[_WrittenRule]) -> bool:
     if other.is_new or other.strictness <= entry.strictness or not _overlap(entry, other):
         return False
     # An allow is meant as an exception to a catch-all. So is an ask that only narrows one of the file's own allows.
@@ -214,11 +214,11 @@ def _would_lift(entry: _Entry, other: _Entry, earlier: list[_Entry]) -> bool:
 
 
 def _share_accesses(one: str, other: str) -> bool:
-    one, other = (hosts.SURFACES.get(name, name) for name in (one.strip().lower(), other.strip().lower()))
+    one, other = (hosts.surfaces().get(name, name) for name in (one.strip().lower(), other.strip().lower()))
     return any(Wildcard(a).matches(b) or DIRECTED.get(b) == a for a, b in ((one, other), (other, one)))
 
 
-def _overlap(one: _Entry, other: _Entry) -> bool:
+def _overlap(one: _WrittenRule, other: _WrittenRule) -> bool:
     """Whether some access may match both. In doubt it may."""
     first, second = (" ".join(each.pattern.lower().split()) for each in (one, other))
     if one.surface in PATH_SURFACES:

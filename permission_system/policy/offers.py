@@ -105,7 +105,7 @@ def offer(finding: Finding, verdict: Verdict, *, is_outside: bool = False) -> st
     if finding.always or finding.pattern in _NEVER_LIFTED:
         return None
     if finding.surface == "bash":
-        pattern = _for_command(finding, verdict.added_programs.get)
+        pattern = _for_command(finding, verdict._added_programs.get)
     elif finding.surface in PATH_SURFACES:
         pattern = _for_path(finding, is_outside)
     elif finding.effect == "destroy":

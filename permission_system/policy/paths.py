@@ -6,8 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 from unicodedata import normalize
 
-from permission_system import config
-
 _STREAM = re.compile(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
 _OWN_CWD = re.compile(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
 _DATA_VOLUME = "/System/Volumes/Data/"
@@ -23,20 +21,6 @@ class Environment(NamedTuple):
     forwarding_dir: str
     ledger: str
     host_dirs: tuple[str, ...]
-
-    @classmethod
-    def capture(cls) -> "Environment":
-        url = os.environ.get("PERMISSION_SYSTEM_LEDGER", "")
-        ledger = url.partition(":///")[2].partition("?")[0] if url.startswith("sqlite") else ""
-        moved = [os.environ.get(name) for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")]
-        return cls(
-            os.path.expanduser("~"),
-            str(config.config_dir()),
-            str(config.state_dir()),
-            str(config.forwarding_dir()),
-            ledger and os.path.abspath(ledger),
-            tuple(os.path.abspath(folder) for folder in moved if folder),
-        )
 
 
 def find_project(cwd: str) -> str:

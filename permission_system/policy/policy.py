@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from permission_system import config
 from permission_system.policy import files, hosts, paths, tools
 from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Access, File, Name
 from permission_system.policy.additions import Additions
@@ -64,10 +65,10 @@ class Policy:
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Policy":
+    def load(cls, path: str | os.PathLike[str], *, environment: Mapping[str, str] = os.environ) -> "Policy":
         """That one file and no other layer. Edits to it apply from the next call."""
         file = files.PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
-        return cls(file, paths.Environment.capture(), layered=False)._checked()
+        return cls(file, _captured(environment), layered=False)._checked()
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Policy":
@@ -78,15 +79,14 @@ class Policy:
             raise PolicyError(f"the policy: holds something that is not JSON: {error}.") from error
         if len(text) > files.MAX_BYTES:
             raise PolicyError("the policy: larger than the limit of 2 MiB. Merge rules with wildcards.")
-        return cls(text, paths.Environment.capture(), layered=False)._checked()
+        return cls(text, _captured(os.environ), layered=False)._checked()
 
     @classmethod
-    def discover(cls, user_file: str | None = None) -> "Policy":
+    def discover(cls, user_file: str | None = None, *, environment: Mapping[str, str] = os.environ) -> "Policy":
         """The user's file, or else the starter policy, then the file of whichever project a call is judged in."""
-        environment = paths.Environment.capture()
-        path = os.path.abspath(user_file or os.path.join(environment.config_dir, "policy.json"))
+        path = os.path.abspath(user_file or config.policy_file())
         file = files.PolicyFile(path, "global", required=bool(user_file))
-        policy = cls(file, environment, layered=True)
+        policy = cls(file, _captured(environment), layered=True)
         return policy._checked() if user_file else policy
 
     @classmethod
@@ -183,7 +183,7 @@ class Policy:
             outside = name.startswith("external_directory")
             path = paths.expand_home(value or ("/*" if outside else "*"), where.home)
             return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], agent)
-        if surface.lower() in hosts.PATCH_TOOLS or name == "bash":
+        if hosts.is_patch(surface) or name == "bash":
             surface = name
         key = _LOOKUP_KEYS.get(name, "path" if name in hosts.FILE_TOOLS else "value")
         return self.check(surface, {key: value or ""}, cwd=cwd, project=project, agent=agent)
@@ -196,7 +196,7 @@ class Policy:
         if surface == "mcp" and name != surface:
             return stack.verdict(name, surface, name, [tools.hosted_mcp_target(tool)], agent).action == "deny"
         own = self.check(tool, {}, cwd=project, project=project, agent=agent).effect
-        surfaces = ("edit", "write") if name in hosts.PATCH_TOOLS else (surface,)
+        surfaces = ("edit", "write") if hosts.is_patch(name) else (surface,)
         return any(
             all(_only_denies(Rules(book.on(each, name)), book, _EFFECTS_OF.get(each, [own])) for each in surfaces)
             for book in stack.books(agent)
@@ -204,12 +204,10 @@ class Policy:
 
     def _checked(self) -> "Policy":
         """Raise now for a mistake in the document. Any other preset may yet come from a system's plugins."""
-        layer = self._layer()
-        for name in (layer and layer.extends) or ():
-            if meant := misspelling_of(name):
-                raise PolicyError(
-                    f'{layer and layer.file or "the policy"}: "extends" is "{name}". Did you mean "{meant}"?'
-                )
+        if layer := self._layer():
+            for name in layer.extends or ():
+                if meant := misspelling_of(name):
+                    raise PolicyError(f'{layer.file or "the policy"}: "extends" is "{name}". Did you mean "{meant}"?')
         return self
 
     def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, CallSite]:
@@ -219,6 +217,19 @@ class Policy:
             folder = paths.resolve(folder if folder.startswith("/") else f"{os.getcwd()}/{folder}", stack.project)
         environment = self._environment
         return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program)
+
+
+def _captured(variables: Mapping[str, str]) -> paths.Environment:
+    url = variables.get(config.LEDGER_VARIABLE, "")
+    ledger = url.partition(":///")[2].partition("?")[0] if url.startswith("sqlite") else ""
+    return paths.Environment(
+        os.path.expanduser("~"),
+        str(config.config_dir()),
+        str(config.state_dir()),
+        str(config.forwarding_dir(variables)),
+        ledger and os.path.abspath(ledger),
+        hosts.moved_folders(variables),
+    )
 
 
 def _only_denies(rules: Rules, book: RuleSet, effects: Sequence[Effect]) -> bool:

@@ -27,7 +27,7 @@ class RuleSet:
     def __init__(
         self, layers: Sequence[Layer], agent: str | None, project: str, home: str, additions: Additions
     ) -> None:
-        extends = next((layer.extends for layer in reversed(layers) if layer.extends is not None), [])
+        extends: list[str] = next((layer.extends for layer in reversed(layers) if layer.extends is not None), [])
         presets = additions.preset_layers(extends)
         blocks = [layer.block() for layer in [*presets, *layers]] + [layer.block(agent) for layer in layers if agent]
         written = [rule for block in blocks for rule in block.rules]

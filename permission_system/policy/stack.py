@@ -76,7 +76,9 @@ class Stack:
                 deciding, lifted = (
                     (_without_asking(deciding), "auto_approved") if strictest.action == "allow" else (strictest, None)
                 )
-        return Verdict(deciding.action, surface, value, findings, deciding, lifted, self._additions.programs)
+        verdict = Verdict(deciding.action, surface, value, findings, deciding, lifted)
+        verdict._added_programs = self._additions.programs
+        return verdict
 
 
 def _strictest(findings: list[Finding]) -> Finding:

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 from permission_system.errors import PermissionSystemError
 from permission_system.policy.effects import Effect, in_plain_words, worst
 from permission_system.policy.effects.entries import Program
+from permission_system.text import Span as Span
 
 Action = Literal["allow", "ask", "deny"]
 Lift = Literal["auto_approved", "infrastructure_auto_allowed"]
-Span = tuple[int, int]
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
@@ -58,18 +58,23 @@ class Finding(NamedTuple):
     """The whole command line, if the command takes its code or its operands from elsewhere in it."""
 
 
-class Verdict(NamedTuple):
-    """What a policy says of one call. It has a finding for each part of the call, and the strictest is `deciding`."""
-
+class _VerdictFields(NamedTuple):
     action: Action
     tool: str
     value: str
     findings: Sequence[Finding]
     deciding: Finding
     lifted: Lift | None = None
-    """The setting that let the call through, where the rules alone would not have."""
-    added_programs: Mapping[str, Program] = {}
-    """What plugins had added to the catalogue, by which grants are offered for the call."""
+
+
+class Verdict(_VerdictFields):
+    """What a policy says of one call: its `action` is allow, ask or deny.
+
+    `findings` has one for each part of the call, and `deciding` is the strictest. `lifted` names the setting that let
+    the call through, if the rules alone would not have.
+    """
+
+    _added_programs: Mapping[str, Program] = {}  # what plugins had added to the catalogue, by which grants are offered
 
     @property
     def effect(self) -> Effect:

@@ -12,8 +12,7 @@ import pytest
 
 from permission_system.policy import Policy
 from permission_system.policy.effects import EFFECTS, catalogue
-from permission_system.policy.effects.catalogue import ENTRIES, names_in
-from permission_system.policy.shell.usage import _usage
+from permission_system.policy.effects.entries import BUILT_IN, mistakes_in, names_in
 from support.policies import CASES, World
 
 
@@ -41,19 +40,10 @@ def test_no_command_is_listed_twice():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_every_subcommand_can_be_reached():
-    parents = {name.rpartition(" ")[0] for name in ENTRIES} - {""}
-    assert sorted(name for name in parents if ":subcommands" not in ENTRIES.get(name, "").split()) == []
+def test_every_entry_passes_the_checks_that_a_plugins_must():
+    entries = [(program, name) for program in BUILT_IN.values() for name in program.entries]
+    assert [f"{name} {mistake}" for program, name in entries for mistake in mistakes_in(program, name)] == []
 
 
-def test_every_entry_parses_and_uses_only_documented_words():
-    documented = set(re.findall(r"[a-z]+", catalogue.__doc__))
-    for name in ENTRIES:
-        usage = _usage(name)
-        options = usage.options.values()
-        patterns = [*(pair for option in options for pair in option.by_value), *(sign[1:] for sign in usage.signs)]
-        effects = {usage.effect, *(option.effect for option in options), *(effect for _, effect in patterns)}
-        assert effects <= {None, *EFFECTS}, name
-        assert {*usage.traits, *usage.roles, *(role for option in options for role in option.roles)} <= documented, name
-        for pattern, _ in patterns:
-            re.compile(pattern)
+def test_every_role_and_trait_is_documented():
+    assert set(re.findall(r"[a-z]+", catalogue.__doc__)) >= catalogue.ROLES | catalogue.TRAITS

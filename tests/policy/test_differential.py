@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 from permission_system.policy import Policy
-from permission_system.policy.effects.catalogue import ENTRIES, FAMILY
-from permission_system.policy.shell.usage import parse, usage_of
+from permission_system.policy.effects.entries import BUILT_IN
+from permission_system.policy.shell.usage import invocation_of
 
 LINES = int(os.environ.get("DIFFERENTIAL_LINES", "300"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "1"))
@@ -73,7 +73,13 @@ SYNTAX = [
 class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        names = [name for name in ENTRIES if FAMILY[name] in ("core", "git", "shell") and "@read" in ENTRIES[name]]
+        names = [
+            name
+            for each in BUILT_IN.values()
+            if each.family in ("core", "git", "shell")
+            for name, entry in each.entries.items()
+            if "@read" in entry
+        ]
         names = [name for name in names if "*" not in name and name.split()[0] not in LEFT_OUT]
         builtins = subprocess.run(["bash", "-c", "compgen -b"], capture_output=True, text=True).stdout.split()
         self.commands = [name for name in names if shutil.which(name.split()[0]) or name in builtins]
@@ -93,7 +99,7 @@ class Generator:
 
     def command(self):
         words = self.random.choice(self.commands).split()
-        usage = parse(usage_of(words[0]), words).usage
+        usage = invocation_of(words, {}.get).usage
         parts = [self.option(usage) for _ in range(self.random.choice([0, 1, 1, 2, 3]))]
         parts += [self.value(role) for role in usage.roles for _ in range(self.random.choice([0, 1, 1, 1, 2]))]
         if self.random.random() < 0.2:
@@ -115,7 +121,7 @@ class Generator:
         return self.random.choice([" ", " ", "=" if spelling.startswith("--") else ""]).join([spelling, *values])
 
     def own(self, usage):
-        return ENTRIES.get(usage.name, "").replace("|", " ")
+        return usage.program.entries.get(usage.name, "").replace("|", " ")
 
     def value(self, role):
         if role in SCRIPTS:

@@ -4,10 +4,10 @@ import re
 import pytest
 
 from permission_system.policy.effects import SEVERITY
-from permission_system.policy.effects.catalogue import ENTRIES
+from permission_system.policy.effects.entries import BUILT_IN, TEXT_OPTIONS
 from permission_system.policy.grants import Asked, Terms, covers
 from permission_system.policy.offers import asked, chosen
-from permission_system.policy.shell.usage import TEXT_OPTIONS, parse, usage_of
+from permission_system.policy.shell.usage import invocation_of
 
 POLICY = {
     "permission": {"read": "allow", "bash": {"git push *": "ask", "git push --force *": "ask"}, "path": {"*.db": "ask"}}
@@ -179,7 +179,7 @@ def test_an_ask_that_names_no_effect_may_still_destroy(world):
 def variants(chance, name):
     """Lines that start alike, and differ in the catalogue's own options, in operands and in what feeds them."""
     program, *subcommands = name.replace("*", "x").split()
-    usage = parse(usage_of(program), [program, *subcommands]).usage
+    usage = invocation_of([program, *subcommands], {}.get).usage
     options = sorted({each.spellings[0] for each in usage.options.values()} - TEXT_OPTIONS.keys())
     operands = [".", "src", "a", "build", "~/notes", "+main", "--", "delete", "test", "'a b'", "*", "$X", ".git/config"]
     runner = chance.choice(["", "", "", "uv run ", "npx ", "sudo "])
@@ -192,8 +192,9 @@ def variants(chance, name):
 @pytest.mark.parametrize("broad", [False, True])
 def test_no_offered_grant_covers_a_call_with_a_worse_effect(world, broad):
     chance, policy, lifted = random.Random(10), world.policy({"permission": {"*": "ask"}}), 0
-    varying = sorted(name for name, entry in ENTRIES.items() if len(set(re.findall(r"@(\w+)", entry))) > 1)
-    for name in chance.choices(varying, k=250) + chance.sample(sorted(ENTRIES), 100):
+    entries = {name: entry for program in BUILT_IN.values() for name, entry in program.entries.items()}
+    varying = sorted(name for name, entry in entries.items() if len(set(re.findall(r"@(\w+)", entry))) > 1)
+    for name in chance.choices(varying, k=250) + chance.sample(sorted(entries), 100):
         verdicts = [policy.check("bash", {"command": line}, cwd=world.cwd) for line in variants(chance, name)]
         calls = [(verdict, asked(verdict)) for verdict in verdicts if verdict.action == "ask"]
         for first, offers in calls:

@@ -25,6 +25,7 @@ from permission_system.policy.shell.syntax import MARK, AnyWord, Item, Redirect,
 from permission_system.policy.verdict import Span, Unreadable
 
 _NO_FOLDER = "/nonexistent"
+_NO_ENVIRONMENT = paths.Environment(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_FOLDER, "", ())
 
 
 def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[Access]:
@@ -51,7 +52,7 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
 
 def effect_of_line(line: str, find_added: FindProgram) -> Effect:
     """The worst that a line does, wherever it is run."""
-    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, paths.Environment.capture(), find_added)
+    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_ENVIRONMENT, find_added)
     return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from permission_system import config
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command, File, Search
 from permission_system.policy.effects import Effect
@@ -32,7 +33,6 @@ Exits = tuple[Folders, Folders]
 
 _MAX_FOLDERS = 8
 _VARIABLES_PER_STEP = 100
-_OWN_VARIABLES = "PERMISSION_SYSTEM_"
 _PROGRAM_VARIABLE = re.compile(table.PROGRAM_VARIABLES)
 _STEERING_VARIABLE = re.compile(table.STEERING_VARIABLES)
 _HARMLESS_VARIABLE = re.compile(table.HARMLESS_VARIABLES)
@@ -136,8 +136,8 @@ class State(ABC):
             "$(git rev-parse --show-toplevel)": where.project,
             "$(mktemp)": _SOME_TEMPORARY_FILE,
             "$(mktemp -d)": _SOME_TEMPORARY_FILE,
-            "PERMISSION_SYSTEM_HOME": where.environment.config_dir,
-            "PERMISSION_SYSTEM_FORWARDING_DIR": where.environment.forwarding_dir,
+            config.HOME_VARIABLE: where.environment.config_dir,
+            config.FORWARDING_DIR_VARIABLE: where.environment.forwarding_dir,
         }
         return [known[name]] if name in known else ()
 
@@ -188,7 +188,7 @@ class State(ABC):
         self.look_for_subscript_code(word, span)
         if is_unknown(word):
             self.doubt("The name of a variable that it changes is computed", span)
-        if role == "name" or word.startswith(_OWN_VARIABLES):
+        if role == "name" or word.startswith(config.VARIABLE_PREFIX):
             self.assign(word, None, span)
         else:
             self.note_change(word, is_exported=False)
@@ -203,7 +203,7 @@ class State(ABC):
 
     def assign(self, name: str, values: Sequence[str] | None, span: Span) -> None:
         """Set a variable to one of `values`, or with None to something unknown."""
-        if name.startswith(_OWN_VARIABLES):
+        if name.startswith(config.VARIABLE_PREFIX):
             self.protect("ask", name, "Only a person may change a PERMISSION_SYSTEM_ variable", span)
         self.note_change(name, is_exported=False)
         self.budget.spend(len(self.assigned) // _VARIABLES_PER_STEP)  # each later subshell copies them all
@@ -232,7 +232,7 @@ class State(ABC):
         elif equals:
             self.look_for_subscript_code(name, span)
             self.assign_written(name.removesuffix("+").partition("[")[0], [piece_of(word, value)], span)
-        elif name.startswith(_OWN_VARIABLES):
+        elif name.startswith(config.VARIABLE_PREFIX):
             self.assign(name, None, span)
 
     def look_for_subscript_code(self, word: str, span: Span) -> None:
