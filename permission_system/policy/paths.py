@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 from unicodedata import normalize
@@ -20,7 +21,8 @@ class Environment(NamedTuple):
     state_dir: str
     forwarding_dir: str
     ledger: str
-    host_dirs: tuple[str, ...]
+    host_dirs: Iterable[str]
+    """The folders that hosts' settings were moved to. Going through it may load plugins."""
 
 
 def find_project(cwd: str) -> str:

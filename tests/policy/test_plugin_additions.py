@@ -154,7 +154,6 @@ def test_checking_a_built_in_command_imports_no_plugin(world, install, tmp_path)
         ({"acme": "@read -o=ouptut"}, "'acme' has '-o=ouptut'"),
         ({"acme": "@read -o|output"}, "'acme' has '-o"),
         ({"acme": "@read ~wipe"}, "'acme' has '~wipe'"),
-        ({"acme": "@read @destroy"}, "'acme' has more than one effect"),
         ({"acme": "@read ~(@destroy"}, "'acme' has a regular expression"),
         ({"acme": "-X~a@destroy"}, "'acme' tests the value of '-X'"),
         ({"acme": "script -e=>files"}, "'acme' has >files"),

@@ -139,8 +139,6 @@ def mistakes_in(program: Program, name: str) -> Iterator[str]:
         yield f"needs an entry {parent!r} that has :subcommands"
     words = program.entries[name].split()
     yield from (f"has {word!r}, which is not in the format" for word in words if not _is_well_formed(word))
-    if sum(word.startswith("@") for word in words) > 1:
-        yield "has more than one effect of its own"
     try:
         usage = program.usage(name)
         patterns = [each.subject for each in usage.conditions if each.kind in ("any", "first")]

@@ -3,7 +3,7 @@
 A key names commands, with commas between. `git push` is a subcommand, `git *` any that is not listed, and
 `aws * list-*` any that starts so. `docker|podman ps|images` names all four. An entry is made of these words:
 
-@EFFECT     What the command does; unknown if there is none. A subcommand does not inherit it.
+@EFFECT     What the command does; unknown if there is none, the last if several. A subcommand does not inherit it.
 ROLE        The next operand. `ROLE*` takes all those left over. With no roles, a subcommand has its parent's.
 -a|--all    An option and its synonyms; `-#` is any number. `=ROLE` gives it a value (`=` alone is text), `=?ROLE` one
             that must be attached, and `>ROLE` changes the role of the repeated operands (`>files`: it replaces the
@@ -44,7 +44,7 @@ Other roles:
   task                  the name of a task: `check` or `destroy` if its name says so
   name, unset, printed  a variable that is set, unset or printed;   setting: `NAME=VALUE`;   config: git's or ssh's
   command               the rest is a command;   commandline: the rest, joined, is shell code;   code: shell code
-  alias                 `NAME=CODE`, which ask and deny rules see
+  alias                 `NAME=CODE`, which only ask and deny rules see;   runs: shell code that only they see
   program               picks a program to run, which is at least ask
 
 Traits:
@@ -100,7 +100,7 @@ FAMILIES = (
 _ROLES = (
     "read write remove destination named handed output rewrite any maybe changed mentioned reverted local folder "
     "archive unpacked glob source linked data url operand lines input text script sed awk jq yq sql task name unset "
-    "printed setting config command commandline code alias program"
+    "printed setting config command commandline code runs alias program"
 )
 _TRAITS = (
     "inert standalone free wrapper runner remote packages task scripts tasks shell inline assigns prints ordered "
