@@ -48,11 +48,6 @@ class LedgerError(Refusal):
     """The ledger's database cannot be used. The code is `unavailable`, and the same action may be tried again."""
 
 
-def refusal(code: Code, message: str) -> Refusal:
-    """A refusal of the class that goes with its code, also for one that crossed a network."""
-    return (GuardConflict if code == "guard_conflict" else Refusal)(code, message)
-
-
 class TerminalError(PermissionSystemError):
     """A request to type into a terminal names something unusable. Nothing was written."""
 

@@ -4,8 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 from permission_hookspecs import channels
 from permission_hookspecs.events import MessageAdmission, PromptIdentity
@@ -21,7 +21,7 @@ _ATTEMPTS = 3
 _STALE = ("stale_binding", "stale_runtime", "stale_turn", "not_pending", "already_resolved", "unavailable")
 
 
-class AttachedSession:
+class AttachedSession(AbstractContextManager["AttachedSession"]):
     """Steers one session through a `Client`: one message at a time, each followed until it is admitted or not.
 
     Safe to share between threads. Read `view` for the session, its active turn and the pending message.
@@ -35,9 +35,6 @@ class AttachedSession:
         self._failure: Exception | None = None
         self.view, self._stream = self._attach()
         threading.Thread(target=self._follow, name="permission-system", daemon=True).start()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

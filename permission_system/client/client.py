@@ -2,8 +2,8 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from types import NoneType
-from typing import Self
 from urllib.parse import quote
 
 from permission_hookspecs.events import FormIdentity, PromptIdentity
@@ -18,7 +18,7 @@ from permission_system.server.wire import FORM_INSTANCES, PROMPT_TARGETS, Caller
 from permission_system.steering.models import Placement, Snapshot, StopResult, Ticket
 
 
-class Client:
+class Client(AbstractContextManager["Client"]):
     """Lists and answers prompts, fills in forms and steers agents through `permission-system serve`.
 
     Safe to share between threads. A method raises `Refusal`, `TurnedAway` or `Unreachable`, and never retries.
@@ -29,9 +29,6 @@ class Client:
         self._connection = Connection(url, token)
         self._call = self._connection.call
         self._advertised: tuple[str, ...] = ()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -5,18 +5,18 @@ import os
 import socket
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self, TypeVar, cast, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from permission_system.config import SERVER_VARIABLE, TOKEN_VARIABLE
 from permission_system.config.settings import load_settings
-from permission_system.errors import Code, LedgerError, PermissionSystemError, refusal
-from permission_system.gate.ask_server import SERVER_VARIABLE, TOKEN_VARIABLE
+from permission_system.errors import Code, GuardConflict, LedgerError, PermissionSystemError, Refusal
 from permission_system.ledger.models import JournalEvent, refusing
 from permission_system.server import local_token
 from permission_system.server.wire import LOOPBACK, AuthCode, Problem, TurnedAway
@@ -27,6 +27,8 @@ _TIMEOUT = httpx.Timeout(60, connect=5)  # a form's plugin and a Stop may take 3
 _SILENCE = httpx.Timeout(20, connect=5)  # a live stream has a comment every five
 RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2.0
+
+_adapter = cache(TypeAdapter)
 
 
 class Unreachable(PermissionSystemError):
@@ -85,7 +87,8 @@ class Connection:
             raise Unreachable(f"{self.url} replied with status {reply.status_code}") from None
         if problem.code in get_args(AuthCode):
             raise TurnedAway(cast(AuthCode, problem.code), problem.message)
-        raise (LedgerError if reply.status_code == 503 else refusal)(cast(Code, problem.code), problem.message)
+        kind = GuardConflict if problem.code == "guard_conflict" else Refusal
+        raise (LedgerError if reply.status_code == 503 else kind)(cast(Code, problem.code), problem.message)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -95,11 +98,6 @@ class Connection:
             yield
         except httpx.RequestError as error:
             raise Unreachable(f"No reply from {self.url}: {error}. Is `permission-system serve` running?") from error
-
-
-@cache
-def _adapter(result: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(result)
 
 
 def _address(url: str) -> httpx.URL:
@@ -119,7 +117,7 @@ class Gap:
     cursor: int
 
 
-class EventStream:
+class EventStream(AbstractContextManager["EventStream"], Iterator[JournalEvent | Gap]):
     """A server's events, with no hole or repeat across lost connections. It is subscribed from the moment it is made.
 
     One thread iterates it; any may close it. Once its token is revoked it raises `TurnedAway`.
@@ -135,14 +133,8 @@ class EventStream:
         self.cursor: int = json.loads(ready[1])["cursor"]
         self._events = self._read()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> JournalEvent | Gap:
         return next(self._events)

@@ -3,20 +3,12 @@
 import json
 from typing import Any
 
+from pydantic import BaseModel
+from pydantic_core import from_json
+
 from permission_system.events.masking import LONGEST_TEXT, MaskedCall, mask, mask_json, shortened
-from permission_system.inbox.models import (
-    Answer,
-    AnyAnswer,
-    ApprovalQuestion,
-    AskAnswer,
-    AskQuestion,
-    McpAnswer,
-    McpQuestion,
-    Prompt,
-    Question,
-    RecoveryAnswer,
-    RecoveryQuestion,
-)
+from permission_system.inbox import models
+from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Prompt, Question
 from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
 from permission_system.text import well_formed_data
 
@@ -28,9 +20,9 @@ _FIXED_WORDS = frozenset(["kind", "action", "surface", "effect", "origin"])  # f
 
 def check_question(question: Question) -> None:
     match question:
-        case AskQuestion(questions=items) if len({item.id for item in items}) < len(items):
+        case models.AskQuestion(questions=items) if len({item.id for item in items}) < len(items):
             raise ValueError("two questions have the same id")
-        case McpQuestion(requested_schema=dict() as schema):
+        case models.McpQuestion(requested_schema=dict() as schema):
             _check_content(schema, None)
 
 
@@ -38,11 +30,11 @@ def check_answer(prompt: Prompt, answer: AnyAnswer) -> None:
     match prompt.question, answer:
         case ApprovalQuestion() as approval, Answer() as given:
             _check_grant(approval, given, prompt.project)
-        case AskQuestion() as ask, AskAnswer() as replies:
+        case models.AskQuestion() as ask, models.AskAnswer() as replies:
             _check_replies(ask, replies)
-        case RecoveryQuestion(offers_continue_task=False), RecoveryAnswer(action="continue_task"):
+        case models.RecoveryQuestion(offers_continue_task=False), models.RecoveryAnswer(action="continue_task"):
             raise ValueError("continue_task was not offered")
-        case McpQuestion(requested_schema=dict() as schema), McpAnswer(action="accept", content=content):
+        case models.McpQuestion(requested_schema=dict() as schema), models.McpAnswer(action="accept", content=content):
             _check_content(schema, content or {})
 
 
@@ -67,7 +59,7 @@ def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None
         check_pattern(question, ask, pattern, project)
 
 
-def _check_replies(question: AskQuestion, answer: AskAnswer) -> None:
+def _check_replies(question: models.AskQuestion, answer: models.AskAnswer) -> None:
     if answer.answers.keys() != {item.id for item in question.questions}:
         raise ValueError(f"answer exactly these questions: {', '.join(item.id for item in question.questions)}")
     for item in question.questions:
@@ -97,6 +89,14 @@ def _check_content(schema: dict[str, Any], content: dict[str, Any] | None) -> No
         raise ValueError(f"{error.json_path} must meet {error.validator}: {error.validator_value}") from None
     except Unresolvable:
         raise ValueError("the prompt's schema refers to one that it does not hold") from None
+
+
+def storable_json(model: BaseModel, longest: int) -> str:
+    text = model.model_dump_json()
+    if len(text) > longest:
+        raise ValueError(f"it is longer than {longest:,} characters")
+    from_json(text)  # what is nested too deeply to read back must not reach other processes
+    return text
 
 
 def well_formed_question(question: Question) -> Question:

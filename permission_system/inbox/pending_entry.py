@@ -6,6 +6,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
+from pydantic import BaseModel
+
 from permission_hookspecs.events import FormPublished, PromptOpened, Why
 from permission_system.concurrency import set_result_once, shielded, timeouts
 from permission_system.errors import Refusal
@@ -63,10 +65,14 @@ class PendingEntry(ABC, Generic[T]):
     def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> T:
         """What `future` gives for a final state. `why` is set if it ended without the action that it waited for."""
 
+    def _entry(self, name: str, state: str, event: BaseModel, created: float, expires: float | None) -> Entry:
+        holder = self._owner.id, self._owned.session_id, self._owned.epoch
+        identity = event.model_dump_json()
+        return Entry(self.id, self.kind.name, name, *holder, state, identity, created, 0, expires, self.turn_id)
+
     def _start(self, entry: Entry, event: PromptOpened | FormPublished, timeout: float | None) -> None:
         if timeout is not None and math.isnan(timeout):
             raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
-        entry.turn_id = self.turn_id
         withdraw = partial(self._owner.later, partial(self._record_ending, "cancelled"))
         try:
             with timeouts.within(timeout), self._owner.write() as transaction:

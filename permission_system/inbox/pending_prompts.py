@@ -7,18 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
 from permission_system.concurrency import set_result_once
 from permission_system.errors import LedgerError, Refusal
-from permission_system.inbox.checks import (
-    check_question,
-    masked_answer,
-    masked_call,
-    masked_prompt,
-    well_formed_question,
-)
+from permission_system.inbox import checks
 from permission_system.inbox.models import AnyAnswer, ApprovalQuestion, Outcome, Prompt, Question, parse_answer
 from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.inbox.prompts import DIALOG_ONLY
@@ -33,6 +27,7 @@ from permission_system.text import well_formed
 log = logging.getLogger(__name__)
 
 OnAnswer = Callable[[Transaction, AnyAnswer, str | None], object]
+IsGranted = Callable[[], object]
 
 MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
 
@@ -53,7 +48,8 @@ def open_prompt(
     needs_confirmation: bool = False,
     dialog_only: bool = False,
     on_answer: OnAnswer | None = None,
-    is_granted: Callable[[], object] | None = None,
+    is_granted: IsGranted | None = None,
+    replaces: "PendingPrompt | None" = None,
 ) -> "PendingPrompt":
     """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
 
@@ -65,16 +61,28 @@ def open_prompt(
 
     `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
     """
-    pending = PendingPrompt(owned, owned.turn_id if in_turn else None, current_revision, on_answer, is_granted)
-    pending._open(
-        question,
-        permission_revision,
-        timeout,
-        request_id=checked_name(request_id or pending.id, "A request id"),
-        agent=agent or owned.agent,
-        needs_confirmation=needs_confirmation,
-        dialog_only=dialog_only,
-    )
+    turn_id = replaces.turn_id if replaces else owned.turn_id if in_turn else None
+    generation = (replaces.prompt.identity.approval_generation or 0) + 1 if replaces else 1
+    pending = PendingPrompt(owned, turn_id, current_revision, on_answer, is_granted)
+    now = owned.owner.ledger.backend.now()
+    with refusing("invalid_request", "The prompt cannot be shown"):
+        question = checks.well_formed_question(question)
+        checks.check_question(question)
+        pending.prompt = Prompt(
+            ref=pending.id,
+            identity=pending._identity(question, permission_revision, generation),
+            request_id=checked_name(request_id or pending.id, "A request id"),
+            agent=(name := agent or owned.agent) and well_formed(name),
+            cwd=owned.cwd and well_formed(owned.cwd),
+            project=owned.project and well_formed(owned.project),
+            question=question,
+            created=now,
+            expires=None if timeout is None else now + timeout,
+            needs_confirmation=needs_confirmation,
+            dialog_only=dialog_only,
+        )
+        body = checks.storable_json(pending.prompt, MAX_QUESTION)
+    pending._list(body, timeout)
     return pending
 
 
@@ -93,7 +101,7 @@ class PendingPrompt(PendingEntry[Outcome]):
         turn_id: str | None,
         current_revision: Callable[[], str] | None,
         on_answer: OnAnswer | None,
-        is_granted: Callable[[], object] | None = None,
+        is_granted: IsGranted | None,
     ) -> None:
         super().__init__(owned, turn_id)
         self._current_revision = current_revision
@@ -108,24 +116,24 @@ class PendingPrompt(PendingEntry[Outcome]):
         question: Question,
         permission_revision: str,
         on_answer: OnAnswer | None = None,
-        is_granted: Callable[[], object] | None = None,
+        is_granted: IsGranted | None = None,
     ) -> "PendingPrompt":
         """Ask again under a new identity, with the same request id and deadline. This one ends as `superseded`."""
-        successor = PendingPrompt(
-            self._owned, self.turn_id, self._current_revision, on_answer or self._on_answer, is_granted
-        )
         self.cancel("superseded")
-        successor._open(
+        return open_prompt(
+            self._owned,
             question,
-            permission_revision,
-            None if self._expires is None else self._expires - self._owner.ledger.backend.now(),
+            timeout=None if self._expires is None else self._expires - self._owner.ledger.backend.now(),
+            permission_revision=permission_revision,
+            current_revision=self._current_revision,
+            on_answer=on_answer or self._on_answer,
+            is_granted=is_granted,
+            replaces=self,
             request_id=self.prompt.request_id,
             agent=self.prompt.agent,
             needs_confirmation=self.prompt.needs_confirmation,
             dialog_only=self.prompt.dialog_only,
-            generation=(self.prompt.identity.approval_generation or 0) + 1,
         )
-        return successor
 
     def settle(self, answer: AnyAnswer, *, by: str) -> None:
         """Record what the agent's own program was seen to do, whatever the inbox answered."""
@@ -188,49 +196,15 @@ class PendingPrompt(PendingEntry[Outcome]):
         if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
             fence.end(transaction, [entry], "superseded")
 
-    def _open(
-        self,
-        question: Question,
-        revision: str,
-        timeout: float | None,
-        *,
-        request_id: str,
-        agent: str | None,
-        needs_confirmation: bool,
-        dialog_only: bool,
-        generation: int = 1,
-    ) -> None:
-        owned = self._owned
-        now = self._owner.ledger.backend.now()
-        with refusing("invalid_request", "The prompt cannot be shown"):
-            question = well_formed_question(question)
-            check_question(question)
-            identity = self._identity(question, revision, generation)
-            self.prompt = Prompt(
-                ref=self.id,
-                identity=identity,
-                request_id=request_id,
-                agent=agent and well_formed(agent),
-                cwd=owned.cwd and well_formed(owned.cwd),
-                project=owned.project and well_formed(owned.project),
-                question=question,
-                created=now,
-                expires=None if timeout is None else now + timeout,
-                needs_confirmation=needs_confirmation,
-                dialog_only=dialog_only,
-            )
-            body = self.prompt.model_dump_json()
-            if len(body) > MAX_QUESTION:
-                raise ValueError(f"it is longer than {MAX_QUESTION:,} characters")
-            from_json(body)  # what is nested too deeply to read back must not get into everyone's inbox
-        opened = PromptOpened(**vars(identity), request_id=request_id, prompt_legacy=self.turn_id is None)
-        entry = owned.entry(PROMPT, self.id, request_id, "pending", opened.model_dump_json(), now)
-        self._call = masked_call(question)
+    def _list(self, body: str, timeout: float | None) -> None:
+        prompt = self.prompt
+        event = PromptOpened(**vars(prompt.identity), request_id=prompt.request_id, prompt_legacy=self.turn_id is None)
+        self._call = checks.masked_call(prompt.question)
+        entry = self._entry(prompt.request_id, "pending", event, prompt.created, prompt.expires)
         entry.body = body
-        entry.summary = masked_prompt(self.prompt, body, self._call)
-        entry.expires = self.prompt.expires
-        entry.note = DIALOG_ONLY if dialog_only else None
-        self._start(entry, opened, timeout)
+        entry.summary = checks.masked_prompt(prompt, body, self._call)
+        entry.note = DIALOG_ONLY if prompt.dialog_only else None
+        self._start(entry, event, timeout)
         self._listed = True
 
     def _identity(self, question: Question, revision: str, generation: int) -> PromptIdentity:
@@ -255,7 +229,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             self._on_answer(transaction, answer, by)
         self._answer = answer
         state = "rejected" if answer.rejects else "answered"
-        fence.move(transaction, entry, state, by=by, result=masked_answer(answer, self._call))
+        fence.move(transaction, entry, state, by=by, result=checks.masked_answer(answer, self._call))
 
     def _is_outdated(self) -> bool:
         shown = self.prompt.identity.permission_revision

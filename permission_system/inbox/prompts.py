@@ -3,12 +3,10 @@
 import json
 from collections.abc import Mapping
 
-from pydantic_core import from_json
-
 from permission_hookspecs.events import PromptIdentity
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import Refusal
-from permission_system.inbox.checks import check_answer
+from permission_system.inbox.checks import check_answer, storable_json
 from permission_system.inbox.models import MAX_ANSWER, Answer, AnyAnswer, Outcome, Prompt, parse_answer
 from permission_system.ledger import entries, fence, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
@@ -93,10 +91,7 @@ class Inbox:
         if prompt and prompt.question.kind == "approval" and prompt.question.always_asks:
             answer = Answer.allow()  # a wider answer counts once
         with refusing("invalid_answer", "The answer does not fit the prompt"):
-            action = answer.model_dump_json()
-            if len(action) > MAX_ANSWER:
-                raise ValueError(f"it is longer than {MAX_ANSWER:,} characters")
-            from_json(action)  # its owner must be able to read it back
+            action = storable_json(answer, MAX_ANSWER)
             if prompt and not prompt.closed:
                 check_answer(prompt, answer)
         return action

@@ -17,7 +17,6 @@ from permission_system.inbox.form_models import (
     Description,
     Form,
     FormOutcome,
-    FormSchema,
     Reply,
     exact_values,
     read_schema,
@@ -99,12 +98,21 @@ class Publication(PendingEntry[FormOutcome]):
             generation=owned.generation,
             form_instance_id=self.id,
         )
-        self.form = self._form(self._schema, timeout)
+        now = self._owner.ledger.backend.now()
+        self.form = Form(
+            identity=self.identity,
+            title=mask(self._schema.title),
+            message=mask(self._schema.message),
+            fields=tuple(map(shown, self._schema.fields)),
+            agent=owned.agent,
+            project=owned.project,
+            blocking=on_submit is None,
+            created=now,
+            expires=None if timeout is None else now + timeout,
+        )
         event = FormPublished(**vars(self.identity))
-        name = surface_name(plugin_id, surface_id)
-        entry = owned.entry(FORM, self.id, name, "open", event.model_dump_json(), self.form.created)
+        entry = self._entry(surface_name(plugin_id, surface_id), "open", event, self.form.created, self.form.expires)
         entry.summary = self.form.model_dump_json()
-        entry.expires = self.form.expires
         try:
             self._start(entry, event, timeout)
             self.accepted = True
@@ -119,20 +127,6 @@ class Publication(PendingEntry[FormOutcome]):
             self._taken = submission.id
             arguments = submission.id, json.loads(submission.content)
             threading.Thread(target=self._submit, args=arguments, name="permission-system form", daemon=True).start()
-
-    def _form(self, schema: FormSchema, timeout: float | None) -> Form:
-        now = self._owner.ledger.backend.now()
-        return Form(
-            identity=self.identity,
-            title=mask(schema.title),
-            message=mask(schema.message),
-            fields=tuple(map(shown, schema.fields)),
-            agent=self._owned.agent,
-            project=self._owned.project,
-            blocking=self._on_submit is None,
-            created=now,
-            expires=None if timeout is None else now + timeout,
-        )
 
     def _close_replaced(self, transaction: Transaction, entry: Entry) -> None:
         forms = entries.still_open(transaction, FORM, entry.session_id)

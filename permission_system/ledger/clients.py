@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 from permission_system.concurrency import shielded_context
 from permission_system.errors import LedgerError
@@ -59,7 +58,7 @@ def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object]
     return entry
 
 
-class Follower:
+class Follower(AbstractContextManager["Follower"]):
     """Waits for the journal to grow. Any number may follow a ledger. One thread reads each; any may `interrupt` it."""
 
     def __init__(self, ledger: Ledger, after: int | None = None) -> None:
@@ -70,9 +69,6 @@ class Follower:
         self._listener = ledger.listen(FOLLOWERS)
         self._next_sweep = 0.0
         self._interrupted = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

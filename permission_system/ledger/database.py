@@ -7,10 +7,10 @@ faster than going through a Core connection. Define them at module level, with `
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 from weakref import ref
 
 from sqlalchemy import URL, ClauseElement, make_url
@@ -39,7 +39,7 @@ _crossed_a_fork: set[str] = set()  # databases of which this process inherited a
 _in_use_at_fork: set[str] = set()
 
 
-class Ledger:
+class Ledger(AbstractContextManager["Ledger"]):
     """The database that all processes share. Safe between threads and across a fork; a failure is a `LedgerError`.
 
     If its file is deleted or replaced, it goes on with the one that every other process now finds.
@@ -60,9 +60,6 @@ class Ledger:
         with _opening:
             _ledgers.add(ref(self, _ledgers.discard))
             self._open()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -58,7 +58,6 @@ _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.creat
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
 _UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
-_ANY_UNREAD = select(_UNREAD.exists())
 
 
 def insert(transaction: Transaction, entry: Entry) -> None:
@@ -91,10 +90,6 @@ def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
 
 def unread(reader: Reader, owner_id: str) -> list[Entry]:
     return sorted((Entry(*row) for row in reader.rows(_UNREAD, owner=owner_id)), key=lambda entry: entry.created)
-
-
-def any_unread(reader: Reader, owner_id: str) -> bool:
-    return bool(reader.rows(_ANY_UNREAD, owner=owner_id)[0][0])
 
 
 def mark_read(transaction: Transaction, entry: Entry) -> None:

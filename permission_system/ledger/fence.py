@@ -66,8 +66,10 @@ def find_exact(reader: Reader, kind: Kind, id: str, presented: Mapping[str, Any]
     entry = entries.get(reader, kind, id)
     if entry is None:
         raise Refusal(kind.missing, f"There is no such {kind.name}")
-    if name := kind.difference(json.loads(entry.identity), presented):
-        raise Refusal(kind.identity[name], f"This is not the {kind.name} that was shown: its {name} differs")
+    issued = json.loads(entry.identity)
+    for name, code in kind.identity.items():
+        if issued[name] != presented[name]:
+            raise Refusal(code, f"This is not the {kind.name} that was shown: its {name} differs")
     return entry
 
 

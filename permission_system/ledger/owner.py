@@ -7,10 +7,10 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol
 
 from sqlalchemy import bindparam, func, select
 
@@ -40,7 +40,7 @@ _RENEW = owners.update().where(owners.c.id == bindparam("key")).values(renewed=b
 _GRANTS_STAMP = select(func.count(), func.max(grants.c.created))
 
 
-class Owner:
+class Owner(AbstractContextManager["Owner"]):
     """One `PermissionSystem`'s presence in the ledger. While it lives, its sessions' entries can be acted on.
 
     Its thread applies clients' moves and retries failed writes. About once a second it *ticks*: it renews the lease,
@@ -76,9 +76,6 @@ class Owner:
         self._thread = threading.Thread(target=self._run, name="permission-system wake-ups", daemon=True)
         self._thread.start()
         atexit.register(self._erase_at_exit)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -266,7 +263,7 @@ class Owner:
         return any(owned.pending or owned.turn_id for owned in list(self.sessions.values()))
 
     def _catch_up(self) -> None:
-        has_work = self._backlog or self._unconfirmed or entries.any_unread(self.ledger, self.id)
+        has_work = self._backlog or self._unconfirmed or entries.unread(self.ledger, self.id)
         self._listener.restore()
         if not has_work and self._replacements == self.ledger.replacements:
             return
@@ -388,9 +385,6 @@ class OwnedSession:
             row = sessions.get(transaction, self.session_id) or row
         self._last_row = row
         return row
-
-    def entry(self, kind: Kind, id: str, name: str, state: str, identity: str, created: float) -> Entry:
-        return Entry(id, kind.name, name, self.owner.id, self.session_id, self.epoch, state, identity, created)
 
     def on_change(self, transaction: Transaction, entry: Entry) -> None:
         if pending := self.pending.get(entry.id):

@@ -13,7 +13,7 @@ owner's id is `host_id`.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_system.errors import Code
@@ -49,9 +49,6 @@ class Kind:
 
     def ending(self, why: Why) -> str:
         return self.orphaned if why in ("owner_gone", "replaced") else self.withdrawn
-
-    def difference(self, issued: Mapping[str, Any], presented: Mapping[str, Any]) -> str | None:
-        return next((name for name in self.identity if issued[name] != presented[name]), None)
 
 
 PROMPT = Kind(

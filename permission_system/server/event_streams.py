@@ -5,11 +5,10 @@ import logging
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import islice
 
-from permission_system.concurrency import set_result_once
+from permission_system.concurrency import CancelToken
 from permission_system.errors import LedgerError
 from permission_system.ledger import journal
 from permission_system.ledger.clients import Follower
@@ -39,7 +38,7 @@ class EventStreams:
         self._recent: deque[JournalEvent] = deque(maxlen=_EVENTS_KEPT)
         self._gaps = 0
         self._changed = asyncio.Event()
-        self._endings: dict[str | None, set[Future[str]]] = {}  # by the token's digest
+        self._open: dict[str | None, set[CancelToken]] = {}  # by the token's digest
         self._closed = threading.Event()
 
     def start(self) -> None:
@@ -48,34 +47,34 @@ class EventStreams:
 
     async def close(self) -> None:
         self._closed.set()
-        self._end(list(self._endings), STOPPING)
+        self._end(list(self._open), STOPPING)
         self._follower.interrupt()
         await asyncio.to_thread(self._thread.join, 1)
         if not self._thread.is_alive():
             self._follower.close()
 
     def held_by(self, digest: str | None) -> int:
-        return len(self._endings.get(digest, ()))
+        return len(self._open.get(digest, ()))
 
     @contextmanager
-    def ending(self, digest: str | None) -> Iterator[Future[str]]:
-        """A future that gets the reason when the token is revoked, the server stops or the block is left."""
-        ended: Future[str] = Future()
-        self._endings.setdefault(digest, set()).add(ended)
+    def cancel_token(self, digest: str | None) -> Iterator[CancelToken]:
+        """It is cancelled when the token with this digest is revoked, the server stops or the block is left."""
+        ended = CancelToken()
+        self._open.setdefault(digest, set()).add(ended)
         if self._closed.is_set():
-            set_result_once(ended, STOPPING)
+            ended.cancel(STOPPING)
         try:
             yield ended
         finally:
-            set_result_once(ended, "The connection to the agent ended.")
-            self._endings[digest].discard(ended)
-            if not self._endings[digest]:
-                del self._endings[digest]
+            ended.cancel("The connection to the agent ended.")
+            self._open[digest].discard(ended)
+            if not self._open[digest]:
+                del self._open[digest]
 
-    async def pages(self, cursor: int, ended: Future[str]) -> AsyncIterator[JournalPage]:
+    async def pages(self, cursor: int, ended: CancelToken) -> AsyncIterator[JournalPage]:
         """Everything after `cursor`, as it happens."""
         gaps = self._gaps
-        while not ended.done():
+        while not ended.cancelled:
             changed = self._changed
             behind = self._cursor - cursor
             if gaps != self._gaps:  # in a ledger that was replaced, the same cursor means another event
@@ -98,7 +97,7 @@ class EventStreams:
             try:
                 page = page or self._follower.read(_LOOK_EVERY)
                 # Looked up after the read, so that nothing that came after a revocation reaches that token.
-                in_use = set(filter(None, list(self._endings)))
+                in_use = set(filter(None, list(self._open)))
                 revoked = in_use and in_use - self._tokens.digests()
             except LedgerError as error:
                 if not failing:
@@ -120,7 +119,7 @@ class EventStreams:
 
     def _end(self, digests: Iterable[str | None], reason: str) -> None:
         for digest in digests:
-            for ended in self._endings.get(digest, ()):
-                set_result_once(ended, reason)
+            for ended in self._open.get(digest, ()):
+                ended.cancel(reason)
         self._changed.set()
         self._changed = asyncio.Event()

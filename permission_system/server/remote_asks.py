@@ -4,7 +4,7 @@ Each is settled in a session of its own, so that any server on the ledger can ta
 """
 
 import asyncio
-from concurrent.futures import FIRST_COMPLETED, Future
+from concurrent.futures import FIRST_COMPLETED
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from permission_forwarding.models import ForwardedResponse
-from permission_system.concurrency import Job, Steps, on_own_thread
+from permission_system.concurrency import CancelToken, Job, Steps, on_own_thread
 from permission_system.errors import Refusal
 from permission_system.gate.ask_server import RemoteAsk, denial_of
+from permission_system.gate.session_grants import GrantKeys
 from permission_system.policy import Policy
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.session import new_session_id
@@ -72,36 +73,36 @@ class RemoteAsks:
         self, token: str, digest: str | None, ask: RemoteAsk, _: Scope, receive: Receive, send: Send
     ) -> None:
         """Server-sent events with one task and no more: a thousand of these are open at once."""
-        with self._streams.ending(digest) as withdrawn:
+        with self._streams.cancel_token(digest) as cancel:
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
-            answered = asyncio.ensure_future(self._answer(token, ask, withdrawn))
-            awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(withdrawn)]
+            answered = asyncio.ensure_future(self._answer(token, ask, cancel))
+            awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(cancel.future)]
             while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
                 await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
             if hung_up.cancel():
                 # At shutdown every ask ends at once, and none waits for its prompt to be closed.
-                ended = withdrawn.done() and denial_of(ask.request, "cancelled", withdrawn.result())
+                ended = cancel.cancelled and denial_of(ask.request, "cancelled", cancel.reason)
                 event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
                 await send({"type": "http.response.body", "body": event.encode()})
 
-    async def _answer(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> ForwardedResponse:
-        job = Job(self._settle(token, ask, withdrawn))
+    async def _answer(self, token: str, ask: RemoteAsk, cancel: CancelToken) -> ForwardedResponse:
+        job = Job(self._settle(token, ask, cancel))
         async with self._slots:
             await asyncio.wait([on_own_thread(job.advance)], timeout=_SLOT_SECONDS)
         return await asyncio.wrap_future(job.result)
 
-    def _settle(self, token: str, ask: RemoteAsk, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+    def _settle(self, token: str, ask: RemoteAsk, cancel: CancelToken) -> Steps[ForwardedResponse]:
         """What the agent names is put under its token's name: it can neither pass for another nor use its grants."""
         request = ask.request.model_copy(update={"requester_session_id": f"{token}:{ask.request.requester_session_id}"})
         id = SESSION_PREFIX + new_session_id()
-        session = self._system.session(ask.project, ui="inbox", agent=token, id=id, environment={})
+        keys = GrantKeys(f"{token}:{request.target_session_id}", f"{token}:{ask.project}", f"{token}:{ask.session_id}")
+        policy = _as_seen_from(self._system.policy, ask.home)
+        session = self._system.session(
+            ask.project, ui="inbox", agent=token, id=id, environment={}, policy=policy, grant_keys=keys
+        )
         try:
-            session.parts.judge.policy = _as_seen_from(self._system.policy, ask.home)
-            session.parts.granted.stand_in(
-                f"{token}:{ask.session_id}", f"{token}:{request.target_session_id}", f"{token}:{ask.project}"
-            )
-            response = yield from session.parts.subagents.answer(request, withdrawn)
+            response = yield from session.answer_forwarded(request, cancel)
             # The agent keeps its own audit log, though the folder may have the same name as ours.
             return response.model_copy(update={"audited_in": None})
         finally:

@@ -53,6 +53,7 @@ async def _context(request: Request) -> RequestContext:
 
 InjectedContext = Annotated[RequestContext, Depends(_context)]
 SessionId = Annotated[str, Query(alias="sessionId")]
+MessageId = Annotated[str, Query(alias="messageId")]
 OfSession = Annotated[str | None, Query(alias="sessionId")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
@@ -164,9 +165,7 @@ def snapshot(
 
 
 @_steering.get("/sessions/ticket")
-def ticket(
-    context: InjectedContext, session_id: SessionId, message_id: Annotated[str, Query(alias="messageId")]
-) -> Ticket:
+def ticket(context: InjectedContext, session_id: SessionId, message_id: MessageId) -> Ticket:
     """One message's fate. `not_found` means that it was never recorded."""
     return context.system.steering.ticket(session_id, message_id)
 
@@ -216,7 +215,7 @@ async def events(
     cursor = await asyncio.to_thread(journal.head, context.system.ledger) if last_event_id is None else last_event_id
 
     async def frames() -> AsyncIterator[bytes]:
-        with context.streams.ending(context.digest) as ended, suppress(LedgerError):  # the client reconnects
+        with context.streams.cancel_token(context.digest) as ended, suppress(LedgerError):  # the client reconnects
             yield _signal("ready", cursor)
             async for page in context.streams.pages(cursor, ended):
                 events = (_frame(event.channel, event.cursor, event.model_dump_json()) for event in page.events)

@@ -1,15 +1,30 @@
 """The client's side of steering: sessions, messages and Stop, from any process that can open the ledger."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from permission_system.errors import Refusal
+from permission_hookspecs.events import MessageAdmission
+from permission_system.errors import GuardConflict, Refusal
+from permission_system.events.masking import mask
 from permission_system.ledger import entries, fence, journal, sessions, upkeep
 from permission_system.ledger.clients import acting, wait_until
-from permission_system.ledger.database import Ledger
+from permission_system.ledger.database import Ledger, Reader, Transaction
+from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Guard, Page, SessionInfo, checked_name, refusing
-from permission_system.ledger.states import TICKET
-from permission_system.steering import actions
-from permission_system.steering.models import Message, Placement, Snapshot, StopRequest, StopResult, Ticket
+from permission_system.ledger.sessions import SessionRow
+from permission_system.ledger.states import STOP, TICKET, Kind
+from permission_system.steering import turns
+from permission_system.steering.models import (
+    MAX_QUEUE,
+    Disposition,
+    Message,
+    Placement,
+    Snapshot,
+    StopRequest,
+    StopResult,
+    Ticket,
+)
 
 
 class Steering:
@@ -25,28 +40,28 @@ class Steering:
 
     def guard(self, session_id: str) -> Guard:
         """The session's turn as it is now, to pass to `steer`."""
-        return actions.find_session(self._ledger, session_id).guard()
+        return _find_session(self._ledger, session_id).guard()
 
     def snapshot(self, session_id: str, message_id: str | None = None) -> Snapshot:
         """The session with its unsettled tickets, and that of `message_id` in any state, if it was ever recorded."""
         upkeep.sweep(self._ledger)
         with self._ledger.write() as transaction:  # for the lock: these reads must agree
-            session = actions.find_session(transaction, session_id)
-            tickets = actions.waiting(transaction, session_id)
-            asked = entries.get(transaction, TICKET, actions.ticket_id(session_id, message_id))
+            session = _find_session(transaction, session_id)
+            tickets = turns.waiting(transaction, session_id)
+            asked = entries.get(transaction, TICKET, ticket_id(session_id, message_id))
             cursor = journal.head(transaction)
         if asked and asked.closed:
             tickets.append(asked)
-        return Snapshot(session=session.info(), tickets=tuple(map(actions.ticket_of, tickets)), cursor=cursor)
+        return Snapshot(session=session.info(), tickets=tuple(map(turns.ticket_of, tickets)), cursor=cursor)
 
     def ticket(self, session_id: str, message_id: str) -> Ticket:
         """What became of one message. `not_found` means that it was never recorded, and so has not run."""
         upkeep.sweep(self._ledger)
-        return actions.ticket_of(actions.find_ticket(self._ledger, session_id, message_id))
+        return turns.ticket_of(find_ticket(self._ledger, session_id, message_id))
 
     def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Ticket]:
         """Settled tickets, the latest first."""
-        return entries.page(self._ledger, TICKET, actions.ticket_of, session_id, limit, after, settled=True)
+        return entries.page(self._ledger, TICKET, turns.ticket_of, session_id, limit, after, settled=True)
 
     def steer(
         self,
@@ -64,21 +79,14 @@ class Steering:
 
         With `origin_epoch`, a message that an earlier owner never recorded is `not_found`, and does not run.
         """
+        message_id = checked_name(fence.new_id() if message_id is None else message_id, "A message id")
+        options = {"attachments": attachments, "placement": placement, "guard": guard, "origin_epoch": origin_epoch}
         with refusing("invalid_request", "The message cannot be sent"):
-            message = Message.model_validate(
-                {
-                    "message_id": checked_name(fence.new_id() if message_id is None else message_id, "A message id"),
-                    "text": text,
-                    "attachments": attachments,
-                    "placement": placement,
-                    "guard": guard,
-                    "origin_epoch": origin_epoch,
-                }
-            )
-        try:
-            return self._accept(session_id, message, by)
-        except fence.OwnerGone:  # its session is closed by now, so there is a definite reply
-            return self._accept(session_id, message, by)
+            message = Message.model_validate({"message_id": message_id, "text": text, **options})
+        with suppress(fence.OwnerGone), acting(self._ledger) as transaction:
+            return _record_message(transaction, session_id, message, by)
+        with acting(self._ledger) as transaction:  # the dead owner's session is closed now, so the reply is definite
+            return _record_message(transaction, session_id, message, by)
 
     def stop(
         self,
@@ -103,11 +111,140 @@ class Steering:
                 origin_epoch=origin_epoch,
             )
         with acting(self._ledger) as transaction:
-            receipt = actions.stop(transaction, session_id, request, by)
-        if wait and not wait_until(self._ledger, lambda: actions.is_torn_down(self._ledger, receipt), wait):
+            receipt = _record_stop(transaction, session_id, request, by)
+        if wait and not wait_until(self._ledger, lambda: _has_ended(self._ledger, receipt), wait):
             raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
         return StopResult.model_validate_json(receipt.result or "")
 
-    def _accept(self, session_id: str, message: Message, by: str | None) -> Ticket:
-        with acting(self._ledger) as transaction:
-            return actions.accept(transaction, session_id, message, by)
+
+def _find_session(reader: Reader, session_id: str) -> SessionRow:
+    if session := sessions.get(reader, session_id):
+        return session
+    raise Refusal("not_found", f"There is no session {session_id[:100]!r}")
+
+
+def ticket_id(session_id: str, message_id: str | None) -> str:
+    return fence.digest(TICKET.name, session_id, message_id)
+
+
+def find_ticket(reader: Reader, session_id: str, message_id: str) -> Entry:
+    if entry := entries.get(reader, TICKET, ticket_id(session_id, message_id)):
+        return entry
+    raise Refusal("not_found", f"Session {session_id[:100]!r} never recorded a message {message_id[:100]!r}")
+
+
+def _record_message(transaction: Transaction, session_id: str, message: Message, by: str | None) -> Ticket:
+    id = ticket_id(session_id, message.message_id)
+    fingerprint = fence.digest(message.text, message.placement, *message.attachments)
+    if entry := fence.recall(transaction, TICKET, id, fingerprint):
+        if not entry.closed:
+            fence.require_owner(transaction, entry.host_id)
+        return turns.ticket_of(entry)
+    session = _find_session(transaction, session_id)
+    _check_target(transaction, session, message)
+    entry = _entry(transaction, session, TICKET, id, "queued", fingerprint, by)
+    disposition = _place(transaction, session, entry, message)
+    admission = MessageAdmission(
+        session_id=session_id, runtime_epoch=session.epoch, message_id=message.message_id, state="queued"
+    )
+    ticket = Ticket(
+        **vars(admission),
+        text=message.text,
+        attachments=message.attachments,
+        placement=message.placement,
+        by=by,
+        created=entry.created,
+        disposition=disposition,
+        started_turn_id=session.turn_id if disposition == "turn_started" else None,
+    )
+    masked = ticket.model_copy(update={"text": mask(ticket.text), "attachments": tuple(map(mask, ticket.attachments))})
+    entry.name = ticket.message_id
+    entry.identity = admission.model_dump_json(exclude={"turn_id"})
+    entry.body = ticket.model_dump_json()
+    entry.summary = masked.model_dump_json()
+    fence.issue(transaction, entry)
+    return ticket
+
+
+def _record_stop(transaction: Transaction, session_id: str, request: StopRequest, by: str | None) -> Entry:
+    """Returns the receipt. Its note is the run of the turn that it interrupted."""
+    id = fence.digest(STOP.name, session_id, request.operation_id)
+    fingerprint = fence.digest(request.turn_id, request.message_id)
+    if receipt := fence.recall(transaction, STOP, id, fingerprint):
+        return receipt
+    session = _find_session(transaction, session_id)
+    if not session.closed:
+        fence.require_owner(transaction, session.host_id)
+    run = session.run
+    if request.message_id is None:
+        result = _interrupt(transaction, session, request.turn_id, request.origin_epoch or session.epoch)
+    else:
+        result = _stop_ticket(transaction, session, find_ticket(transaction, session_id, request.message_id))
+    receipt = _entry(transaction, session, STOP, id, result.outcome, fingerprint, by)
+    receipt.result = result.model_dump_json()
+    receipt.note = str(run) if result.turn_id else None
+    fence.issue(transaction, receipt)
+    return receipt
+
+
+def _has_ended(reader: Reader, receipt: Entry) -> bool:
+    now = _find_session(reader, receipt.session_id)
+    return bool(now.closed) or (now.epoch, str(now.run), now.turn_state) != (receipt.epoch, receipt.note, "stopping")
+
+
+def _entry(
+    transaction: Transaction, session: SessionRow, kind: Kind, id: str, state: str, fingerprint: str, by: str | None
+) -> Entry:
+    entry = Entry(id, kind.name, id, session.host_id, session.id, session.epoch, state, "{}", transaction.now)
+    return replace(entry, fingerprint=fingerprint, by=by and checked_name(by, "The sender's name"))
+
+
+def _check_target(transaction: Transaction, session: SessionRow, message: Message) -> None:
+    if message.origin_epoch not in (None, session.epoch):
+        raise Refusal("not_found", "The program that this message was for never recorded it, and is gone")
+    if message.guard and (session.closed or session.turn_state == "stopping" or message.guard != session.guard()):
+        raise GuardConflict("guard_conflict", "The turn has ended or moved on since you saw it. Nothing was sent")
+    if session.closed:
+        raise Refusal("not_found", f"Session {session.id!r} is closed")
+    fence.require_owner(transaction, session.host_id)
+
+
+def _place(transaction: Transaction, session: SessionRow, entry: Entry, message: Message) -> Disposition:
+    ahead = entries.still_open(transaction, TICKET, session.id)
+    if len(ahead) >= MAX_QUEUE:
+        raise Refusal("session_busy", f"{MAX_QUEUE} messages are already waiting for this session")
+    if ahead:
+        entry.created = max(entry.created, ahead[-1].created + 1e-6)  # in order even if the clock steps back
+    if session.turn_state == "idle" and session.starts_turns:
+        turns.reserve_turn(session)
+        sessions.save(transaction, session)
+        return "turn_started"
+    if session.turn_state in ("starting", "running") and message.placement == "current_turn":
+        return "steering"
+    if session.turn_state == "running":
+        entry.note = turns.held_note(session)
+    return "followup"
+
+
+def _interrupt(transaction: Transaction, session: SessionRow, turn_id: str | None, epoch: str) -> StopResult:
+    if session.closed or (session.turn_id, session.epoch) != (turn_id, epoch):
+        raise Refusal("operation_conflict", "That turn is not the active one. Nothing was stopped")
+    turns.interrupt_turn(transaction, session)
+    sessions.save(transaction, session)
+    return StopResult(outcome="interrupted", turn_id=turn_id)
+
+
+def _stop_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -> StopResult:
+    match ticket.state:
+        case "admitted":
+            return _interrupt(transaction, session, ticket.turn_id, ticket.epoch)
+        case "in_flight":
+            raise Refusal("outcome_unknown", "A turn is taking this message right now. Nothing was stopped; try again")
+        case "abandoned":
+            raise Refusal("operation_conflict", "This message was abandoned, and never ran")
+        case "queued":
+            fence.move(transaction, ticket, "retracted")
+            if session.turn_state == "starting" and not turns.waiting(transaction, session.id):
+                turns.end_turn(transaction, session)
+                sessions.save(transaction, session)
+    return StopResult(outcome="retracted", message_id=ticket.name)

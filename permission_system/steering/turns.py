@@ -1,28 +1,28 @@
-"""The owner's side of steering: running turns, and taking tickets into them."""
+"""Turns: the owner runs them and takes tickets into them, and a client's message or Stop may reserve or end one."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Self
 
 from permission_system.concurrency import set_result_once, shielded
 from permission_system.errors import LedgerError, Refusal
-from permission_system.ledger import fence, sessions
-from permission_system.ledger.database import Transaction
+from permission_system.ledger import entries, fence, sessions
+from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
 from permission_system.ledger.owner import TICK, OwnedSession
 from permission_system.ledger.sessions import SessionRow
-from permission_system.ledger.states import STOP, TICKET
-from permission_system.steering import actions
+from permission_system.ledger.states import FORM, PROMPT, STOP, TICKET
 from permission_system.steering.models import Ticket
 
 log = logging.getLogger(__name__)
+
+RETURNED = "returned"  # the note of a ticket that was leased and given back
 
 
 class Turns:
@@ -50,9 +50,9 @@ class Turns:
         with self._owned.owner.write() as transaction:
             session = self._owned.row(transaction)
             if session.turn_state in ("running", "stopping"):
-                actions.end_turn(transaction, session, self.current._stored if self.current else ())
+                end_turn(transaction, session, self.current._stored if self.current else ())
             if session.turn_state == "idle" or turn_id not in (None, session.turn_id):
-                actions.reserve_turn(session)
+                reserve_turn(session)
             session.move_turn("running", turn_id or session.turn_id)
             sessions.save(transaction, session)
             turn = Turn(self, str(session.turn_id), session.run)
@@ -70,7 +70,7 @@ class Turns:
                 session = sessions.get(owned.owner.ledger, owned.session_id)
                 if session is None or session.epoch != owned.epoch:
                     break
-                if self.current is None and actions.waiting(owned.owner.ledger, session.id):
+                if self.current is None and waiting(owned.owner.ledger, session.id):
                     return True
             if (left := deadline - time.monotonic()) <= 0:
                 break
@@ -96,7 +96,7 @@ class Turns:
             self.current._mark_stopped()
 
 
-class Turn:
+class Turn(AbstractContextManager["Turn"]):
     """One stretch of an agent's work, which other processes can send messages to, or stop. `session.turn()` begins one.
 
     Before each model request: `lease` the waiting messages, put their texts into the conversation, then `ack` them.
@@ -113,9 +113,6 @@ class Turn:
         self._stopped = False  # read with no lock, which an interrupt could leave held
         self._over: Future[None] = Future()
         self._stored: set[str] = set()  # acknowledged, though the ledger may not know yet
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.end()
@@ -146,12 +143,12 @@ class Turn:
             if session and session.epoch == self._owned.epoch:
                 if self._is_in(session) and session.turn_state == "stopping":
                     self._mark_stopped()
-                if not actions.leasable(self._owner.ledger, session):
+                if not _leasable(self._owner.ledger, session):
                     return []
             with self._owner.write() as transaction:
                 session = self._owned.row(transaction)
                 running = self._is_in(session) and session.turn_state == "running"
-                leased = actions.leasable(transaction, session) if running else []
+                leased = _leasable(transaction, session) if running else []
                 for ticket in leased:
                     fence.move(transaction, ticket, "in_flight", turn_id=self.id)
                 unseen = partial(self._give_back, {ticket.name for ticket in leased})
@@ -159,7 +156,7 @@ class Turn:
         except LedgerError as error:
             log.warning("%s", error)
             return []
-        return [actions.ticket_of(ticket) for ticket in leased]
+        return [ticket_of(ticket) for ticket in leased]
 
     @shielded
     def ack(self, *tickets: Ticket) -> None:
@@ -193,7 +190,7 @@ class Turn:
         def record(transaction: Transaction) -> None:
             session = self._owned.row(transaction)
             if self._is_in(session):
-                actions.end_turn(transaction, session, self._stored)
+                end_turn(transaction, session, self._stored)
                 sessions.save(transaction, session)
 
         if self._turns.current is not self:
@@ -209,7 +206,7 @@ class Turn:
 
     def _leases(self, transaction: Transaction, names: set[str]) -> tuple[SessionRow, list[Entry]]:
         session = self._owned.row(transaction)
-        leased = [each for each in actions.waiting(transaction, session.id) if each.name in names and each.turn_id]
+        leased = [each for each in waiting(transaction, session.id) if each.name in names and each.turn_id]
         if not self._is_in(session) or len(leased) < len(names):
             raise Refusal("stale_turn", "This turn holds no lease on that ticket")
         return session, leased
@@ -217,7 +214,7 @@ class Turn:
     def _give_back(self, names: set[str], transaction: Transaction) -> None:
         session, leased = self._leases(transaction, names)
         for ticket in leased:
-            actions.give_back(transaction, session, ticket)
+            _return_ticket(transaction, session, ticket)
 
     def _advance(self, transaction: Transaction, session: SessionRow) -> None:
         if self._is_in(session):
@@ -227,3 +224,72 @@ class Turn:
     def _mark_stopped(self) -> None:
         self._stopped = True
         set_result_once(self._stop, None)
+
+
+def held_note(session: SessionRow) -> str:
+    """The note of a ticket that waits for the end of the session's present turn."""
+    return f"after run {session.run}"
+
+
+def waiting(reader: Reader, session_id: str) -> list[Entry]:
+    """The unsettled tickets, in the order in which they are taken."""
+    return sorted(entries.still_open(reader, TICKET, session_id), key=lambda ticket: ticket.note != RETURNED)
+
+
+def _leasable(reader: Reader, session: SessionRow) -> list[Entry]:
+    held = held_note(session)
+    return [ticket for ticket in waiting(reader, session.id) if ticket.state == "queued" and ticket.note != held]
+
+
+def ticket_of(entry: Entry) -> Ticket:
+    turn_id = entry.turn_id if entry.state == "admitted" else None
+    fate = {"state": entry.state, "turn_id": turn_id, "why": entry.why}
+    return Ticket.model_validate_json(entry.content).model_copy(update=fate)
+
+
+def reserve_turn(session: SessionRow) -> None:
+    session.move_turn("starting", f"turn-{fence.new_id()}")
+    session.run += 1
+
+
+def _return_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -> None:
+    if session.turn_state == "stopping":
+        fence.move(transaction, ticket, "retracted", why="stopped", turn_id=None)
+    else:
+        fence.move(transaction, ticket, "queued", note=RETURNED, turn_id=None)
+
+
+def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
+    """A running turn is `stopping` until its owner ends it. The caller saves the session."""
+    if session.turn_state == "stopping":
+        return
+    begun = session.turn_state == "running"
+    session.move_turn("stopping", session.turn_id)
+    session.revision += 1
+    _end_prompts_and_forms(transaction, session)
+    for ticket in waiting(transaction, session.id):
+        if ticket.state == "queued":
+            _return_ticket(transaction, session, ticket)
+    if not begun:
+        end_turn(transaction, session)
+
+
+def end_turn(transaction: Transaction, session: SessionRow, stored: Collection[str] = ()) -> None:
+    """Leases lapse, except of the `stored` messages; what is left starts a successor. The caller saves the session."""
+    _end_prompts_and_forms(transaction, session)
+    tickets = waiting(transaction, session.id)
+    for ticket in tickets:
+        if ticket.state == "in_flight" and ticket.name in stored:
+            fence.move(transaction, ticket, "admitted")
+        elif ticket.state == "in_flight":
+            _return_ticket(transaction, session, ticket)
+    session.move_turn("idle", None)
+    session.revision += 1
+    if session.starts_turns and not all(ticket.closed for ticket in tickets):
+        reserve_turn(session)
+
+
+def _end_prompts_and_forms(transaction: Transaction, session: SessionRow) -> None:
+    for kind in (PROMPT, FORM):
+        own = [entry for entry in entries.still_open(transaction, kind, session.id) if entry.turn_id == session.turn_id]
+        fence.end(transaction, own, "stopped" if session.turn_state == "stopping" else "turn_ended")

@@ -4,7 +4,7 @@ import statistics
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
 from permission_system.ledger import entries, fence
-from permission_system.steering import actions
+from permission_system.steering.client import find_ticket, ticket_id
 from support.ledgers import Rig
 
 
@@ -30,10 +30,10 @@ def guarded_steer_ms(rig, turn):
 
 
 def copy_a_settled_ticket(rig, count):
-    ticket = actions.find_ticket(rig.ledger, "s", rig.steering.history().items[0].message_id)
+    ticket = find_ticket(rig.ledger, "s", rig.steering.history().items[0].message_id)
     with rig.ledger.write() as transaction:
         for number in range(count):
             ticket.name = fence.new_id()
-            ticket.id, ticket.closed = actions.ticket_id("s", ticket.name), transaction.now - number / 1000
+            ticket.id, ticket.closed = ticket_id("s", ticket.name), transaction.now - number / 1000
             entries.insert(transaction, ticket)
     rig.ledger.scrub()

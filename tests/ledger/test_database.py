@@ -38,7 +38,7 @@ def test_default_ledger_is_an_owner_only_file_made_without_alembic(home):
 
 
 def test_models_load_no_database_code():
-    names = "ledger.models ledger.refusals ledger.states prompts.models forms.models steering.models steering.view"
+    names = "ledger.models ledger.states inbox.models inbox.checks inbox.form_models steering.models steering.view"
     imports = ", ".join(f"permission_system.{name}" for name in names.split())
     assert python(f"import sys, {imports}\nprint('sqlalchemy' in sys.modules)") == "False"
 

@@ -5,6 +5,7 @@ import pytest
 
 from permission_hookspecs.events import MessageAdmission
 from permission_system.errors import GuardConflict
+from permission_system.ledger.sessions import SessionRow
 from permission_system.steering.client import Steering
 from support import owners
 from support.ledgers import code_of, refused
@@ -361,3 +362,11 @@ def test_bad_requests_get_clear_errors(rig):
     with refused("not_found"):
         rig.steering.stop("s", message_id="m")
     assert rig.dump() == before
+
+
+@pytest.mark.parametrize(("state", "later"), [("idle", "running"), ("running", "starting"), ("stopping", "running")])
+def test_turn_makes_no_move_that_its_table_lacks(state, later):
+    session = SessionRow("s", "owner", 1, "epoch", "{}", 1, 0.0, turn_state=state)
+    with refused("stale_turn"):
+        session.move_turn(later, "A")
+    assert session.turn_state == state

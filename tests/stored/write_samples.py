@@ -52,7 +52,7 @@ def fill(system):
     session.child("helper").authorize("bash", {"command": "ls TOKEN=abc123"})
     for question, _ in OTHER_KINDS:
         session.prompt(question)
-    leave_prompts(session.parts.seat.binding)
+    leave_prompts(session.register())
 
     system.submit_form(
         session.publish_form("deploy", "done", FIELDS).identity, {"region": "eu", "sure": True}, by="ada"

@@ -54,7 +54,7 @@ class Agents(ExitStack):
 
     def ask(self, session, question, **options):
         """Opens a prompt as an adapter would, and returns its waiter."""
-        return open_prompt(session.parts.seat.binding, question, timeout=None, **options)
+        return open_prompt(session.register(), question, timeout=None, **options)
 
 
 def card_of(page, asked):
