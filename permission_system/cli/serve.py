@@ -26,14 +26,14 @@ def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_onl
     It prints the page's address, which holds your token: whoever has it can answer for you.
     """
     from permission_system import PermissionSystem
-    from permission_system.server import local_token
+    from permission_system.server import wire
     from permission_system.server.wire import LOOPBACK
 
     with needs_extra("server"):
         from permission_system.server import running
 
     with running.listen(host, port) as listener, PermissionSystem() as system:
-        secret = None if named_tokens_only else local_token.read_or_create()
+        secret = None if named_tokens_only else wire.ensure_local_token()
         reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
         name = f"[{reachable}]" if ":" in reachable else reachable
 

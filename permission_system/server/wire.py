@@ -1,11 +1,15 @@
 """The bodies that only HTTP has, shared by the server and the Python client."""
 
+import secrets
+from pathlib import Path
 from typing import Literal
 
 from pydantic import SkipValidation
 
+from permission_forwarding.files import private_dir, write_atomically
 from permission_hookspecs import WireModel
 from permission_hookspecs.events import FormIdentity, PromptIdentity
+from permission_system import config
 from permission_system.errors import PermissionSystemError
 from permission_system.inbox.form_models import Value
 from permission_system.inbox.models import AnyAnswer
@@ -74,3 +78,33 @@ class TerminalSend(StrictModel):
     provider: str = "tmux"
     target: str
     text: str
+
+
+# The approver's token of the user who runs the server. It is a file that only that user can read.
+
+
+LOCAL_NAME = "local"
+
+
+def new_secret() -> str:
+    return f"pst_{secrets.token_urlsafe(32)}"
+
+
+def _local_token_file() -> Path:
+    return config.state_dir() / "token"
+
+
+def read_local_token() -> str | None:
+    try:
+        return _local_token_file().read_text("utf-8-sig").strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def ensure_local_token() -> str:
+    from filelock import FileLock
+
+    with FileLock(private_dir(_local_token_file().parent) / "token.lock", mode=0o600):  # servers may start together
+        secret = read_local_token() or new_secret()
+        write_atomically(_local_token_file(), f"{secret}\n".encode())
+    return secret
