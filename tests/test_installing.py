@@ -53,6 +53,8 @@ def test_the_example_runs_from_an_installation_with_no_extras(package, tmp_path)
     command = python.with_name("permission-system")
     assert "serve" in run(command, "--help").stdout
     assert "pip install '.[server]'" in run(command, "serve", check=False).stderr
+    hold = "import os, permission_system as p; p.PermissionSystem().terminals.hold(os.openpty()[0])"
+    assert "pip install '.[pty]'" in run(python, "-c", hold, check=False, cwd=tmp_path).stderr
     (installed,) = Path(tmp_path, "venv/lib").glob("*/site-packages")
     assert len(list(installed.glob("permission_*/py.typed"))) == 3
     assert (installed / "permission_system/server/page/index.html").exists()

@@ -41,7 +41,7 @@ class EventBus:
         self._signals = blinker.Namespace()
         self._lock = threading.Lock()
         # By owner, so that one that listens on several channels gets their events in order.
-        self._listeners: dict[object, tuple[Listener, set[object]]] = {}
+        self._listeners: dict[object, tuple[ListenerQueue, set[object]]] = {}
         after_fork(self._start_afresh)
 
     def on(self, channel: str, function: Callable[[Any], Any]) -> Callable[[], None]:
@@ -55,7 +55,7 @@ class EventBus:
         """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
         check_channel(channel)
         with self._lock:
-            listener, subscriptions = self._listeners.setdefault(owner, (Listener(name), set()))
+            listener, subscriptions = self._listeners.setdefault(owner, (ListenerQueue(name), set()))
             signal = self._signals.signal(channel)
             receiver = signal.connect(partial(_enqueue, listener, handler), weak=False)
 
@@ -97,7 +97,7 @@ class EventBus:
             log.warning("Listener %s is still busy after %g s", listener.name, timeout)
         return not late
 
-    def listeners(self) -> "list[Listener]":
+    def listeners(self) -> "list[ListenerQueue]":
         with self._lock:
             return [listener for listener, _ in self._listeners.values()]
 
@@ -111,13 +111,13 @@ class EventBus:
         for listener, _ in self._listeners.values():
             listener.start_afresh()
 
-    def _send(self, channel: str, event: Any, session: Any) -> "list[Listener]":
+    def _send(self, channel: str, event: Any, session: Any) -> "list[ListenerQueue]":
         with self._lock:
             signal = self._signals.get(channel)
             return [listener for _, listener in signal.send(None, event=event, session=session)] if signal else []
 
 
-class Listener:
+class ListenerQueue:
     """One subscriber's bounded queue, and the thread that empties it. It counts its `failures` and `dropped` events.
 
     Those who emit and wait use only what an interrupt cannot break: a `SimpleQueue` and bare locks.
@@ -218,6 +218,6 @@ def check_channel(channel: str) -> None:
         raise MisspeltChannel(f"There is no built-in channel {channel!r}. Did you mean {meant!r}?")
 
 
-def _enqueue(listener: Listener, handler: Handler, _sender: None, event: Any, session: Any) -> Listener:
+def _enqueue(listener: ListenerQueue, handler: Handler, _sender: None, event: Any, session: Any) -> ListenerQueue:
     listener.put(partial(handler, event, session))
     return listener

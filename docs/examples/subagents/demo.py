@@ -54,7 +54,7 @@ def main() -> int:
 
         heading("Two subagents, a reviewer and a fixer, start on a small project with a bug.")
         print("Rules allow some of their calls and deny one. The rest are up to you.\n", flush=True)
-        team = [*COMMAND, "run", "--agent", "lead", "--", sys.executable, HERE / "team.py"]
+        team = [*COMMAND, "run", "--agent", "lead", "--", sys.executable, str(HERE / "team.py")]
         status = subprocess.run(team, cwd=shop, env=variables).returncode
         log = subprocess.run([*COMMAND, "log", "--json"], env=variables, capture_output=True, text=True, check=True)
 
