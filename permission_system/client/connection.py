@@ -18,8 +18,7 @@ from permission_system.config import SERVER_VARIABLE, TOKEN_VARIABLE
 from permission_system.config.settings import load_settings
 from permission_system.errors import Code, GuardConflict, LedgerError, PermissionSystemError, Refusal
 from permission_system.ledger.models import JournalEvent, refusing
-from permission_system.server import wire
-from permission_system.server.wire import LOOPBACK, AuthCode, Problem, TurnedAway
+from permission_system.server.wire import LOOPBACK, AuthCode, Problem, TurnedAway, read_local_token
 
 T = TypeVar("T")
 
@@ -43,7 +42,7 @@ class Connection:
         is_local = address.host in LOOPBACK
         token = token or os.environ.get(TOKEN_VARIABLE)
         if not token and (is_local or self.url == own):  # no other server is shown this user's token
-            token = wire.read_local_token()
+            token = read_local_token()
         token = (token or "").strip()
         if not (token and token.isascii() and token.isprintable()):
             raise TurnedAway("unauthorized", f"There is no token for {self.url}. Pass one, or set {TOKEN_VARIABLE}")

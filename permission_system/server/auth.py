@@ -19,9 +19,8 @@ from permission_system.errors import Code, LedgerError, PermissionSystemError, R
 from permission_system.gate.ask_server import ASK_PATH, MAX_ASK_BYTES
 from permission_system.ledger.database import Transaction, write_check
 from permission_system.ledger.models import parse_json, refusing
-from permission_system.server import wire
 from permission_system.server.tokens import Tokens, digest_of
-from permission_system.server.wire import LOOPBACK, AuthCode, Caller, TurnedAway
+from permission_system.server.wire import LOCAL_NAME, LOOPBACK, AuthCode, Caller, TurnedAway
 from permission_system.text import one_line
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
@@ -114,7 +113,7 @@ class Auth:
         digest = digest_of(secret.strip())
         is_local = digest == self._local_digest
         if is_local:
-            caller: Caller | None = Caller(name=wire.LOCAL_NAME, role="approver")
+            caller: Caller | None = Caller(name=LOCAL_NAME, role="approver")
         else:
             try:
                 caller = await asyncio.to_thread(self._tokens.holder, digest)

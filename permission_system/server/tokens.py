@@ -8,12 +8,11 @@ from sqlalchemy import bindparam, select
 from permission_system.errors import Refusal
 from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.tables import tokens
-from permission_system.server import wire
-from permission_system.server.wire import Caller, Role
+from permission_system.server.wire import LOCAL_NAME, Caller, Role, new_secret
 
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 # The audit log uses these for deciders that are not named tokens.
-_RESERVED = (wire.LOCAL_NAME, "dialog", "host", "nobody", "parent", "policy", "user")
+_RESERVED = (LOCAL_NAME, "dialog", "host", "nobody", "parent", "policy", "user")
 
 _c = tokens.c
 _ALL = select(_c.name, _c.role, _c.created).order_by(_c.name)
@@ -44,7 +43,7 @@ class Tokens:
             raise Refusal("invalid_request", "A token's name has 1 to 64 letters, digits or any of . _ - + @")
         if name.lower() in _RESERVED:
             raise Refusal("invalid_request", f"The name {name!r} is reserved")
-        secret = wire.new_secret()
+        secret = new_secret()
         with self._ledger.write() as transaction:
             if transaction.rows(_NAMED, name=name):
                 raise Refusal(

@@ -1,4 +1,4 @@
-"""The bodies that only HTTP has, shared by the server and the Python client."""
+"""What the server and its Python client share: the bodies that only HTTP has, and the local token."""
 
 import secrets
 from pathlib import Path
@@ -16,6 +16,7 @@ from permission_system.inbox.models import AnyAnswer
 from permission_system.ledger.models import StrictModel
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+LOCAL_NAME = "local"  # of the local token
 
 PROMPT_TARGETS = "interaction-target-v1"
 FORM_INSTANCES = "extension-form-instance-v1"
@@ -80,17 +81,12 @@ class TerminalSend(StrictModel):
     text: str
 
 
-# The approver's token of the user who runs the server. It is a file that only that user can read.
-
-
-LOCAL_NAME = "local"
-
-
 def new_secret() -> str:
     return f"pst_{secrets.token_urlsafe(32)}"
 
 
 def _local_token_file() -> Path:
+    """Holds the approver's token of the user who runs the server. Only that user can read it."""
     return config.state_dir() / "token"
 
 
