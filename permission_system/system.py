@@ -51,13 +51,15 @@ class PermissionSystem:
         if not isinstance(policy, Policy | None):
             raise TypeError("policy must be a Policy: use Policy.load(path) or Policy.from_dict(data)")
         named = environment.get(POLICY_VARIABLE)
-        self.policy = policy or (Policy.load(named) if named else Policy.discover())
+        if policy is None:
+            policy = Policy.load(named, environment=environment) if named else Policy.discover(environment=environment)
         self.settings = load_settings()
         self.events = EventBus()
         self.plugins = Registry(self.events, self.settings)
         self.plugins.add(plugins)
         if installed_plugins:
             self.plugins.add_installed()
+        self.policy = policy.with_plugins(self.plugins)
         self._sessions: dict[str, Session] = {}
         self._audit = AuditLog(self.settings.audit_days)
         self._store = Store(ledger or environment.get(config.LEDGER_VARIABLE), self._announce)

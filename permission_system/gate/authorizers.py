@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from permission_hookspecs import AuthorizationRequest, Ruling
 from permission_system.gate.call import Call, Outcome
-from permission_system.plugin_manager import PluginError, log
-from permission_system.plugin_manager.registry import Registry
+from permission_system.plugin_manager import PluginError
+from permission_system.plugin_manager.registry import Registry, log
 from permission_system.policy.grants import Asked
 from permission_system.policy.verdict import SELF_PROTECTION
 
