@@ -105,12 +105,12 @@ def register_commands(register: Callable[[Any], None]) -> None:
 
 @hookspec
 def register_effects(register: Callable[..., None]) -> None:
-    """Register what shell commands do, for those that the built-in catalogue does not list."""
+    """Say what commands that the catalogue lacks do: `register(entries, family="")`, with an entry for each key."""
 
 
 @hookspec
 def register_presets(register: Callable[..., None]) -> None:
-    """Register a named policy that policy files can list under `extends`."""
+    """Add a policy that files can name under `extends`: `register(name, policy, description="")`."""
 
 
 @hookspec

@@ -1,5 +1,6 @@
 """Finds, checks and registers plugins, and connects the ones that listen to the bus."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -17,12 +18,14 @@ from permission_system.concurrency.forks import after_fork, before_fork
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
-from permission_system.plugin_manager import PluginError, log
+from permission_system.plugin_manager import PluginError
 from permission_system.plugin_manager.sources import might_implement
 
 IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
 # A plugin that might have one of these is loaded even if another has its name.
 _NEVER_SKIPPED = ("permissions_describe_tool", *(name for name in dir(hooks) if name.startswith("register_")))
+
+log = logging.getLogger("permission_system.plugins")
 
 
 class PluginStatus(NamedTuple):
