@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from permission_system import config
-from permission_system.cli.common import (
+from permission_system.cli.common import LateChoice, names_of, (
     COLOURS,
     say,
 )
 from permission_system.policy import Finding, Policy, Verdict, find_project
 from permission_system.policy.effects import in_plain_words
-from permission_system.policy.files import PRESETS, PROJECT_FILE, ProjectPolicy, trust_record
+from permission_system.policy.files import PROJECT_FILE, ProjectPolicy, trust_record
+from permission_system.policy.presets import PRESETS
 from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE
 from permission_system.text import one_line
 
@@ -44,21 +45,13 @@ $extends  "effects": {
   }
 }
 """)
-_WHAT_IT_DOES = {
-    "starter": "Reading is allowed, losing work asks, and secret files are denied. Your agent's host decides the rest.",
-    "develop": "Reading, editing, checks and running code are allowed. Installing, publishing and losing work ask.\n"
-    "This lets an agent run any code as you, and no rule reaches inside that code. To contain it, switch on your "
-    "host's sandbox: /sandbox in Claude Code, --sandbox in Codex and Gemini CLI.",
-    "strict": "Reading the project is allowed, and secret files are denied. Everything else asks, in any mode of the "
-    "host.",
-}
 EXIT_CODES = {"allow": 0, "ask": 3, "deny": 4}
 _DEFERRED = "The policy has no opinion (defer): a host with rules of its own decides, and anywhere else it asks."
 _VALUE_WIDTH = 100
 
 
 @click.command()
-@click.option("--preset", type=click.Choice(PRESETS), help="The preset to extend. For your own file: starter.")
+@click.option("--preset", type=LateChoice(lambda: names_of(PRESETS)), help="The preset to extend. For your own file: starter.")
 @click.option("--project", is_flag=True, help="Start this project's policy instead of your own.")
 def init_command(preset: str | None, project: bool) -> None:
     """Write a short policy file that extends a preset."""
@@ -72,8 +65,8 @@ def init_command(preset: str | None, project: bool) -> None:
         preset = preset or "starter"
     extends = f'  "extends": "{preset}",\n' if preset else ""
     create(path, _POLICY.substitute(heading=_PROJECT_HEADING if project else _USER_HEADING, extends=extends))
-    if preset:
-        click.echo(_WHAT_IT_DOES[preset])
+    if preset and (found := PRESETS.find(preset)) and found.description:
+        click.echo(found.description)
 
 
 def create(path: Path, text: str) -> None:

@@ -24,7 +24,6 @@ from permission_system.policy.wildcards import is_catch_all
 
 MAX_BYTES = 2 * 1024 * 1024
 PROJECT_FILE = ".permission-system/policy.json"
-PRESETS = ("starter", "develop", "strict")
 
 _COMMENT = r"/\*.*?\*/|//[^\r\n]*"
 _TOKEN = re.compile(rf'{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[]}}])|("(?:\\.|[^\\"\n])*+"|\S)', re.DOTALL)

@@ -31,13 +31,13 @@ IMPORTER = from_manual("register_importers")
 
 def test_a_plugins_command_runs(install):
     install("acme", COMMAND)
-    assert cli("waiting").stdout == "0\n"
+    assert cli("waiting").stdout == "no\n"
 
 
 def test_help_lists_plugins_commands_in_a_section_of_their_own(install):
     assert "From plugins" not in cli("--help").stdout
     install("acme", COMMAND)
-    assert cli("--help").stdout.endswith("From plugins:\n  waiting  Count the prompts that wait for an answer.\n")
+    assert cli("--help").stdout.endswith("From plugins:\n  waiting  Say whether a prompt waits for an answer.\n")
 
 
 def test_a_misspelt_command_is_matched_with_plugins_too(install):

@@ -82,14 +82,14 @@ def _calls(text: str) -> list[_StarlarkCall]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes, which Starlark leaves as they are
             tree = ast.parse(text)
-        return list(_Evaluator().run(tree.body))
+        return list(_Starlark().run(tree.body))
     except SyntaxError as error:
         raise PolicyError(f"line {error.lineno or 1}: not a valid rules file: {error.msg}.") from error
     except (RecursionError, MemoryError, ValueError) as error:
         raise PolicyError("not a valid rules file: it is nested too deeply, or is not text.") from error
 
 
-class _Evaluator:
+class _Starlark:
     """Understands rules, variables, `+` and `for`. Other code is refused, since it might hide a forbidding rule."""
 
     def __init__(self) -> None:
