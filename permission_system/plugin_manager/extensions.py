@@ -92,10 +92,13 @@ class ExtensionPoint(Generic[T]):
                 found += [(implementation.plugin_name, name, item) for name, item in items.items()]
             except PluginError as error:
                 problems.append(f"{self.hook}: {error}")
+                plugins.report(implementation.plugin_name, problems[-1])
         counts = Counter(name for _, name, _ in found)
         for name in (name for name in counts if counts[name] > 1):  # neither wins, as their order is an accident
-            rivals = " and ".join(sorted(plugin for plugin, each, _ in found if each == name))
-            problems.append(f"{self.hook}: Plugins {rivals} both register {name!r}")
+            rivals = sorted(plugin for plugin, each, _ in found if each == name)
+            problems.append(f"{self.hook}: Plugins {' and '.join(rivals)} both register {name!r}")
+            for plugin in rivals:
+                plugins.report(plugin, problems[-1])
         return Registered({name: item for _, name, item in found if counts[name] == 1}, problems)
 
     def _register_into(self, items: dict[str, T], built_in: Mapping[str, T]) -> Callable[..., None]:

@@ -35,7 +35,7 @@ class PluginStatus(NamedTuple):
     source: str
     state: Literal["loaded", "off", "loading", "failed"]
     hooks: tuple[str, ...] = ()
-    problem: str | None = None  # why it is not loaded
+    problem: str | None = None  # why it is not loaded, or what it has got wrong
 
 
 class _StandIn:
@@ -124,6 +124,11 @@ class Registry:
                 except PluginError as error:
                     problems.append(str(error))
         return problems
+
+    def report(self, name: str, problem: str) -> None:
+        """Show in a loaded plugin's status that one of its hooks has failed. The others still count."""
+        with self._lock:
+            self._statuses[name] = self._statuses[name]._replace(problem=problem)
 
     def add(self, plugins: Iterable[object]) -> None:
         """Register the caller's own plugins. A mistake in one is the caller's, so it raises."""
