@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from permission_system import config
-from permission_system.cli.common import (
-    LateChoice,
-)
+from permission_system.cli.common import LateChoice
 from permission_system.hook.agent_host import agent_hosts
 from permission_system.text import one_line, visible
 

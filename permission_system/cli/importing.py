@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from permission_system import config
-from permission_system.cli.common import (
-    COLOURS,
-    LateChoice,
-    names_of,
-    print_json,
-    say,
-    since_option,
-    working,
-)
+from permission_system.cli.common import COLOURS, LateChoice, names_of, print_json, say, since_option, working
 from permission_system.cli.policy import create
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.policy import Policy, PolicyError

@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from permission_hookspecs import Resolution
-from permission_system.cli.common import (
-    COLOURS,
-    since_option,
-)
+from permission_system.cli.common import COLOURS, since_option
 from permission_system.events.audit import AuditEntry, AuditReader
 from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.verdict import BY_EFFECT

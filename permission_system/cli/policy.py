@@ -11,10 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from permission_system import config
-from permission_system.cli.common import LateChoice, names_of, (
-    COLOURS,
-    say,
-)
+from permission_system.cli.common import COLOURS, LateChoice, names_of, say
 from permission_system.policy import Finding, Policy, Verdict, find_project
 from permission_system.policy.effects import in_plain_words
 from permission_system.policy.files import PROJECT_FILE, ProjectPolicy, trust_record
@@ -51,7 +48,9 @@ _VALUE_WIDTH = 100
 
 
 @click.command()
-@click.option("--preset", type=LateChoice(lambda: names_of(PRESETS)), help="The preset to extend. For your own file: starter.")
+@click.option(
+    "--preset", type=LateChoice(lambda: names_of(PRESETS)), help="The preset to extend. For your own file: starter."
+)
 @click.option("--project", is_flag=True, help="Start this project's policy instead of your own.")
 def init_command(preset: str | None, project: bool) -> None:
     """Write a short policy file that extends a preset."""

@@ -14,12 +14,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 import click
 
 from permission_system import config
-from permission_system.cli.common import (
-    die_of,
-    heeded,
-    tidy_on_signals,
-    warn,
-)
+from permission_system.cli.common import die_of, heeded, tidy_on_signals, warn
 from permission_system.errors import PermissionSystemError
 
 if TYPE_CHECKING:
