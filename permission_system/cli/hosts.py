@@ -86,10 +86,10 @@ def uninstall_command(name: str, dry_run: bool) -> None:
 @click.command()
 @click.argument("names", type=HOST, nargs=-1)
 def doctor_command(names: tuple[str, ...]) -> None:
-    """Prove that the hooks are installed, trusted and failing closed, and lint the policy.
+    """Prove that the hooks are installed, trusted and failing closed.
 
-    With no host named, it examines those that have the hook. Run it in a project to have that project's settings
-    checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
+    With no host named, it examines those that have the hook. It also lints the policy. Run it in a project to have that
+    project's settings checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
     """
     from permission_system.hook import doctor
 

@@ -119,9 +119,10 @@ def _guess(file: "RulesFile") -> "Importer":
 @click.option("--all", "show_all", is_flag=True, help="List every change, not only the ten commonest of each kind.")
 @click.option("--json", "as_json", is_flag=True, help="Print every change as JSON.")
 def replay_command(file: str | None, host: str | None, since: datetime | None, show_all: bool, as_json: bool) -> None:
-    """Show which past decisions a policy would change, and the prompts before and after.
+    """Show which past decisions a policy would change.
 
-    Each project's own policy still follows it. Paths are resolved as they are now.
+    It counts the prompts before and after. Each project's own policy still follows the file. Paths are
+    resolved as they are now.
     """
     policy = Policy.discover(file)
     history = _read_history(host, since)

@@ -107,9 +107,9 @@ def check_command(
     file: str | None,
     as_json: bool,
 ) -> None:
-    """Show the verdict on each part of a call, counting the project's grants. Nothing is run.
+    """Show the verdict on each part of a call, without running it.
 
-    Quote the command, or give `-` to read it from standard input.
+    The project's grants count. Quote the command, or give `-` to read it from standard input.
     Exits 0 for allow, 3 for ask, 4 for deny, and 1 if the policy is broken.
     """
     if bool(words) == (input is not None) and (words or tool == "bash"):
