@@ -256,7 +256,7 @@ class Owner(AbstractContextManager["Owner"]):
             return False
         return True
 
-    def _pending(self) -> list["Pending"]:
+    def _pending(self) -> list["WaitedOn"]:
         return [each for owned in list(self.sessions.values()) for each in list(owned.pending.values())]
 
     def _is_busy(self) -> bool:
@@ -320,7 +320,7 @@ class Owner(AbstractContextManager["Owner"]):
             self._next_prune = now if upkeep.prune(self.ledger) else now + PRUNE_EVERY
 
 
-class Pending(Protocol):
+class WaitedOn(Protocol):
     """An entry that somebody in this process waits on. `inbox.pending_entry` has the class."""
 
     kind: ClassVar[Kind]
@@ -346,7 +346,7 @@ class OwnedSession:
         self.project = project
         self.turn_id: str | None = None  # of the turn that this process is running
         self.closed = False
-        self.pending: dict[str, Pending] = {}  # by entry id
+        self.pending: dict[str, WaitedOn] = {}  # by entry id
         self.handlers: dict[str, Callable[[Transaction, Entry], None]] = {}  # by kind, for entries that clients issue
         self.on_release: list[Callable[[], object]] = []
 

@@ -124,7 +124,7 @@ class Turn(AbstractContextManager["Turn"]):
 
     @shielded
     def on_stop(self, callback: Callable[[], object]) -> None:
-        """Called once, from any thread, or at once if it is stopped already. It must not block."""
+        """Call back once when it is stopped, from any thread, or now if it already is. The callback must not block."""
         self._stop.add_done_callback(lambda _: callback())
 
     @shielded
@@ -180,7 +180,7 @@ class Turn(AbstractContextManager["Turn"]):
             self._owner.write_or_retry(partial(self._give_back, names))
 
     def context_changed(self) -> None:
-        """A new message, agent, model or variant: guards taken before now no longer hold."""
+        """Call it after a new message, agent, model or variant: guards taken before now no longer hold."""
         self._owner.write_or_retry(lambda transaction: self._advance(transaction, self._owned.row(transaction)))
 
     @shielded
