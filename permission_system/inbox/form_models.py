@@ -12,7 +12,7 @@ from permission_system.ledger.models import StrictModel
 MAX_FIELDS = 100
 MAX_FORM = 256 * 1024  # characters of JSON, for a form and for a submission
 
-Value = StrictBool | StrictStr | list[StrictStr]
+FormValue = StrictBool | StrictStr | list[StrictStr]
 
 
 class FormField(StrictModel):
@@ -22,7 +22,7 @@ class FormField(StrictModel):
     label: str = ""
     kind: Literal["confirm", "input", "select", "multiselect"] = "input"
     options: tuple[str, ...] = ()
-    default: Value | None = None
+    default: FormValue | None = None
     required: bool = False
 
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from permission_hookspecs.events import FormIdentity
 from permission_system.errors import Refusal
-from permission_system.inbox.form_models import MAX_FORM, Form, Submission, Value, check_values
+from permission_system.inbox.form_models import MAX_FORM, Form, FormValue, Submission, check_values
 from permission_system.ledger import entries, fence, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
@@ -16,7 +16,7 @@ from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, parse_json, refusing
 from permission_system.ledger.states import FORM, SUBMISSION
 
-_VALUES = TypeAdapter(dict[str, Value])
+_VALUES = TypeAdapter(dict[str, FormValue])
 
 
 def surface_name(plugin_id: str, surface_id: str) -> str:

@@ -11,7 +11,7 @@ from permission_hookspecs import WireModel
 from permission_hookspecs.events import FormIdentity, PromptIdentity
 from permission_system import config
 from permission_system.errors import PermissionSystemError
-from permission_system.inbox.form_models import Value
+from permission_system.inbox.form_models import FormValue
 from permission_system.inbox.models import AnyAnswer
 from permission_system.ledger.models import StrictModel
 
@@ -71,7 +71,7 @@ class Dismissing(StrictModel):
 
 
 class Submitting(Dismissing):
-    values: SkipValidation[dict[str, Value]]
+    values: SkipValidation[dict[str, FormValue]]
     operation_id: str | None = None
 
 

@@ -12,7 +12,7 @@ from pydantic import Field, create_model
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, TurnFile
 from permission_system.gate.forwarded_forms import ForwardedForm
 from permission_system.inbox import models
-from permission_system.inbox.form_models import Value
+from permission_system.inbox.form_models import FormValue
 from permission_system.policy.grants import Asked
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -36,7 +36,7 @@ def schemas():
     question, answer = (Annotated[kind, Field(discriminator="kind")] for kind in (QUESTION, ANSWER))
     return {
         "request": schema_of(ForwardedRequest, asks=tuple[Asked, ...], question=question, form=ForwardedForm),
-        "response": schema_of(ForwardedResponse, answer=answer, values=dict[str, Value]),
+        "response": schema_of(ForwardedResponse, answer=answer, values=dict[str, FormValue]),
         "turn": schema_of(TurnFile),
     }
 
