@@ -126,12 +126,8 @@ def write(path: Path, model: WireModel) -> None:
     create(path, lambda path: write_atomically(path, data))
 
 
-def read(path: Path, model: type[Model]) -> Model:
-    """Raises FileNotFoundError, or BadFile for whatever else is wrong."""
-    return parse(read_bytes(path), model)
-
-
 def read_bytes(path: Path) -> bytes:
+    """Raises FileNotFoundError, or BadFile for whatever else is wrong."""
     try:
         status = path.lstat()
         if not stat.S_ISREG(status.st_mode):

@@ -69,12 +69,6 @@ class Delivery:
         finally:
             self.answered = True
 
-    def response_waits(self) -> bool:
-        return self._folder.response(self.request.id).exists()
-
-    def discard(self) -> None:
-        self._folder.discard(self.request.id)
-
     def _liveness(self) -> Callable[[], bool]:
         if self.request.doorbell:
             return partial(has_listener, self._folder.requester_bell(self.request.id))
@@ -156,20 +150,20 @@ class Mailbox:
                 self._deliveries[folder, name] = delivery
                 self._receive(delivery)
             else:
-                delivery.discard()
+                folder.discard(delivery.request.id)
 
     def _sweep(self) -> None:
         found_dead = False
-        for key, delivery in list(self._deliveries.items()):
+        for (folder, name), delivery in list(self._deliveries.items()):
             dead = not delivery.sender_lives()
             if not delivery.answered:
                 if dead or not delivery.is_current():
                     with suppress(InvalidStateError):
                         delivery.withdrawn.set_result("The subagent stopped waiting.")
-            elif dead or not delivery.response_waits():
-                del self._deliveries[key]
+            elif dead or not folder.response(delivery.request.id).exists():
+                del self._deliveries[folder, name]
                 if dead or delivery.is_current():  # current: its response could not be written
-                    delivery.discard()
+                    folder.discard(delivery.request.id)
                 found_dead |= dead and delivery.request.doorbell
         if found_dead:
             self.folder.remove_dead_requests()

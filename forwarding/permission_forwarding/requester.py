@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from permission_forwarding.doorbell import Doorbell, has_listener, notify
-from permission_forwarding.folder import POLL_SECONDS, Folder, create, names_in, read, write
+from permission_forwarding.folder import POLL_SECONDS, Folder, create, names_in, parse, read_bytes, write
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, ParentAddress, TurnFile, new_request_id
 
 
@@ -41,7 +41,8 @@ class Requester:
 
         The future fails with ParentGone, TimeoutError, or BadFile for a corrupt response.
         """
-        pending, sender = _Pending(Future(), time.monotonic() + seconds), os.getpid()
+        pending = _Pending(Future(), time.monotonic() + seconds)
+        sender = os.getpid()
         try:
             if not self._parent_lives():
                 raise ParentGone
@@ -103,7 +104,7 @@ class Requester:
         for request_id, (response, deadline) in waiting.items():
             if f"{request_id}.json" in answered:
                 try:
-                    response.set_result(read(self.folder.response(request_id), ForwardedResponse))
+                    response.set_result(parse(read_bytes(self.folder.response(request_id)), ForwardedResponse))
                 except (OSError, ValueError) as error:
                     response.set_exception(error)
             elif not parent_lives:

@@ -1,27 +1,13 @@
 """The contract between permission-system and its plugins. The hook specifications are in `hooks`."""
 
-from permission_hookspecs.events import (
-    ALLOWING,
-    DecisionEvent,
-    Forwarding,
-    ReadyEvent,
-    Resolution,
-    Source,
-    UiPromptEvent,
-    WireModel,
-)
-from permission_hookspecs.participants import AuthorizationRequest, Ruling, ToolDescription
-
-__all__ = [
-    "ALLOWING",
-    "AuthorizationRequest",
-    "DecisionEvent",
-    "Forwarding",
-    "ReadyEvent",
-    "Resolution",
-    "Ruling",
-    "Source",
-    "ToolDescription",
-    "UiPromptEvent",
-    "WireModel",
-]
+from permission_hookspecs.events import ALLOWING as ALLOWING
+from permission_hookspecs.events import DecisionEvent as DecisionEvent
+from permission_hookspecs.events import Forwarding as Forwarding
+from permission_hookspecs.events import ReadyEvent as ReadyEvent
+from permission_hookspecs.events import Resolution as Resolution
+from permission_hookspecs.events import Source as Source
+from permission_hookspecs.events import UiPromptEvent as UiPromptEvent
+from permission_hookspecs.events import WireModel as WireModel
+from permission_hookspecs.participants import AuthorizationRequest as AuthorizationRequest
+from permission_hookspecs.participants import Ruling as Ruling
+from permission_hookspecs.participants import ToolDescription as ToolDescription

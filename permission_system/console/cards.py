@@ -29,13 +29,7 @@ _TITLES = {
     "recovery": "A tool failed",
     "mcp": "An MCP server asks",
 }
-_EDIT_KEYS = [
-    ("old_string", "new_string"),
-    ("oldString", "newString"),
-    ("oldText", "newText"),
-    ("old_text", "new_text"),
-    ("old_str", "new_str"),
-]
+_EDIT_KEYS = [(f"old{end}", f"new{end}") for end in ("_string", "String", "Text", "_text", "_str")]
 _MOST_LINES_COMPARED = 1000  # comparing is quadratic; a larger edit is shown as all removed, then all added
 _SIGNS = {"-": "class:removed", "+": "class:added", " ": ""}
 _INDENTED = ("class:dim", "│   ")

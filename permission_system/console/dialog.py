@@ -60,7 +60,7 @@ class TerminalDialog:
 
     @contextmanager
     def screen(self, closed: Future[str]) -> Iterator[Terminal]:
-        """The terminal, for one dialog. Closing this object completes `closed`."""
+        """Internal: the terminal, for one dialog. Closing this object completes `closed`."""
         with self._changed:
             if self.terminal is None or self._closed:
                 raise NobodyThere("there is no terminal to ask on")
@@ -103,27 +103,23 @@ class FormDialogs:
             set_result_once(closed, "Closed elsewhere")
 
     def _show(self, id: str, closed: Future[str]) -> None:
-        from permission_system.console import cards, flows, wording
-        from permission_system.console.view import View
+        from permission_system.console import cards, flows
+        from permission_system.console.view import View, send_form
 
-        forms, fault = self._system.forms, None
+        forms = self._system.forms
+        fault = None
         values: dict[str, Any] = {}
-        while not closed.done() and (form := forms.get(id)) and form.blocking and form.state == "open":
-            with suppress(NobodyThere), self._dialog.screen(closed) as terminal:
-                view = View(terminal, cards.of_form(form), flows.for_form(form, values, fault))
-                submits = None if closed.done() else view.run(closed)
-                try:
+        with suppress(NobodyThere):
+            while not closed.done() and (form := forms.get(id)) and form.blocking and form.state == "open":
+                with self._dialog.screen(closed) as terminal:
+                    view = View(terminal, cards.of_form(form), flows.for_form(form, values, fault))
+                    submits = None if closed.done() else view.run(closed)
                     if submits is None:
                         view.leave(closed.result())
-                    elif not submits:
-                        forms.dismiss(form.identity, by=ANSWERER)
-                        view.leave("Dismissed", good=False)
-                    else:
-                        result = forms.submit(form.identity, values, by=ANSWERER)
-                        view.leave(wording.submitted(result), good=result.accepted)
+                        return
+                    try:
+                        if not (result := send_form(view, forms, form, values if submits else None, ANSWERER)):
+                            return None
                         fault = result.message
-                        continue
-                except Refusal as refusal:
-                    view.leave(f"Not sent: {refusal.message}")
-                    continue
-            return
+                    except Refusal as refusal:
+                        view.leave(f"Not sent: {refusal.message}")

@@ -23,6 +23,8 @@ _LINE = re.compile(r"^.*$", re.MULTILINE)
 
 
 class Line(NamedTuple):
+    """Text that may wrap over several rows, behind a gutter such as a label or a bar."""
+
     gutter: Fragment
     text: Sequence[Fragment]
     runs_on: str = ""  # the gutter of its further rows; blank unless given
@@ -36,8 +38,8 @@ def quoted(*text: Fragment, gutter: Fragment = ("class:dim", "│ ")) -> Line:
     return Line(gutter, text, "↳")
 
 
-def block(text: str, style: str = "", gutter: Fragment = ("class:dim", "│ ")) -> Iterator[Line]:
-    return (quoted((style, line[0]), gutter=gutter) for line in split(text))
+def block(text: str, style: str = "") -> Iterator[Line]:
+    return (quoted((style, line[0])) for line in split(text))
 
 
 def prose(text: str, style: str = "") -> Iterator[Line]:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from permission_system.concurrency import in_background, set_result_once
 from permission_system.console import cards, flows, wording
@@ -13,7 +13,7 @@ from permission_system.console.dialog import TerminalDialog
 from permission_system.console.lines import Line
 from permission_system.console.steps import Flow, Keys
 from permission_system.console.terminal import AFTER_A_KEY
-from permission_system.console.view import View
+from permission_system.console.view import View, send_form
 from permission_system.console.waiting import Waiting, everything, get, is_pending
 from permission_system.errors import LedgerError, Refusal
 from permission_system.inbox.form_models import Form
@@ -29,6 +29,12 @@ _MOVED_ON = ""  # closes a view and leaves no line behind
 _IDLE = "Nothing is waiting. Prompts and forms of all your agents appear here."
 
 
+class _Shown(NamedTuple):
+    item: Waiting | None
+    view: View[Any]
+    closed: Future[str]
+
+
 class LiveInbox:
     """Shows what waits in the ledger, follows its changes, and records the answers as given `by` someone."""
 
@@ -40,7 +46,7 @@ class LiveInbox:
         self._waiting: dict[str, Waiting] = {}
         self._drafts: dict[str, dict[str, Any]] = {}
         self._faults: dict[str, str] = {}
-        self._shown: tuple[Waiting | None, View[Any], Future[str]] | None = None
+        self._shown: _Shown | None = None
         self._unreachable = False
         self._ended = threading.Event()
 
@@ -84,14 +90,9 @@ class LiveInbox:
         if submits is None:
             return
         with self._reporting(view, ref):
-            if not submits:
-                Forms(self._ledger).dismiss(form.identity, by=self._by)
-                view.leave("Dismissed", good=False)
-                return
-            result = Forms(self._ledger).submit(form.identity, values, by=self._by)
-            if result.state == "declined":
+            result = send_form(view, Forms(self._ledger), form, values if submits else None, self._by)
+            if result and result.state == "declined":
                 self._faults[ref] = result.message or "The plugin declined these values."
-            view.leave(wording.submitted(result), good=result.accepted)
 
     @contextmanager
     def _reporting(self, view: View[Any], ref: str) -> Iterator[None]:
@@ -109,7 +110,7 @@ class LiveInbox:
             view = View(terminal, card, flow)
             view.on_tab = self._skip
             with self._lock:
-                self._shown = item, view, closed
+                self._shown = _Shown(item, view, closed)
                 self._update_view()
             result = None if closed.done() else view.run(closed)
             with self._lock:
@@ -122,11 +123,11 @@ class LiveInbox:
 
     def _skip(self) -> None:
         with self._lock:
-            if self._shown and self._shown[0] and len(self._waiting) > 1:
-                ref = wording.ref_of(self._shown[0])
+            if self._shown and self._shown.item and len(self._waiting) > 1:
+                ref = wording.ref_of(self._shown.item)
                 if ref in self._waiting:
                     self._waiting[ref] = self._waiting.pop(ref)
-                set_result_once(self._shown[2], _MOVED_ON)
+                set_result_once(self._shown.closed, _MOVED_ON)
 
     def _follow(self, follower: Follower) -> None:
         while not self._ended.is_set():
@@ -158,8 +159,8 @@ class LiveInbox:
             else:
                 for known in (self._waiting, self._drafts, self._faults):
                     known.pop(ref, None)
-                if self._shown and self._shown[0] and wording.ref_of(self._shown[0]) == ref:
-                    set_result_once(self._shown[2], _ending(item, event or {}))
+                if self._shown and self._shown.item and wording.ref_of(self._shown.item) == ref:
+                    set_result_once(self._shown.closed, _ending(item, event or {}))
             self._update_view()
 
     def _update_view(self) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from prompt_toolkit.application import Application, create_app_session
 from prompt_toolkit.buffer import Buffer
@@ -36,8 +36,11 @@ from permission_system.console.flows import problem
 from permission_system.console.lines import LABEL_WIDTH, Line, ScreenRow, clipped, rows
 from permission_system.console.steps import Flow, Keys, Menu, TextEntry
 from permission_system.console.terminal import AFTER_A_KEY, AFTER_OPENING, AFTER_VANISHING, Terminal
+from permission_system.console.wording import submitted
 from permission_system.events.masking import mask
 from permission_system.gate.ui import NobodyThere
+from permission_system.inbox.form_models import Form, Submission
+from permission_system.inbox.forms import Forms
 
 T = TypeVar("T")
 
@@ -250,6 +253,17 @@ class View(Generic[T]):
         what = PERMISSION if self._card.title == PERMISSION else "Action required"
         note = "stop typing to answer" if self._ignored_keys else "one moment"
         return [[("class:dim", clipped(f"{what} · {note}", self._width()))], *[[] for _ in rows[1:]]]
+
+
+def send_form(view: View[bool], forms: Forms, form: Form, values: dict[str, Any] | None, by: str) -> Submission | None:
+    """Submit the values, or without any dismiss the form, and leave a line that says what came of it."""
+    if values is None:
+        forms.dismiss(form.identity, by=by)
+        view.leave("Dismissed", good=False)
+        return None
+    result = forms.submit(form.identity, values, by=by)
+    view.leave(submitted(result), good=result.accepted)
+    return result
 
 
 def _picks(step: Keys, key: str, event: KeyPressEvent) -> bool:

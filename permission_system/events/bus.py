@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Self
 
 import blinker
 
@@ -57,7 +57,7 @@ class EventBus:
         with self._lock:
             listener, subscriptions = self._listeners.setdefault(owner, (ListenerQueue(name), set()))
             signal = self._signals.signal(channel)
-            receiver = signal.connect(partial(_enqueue, listener, handler), weak=False)
+            receiver = signal.connect(partial(listener.put, handler), weak=False)
 
             def unsubscribe() -> None:
                 with self._lock:
@@ -138,13 +138,14 @@ class ListenerQueue:
         self._stalled_at = -1
         self._thread: threading.Thread | None = None
 
-    def put(self, delivery: Callable[[], Any]) -> None:
+    def put(self, handler: Handler, _sender: None, event: Any, session: Any) -> Self:
         if self._queue.qsize() < QUEUE_LIMIT:
-            self._enqueue(delivery)
-            return
-        self.dropped += 1
-        if self.dropped.bit_count() == 1:  # the 1st, 2nd, 4th...
-            log.warning("Listener %s is not keeping up: %d events dropped", self.name, self.dropped)
+            self._enqueue(partial(handler, event, session))
+        else:
+            self.dropped += 1
+            if self.dropped.bit_count() == 1:  # the 1st, 2nd, 4th...
+                log.warning("Listener %s is not keeping up: %d events dropped", self.name, self.dropped)
+        return self
 
     def catch_up(self, deadline: float) -> bool:
         """Wait until all that is queued now has been delivered, or `time.monotonic()` reaches the deadline."""
@@ -216,8 +217,3 @@ def check_channel(channel: str) -> None:
     """Raise MisspeltChannel, with the name that was meant, unless the channel is built in or clearly another."""
     if meant := channels.misspelling_of(channel):
         raise MisspeltChannel(f"There is no built-in channel {channel!r}. Did you mean {meant!r}?")
-
-
-def _enqueue(listener: ListenerQueue, handler: Handler, _sender: None, event: Any, session: Any) -> ListenerQueue:
-    listener.put(partial(handler, event, session))
-    return listener

@@ -155,21 +155,18 @@ class Emulator:
         output = _UNREAD.sub(b"", self._unfinished + output)
         tail = _UNFINISHED.search(output)
         self._unfinished = tail[0] if tail else b""
-        self._feed(output.removesuffix(self._unfinished))
+        # pyte raises at a sequence with surplus parameters and drops the rest, so each is fed by itself.
+        for piece in re.split(rb"(?=\x1b)", output.removesuffix(self._unfinished)):
+            try:
+                self._stream.feed(piece)
+            except (TypeError, ValueError, UnboundLocalError):
+                self._stream.feed(re.sub(rb"\A\x1b\[?[0-?]*.", b"", piece))
         for line in screen.dirty:
             cells = screen.buffer[line]
             self._rows[line] = "".join([cells[column].data for column in range(max(cells, default=-1) + 1)]).rstrip()
         screen.dirty.clear()
         self.title = screen.title
         self.text = "\n".join(self._rows.get(line, "") for line in range(screen.lines))
-
-    def _feed(self, output: bytes) -> None:
-        """pyte raises at a sequence with surplus parameters and drops the rest, so each is fed by itself."""
-        for piece in re.split(rb"(?=\x1b)", output):
-            try:
-                self._stream.feed(piece)
-            except (TypeError, ValueError, UnboundLocalError):
-                self._stream.feed(re.sub(rb"\A\x1b\[?[0-?]*.", b"", piece))
 
 
 class _Screen(pyte.Screen):

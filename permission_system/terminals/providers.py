@@ -16,6 +16,7 @@ from permission_system.terminals import processes
 if TYPE_CHECKING:
     from permission_system.terminals.master import Master
 
+Send = Callable[[str], SendResult]
 OnOutput = Callable[[bytes], object]
 
 # Pane ids and tty names are reused. These four together are not.
@@ -170,11 +171,9 @@ class PtyProvider(LocalProvider):
 class HeldPty:
     """A pseudo-terminal that `Terminals.hold` reads. Plugins reach it as the target `name` of the provider `pty`."""
 
-    def __init__(
-        self, name: str, provider: PtyProvider, send: Callable[[str], SendResult], on_output: OnOutput | None
-    ) -> None:
+    def __init__(self, name: str, ptys: PtyProvider, send: Send, on_output: OnOutput | None) -> None:
         self.name = name
-        self._provider = provider
+        self._ptys = ptys
         self._send = send
         self._on_output = on_output
 
@@ -184,11 +183,11 @@ class HeldPty:
 
     def rebind(self, master: int) -> None:
         """Move to another pseudo-terminal. A send under way stops, and does not follow."""
-        self._provider.attach(self.name, master, self._on_output, replace=True)
+        self._ptys.attach(self.name, master, self._on_output, replace=True)
 
     def close(self) -> None:
         """Stop reading. The caller's own descriptor stays open."""
-        self._provider.detach(self.name)
+        self._ptys.detach(self.name)
 
     def __enter__(self) -> Self:
         return self

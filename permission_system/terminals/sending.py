@@ -41,7 +41,10 @@ class Terminals:
     def __init__(self, providers: Iterable[TerminalProvider] = (), agent_names: Iterable[str] = ()) -> None:
         self._ptys = PtyProvider()
         self._providers: dict[str, TerminalProvider] = {"tmux": TmuxProvider(), "pty": self._ptys}
-        self._providers |= {provider.name: provider for provider in map(_checked_provider, providers)}
+        for provider in providers:
+            if missing := [member for member in _REQUIRED if not hasattr(provider, member)]:
+                raise TerminalError(f"The terminal provider {type(provider).__name__} lacks: {', '.join(missing)}.")
+            self._providers[provider.name] = provider
         self._agents = Agents(map(_checked_name, agent_names))
 
     def send(self, provider: str | TerminalProvider, target: str, text: str) -> SendResult:
@@ -51,7 +54,7 @@ class Terminals:
         return deliver(guard, pieces) if pieces else SendResult(status="empty", reason="The text is blank.")
 
     def guard(self, provider: str | TerminalProvider, target: str) -> SendGuard:
-        """Bind to the terminal that `target` stands for now."""
+        """Internal: bind to the terminal that `target` stands for now."""
         if isinstance(provider, str):
             if provider not in self._providers:
                 known = ", ".join(sorted(self._providers))
@@ -75,12 +78,6 @@ class Terminals:
         name = name or secrets.token_hex(4)
         self._ptys.attach(name, master, on_output, replace=False)
         return HeldPty(name, self._ptys, partial(self.send, self._ptys, name), on_output)
-
-
-def _checked_provider(provider: TerminalProvider) -> TerminalProvider:
-    if missing := [member for member in _REQUIRED if not hasattr(provider, member)]:
-        raise TerminalError(f"The terminal provider {type(provider).__name__} lacks: {', '.join(missing)}.")
-    return provider
 
 
 def _checked_name(name: str) -> str:

@@ -94,7 +94,7 @@ class MaskedCall:
 
     def without_copies(self, text: str) -> str:
         """Hide only the input's own secrets, in text that must otherwise arrive as it was written."""
-        return _hidden(text, list(self._copies(text)))
+        return _hidden(text, self._copies(text))
 
     def mask_message(self, message: str) -> str:
         """Mask a question that ends with the call's value. Someone may approve from it, so it shows every command."""
@@ -105,7 +105,7 @@ class MaskedCall:
     def mask_preview(self, text: str, longest: int = LONGEST_TEXT) -> str:
         """Mask and cut a document that may quote the input, such as a diff or a plan."""
         read = text[: longest + _READ_AHEAD]
-        return _hidden_and_cut(text, [*search.in_document(read), *self._copies(read)], longest)
+        return _hidden(text, [*search.in_document(read), *self._copies(read)], longest)
 
     def holds_secret(self, text: str) -> bool:
         """Whether this text, such as a grant's pattern, cannot be stored as it is."""
@@ -176,7 +176,7 @@ class MaskedCall:
     def _kept(self, text: str, spans: list[Span]) -> str:
         self._room -= min(len(text), self._longest)
         self._remember(text, spans)
-        return _hidden_and_cut(text, spans, self._longest)
+        return _hidden(text, spans, self._longest)
 
     def _hide(self, text: str, spans: list[Span]) -> str:
         self._remember(text, spans)
@@ -245,21 +245,14 @@ def _is_secret_pair(name: str, value: str) -> bool:
     return is_header and is_secret(name, value)
 
 
-def _hidden(text: str, spans: list[Span]) -> str:
-    if not spans:
-        return well_formed(text)
-    pieces: list[str] = []
-    at = 0
+def _hidden(text: str, spans: Iterable[Span], longest: int = _UNLIMITED) -> str:
+    """The text up to `longest`, with the mask in place of each span."""
+    shown, at = [], 0
     for start, end in _merged(spans):
-        pieces += text[at:start], MASK
-        at = end
-    return well_formed("".join([*pieces, text[at:]]))
-
-
-def _hidden_and_cut(text: str, spans: list[Span], longest: int) -> str:
-    if len(text) <= longest:
-        return _hidden(text, spans)
-    return _hidden(text[:longest], [span for span in spans if span[0] < longest]) + CUT
+        if start < longest:
+            shown += [text[at:start], MASK]
+            at = end
+    return well_formed("".join(shown) + text[at:longest]) + CUT * (len(text) > longest)
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:

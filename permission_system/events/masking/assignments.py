@@ -20,6 +20,7 @@ from permission_system.text import Span
 
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _REST_OF_NAME = re.compile(r"[A-Za-z0-9_.-]*+")
+_SECRET_PARAMETERS = ("key", "sig", "signature", "auth")
 _LOOK_BACK = 120
 _GROUP_LOOK_BACK = 300
 _LONGEST_ORDINARY = 1000  # a longer value is hidden, or each name inside it would have it read again
@@ -261,17 +262,14 @@ class _NamedValue(NamedTuple):
         return any(map(compiled(_PROSE).fullmatch, words)) and not any(map(looks_generated, words))
 
     def _is_query_parameter(self) -> bool:
-        return self.link == "=" and self.before.endswith(("?", "&", "&amp;")) and _is_secret_parameter(self.name)
+        is_named = secrecy(self.name) is Secrecy.CERTAIN or self.name.lower().endswith(_SECRET_PARAMETERS)
+        return is_named and self.link == "=" and self.before.endswith(("?", "&", "&amp;"))
 
     def _match(self, pattern: str, at: int) -> re.Match[str] | None:
         return compiled(pattern).match(self.text, at)
 
     def _follows(self, pattern: str) -> bool:
         return bool(compiled(pattern).search(self.before))
-
-
-def _is_secret_parameter(name: str) -> bool:
-    return secrecy(name) is Secrecy.CERTAIN or name.lower().endswith(("key", "sig", "signature", "auth"))
 
 
 def _inside_quotes(quoted: re.Match[str]) -> str:

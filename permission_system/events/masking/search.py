@@ -242,10 +242,9 @@ def _within_words(spans: list[Span], commands: list[_ReadCommand]) -> Iterator[S
         if found < 0 or start >= bare[found][1]:
             continue
         _, _, first, command = bare[found]
-        if command.defines_aliases:
-            continue
-        is_empty_value = first > 0 and command.words[first - 1].text.endswith("=") and command.words[first - 1].text[1:]
-        if start == command.words[first].start and (command.words[first] is command.program or is_empty_value):
+        word = command.words[first]
+        is_empty_value = first > 0 and command.words[first - 1].text[1:].endswith("=")
+        if command.defines_aliases or (start == word.start and (word is command.program or is_empty_value)):
             continue
         for index in range(first, len(command.words) if command.is_setting else first + 1):
             word = command.words[index]
@@ -257,11 +256,9 @@ def _within_words(spans: list[Span], commands: list[_ReadCommand]) -> Iterator[S
 
 def _is_option_or_setting(name: KeyName, text: str) -> bool:
     """As in `--token VALUE` and `config set api.token VALUE`."""
-    if name.text.startswith("-"):
-        return True
     is_word = name.text.isalpha() and name.text.islower()
     setting = compiled(r"(?:set|config)\ (?:\S++\ )?\S*\Z")
-    return not is_word and bool(setting.search(text, max(name.start - 80, 0), name.start))
+    return name.text[0] == "-" or (not is_word and bool(setting.search(text, max(name.start - 80, 0), name.start)))
 
 
 def _in_quoted_commands(text: str, places: list[int]) -> Iterator[Span]:
