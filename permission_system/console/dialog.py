@@ -119,7 +119,7 @@ class FormDialogs:
                         return
                     try:
                         if not (result := send_form(view, forms, form, values if submits else None, ANSWERER)):
-                            return None
+                            return
                         fault = result.message
                     except Refusal as refusal:
                         view.leave(f"Not sent: {refusal.message}")
