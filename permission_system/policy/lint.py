@@ -40,28 +40,28 @@ def lint(layers: Sequence[Layer], project: str) -> list[LintProblem]:
     problems = []
     for layer in layers:
         for agent, (rules, _, _) in layer.blocks():
-            book = RuleSet(layers, agent, project, home, additions)
-            found = [(rule, message) for rule in rules if (message := _mistake(rule, book, project, home))]
+            ruleset = RuleSet(layers, agent, project, home, additions)
+            found = [(rule, message) for rule in rules if (message := _mistake(rule, ruleset, project, home))]
             found += [*_unknown_surfaces(rules), *_shadowed(rules, project, home)]
-            found += _left_open(rules, book, project, home)
+            found += _left_open(rules, ruleset, project, home)
             problems += [LintProblem(rule, agent, message) for rule, message in found]
-    book = RuleSet(layers, None, project, home, additions)
-    if book.fallback.action == "allow" and book.commands.catch_all < 0:
+    ruleset = RuleSet(layers, None, project, home, additions)
+    if ruleset.fallback.action == "allow" and ruleset.commands.catch_all < 0:
         message = 'allows every command that no `bash` rule names. If you mean that, add "*": "allow" under `bash`'
-        problems.append(LintProblem(book.fallback, None, message))
+        problems.append(LintProblem(ruleset.fallback, None, message))
     return problems
 
 
-def _mistake(rule: Rule, book: RuleSet, project: str, home: str) -> str | None:
+def _mistake(rule: Rule, ruleset: RuleSet, project: str, home: str) -> str | None:
     surface, pattern = rule.surface.lower(), rule.pattern
     if surface == "*" and pattern is not None:
         return 'never matches: the fallback takes one action, as in "*": "ask"'
     if pattern is None or is_catch_all(pattern):
-        return _lifts_secrets(rule, book)
+        return _lifts_secrets(rule, ruleset)
     if not pattern:
         return "never matches: the pattern is empty"
     if surface == "bash":
-        return _command_mistake(rule, normalise(pattern, home), book)
+        return _command_mistake(rule, normalise(pattern, home), ruleset)
     surface = hosts.surfaces().get(surface, surface)
     if surface in PATH_SURFACES:
         return _path_mistake(rule, pattern, project, home)
@@ -70,8 +70,8 @@ def _mistake(rule: Rule, book: RuleSet, project: str, home: str) -> str | None:
     return None
 
 
-def _lifts_secrets(catch_all: Rule, book: RuleSet) -> str | None:
-    rules = book.on("path", "path_read")
+def _lifts_secrets(catch_all: Rule, ruleset: RuleSet) -> str | None:
+    rules = ruleset.on("path", "path_read")
     if catch_all.action == "deny" or catch_all not in rules:
         return None
     is_after_presets = any(rule.secret and rule.origin != catch_all.origin for rule in rules[: rules.index(catch_all)])
@@ -80,7 +80,7 @@ def _lifts_secrets(catch_all: Rule, book: RuleSet) -> str | None:
     )
 
 
-def _command_mistake(rule: Rule, text: str, book: RuleSet) -> str | None:
+def _command_mistake(rule: Rule, text: str, ruleset: RuleSet) -> str | None:
     words = text.split() or [""]
     unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", rule.pattern or "")
     if _CHAINED.search(unquoted):
@@ -92,26 +92,26 @@ def _command_mistake(rule: Rule, text: str, book: RuleSet) -> str | None:
     if text.endswith(":*") and "run" not in words:  # a script's name may well hold a colon
         return f'is Claude Code\'s notation. Write "{text[:-2]} *"'
     if rule.action == "allow":
-        return _allow_mistake(words, unquoted, book)
-    call = invocation_of(words, book.commands.find_added)
+        return _allow_mistake(words, unquoted, ruleset)
+    call = invocation_of(words, ruleset.commands.find_added)
     takes_more = rule.action == "deny" and not is_wild(text) and not call.operands and not call.rest
-    if takes_more and f"{text} *" not in book.commands.texts.values():
+    if takes_more and f"{text} *" not in ruleset.commands.texts.values():
         return f'denies only this exact command, with nothing after it. Write "{rule.pattern} *"'
     return None
 
 
-def _allow_mistake(words: list[str], unquoted: str, book: RuleSet) -> str | None:
+def _allow_mistake(words: list[str], unquoted: str, ruleset: RuleSet) -> str | None:
     if " | " in unquoted:
         return "never matches a pipeline: each stage is allowed on its own. Write one rule for each"
     if re.match(r"\w+=", words[0]):
         return "never matches: an allow rule sees a command without its leading assignments"
     program = program_of(words[0].rstrip("*"))
-    call = invocation_of([program, *words[1:]], book.commands.find_added)
+    call = invocation_of([program, *words[1:]], ruleset.commands.find_added)
     traits, rest = call.usage.traits, [*call.operands, *call.rest]
     if "wrapper" in traits and call.rest and call.rest[0] != "*":
         return f'has no effect: `{program}` is judged by what it runs. Write "{" ".join(call.rest)}"'
     is_open = words[-1].endswith("*") and all(map(is_catch_all, rest)) and not call.has("--version", "-V")
-    if is_open and "interpreter" in traits and (book.commands.winner(-1) or book.fallback).action != "allow":
+    if is_open and "interpreter" in traits and (ruleset.commands.winner(-1) or ruleset.fallback).action != "allow":
         return f"hands over `{call.usage.name}`, which runs any code it is given. Name the script or the task"
     is_strange = call.usage.name == "*" and program.isalnum() and not shutil.which(program)
     if is_strange and (close := get_close_matches(program, BUILT_IN, 1, 0.9)):
@@ -150,16 +150,16 @@ def _unknown_surfaces(rules: Sequence[Rule]) -> Iterator[tuple[Rule, str]]:
             yield whole, f'names a tool, not the shell command. For that, write "{surface} *" under `bash`'
 
 
-def _left_open(rules: Sequence[Rule], book: RuleSet, project: str, home: str) -> Iterator[tuple[Rule, str]]:
+def _left_open(rules: Sequence[Rule], ruleset: RuleSet, project: str, home: str) -> Iterator[tuple[Rule, str]]:
     """For each file tool, the first deny whose files another tool may use unasked."""
     for tool, (other, surface) in _OTHER_WAYS.items():
         for rule in rules:
             if rule.surface.lower() != tool or rule.action != "deny" or is_catch_all(rule.pattern):
                 continue
             sample = paths.fold(re.sub(r"[*?]", "x", _comparable(rule.pattern or "", tool, project, home)), project)
-            own, general = book.files(other, other), book.directed[surface]
+            own, general = ruleset.files(other, other), ruleset.directed[surface]
             objection = general.winner(general.last(sample, sample))
-            is_allowed = (own.winner(own.last(sample, sample)) or book.fallback).action == "allow"
+            is_allowed = (own.winner(own.last(sample, sample)) or ruleset.fallback).action == "allow"
             if is_allowed and (objection is None or objection.action == "allow"):
                 yield rule, f"does not stop the `{other}` tool. To stop every tool, put such rules under `{surface}`"
                 break

@@ -12,13 +12,13 @@ from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Acces
 from permission_system.policy.additions import Additions
 from permission_system.policy.effects import EFFECTS, Effect
 from permission_system.policy.effects.entries import PROGRAMS
+from permission_system.policy.evaluation import LayerStack
 from permission_system.policy.files import Layer, PolicySettings
 from permission_system.policy.presets import PRESETS, misspelling_of
 from permission_system.policy.rules import Rules
 from permission_system.policy.ruleset import DIRECTED, RuleSet
 from permission_system.policy.shell.lines import accesses_of
 from permission_system.policy.shell.state import CallSite
-from permission_system.policy.stack import Stack
 from permission_system.policy.verdict import UNREADABLE, Finding, PolicyError, Unreadable, Verdict
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class _Project:
     def __init__(self, folder: str, state_dir: str, *, layered: bool) -> None:
         self.folder = os.path.realpath(folder)
         self.policy = files.ProjectPolicy(self.folder, state_dir) if layered else None
-        self.stack: Stack | None = None
+        self.stack: LayerStack | None = None
 
 
 class Policy:
@@ -122,7 +122,7 @@ class Policy:
         """Changes whenever the content of a layer, or the trust in one, changes."""
         return self.stack(project).revision
 
-    def stack(self, project: str) -> Stack:
+    def stack(self, project: str) -> LayerStack:
         """The layers in force in a project at this moment."""
         known = self._project(project)
         base = self._layer() or files.STARTER
@@ -130,7 +130,7 @@ class Policy:
         trusted = bool(local and known.policy and known.policy.is_trusted(local))
         stack = known.stack
         if stack is None or stack.base is not base or stack.local is not local or stack.trusted != trusted:
-            stack = known.stack = Stack(base, local, trusted, known.folder, self._environment, self._additions)
+            stack = known.stack = LayerStack(base, local, trusted, known.folder, self._environment, self._additions)
         return stack
 
     def check(
@@ -151,7 +151,7 @@ class Policy:
                 raise Unreadable("A call needs a tool name, and an object as its input")
             surface, value, accesses = tools.break_down(tool, input, stack.settings, where)
             if surface == "bash" and name != surface:
-                accesses += _under_own_name(name, stack.books(agent))
+                accesses += _under_own_name(name, stack.rulesets(agent))
             if described is not None:
                 accesses += _described(described, where)
                 value = described.command or next(iter(described.writes or described.reads), value)
@@ -198,8 +198,8 @@ class Policy:
         own = self.check(tool, {}, cwd=project, project=project, agent=agent).effect
         surfaces = ("edit", "write") if hosts.is_patch(name) else (surface,)
         return any(
-            all(_only_denies(Rules(book.on(each, name)), book, _EFFECTS_OF.get(each, [own])) for each in surfaces)
-            for book in stack.books(agent)
+            all(_only_denies(Rules(ruleset.on(each, name)), ruleset, _EFFECTS_OF.get(each, [own])) for each in surfaces)
+            for ruleset in stack.rulesets(agent)
         )
 
     def _checked(self) -> "Policy":
@@ -210,7 +210,7 @@ class Policy:
                     raise PolicyError(f'{layer.file or "the policy"}: "extends" is "{name}". Did you mean "{meant}"?')
         return self
 
-    def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[Stack, CallSite]:
+    def _place(self, cwd: str | os.PathLike[str], project: str | None) -> tuple[LayerStack, CallSite]:
         folder = os.fspath(cwd)
         stack = self.stack(project or paths.find_project(folder))
         if folder != stack.project:
@@ -232,14 +232,14 @@ def _captured(variables: Mapping[str, str]) -> paths.Environment:
     )
 
 
-def _only_denies(rules: Rules, book: RuleSet, effects: Sequence[Effect]) -> bool:
-    unmatched = [book.decide(rules, -1, effect) for effect in effects]
+def _only_denies(rules: Rules, ruleset: RuleSet, effects: Sequence[Effect]) -> bool:
+    unmatched = [ruleset.decide(rules, -1, effect) for effect in effects]
     return all(rule.action == "deny" for rule in [*unmatched, *rules.rules[rules.catch_all + 1 :]])
 
 
-def _under_own_name(name: str, books: list[RuleSet]) -> list[Access]:
+def _under_own_name(name: str, rulesets: list[RuleSet]) -> list[Access]:
     """A rule on a shell tool's own name can tighten the `bash` rules, and never stands in for them."""
-    rules = [book.names(name, name).winner(-1) for book in books]
+    rules = [ruleset.names(name, name).winner(-1) for ruleset in rulesets]
     return [Name(name, name)] if any(rule and rule.action != "allow" for rule in rules) else []
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.effects import Effect
-from permission_system.policy.verdict import Action
+from permission_system.policy.verdict import Action, Finding, Span
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
 _LINKS_TRUSTED_FOR_S = 1.0
@@ -29,6 +29,21 @@ class Rule(NamedTuple):
     """An ask that no grant lifts."""
     secret: bool = False
     """Written `secret`: a deny that depends on how the file is used."""
+
+    def finding(
+        self,
+        surface: str,
+        value: str,
+        span: Span | None,
+        effect: Effect | None,
+        aliases: tuple[str, ...] = (),
+        line: str | None = None,
+    ) -> Finding:
+        """That this rule decides an access."""
+        _, pattern, action, reason, origin, file, deferred, always, _ = self
+        return Finding._make(
+            (surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line)
+        )
 
 
 def holds_patterns(value: Any) -> bool:
@@ -122,15 +137,12 @@ class PathRules(Rules):
             yield at, _anchored(None if start is None else real[start], rest)
 
     def _other_forms(self, real: dict[str, str]) -> Iterator[tuple[int, Wildcard]]:
+        """Asks and denies also match the path as it is written, and in any case where the file system does."""
+        fold: Callable[[str], str] = paths.caseless if self._caseless else str
         for at in self.strict:
             start, rest = self._split[at]
             for folder in [None] if start is None else {real[start], paths.fold(start, self._project)}:
-                yield (
-                    at,
-                    _anchored(folder and paths.caseless(folder), paths.caseless(rest))
-                    if self._caseless
-                    else _anchored(folder, rest),
-                )
+                yield at, _anchored(folder and fold(folder), fold(rest))
 
 
 def split_pattern(pattern: str, home: str) -> tuple[str | None, str]:

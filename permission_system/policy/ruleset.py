@@ -54,7 +54,7 @@ class RuleSet:
             # Where both directions share one object, an access that may be either is looked up once.
             self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, *where)
 
-        self.objects_to_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
+        self.restricts_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
 
     def decide(self, rules: Rules, match: int, effect: Effect) -> Rule:
         """The rule that decides an access with this effect, given the last of `rules` that matches it."""

@@ -69,7 +69,7 @@ def suggest(
     # Masking may have hidden the part of a refused call that has its effect.
     barred = {(EFFECTS, call.effect or "") for call in history.refused if call.masked}
     barred |= {rule for each in accepted for rules in each.choices for rule in rules if rule[1] in without}
-    adds_guard = any(_needs_guard(book) for each in accepted for book in _books(policy, each.call))
+    adds_guard = any(_needs_guard(ruleset) for each in accepted for ruleset in _rulesets(policy, each.call))
     while True:
         suggestions = _most_useful(accepted, barred, at_least)
         addition = _as_policy(suggestions, adds_guard=adds_guard)
@@ -84,36 +84,36 @@ def suggest(
     return Proposal(suggestions, addition, Prompts(sum(each.times for each in asking), after))
 
 
-def _books(policy: Policy, call: PastCall) -> list[RuleSet]:
-    return policy.stack(call.project).books(call.agent)
+def _rulesets(policy: Policy, call: PastCall) -> list[RuleSet]:
+    return policy.stack(call.project).rulesets(call.agent)
 
 
-def _needs_guard(book: RuleSet) -> bool:
+def _needs_guard(ruleset: RuleSet) -> bool:
     """Whether no rule on `destroy` would hold against a new pattern."""
-    return book.decide(book.commands, -1, "destroy").pattern != BY_EFFECT and not _denies_the_rest(book)
+    return ruleset.decide(ruleset.commands, -1, "destroy").pattern != BY_EFFECT and not _denies_the_rest(ruleset)
 
 
-def _denies_the_rest(book: RuleSet) -> bool:
+def _denies_the_rest(ruleset: RuleSet) -> bool:
     """Whether a catch-all denies. A rule on an effect would override it."""
-    rules = [book.fallback, *book.on("bash", "web_search", "mcp", *EDITING)]
+    rules = [ruleset.fallback, *ruleset.on("bash", "web_search", "mcp", *EDITING)]
     return any(rule.action == "deny" and is_catch_all(rule.pattern) for rule in rules)
 
 
 def _choices(verdict: Verdict, call: PastCall, policy: Policy) -> list[list[_Rule]]:
     if verdict.effect == "destroy":
         return [[]]
-    books = _books(policy, call)
-    return [_rules_for(each, verdict, call.project, books) for each in verdict.findings if each.action == "ask"]
+    rulesets = _rulesets(policy, call)
+    return [_rules_for(each, verdict, call.project, rulesets) for each in verdict.findings if each.action == "ask"]
 
 
-def _rules_for(finding: Finding, verdict: Verdict, project: str, books: list[RuleSet]) -> list[_Rule]:
+def _rules_for(finding: Finding, verdict: Verdict, project: str, rulesets: list[RuleSet]) -> list[_Rule]:
     """None where a person wrote a rule in order to be asked, or where it would ask whatever the rules."""
     is_asked_for = finding.pattern == BY_EFFECT and finding.file is not None and finding.origin != "builtin"
     if finding.always or is_asked_for or not (is_catch_all(finding.pattern) or finding.pattern == BY_EFFECT):
         return []
     if (finding.origin or "").startswith(("project", "agent")):
         return []  # those rules follow the user's
-    is_closed = any(map(_denies_the_rest, books))
+    is_closed = any(map(_denies_the_rest, rulesets))
     rules: list[_Rule] = []
     if finding.effect in PROPOSED_EFFECTS and not is_closed:
         rules.append((EFFECTS, finding.effect))
@@ -125,7 +125,7 @@ def _rules_for(finding: Finding, verdict: Verdict, project: str, books: list[Rul
     # Without a guard, a wildcard might cover a command that destroys.
     is_unguarded = finding.surface == "bash" and is_closed
     # A rule for one direction comes after the rules for both, the stricter ones too.
-    overrides = finding.surface in DIRECTED and any(book.directed[finding.surface].strict for book in books)
+    overrides = finding.surface in DIRECTED and any(ruleset.directed[finding.surface].strict for ruleset in rulesets)
     if is_unguarded or overrides:
         is_exact = not is_wild(finding.value) and mask(finding.value) == finding.value
         return [*rules, (finding.surface, finding.value)] if is_exact else rules

@@ -1,12 +1,12 @@
 """Works out a command's effect from its entry in the catalogue."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
 from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
 from permission_system.policy.effects.entries import TEXT_OPTIONS
-from permission_system.policy.shell.usage import Given, Invocation, spellings_of
+from permission_system.policy.shell.usage import GivenOption, Invocation
 
 _VERBS = (
     "delete|del|deregister|destroy|drop|erase|expunge|flush|nuke|obliterate|prune|purge|remove|rm|rmr|teardown"
@@ -33,26 +33,27 @@ _SCRIPT_FILES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
 _LIKE_AN_OPTION = re.compile(r"-[-A-Za-z]")
 
 
-def effect_of(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
-    """`signs` are the effects found in its scripts and operands. `is_certain` is whether all its words are known."""
-    effect = _by_entry(call, words, signs, is_certain=is_certain)
+def effect_of(call: Invocation, words: Sequence[str], found: Sequence[Effect], *, is_certain: bool) -> Effect:
+    """`found` are the effects of its scripts and operands. `is_certain` is whether all its words are known."""
+    effect = _by_entry(call, words, found, is_certain=is_certain)
     traits = call.usage.traits
     if effect in MILD and "task" in traits:  # the project may have a script of that name
         return "check"
     if effect == "query" and "embedded" in traits:
         return "read"
-    return "unknown" if effect == "destroy" and "destroy" not in signs and _is_dry_run(call) else effect
+    return "unknown" if effect == "destroy" and "destroy" not in found and _is_dry_run(call) else effect
 
 
-def _by_entry(call: Invocation, words: Sequence[str], signs: Sequence[Effect], *, is_certain: bool) -> Effect:
-    usage = call.usage
+def _by_entry(call: Invocation, words: Sequence[str], found: Sequence[Effect], *, is_certain: bool) -> Effect:
+    usage, own = call.usage, call.usage.effect
     if call.options or usage.conditions or "tasks" in usage.traits:
         if _only_asks_for_help(call, words):
             return "read"
-        signs = [*signs, *_signs_in(call)]
-    own = usage.effect
-    has_proof = "unknown" not in signs and all(_is_known(given, call, words) for given in call.options)
-    effect = worst(signs) if signs else own
+        found = [*found, *_conditional_effects(call)]
+    has_proof = "unknown" not in found
+    for given in call.options:
+        has_proof = has_proof and _is_known(given, call, words)
+    effect = worst(found) if found else own
     if SEVERITY[effect] < SEVERITY[own]:
         if has_proof and (is_certain or effect not in MILD):
             return effect
@@ -73,15 +74,25 @@ def task_effect(name: str) -> Effect:
     return "check" if (is_check and "=" not in name) or name == "all" or name.isdigit() else "unknown"
 
 
-def _signs_in(call: Invocation) -> Iterator[Effect]:
-    is_get = "request" in call.usage.traits and [each.upper() for each in call.values("-X")] == ["GET"]
-    yield from (effect for effect in _signs_in_options(call) if not (is_get and effect == "publish"))
-    if "tasks" in call.usage.traits:
-        yield from map(task_effect, call.operands)
+def _conditional_effects(call: Invocation) -> list[Effect]:
+    """The effects that its entry gives it for these options and operands."""
+    usage = call.usage
+    found: list[Effect] = []
+    for given in call.options:
+        if option := given.option:
+            if option.effect and not _is_for_the_program_alone(given, call):
+                is_turned_off = option.effect in MILD and given.values and not option.roles  # as by `--check=false`
+                found.append("unknown" if is_turned_off else option.effect)
+            for pattern, effect in option.by_value:
+                found += [effect for value in given.values if re.fullmatch(pattern, value, re.DOTALL)]
+    if "request" in usage.traits and [each.upper() for each in call.values("-X")] == ["GET"]:
+        found = [effect for effect in found if effect != "publish"]
+    if "tasks" in usage.traits:
+        found += map(task_effect, call.operands)
     doubtful = _doubtful_values(call)
-    if any(map(_LIKE_AN_OPTION.match, doubtful)):
-        yield "unknown"
-    for kind, subject, effect in call.usage.conditions:
+    if doubtful and any(map(_LIKE_AN_OPTION.match, doubtful)):
+        found.append("unknown")
+    for kind, subject, effect in usage.conditions:
         if kind == "at_most":
             applies = len(call.operands) <= int(subject)
         elif kind == "options":
@@ -90,21 +101,11 @@ def _signs_in(call: Invocation) -> Iterator[Effect]:
             operands = call.operands[:1] if kind == "first" else call.operands + doubtful
             applies = any(re.fullmatch(subject, word, re.DOTALL) for word in operands)
         if applies:
-            yield effect
+            found.append(effect)
+    return found
 
 
-def _signs_in_options(call: Invocation) -> Iterator[Effect]:
-    for given in call.options:
-        if option := given.option:
-            if option.effect and not _is_for_the_program_alone(given, call):
-                is_turned_off = option.effect in MILD and given.values and not option.roles  # as by `--check=false`
-                yield "unknown" if is_turned_off else option.effect
-            for pattern, effect in option.by_value:
-                if any(re.fullmatch(pattern, value, re.DOTALL) for value in given.values):
-                    yield effect
-
-
-def _is_for_the_program_alone(given: Given, call: Invocation) -> bool:
+def _is_for_the_program_alone(given: GivenOption, call: Invocation) -> bool:
     """An option such as `-V` makes `pip` only read, but a subcommand may ignore it or pass it on."""
     if not (call.subcommands and given.option and given.option.effect == "read"):
         return False
@@ -114,13 +115,14 @@ def _is_for_the_program_alone(given: Given, call: Invocation) -> bool:
 
 def _doubtful_values(call: Invocation) -> list[str]:
     """An unlisted option may take the next option as its value, which leaves that one's value standing alone."""
-    if call.usage.effect not in MILD or "inert" not in call.usage.traits or "standalone" in call.usage.traits:
+    if "standalone" in call.usage.traits or "inert" not in call.usage.traits or call.usage.effect not in MILD:
         return []
     pairs = (pair for pair in pairwise(call.options) if pair[1].at - pair[0].at <= 1)
     return [value for before, given in pairs if not (before.option or before.values) for value in given.values]
 
 
-def _is_known(given: Given, call: Invocation, words: Sequence[str]) -> bool:
+def _is_known(given: GivenOption, call: Invocation, words: Sequence[str]) -> bool:
+    """Whether the entry accounts for all that the option may do."""
     usage, spelling, option = call.usage, given.spelling, given.option
     is_inert = "inert" in usage.traits
     if option is None:
@@ -170,10 +172,10 @@ def _is_dry_run(call: Invocation) -> bool:
     unlisted = {given.at for given in call.options if not (given.option or given.values)}
     if any(given.spelling.startswith("--no-d") for given in call.options):
         return False
-    dry = [given for given in call.options if not set(_DRY_RUN).isdisjoint(spellings_of(given))]
+    dry = [given for given in call.options if not set(_DRY_RUN).isdisjoint(given.spellings)]
     return bool(dry) and all(each.option and each.at - 1 not in unlisted and _turns_on_dry_run(each) for each in dry)
 
 
-def _turns_on_dry_run(given: Given) -> bool:
+def _turns_on_dry_run(given: GivenOption) -> bool:
     is_on = all(value in ("true", "client", "server") for value in given.values)
-    return is_on and any(spelling in _DRY_RUN for spelling in spellings_of(given))
+    return is_on and any(spelling in _DRY_RUN for spelling in given.spellings)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple, cast
 
@@ -35,7 +36,8 @@ class Condition(NamedTuple):
     effect: Effect
 
 
-class Usage(NamedTuple):
+@dataclass(slots=True)
+class Usage:
     """The entry of one command or subcommand, parsed, with all that it inherits."""
 
     name: str

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from permission_system.events.masking import is_secret_name
 from permission_system.policy import paths
@@ -10,29 +11,32 @@ from permission_system.policy.effects import Effect
 from permission_system.policy.effects.commands import task_effect
 from permission_system.policy.effects.entries import TEXT_OPTIONS, usage_of
 from permission_system.policy.searches import searched_files
-from permission_system.policy.shell import find, table
-from permission_system.policy.shell.effects import EffectReader
+from permission_system.policy.shell import table
+from permission_system.policy.shell.effects import is_in_family, settle_effect
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of, plain_reading
 from permission_system.policy.shell.files import is_remote
-from permission_system.policy.shell.programs import commands_in
-from permission_system.policy.shell.scripts import READERS
-from permission_system.policy.shell.searches import filters_lines, names_only, traversal_of
-from permission_system.policy.shell.sql import sql_effect
-from permission_system.policy.shell.state import Evidence, Exits, Listing, merged
+from permission_system.policy.shell.languages import READERS, commands_in, sql_effect
+from permission_system.policy.shell.state import Exits, Listing, Observed, merged
+from permission_system.policy.shell.traversals import (
+    FIND_OPERATORS,
+    excluded_by_find,
+    filters_lines,
+    names_only,
+    traversal_of,
+)
 from permission_system.policy.shell.usage import (
-    Given,
+    GivenOption,
     Invocation,
     parse,
     program_of,
-    spellings_of,
 )
-from permission_system.policy.shell.wrappers import SETTING, roots_of
+from permission_system.policy.shell.wrappers import SETTING, WrapperReader, roots_of
 from permission_system.policy.verdict import Span
 
 _OWN_MODULE = re.compile(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
 _UNLISTED_VALUE_ROLES = {"any": "any", "local": "any", "changed": "changed", "text": "text", "url": "text"}
 _PATHSPEC = re.compile(r"^:|[*?]")
-_SIGNS: dict[str, Callable[[str], Effect]] = {
+_EFFECT_OF_ROLE: dict[str, Callable[[str], Effect]] = {
     "sql": sql_effect,
     "task": task_effect,
     "printed": lambda name: "unknown" if is_secret_name(name) else "read",
@@ -42,43 +46,45 @@ _NO_FILES = ("text", "script")
 _KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 
-class CommandReader(EffectReader):
+class CommandReader(WrapperReader):
+    """Reads one simple command, each word by the role that the catalogue gives it."""
+
     def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Exits:
         first = words[0]
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
         call = parse(usage_of(program, self.where.find_added), words)
         traits = call.usage.traits
-        command = self.add_command(words, not traits or _needs_rule(first, call), span, assignments)
+        command = self.add_command(words, _needs_rule(first, call), span, assignments)
         if type(first) is Arg or self.context.placeholder:
             self._check_name(words, span)
         if "guarded" in traits:
-            self.protect("deny", plain_reading(words), "An agent may not run the gate's own commands", span)
+            self.add_protection("deny", plain_reading(words), "An agent may not run the gate's own commands", span)
         elif program in table.KEYSTROKES and any(re.fullmatch(table.KEYSTROKES[program], word) for word in words[1:]):
-            self.protect("ask", plain_reading(words), "Keys sent to another terminal could answer a prompt", span)
-        before, outer, inner_at = self.folders, self.evidence, len(self.commands)
-        self.evidence = Evidence([], [], [])
+            self.add_protection(
+                "ask", plain_reading(words), "Keys sent to another terminal could answer a prompt", span
+            )
+        before, inner_at = self.folders, len(self.commands)
+        outer, self.observed = self.observed, Observed([], [], [])
         if call.options:
             self._options(call, words, span)
         if call.operands:
             self._operands(call, span)
         self.listing = None
         outcome = self._act(call, words, span) if traits or call.rest else None
-        if "here" in traits or "standalone" in traits:
+        if ("here" in traits or "standalone" in traits) and not call.rest and self.context.local:
             self._traverse(call, words, span)
         if "program" in traits and not call.rest and self._program_destroys(call):
-            self.evidence.signs.append("destroy")
-        self.find_effect(command, call, self.commands[inner_at:])
-        self.folders, self.evidence = before, outer
+            self.observed.effects.append("destroy")
+        settle_effect(self, command, call, self.commands[inner_at:])
+        self.folders, self.observed = before, outer
         return outcome or (before, before)
 
     def _traverse(self, call: Invocation, words: Sequence[str], span: Span) -> None:
         """Note the files in a folder that it would show or delete, or that it lists for the next command."""
-        if call.rest or not self.context.local:
-            return
         self.listing = self._listing_passed_on(call)
-        traversal, deletes = traversal_of(call, words), call.has("-delete")
-        if traversal is None:
+        if not (traversal := traversal_of(call, words)):
             return
+        deletes = call.has("-delete")
         touches_files = deletes or traversal.prints == "contents"
         if not (touches_files or self.context.is_piped) or not (roots := self._roots(call)):
             return
@@ -88,7 +94,7 @@ class CommandReader(EffectReader):
         elif touches_files:
             folders = (each for each in searches if paths.is_folder(each.root))
             self.accesses += [each._replace(changes=deletes, span=span) for each in folders]
-            self.evidence.searches.extend(searches)
+            self.observed.searches.extend(searches)
         elif traversal.prints == "names":
             self.listing = Listing(searches, self.folders)
 
@@ -119,16 +125,16 @@ class CommandReader(EffectReader):
     def _check_name(self, words: Sequence[str], span: Span) -> None:
         first, placeholder = words[0], self.context.placeholder
         if (type(first) is Arg and (first.computed or first.pattern)) or (placeholder and placeholder in first):
-            self.doubt("The name of the program is computed", span)
+            self.add_unknown_code("The name of the program is computed", span)
             if len(words) > 1 and "/" not in first and (is_unknown(first) or not first):  # such as `$SUDO rm`
                 self.run_inner(words[1:], span, needs_rules=False)
 
     def _options(self, call: Invocation, words: Sequence[str], span: Span) -> None:
         globs = []
         for given in call.options:
-            roles = given.option.roles if given.option else None
             if not given.values:
                 continue
+            roles = given.option.roles if given.option else None
             if not roles:
                 role = _UNLISTED_VALUE_ROLES.get(call.usage.roles[call.usage.repeated], "maybe")
                 self._word("text" if given.values[0].isdigit() else role, given.values[0], call, span)
@@ -145,8 +151,10 @@ class CommandReader(EffectReader):
         if globs:
             self._glob_options(globs, roots_of(call), words, span)
 
-    def _glob_options(self, globs: Sequence[Given], roots: Sequence[str], words: Sequence[str], span: Span) -> None:
-        excluded = find.excluded_by_find(words)
+    def _glob_options(
+        self, globs: Sequence[GivenOption], roots: Sequence[str], words: Sequence[str], span: Span
+    ) -> None:
+        excluded = excluded_by_find(words)
         for given in globs:
             glob = given.values[0].lower() if given.spelling.startswith(("-i", "--ig")) else given.values[0]
             if given.at not in excluded:
@@ -156,18 +164,16 @@ class CommandReader(EffectReader):
         if call.usage.roles == ["text"] and not call.options:
             return
         operands = _named_operands(call)
-        is_script = "interpreter" in call.usage.traits
-        reading = "source" if is_script else "handed" if call.options and names_only(call) else "read"
         for role, word in operands:
             if role not in _NO_FILES:
-                self._word(reading if role == "read" else role, word, call, span)
+                self._word(_way_of_reading(call) if role == "read" else role, word, call, span)
         if call.usage.name == "sed" and len(operands) > 2 and call.has("-i") and not self._exists(operands[1][1]):
             # BSD's takes the first for a suffix, and the second for a script.
             for role, text in READERS["sed"](operands[1][1]):
                 if role == "output" and ("/" in text or text.startswith(".")):
                     self.name_file(role, text, span)
         if "destination" in call.usage.roles and self.context.local:
-            targets = [value for given in call.options if "-t" in spellings_of(given) for value in given.values]
+            targets = [value for given in call.options if "-t" in given.spellings for value in given.values]
             sources = [word for role, word in operands if role != "destination"]
             for target in targets[-1:] + [word for role, word in operands if role == "destination"]:
                 self.files.add_copies(sources, target, self.folders, span)
@@ -178,7 +184,8 @@ class CommandReader(EffectReader):
             case "sed" | "awk" | "jq" | "yq":
                 self._script(role, word, call, span)
             case "sql" | "task" | "printed" | "unknown":
-                self.evidence.signs.append(_SIGNS[role](word) if not is_unknown(word) or role == "sql" else "unknown")
+                is_readable = role == "sql" or not is_unknown(word)
+                self.observed.effects.append(_EFFECT_OF_ROLE[role](word) if is_readable else "unknown")
             case "code" | "alias" | "runs" if word != "-":
                 code = piece_of(word, word.partition("=")[2]) if role == "alias" else word
                 self.run_quoted(code, span, needs_rules=role == "code")
@@ -212,9 +219,9 @@ class CommandReader(EffectReader):
             case _:
                 self.name_file(role, word, span)
                 if role == "reverted" and (self._exists(word) or _PATHSPEC.search(word)):
-                    self.evidence.signs.append("destroy")
+                    self.observed.effects.append("destroy")
                 elif role == "output" and word == "-":  # to some programs, a file of that name
-                    self.evidence.signs.append("unknown")
+                    self.observed.effects.append("unknown")
 
     def _configure(self, setting: str, span: Span) -> None:
         key, value = _KEY_AND_VALUE.findall(setting)[0]
@@ -242,7 +249,7 @@ class CommandReader(EffectReader):
         elif "task" in traits and call.subcommands:
             self._run_task(call, words, span)
         elif "sql" in traits:  # what a command is fed is known only roughly, so it proves nothing
-            self.evidence.signs.extend(each for each in map(sql_effect, self.input_texts()) if each == "destroy")
+            self.observed.effects.extend(each for each in map(sql_effect, self.input_texts()) if each == "destroy")
         elif "here" in traits:
             self._default_folder(call, span)
         elif "builtin" in traits:
@@ -252,7 +259,8 @@ class CommandReader(EffectReader):
                 for folder in self.folders:
                     self.accesses += patched_files(patch, folder.real, self.where.home, span)
             is_readable = self.context.input and not any(map(is_unknown, self.input_texts()))
-            self.evidence.signs.extend([] if is_readable or call.operands else ["unknown"])
+            if not is_readable and not call.operands:
+                self.observed.effects.append("unknown")
         return None
 
     def _run_task(self, call: Invocation, words: Sequence[str], span: Span) -> None:
@@ -263,16 +271,16 @@ class CommandReader(EffectReader):
             first = len(self.commands)
             self.run_inner(words[call.operands_at - 1 :], span, needs_rules=False)
             inner = self.commands[first]
-            if inner.effect == "destroy" or (effect == "unknown" and self.is_in_family(name, call)):
+            if inner.effect == "destroy" or (effect == "unknown" and is_in_family(self, name, call)):
                 effect = inner.effect
-        self.evidence.signs.append(effect)
+        self.observed.effects.append(effect)
 
     def _default_folder(self, call: Invocation, span: Span) -> None:
         """Given no path, it works on the folder it is in. One that a `cd` led to has been judged already."""
         where = self.where
         deletes = call.usage.name.endswith("find") and call.has("-delete")
-        is_astray = where.cwd != where.project and self.folders[0].logical == where.cwd and self.context.input is None
-        if (deletes or is_astray) and roots_of(call) == ["."]:
+        is_unjudged = where.cwd != where.project and self.folders[0].logical == where.cwd
+        if (deletes or (is_unjudged and self.context.input is None)) and roots_of(call) == ["."]:
             self.name_file("output" if deletes else "named", ".", span)
 
     def _builtin(self, name: str, operands: Sequence[str], span: Span) -> Exits | None:
@@ -289,24 +297,28 @@ class CommandReader(EffectReader):
         if name == "mkdir":
             self.made_folders |= {paths.resolve(word, each.real) for word in operands for each in self.folders}
         if name == "exec" and self.context.input is not None:
-            self.doubt("It feeds every later command, and one may be a shell", span)
+            self.add_unknown_code("It feeds every later command, and one may be a shell", span)
         for word in operands:
             self.look_for_subscript_code(word, span)
         return None
 
 
 def _needs_rule(first: str, call: Invocation) -> bool:
+    """A wrapper, `sh -c` and a `free` command need none, if they are the system's own."""
     traits = call.usage.traits
-    if "free" in traits or "wrapper" in traits:
-        spared = (
-            "prints" not in traits or bool(call.operands) or call.has("-S") or not all(map(SETTING.match, call.rest))
-        )
-    else:
-        spared = "shell" in traits and "foreign" not in traits and call.has("-c")
-    return not spared or ("/" in first and first.rpartition("/")[0] not in table.SYSTEM_FOLDERS)
+    if "/" in first and first.rpartition("/")[0] not in table.SYSTEM_FOLDERS:
+        return True
+    if "free" in traits or "wrapper" in traits:  # unless it prints the environment, as `env` alone does
+        return "prints" in traits and not call.operands and not call.has("-S") and all(map(SETTING.match, call.rest))
+    return not ("shell" in traits and "foreign" not in traits and call.has("-c"))
 
 
-def _follows_an_operand(given: Given, call: Invocation, words: Sequence[str]) -> bool:
+def _way_of_reading(call: Invocation) -> str:
+    """The role of a file that the command reads: a script and what `grep -l` searches are not shown."""
+    return "source" if "interpreter" in call.usage.traits else "handed" if names_only(call) else "read"
+
+
+def _follows_an_operand(given: GivenOption, call: Invocation, words: Sequence[str]) -> bool:
     """Whether it is a reading program's short option, with its value apart, that comes after an operand."""
     is_reader = call.usage.roles == ["read"] and not call.subcommands and "bundles" not in call.usage.traits
     return is_reader and given.at > call.first_operand_at and len(words[given.at]) == 2
@@ -316,16 +328,15 @@ def _named_operands(call: Invocation) -> list[tuple[str, str]]:
     """The operands that may name something here, with their roles."""
     name = call.usage.name
     if name in ("sed", "gsed") and not call.operands[0]:  # BSD's `sed -i '' SCRIPT`
-        call = call._replace(operands=call.operands[1:])
+        call = replace(call, operands=call.operands[1:])
     operands = call.with_roles()
     if name in ("find", "gfind"):
-        return [(role, word) for role, word in operands if word not in find.OPERATORS]
+        return [(role, word) for role, word in operands if word not in FIND_OPERATORS]
     if name in ("scp", "rsync"):
         return [(role, word) for role, word in operands if not is_remote(word)]
     if "shell" in call.usage.traits and call.has("-c"):
         return operands[1:]
     if len(operands) > 1 and operands[-1][0] == "any":  # options that are passed on, as in `npm test -- --grep /a`
-        return [
-            each for each, before in zip(operands, ["", *call.operands], strict=False) if before not in TEXT_OPTIONS
-        ]
+        pairs = zip(["", *call.operands], operands, strict=False)
+        return [each for before, each in pairs if before not in TEXT_OPTIONS]
     return operands

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from permission_system.policy.accesses import Search
 from permission_system.policy.paths import expand_home
 from permission_system.policy.shell.braces import expand_braces
-from permission_system.policy.shell.limits import Budget
-from permission_system.policy.shell.syntax import MARK, AnyWord, Expansion, Script, Word
+from permission_system.policy.shell.syntax import MARK, AnyWord, Budget, Expansion, Script, Word
 
 MAX_VALUES = 256
 _GLOB = re.compile(r"[*?]|\[[^]]{1,200}]")

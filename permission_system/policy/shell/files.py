@@ -1,5 +1,6 @@
-"""The files that a word names, given its role."""
+"""The files that a word names, given its role, with its globs as they expand now."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -24,8 +25,14 @@ from permission_system.policy.accesses import (
     Overflow,
 )
 from permission_system.policy.shell.expansion import Arg, is_unknown, pattern_of, piece_of
-from permission_system.policy.shell.globs import Globber
 from permission_system.policy.verdict import Span
+
+MAX_NAMES = 20_000
+MAX_MATCHES = 2_000
+_LONGEST_STEP = 4096
+
+_MAGIC = re.compile(r"[*?\[]")
+_CLASS = re.compile(r"\[[!^]?\[:\w+:]]")
 
 _KNOWN_USES = {
     "read": SHOW,
@@ -70,7 +77,61 @@ class WorkingFolder(NamedTuple):
     known: bool = True
 
 
+class Globber:
+    """Expands globs. Its bounds hold for a whole command line."""
+
+    def __init__(self, *, shows_hidden: bool) -> None:
+        self._shows_hidden = shows_hidden
+        self._names = MAX_NAMES
+        self._matches = MAX_MATCHES
+        self._seen: dict[tuple[str, str], tuple[list[str], bool]] = {}
+
+    def matches(self, pattern: str, base: str) -> tuple[list[str], bool]:
+        """The paths that match, and whether those are all of them."""
+        if (pattern, base) not in self._seen:
+            found = ["/" if pattern.startswith("/") else ""]
+            for step in filter(None, pattern.split("/")):
+                self._names -= len(found)
+                below = self._folders_below(found, base) if step in ("**", "***") else []
+                found = [f"{folder}{name}/" for folder in found for name in self._step(folder, step, base)]
+                found = list(dict.fromkeys(found + below))
+                if self._names < -MAX_NAMES:
+                    break
+            found = [path[:-1] for path in found if path and paths.exists(os.path.join(base, path[:-1]))]
+            complete = self._names >= 0 and len(found) <= self._matches
+            self._seen[pattern, base] = found[: self._matches], complete
+            self._matches = max(self._matches - len(found), 0)
+        return self._seen[pattern, base]
+
+    def _folders_below(self, folders: list[str], base: str) -> list[str]:
+        """In zsh, `**/` is any number of folders."""
+        found = list(folders)
+        for folder in found:
+            names = self._step(folder, "*", base) if self._names >= 0 else []
+            inside = (f"{folder}{name}/" for name in names)
+            found += [each for each in inside if paths.is_folder(os.path.join(base, each)) and each.count("/") < 40]
+        return found
+
+    def _step(self, folder: str, step: str, base: str) -> list[str]:
+        if len(step) > _LONGEST_STEP or not _MAGIC.search(step):
+            return [step]
+        names = []
+        try:
+            with os.scandir(os.path.join(base, folder)) as entries:
+                for entry in entries:
+                    self._names -= 1
+                    if self._names < 0:
+                        break
+                    if self._shows_hidden or step.startswith(".") or not entry.name.startswith("."):
+                        names.append(entry.name)
+        except (OSError, ValueError):
+            return []
+        return sorted(fnmatch.filter(names, _CLASS.sub("?", step).replace("[^", "[!")))
+
+
 class FileFinder:
+    """Adds to `accesses` the files that the words of one line name."""
+
     def __init__(self, accesses: list[Access], home: str, line: str) -> None:
         self._accesses = accesses
         self._home = home
@@ -104,14 +165,15 @@ class FileFinder:
                     self._file(f"{destination}/{name if name != '..' else ''}", folder, CHANGE, None, span)
 
     def _file(self, path: str, folder: WorkingFolder, use: int, surface: str | None, span: Span) -> None:
-        if not folder.known and not path.startswith("/") and ".." in path.split("/"):
+        starts_unknown = not folder.known and not path.startswith("/")
+        if starts_unknown and ".." in path.split("/"):
             use |= UNKNOWN_BASE
-        if is_unknown(path) and use & REMOVE == REMOVE:  # what is removed is somewhere below it
+        if use & REMOVE == REMOVE and is_unknown(path):  # what is removed is somewhere below it
             use = use & ~REMOVE | CHANGE
         if type(path) is Arg and path.searches:
             if use & SHOW == SHOW or use & CHANGE == CHANGE:
                 self._accesses += [search._replace(changes=use & SHOW != SHOW, span=span) for search in path.searches]
-        elif is_unknown(path) or not (folder.known or path.startswith("/")):
+        elif starts_unknown or is_unknown(path):
             use |= COMPUTED
         self._accesses.append(File(path, folder.real, use, surface, span))
         if pattern := pattern_of(path):

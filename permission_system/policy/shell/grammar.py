@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
-from permission_system.policy.shell.limits import Budget
-from permission_system.policy.shell.syntax import Group, Item, Redirect, Script, Shape
+from permission_system.policy.shell.syntax import Budget, Group, Redirect, Script, ScriptItem, Shape
 
 _ITEM = "x"
 _OPENERS = {"(", "{", "if", "while", "until", "case"}
@@ -21,12 +20,10 @@ _SHORT_OUTLINE = 100
 class Outline:
     """Collects the items of one script, and the tokens between them."""
 
-    __slots__ = ("_budget", "_closed", "_items", "_negated", "_negates_group", "_open", "_redirects", "_tokens")
-
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._tokens: list[str] = []
-        self._items: list[Item] = []
+        self._items: list[ScriptItem] = []
         self._open: list[tuple[str, int]] = []
         self._closed = 0
         self._redirects: dict[int, list[Redirect]] = {}
@@ -36,17 +33,17 @@ class Outline:
     def is_in_subshell(self) -> bool:
         return any(opener == "(" for opener, _ in self._open)
 
-    def item(self, item: Item) -> None:
+    def item(self, item: ScriptItem) -> None:
         self._budget.spend()
-        self._items.append(item._replace(negated=True) if self._negated else item)
+        item.negated, self._negated = self._negated, False
+        self._items.append(item)
         self._tokens.append(_ITEM)
-        self._negated = False
 
-    def function(self, name: Item) -> None:
+    def function(self, name: ScriptItem) -> None:
         self.item(name)
         self._tokens.append("()")
 
-    def pattern(self, words: Item) -> None:
+    def pattern(self, words: ScriptItem) -> None:
         self.item(words)
         self._tokens[-1] = _PATTERN
 

@@ -3,12 +3,11 @@
 import re
 
 from permission_system.policy.shell.grammar import Outline
-from permission_system.policy.shell.limits import Budget
-from permission_system.policy.shell.syntax import AnyWord, Assignment, Item, Redirect, Script, Word
+from permission_system.policy.shell.syntax import AnyWord, Assignment, Budget, Redirect, Script, ScriptItem, Word
 from permission_system.policy.shell.words import BLANKS, GAP, WordBuilder, WordReader
 
 _END = r"(?=(?:\\\n)*+(?:[ \t\n;&|()<>]|\Z))"
-_PLAIN = r"(?:[A-Za-z0-9_./:,@%+=^-]|(?<=[A-Za-z0-9])~)++"
+_PLAIN = r"(?:[A-Za-z0-9_./:,@%+=^-]++|(?<=[A-Za-z0-9])~)++"
 _OPENER = rf"(?:\(|(?:[{{!]|if|while|until|for|select|case|\[\[){_END})"
 _START = re.compile(
     rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
@@ -35,6 +34,8 @@ _JOINED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
 
 
 class Lexer(WordReader):
+    """Reads the text of a script into items. It extends the reader of words, as a word can hold a script."""
+
     def __init__(self, text: str, budget: Budget, problems: list[str], offset: int = 0) -> None:
         super().__init__(text, budget, problems, offset)
         self._heredocs: list[tuple[Redirect, str, bool]] = []
@@ -49,13 +50,13 @@ class Lexer(WordReader):
             assert found
             self.at, kind = found.end(), found.lastgroup
             if kind == "plain":
-                outline.item(Item("command", found[kind].split(), self._span(found.start(kind))))
+                outline.item(ScriptItem("command", found[kind].split(), self._span(found.start(kind))))
             elif kind is None:
                 self._command(outline)
             elif kind == "keyword":
                 self._keyword(outline, found[kind], found.start(kind))
             elif kind == "function":
-                outline.function(Item("function", [found[kind]], self._span(found.start(kind))))
+                outline.function(ScriptItem("function", [found[kind]], self._span(found.start(kind))))
             elif kind == "operator":
                 if not found[kind] or (found[kind] == ")" and nested and not outline.is_in_subshell):
                     break
@@ -84,21 +85,21 @@ class Lexer(WordReader):
     def _arithmetic_item(self, outline: Outline, start: int) -> bool:
         draft = WordBuilder()
         if found := self.arithmetic(draft, start, start + 2):
-            outline.item(Item("words", [draft.word()], self._span(start)))
+            outline.item(ScriptItem("words", [draft.word()], self._span(start)))
         return found
 
     def _keyword(self, outline: Outline, keyword: str, start: int) -> None:
         if keyword == "[[":
-            outline.item(Item("command", self._test_words(), self._span(start)))
+            outline.item(ScriptItem("command", self._test_words(), self._span(start)))
         elif keyword in ("for", "select"):
             self._loop_head(outline, start)
         elif keyword == "function":
             name = self.skip(BLANKS).word()
             self.skip(_FUNCTION_PARENTHESES)
-            outline.function(Item("function", [name or ""], self._span(start)))
+            outline.function(ScriptItem("function", [name or ""], self._span(start)))
         elif keyword == "case":
             outline.token("case")
-            outline.item(Item("words", [self.skip(BLANKS).word() or ""], self._span(start)))
+            outline.item(ScriptItem("words", [self.skip(BLANKS).word() or ""], self._span(start)))
             if self._skip_in():
                 outline.token("in")
             self._case_patterns(outline)
@@ -123,7 +124,7 @@ class Lexer(WordReader):
             if self._skip_in():
                 while not self.text.startswith("#", self.skip(BLANKS).at) and (word := self.word()) is not None:
                     words.append(word)
-            outline.item(Item("loop", words, self._span(start)))
+            outline.item(ScriptItem("loop", words, self._span(start)))
 
     def _case_patterns(self, outline: Outline) -> None:
         if self.text.startswith("\n", self.skip(BLANKS).at) and self._heredocs:
@@ -138,7 +139,7 @@ class Lexer(WordReader):
             self.at += 1
             words.append(self.skip(BLANKS).word() or "")
         self.expect(")")
-        outline.pattern(Item("words", words, self._span(start)))
+        outline.pattern(ScriptItem("words", words, self._span(start)))
 
     def _test_words(self) -> list[AnyWord]:
         words: list[AnyWord] = ["[["]
@@ -183,7 +184,7 @@ class Lexer(WordReader):
             self.problems.append(f"{text[start : start + 1]!r} is out of place")
             self.at += 1
         elif words or assignments or not outline.redirect_group(redirects):
-            outline.item(Item("command", words, (self.offset + start, self.offset + end), assignments, redirects))
+            outline.item(ScriptItem("command", words, (self.offset + start, self.offset + end), assignments, redirects))
 
     def _word_of_command(self, *, first: bool) -> AnyWord | None:
         start = self.at

@@ -1,13 +1,15 @@
-"""Turns a command line into accesses: parses it, expands each item, and follows its substitutions and redirects."""
+"""Turns a command line into accesses: parses it, follows every branch, and expands each item."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import cast
 
 from permission_system.policy import paths
-from permission_system.policy.accesses import Access, Command
+from permission_system.policy.accesses import Access, Command, Pipeline
 from permission_system.policy.effects import MILD, Effect, worst
 from permission_system.policy.effects.entries import FindProgram
-from permission_system.policy.shell import evidence
+from permission_system.policy.shell import effects
+from permission_system.policy.shell.commands import CommandReader
 from permission_system.policy.shell.expansion import (
     MAX_VALUES,
     Arg,
@@ -17,13 +19,23 @@ from permission_system.policy.shell.expansion import (
     is_unknown,
     printed_by,
 )
-from permission_system.policy.shell.flow import NOWHERE, FlowReader
 from permission_system.policy.shell.lexer import Lexer
-from permission_system.policy.shell.limits import MAX_BYTES
-from permission_system.policy.shell.state import CallSite, Exits, merged
-from permission_system.policy.shell.syntax import MARK, AnyWord, Item, Redirect, Script, Shape, Word
+from permission_system.policy.shell.state import CallSite, Exits, Folders, merged
+from permission_system.policy.shell.syntax import (
+    MARK,
+    MAX_BYTES,
+    AnyWord,
+    Group,
+    Redirect,
+    Script,
+    ScriptItem,
+    Shape,
+    Word,
+)
+from permission_system.policy.shell.wrappers import positional
 from permission_system.policy.verdict import Span, Unreadable
 
+_NOWHERE: Exits = ((), ())
 _NO_FOLDER = "/nonexistent"
 _NO_ENVIRONMENT = paths.Environment(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_FOLDER, "", ())
 
@@ -32,22 +44,24 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
     """Everything that a command line would run, read and write. `workdir` acts as a leading `cd`."""
     if len(line) > MAX_BYTES // 4 and len(line.encode(errors="replace")) > MAX_BYTES:
         raise Unreadable("The command is longer than the limit of 1 MiB")
-    walker = Walker(line, where)
+    reader = LineReader(line, where)
     span = (0, len(line))
     if workdir:
         folder = paths.expand_home(workdir, where.home)
-        walker.name_file("folder", folder, span)
-        walker.folders = walker.folders_at(folder)
-    walker.run_line(span)
-    if not any(command.needs_rule for command in walker.commands):
-        walker.accesses.append(Command(line.strip(), (), True, span))
-    if "$" in line and evidence.differs_in_zsh(line, walker.assigned):
-        walker.has_proof = False
-    if walker.exports or not walker.has_proof:
-        unproved = walker.heeding if walker.has_proof else [each for each in walker.accesses if type(each) is Command]
-        for command in unproved:
+        reader.name_file("folder", folder, span)
+        reader.folders = reader.folders_at(folder)
+    if MARK in line:
+        reader.add_unknown_code("It holds a NUL character, which hosts read in different ways", span)
+    reader.run_text(line.replace(MARK, ""), span)
+    if not any(command.needs_rule for command in reader.commands):
+        reader.accesses.append(Command(line.strip(), (), True, span))
+    if "$" in line and effects.differs_in_zsh(line, reader.assigned):
+        reader.has_proof = False
+    if reader.sets_environment or not reader.has_proof:
+        commands = [each for each in reader.accesses if type(each) is Command]
+        for command in reader.environment_readers if reader.has_proof else commands:
             command.effect = "unknown" if command.effect in MILD else command.effect
-    return walker.accesses
+    return reader.accesses
 
 
 def effect_of_line(line: str, find_added: FindProgram) -> Effect:
@@ -56,39 +70,171 @@ def effect_of_line(line: str, find_added: FindProgram) -> Effect:
     return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 
-class Walker(FlowReader):
-    def run_line(self, span: Span) -> None:
-        if MARK in self.line:
-            self.doubt("It holds a NUL character, which hosts read in different ways", span)
-        self._run_text(self.line.replace(MARK, ""), span, expand_only=False)
+class LineReader(CommandReader):
+    """Reads a script. Each method that runs part of one returns the folders that the shell may be left in."""
 
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Exits:
         outer, self.context = self.context, self.context._replace(span=span)
         self.budget.hold(len(code))
-        outcome = self._run_text(str(code), span, expand_only=expand_only)
+        outcome = self.run_text(str(code), span, expand_only=expand_only)
         self.context = outer
         return outcome
 
     def effect_here(self, line: str) -> Effect:
-        walker = Walker(line, self.where)
-        walker.budget, walker.folders = self.budget, self.folders
+        reader = LineReader(line, self.where)
+        reader.budget, reader.folders = self.budget, self.folders
         self.budget.descend()
-        walker.run_code(line, (0, len(line)))
+        reader.run_code(line, (0, len(line)))
         self.budget.depth -= 1
-        return worst(command.effect for command in walker.commands)
+        return worst(command.effect for command in reader.commands)
 
-    def _run_text(self, text: str, span: Span, *, expand_only: bool) -> Exits:
+    def run_text(self, text: str, span: Span, *, expand_only: bool = False) -> Exits:
         problems: list[str] = []
         lexer = Lexer(text, self.budget, problems)
         if expand_only:
-            self._substitute([lexer.expandable()])
+            self._substitute(lexer.expandable())
             outcome = self.folders, self.folders
         else:
             script = lexer.script()
             outcome = self._run(script, script.shape)
         if problems:
-            self.doubt(f"It cannot be read with certainty: {problems[0]}", span)
+            self.add_unknown_code(f"It cannot be read with certainty: {problems[0]}", span)
         return outcome
+
+    def _run(self, script: Script, shape: Shape) -> Exits:
+        outer = self.context
+        if script.outer_redirects:
+            self._redirect_group(script.outer_redirects.get(_first_item(shape), ()), is_first=isinstance(shape, int))
+        outcome = (
+            self._item(script.items[shape]) if isinstance(shape, int) else _GROUPS[shape.kind](self, script, shape)
+        )
+        self.context = outer
+        return (merged(*outcome),) * 2 if script.negates_group else outcome
+
+    def _run_from(self, folders: Folders, script: Script, shape: Shape) -> Exits:
+        """What cannot be reached is judged all the same, but leads nowhere."""
+        self.folders = folders or self.folders
+        outcome = self._run(script, shape)
+        return outcome if folders else _NOWHERE
+
+    def _sequence(self, script: Script, group: Group) -> Exits:
+        outcome: Exits = self.folders, self.folders
+        for shape in group.children:
+            self.folders = merged(*outcome) or self.folders
+            outcome = self._run(script, shape)
+        return outcome
+
+    def _chain(self, script: Script, group: Group) -> Exits:
+        passed, failed = self._run(script, group.children[0])
+        self._enter_branch()
+        for operator, shape in zip(group.operators, group.children[1:], strict=True):
+            if operator == "&&":
+                passed, now_failed = self._run_from(passed, script, shape)
+                failed = merged(failed, now_failed)
+            else:
+                now_passed, failed = self._run_from(failed, script, shape)
+                passed = merged(passed, now_passed)
+        return passed, failed
+
+    def _if(self, script: Script, group: Group) -> Exits:
+        ends: Folders = ()
+        untaken = self.folders
+        self._enter_branch()
+        for at in range(0, len(group.children) - 1, 2):
+            taken, untaken = self._run_from(untaken, script, group.children[at])
+            ends = merged(ends, merged(*self._run_from(taken, script, group.children[at + 1])))
+        if len(group.children) % 2:
+            untaken = merged(*self._run_from(untaken, script, group.children[-1]))
+        return (merged(ends, untaken),) * 2
+
+    def _case(self, script: Script, group: Group) -> Exits:
+        ends = before = self.folders
+        self._enter_branch()
+        for shape in group.children:
+            ends = merged(ends, merged(*self._run_from(before, script, shape)))
+        return ends, ends
+
+    def _loop(self, script: Script, group: Group) -> Exits:
+        before = self.folders
+        self._enter_branch()
+        after = merged(before, merged(*self._sequence(script, group)))
+        if set(after) != set(before) and all(folder.known for folder in before):
+            # The next round starts where this one ended, and so on without end.
+            after = self.folders = merged(after, (after[-1]._replace(known=False),))
+            self._sequence(script, group)
+        return after, after
+
+    def _subshell(self, script: Script, group: Group) -> Exits:
+        return self._run_in_subshell(script, group.children[0])
+
+    def _run_in_subshell(self, script: Script, shape: Shape) -> Exits:
+        """Run in a shell of its own, which leaves this one as it was."""
+        folders, assigned, functions, earlier = self.folders, self.assigned, self.functions, self.earlier_folders
+        self.assigned, self.functions, self.earlier_folders = assigned.copy(), functions.copy(), earlier[-8:]
+        self._run(script, shape)
+        self.folders, self.assigned, self.functions, self.earlier_folders = folders, assigned, functions, earlier
+        return folders, folders
+
+    def _pipeline(self, script: Script, group: Group) -> Exits:
+        """bash runs the last stage in a shell of its own, like the others, and zsh runs it in this one."""
+        outer, before = self.context, self.folders
+        stages: list[Sequence[Command]] = []
+        fed, listing = outer.input, outer.listing
+        for shape in group.children[:-1]:
+            start, self.listing = len(self.commands), None
+            self.context = outer._replace(input=fed, listing=listing, is_piped=True)
+            self._run_in_subshell(script, shape)
+            stages.append(self.commands[start:])
+            fed = self._output_of(script, shape, stages[-1])
+            listing = self.listing if isinstance(shape, int) else None
+        start, self.listing = len(self.commands), None
+        self.context = outer._replace(input=fed, listing=listing, certain=False)
+        self.folders = merged(before, merged(*self._run(script, group.children[-1])))
+        stages.append(self.commands[start:])
+        first, last = script.items[_first_item(group)].span, stages[-1][-1].span if stages[-1] else None
+        self.accesses.append(Pipeline(stages, outer.span or (first[0], (last or first)[1])))
+        return self.folders, self.folders
+
+    def _function(self, script: Script, group: Group) -> Exits:
+        name_at, body = group.children
+        assert isinstance(name_at, int)
+        head = script.items[name_at]
+        name = head.words[0] if head.kind == "function" else None
+        if name is None:
+            self.add_unknown_code(
+                "It cannot be read with certainty: a function has an odd name", self.context.span or head.span
+            )
+            self._run(script, name_at)
+        certain = self.context.certain
+        self._enter_branch()
+        # Its own name needs no rule inside it, and is not followed a second time.
+        if isinstance(name, str) and certain:
+            self.functions[name] = script, Group("sequence", ())
+        self._run_in_subshell(script, body)
+        if isinstance(name, str) and certain:
+            self.functions[name] = script, body
+        return self.folders, self.folders
+
+    def _call(self, words: Sequence[str], span: Span) -> Exits:
+        """A function that the line has defined is judged by its body, with these arguments."""
+        name = words[0]
+        script, body = self.functions[name]
+        self.add_command(words, False, span)
+        self.functions[name] = script, Group("sequence", ())
+        self.assigned = self.assigned | positional(words[1:], first=1)
+        before = self.folders
+        self.budget.descend()
+        after = merged(before, merged(*self._run(script, body)))
+        self.budget.depth -= 1
+        self.listing = None
+        if name in self.functions:
+            self.functions[name] = script, body
+        return after, after
+
+    def _enter_branch(self) -> None:
+        """What follows may not run, so a variable that it sets may also keep its earlier value."""
+        if self.context.certain:
+            self.context = self.context._replace(certain=False)
 
     def _redirect_group(self, redirects: Sequence[Redirect], *, is_first: bool) -> None:
         """Their files are judged with the group's first command; what they feed reaches all of it."""
@@ -97,7 +243,7 @@ class Walker(FlowReader):
         self._feed_from(redirects)
 
     def _feed_from(self, redirects: Sequence[Redirect]) -> None:
-        if (fed := self._input_of(redirects)) is not None:
+        if (fed := _input_of(redirects)) is not None:
             self.context = self.context._replace(input=fed)
         if self.context.listing and any(redirect.operator.startswith("<") for redirect in redirects):
             self.context = self.context._replace(listing=None)
@@ -106,41 +252,43 @@ class Walker(FlowReader):
         """What can be read of the output of a stage."""
         printed = [text for command in commands if (text := printed_by(command.words))]
         if isinstance(shape, int) and commands and commands[-1].words[0] in ("cat", "tee"):
-            return self._input_of(script.items[shape].redirects) or self.context.input or printed
+            return _input_of(script.items[shape].redirects) or self.context.input or printed
         return printed
 
-    def _item(self, item: Item) -> Exits:
-        span = self.context.span or item.span
-        special = [word for word in item.words if type(word) is not str]
-        if special:
-            self._substitute(special)
-        if item.kind == "loop":
-            self._loop_over(item.words, span)
+    def _item(self, item: ScriptItem) -> Exits:
+        span, words = self.context.span or item.span, item.words
+        expands = Word in map(type, words)
+        for word in words if expands else ():
+            self._substitute(word)
         if item.kind != "command":
+            if item.kind == "loop":
+                self._loop_over(words, span)
             return self.folders, self.folders
         assigned = self.assigned
-        for redirect in item.redirects:
-            self._redirect(redirect)
         if item.redirects:
+            for redirect in item.redirects:
+                self._redirect(redirect)
             self._feed_from(item.redirects)
-        variants = expand_command(item.words, self.variables) if special else [cast("list[str]", item.words)]
-        if item.assignments and item.words:
+        variants = expand_command(words, self.variables) if expands else [cast("list[str]", words)]
+        is_temporary = item.assignments and words  # as in `NAME=VALUE command`
+        if is_temporary:
             self.assigned = dict(assigned)
         assignments = self._assignments(item, span) if item.assignments else ()
-        passed, failed = self._run_variants(variants, assignments, span)
-        if len(variants) > 1 or not item.words:
+        outcome = self._run_variants(variants, assignments, span)
+        if len(variants) > 1 or not words:
             self.listing = None
-        if item.assignments and item.words:
+        if is_temporary:
             self.assigned = assigned
-        return (failed, passed) if item.negated else (passed, failed)
+        return (outcome[1], outcome[0]) if item.negated else outcome
 
     def _run_variants(self, variants: Sequence[Sequence[str]], assignments: Sequence[str], span: Span) -> Exits:
+        """Read a command once for each list of words that it may expand to."""
         before = self.folders
-        passed, failed = NOWHERE
+        passed, failed = _NOWHERE
         for at, words in enumerate(variants):
             self.folders = before
             if at:
-                self._doubt_assignments()
+                self._enter_branch()
             if not words:
                 if assignments:
                     self.add_command(assignments, False, span)
@@ -150,10 +298,10 @@ class Walker(FlowReader):
             passed, failed = (merged(passed, outcome[0]), merged(failed, outcome[1])) if at else outcome
         return passed, failed
 
-    def _assignments(self, item: Item, span: Span) -> list[str]:
+    def _assignments(self, item: ScriptItem, span: Span) -> list[str]:
         written = []
         for name, word, appends in item.assignments:
-            self._substitute([word])
+            self._substitute(word)
             values = expand_text(word, self.variables)
             if appends and name in self.assigned:
                 gap = " " if isinstance(word, Word) and values[0].count(" ") else ""
@@ -167,10 +315,8 @@ class Walker(FlowReader):
 
     def _loop_over(self, words: Sequence[AnyWord], span: Span) -> None:
         name, *listed = words
-        variables = self.variables
-        values = [
-            field for word in listed for each in expand_word(word, variables) for fields in each for field in fields
-        ]
+        expanded = (each for word in listed for each in expand_word(word, self.variables))
+        values = [field for each in expanded for fields in each for field in fields]
         for value in values:
             self.name_file("maybe", value, span)
         if len(values) > MAX_VALUES:
@@ -179,71 +325,78 @@ class Walker(FlowReader):
             self.assigned.pop(name, None)
             self.assign(name, values or None, span)
 
-    def _substitute(self, words: Sequence[AnyWord]) -> None:
-        outer = self.context
-        for word in words:
-            if isinstance(word, Word):
-                self._examine(word)
-            if isinstance(word, Word) and word.scripts:
-                if any(not isinstance(part, str) and part.source.startswith(">(") for part in word.parts):
-                    self.context = outer._replace(input=())
-                self.budget.descend()
-                for script in word.scripts:
-                    self._apart(script, script.shape)
-                self.budget.depth -= 1
-                self.context = outer
+    def _substitute(self, word: AnyWord) -> None:
+        """Read the scripts that expanding a word runs."""
+        if isinstance(word, str):
+            return
+        self._examine(word)
+        if word.scripts:
+            outer = self.context
+            if any(not isinstance(part, str) and part.source.startswith(">(") for part in word.parts):
+                self.context = outer._replace(input=())
+            self.budget.descend()
+            for script in word.scripts:
+                self._run_in_subshell(script, script.shape)
+            self.budget.depth -= 1
+            self.context = outer
 
     def _examine(self, word: Word) -> None:
-        """Look at each expansion for what would spoil the proof of a mild effect."""
+        """Note the variables that each expansion sets, and whether it spoils the proof of a mild effect."""
         for part in word.parts:
             if isinstance(part, str):
                 continue
-            is_doubtful = evidence.shows_a_secret(part) or evidence.is_extended_glob(part)
-            if evidence.is_arithmetic(part):
-                is_doubtful = is_doubtful or evidence.evaluates_text(part, word, self.assigned)
-                for name in evidence.assigned_by(part):
-                    self.assign(
-                        name,
-                        [Arg("$((...))", None)] if part.source[1] != "{" else None,
-                        self.context.span or (0, len(self.line)),
-                    )
+            self.has_proof = not effects.spoils_proof(part, word, self.assigned) and self.has_proof
+            for name in effects.assigned_by(part):
+                number = None if part.source[1] == "{" else [Arg("$((...))", None)]
+                self.assign(name, number, self.context.span or (0, len(self.line)))
             for other in part.otherwise:
                 if isinstance(other, Word):
                     self._examine(other)
-            self.has_proof = self.has_proof and not is_doubtful
 
     def _redirect(self, redirect: Redirect) -> None:
         operator, target = redirect.operator, redirect.target
-        self._substitute([target])
+        self._substitute(target)
         if operator.startswith("<<"):
             return
-        values = (
-            [target]
-            if isinstance(target, str)
-            else [each for words in expand_command([target], self.variables) for each in words]
-        )
-        for value in values:
-            # To zsh, `>!` is an operator.
-            self.has_proof = self.has_proof and not (value.startswith("!") or (is_unknown(value) and value[1:2] != "("))
-            if not (operator.endswith("&") and (operator == "<&" or not value.strip("0123456789-"))):
+        variants = [[target]] if isinstance(target, str) else expand_command([target], self.variables)
+        for value in chain.from_iterable(variants):
+            is_computed_file = is_unknown(value) and value[1:2] != "("
+            if is_computed_file or value.startswith("!"):  # to zsh, `>!` is an operator
+                self.has_proof = False
+            is_descriptor = operator == "<&" or (operator.endswith("&") and not value.strip("0123456789-"))
+            if not is_descriptor:
                 role = "read" if operator == "<" else "rewrite" if operator == "<>" else "output"
                 self.name_file(role, value if value != "-" else "./-", self.context.span or redirect.span)
 
-    def _input_of(self, redirects: Sequence[Redirect]) -> Sequence[AnyWord] | None:
-        """The text of heredocs and here-strings; nothing readable for any other input that is no plain file."""
-        fed: list[AnyWord] | None = None
-        for redirect in redirects:
-            if redirect.operator.startswith("<<"):
-                fed = fed or []
-                fed.append(redirect.target)
-            elif redirect.operator.startswith("<") and (
-                redirect.operator == "<&"
-                or not isinstance(redirect.target, str)
-                or redirect.target.startswith("/dev/tcp")
-            ):
-                fed = fed or []
-        return fed
+
+def _input_of(redirects: Sequence[Redirect]) -> Sequence[AnyWord] | None:
+    """The text of heredocs and here-strings; nothing readable for any other input that is no plain file."""
+    inputs = [each for each in redirects if each.operator.startswith("<") and not _is_plain_file(each)]
+    return [each.target for each in inputs if each.operator.startswith("<<")] if inputs else None
+
+
+def _is_plain_file(redirect: Redirect) -> bool:
+    target = redirect.target
+    return redirect.operator in ("<", "<>") and isinstance(target, str) and not target.startswith("/dev/tcp")
 
 
 def _joined(*pieces: str) -> str:
     return Arg("".join(pieces), None, True, any(map(is_unknown, pieces)))
+
+
+def _first_item(shape: Shape) -> int:
+    while not isinstance(shape, int):
+        shape = shape.children[0] if shape.children else -1
+    return shape
+
+
+_GROUPS = {
+    "sequence": LineReader._sequence,
+    "chain": LineReader._chain,
+    "pipeline": LineReader._pipeline,
+    "subshell": LineReader._subshell,
+    "if": LineReader._if,
+    "case": LineReader._case,
+    "loop": LineReader._loop,
+    "function": LineReader._function,
+}

@@ -15,9 +15,9 @@ from permission_system.policy.effects.entries import FindProgram
 from permission_system.policy.rules import Rule, Rules
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, plain_reading
-from permission_system.policy.shell.limits import MAX_DEPTH
 from permission_system.policy.shell.lines import effect_of_line
-from permission_system.policy.shell.usage import Invocation, invocation_of, program_of, spellings_of
+from permission_system.policy.shell.syntax import MAX_DEPTH
+from permission_system.policy.shell.usage import Invocation, invocation_of, program_of
 from permission_system.policy.wildcards import Index, Wildcard, is_wild
 
 _HOME = re.compile(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")
@@ -78,13 +78,13 @@ def _spelled_out(call: Invocation, is_pattern: bool) -> Iterator[tuple[Sequence[
         yield from ((listed[part].spellings, None) for part in shorthands.get(spelling, ()))
     for given in call.options:
         if given.spelling not in shorthands:
-            yield (given.spelling, *spellings_of(given)), " ".join(given.values) if given.values else None
+            yield (given.spelling, *given.spellings), " ".join(given.values) if given.values else None
         if len(given.values) == 1 and given.values[0].startswith("--") and not is_pattern:
             yield given.values, None  # in case the table is wrong about the option before it
 
 
-class Reading:
-    """The other readings of one command, worked out only if a rule might match them."""
+class ArrangedCommand:
+    """The ways to read one command's options and operands, worked out only if a rule might match them."""
 
     def __init__(self, words: Sequence[str], find_added: FindProgram) -> None:
         self.arranged = Arranged.of([word for word in words if word] or [""], find_added)
@@ -105,7 +105,7 @@ class Reading:
         return {" ".join(words) for words in kept + tidied}
 
 
-class Rearranged:
+class ArrangedPattern:
     """An ask or deny pattern, matched whatever the order, the spelling and the clustering of options."""
 
     def __init__(self, pattern: str, find_added: FindProgram) -> None:
@@ -131,7 +131,7 @@ class Rearranged:
         ]
         return Wildcard(re.sub(r"\*(?: \*)+", "*", text)), wanted
 
-    def matches(self, reading: Reading) -> bool:
+    def matches(self, reading: ArrangedCommand) -> bool:
         arranged = reading.arranged
         if not self._takes_more_options and (arranged.ends_with_option or (self._is_bare and arranged.options)):
             return False
@@ -142,7 +142,7 @@ class Rearranged:
         )
 
 
-def _is_given(name: Wildcard, value: Wildcard | None, reading: Reading) -> bool:
+def _is_given(name: Wildcard, value: Wildcard | None, reading: ArrangedCommand) -> bool:
     return any(
         any(map(name.matches, spellings)) and (value is None or (given is not None and value.matches(given)))
         for spellings, given in reading.options
@@ -160,7 +160,7 @@ class CommandRules(Rules):
         self._all = Index(wildcards.items())
         self._strict = Index((at, wildcards[at]) for at in self.strict)
         self._effects: dict[int, Effect | None] = {}  # None for an exact rule, whose words are the command's
-        self._rearranged: dict[int, Rearranged] = {}
+        self._arranged: dict[int, ArrangedPattern] = {}
         # Ask and deny rules by their program ("" if it is a wildcard), then by the word after it ("" if no plain word).
         self._by_words: dict[str, dict[str, list[int]]] = {}
         self._pipes: list[tuple[int, list[CommandRules]]] = []
@@ -192,8 +192,8 @@ class CommandRules(Rules):
                 best = self._strict.last(" ".join(plain.split()), best)
             is_named = program in self._by_words or "" in self._by_words
             if is_named and (candidates := self._candidates(program, words, best)):
-                reading = Reading(words, self.find_added)
-                best = next((at for at in candidates if self._rearranged_rule(at).matches(reading)), best)
+                reading = ArrangedCommand(words, self.find_added)
+                best = next((at for at in candidates if self._arranged_pattern(at).matches(reading)), best)
         return best, aliases
 
     def spells_out(self, match: int, effect: Effect) -> bool:
@@ -231,6 +231,7 @@ class CommandRules(Rules):
         return None
 
     def _candidates(self, program: str, words: Sequence[str], best: int) -> list[int]:
+        """The ask and deny rules after `best` whose first words are among the command's, last first."""
         found: list[int] = []
         for by_second in (self._by_words.get(program), self._by_words.get("")):
             if by_second:
@@ -238,10 +239,10 @@ class CommandRules(Rules):
                     found += [at for at in by_second[word] if at > best]
         return sorted(found, reverse=True)
 
-    def _rearranged_rule(self, at: int) -> Rearranged:
-        if at not in self._rearranged:
-            self._rearranged[at] = Rearranged(self.texts[at], self.find_added)
-        return self._rearranged[at]
+    def _arranged_pattern(self, at: int) -> ArrangedPattern:
+        if at not in self._arranged:
+            self._arranged[at] = ArrangedPattern(self.texts[at], self.find_added)
+        return self._arranged[at]
 
 
 def _may_become(word: Arg, wanted: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from permission_system import config
@@ -23,8 +24,7 @@ from permission_system.policy.shell.expansion import (
     plain_reading,
 )
 from permission_system.policy.shell.files import FileFinder, WorkingFolder
-from permission_system.policy.shell.limits import Budget
-from permission_system.policy.shell.syntax import AnyWord, Script, Shape
+from permission_system.policy.shell.syntax import AnyWord, Budget, Script, Shape
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Action, Finding, Span
 
 Folders = tuple[WorkingFolder, ...]
@@ -55,6 +55,7 @@ class Context(NamedTuple):
 
     needs_rules: bool = True
     local: bool = True
+    """False if the files are on another machine or in a container."""
     certain: bool = True
     """False in a branch or a loop, where an assignment may not happen."""
     input: Sequence[AnyWord] | None = None
@@ -72,20 +73,25 @@ class Context(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """The output of a command such as `find`: the paths of the files that these searches reach."""
+
     searches: Sequence[Search]
     folders: Folders
     """Where the paths start from."""
 
 
-class Evidence(NamedTuple):
-    """What one command's words show of its effect, beyond its entry in the catalogue."""
+@dataclass(slots=True)
+class Observed:
+    """What has been found in one command's words that bears on its effect."""
 
-    signs: list[Effect]
+    effects: list[Effect]
     files: list[File]
     searches: list[Search]
 
 
-class State(ABC):
+class ShellState(ABC):
+    """What is known of the shell at one point of a line, and all that has been found up to there."""
+
     def __init__(self, line: str, where: CallSite) -> None:
         self.line = line
         self.where = where
@@ -99,15 +105,15 @@ class State(ABC):
         self.made_folders: set[str] = set()
         self.functions: dict[str, tuple[Script, Shape]] = {}
         self.assigned: dict[str, Sequence[str]] = {}
-        self.evidence = Evidence([], [], [])
+        self.observed = Observed([], [], [])
         self.listing: Listing | None = None
         """What the last command printed, if that was nothing but the paths of files."""
         self.has_proof = True
         """False once anything in the line keeps all its commands from having a mild effect."""
-        self.exports = False
-        """Whether it sets a variable that some program may heed."""
-        self.heeding: list[Command] = []
-        """The commands that are not `standalone`."""
+        self.sets_environment = False
+        """Whether the line sets a variable that some program may read."""
+        self.environment_readers: list[Command] = []
+        """The commands that any variable may steer: those that are not `standalone`."""
 
     @abstractmethod
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Exits:
@@ -147,34 +153,36 @@ class State(ABC):
         if ".." in words[0] and not is_computed(words[0]):
             words = [paths.fold_program(words[0]), *words[1:]]
         command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
-        self.budget.spend(len(words))
-        self.budget.hold(len(command.plain))
+        self.budget.hold(len(command.plain), words=len(words))
         self.accesses.append(command)
         self.commands.append(command)
         return command
 
     def name_file(self, role: str, word: str, span: Span) -> None:
+        """Add the accesses to the files that a word in this role names."""
         if self.context.local:
             self.budget.spend(len(self.folders))
             placeholder, first = self.context.placeholder, len(self.accesses)
             if placeholder and placeholder in word and not is_unknown(word):
                 word = Arg(word, word)
             self.files.add(role, word, self.folders, span)
-            self.evidence.files.extend([each for each in self.accesses[first:] if type(each) is File])
+            for access in self.accesses[first:]:
+                if type(access) is File:
+                    self.observed.files.append(access)
 
-    def doubt(self, reason: str, span: Span) -> None:
-        """The value is the whole line, because what runs depends on all of it."""
+    def add_unknown_code(self, reason: str, span: Span) -> None:
+        """Ask, whatever the rules say. The finding is for the whole line, because what runs depends on all of it."""
         if self.context.local:
             self.accesses.append(
                 Finding("bash", self.line, "ask", UNKNOWN_CODE, "builtin", None, reason, span, effect="unknown")
             )
 
-    def protect(self, action: Action, value: str, reason: str, span: Span) -> None:
+    def add_protection(self, action: Action, value: str, reason: str, span: Span) -> None:
         self.accesses.append(Finding("bash", value, action, SELF_PROTECTION, "builtin", None, reason, span))
 
     def pick_program(self, picker: str, value: str, span: Span) -> None:
         if not any(re.fullmatch(name, picker) and re.fullmatch(safe, value) for name, safe in table.HARMLESS.items()):
-            self.doubt(f"`{picker}` picks a program to run", span)
+            self.add_unknown_code(f"`{picker}` picks a program to run", span)
             outer, self.context = self.context, self.context._replace(needs_rules=False)
             self.budget.descend()
             self.run_code(value.removeprefix("!"), span)
@@ -187,7 +195,7 @@ class State(ABC):
             return
         self.look_for_subscript_code(word, span)
         if is_unknown(word):
-            self.doubt("The name of a variable that it changes is computed", span)
+            self.add_unknown_code("The name of a variable that it changes is computed", span)
         if role == "name" or word.startswith(config.VARIABLE_PREFIX):
             self.assign(word, None, span)
         else:
@@ -199,12 +207,12 @@ class State(ABC):
         """A name in capitals may be in the environment already."""
         if not _HARMLESS_VARIABLE.fullmatch(name):
             self.has_proof = self.has_proof and not _STEERING_VARIABLE.fullmatch(name)
-            self.exports = self.exports or is_exported or name.isupper()
+            self.sets_environment = self.sets_environment or is_exported or name.isupper()
 
     def assign(self, name: str, values: Sequence[str] | None, span: Span) -> None:
         """Set a variable to one of `values`, or with None to something unknown."""
         if name.startswith(config.VARIABLE_PREFIX):
-            self.protect("ask", name, "Only a person may change a PERMISSION_SYSTEM_ variable", span)
+            self.add_protection("ask", name, "Only a person may change a PERMISSION_SYSTEM_ variable", span)
         self.note_change(name, is_exported=False)
         self.budget.spend(len(self.assigned) // _VARIABLES_PER_STEP)  # each later subshell copies them all
         loads_code = table.CODE_LOADING_VALUES.get(name)
@@ -228,7 +236,7 @@ class State(ABC):
         name, equals, value = word.partition("=")
         self.note_change(name.removesuffix("+"), is_exported=True)
         if is_unknown(word) and not name.removesuffix("+").isidentifier():
-            self.doubt("The name of a variable that it sets is computed", span)
+            self.add_unknown_code("The name of a variable that it sets is computed", span)
         elif equals:
             self.look_for_subscript_code(name, span)
             self.assign_written(name.removesuffix("+").partition("[")[0], [piece_of(word, value)], span)
@@ -257,6 +265,7 @@ class State(ABC):
         return back, ()
 
     def folders_at(self, target: str) -> Folders:
+        """The folders that `cd` to the target may lead to."""
         if pattern := pattern_of(target):
             matches = [match for each in self.folders for match in self.files.globber.matches(pattern, each.real)[0]]
             if 0 < len(matches) < _MAX_FOLDERS and not is_unknown(target):
@@ -273,17 +282,17 @@ class State(ABC):
             if ".." in target:  # plain `cd` folds it before following links, and `cd -P` after
                 real = paths.resolve(logical, self.where.project)
             sure = known and (folder.known or target.startswith("/"))
-            entered += [
-                WorkingFolder(logical, real, sure),
-                *([WorkingFolder(physical, physical, sure)] if physical != real else []),
-            ]
-        return tuple(entered) if len(entered) == 1 else merged((), tuple(entered))
+            entered.append(WorkingFolder(logical, real, sure))
+            if physical != real:
+                entered.append(WorkingFolder(physical, physical, sure))
+        return merged((), tuple(entered))
 
 
 _TOP = Context()
 
 
 def merged(first: Folders, second: Folders) -> Folders:
+    """The folders in either. Past a bound, the oldest give way to one that is not known."""
     if first is second or not second:
         return first
     if not first and len(second) == 1:

@@ -1,10 +1,15 @@
-"""A parsed command line. A word with nothing to expand is a plain `str`."""
+"""A parsed command line, and the limits past which one is refused. A word with nothing to expand is a plain `str`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from permission_system.policy.verdict import Span
+from permission_system.policy.verdict import Span, Unreadable
 
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 100
+MAX_STEPS = 200_000
+_CHARACTERS_PER_STEP = 25
 MARK = "\0"
 """Brackets the number of a part in a template. No command can hold it."""
 
@@ -21,6 +26,8 @@ class Expansion(NamedTuple):
 
 
 class Word(NamedTuple):
+    """A word that has something to expand."""
+
     template: str
     """The unquoted text, in which braces, globs and `~` are live, with a mark for each part."""
     parts: Sequence[str | Expansion]
@@ -37,18 +44,17 @@ class Assignment(NamedTuple):
     appends: bool
 
 
+@dataclass(slots=True)
 class Redirect:
     """The target of a heredoc is its body, which is filled in when the end of the line is reached."""
 
-    __slots__ = ("operator", "span", "target")
-
-    def __init__(self, operator: str, target: AnyWord, span: Span) -> None:
-        self.operator = operator
-        self.target = target
-        self.span = span
+    operator: str
+    target: AnyWord
+    span: Span
 
 
-class Item(NamedTuple):
+@dataclass(slots=True)
+class ScriptItem:
     """A leaf of the grammar: a simple command, the head of a `for`, a function's name, or words that only expand."""
 
     kind: Literal["command", "loop", "function", "words"]
@@ -72,8 +78,35 @@ Shape = int | Group
 
 
 class Script(NamedTuple):
+    """A list of commands: its items in written order, and how they nest."""
+
     shape: Shape
-    items: Sequence[Item]
+    items: Sequence[ScriptItem]
     outer_redirects: dict[int, list[Redirect]]
     """The redirects of compound commands, by the first item inside."""
     negates_group: bool
+
+
+class Budget:
+    """The work that reading one line may take. It counts steps, so a busy machine refuses no more than an idle one."""
+
+    __slots__ = ("_steps", "depth")
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._steps = 0
+
+    def spend(self, steps: int = 1) -> None:
+        """A step is about as much work as reading one word, or looking at one file."""
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise Unreadable(f"Reading it takes more than the limit of {MAX_STEPS:,} steps; split it into smaller ones")
+
+    def hold(self, characters: int, words: int = 0) -> None:
+        """Count text that expansion makes, or that is read again."""
+        self.spend(1 + words + characters // _CHARACTERS_PER_STEP)
+
+    def descend(self, levels: int = 1) -> None:
+        self.depth += levels
+        if self.depth > MAX_DEPTH:
+            raise Unreadable(f"It is nested deeper than the limit of {MAX_DEPTH}")

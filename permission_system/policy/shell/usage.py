@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.effects.entries import BUILT_IN, FindProgram, Option, Usage, usage_of, with_operand_role
@@ -13,21 +13,29 @@ _IS_WHOLE = re.compile(r"--|-\d+\Z")
 _LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
 
 
-class Given(NamedTuple):
-    """An option as it appears in a command. `option` is None if the table does not list it."""
+@dataclass(slots=True)
+class GivenOption:
+    """An option as it appears in a command, in the word numbered `at`. `option` is None if it is not listed."""
 
     spelling: str
     option: Option | None
     values: Sequence[str]
     at: int
 
+    @property
+    def spellings(self) -> Sequence[str]:
+        return self.option.spellings if self.option else (self.spelling,)
 
-class Invocation(NamedTuple):
+
+@dataclass(slots=True)
+class Invocation:
     """One command, with its words sorted. `usage` is that of its last subcommand."""
 
     usage: Usage
     subcommands: list[str]
-    options: list[Given]
+    options: list[GivenOption]
+    spellings: set[str]
+    """Every spelling of those options."""
     operands: list[str]
     ambiguous: list[tuple[int, str]]
     """Places, among subcommands and operands, of words that may be the value of an unlisted option before them."""
@@ -39,11 +47,11 @@ class Invocation(NamedTuple):
     """The place of the first operand; past the end if there is none."""
 
     def has(self, *spellings: str) -> bool:
-        return any(each in spellings for given in self.options for each in spellings_of(given))
+        return not self.spellings.isdisjoint(spellings)
 
-    def given(self, *spellings: str) -> list[Given]:
+    def given(self, *spellings: str) -> list[GivenOption]:
         """Those of these options that appear, unless they lack their value."""
-        found = (each for each in self.options if not set(spellings).isdisjoint(spellings_of(each)))
+        found = (each for each in self.options if not set(spellings).isdisjoint(each.spellings))
         return [each for each in found if each.values or not (each.option and each.option.roles)]
 
     def values(self, *spellings: str) -> list[str]:
@@ -64,10 +72,6 @@ class Invocation(NamedTuple):
         return list(zip(spread, operands, strict=False))
 
 
-def spellings_of(given: Given) -> Sequence[str]:
-    return given.option.spellings if given.option else (given.spelling,)
-
-
 def program_of(word: str) -> str:
     """The base name. zsh finds `=rm` on the PATH, and macOS finds `RM`."""
     return word if word in BUILT_IN else paths.caseless(word.rpartition("/")[2].removeprefix("="))
@@ -79,40 +83,42 @@ def invocation_of(words: Sequence[str], find_added: FindProgram) -> Invocation:
 
 def parse(usage: Usage, words: Sequence[str]) -> Invocation:
     """Sort the words after the program's name."""
-    subcommands: list[str] = []
-    options: list[Given] = []
-    operands: list[str] = []
-    ambiguous: list[tuple[int, str]] = []
-    at, start, first, takes_options = 1, 1, len(words), "literal" not in usage.traits
-    while at < len(words):
+    end = len(words)
+    call = Invocation(usage, [], [], set(), [], [], (), 1, end)
+    options, operands = call.options, call.operands
+    at, takes_options = 1, "literal" not in usage.traits
+    while at < end:
         word = words[at]
         if takes_options and ((word[:1] == "-" and word != "-") or word in usage.options):
             at = _read_option(usage, words, at, options)
             last = options[-1]
             takes_options = last.spelling != "--"
             if last.option and last.option.operand_role == "command":  # its value is the command's first word
-                options[-1] = last._replace(values=())
-                rest = [*last.values, *words[at:]]
-                return Invocation(usage, subcommands, options, operands, ambiguous, rest, start, first)
+                call.rest, last.values = [*last.values, *words[at:]], ()
+                break
             continue
         if at == 1 and "bundles" in usage.traits and word.isalpha():
             return parse(usage, _unbundled(usage, words))
         may_be_value = False
         if options and takes_options and (last := options[-1]).at == at - 1 and not (last.option or last.values):
-            ambiguous.append((len(subcommands) + len(operands), last.spelling))
+            call.ambiguous.append((len(call.subcommands) + len(operands), last.spelling))
             may_be_value = True
         if "subcommands" in usage.traits and not operands and (inner := usage.subcommand(word, may_be_value)):
-            subcommands.append(word)
-            usage = usage if "group" in inner.traits else inner
-            start, takes_options = at + 1, "literal" not in inner.traits
+            call.subcommands.append(word)
+            call.usage = usage = usage if "group" in inner.traits else inner
+            call.operands_at = at + 1
+            takes_options = "literal" not in inner.traits
         elif len(operands) == usage.command_at:
+            call.rest = words[at:]
             break
         else:
-            first = first if operands else at
+            call.first_operand_at = call.first_operand_at if operands else at
             operands.append(word)
             takes_options = takes_options and "ordered" not in usage.traits
         at += 1
-    return Invocation(usage, subcommands, options, operands, ambiguous, words[at:], start, first)
+    for given in options:
+        call.spellings.update(given.spellings)
+    return call
 
 
 def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:
@@ -124,7 +130,7 @@ def _unbundled(usage: Usage, words: Sequence[str]) -> list[str]:
     return [*spread, *rest]
 
 
-def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]) -> int:
+def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[GivenOption]) -> int:
     """Add the options in one word, and return the place of the next word that is not their value."""
     word, listed = words[at], usage.options
     spelling, equals, attached = word.partition("=")
@@ -137,17 +143,16 @@ def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[Given]
             if place == len(word) or (option.roles if option else not word[place].isalpha()):
                 break
             if word.index(spelling[1]) == place - 1:
-                found.append(Given(spelling, option, (), at))
+                found.append(GivenOption(spelling, option, (), at))
         equals, attached = word[place:], word[place:].removeprefix("=")
     option = listed.get(spelling)
     values = [piece_of(word, attached)] if equals else []
     end = at + 1
-    if option and not option.attached_only:
-        end = (
-            _end_of_command(words, end) if "command" in option.roles else end + max(len(option.roles) - len(values), 0)
-        )
+    if option and option.roles and not option.attached_only:
+        missing = max(len(option.roles) - len(values), 0)
+        end = _end_of_command(words, end) if "command" in option.roles else end + missing
         values += words[at + 1 : end]
-    found.append(Given(spelling, option, values, at))
+    found.append(GivenOption(spelling, option, values, at))
     return end
 
 

@@ -3,8 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 
-from permission_system.policy.shell.limits import Budget
-from permission_system.policy.shell.syntax import MARK, AnyWord, Expansion, Script, Word
+from permission_system.policy.shell.syntax import MARK, AnyWord, Budget, Expansion, Script, Word
 
 BLANKS = re.compile(r"(?:[ \t]|\\\n)*+")
 GAP = re.compile(r"(?:[ \t\n]|\\\n|#[^\n]*+)*+")

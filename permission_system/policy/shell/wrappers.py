@@ -4,15 +4,15 @@ import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import Search
-from permission_system.policy.shell import find
 from permission_system.policy.shell.expansion import Arg, found_by, is_computed, is_unknown, pattern_of, piece_of
-from permission_system.policy.shell.searches import Root, Traversal
-from permission_system.policy.shell.state import Exits, State
-from permission_system.policy.shell.usage import Given, Invocation, parse
+from permission_system.policy.shell.state import Exits, ShellState
+from permission_system.policy.shell.traversals import FIND_OPERATORS, Root, Traversal
+from permission_system.policy.shell.usage import GivenOption, Invocation, parse
 from permission_system.policy.verdict import Span
 
 SETTING = re.compile(r"[^=/\s]+=")
@@ -24,7 +24,9 @@ _LISTS = (":::", "::::")
 _STEPS_PER_SEARCH = 10
 
 
-class WrapperReader(State):
+class WrapperReader(ShellState):
+    """Finds the command or the code that a command such as `sudo`, `xargs` or `sh -c` runs, and has that read."""
+
     @abstractmethod
     def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Exits:
         """Read one simple command."""
@@ -47,7 +49,7 @@ class WrapperReader(State):
         )
         self.budget.descend()
         if as_code and any(map(is_computed, words)):
-            self.doubt("The code that it runs is computed", span)
+            self.add_unknown_code("The code that it runs is computed", span)
         outcome = self.run_code(" ".join(words), span) if as_code else self.run_command(words, span)
         self.budget.depth -= 1
         self.context = outer
@@ -95,9 +97,9 @@ class WrapperReader(State):
             self._run_with_input(call, words, span)
         else:
             # An option that the table lacks may have taken the first word as its value.
-            if call.ambiguous and call.ambiguous[-1][0] == len(call.subcommands + call.operands) and words[1:]:
+            if words[1:] and call.ambiguous and call.ambiguous[-1][0] == len(call.subcommands + call.operands):
                 self.budget.descend()
-                self.run_wrapped(parse(call.usage._replace(traits=traits | {"runner"}), words), span)
+                self.run_wrapped(parse(replace(call.usage, traits=traits | {"runner"}), words), span)
                 self.budget.depth -= 1
             if not needs_rules:
                 words[0] = self._unpackaged(words[0], span) if local else words[0]
@@ -123,10 +125,11 @@ class WrapperReader(State):
             searches = [search._replace(splits_names=self.folders[0].real) for search in searches]
         items = [Arg(word, None if at else mark) for at, word in enumerate(fed)] or [found_by(searches, "{}", mark)]
         self.context = outer._replace(input=None, listing=None, supplied=True)
-        self.run_inner(self._filled(words, mark, items) if given else words + items, span, placeholder=given and mark)
+        words = self._filled(words, mark, items) if given else words + items
+        self.run_inner(words, span, placeholder=mark if given else None)
         self.context = outer
 
-    def run_for_each_file(self, given: Given, call: Invocation, traversal: Traversal | None, span: Span) -> None:
+    def run_for_each_file(self, given: GivenOption, call: Invocation, traversal: Traversal | None, span: Span) -> None:
         """`find -exec` and `fd -x`. A file that is found is somewhere below a root."""
         words = list(given.values[:-1] if given.values[-1] in (";", "+") else given.values)
         if words and not given.spelling.startswith(("-exec", "-ok")) and not any("{" in word for word in words):
@@ -180,7 +183,7 @@ class WrapperReader(State):
             self.add_command([first if "/" in first else f"./{first}", *operands[1:]], False, span).effect = "run"
 
     def _run_input(self, span: Span, listed: Sequence[str] = ()) -> None:
-        self.doubt("A shell runs whatever it is fed", span)
+        self.add_unknown_code("A shell runs whatever it is fed", span)
         codes = [*self.input_texts(), *listed]
         outer, self.context = self.context, self.context._replace(input=None)
         for code in codes:
@@ -198,4 +201,4 @@ def positional(arguments: Sequence[str], *, first: int) -> dict[str, Sequence[st
 
 def roots_of(call: Invocation) -> list[str]:
     """The folders that a search starts from."""
-    return [word for role, word in call.with_roles() if role in _ROOT_ROLES and word not in find.OPERATORS] or ["."]
+    return [word for role, word in call.with_roles() if role in _ROOT_ROLES and word not in FIND_OPERATORS] or ["."]
