@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from permission_system.adapters import claude_code
-from permission_system.adapters.runs import Run, checked, text_of
-from permission_system.adapters.seams import require
+from permission_system.adapters.common import checked, require
+from permission_system.adapters.runs import Run, TurnFollower, as_context
 from permission_system.errors import needs_extra
 from permission_system.gate.call import Decision
 from permission_system.gate.deferral import Deferral, LeftCall, LeftCalls
@@ -57,7 +57,7 @@ class GatedClient(ClaudeSDKClient):
     ) -> None:
         self._session = checked(session)
         self._run: Run | None = None
-        self._subagents: dict[str, Session] = {}
+        self._between_turns = TurnFollower(session)
         self._left = LeftCalls()
         self._interrupting: asyncio.Task[None] | None = None
         super().__init__(self._gated(options or ClaudeAgentOptions()), transport)
@@ -125,7 +125,7 @@ class GatedClient(ClaudeSDKClient):
     ) -> PermissionResult:
         event = {"tool_name": tool, "tool_input": input, "agent_id": context.agent_id}
         # With nobody of its own to ask, the session leaves the prompt to the callback.
-        if self._session.parts.dialogs:
+        if self._session.can_ask:
             decision = await self._ask_for_host(event, suggests_rules=bool(context.suggestions))
             if decision is not None and not decision:
                 return PermissionResultDeny(message=decision.message)
@@ -173,21 +173,20 @@ class GatedClient(ClaudeSDKClient):
         return await self._authorize(event | {"cwd": left.cwd}, left.deferral)
 
     async def _authorize(self, event: dict[str, Any], deferral: Deferral) -> Decision:
-        session = self._run.session if self._run else self._session
-        if subagent := event.get("agent_id"):
-            if subagent not in self._subagents:
-                self._subagents[subagent] = session.child(event.get("agent_type"))
-            session = self._subagents[subagent]
+        agent = self._run or self._between_turns
+        if event.get("agent_id"):
+            agent = agent.subagent(event["agent_id"], event.get("agent_type"))
         cwd = event.get("cwd", self.options.cwd)
-        return await session.authorize_async(event["tool_name"], event["tool_input"], cwd=cwd, deferral=deferral)
+        return await agent.session.authorize_async(event["tool_name"], event["tool_input"], cwd=cwd, deferral=deferral)
 
     async def _steer(self, event: Any, *_: object) -> Any:
         run = self._run
         if not run or event.get("agent_id") or not (tickets := await run.off_loop(run.before_request)):
             return {}
         await run.off_loop(run.advance, *tickets)
-        context = "\n\n".join(f"The user sent this message: {text_of(ticket)}" for ticket in tickets)
-        return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": context}}
+        return {
+            "hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": as_context(tickets)}
+        }
 
     async def _begin(self) -> None:
         if self._run:  # the CLI adds a second prompt to the turn that is running
@@ -198,11 +197,10 @@ class GatedClient(ClaudeSDKClient):
 
     async def _end(self) -> None:
         run, self._run = self._run, None
-        subagents, self._subagents = self._subagents, {}
         if run:
             await run.__aexit__()
-        for subagent in subagents.values():
-            await asyncio.to_thread(subagent.close)
+        for agent in filter(None, (run, self._between_turns)):
+            await asyncio.to_thread(agent.end_subagents, *agent.subagents)
 
     def _start_interrupt(self) -> None:
         async def interrupt() -> None:

@@ -2,9 +2,7 @@
 
 import logging
 
-from permission_system.adapters.calls import mcp_call
-from permission_system.adapters.runs import checked
-from permission_system.adapters.seams import require
+from permission_system.adapters.common import checked, mcp_call, require
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 

@@ -12,9 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from permission_system.adapters.common import checked, require
 from permission_system.adapters.langchain_tools import FolderUnknown, call_of, locks_of, shell_call_of
-from permission_system.adapters.runs import Run, TurnStopped, checked, enclosing_run, text_of
-from permission_system.adapters.seams import require
+from permission_system.adapters.runs import Run, TurnStopped, enclosing_run, text_of
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.session import Session
 

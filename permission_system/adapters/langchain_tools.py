@@ -6,8 +6,7 @@ import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from permission_system.adapters.calls import ToolCall, as_json, mcp_call
-from permission_system.adapters.seams import UnsupportedFramework, require
+from permission_system.adapters.common import ToolCall, UnsupportedFramework, as_json, mcp_call, require
 from permission_system.errors import needs_extra
 
 with needs_extra("langchain"):

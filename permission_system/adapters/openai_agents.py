@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from permission_system.adapters import openai_tools
-from permission_system.adapters.calls import ToolCall
-from permission_system.adapters.runs import Run, checked, text_of
+from permission_system.adapters.common import ToolCall, checked
+from permission_system.adapters.runs import Run, text_of
 from permission_system.concurrency import in_background
 from permission_system.errors import needs_extra
 from permission_system.gate.call import Decision

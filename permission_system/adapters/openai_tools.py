@@ -12,8 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from permission_system.adapters.calls import ToolCall, mcp_call
-from permission_system.adapters.seams import require
+from permission_system.adapters.common import ToolCall, mcp_call, require
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.gate.call import Decision
 

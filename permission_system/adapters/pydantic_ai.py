@@ -5,9 +5,8 @@ import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from permission_system.adapters.calls import ToolCall, as_json, mcp_call
-from permission_system.adapters.runs import Run, checked, enclosing_run, text_of
-from permission_system.adapters.seams import require
+from permission_system.adapters.common import ToolCall, as_json, checked, mcp_call, require
+from permission_system.adapters.runs import Run, enclosing_run, text_of
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 

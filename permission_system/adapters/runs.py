@@ -1,6 +1,7 @@
-"""One run of an agent as a turn of a session: its beginning and end, its steering messages and Stop.
+"""Keeps a session's turn in step with an agent: its beginning and end, its steering messages, subagents and Stop.
 
-Every method that touches the ledger blocks. Async adapters call it through `off_loop`.
+`TurnFollower` does that for the hook and the adapters alike, and `Run` adds what one run of a framework needs. Every
+method that touches the ledger blocks, so async adapters call it through `off_loop`.
 """
 
 import asyncio
@@ -8,7 +9,6 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -31,6 +31,73 @@ class TurnStopped(PermissionSystemError):
     """Somebody stopped the run's turn, or closed its session."""
 
 
+class TurnFollower:
+    """The turns of one agent, and its subagents. What the agent reports of a turn that is over is ignored."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session  # where its calls are judged
+        self.turn: Turn | None = None  # the latest, even once it has ended
+        self.subagents: dict[str, TurnFollower] = {}
+
+    @property
+    def stopped(self) -> bool:
+        """It stays true until the next turn, as calls that were under way still arrive."""
+        return bool(self.turn and self.turn.stopped)
+
+    def begin_turn(self, id: str | None = None, *, stopped: bool = False) -> None:
+        turn = self.session.turn(id)
+        if stopped:
+            self._stop(turn)
+        self.turn = turn
+        turn.on_stop(self._stop_subagents)
+
+    def end_turn(self) -> None:
+        if self.turn:
+            self.turn.end()
+
+    def stop(self) -> None:
+        if self.turn and self.turn is self.session.current_turn:
+            self._stop(self.turn)
+
+    def subagent(self, id: str, type: str | None, *, session_id: str = "") -> "TurnFollower":
+        """The one that the agent knows by that id. It gets a child session when it is first heard of."""
+        if id not in self.subagents:
+            self.subagents[id] = TurnFollower(self.session.child(type, id=session_id))
+        return self.subagents[id]
+
+    def end_subagents(self, *ids: str) -> None:
+        for id in ids:
+            if subagent := self.subagents.pop(id, None):
+                subagent.session.close()
+
+    def lease(self) -> "list[Ticket]":
+        """Take the steering messages that wait. Follow it with `advance` or `give_back`."""
+        return self.turn.lease() if self.turn and self.turn is self.session.current_turn else []
+
+    def advance(self, *tickets: "Ticket") -> None:
+        """The model's context has changed, and now holds these messages: admit them, and expire earlier guards."""
+        with suppress(Refusal):  # the turn is over, and has settled its tickets
+            if self.turn and tickets:
+                self.turn.ack(*tickets)
+            elif self.turn:
+                self.turn.context_changed()
+
+    def give_back(self, *tickets: "Ticket") -> None:
+        with suppress(Refusal):
+            if self.turn:
+                self.turn.nack(*tickets)
+
+    def _stop(self, turn: "Turn") -> None:
+        if not turn.stopped:
+            with suppress(Refusal):  # it has just ended
+                self.session.stop(turn_id=turn.id)
+            turn.lease()  # which brings `stopped` up to date
+
+    def _stop_subagents(self) -> None:
+        for subagent in list(self.subagents.values()):
+            in_background(subagent.stop)
+
+
 class _Claim:
     """The run that began a session's turn."""
 
@@ -42,8 +109,8 @@ class _Claim:
 _claims: WeakKeyDictionary[Session, _Claim] = WeakKeyDictionary()
 
 
-class Run:
-    """A session has one turn at a time, so a run takes the first of these that applies.
+class Run(TurnFollower):
+    """One run of a framework's agent. A session has one turn at a time, so the first of these applies.
 
     - Started by a tool of another run of the session, it is part of that turn, and leaves steering to that run.
     - Beside another run, it has its own turn in a child session, which shares the grants.
@@ -52,16 +119,20 @@ class Run:
     """
 
     def __init__(self, session: Session) -> None:
+        super().__init__(session)
         self.given = session
-        self.session = session  # where its calls are judged
         self.over = False
         self._outer = enclosing_run.get()
-        self._turn: Turn | None = None
         self._owns_turn = False
-        self._fresh = False  # nothing has entered the conversation since the turn began
+        self._fresh = False  # nothing has entered the context since the turn began
         self._lock = threading.Lock()
         self._on_stop: set[Callable[[], object]] = set()
-        self.stopped = False
+        self._was_stopped = False
+
+    @property
+    def stopped(self) -> bool:
+        """With its own turn, or with the run around it."""
+        return self._was_stopped or super().stopped
 
     def __enter__(self) -> Self:
         self.begin()
@@ -90,8 +161,9 @@ class Run:
             if outer and outer.given is self.given:
                 self.session = outer.session
             else:
-                self._turn = self._take_turn()
-                self._turn.on_stop(self._stop)
+                self._take_turn()
+            if self.turn:
+                self.turn.on_stop(self._notify_stop)
             if outer:
                 outer.on_stop(self._stop_with_outer)
 
@@ -101,20 +173,17 @@ class Run:
             self._on_stop.clear()
             if self._outer:
                 self._outer._on_stop.discard(self._stop_with_outer)
-            if self._turn and self._owns_turn:
-                self._turn.end()
+            if self._owns_turn:
+                self.end_turn()
                 claim = _claims[self.given]
                 with claim.lock:
                     claim.run = None if claim.run is self else claim.run
                 if self.session is not self.given:
-                    twin, self.session = self.session, self.given  # for work that outlives the run
-                    twin.close()
-                    self.given.parts.granted.twins.discard(twin.id)
+                    parallel, self.session = self.session, self.given  # for work that outlives the run
+                    parallel.close()
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
         """A locked or distant database must not hold up the event loop. Cancelling does not stop the work."""
-        if self.given.parts.store.is_free():
-            return work(*arguments)  # which is quicker than handing it to a thread
         return await on_own_thread(work, *arguments)
 
     @contextmanager
@@ -128,11 +197,8 @@ class Run:
 
     # Steering
 
-    def lease(self) -> "list[Ticket]":
-        return self._turn.lease() if self._turn else []
-
     def before_request(self) -> "list[Ticket]":
-        """A prompt or tool results have entered the conversation. Returns the messages to add after them."""
+        """A prompt or tool results have entered the context. Returns the messages to add after them."""
         self.request_begins()
         return self.lease()
 
@@ -140,19 +206,6 @@ class Run:
         fresh, self._fresh = self._fresh, False
         if tickets or not fresh:
             self.advance(*tickets)
-
-    def advance(self, *tickets: "Ticket") -> None:
-        """The conversation has changed, and now holds these messages: admit them, and expire earlier guards."""
-        with suppress(Refusal):  # the turn is over, and has settled its tickets
-            if self._turn and tickets:
-                self._turn.ack(*tickets)
-            elif self._turn:
-                self._turn.context_changed()
-
-    def give_back(self, *tickets: "Ticket") -> None:
-        with suppress(Refusal):
-            if self._turn:
-                self._turn.nack(*tickets)
 
     # Stop
 
@@ -198,37 +251,35 @@ class Run:
                 raise TurnStopped(reasons.STOPPED) from None
             raise
 
-    def _stop(self) -> None:
-        self.stopped = True
+    def _notify_stop(self) -> None:
+        self._was_stopped = True
         for callback in list(self._on_stop):
             callback()
 
     def _stop_with_outer(self) -> None:
-        self._stop()
-        if self._turn and self._owns_turn:  # which cancels its prompts
-            in_background(partial(self.session.stop, turn_id=self._turn.id))
+        self._notify_stop()
+        if self._owns_turn:  # which cancels its prompts
+            in_background(self.stop)
 
-    def _take_turn(self) -> "Turn":
+    def _take_turn(self) -> None:
         claim = _claims.setdefault(self.given, _Claim())
         with claim.lock:
             turn, other = self.given.current_turn, claim.run
-            if turn and not (other and other._turn is turn):
-                return turn
+            if turn and not (other and other.turn is turn):
+                self.turn = turn
+                return
             if turn and other and not other.over:
-                self.session = self.given.child(self.given.agent)
-                self.given.parts.granted.twins.add(self.session.id)
+                self.session = self.given.parallel()
             else:
                 claim.run = self
-            self._turn = self.session.turn()
+            self.begin_turn()
             self._owns_turn = self._fresh = True
-            return self._turn
-
-
-def checked(session: Session) -> Session:
-    if not isinstance(session, Session):
-        raise TypeError(f"The first argument must be a session, not {type(session).__name__}")
-    return session
 
 
 def text_of(ticket: "Ticket") -> str:
     return "\n".join([ticket.text, *(f"Attachment: {each}" for each in ticket.attachments)]).strip()
+
+
+def as_context(tickets: "list[Ticket]") -> str:
+    """Steering messages, for a host that takes them only as text added to a hook's output."""
+    return "\n\n".join(f"The user sent this message: {text_of(ticket)}" for ticket in tickets)

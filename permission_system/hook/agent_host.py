@@ -1,95 +1,168 @@
-"""What every host must say about itself, and the defaults."""
+"""What an agent program with command hooks says about itself, and the terms in which all of them talk to the hook.
+
+Every policy loads the hosts, so this module and theirs import nothing slow until a method needs it.
+"""
 
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from importlib import import_module
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from permission_system.gate.deferral import Caution
-from permission_system.hook.events import HookEvent, HookEventKind, HookReply, ObservedResult
-from permission_system.hook.transcript import Transcript
-from permission_system.policy import transcripts
-from permission_system.policy.history import PastCall
+from permission_system.hook.settings_file import HookEntry, SettingsFile
+from permission_system.hook.transcripts import Transcript
+from permission_system.policy.hosts import HOSTS, HostProfile
+
+if TYPE_CHECKING:
+    from permission_system.gate.deferral import Caution, LeftCalls
+    from permission_system.policy.history import PastCall
 
 WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
+SWITCHED_ON = "trusted and switched on"  # the title of a check
 
-# While the hook still waits for the inbox; only once it has ended; the same, and only if no inbox is open.
-Dialog = Literal["beside_hook", "after_hook", "without_inbox"]
+HookEventKind = Literal[
+    "start",  # of a session or a subagent
+    "message",  # the person's, which begins a turn
+    "before_tool",
+    "host_prompt",  # the host is about to ask in its own dialog
+    "after_tool",
+    "after_batch",  # every call of one model reply has a result, whether it ran or not
+    "finishing",  # the model has said its last word; the hook can still give it more to do
+    "broken_off",  # the turn is over and cannot go on
+    "subagent_end",
+    "end",
+]
+GATING_KINDS = ("before_tool", "host_prompt")
+
+# A dialog opens while the hook still waits for the inbox; only once it has ended; or then, if no inbox is open.
+DialogTiming = Literal["beside_hook", "after_hook", "without_inbox"]
 
 
-class AgentHost(ABC):
-    name: str
+@dataclass(frozen=True)
+class HookEvent:
+    """What a host writes to its hook's standard input. A `before_tool` event must have the tool's name and input."""
+
+    hook_event_name: str
+    session_id: str | None = None
+    turn_id: str | None = None
+    agent_id: str | None = None
+    agent_type: str | None = None
+    cwd: str | None = None
+    transcript_path: str | None = None
+    permission_mode: str | None = None
+    tool_name: str = ""
+    tool_input: dict[str, Any] = field(default_factory=dict)
+    tool_use_id: str | None = None
+    permission_suggestions: Any = None
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)  # a batch's `tool_use_id`s and `tool_response`s
+
+
+class HookReply(NamedTuple):
+    """The hook's answer to an event, which the host's `encode` puts into the host's own format."""
+
+    verdict: Literal["allow", "deny", "ask"] | None = None  # with none, the host's own rules decide
+    reason: str = ""
+    context: str = ""  # steering messages for the model
+    halt: str = ""  # why the turn must end now, if it must
+
+
+class ObservedResult(NamedTuple):
+    """What became of a call that the host had in its dialog."""
+
+    fate: Literal["ran", "declined", "refused", "unknown"]  # declined by the person, refused by anything else
+    feedback: str | None = None
+
+
+class AgentHost(HostProfile, ABC):
+    """An agent program that runs a command before each tool call. A plugin hands one to `register_hosts`.
+
+    It needs a `name`, a `title`, its `events`, `settings_file` and `encode`. The rest has defaults.
+    """
+
     title: str
     events: Mapping[str, HookEventKind]
-    carries_context: frozenset[HookEventKind]  # the events whose reply can hold a steering message
-    halts_at: frozenset[HookEventKind]  # and those whose reply can end the turn
-    default_timeout: int  # seconds that the host gives a hook with no timeout of its own
+    carries_context: Collection[HookEventKind] = ()  # the events whose reply can hold a steering message
+    halts_at: Collection[HookEventKind] = ()  # and those whose reply can end the turn
+    default_timeout = 60  # seconds that the host gives a hook with no timeout of its own
     timeout_unit = 1  # how many of its units make a second
-    project_variable: str | None = None
-    what_changes: str  # for the person who installs the hook
+    project_variable = ""  # holds the folder that the session was started in
+    what_changes = "Whatever your policy does not allow or deny waits in `permission-system inbox`."  # `install` says
     prompt_event: str | None = None  # tells of its own prompt, and can answer it; without one `defer` is `ask`
-    has_past_calls = False
     reads_bom = False  # in its settings file
     asks_again = False  # after our allow, in an event whose reply can answer for the person
     subagents_have_turns = False
-    hides_subagents_in: tuple[str, ...] = ()  # tools during which a subagent's events look like its parent's
+    hides_subagents_in: Collection[str] = ()  # tools during which a subagent's events look like its parent's
+    has_past_calls = False
+
+    def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The hook's input, with the names that `HookEvent` has for its fields."""
+        return fields
 
     @abstractmethod
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
         """The hook's output."""
 
+    def project_folder(self, variables: Mapping[str, str], hook_folder: str, argv: Sequence[str]) -> str | None:
+        """Where the session was started, wherever its calls run. `argv` is the host's command line."""
+        return variables.get(self.project_variable)
+
+    # Installing
+
     @abstractmethod
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
-        """The user's own, where the hook is installed."""
+        """The user's JSON file, under whose "hooks" the hook is installed."""
 
-    @abstractmethod
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         """The entry in that file that runs the hook."""
-
-    def past_calls(self) -> Iterator[PastCall]:
-        read = getattr(transcripts, f"{self.name.replace('-', '_')}_calls")
-        yield from read(self.settings_file().parent)
+        return {"type": "command", "command": command, "timeout": seconds * self.timeout_unit}
 
     def parse_settings(self, text: str) -> object:
         """As strictly as the host does. Raises ValueError."""
         return json.loads(text)
 
-    def switch_files(self, project: Path) -> list[Path]:
-        """All that can switch the hook off, the user's own included."""
+    def other_changes(self, before: list[HookEntry], after: list[HookEntry]) -> list[SettingsFile]:
+        """More files that `install` or `uninstall` must save, given all the hooks before and after its edit."""
         return []
 
-    def switched_off_by(self, settings: Mapping[str, Any]) -> str | None:
-        """The name of the setting, if there is one."""
+    def checks(self) -> Mapping[str, Callable[[], str | None]]:
+        """What `doctor` checks for this host alone, by title. Each function returns the problem, if there is one."""
+        return {}
+
+    # The host's own dialog
+
+    def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTiming | None:
+        """When the dialog opens that a reply of `ask` brings. None if such a reply would not reach the person."""
         return None
 
-    def project_folder(self, variables: Mapping[str, str], hook_folder: str, host_argv: Sequence[str]) -> str | None:
-        """Where the session was started, wherever its calls run."""
-        return variables.get(self.project_variable or "")
-
-    def shows_dialog(self, event: HookEvent, variables: Mapping[str, str]) -> bool:
-        """Whether a reply of `ask` would reach the person."""
-        return False
+    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTiming | None:
+        """When the dialog for its own prompt opens, if it has one."""
+        return None
 
     def wants_a_person(self, prompt: HookEvent) -> bool:
         """Whether its prompt is a request for a person's approval."""
         return True
 
-    def caution(self, prompt: HookEvent) -> Caution | None:
+    def caution(self, prompt: HookEvent) -> "Caution | None":
         """What an approval at its prompt consents to, besides the call."""
         return None
 
-    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
-        """When the dialog for its own prompt opens, if it has one."""
-        return None
+    def why_not_run(self, response: object) -> ObservedResult:
+        """Given what the model was told of a call that did not run."""
+        return ObservedResult("refused")
+
+    def invite_retries(self, left: "LeftCalls", responses: Iterable[tuple[str, object]]) -> str:
+        """What to tell the model of calls that were left to the host, given the id and response of each in a batch."""
+        return ""
+
+    # Transcripts
 
     def transcript_of(self, event: HookEvent) -> Transcript:
         """That of the agent which makes the call."""
         return Transcript(event.transcript_path)
 
-    def sighting_in(self, transcript: Transcript, call_id: str) -> ObservedResult | None:
+    def result_in(self, transcript: Transcript, call_id: str) -> ObservedResult | None:
         """What became of a call in its dialog, where no event tells."""
         return None
 
@@ -97,16 +170,26 @@ class AgentHost(ABC):
         """For a host that has no event for it."""
         return False
 
+    def past_calls(self) -> "Iterator[PastCall]":
+        """The calls in all its transcripts, for `suggest` and `replay`. Set `has_past_calls` with it."""
+        return iter(())
+
 
 def agent_hosts() -> dict[str, AgentHost]:
-    return dict(import_module("permission_system.plugins.hosts").HOSTS)
+    """The built-in and installed hosts that have a hook, by name. A broken plugin's are left out."""
+    return {name: host for name, host in (HOSTS.built_in | HOSTS.added().items).items() if isinstance(host, AgentHost)}
+
+
+def find_host(name: str) -> AgentHost | None:
+    """Plugins are looked for only if it is not built in. Raises PluginError if a broken one might have it."""
+    return host if isinstance(host := HOSTS.find(name), AgentHost) else None
 
 
 def folder_in(variable: str, usual: str, variables: Mapping[str, str] = os.environ) -> Path:
     return Path(variables.get(variable) or usual).expanduser().absolute()
 
 
-def specific(event: HookEvent, **fields: Any) -> dict[str, Any]:
+def specific_output(event: HookEvent, **fields: Any) -> dict[str, Any]:
     """The `hookSpecificOutput` with those of the fields that have a value."""
     given = {name: value for name, value in fields.items() if value}
-    return {"hookSpecificOutput": {"hookEventName": event.name, **given}} if given else {}
+    return {"hookSpecificOutput": {"hookEventName": event.hook_event_name, **given}} if given else {}

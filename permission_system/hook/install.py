@@ -1,12 +1,22 @@
-"""Works out, and then makes, the changes of `install` and `uninstall`."""
+"""Puts the hook into a host's settings, and takes it out."""
 
+import shlex
 import subprocess
 import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
-from permission_system.hook.agent_host import AgentHost
-from permission_system.hook.installing import codex_trust, entries
-from permission_system.hook.settings_file import InstallError, SettingsFile
-from permission_system.plugins.hosts.codex import Codex
+from permission_system.hook.agent_host import GATING_KINDS, AgentHost
+from permission_system.hook.settings_file import HookEntry, InstallError, SettingsFile
+from permission_system.policy import json_text
+
+LONGEST_WAIT = 24 * 3600  # so that the policy's own timeouts are the ones that count
+BLOCK_ON_FAILURE = " || exit 2"  # even if Python cannot start, or is killed
+MARGIN = 10  # seconds by which the hook's wait must end before the host's
+_TIMEOUT_MARGIN = 60
+_BRIEF_TIMEOUT = 60
 
 
 def installation(host: AgentHost) -> list[SettingsFile]:
@@ -16,7 +26,7 @@ def installation(host: AgentHost) -> list[SettingsFile]:
             "The hook runs with `python -I`, which does not find this installation, as happens with `pip install "
             "--user` and PYTHONPATH. Install permission-system in a virtual environment, or with pipx or uv."
         )
-    return _changes(host, entries.wanted(host))
+    return _changes(host, _wanted(host))
 
 
 def removal(host: AgentHost) -> list[SettingsFile]:
@@ -30,14 +40,105 @@ def save(files: list[SettingsFile]) -> None:
         file.save()
 
 
-def _changes(host: AgentHost, groups: dict[str, dict[str, object]]) -> list[SettingsFile]:
-    files = [settings := SettingsFile(host.settings_file())]
-    before = list(entries.entries_in(entries.load(settings)))
+def check_readable(file: SettingsFile, host: AgentHost) -> None:
+    """A host runs no hook from a file that it cannot read, and hardly says so."""
+    file.load()
+    try:
+        host.parse_settings("\ufeff" * (file.has_bom and not host.reads_bom) + (file.text.rstrip() or "{}"))
+    except ValueError as error:
+        cause = f"{host.title} takes only plain JSON there, and would run no hook from it ({error})"
+        raise file.refusal(f"{cause}. Take out any comments and trailing commas") from None
+
+
+def hears_prompts(host: AgentHost, variables: Mapping[str, str]) -> bool:
+    """Whether the host tells the hook of its own prompts. A hook that is set up in another file is taken to be told."""
+    if host.prompt_event is None:
+        return False
+    path = host.settings_file(variables)
+    try:
+        status = path.stat()
+    except OSError:
+        return True
+    return _hears_prompts(host, path, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(16)
+def _hears_prompts(host: AgentHost, path: Path, _version: object) -> bool:
+    try:
+        ours = SettingsFile(path).our_hooks(host.name)
+    except (InstallError, OSError):
+        return False
+    return not ours or any(entry.event == host.prompt_event and entry.is_for_every_tool for entry in ours)
+
+
+def _changes(host: AgentHost, groups: dict[str, dict[str, Any]]) -> list[SettingsFile]:
+    settings = SettingsFile(host.settings_file())
+    before = settings.hooks()
     if groups:
         settings.has_bom &= host.reads_bom
-        entries.check_readable(settings, host)
-    entries.set_entries(settings, host, groups)
-    if isinstance(host, Codex):
-        files.append(config := codex_trust.config_file(host))
-        codex_trust.follow(config, host, before, list(entries.entries_in(entries.load(settings))))
-    return [file for file in files if file.changed]
+        check_readable(settings, host)
+    _set_entries(settings, host, groups)
+    return [file for file in (settings, *host.other_changes(before, settings.hooks())) if file.changed]
+
+
+def _wanted(host: AgentHost) -> dict[str, dict[str, Any]]:
+    """The group for each event."""
+    # With -I, no file or variable of a repository can stand in for our code.
+    hook = f"{shlex.quote(sys.executable)} -I -m permission_system hook {host.name}"
+    groups = {}
+    for event, kind in host.events.items():
+        command, seconds = hook, _BRIEF_TIMEOUT
+        if kind in GATING_KINDS:
+            command, seconds = f"{command} --wait {LONGEST_WAIT}", LONGEST_WAIT + _TIMEOUT_MARGIN
+        if kind == "before_tool":
+            command += BLOCK_ON_FAILURE
+        groups[event] = {"hooks": [host.handler(kind, command, seconds)]}
+    return groups
+
+
+def _set_entries(file: SettingsFile, host: AgentHost, groups: dict[str, dict[str, Any]]) -> None:
+    """Make these groups the hook's only entries. Those that are already right stay where they are."""
+    before = _all_else(file, host)
+    missing = dict(groups)
+    outdated = []
+    for entry in file.hooks():
+        if entry.group == missing.get(entry.event):
+            del missing[entry.event]
+        elif entry.ours(host.name):
+            outdated.append(entry)
+    for entry in reversed(outdated):
+        _remove(file, entry, groups)
+    for event, group in missing.items():
+        _add(file, event, group)
+    if _all_else(file, host) != before:
+        raise file.refusal("the edit would have changed something else in it")
+
+
+def _add(file: SettingsFile, event: str, group: dict[str, Any]) -> None:
+    if json_text.is_blank(file.text):
+        file.text = f"{file.text.rstrip()}\n{{}}\n".lstrip()
+    if "hooks" not in file.load():
+        file.text = json_text.append(file.text, [], {}, "hooks")
+    hooks = file.load()["hooks"]
+    if event not in hooks:
+        file.text = json_text.append(file.text, ["hooks"], [group], event)
+    elif isinstance(hooks[event], list):
+        file.text = json_text.append(file.text, ["hooks", event], group)
+    else:
+        raise file.refusal(f'its "hooks"."{event}" must be a list')
+
+
+def _remove(file: SettingsFile, entry: HookEntry, refilled: dict[str, Any]) -> None:
+    """Together with whatever would be left empty."""
+    hooks = file.load()["hooks"]
+    path: list[json_text.PathStep] = ["hooks", entry.event, entry.group_index, "hooks", entry.handler_index]
+    if len(hooks[entry.event][entry.group_index]["hooks"]) == 1:
+        path = path[:3]
+        if len(hooks[entry.event]) == 1:
+            path = path[: 2 if len(hooks) > 1 or refilled else 1]
+    file.text = json_text.remove(file.text, path)
+
+
+def _all_else(file: SettingsFile, host: AgentHost) -> object:
+    others = [(each.event, each.group | {"hooks": each.handler}) for each in file.hooks() if not each.ours(host.name)]
+    return file.load() | {"hooks": None}, others

@@ -1,7 +1,8 @@
-"""The resident process. A hook starts it, and it leaves when it is idle or out of date."""
+"""The resident process, which holds the hosts' sessions. A hook starts it, and it leaves when idle or out of date."""
 
 import logging
 import os
+import re
 import resource
 import select
 import signal
@@ -10,18 +11,28 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from permission_forwarding.models import find_parent
 from permission_system import config
 from permission_system.concurrency import in_background
 from permission_system.config.settings import Settings, SettingsError, load_settings
 from permission_system.errors import PermissionSystemError
-from permission_system.hook.connection import HookConnection
-from permission_system.hook.open_sessions import HostSessions
+from permission_system.hook.agent_host import HookReply
+from permission_system.hook.handling import EventHandler
+from permission_system.hook.request import HookConnection, HookRequest
+from permission_system.hook.sessions import HostSession
+from permission_system.policy import find_project
+from permission_system.policy.hosts import HOSTS
+from permission_system.system import PermissionSystem
+
+MOST_SESSIONS = 256
 
 _TICK = 0.5
+_SPARE_SYSTEMS = 8
+_RELATIVE_SQLITE = re.compile(r"^sqlite[^:]*:///(?![/~])")
 _OWN_PACKAGES = ("permission_system", "permission_hookspecs", "permission_forwarding")
 
 log = logging.getLogger("permission_system.hook")
@@ -46,17 +57,19 @@ class Stamps:
 
 
 class Resident:
+    """Accepts the hooks' connections, each on a thread of its own, and decides when to leave."""
+
     def __init__(self, listener: socket.socket, path: Path) -> None:
         self._listener = listener
         self._folder = path.parent
         self._socket_file = Stamps([path])
         # Installing or removing any package, ours or a plugin, changes the folder that holds them.
-        self._setup = Stamps([config.config_dir() / "settings.json", sysconfig.get_path("purelib"), __file__])
+        self._setup = Stamps([config.settings_file(), sysconfig.get_path("purelib"), __file__])
         own = [module for name, module in list(sys.modules.items()) if name.startswith(_OWN_PACKAGES)]
         self._code = Stamps(module.__file__ for module in own if module.__file__)
         self._idle_seconds = _settings().hook_idle_ms / 1000
-        self._conversations = HostSessions()
-        self._callers: set[socket.socket] = set()
+        self._sessions = HostSessions()
+        self._clients: set[socket.socket] = set()
         self._last_call = time.monotonic()
 
     def serve(self) -> None:
@@ -70,7 +83,7 @@ class Resident:
                     self._accept()
         finally:
             self._listener.close()  # the hooks that queue on it start the next one, once the lock is free
-            self._conversations.close()
+            self._sessions.close()
 
     def _should_leave(self, called: bool) -> bool:
         quiet = time.monotonic() - self._last_call
@@ -78,15 +91,15 @@ class Resident:
             # An editable install changes file by file, which is too many to look at in a burst of calls.
             due = self._setup.changed() or (quiet > _TICK and self._code.changed())
         elif self._socket_file.changed():
-            return not self._callers
+            return not self._clients
         else:
             due = quiet > self._idle_seconds
-        if not due or self._conversations.hold_something():
+        if not due or self._sessions.hold_something():
             return False
         deadline = time.monotonic() + _TICK
-        while self._callers and time.monotonic() < deadline:
+        while self._clients and time.monotonic() < deadline:
             time.sleep(0.005)
-        return not (self._callers or self._conversations.hold_something())
+        return not (self._clients or self._sessions.hold_something())
 
     def _accept(self) -> None:
         try:
@@ -96,36 +109,156 @@ class Resident:
             time.sleep(_TICK)
             return
         self._last_call = time.monotonic()
-        self._callers.add(connection)
+        self._clients.add(connection)
         in_background(self._attend, connection)
 
-    def _attend(self, connection: socket.socket) -> None:
-        with connection:
+    def _attend(self, client: socket.socket) -> None:
+        with client:
             try:
-                caller = HookConnection(connection)
-                in_background(caller.watch)
-                self._handle(caller)
-                caller.ended.result()
+                connection = HookConnection(client)
+                in_background(connection.watch)
+                self._handle(connection)
+                connection.ended.result()
             finally:
                 self._last_call = time.monotonic()
-                self._callers.discard(connection)
+                self._clients.discard(client)
 
-    def _handle(self, caller: HookConnection) -> None:
+    def _handle(self, connection: HookConnection) -> None:
         try:
-            self._conversations.handle(caller)
+            self._sessions.handle(connection)
         except (PermissionSystemError, OSError) as error:
-            caller.fail(str(error))
+            connection.fail(str(error))
         except Exception as error:
             log.exception("An event could not be handled")
-            caller.fail(f"{type(error).__name__} in its resident process (see the log in {self._folder})")
+            connection.fail(f"{type(error).__name__} in its resident process (see the log in {self._folder})")
 
     def _keep_house(self) -> None:
         while True:
             time.sleep(_TICK)
             try:
-                self._conversations.tick()
+                self._sessions.tick()
             except Exception:
                 log.exception("Housekeeping failed")
+
+
+class HostSessions:
+    """All the hosts' sessions that the resident process serves."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._systems = Systems()
+        self._open: dict[str, tuple[object, HostSession]] = {}  # with what it was opened for; latest used last
+
+    def handle(self, connection: HookConnection) -> None:
+        request = HookRequest(connection)
+        if request.kind == "end" and not request.event.agent_id:
+            self._end(request)
+            request.reply(HookReply())
+            return
+        host_session = self._enter(request)
+        try:
+            EventHandler(host_session, request).run()
+        finally:
+            host_session.requests.discard(request)
+
+    def hold_something(self) -> bool:
+        return any(each.holds_something() for each in self._all())
+
+    def tick(self) -> None:
+        for host_session in self._all():
+            if host_session.process.has_ended():
+                with self._lock:
+                    if host_session.process.has_ended() and not host_session.closed:
+                        self._close(host_session.main.session.id)
+            else:
+                host_session.tick()
+
+    def close(self) -> None:
+        with self._lock:
+            for session_id in list(self._open):
+                self._close(session_id)
+            self._systems.close()
+
+    def _all(self) -> list[HostSession]:
+        return [host_session for _, host_session in list(self._open.values())]
+
+    def _end(self, request: HookRequest) -> None:
+        with self._lock:
+            self._close(request.session_id)
+            # Also those given before this process started.
+            self._systems.get(request.variables, request.connection.folder).grants.drop_session(request.session_id)
+
+    def _enter(self, request: HookRequest) -> HostSession:
+        """The session that the event belongs to. One that was opened for other surroundings is opened afresh."""
+        variables = request.variables
+        id = request.session_id
+        parent = find_parent(variables, config.forwarding_dir())
+        server = variables.get(config.SERVER_VARIABLE, "").strip()
+        with self._lock:
+            system = self._systems.get(variables, request.connection.folder)
+            surroundings = (request.host, system, parent, server, variables.get(config.TOKEN_VARIABLE))
+            opened_for, host_session = self._open.get(id, (None, None))
+            if host_session and opened_for == surroundings and _is_same_project(host_session, request.root):
+                del self._open[id]
+            else:
+                self._close(id)
+                self._make_room()
+                session = system.session(
+                    request.root,
+                    ui=None if parent or server else "inbox",
+                    agent=(parent and parent.agent) or request.host.name,
+                    id=id,
+                    environment=variables,
+                    starts_turns=False,
+                )
+                host_session = HostSession(request, session)
+                self._systems.prune({system, *(each.main.session.system for each in self._all())})
+            self._open[id] = surroundings, host_session
+            host_session.receive(request)
+            return host_session
+
+    def _make_room(self) -> None:
+        if len(self._open) >= MOST_SESSIONS:
+            spare = next((each for each in self._all() if not (each.requests or each.holds_something())), None)
+            if spare is None:
+                raise PermissionSystemError(f"the limit of {MOST_SESSIONS} sessions with something waiting is reached")
+            self._close(spare.main.session.id)
+
+    def _close(self, session_id: str) -> None:
+        if found := self._open.pop(session_id, None):
+            found[1].close()
+
+
+def _is_same_project(host_session: HostSession, root: str) -> bool:
+    return root == host_session.root or find_project(root) == host_session.main.session.project
+
+
+class Systems:
+    """A `PermissionSystem` for each policy, ledger and set of protected folders that hooks name. Not thread-safe."""
+
+    def __init__(self) -> None:
+        moving = [host.folder_variable for host in (HOSTS.built_in | HOSTS.added().items).values()]
+        self._path_variables = [config.POLICY_VARIABLE, config.FORWARDING_DIR_VARIABLE, *moving]
+        self._built: dict[tuple[tuple[str, str], ...], PermissionSystem] = {}
+
+    def get(self, variables: Mapping[str, str], folder: str) -> PermissionSystem:
+        paths = [name for name in self._path_variables if name and variables.get(name)]
+        named = {name: os.path.join(folder, os.path.expanduser(variables[name])) for name in paths}
+        if url := variables.get(config.LEDGER_VARIABLE):
+            named[config.LEDGER_VARIABLE] = _RELATIVE_SQLITE.sub(lambda start: f"{start[0]}{folder}/", url)
+        key = tuple(named.items())
+        if key not in self._built:
+            self._built[key] = PermissionSystem(environment=os.environ | named)
+        return self._built[key]
+
+    def prune(self, in_use: Collection[object]) -> None:
+        spare = [key for key, system in self._built.items() if system not in in_use]
+        for key in spare[:-_SPARE_SYSTEMS]:
+            self._built.pop(key).close()
+
+    def close(self) -> None:
+        for system in self._built.values():
+            system.close()
 
 
 def _settings() -> Settings:

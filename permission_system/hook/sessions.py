@@ -5,22 +5,20 @@ import threading
 import time
 from concurrent.futures import wait
 from contextlib import suppress
-from typing import TYPE_CHECKING
+
+import psutil
 
 from permission_hookspecs.terminals import AgentState
-from permission_system.concurrency import in_background
+from permission_system.adapters.runs import TurnFollower
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.deferral import LeftCalls
+from permission_system.hook.agent_host import HookEvent
 from permission_system.hook.calls import DialogCall, HookCall
-from permission_system.hook.events import HookEvent
-from permission_system.hook.request import HookRequest, HostProcess
-from permission_system.hook.transcript import Transcript
+from permission_system.hook.request import HookRequest
+from permission_system.hook.transcripts import Transcript
 from permission_system.session import Session
 from permission_system.terminals.agents import record_agent_state
-
-if TYPE_CHECKING:
-    from permission_system.steering.turns import Turn
 
 MOST_SUBAGENTS = 64
 MOST_CALLS = 256
@@ -30,41 +28,60 @@ _RESTATE_SECONDS = 60
 log = logging.getLogger("permission_system.hook")
 
 
+class HostProcess:
+    """The agent's own process, whose end closes its session."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._process = None
+        with suppress(psutil.Error, ValueError):
+            self._process = psutil.Process(pid)
+
+    def has_ended(self) -> bool:
+        """One that could never be seen from here, as from another pid namespace, is taken to live."""
+        try:
+            return bool(self._process and (not self._process.is_running() or self._process.status() == "zombie"))
+        except psutil.NoSuchProcess:
+            return True
+
+
 class HostSession:
-    def __init__(self, visit: HookRequest, session: Session) -> None:
-        self.host, self.root, self.session = visit.host, visit.root, session
-        self.process = HostProcess(visit.host_pid)
+    """One session of a host, as its hook events have described it so far."""
+
+    def __init__(self, request: HookRequest, session: Session) -> None:
+        self.host = request.host
+        self.root = request.root
+        self.main = TurnFollower(session)  # the host's own agent
+        self.process = HostProcess(request.host_pid)
         self.closed = False
         self.lock = threading.RLock()
-        self.visits: set[HookRequest] = set()
+        self.requests: set[HookRequest] = set()
         self.calls: set[HookCall] = set()
         self.approved: list[HookEvent] = []  # by a person, so that the host need not ask again
         self.left = LeftCalls()  # used under the lock
         self.hidden_subagents = 0
         self.host_turn_id: str | None = None  # the latest that the host began
-        self._subagents: dict[str, Session] = {}
         self._transcript = Transcript(None)
-        self._latest: Turn | None = None
         self._finished = False  # the host's own agent is through with the turn
         self._at_work: dict[str | None, bool] = {}  # the agents heard from in this turn, and whether each is blocked
         self._stated: tuple[AgentState | None, float] = None, 0
 
-    def receive(self, visit: HookRequest) -> None:
-        self.visits.add(visit)
-        if visit.host_pid != self.process.pid:
-            self.process, self._stated = HostProcess(visit.host_pid), (None, 0)
+    def receive(self, request: HookRequest) -> None:
+        self.requests.add(request)
+        if request.host_pid != self.process.pid:
+            self.process = HostProcess(request.host_pid)
+            self._stated = None, 0
 
-    def session_for(self, event: HookEvent) -> Session:
+    def agent_of(self, event: HookEvent) -> TurnFollower:
         if not event.agent_id:
-            return self.session
+            return self.main
         with self.lock:
-            if event.agent_id not in self._subagents:
+            if event.agent_id not in self.main.subagents:
                 busy = {call.event.agent_id for call in list(self.calls)}
-                for spare in [id for id in self._subagents if id not in busy][:-MOST_SUBAGENTS]:
-                    self._subagents.pop(spare).close()
+                for spare in [id for id in self.main.subagents if id not in busy][:-MOST_SUBAGENTS]:
+                    self.main.end_subagents(spare)
                     self._at_work.pop(spare, None)
-                self._subagents[event.agent_id] = self.session.child(event.agent_type, id=event.agent_id)
-            return self._subagents[event.agent_id]
+            return self.main.subagent(event.agent_id, event.agent_type, session_id=event.agent_id)
 
     def add(self, call: HookCall) -> None:
         if len(self.calls) >= MOST_CALLS:
@@ -72,21 +89,17 @@ class HostSession:
         self.calls.add(call)
 
     def dialogs(self) -> list[DialogCall]:
-        return [call for call in list(self.calls) if isinstance(call, DialogCall) and call.waiter]
+        return [call for call in list(self.calls) if isinstance(call, DialogCall) and call.prompt]
 
     def holds_something(self) -> bool:
         """Whether closing it would lose a prompt, a Stop or a steering message."""
-        if self.calls or (self.session.current_turn and self.is_stopped()):
+        if self.calls or (self.main.session.current_turn and self.main.stopped):
             return True
         with suppress(Refusal):
-            return bool(self.session.system.steering.snapshot(self.session.id).tickets)
+            return bool(self.main.session.system.steering.snapshot(self.main.session.id).tickets)
         return False
 
     # Turns
-
-    def is_stopped(self) -> bool:
-        """The latest turn, even once it has ended: calls that were under way as the host halted still arrive."""
-        return bool(self._latest and self._latest.stopped)
 
     def begin_turn(self, event: HookEvent, *, new: bool) -> None:
         """A message begins a `new` turn. A call begins one only if that message was missed."""
@@ -96,18 +109,15 @@ class HostSession:
                     self._begin_subagent_turn(event)
                 return
             is_same = event.turn_id == self.host_turn_id if event.turn_id else not new
-            stopped, self.host_turn_id = self.is_stopped(), event.turn_id
+            stopped = self.main.stopped
+            self.host_turn_id = event.turn_id
             # Ending a turn cancels its prompts, and a subagent in the background may still need its answer.
-            if self.session.current_turn and (is_same or (not stopped and self._subagent_waits())):
+            if self.main.session.current_turn and (is_same or (not stopped and self._subagent_waits())):
                 self._finished = False
                 return
             self._end_turn()
             self._transcript = Transcript(event.transcript_path)
-            turn = self.session.turn(event.turn_id)
-            if is_same and stopped:
-                _stop(self.session, turn)
-            self._latest = turn
-            turn.on_stop(lambda: in_background(self._stop_subagents))
+            self.main.begin_turn(event.turn_id, stopped=is_same and stopped)
 
     def finish_turn(self, *, broken_off: bool = False) -> None:
         """The host's own agent is through. The turn lasts as long as its subagents do, so that Stop reaches them."""
@@ -123,18 +133,17 @@ class HostSession:
     def end_subagent(self, agent_id: str) -> None:
         with self.lock:
             self._abandon(agent_id)
-            if subagent := self._subagents.pop(agent_id, None):
-                subagent.close()
+            self.main.end_subagents(agent_id)
             self._at_work.pop(agent_id, None)
             self.report()
             self._end_turn_if_due()
 
     def tick(self) -> None:
         with self.lock:
-            turn = self.session.current_turn
+            turn = self.main.session.current_turn
             interrupted = turn and not self.closed and self.host.was_interrupted(self._transcript, self.host_turn_id)
             for dialog in self.dialogs():
-                dialog.look()
+                dialog.read_transcript()
             if interrupted:
                 self.finish_turn(broken_off=True)
 
@@ -144,12 +153,12 @@ class HostSession:
             self.closed = True
             for call in list(self.calls):
                 call.abandon(reasons.SESSION_ENDED)
-            self.session.close(keep_grants=True)
+            self.main.session.close(keep_grants=True)
 
     def note(self, event: HookEvent, *, blocked: bool = False) -> None:
         """The event's agent is at work, or `blocked` by a dialog of the host's own."""
         with self.lock:
-            self.session_for(event)
+            self.agent_of(event)
             self._at_work[event.agent_id] = blocked
             self.report()
 
@@ -173,23 +182,18 @@ class HostSession:
         for dialog in self.dialogs():
             if dialog.proposal.done():
                 dialog.abandon("The turn was interrupted.")
-        asking = {call.event.agent_id for call in list(self.calls) if not call.done()}
+        asking = {call.event.agent_id for call in list(self.calls) if not call.cancel.cancelled}
         self._at_work = {agent: blocked for agent, blocked in self._at_work.items() if agent in asking}
 
     def _subagent_waits(self) -> bool:
         return not self.host.subagents_have_turns and any(call.event.agent_id for call in list(self.calls))
 
     def _begin_subagent_turn(self, event: HookEvent) -> None:
-        subagent = self.session_for(event)
-        if not ((turn := subagent.current_turn) and event.turn_id in (None, turn.id)):
-            turn = subagent.turn(event.turn_id)
-        if self.is_stopped():
-            _stop(subagent, turn)
-
-    def _stop_subagents(self) -> None:
-        for subagent in list(self._subagents.values()):
-            if turn := subagent.current_turn:
-                _stop(subagent, turn)
+        subagent = self.agent_of(event)
+        if not (subagent.turn and event.turn_id in (None, subagent.turn.id)):
+            subagent.begin_turn(event.turn_id)
+        if self.main.stopped:
+            subagent.stop()
 
     def _end_turn_if_due(self) -> None:
         if self._finished and not any(self._at_work):
@@ -197,19 +201,14 @@ class HostSession:
 
     def _end_turn(self) -> None:
         self._abandon(None)
-        self._finished, self.hidden_subagents, self.approved, self._at_work = False, 0, [], {}
-        if turn := self.session.current_turn:
-            turn.end()
+        self._finished = False
+        self.hidden_subagents = 0
+        self.approved = []
+        self._at_work = {}
+        self.main.end_turn()
 
     def _abandon(self, agent_id: str | None) -> None:
         calls = [call for call in list(self.calls) if call.event.agent_id == agent_id]
         for call in calls:
             call.abandon(reasons.TURN_ENDED)
         wait([call.decision for call in calls], 2)
-
-
-def _stop(session: Session, turn: "Turn") -> None:
-    if not turn.stopped:
-        with suppress(Refusal):  # it has just ended
-            session.stop(turn_id=turn.id)
-        turn.lease()  # which brings `stopped` up to date

@@ -1,24 +1,55 @@
-"""A user's settings file, read and written so that nothing but its text changes."""
+"""A host's settings file, edited so that nothing but its text changes, and the hooks that are entered in it."""
 
 import codecs
 import difflib
 import os
+import re
 import shutil
 import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from permission_forwarding.files import private_dir
 from permission_system.errors import PermissionSystemError
+from permission_system.policy import json_text
+
+_OURS = re.compile(
+    r"""(?:'[^']*'|"[^"]*"|[^\s'"])*?(?:(?: -I)? -m permission_system|permission-system['"]?) hook (?P<host>[\w-]+)"""
+    r"(?: --wait[ =](?P<wait>\d+))?(?: \|\| exit 2)?"
+)
 
 
 class InstallError(PermissionSystemError):
-    pass
+    """The hook cannot be installed, removed or checked. The message says why."""
+
+
+class HookEntry(NamedTuple):
+    """One hook in a host's settings, anyone's. They are laid out as event, group, handler."""
+
+    event: str
+    group_index: int
+    handler_index: int
+    group: dict[str, Any]
+    handler: Any
+
+    @property
+    def is_for_every_tool(self) -> bool:
+        return self.group.get("matcher") in (None, "", "*")
+
+    def ours(self, host_name: str) -> re.Match[str] | None:
+        """Its command, taken apart, if it is our hook for that host."""
+        command = self.handler.get("command") if isinstance(self.handler, dict) else None
+        found = _OURS.fullmatch(command.strip()) if isinstance(command, str) else None
+        return found if found and found["host"] == host_name else None
 
 
 class SettingsFile:
-    """Edit `text`, then `save`. It has no BOM, and no CRLF if every line had one; both come back on saving."""
+    """A user's file, which need not exist. Edit its `text`, then `save` it.
+
+    The text has no BOM, and no CRLF if every line had one. Both come back on saving.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -37,6 +68,28 @@ class SettingsFile:
 
     def refusal(self, cause: object) -> InstallError:
         return InstallError(f"{self.path} was left as it is: {cause}")
+
+    def load(self) -> dict[str, Any]:
+        """The text as JSON, which may have comments."""
+        try:
+            settings = {} if json_text.is_blank(self.text) else json_text.load(self.text)
+        except (ValueError, RecursionError) as error:
+            raise self.refusal(f"it is not valid JSON: {error}") from None
+        if not (isinstance(settings, dict) and isinstance(settings.get("hooks", {}), dict)):
+            raise self.refusal('it must be a JSON object, and so must its "hooks"')
+        return settings
+
+    def hooks(self) -> list[HookEntry]:
+        return [
+            HookEntry(event, at, index, group, handler)
+            for event, groups in self.load().get("hooks", {}).items()
+            for at, group in enumerate(groups if isinstance(groups, list) else [])
+            if isinstance(group, dict) and isinstance(group.get("hooks"), list)
+            for index, handler in enumerate(group["hooks"])
+        ]
+
+    def our_hooks(self, host_name: str) -> list[HookEntry]:
+        return [entry for entry in self.hooks() if entry.ours(host_name)]
 
     def diff(self) -> list[str]:
         lines = difflib.unified_diff(self.original.splitlines(), self.text.splitlines(), n=0, lineterm="")

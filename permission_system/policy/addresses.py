@@ -6,22 +6,17 @@ from contextlib import suppress
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from permission_system.policy import tool_paths
 from permission_system.policy.accesses import SHOW, Access, File, Name
+from permission_system.policy.arguments import paths_in_address
 from permission_system.policy.shell.state import CallSite
 
 # Browsers and Node take a backslash for a slash. Python's clients and curl do not, and so may see another host.
 _ADDRESS = r"([a-z][\w+.-]*+:(?!\d+(?:/|$)))?[/\\]*+(?:[^/{0}?#]*@)?(\[[^]]*]|[^/\\?#:]*)(:\d*)?(.*)"
 _READINGS = [re.compile(_ADDRESS.format(backslash), re.IGNORECASE | re.DOTALL) for backslash in (r"\\", "")]
-_IN_PROSE = re.compile(r"https?://\S+", re.IGNORECASE)
 _DROPPED = dict.fromkeys(map(ord, "\t\r\n"))
 _PADDING = "".join(map(chr, range(33)))
 _HOST = re.compile(r"[\w.-]*")
 _LONGEST_HOST = 1000
-
-
-def addresses_in(prose: str) -> list[str]:
-    return _IN_PROSE.findall(prose)
 
 
 def fetches(address: str, where: CallSite) -> list[Access]:
@@ -35,7 +30,7 @@ def fetches(address: str, where: CallSite) -> list[Access]:
         whole = [f"{scheme}//{each}{end}{unquote(rest) or '/'}" for each in same for end in {port, ""}]
         others = (*(f"domain:{each}" for each in same), *whole)
         names[host] = Name("web_fetch", f"domain:{host}", (address,), others)
-    local = [File(path, where.cwd, SHOW) for path in tool_paths.of_file_address(tidy)]
+    local = [File(path, where.cwd, SHOW) for path in paths_in_address(tidy)]
     return [*names.values(), *local]
 
 

@@ -1,147 +1,144 @@
-"""Each host's names for its tools, their arguments and its settings files. Data only; names are in lower case."""
+"""What the policy must know of each agent program: its tools, and the files that could switch the gate off.
+
+A call does not say which host made it, so the tools and files of all hosts count at once.
+"""
 
 import os
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cache
+from typing import Any, NamedTuple
 
+from permission_system.plugin_manager import PluginError
+from permission_system.plugin_manager.extensions import ExtensionPoint
+from permission_system.policy.accesses import Access
 from permission_system.policy.effects import Effect
-
-
-def _by_name(table: dict[str, str]) -> dict[str, str]:
-    return {name: surface for surface, names in table.items() for name in names.split()}
-
-
-# Claude Code, Codex, Gemini CLI, opencode, and the shell tools of agent frameworks.
-SURFACES = _by_name(
-    {
-        "bash": "shell run_shell_command exec_command shell_command local_shell container.exec unified_exec",
-        "read": "read_file read_many_files notebookread",
-        "write": "write_file",
-        "edit": "multiedit notebookedit replace edit_file apply_patch applypatch",
-        "grep": "grep_search search_file_content grep_files",
-        "find": "glob glob_search",
-        "ls": "list list_dir list_directory",
-        "skill": "activate_skill load_skill",
-        "agent": "task invoke_agent spawn_agent collaborationspawn_agent",
-        "web_fetch": "webfetch exa_get_contents",
-        "web_search": "websearch google_web_search duckduckgo_search tavily_search exa_search exa_answer x_search",
-    }
-)
-
-# The hosts' own bookkeeping changes nothing. What a subagent does, or `write_stdin` types, is judged by itself.
-_BOOKKEEPING = {
-    "Claude Code": """
-        agent askuserquestion bashoutput croncreate crondelete cronlist enterplanmode exitplanmode exitworktree
-        killshell listagents listmcpresourcestool reportfindings schedulewakeup structuredoutput task taskcreate taskget
-        tasklist taskoutput taskstop taskupdate todoread todowrite toolsearch""",
-    "Codex": """
-        clockcurr_time clocksleep close_agent collaborationfollowup_task collaborationinterrupt_agent
-        collaborationlist_agents collaborationsend_message collaborationspawn_agent collaborationwait_agent create_goal
-        get_goal list_agent_models list_mcp_resource_templates list_mcp_resources message_userrequest_user_input
-        request_user_input request_user_input_async resume_agent send_input spawn_agent tool_search update_goal
-        update_plan wait_agent write_stdin""",
-    "Gemini CLI": """
-        ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs invoke_agent list_background_processes
-        read_background_output tracker_add_dependency tracker_create_task tracker_get_task tracker_list_tasks
-        tracker_update_task tracker_visualize update_topic write_todos""",
-    "opencode": "question",
-}
-# Tools that show a file, but have rules under their own names only.
-VIEWERS = frozenset({"view_image", "lsp"})
-BOOKKEEPING = frozenset(_by_name(_BOOKKEEPING)) | VIEWERS
-
-# The effect of a tool that is not bookkeeping, by surface. Monitor's is that of its command or its address.
-EFFECTS: dict[str, Effect] = {"web_search": "query", "enterworktree": "edit", "monitor": "read"}
-# Arguments that make a tool do more: the key, its values (None stands for any that is set), and the effect then.
-ESCALATIONS: dict[str, list[tuple[str, tuple[str, ...] | None, Effect]]] = {
-    "agent": [
-        ("isolation", ("remote",), "unknown"),  # its calls pass no hook of ours
-        ("mode", ("acceptEdits", "auto", "bypassPermissions"), "unknown"),
-    ],
-    "croncreate": [("durable", None, "unknown")],  # it prompts later sessions
-    "exitworktree": [("action", ("remove",), "edit"), ("discard_changes", None, "destroy")],
-}
-
-# Policy keys that mean a surface itself, whichever host makes the call.
-SPELLINGS = {"webfetch": "web_fetch", "websearch": "web_search"}
+from permission_system.policy.shell.state import CallSite
+from permission_system.policy.verdict import Unreadable
 
 READING_TOOLS = frozenset({"read", "grep", "find", "ls"})
 FILE_TOOLS = READING_TOOLS | {"write", "edit"}
-PATCH_TOOLS = frozenset({"apply_patch", "applypatch"})
-PATCH_KEY = "patchText"  # tells opencode's `patch` from any other tool of that name
-# Tools that run their `command` when they have one, and tools that type into a running shell.
-COMMAND_CARRIERS = {"monitor": "command", "powershell": "command", "write_stdin": "chars"}
-# Tools that reach an MCP server's resources, and the name that each has as a tool of that server.
-RESOURCE_TOOLS = _by_name(
-    {
-        "read_resource": "readmcpresourcetool readmcpresourcedirtool read_mcp_resource",
-        "list_resources": "listmcpresourcestool list_mcp_resources list_mcp_resource_templates",
-    }
-)
-# Gemini CLI's, which percent-decode a path.
-DECODING_TOOLS = frozenset(
-    {"glob", "grep_search", "list_directory", "read_file", "read_many_files", "replace", "write_file"}
-)
+SPELLINGS = {"webfetch": "web_fetch", "websearch": "web_search"}  # policy keys that mean a surface itself
+CASED_SURFACES = frozenset({"skill", "agent"})  # on these, names that differ in letter case may be two things
 
+# The usual names of arguments, which count for any host's tool.
 COMMAND_KEYS = ("command", "cmd", "commands")
-WORKDIR_KEYS = ("workdir", "cwd", "dir_path", "directory", "working_directory")
 PATH_KEYS = frozenset({"path", "file_path", "notebook_path", "filePath", "absolute_path", "dir_path", "paths"})
-GLOB_KEYS = {
-    "grep": ("glob", "include", "include_pattern"),
-    "find": ("pattern", "glob"),
-    "read": ("include",),
-}
-SKILL_KEYS = ("name", "skill", "skill_name", "command")
-SERVER_KEYS = ("server", "serverName")
-AGENT_KEYS = ("subagent_type", "agent_name", "agent_type")
-DEFAULT_AGENTS = {"agent": "general-purpose", "task": "general-purpose"}
 URL_KEY = "url"
-# Surfaces on which two names that differ in letter case may be two things.
-CASED_SURFACES = frozenset({"skill", "agent"})
-# Other tools whose patterns match one argument.
-VALUE_KEYS = {"task": "subagent_type", "agent": "subagent_type"}
+VALUE_KEYS = {"task": "subagent_type", "agent": "subagent_type"}  # other tools whose patterns match one argument
 
-# A host's folder, in a project or at home, and the files in it that set hooks or permissions.
-SETTINGS_FILES = {
-    ".permission-system": ["*"],
-    ".claude": [
-        "settings*.json",
-        "hooks/*",
-        "plugins/installed_plugins.json",
-        "plugins/*/hooks.json",
-        "plugins/*/plugin.json",
-        "session-env/*",  # these two are run ahead of every command
-        "shell-snapshots/*",
-    ],
-    ".codex": ["hooks.json", "config.toml", "rules/*"],
-    ".gemini": [
-        "settings.json",
-        "policies/*",
-        "trustedfolders.json",
-        "extensions/*/hooks.json",
-        "extensions/*/gemini-extension.json",
-        "extensions/*/policies/*",
-        "tmp/bin/*",
-    ],
-    ".opencode": ["opencode.json*", "plugin/*", "plugins/*"],
-    ".config/opencode": ["opencode.json*", "config.json", "plugin/*", "plugins/*"],
-    ".cursor": ["hooks.json"],
-    "extensions/pi-permission-system": ["config.json"],
-    "etc/claude-code": ["*"],
-    "etc/codex": ["*"],
-    "etc/gemini-cli": ["*"],
-    "application support/claudecode": ["*"],
-}
-LOOSE_SETTINGS_FILES = [".claude.json", "opencode.json", "opencode.jsonc"]
+
+class ToolUse(NamedTuple):
+    """One call of a tool: its name as the agent wrote it, its arguments, and the folder and project that it runs in."""
+
+    name: str
+    input: Mapping[str, Any]
+    where: CallSite
+
+
+class BrokenDownCall(NamedTuple):
+    """A call as the rules see it: its surface, the value that a prompt shows, and the parts to judge one by one."""
+
+    surface: str
+    value: str
+    accesses: list[Access]
+
+
+class Tool(ABC):
+    """How the calls of a host's tool are read. `ShellTool`, `FileTool`, `FetchTool` and `OtherTool` are its kinds.
+
+    `surface` is the policy key whose rules apply, if that is not the tool's own name. `keys` are arguments that hold
+    its command, path or address under an unusual name. `effect` is for an `OtherTool`, and may depend on the input.
+    """
+
+    surface = ""
+
+    def __init__(
+        self,
+        surface: str = "",
+        *,
+        keys: Sequence[str] = (),
+        effect: Effect | Callable[[Mapping[str, Any]], Effect] = "unknown",
+    ) -> None:
+        self.surface = surface or self.surface
+        self.keys = (keys,) if isinstance(keys, str) else tuple(keys)
+        self.effect = effect
+
+    @abstractmethod
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        """Raises `Unreadable` if the call is malformed."""
+
+
+class HostProfile:
+    """An agent program's tools and protected files. One that is gated through a command hook is an `AgentHost`."""
+
+    name: str
+    tools: Mapping[str, Tool] = {}
+    """By name, in any letter case."""
+    protected_files: Mapping[str, Sequence[str]] = {}
+    """For each of its folders, wherever that is, the files in it that set hooks or permissions. "" is any folder."""
+    folder_variable: str | None = None
+    """The environment variable that moves its folder."""
+
+
+class HostsUnknown(PluginError, Unreadable):
+    """A plugin that adds a host is broken, so a call that might use that host's tools or files cannot be judged."""
+
+
+def _accept(host: object) -> dict[str, HostProfile]:
+    if not isinstance(host, HostProfile):
+        raise TypeError(f"register() takes an instance of AgentHost, not {host!r}")
+    if wrong := [name for name, tool in host.tools.items() if not isinstance(tool, Tool)]:
+        raise TypeError(f"The tool {wrong[0]!r} must be a ShellTool, FileTool, FetchTool or OtherTool")
+    return {host.name: host}
+
+
+HOSTS = ExtensionPoint("register_hosts", _accept, "permission_system.plugins.hosts")
+
+
+@cache
+def profiles() -> list[HostProfile]:
+    """The built-in hosts, then the installed ones. The first call looks for plugins, so ask only when it matters."""
+    try:
+        return list(HOSTS.all().values())
+    except PluginError as error:
+        raise HostsUnknown(str(error)) from error
+
+
+@cache
+def tools() -> dict[str, Tool]:
+    """By name in lower case. Hosts may share a name if they mean the same by it, and then the `keys` of both count."""
+    known: dict[str, Tool] = {}
+    for host in profiles():
+        for name, tool in host.tools.items():
+            first = known.setdefault(name.lower(), tool)
+            if (first.surface, first.effect) != (tool.surface, tool.effect):
+                raise HostsUnknown(f"The host {host.name} and another mean different things by the tool {name!r}")
+            if first is not tool:
+                known[name.lower()] = shared = copy(first)
+                shared.keys += tool.keys
+    return known
 
 
 def surfaces() -> dict[str, str]:
-    return SURFACES
+    """For each tool that is judged under another name than its own, that name."""
+    return {name: tool.surface for name, tool in tools().items() if tool.surface not in ("", name)}
 
 
-def is_patch(tool: str) -> bool:
-    return tool.lower() in PATCH_TOOLS
+def is_patch(name: str) -> bool:
+    return name.lower() in ("apply_patch", "applypatch")
 
 
-def moved_folders(variables: Mapping[str, str]) -> tuple[str, ...]:
-    moved = [variables.get(name) for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR")]
-    return tuple(os.path.abspath(folder) for folder in moved if folder)
+class MovedFolders:
+    """The hosts' folders that environment variables name. The hosts are looked for only when it is iterated."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = dict(variables)
+
+    def __iter__(self) -> Iterator[str]:
+        folders = (self._variables.get(host.folder_variable or "") for host in profiles())
+        return (os.path.abspath(folder) for folder in folders if folder)
+
+
+moved_folders = MovedFolders

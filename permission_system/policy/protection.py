@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
 
 from permission_system.policy import hosts, paths, searches
 from permission_system.policy.accesses import READ, REMOVE, WRITE, File, Search
@@ -12,22 +13,6 @@ _PATH_MAX = 4096
 _CONFIG_FILES = ("policy.json", "policy.jsonc", "settings.json")
 
 
-def _below(names: Iterable[str]) -> str:
-    return "|".join(re.escape(name).replace(r"/\*", "(?:/.*)?").replace(r"\*", ".*") for name in names)
-
-
-_HOST_SETTINGS = re.compile(
-    "/(?:{}|{})$".format(
-        "|".join(f"{re.escape(folder)}(?:/(?:{_below(names)}))?" for folder, names in hosts.SETTINGS_FILES.items()),
-        _below(hosts.LOOSE_SETTINGS_FILES),
-    ),
-    re.DOTALL,
-)
-_IN_MOVED_FOLDER = re.compile(
-    "/(?:{})".format(_below(name for names in hosts.SETTINGS_FILES.values() for name in names if name != "*"))
-)
-
-
 class Protection:
     """Paths are compared without regard to case, which errs on the safe side where it matters."""
 
@@ -35,15 +20,11 @@ class Protection:
         state = [environment.state_dir, environment.forwarding_dir]
         if environment.ledger:
             state += [environment.ledger + suffix for suffix in ("", "-wal", "-shm", "-journal")]
-        settings = [*policy_files, *(f"{environment.config_dir}/{name}" for name in _CONFIG_FILES)]
-        settings += _host_files([project, environment.home])
+        self._environment = environment
         self._project = project
+        self._state_paths = state
         self._state = tuple(f"{path}/" for path in _spellings(state))
-        self._settings = set(_spellings([*settings, environment.config_dir, *environment.host_dirs])) - {
-            paths.caseless(project)
-        }
-        self._moved_folders = tuple(_spellings(environment.host_dirs))
-        self._kept = {each for path in [*state, *settings] for each in (path, os.path.realpath(path))}
+        self._own_settings = [*policy_files, *(f"{environment.config_dir}/{name}" for name in _CONFIG_FILES)]
 
     def finding(self, file: File, real: str, folded: str) -> Finding | None:
         for path in (real,) if real == folded else (real, folded):
@@ -68,25 +49,66 @@ class Protection:
                 return _floor("deny", File(path, search.root, READ, None, search.span), real, reason)
         return None
 
+    # Only a write needs what follows, and with it the hosts.
+
+    @cached_property
+    def _settings_files(self) -> list[str]:
+        return [*self._own_settings, *_host_files([self._project, self._environment.home])]
+
+    @cached_property
+    def _moved_folders(self) -> set[str]:
+        return _spellings(self._environment.host_dirs)
+
+    @cached_property
+    def _settings(self) -> set[str]:
+        settings = _spellings([*self._settings_files, self._environment.config_dir]) | self._moved_folders
+        return settings - {paths.caseless(self._project)}
+
     def _is_setting(self, path: str) -> bool:
-        if path in self._settings or _HOST_SETTINGS.search(path[-_PATH_MAX:]):
+        if path in self._settings or _host_setting().search(path[-_PATH_MAX:]):
             return True
         moved = self._moved_folders
-        return any(path.startswith(folder) and _IN_MOVED_FOLDER.fullmatch(path, len(folder)) for folder in moved)
+        return any(path.startswith(folder) and _in_moved_folder().fullmatch(path, len(folder)) for folder in moved)
 
     def _holds_something_kept(self, folder: str) -> bool:
         if not os.path.isdir(folder):
             return False
-        kept = [path for path in self._kept if paths.is_within(path, folder)]
-        return any(map(paths.exists, kept)) or any(_host_files([folder]))
+        kept = (each for path in self._state_paths + self._settings_files for each in (path, os.path.realpath(path)))
+        return any(paths.is_within(path, folder) and paths.exists(path) for path in kept) or any(_host_files([folder]))
+
+
+@cache
+def _protected_files() -> list[tuple[str, str]]:
+    """Each folder with a file's name in it, in which `*` stands for anything."""
+    listed = [
+        (folder, name) for host in hosts.profiles() for folder, names in host.protected_files.items() for name in names
+    ]
+    return [(".permission-system", "*"), *listed]
+
+
+@cache
+def _host_setting() -> re.Pattern[str]:
+    """Matches the end of a protected file's path, or of its folder's."""
+    ends = (end for folder, name in _protected_files() for end in (folder, f"{folder}/{name}".lstrip("/")) if end)
+    return re.compile(f"/(?:{_any_of(ends)})$", re.DOTALL)
+
+
+@cache
+def _in_moved_folder() -> re.Pattern[str]:
+    return re.compile(f"/(?:{_any_of(name for folder, name in _protected_files() if folder and name != '*')})")
+
+
+def _any_of(names: Iterable[str]) -> str:
+    escaped = (re.escape(paths.caseless(name)) for name in dict.fromkeys(names))
+    return "|".join(name.replace(r"/\*", "(?:/.*)?").replace(r"\*", ".*") for name in escaped)
 
 
 def _host_files(roots: Iterable[str]) -> Iterator[str]:
     """The settings files that exist now, so that the targets of those that are links are kept too."""
-    for folder in (f"{root}/{name}" for root in roots for name in hosts.SETTINGS_FILES):
+    for folder in (f"{root}/{name}" for root in roots for name in dict(_protected_files()) if name):
         if os.access(folder, os.R_OK) and os.path.isdir(folder):
             files = (f"{folder}/{name}" for name in os.listdir(folder))
-            yield from (file for file in files if _HOST_SETTINGS.search(paths.caseless(file)))
+            yield from (file for file in files if _host_setting().search(paths.caseless(file)))
 
 
 def _spellings(files: Iterable[str]) -> set[str]:

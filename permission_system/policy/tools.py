@@ -1,137 +1,161 @@
-"""Breaks a call to any tool into accesses."""
+"""The kinds of tool, and how a call of each is broken into accesses. A host adds its own quirks in a subclass."""
 
 import json
+import os
 import re
 import shlex
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
 
-from permission_system.policy import hosts, paths, tool_paths, tool_searches
-from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name
-from permission_system.policy.addresses import addresses_in, fetches
-from permission_system.policy.arguments import all_texts, first_text, patched_files, texts
-from permission_system.policy.effects import Effect, worst
+from permission_system.policy import hosts, paths
+from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name, Search
+from permission_system.policy.addresses import fetches
+from permission_system.policy.arguments import (
+    all_texts,
+    decodings,
+    first_text,
+    named_files,
+    patched_files,
+    possible_files,
+    texts,
+)
+from permission_system.policy.effects import Effect
 from permission_system.policy.files import PolicySettings
+from permission_system.policy.hosts import BrokenDownCall, Tool, ToolUse
+from permission_system.policy.searches import ripgrep_search, searched_files
+from permission_system.policy.shell.braces import expand_braces
 from permission_system.policy.shell.lines import accesses_of
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import UNKNOWN_CODE, Finding, Unreadable
 
+INTERRUPTS = "\x03\x04"  # Ctrl-C and Ctrl-D
+VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
+
+_WORKDIR_KEYS = ("workdir", "cwd", "dir_path", "directory", "working_directory")
+_GLOB_KEYS = {"grep": ("glob", "include", "include_pattern"), "find": ("pattern", "glob"), "read": ("include",)}
 _KNOWN_SHELL = re.compile(r"(?:(?:/usr|/usr/local|/opt/homebrew)?/bin/)?(?:ba|da|z)?sh")
-_GIT_PAGER_OPTION = re.compile(r"-[A-Za-z]*O|--op[a-z-]*=")  # Gemini CLI hands `git grep` its pattern as it stands
-_INTERRUPTS = "\x03\x04"  # Ctrl-C and Ctrl-D
-
-
-class BrokenDownCall(NamedTuple):
-    surface: str
-    value: str
-    accesses: list[Access]
+_BEYOND_FNMATCH = re.compile(r"^:|[(\\]|\[[\^\[]")  # git's pathspec magic, extended globs, escapes and classes
 
 
 def surface_of(name: str, settings: PolicySettings) -> str:
     """The surface that a tool's name, in lower case, maps onto."""
-    if name in settings.shell_tools:
+    if name == "bash" or name in settings.shell_tools:
         return "bash"
-    return "mcp" if name.startswith("mcp_") else hosts.SURFACES.get(name, name)
+    if name.startswith("mcp_"):
+        return "mcp"
+    with suppress(KeyError, Unreadable):
+        return hosts.tools()[name].surface or name
+    return name
 
 
 def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, where: CallSite) -> BrokenDownCall:
-    name = tool.lower()
-    surface = surface_of(name, settings)
-    if surface == "bash":
-        return _shell_call(input, settings.shell_tools.get(name), where)
-    if name in hosts.PATCH_TOOLS or (name == "patch" and hosts.PATCH_KEY in input):
-        return _patch_call(input, where)
-    if surface in hosts.FILE_TOOLS:
-        return _file_call(tool, surface, input, where)
-    if name == "mcp":
-        target, arguments = _mcp_target(input), _mcp_arguments(input)
-        files = [*tool_paths.named(input, EITHER, None, where), *tool_paths.anywhere(arguments, where)]
-        return BrokenDownCall(surface, target.value, [target, *files])
-    if surface == "mcp":
+    name, call = tool.lower(), ToolUse(tool, input, where)
+    if declared := settings.shell_tools.get(name):
+        return _shell_call(call, [declared["commandArgument"]], declared.get("workdirArgument"))
+    if name == "bash" and len(input) == 1 and "command" in input:  # no host reads it otherwise, so none is loaded
+        return _shell_call(call, ["command"])
+    if name.startswith("mcp_"):
         target = hosted_mcp_target(tool)
-        return BrokenDownCall(surface, target.value, [target, *tool_paths.anywhere(input, where)])
-    if name in hosts.RESOURCE_TOOLS and (resources := _resource_call(name, input, where)):
-        return resources
-    named = list(tool_paths.named(input, SHOW if name in hosts.VIEWERS else EITHER, None, where))
-    if surface == "skill":
-        skill = first_text(input, hosts.SKILL_KEYS) or ""
+        return BrokenDownCall("mcp", target.value, [target, *possible_files(input, where)])
+    return (hosts.tools().get(name) or OtherTool()).break_down(call)
+
+
+def each_of(names: str, tool: Tool) -> dict[str, Tool]:
+    """Part of a host's `tools`: the same kind for several names, which are parted by spaces."""
+    return dict.fromkeys(names.split(), tool)
+
+
+class OtherTool(Tool):
+    """A tool that is judged by its name and `effect`. If that is unknown, any argument may be a file that it uses."""
+
+    use = EITHER  # of the files that it names
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        surface = self.surface or call.name.lower()
+        named = list(named_files(call.input, self.use, None, call.where))
+        return BrokenDownCall(surface, named[0].path if named else surface, self.accesses(call, surface, named))
+
+    def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
+        files = possible_files(call.input, call.where) if self.effect == "unknown" else named
+        return [Name(surface, surface, effect=self.effect_of(call)), *files]
+
+    def effect_of(self, call: ToolUse) -> Effect:
+        return self.effect(call.input) if callable(self.effect) else self.effect
+
+
+class ViewerTool(OtherTool):
+    """Shows a file, but has rules under its own name only."""
+
+    use = SHOW
+
+
+class FetchTool(OtherTool):
+    """A tool that fetches web addresses. The `web_fetch` rules judge each."""
+
+    surface = "web_fetch"
+
+    def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
+        fetched = [access for address in dict.fromkeys(self.addresses(call)) for access in fetches(address, call.where)]
+        return [*(fetched or [Name(surface, surface)]), *named]
+
+    def addresses(self, call: ToolUse) -> list[str]:
+        return [address for key in (hosts.URL_KEY, "urls", *self.keys) for address in texts(call.input, key)]
+
+
+class AgentTool(OtherTool):
+    """Starts a subagent, whose own calls are judged one by one."""
+
+    surface = "agent"
+    default_type = "default"
+
+    def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
+        type = first_text(call.input, ("subagent_type", "agent_name", "agent_type")) or self.default_type
+        return [Name(surface, type, effect=self.effect_of(call)), *named]
+
+
+class SkillTool(Tool):
+    surface = "skill"
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        skill = first_text(call.input, (*self.keys, "name", "skill", "skill_name", "command")) or ""
         tidy = skill.strip().removeprefix("/")
-        return BrokenDownCall(
-            surface, skill or surface, [Name(surface, skill, (), (tidy, tidy.rpartition(":")[2])), *named]
-        )
-    value = named[0].path if named else surface
-    if surface == "web_fetch":
-        return BrokenDownCall(surface, value, [*(_fetches(name, input, where) or [Name(surface, surface)]), *named])
-    own = Name(surface, surface, effect=_effect(name, surface, input))
-    if surface == "agent":
-        own = own._replace(value=first_text(input, hosts.AGENT_KEYS) or hosts.DEFAULT_AGENTS.get(name, "default"))
-    if name in hosts.COMMAND_CARRIERS:
-        return BrokenDownCall(surface, value, [own, *_carried(name, input, where), *named])
-    is_known = name in hosts.BOOKKEEPING or surface in hosts.EFFECTS
-    return BrokenDownCall(surface, value, [own, *(named if is_known else tool_paths.anywhere(input, where))])
+        own = Name("skill", skill, (), (tidy, tidy.rpartition(":")[2]))
+        return BrokenDownCall("skill", skill or "skill", [own, *named_files(call.input, EITHER, None, call.where)])
 
 
-def hosted_mcp_target(tool: str) -> Name:
-    """`mcp__server__tool`, or Gemini's `mcp_server_tool`, in which the end of the server's name is anyone's guess."""
-    if tool[3:5] == "__":
-        server, _, name = tool[5:].partition("__")
-        return _mcp_tool(server, name)
-    name = tool[4:]
-    cuts = [found.start() for found in re.finditer("_", name[:200])]
-    return Name("mcp", name, (), tuple(form for at in cuts for form in (name[:at], f"{name[:at]}:{name[at + 1 :]}")))
+# Commands
 
 
-def _effect(name: str, surface: str, input: Mapping[str, Any]) -> Effect:
-    if name == "write_stdin" and (first_text(input, ["chars"]) or "").strip(_INTERRUPTS):
-        return "unknown"  # the program that reads it may be no shell
-    usual = "read" if name in hosts.BOOKKEEPING else hosts.EFFECTS.get(surface, "unknown")
-    if name == "monitor" and not (input.get("command") or input.get("ws")):
-        return "unknown"
-    escalations = hosts.ESCALATIONS.get(surface, ())
-    more = [effect for key, values, effect in escalations if input.get(key) and (not values or input[key] in values)]
-    return worst([usual, *more])
+class ShellTool(Tool):
+    """A tool that runs a shell command. The `bash` rules judge it."""
+
+    surface = "bash"
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        return _shell_call(call, (*self.keys, *hosts.COMMAND_KEYS))
 
 
-def _carried(name: str, input: Mapping[str, Any], where: CallSite) -> list[Access]:
-    """What a tool runs or connects to. PowerShell is read as if it were bash too, so that a deny stands."""
-    command = first_text(input, [hosts.COMMAND_CARRIERS[name]]) or ""
-    accesses = accesses_of(command, where) if command.strip(_INTERRUPTS) else []
-    if name == "powershell":
-        accesses.append(_unknown_code(command, "PowerShell code cannot be checked"))
-    if socket := input.get("ws"):
-        address = first_text(socket, [hosts.URL_KEY]) if isinstance(socket, Mapping) else None
-        accesses += fetches(address, where) if address else [Name("web_fetch", "web_fetch")]
-    return accesses
+class CommandCarrier(OtherTool):
+    """Has rules of its own, and may also run a command or type one into a running shell."""
+
+    key = "command"
+
+    def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
+        return [Name(surface, surface, effect=self.effect_of(call)), *self.carried(call), *named]
+
+    def carried(self, call: ToolUse) -> list[Access]:
+        command = first_text(call.input, [self.key]) or ""
+        return accesses_of(command, call.where) if command.strip(INTERRUPTS) else []
 
 
-def _unknown_code(command: str, reason: str) -> Finding:
+def unknown_code(command: str, reason: str) -> Finding:
     return Finding("bash", command, "ask", UNKNOWN_CODE, "builtin", None, reason, (0, len(command)), effect="unknown")
 
 
-def _fetches(name: str, input: Mapping[str, Any], where: CallSite) -> list[Access]:
-    """Gemini CLI takes its addresses from the prompt. Claude Code's prompt is only a question about the page."""
-    addresses = [*texts(input, hosts.URL_KEY), *texts(input, "urls")]
-    if name == "web_fetch":
-        addresses += [address for prompt in texts(input, "prompt") for address in addresses_in(prompt)]
-    return [access for address in dict.fromkeys(addresses) for access in fetches(address, where)]
-
-
-def _resource_call(name: str, input: Mapping[str, Any], where: CallSite) -> BrokenDownCall | None:
-    """Reading or listing a server's resources counts as a tool of that server. None if it names no server."""
-    uri = first_text(input, ["uri"]) or ""
-    server = first_text(input, hosts.SERVER_KEYS)
-    if not (server or uri):
-        return None
-    target = _mcp_tool(server, hosts.RESOURCE_TOOLS[name])._replace(effect=_effect(name, name, input))
-    if not server:  # Gemini CLI takes `server:uri` too
-        prefix, _, rest = uri.partition(":")
-        target = target._replace(others=(*target.others, prefix, f"{prefix}:{target.value}"))
-        uri = rest if rest.startswith("file:") else uri
-    return BrokenDownCall("mcp", target.value, [target, *tool_paths.anywhere({"uri": uri}, where)])
-
-
-def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, where: CallSite) -> BrokenDownCall:
-    keys = (declared["commandArgument"],) if declared else hosts.COMMAND_KEYS
+def _shell_call(call: ToolUse, keys: Sequence[str], workdir_key: str | None = None) -> BrokenDownCall:
+    _, input, where = call
     commands = [_command_text(key, input[key]) for key in keys if input.get(key) is not None]
     if not commands and input.get("restart") is True:
         commands = [": restart"]  # a line that does nothing
@@ -139,20 +163,19 @@ def _shell_call(input: Mapping[str, Any], declared: Mapping[str, str] | None, wh
         raise Unreadable(f"The call has no '{keys[0]}' argument")
     if len(input) == 1:
         return BrokenDownCall("bash", commands[0], accesses_of(commands[0], where))
-    own_key = declared and declared.get("workdirArgument")
-    workdir = first_text(input, (own_key,) if own_key else hosts.WORKDIR_KEYS)
-    workdirs = tool_paths.decodings(workdir) if workdir and "dir_path" in input else [workdir]
+    workdir = first_text(input, (workdir_key,) if workdir_key else _WORKDIR_KEYS)
+    workdirs = decodings(workdir) if workdir and "dir_path" in input else [workdir]
     lines = commands
     if (variables := input.get("env")) and isinstance(variables, Mapping):
         settings = shlex.join(f"{name}={value}" for name, value in variables.items())
         lines = [*commands, *(f"export {settings}\n{command}" for command in commands)]
     accesses = [access for line in lines for folder in workdirs for access in accesses_of(line, where, folder)]
     if isinstance(shell := input.get("shell"), str) and shell and not _KNOWN_SHELL.fullmatch(shell):
-        accesses.append(_unknown_code(commands[0], f"It is run by '{shell[:80]}', which may not read it as bash does"))
+        accesses.append(unknown_code(commands[0], f"It is run by '{shell[:80]}', which may not read it as bash does"))
     if input.get("user"):
-        accesses.append(_unknown_code(commands[0], "It is run as another user"))
-    others = {key: value for key, value in input.items() if key not in hosts.WORKDIR_KEYS and key != own_key}
-    return BrokenDownCall("bash", commands[0], [*accesses, *tool_paths.named(others, EITHER, None, where)])
+        accesses.append(unknown_code(commands[0], "It is run as another user"))
+    others = {key: value for key, value in input.items() if key not in _WORKDIR_KEYS and key != workdir_key}
+    return BrokenDownCall("bash", commands[0], [*accesses, *named_files(others, EITHER, None, where)])
 
 
 def _command_text(key: str, command: Any) -> str:
@@ -163,33 +186,130 @@ def _command_text(key: str, command: Any) -> str:
     raise Unreadable(f"The '{key}' argument must be text or a list of words")
 
 
-def _file_call(tool: str, surface: str, input: Mapping[str, Any], where: CallSite) -> BrokenDownCall:
-    name, reads = tool.lower(), surface in hosts.READING_TOOLS
-    use = CHANGE if not reads else READ | NAMED if surface in ("find", "ls") else SHOW
-    named = list(tool_paths.named(input, use, surface, where, decodes=name in hosts.DECODING_TOOLS))
-    if not named and surface in ("read", "write", "edit"):
-        accesses: list[Access] = [Name(surface, surface, effect="read" if reads else "unknown")]
-    else:
-        accesses = [*named] or [File(".", where.cwd, use, surface)]
-    if name == "replace" and input.get("old_string") != "":
-        accesses += [found for file in named for found in tool_paths.namesakes(file, where)]
-    if name == "grep_search" and _GIT_PAGER_OPTION.match(pattern := first_text(input, ["pattern"]) or ""):
-        accesses.append(_unknown_code(pattern, "git may take the pattern for a program to run. Start it with [-]"))
-    if surface in hosts.GLOB_KEYS:
-        accesses += tool_searches.accesses_of(tool, surface, input, named, where)
-    return BrokenDownCall(surface, named[0].path if named else surface, accesses)
+# Files
 
 
-def _patch_call(input: Mapping[str, Any], where: CallSite) -> BrokenDownCall:
-    workdir = first_text(input, hosts.WORKDIR_KEYS)
-    base = paths.resolve(paths.expand_home(workdir, where.home), where.cwd) if workdir else where.cwd
-    files = [file for _, text in all_texts(input) for file in patched_files(text, base, where.home)]
-    operation = input.get("operation")
-    for arguments in (input, operation) if isinstance(operation, Mapping) else (input,):
-        files += tool_paths.named(arguments, CHANGE, "edit", where)
-    if not files:
-        raise Unreadable("The patch names no file")
-    return BrokenDownCall("edit", files[0].path, [*files])
+class FileTool(Tool):
+    """A tool that works on files. Its surface is `read`, `write`, `edit`, `grep`, `find` or `ls`."""
+
+    decodes = False  # whether it percent-decodes a path
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        surface, reads = self.surface, self.surface in hosts.READING_TOOLS
+        use = CHANGE if not reads else READ | NAMED if surface in ("find", "ls") else SHOW
+        named = list(named_files(call.input, use, surface, call.where, keys=self.keys, decodes=self.decodes))
+        if not named and surface in ("read", "write", "edit"):
+            accesses: list[Access] = [Name(surface, surface, effect="read" if reads else "unknown")]
+        else:
+            accesses = [*named] or [File(".", call.where.cwd, use, surface)]
+        return BrokenDownCall(surface, named[0].path if named else surface, [*accesses, *self.reached(call, named)])
+
+    def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
+        """What it reaches besides the paths that it names: its globs as names of files, and the folders it searches."""
+        globs, cwd = self.globs(call), call.where.cwd
+        if not (globs or self.surface == "grep"):
+            return
+        for root in dict.fromkeys(paths.resolve(file.path, cwd) for file in named) or [cwd]:
+            for glob in globs:
+                yield from searched_files(glob, root, tool=self.surface)
+            if self.surface == "grep" and os.path.isdir(root) and self.shows_lines(call):
+                yield from self.searches(call, globs, root)
+
+    def globs(self, call: ToolUse) -> list[str]:
+        written = [glob for key in _GLOB_KEYS.get(self.surface, ()) for glob in texts(call.input, key)]
+        if any("\0" in glob for glob in written):
+            raise Unreadable("A glob holds a NUL character")
+        return [paths.expand_home(glob, call.where.home) for glob in written]
+
+    def shows_lines(self, call: ToolUse) -> bool:
+        return call.input.get("output_mode") not in ("files_with_matches", "count")
+
+    def searches(self, call: ToolUse, globs: list[str], root: str) -> Iterator[Search]:
+        """The files that a `grep` tool opens. Unless its host knows better, that is all of them."""
+        yield any_search(globs, root, call.where)._replace(links="files")
+
+
+class PatchTool(Tool):
+    """Applies a patch in the `apply_patch` format."""
+
+    surface = "edit"
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        _, input, where = call
+        workdir = first_text(input, _WORKDIR_KEYS)
+        base = paths.resolve(paths.expand_home(workdir, where.home), where.cwd) if workdir else where.cwd
+        files = [file for _, text in all_texts(input) for file in patched_files(text, base, where.home)]
+        operation = input.get("operation")
+        for arguments in (input, operation) if isinstance(operation, Mapping) else (input,):
+            files += named_files(arguments, CHANGE, "edit", where)
+        if not files:
+            raise Unreadable("The patch names no file")
+        return BrokenDownCall("edit", files[0].path, [*files])
+
+
+def any_search(globs: list[str], root: str, where: CallSite) -> Search:
+    """Every file that the globs take, be they read by ripgrep, by git, or against the name alone."""
+    ripgrep = ripgrep_search(root, where.cwd, globs)
+    patterns = [each for glob in globs for each in expand_braces(glob)]
+
+    def keeps(below: str, is_folder: bool) -> bool | None:
+        if is_folder or ripgrep.keeps(below, False) is not False:
+            return None
+        name, folders = os.path.basename(below), (each.removeprefix("./").rstrip("/") for each in patterns)
+        taken = any(may_match(below, each) or may_match(name, each) for each in patterns)
+        return None if taken or any(each in ("", ".") or paths.is_within(below, each) for each in folders) else False
+
+    return Search(root, keeps, advice="an include pattern that skips '{}'")
+
+
+def may_match(path: str, pattern: str) -> bool:
+    return _BEYOND_FNMATCH.search(pattern) is not None or fnmatchcase(path, pattern.removeprefix("./"))
+
+
+def without_folders(folders: frozenset[str], search: Search) -> Search:
+    def keeps(below: str, is_folder: bool) -> bool | None:
+        return False if is_folder and os.path.basename(below) in folders else search.keeps(below, is_folder)
+
+    return search._replace(keeps=keeps)
+
+
+# MCP servers
+
+
+class McpTool(Tool):
+    """One tool through which every MCP server is reached. Its arguments name the server and the tool there."""
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        _, input, where = call
+        target, arguments = _mcp_target(input), _mcp_arguments(input)
+        files = [*named_files(input, EITHER, None, where), *possible_files(arguments, where)]
+        return BrokenDownCall("mcp", target.value, [target, *files])
+
+
+class ResourceTool(OtherTool):
+    """Lists or reads a server's resources, which counts as a tool of that server."""
+
+    def break_down(self, call: ToolUse) -> BrokenDownCall:
+        uri, server = first_text(call.input, ["uri"]) or "", first_text(call.input, ("server", "serverName"))
+        if not (server or uri):
+            return super().break_down(call)
+        action = "list_resources" if call.name.lower().startswith("list") else "read_resource"
+        target = _mcp_tool(server, action)._replace(effect=self.effect_of(call))
+        if not server:  # it may be given as `server:uri`
+            prefix, _, rest = uri.partition(":")
+            target = target._replace(others=(*target.others, prefix, f"{prefix}:{target.value}"))
+            uri = rest if rest.startswith("file:") else uri
+        return BrokenDownCall("mcp", target.value, [target, *possible_files({"uri": uri}, call.where)])
+
+
+def hosted_mcp_target(tool: str) -> Name:
+    """`mcp__server__tool`, or `mcp_server_tool`, in which the end of the server's name is anyone's guess."""
+    if tool[3:5] == "__":
+        server, _, name = tool[5:].partition("__")
+        return _mcp_tool(server, name)
+    name = tool[4:]
+    cuts = [found.start() for found in re.finditer("_", name[:200])]
+    return Name("mcp", name, (), tuple(form for at in cuts for form in (name[:at], f"{name[:at]}:{name[at + 1 :]}")))
 
 
 def _mcp_target(input: Mapping[str, Any]) -> Name:

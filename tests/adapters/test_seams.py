@@ -6,7 +6,7 @@ import runpy
 
 import pytest
 
-from permission_system.adapters.seams import UnsupportedFramework
+from permission_system.adapters.common import UnsupportedFramework
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from permission_system.hook.client import MAX_INPUT
-from permission_system.hook.event_name import event_name
+from permission_system.hook.client import MAX_INPUT, event_name
 from support.hooks import HOOK, Running
 
 HUGE = "x" * MAX_INPUT

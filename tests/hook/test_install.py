@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from permission_system.cli import cli
-from permission_system.plugins.hosts import HOSTS
+from permission_system.hook.agent_host import agent_hosts
 from permission_system.policy import json_text
 from support.hooks import ScriptedHost, denial
 
@@ -45,7 +45,7 @@ def run(*arguments, status=0):
 
 
 def settings_of(name, content=None):
-    path = HOSTS[name].settings_file()
+    path = agent_hosts()[name].settings_file()
     path.parent.mkdir(parents=True, exist_ok=True)
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -190,7 +190,7 @@ def test_doctor_also_lints_the_policy(project, home):
 
 def test_doctor_passes_sound_hooks_and_names_each_fault(project, home):
     assert "No agent is gated" in run("doctor", status=1)
-    for name in HOSTS:
+    for name in agent_hosts():
         run("install", name)
     assert run("doctor").count(" ok ") == 15
 

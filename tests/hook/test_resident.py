@@ -15,9 +15,9 @@ import pytest
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system import config as folders
 from permission_system.cli.hosts import HOST
-from permission_system.hook import address, client
-from permission_system.hook.sessions import MOST_SESSIONS
-from permission_system.plugins.hosts import HOSTS
+from permission_system.hook import client
+from permission_system.hook.agent_host import agent_hosts
+from permission_system.hook.resident import MOST_SESSIONS
 from support import ROOT, eventually
 from support.hooks import HOOK, Running, ScriptedHost, denial, end_residents, relay, residents
 
@@ -96,9 +96,9 @@ def test_a_failure_blocks_calls_but_never_keeps_an_agent_from_finishing(codex, h
 
 
 def test_the_clients_lists_agree_with_the_hosts():
-    blocking = {name for host in HOSTS.values() for name in host.events} - set(client.NOTHING_TO_BLOCK)
+    blocking = {name for host in agent_hosts().values() for name in host.events} - set(client.NOTHING_TO_BLOCK)
     assert blocking == {"PreToolUse", "BeforeTool", "PermissionRequest"}
-    assert list(HOST.choices) == list(HOSTS)
+    assert list(HOST.choices) == list(agent_hosts())
 
 
 def test_the_client_imports_nothing_that_costs(codex):
@@ -128,7 +128,7 @@ def test_the_client_agrees_on_where_state_lives(variables, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert Path(address.locate()[0]) == folders.state_dir() / "hook"
+    assert Path(client.locate()[0]) == folders.state_dir() / "hook"
 
 
 def test_a_home_too_long_for_a_socket_path_works(project, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system.events.audit import read_entries
-from permission_system.policy import transcripts
+from permission_system.hook.agent_host import find_host
 from permission_system.policy.history import History, logged_calls, replay
 from support import cli, eventually
 from support.isolation import isolated
@@ -121,12 +121,11 @@ HOSTS = {
 
 @needs_tmux
 @pytest.mark.parametrize("name", HOSTS)
-def test_a_real_hosts_transcript_tells_what_a_person_accepted_and_refused(name, tmp_path):
+def test_a_real_hosts_transcript_tells_what_a_person_accepted_and_refused(name, tmp_path, monkeypatch):
     host, (options, shell) = name.split()[0], HOSTS[name]
-    read = transcripts.codex_calls if host == "codex" else transcripts.claude_code_calls
     with MockModel({"do the job": [shell("touch first"), shell("mkdir second")]}) as model, Tmux() as tmux:
         agent = isolated(host, model, tmp_path)
-        folder = agent.home / f".{host.removesuffix('-code')}"
+        monkeypatch.setenv(find_host(host).folder_variable, str(agent.home / f".{host.removesuffix('-code')}"))
         pane = tmux.start(agent.launcher, *options, "do the job", cwd=agent.project)
 
         def answer(command, key, calls):
@@ -135,13 +134,13 @@ def test_a_real_hosts_transcript_tells_what_a_person_accepted_and_refused(name, 
             for _ in range(10):
                 pane.keys(key)
                 with suppress(AssertionError):
-                    eventually(lambda: len(list(read(folder))) == calls, 3)
+                    eventually(lambda: len(list(find_host(host).past_calls())) == calls, 3)
                     break
 
         answer("touch first", "Enter", 1)
         answer("mkdir second", "Escape", 2)
 
-    assert [call.answer for call in read(folder)] == ["accepted", "refused"]
+    assert [call.answer for call in find_host(host).past_calls()] == ["accepted", "refused"]
     assert suggested("--from-host", "--at-least", "1", env=agent.environment) == {"touch *"}
 
 

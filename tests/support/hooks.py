@@ -11,7 +11,7 @@ import sys
 from contextlib import chdir, suppress
 from pathlib import Path
 
-from permission_system.hook import address
+from permission_system.hook import client
 from support import eventually
 
 HOOK = [sys.executable, "-I", "-m", "permission_system", "hook"]
@@ -95,12 +95,12 @@ def end_residents(home):
 
 def relay(host, event):
     """What a hook does once the resident process runs, without the cost of starting Python."""
-    folder, stem = address.locate()
+    folder, stem = client.locate()
     with socket.socket(socket.AF_UNIX) as resident, resident.makefile("rb") as replies:
         with chdir(folder):
             resident.connect(f"{stem}.sock")
         resident.sendall(marshal.dumps(([host], os.getpid(), event["cwd"], {}, json.dumps(event).encode())))
-        output = replies.readline().lstrip(address.GREETING + address.HEARTBEAT)
-        resident.sendall(address.WRITTEN)
+        output = replies.readline().lstrip(client.GREETING + client.HEARTBEAT)
+        resident.sendall(client.WRITTEN)
         replies.read()
-    return json.loads(output.removeprefix(address.OUTPUT))
+    return json.loads(output.removeprefix(client.OUTPUT))

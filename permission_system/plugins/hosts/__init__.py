@@ -1,8 +1,14 @@
-"""One module for each host: its events, its output and its settings. They only translate."""
+"""The built-in hosts, one module each. They are registered as a plugin's would be."""
 
-from permission_system.hook.agent_host import AgentHost
+from collections.abc import Callable
+
 from permission_system.plugins.hosts.claude_code import ClaudeCode
 from permission_system.plugins.hosts.codex import Codex
 from permission_system.plugins.hosts.gemini import Gemini
+from permission_system.plugins.hosts.others import Frameworks, Opencode, OtherAgents
+from permission_system.policy.hosts import HostProfile
 
-HOSTS: dict[str, AgentHost] = {host.name: host for host in (ClaudeCode(), Codex(), Gemini())}
+
+def register_hosts(register: Callable[[HostProfile], None]) -> None:
+    for host in (ClaudeCode, Codex, Gemini, Opencode, OtherAgents, Frameworks):
+        register(host())

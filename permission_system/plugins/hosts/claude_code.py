@@ -1,45 +1,133 @@
-"""Claude Code."""
+"""Claude Code: its tools, its hook and its transcripts."""
+# ruff: noqa: RUF012
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from permission_system.adapters.claude_code import CONVERSING, caution
-from permission_system.gate import reasons
-from permission_system.gate.deferral import Caution
-from permission_system.hook.agent_host import AgentHost, Dialog, folder_in, specific
-from permission_system.hook.events import HookEvent, HookEventKind, HookReply, ObservedResult
-from permission_system.hook.transcript import Transcript
+from permission_system.adapters.claude_code import CONVERSING, caution, invite_retries
+from permission_system.hook.agent_host import (
+    SWITCHED_ON,
+    AgentHost,
+    DialogTiming,
+    HookEvent,
+    HookEventKind,
+    HookReply,
+    ObservedResult,
+    folder_in,
+    specific_output,
+)
+from permission_system.hook.settings_file import SettingsFile
+from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
+from permission_system.policy.accesses import Access, Name, Search
+from permission_system.policy.addresses import fetches
+from permission_system.policy.arguments import first_text, texts
+from permission_system.policy.effects import Effect
+from permission_system.policy.hosts import ToolUse
+from permission_system.policy.paths import find_project
+from permission_system.policy.searches import ripgrep_search
+from permission_system.policy.tools import (
+    VERSION_CONTROL,
+    AgentTool,
+    CommandCarrier,
+    FetchTool,
+    FileTool,
+    OtherTool,
+    ResourceTool,
+    ShellTool,
+    SkillTool,
+    each_of,
+    unknown_code,
+    without_folders,
+)
+
+if TYPE_CHECKING:
+    from permission_system.gate.deferral import Caution, LeftCalls
+    from permission_system.policy.history import PastCall
 
 _INTERRUPTED = "[Request interrupted by user"
 _DECLINED = ("The user doesn't want to proceed with this tool use", "Permission for this tool use was denied")
-_FEEDBACK = "the user said:\n"
+_NOT_RUN = r"<tool_use_error>|Permission to use |Claude requested permissions|\[Request interrupted"
+_BOOKKEEPING = """
+    AskUserQuestion BashOutput CronDelete CronList EnterPlanMode ExitPlanMode KillShell ListAgents ReportFindings
+    ScheduleWakeup StructuredOutput TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoRead TodoWrite
+    ToolSearch"""
+
+
+class _Grep(FileTool):
+    """`Grep` lists names unless told otherwise. Other agents' `grep` shows lines, and runs ripgrep in either folder."""
+
+    def globs(self, call: ToolUse) -> list[str]:
+        globs = super().globs(call)
+        if call.name == "Grep":  # its globs end at a space, or at a comma outside braces
+            return [each for glob in globs for each in re.findall(r"(?:\{[^\s{}]*\}|[^\s,])+", glob)]
+        return globs
+
+    def shows_lines(self, call: ToolUse) -> bool:
+        return super().shows_lines(call) and (call.name != "Grep" or bool(call.input.get("output_mode")))
+
+    def searches(self, call: ToolUse, globs: list[str], root: str) -> Iterator[Search]:
+        if call.name == "Grep":
+            search = ripgrep_search(root, root, globs, texts(call.input, "type"), hidden=True, advice="'!{}' to glob")
+            yield without_folders(VERSION_CONTROL, search)
+        else:
+            yield from (ripgrep_search(root, base, globs, hidden=True, advice="") for base in {root, call.where.cwd})
+
+
+class _Glob(FileTool):
+    decodes = True  # as another host's tool of this name does
+
+
+class _Agent(AgentTool):
+    default_type = "general-purpose"
+
+
+class _Monitor(CommandCarrier):
+    def carried(self, call: ToolUse) -> list[Access]:
+        if not (socket := call.input.get("ws")):
+            return super().carried(call)
+        address = first_text(socket, ["url"]) if isinstance(socket, Mapping) else None
+        return super().carried(call) + (fetches(address, call.where) if address else [Name("web_fetch", "web_fetch")])
+
+
+class _PowerShell(CommandCarrier):
+    def carried(self, call: ToolUse) -> list[Access]:
+        """It is read as if it were bash too, so that a deny stands."""
+        command = first_text(call.input, ["command"]) or ""
+        return [*super().carried(call), unknown_code(command, "PowerShell code cannot be checked")]
+
+
+def _effect_of_agent(input: Mapping[str, Any]) -> Effect:
+    is_remote = input.get("isolation") == "remote"  # its calls pass no hook of ours
+    return "unknown" if is_remote or input.get("mode") in ("acceptEdits", "auto", "bypassPermissions") else "read"
+
+
+def _effect_of_leaving_worktree(input: Mapping[str, Any]) -> Effect:
+    return "destroy" if input.get("discard_changes") else "edit" if input.get("action") == "remove" else "read"
 
 
 class ClaudeCode(AgentHost):
     name = "claude-code"
     title = "Claude Code"
-    events = MappingProxyType[str, HookEventKind](
-        {
-            "PreToolUse": "before_tool",
-            "PermissionRequest": "host_prompt",
-            "PostToolUse": "after_tool",
-            "PostToolUseFailure": "after_tool",
-            "PostToolBatch": "after_batch",
-            "UserPromptSubmit": "message",
-            "Stop": "finishing",
-            "StopFailure": "broken_off",
-            "SubagentStart": "start",
-            "SubagentStop": "subagent_end",
-            "SessionStart": "start",
-            "SessionEnd": "end",
-        }
-    )
-    carries_context = frozenset({"message", "before_tool", "after_tool", "after_batch", "finishing"})
-    halts_at = frozenset({"before_tool", "host_prompt", "after_tool", "after_batch"})
+    events = {
+        "PreToolUse": "before_tool",
+        "PermissionRequest": "host_prompt",
+        "PostToolUse": "after_tool",
+        "PostToolUseFailure": "after_tool",
+        "PostToolBatch": "after_batch",
+        "UserPromptSubmit": "message",
+        "Stop": "finishing",
+        "StopFailure": "broken_off",
+        "SubagentStart": "start",
+        "SubagentStop": "subagent_end",
+        "SessionStart": "start",
+        "SessionEnd": "end",
+    }
+    carries_context = ("message", "before_tool", "after_tool", "after_batch", "finishing")
+    halts_at = ("before_tool", "host_prompt", "after_tool", "after_batch")
     default_timeout = 600
     has_past_calls = True
     project_variable = "CLAUDE_PROJECT_DIR"
@@ -49,18 +137,52 @@ class ClaudeCode(AgentHost):
         "Where your policy has no opinion, Claude Code's own rules, mode and sandbox decide as before. "
         "Its prompts and ours show in its dialog and in `permission-system inbox`, and one answer is enough."
     )
+    folder_variable = "CLAUDE_CONFIG_DIR"
+    protected_files = {
+        ".claude": [
+            *("settings*.json", "hooks/*"),
+            *("plugins/installed_plugins.json", "plugins/*/hooks.json", "plugins/*/plugin.json"),
+            *("session-env/*", "shell-snapshots/*"),  # these two are run ahead of every command
+        ],
+        "etc/claude-code": ["*"],
+        "Application Support/ClaudeCode": ["*"],
+        "": [".claude.json"],
+    }
+    tools = {
+        "Bash": ShellTool(),
+        "Write": FileTool("write"),
+        "Grep": _Grep("grep"),
+        "Glob": _Glob("find"),
+        "Skill": SkillTool(),
+        "WebFetch": FetchTool(),
+        "WebSearch": OtherTool("web_search", effect="query"),
+        "Monitor": _Monitor(effect=lambda input: "read" if input.get("command") or input.get("ws") else "unknown"),
+        "PowerShell": _PowerShell(),
+        "EnterWorktree": OtherTool(effect="edit"),
+        "ExitWorktree": OtherTool(effect=_effect_of_leaving_worktree),
+        "CronCreate": OtherTool(effect=lambda input: "unknown" if input.get("durable") else "read"),  # it outlives us
+        "ListMcpResourcesTool": ResourceTool(effect="read"),
+        **each_of("ReadMcpResourceTool ReadMcpResourceDirTool", ResourceTool()),
+        **each_of("Read NotebookRead", FileTool("read")),
+        **each_of("Edit MultiEdit NotebookEdit", FileTool("edit")),
+        **each_of("Agent Task", _Agent(effect=_effect_of_agent)),
+        **each_of(_BOOKKEEPING, OtherTool(effect="read")),
+    }
+
+    def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"turn_id": fields.get("prompt_id")} | fields
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
-        kind = self.events[event.name]
-        halting = {"continue": False, "stopReason": reasons.STOPPED} if reply.halt else {}
+        kind = self.events[event.hook_event_name]
+        halting = {"continue": False, "stopReason": reply.halt} if reply.halt else {}
         if kind == "finishing":
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         if kind == "host_prompt":
-            denial = {"message": reply.reason, "interrupt": reply.halt} if reply.verdict == "deny" else {}
-            return specific(event, decision=reply.verdict and {"behavior": reply.verdict, **denial})
+            denial = {"message": reply.reason, "interrupt": bool(reply.halt)} if reply.verdict == "deny" else {}
+            return specific_output(event, decision=reply.verdict and {"behavior": reply.verdict, **denial})
         if reply.verdict == "allow" and _must_ask_itself(event):
             reply = HookReply(context=reply.context)
-        return halting | specific(
+        return halting | specific_output(
             event,
             permissionDecision=reply.verdict,
             permissionDecisionReason=reply.reason,
@@ -72,42 +194,54 @@ class ClaudeCode(AgentHost):
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         closed = {"onFailure": "block"} if kind == "before_tool" else {}
-        return {"type": "command", "command": command, "timeout": seconds, **closed}
+        return super().handler(kind, command, seconds) | closed
 
-    def switch_files(self, project: Path) -> list[Path]:
+    def checks(self) -> Mapping[str, Callable[[], str | None]]:
+        return {SWITCHED_ON: self._why_switched_off}
+
+    def _why_switched_off(self) -> str | None:
         managed = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
-        local = [project / ".claude" / name for name in ("settings.json", "settings.local.json")]
-        return [self.settings_file(), *local, *(Path(folder, "managed-settings.json") for folder in managed)]
+        local = [Path(find_project("."), ".claude", name) for name in ("settings.json", "settings.local.json")]
+        for path in (self.settings_file(), *local, *(Path(folder, "managed-settings.json") for folder in managed)):
+            for switch in filter(SettingsFile(path).load().get, ("disableAllHooks", "allowManagedHooksOnly")):
+                return f"{switch} in {path} switches it off"
+        return None
 
-    def switched_off_by(self, settings: Mapping[str, Any]) -> str | None:
-        return next((name for name in ("disableAllHooks", "allowManagedHooksOnly") if settings.get(name)), None)
+    def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTiming | None:
+        is_unseen = _is_headless(variables) or call.permission_mode == "dontAsk" or call.tool_name in CONVERSING
+        return None if is_unseen or not call.tool_use_id else _dialog_timing(call)
 
-    def shows_dialog(self, event: HookEvent, variables: Mapping[str, str]) -> bool:
-        return bool(event.tool_use_id) and not (
-            _is_headless(variables) or event.permission_mode == "dontAsk" or event.tool_name in CONVERSING
-        )
+    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTiming | None:
+        # A program that drives Claude Code, such as an editor, can bring a dialog of its own.
+        if _is_headless(variables) and not any(each.startswith("--permission-prompt-tool") for each in argv):
+            return None
+        return _dialog_timing(call)
 
     def wants_a_person(self, prompt: HookEvent) -> bool:
         return prompt.tool_name not in CONVERSING
 
-    def caution(self, prompt: HookEvent) -> Caution | None:
+    def caution(self, prompt: HookEvent) -> "Caution | None":
         return caution(prompt.permission_mode, prompt.tool_input, suggests_rules=bool(prompt.permission_suggestions))
 
-    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], host_argv: Sequence[str]) -> Dialog | None:
-        # A program that drives Claude Code, such as an editor, can bring a dialog of its own.
-        if _is_headless(variables) and not any(each.startswith("--permission-prompt-tool") for each in host_argv):
-            return None
-        return "after_hook" if runs_in_background(call) else "beside_hook"
+    def why_not_run(self, response: object) -> ObservedResult:
+        if isinstance(response, str) and response.startswith(_DECLINED):
+            feedback = response.partition("the user said:\n")[2].partition("\n\nNote:")[0]
+            return ObservedResult("declined", feedback.strip() or None)
+        return ObservedResult("refused")
+
+    def invite_retries(self, left: "LeftCalls", responses: Iterable[tuple[str, object]]) -> str:
+        return invite_retries(left, responses)
 
     def transcript_of(self, event: HookEvent) -> Transcript:
         return Transcript(str(_subagent_file(event, "jsonl")) if event.agent_id else event.transcript_path)
 
-    def sighting_in(self, transcript: Transcript, call_id: str) -> ObservedResult | None:
+    def result_in(self, transcript: Transcript, call_id: str) -> ObservedResult | None:
         """No event follows a No, or an Esc while the call runs. Only the transcript tells of those."""
         for record in transcript.news(call_id):
             for block in _blocks(record):
                 if block.get("tool_use_id") == call_id and record.get("toolDenialKind"):
-                    return not_run(block.get("content")) if record.get("toolDenialBeforeRun") else ObservedResult("ran")
+                    has_run = not record.get("toolDenialBeforeRun")
+                    return ObservedResult("ran") if has_run else self.why_not_run(block.get("content"))
         return None
 
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
@@ -117,23 +251,25 @@ class ClaudeCode(AgentHost):
             for block in _blocks(record)
         )
 
+    def past_calls(self) -> "Iterator[PastCall]":
+        seen = set()  # a resumed or forked session repeats the records of the first
+        for file in sorted(self.settings_file().parent.glob("projects/**/*.jsonl")):
+            for id, call in calls_in(file, rb'"tool_use', _ClaudeTranscript().read):
+                if (id, call.time) not in seen:
+                    seen.add((id, call.time))
+                    yield call
 
-def runs_in_background(event: HookEvent) -> bool:
-    """For such a subagent the dialog opens only after the hook has ended, so the hook must not wait for the inbox."""
-    if not event.agent_id:
-        return False
-    description = _subagent_file(event, "meta.json")
+
+def _dialog_timing(call: HookEvent) -> DialogTiming:
+    """For a subagent in the background the dialog opens only after the hook has ended."""
+    if not call.agent_id:
+        return "beside_hook"
+    description = _subagent_file(call, "meta.json")
     try:
-        return bool(json.loads(description.read_bytes())["requestShape"] != "foreground")
+        in_background = json.loads(description.read_bytes())["requestShape"] != "foreground"
     except (OSError, ValueError, LookupError):
-        return os.path.isdir(description.parent)
-
-
-def not_run(result: object) -> ObservedResult:
-    """Why a call did not run, from what the model was told."""
-    if isinstance(result, str) and result.startswith(_DECLINED):
-        return ObservedResult("declined", result.partition(_FEEDBACK)[2].partition("\n\nNote:")[0].strip() or None)
-    return ObservedResult("refused")
+        in_background = os.path.isdir(description.parent)
+    return "after_hook" if in_background else "beside_hook"
 
 
 def _is_headless(variables: Mapping[str, str]) -> bool:
@@ -154,3 +290,36 @@ def _blocks(record: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _subagent_file(event: HookEvent, suffix: str) -> Path:
     return Path((event.transcript_path or "").removesuffix(".jsonl"), f"subagents/agent-{event.agent_id}.{suffix}")
+
+
+class _ClaudeTranscript:
+    """Pairs each call in a transcript with its result."""
+
+    def __init__(self) -> None:
+        self._start = ""
+        self._open: dict[str, PastCall] = {}
+
+    def read(self, record: Record) -> "list[tuple[str, PastCall]]":
+        self._start = self._start or record["cwd"]
+        closed = []
+        for block in record["message"]["content"]:
+            if block["type"] == "tool_use":
+                self._open[block["id"]] = past_call(record, block["name"], block["input"], record["cwd"], self._start)
+            elif block["type"] == "tool_result" and (call := self._open.pop(block["tool_use_id"], None)):
+                closed.append((block["tool_use_id"], self._settled(call, block, record)))
+        return closed
+
+    @staticmethod
+    def _settled(call: "PastCall", result: Record, record: Record) -> "PastCall":
+        error = result_text(result.get("content")) if result.get("is_error") else ""
+        denial, source = record.get("toolDenialKind"), (record.get("permissionDecision") or {}).get("source", "")
+        is_declined = error.startswith(("The user doesn't want to", *_DECLINED))
+        if record.get("toolDenialByPerson") or is_declined or source == "user_reject":
+            return call._replace(answer="refused", treatment="ask")
+        if denial == "permission-rule" or error.startswith("Permission to use "):
+            return call._replace(answer="refused", treatment="deny", by_host=True)
+        if denial or re.match(_NOT_RUN, error):
+            return call._replace(treatment="ask" if denial == "user-rejected" else None)
+        if source == "config":
+            return call._replace(answer="accepted", treatment="allow", by_host=True)
+        return call._replace(answer="accepted", treatment="ask" if source.startswith("user") else None)

@@ -1,38 +1,122 @@
-"""Gemini CLI. Its events name no call, turn or subagent."""
+"""Gemini CLI: its tools and its hook. Its events name no call, turn or subagent."""
+# ruff: noqa: RUF012
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import jsonc
 
-from permission_system.gate import reasons
-from permission_system.hook.agent_host import WAITING_NOTICE, AgentHost, folder_in, specific
-from permission_system.hook.events import HookEvent, HookEventKind, HookReply
-from permission_system.hook.transcript import Transcript
+from permission_system.hook.agent_host import (
+    SWITCHED_ON,
+    WAITING_NOTICE,
+    AgentHost,
+    HookEvent,
+    HookEventKind,
+    HookReply,
+    folder_in,
+    specific_output,
+)
+from permission_system.hook.settings_file import SettingsFile
+from permission_system.hook.transcripts import Transcript
+from permission_system.policy import paths, searches
+from permission_system.policy.accesses import Access, File, Search
+from permission_system.policy.arguments import first_text, texts
+from permission_system.policy.hosts import ToolUse
+from permission_system.policy.shell.braces import expand_braces
+from permission_system.policy.shell.state import CallSite
+from permission_system.policy.tools import (
+    VERSION_CONTROL,
+    AgentTool,
+    FetchTool,
+    FileTool,
+    OtherTool,
+    ShellTool,
+    SkillTool,
+    any_search,
+    each_of,
+    may_match,
+    unknown_code,
+    without_folders,
+)
+from permission_system.policy.verdict import Unreadable
 
 _CANCELLED = "Request cancelled."
+_BOOKKEEPING = """
+    ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs list_background_processes
+    read_background_output tracker_add_dependency tracker_create_task tracker_get_task tracker_list_tasks
+    tracker_update_task tracker_visualize update_topic write_todos"""
+
+
+class _Decoding(FileTool):
+    decodes = True
+
+
+class _Replace(_Decoding):
+    def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
+        for file in named if call.input.get("old_string") != "" else ():
+            yield from _namesakes(file, call.where)
+
+
+class _ReadManyFiles(_Decoding):
+    def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
+        yield from super().reached(call, named)
+        for glob in [*self.globs(call), *(file.path for file in named)]:
+            yield from (_read_many(each, call.input, call.where) for each in expand_braces(glob.replace("\\", "/")))
+
+
+class _SearchFileContent(FileTool):
+    def searches(self, call: ToolUse, globs: list[str], root: str) -> Iterator[Search]:
+        """It runs ripgrep if there is one, else `git grep --untracked`, else `grep -r`. Ignore rules beat globs."""
+        if "output_mode" in call.input:  # LangChain's tool of the same name
+            yield from super().searches(call, globs, root)
+            return
+        search = any_search(globs, root, call.where)
+        is_an_option = any(pattern.startswith("--no-") for pattern in texts(call.input, "pattern"))  # to git
+        if is_an_option or not _only_git_ignores(root):
+            yield without_folders(VERSION_CONTROL | {"node_modules"}, search)
+        else:
+            yield without_folders(VERSION_CONTROL, search._replace(skips="ignored"))
+            yield search._replace(skips="untracked")
+        if call.input.get("no_ignore"):
+            yield searches.ripgrep_search(root, call.where.cwd, globs, ignores=False, advice=search.advice)
+
+
+class _GrepSearch(_Decoding, _SearchFileContent):
+    def shows_lines(self, call: ToolUse) -> bool:
+        return call.input.get("names_only") is not True and super().shows_lines(call)
+
+    def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
+        pattern = first_text(call.input, ["pattern"]) or ""
+        if re.match(r"-[A-Za-z]*O|--op[a-z-]*=", pattern):  # `git grep` is handed it as it stands
+            yield unknown_code(pattern, "git may take the pattern for a program to run. Start it with [-]")
+        yield from super().reached(call, named)
+
+
+class _WebFetch(FetchTool):
+    def addresses(self, call: ToolUse) -> list[str]:
+        prompts = texts(call.input, "prompt")
+        return super().addresses(call) + [
+            each for prompt in prompts for each in re.findall(r"(?i)https?://\S+", prompt)
+        ]
 
 
 class Gemini(AgentHost):
     name = "gemini"
     title = "Gemini CLI"
-    events = MappingProxyType[str, HookEventKind](
-        {
-            "BeforeTool": "before_tool",
-            "Notification": "host_prompt",
-            "AfterTool": "after_tool",
-            "BeforeAgent": "message",
-            "AfterAgent": "finishing",
-            "SessionStart": "start",
-            "SessionEnd": "end",
-        }
-    )
-    carries_context = frozenset({"message", "after_tool", "finishing"})
-    halts_at = frozenset({"before_tool", "after_tool"})
-    default_timeout = 60
+    events = {
+        "BeforeTool": "before_tool",
+        "Notification": "host_prompt",
+        "AfterTool": "after_tool",
+        "BeforeAgent": "message",
+        "AfterAgent": "finishing",
+        "SessionStart": "start",
+        "SessionEnd": "end",
+    }
+    carries_context = ("message", "after_tool", "finishing")
+    halts_at = ("before_tool", "after_tool")
     timeout_unit = 1000
     project_variable = "GEMINI_PROJECT_DIR"
     hides_subagents_in = ("invoke_agent",)
@@ -42,13 +126,36 @@ class Gemini(AgentHost):
         "For one approval, start it with `--approval-mode yolo`; permission-system still judges every call. "
         "In a folder that you have told it not to trust, Gemini CLI runs no hooks at all."
     )
+    protected_files = {
+        ".gemini": [
+            *("settings.json", "policies/*", "trustedFolders.json", "tmp/bin/*"),
+            *("extensions/*/hooks.json", "extensions/*/gemini-extension.json", "extensions/*/policies/*"),
+        ],
+        "etc/gemini-cli": ["*"],
+    }
+    tools = {
+        "run_shell_command": ShellTool(),
+        "read_file": _Decoding("read"),
+        "read_many_files": _ReadManyFiles("read"),
+        "write_file": _Decoding("write"),
+        "replace": _Replace("edit"),
+        "grep_search": _GrepSearch("grep"),
+        "search_file_content": _SearchFileContent("grep"),
+        "glob": _Decoding("find"),
+        "list_directory": _Decoding("ls"),
+        "activate_skill": SkillTool(),
+        "invoke_agent": AgentTool(effect="read"),
+        "web_fetch": _WebFetch(),
+        "google_web_search": OtherTool("web_search", effect="query"),
+        **each_of(_BOOKKEEPING, OtherTool(effect="read")),
+    }
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
-        if self.events[event.name] == "finishing":
+        if self.events[event.hook_event_name] == "finishing":
             return {"decision": "deny", "reason": reply.context} if reply.context else {}
-        halting = {"continue": False, "stopReason": reasons.STOPPED} if reply.halt else {}
+        halting = {"continue": False, "stopReason": reply.halt} if reply.halt else {}
         denial = {"decision": "deny", "reason": reply.reason} if reply.verdict == "deny" else {}
-        return halting | denial | specific(event, additionalContext=reply.context)
+        return halting | denial | specific_output(event, additionalContext=reply.context)
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         return folder_in("GEMINI_CLI_HOME", "~", variables) / ".gemini/settings.json"
@@ -60,18 +167,73 @@ class Gemini(AgentHost):
     def parse_settings(self, text: str) -> object:
         return jsonc.loads(text)
 
-    def switch_files(self, project: Path) -> list[Path]:
-        managed = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
-        return [self.settings_file(), *(Path(folder, "settings.json") for folder in (project / ".gemini", *managed))]
+    def checks(self) -> Mapping[str, Callable[[], str | None]]:
+        return {SWITCHED_ON: lambda: self._why_switched_off() or self._why_untrusted()}
 
-    def switched_off_by(self, settings: Mapping[str, Any]) -> str | None:
-        match settings.get("hooksConfig"):
-            case {"enabled": False}:
-                return "hooksConfig.enabled"
-            case {"disabled": list(names)} if any(str(name).startswith("permission-system") for name in names):
-                return "hooksConfig.disabled"
+    def _why_switched_off(self) -> str | None:
+        folders = (f"{paths.find_project('.')}/.gemini", "/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+        for path in (self.settings_file(), *(Path(folder, "settings.json") for folder in folders)):
+            match SettingsFile(path).load().get("hooksConfig"):
+                case {"enabled": False}:
+                    return f"hooksConfig.enabled in {path} switches it off"
+                case {"disabled": list(names)} if any(str(name).startswith("permission-system") for name in names):
+                    return f"hooksConfig.disabled in {path} switches it off"
+        return None
+
+    def _why_untrusted(self) -> str | None:
+        """Of its rules for folders, the longest that holds this one counts."""
+        path = self.settings_file().with_name("trustedFolders.json")
+        rules = SettingsFile(path).load()
+        covered = {rule: Path(rule).parent if level == "TRUST_PARENT" else Path(rule) for rule, level in rules.items()}
+        holding = [rule for rule, folder in covered.items() if Path.cwd().is_relative_to(folder.resolve())]
+        if holding and rules[max(holding, key=len)] == "DO_NOT_TRUST":
+            return f"Gemini CLI runs no hooks in this folder, which {path} does not trust"
         return None
 
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         news = transcript.news(_CANCELLED)
         return any((record.get("type"), record.get("content")) == ("info", _CANCELLED) for record in news)
+
+
+def _namesakes(file: File, where: CallSite) -> list[File]:
+    """Where a relative path names no file, `replace` edits one in a subfolder that ends like it."""
+    if file.path.startswith("/") or paths.exists(paths.resolve(file.path, file.base)):
+        return []
+    name = os.path.basename(file.path)
+    try:
+        reached = list(searches.reached(Search(where.cwd), [paths.caseless(name)], where.project)) if name else []
+    except searches.TooManyFiles:
+        raise Unreadable("No such file is here, and there are too many to look through. Give its whole path") from None
+    return [file._replace(path=each) for each in reached if each.endswith(file.path) and each.endswith(f"/{name}")]
+
+
+def _read_many(glob: str, input: Mapping[str, Any], where: CallSite) -> Search:
+    """It matches hidden files and any letter case, and then applies ignore rules."""
+    start = re.split(r"[*?[(\\]", glob)[0]
+    folder = start if start == glob and os.path.isdir(paths.resolve(glob, where.cwd)) else os.path.dirname(start)
+    rest = glob[len(folder) :].lstrip("/") or "**"
+    pattern = paths.caseless(rest.replace("**/", "*"))
+    excluded = [each[3:] for each in texts(input, "exclude") if each.startswith("**/") and "/" not in each[3:]]
+    options = input.get("file_filtering_options")
+    ignores = not (isinstance(options, Mapping) and options.get("respect_git_ignore") is False)
+    root = paths.resolve(folder, where.cwd)
+
+    def keeps(below: str, is_folder: bool) -> bool | None:
+        name = os.path.basename(below)
+        return None if is_folder or (may_match(paths.caseless(below), pattern) and name not in excluded) else False
+
+    return Search(
+        root,
+        keeps,
+        skips="ignored" if ignores and _only_git_ignores(root) else "nothing",
+        links="all" if "/" in rest.replace("**/", "") else "files",
+        depth=10_000 if "**" in rest else rest.count("/") + 1,
+        advice="'**/{}' to exclude",
+    )
+
+
+def _only_git_ignores(root: str) -> bool:
+    """Whether it is in a repository without ripgrep's own ignore files, which Gemini CLI does not always heed."""
+    project = paths.find_project(root)
+    others = (f"{folder}/{name}" for folder in (project, root) for name in (".ignore", ".rgignore"))
+    return paths.exists(f"{project}/.git") and not any(map(paths.exists, others))

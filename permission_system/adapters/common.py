@@ -1,0 +1,60 @@
+"""What all adapters need: checks as they are set up, and a tool call in the terms that the policy reads."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from permission_system.errors import PermissionSystemError
+from permission_system.session import Session
+
+
+class UnsupportedFramework(PermissionSystemError):
+    """The installed release of a framework would run tools without the gate."""
+
+
+def require(extra: str, owner: type, *names: str) -> None:
+    """Refuse to go on unless the framework's class has each attribute or field.
+
+    Overriding a method that the framework no longer calls raises no error by itself: tools just run unjudged.
+    """
+    fields = getattr(owner, "__dataclass_fields__", ())
+    if missing := [f"{owner.__name__}.{name}" for name in names if not hasattr(owner, name) and name not in fields]:
+        raise UnsupportedFramework(
+            f"This release of {extra} has no {', '.join(missing)}, so its tools cannot be gated. "
+            f"In your clone of permission-system, run: pip install '.[{extra}]'"
+        )
+
+
+def checked(session: Session) -> Session:
+    if not isinstance(session, Session):
+        raise TypeError(f"The first argument must be a session, not {type(session).__name__}")
+    return session
+
+
+class ToolCall(NamedTuple):
+    """The first two arguments of `Session.authorize`."""
+
+    tool: str
+    input: Mapping[str, Any]
+
+
+def mcp_call(server: str | None, tool: str, arguments: Mapping[str, Any]) -> ToolCall:
+    return ToolCall("mcp", {"server": server, "tool": tool, "arguments": arguments})
+
+
+def as_json(value: Any) -> Any:
+    """A copy of Python arguments in which paths and bytes are text, so that the rules on files see them."""
+    match value:
+        case os.PathLike():
+            return as_json(os.fspath(value))
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case Mapping():
+            return {str(key): as_json(each) for key, each in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [as_json(each) for each in value]
+        case Iterator():  # reading it would use it up
+            return repr(value)
+    return to_jsonable_python(value, fallback=repr, inf_nan_mode="strings", bytes_mode="base64")

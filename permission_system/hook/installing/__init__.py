@@ -1,1 +1,0 @@
-"""Puts the hook into a host's settings, takes it out, and checks it."""
