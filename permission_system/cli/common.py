@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -42,7 +42,7 @@ class LateChoice(click.Choice[str]):
         self._names = names
         self.case_sensitive = True
 
-    @cached_property
+    @property
     def choices(self) -> Sequence[str]:  # type: ignore[override]
         return list(self._names())
 
@@ -60,7 +60,7 @@ def working(point: "ExtensionPoint[T]") -> dict[str, T]:
     """What plugins add. The broken ones are reported, and the command goes on without them."""
     items, problems = point.added()
     for problem in problems:
-        warn(problem)
+        _warn_once(problem)
     return items
 
 
@@ -110,6 +110,9 @@ def open_ledger(as_json: bool) -> Iterator["Ledger"]:
 
 def warn(text: str) -> None:
     click.echo(f"permission-system: {one_line(text)}", err=True)
+
+
+_warn_once = cache(warn)
 
 
 def os_user() -> str:

@@ -2,13 +2,14 @@
 
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
 from permission_system import config
-from permission_system.cli.common import LateChoice
-from permission_system.hook.agent_host import agent_hosts
+from permission_system.cli.common import LateChoice, names_of
+from permission_system.hook.agent_host import AgentHost, find_host
+from permission_system.policy.hosts import HOSTS
 from permission_system.text import one_line, visible
 
 if TYPE_CHECKING:
@@ -20,7 +21,13 @@ _STARTER = (
 )
 _OWN_POLICY = 'Your policy judges every call first. It has an opinion on all of them, unless it says "defer".'
 
-HOST = LateChoice(agent_hosts)
+
+def _host(name: str) -> AgentHost:
+    return cast(AgentHost, find_host(name))
+
+
+# A host may be only a list of tools and files, with no hook.
+HOST = LateChoice(lambda: (name for name in names_of(HOSTS) if find_host(name)))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change without making it.")
 
 
@@ -34,7 +41,7 @@ def install_command(name: str, dry_run: bool) -> None:
     """
     from permission_system.hook import install
 
-    host = agent_hosts()[name]
+    host = _host(name)
     if files := install.installation(host):
         _save(files, dry_run)
     else:
@@ -74,7 +81,7 @@ def uninstall_command(name: str, dry_run: bool) -> None:
     """
     from permission_system.hook import install
 
-    host = agent_hosts()[name]
+    host = _host(name)
     if not (files := install.removal(host)):
         click.echo(f"The hook is not installed in {visible(str(host.settings_file()))}.")
         return
@@ -93,11 +100,12 @@ def doctor_command(names: tuple[str, ...]) -> None:
     """
     from permission_system.hook import doctor
 
-    examined = names or [name for name, host in agent_hosts().items() if doctor.is_installed(host)]
+    hosts = [_host(name) for name in names or HOST.choices]
+    examined = [host for host in hosts if names or doctor.is_installed(host)]
     healthy = bool(examined)
-    for name in names or agent_hosts():
-        click.echo(click.style(agent_hosts()[name].title, bold=True) + ("" if name in examined else ": not installed"))
-        for title, problem in doctor.examine(agent_hosts()[name]) if name in examined else ():
+    for host in hosts:
+        click.echo(click.style(host.title, bold=True) + ("" if host in examined else ": not installed"))
+        for title, problem in doctor.examine(host) if host in examined else ():
             mark = click.style("FAIL", fg="red") if problem else click.style("ok  ", fg="green")
             click.echo(f"  {mark}  {one_line(title)}" + (f"\n        {one_line(problem)}" if problem else ""))
             healthy = healthy and not problem

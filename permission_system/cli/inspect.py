@@ -90,11 +90,12 @@ def plugins_command(test: bool, as_json: bool) -> None:
     from permission_system.cli import plugin_commands
     from permission_system.plugins.importers import IMPORTERS
     from permission_system.policy.effects.entries import PROGRAMS
+    from permission_system.policy.hosts import HOSTS
     from permission_system.policy.presets import PRESETS
 
     logging.getLogger("permission_system.plugins").addHandler(logging.NullHandler())  # the list says it all
     with PermissionSystem(Policy.from_dict({})) as system:
-        for point in (plugin_commands(), IMPORTERS, PROGRAMS, PRESETS):
+        for point in (plugin_commands(), IMPORTERS, PROGRAMS, PRESETS, HOSTS):
             point.added(system.plugins)  # so that a mistake in what a plugin registers shows in its status
         statuses = system.plugins.statuses()
         if as_json:

@@ -4,11 +4,7 @@
 that they register, and is quick to import. `sources` tells what a plugin might implement without importing it.
 """
 
-import logging
-
 from permission_system.errors import PermissionSystemError
-
-log = logging.getLogger("permission_system.plugins")
 
 
 class PluginError(PermissionSystemError):

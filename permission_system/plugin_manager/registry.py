@@ -137,6 +137,8 @@ class Registry:
             if name in self._statuses:
                 name = f"{name} ({len(self._statuses) + 1})"
             try:
+                if hasattr(getattr(plugin, "register_hosts", None), f"{hooks.PROJECT}_impl"):
+                    raise PluginError("register_hosts needs an installed plugin: a host's hook runs in another process")
                 self._register(name, "passed in", plugin, section=name)
             except Exception as error:
                 raise PluginError(f"Plugin {name} cannot be registered: {mask(str(error))}") from error

@@ -72,6 +72,11 @@ def test_the_plugins_command_names_the_plugin_the_hook_and_the_mistake(install, 
     assert re.search(f"{hook}: Plugin acme .*{cause}", status["problem"])
 
 
+def test_a_plugins_host_has_its_tool_judged_as_a_shell(install):
+    install("acme", from_manual("register_hosts"))
+    assert cli("check", "--tool", "acme_run", "--input", '{"script": "cat .env"}').returncode == 4
+
+
 def test_a_built_in_command_is_not_replaced(install):
     install("acme", registering("register_commands", "click.Command('log')"))
     assert cli("log").stderr == "No decisions yet.\n"
@@ -178,6 +183,15 @@ def test_a_plugin_that_is_passed_in_counts_for_its_system_alone():
     with PermissionSystem(Policy.from_dict({}), plugins=[Mine()]) as system:
         assert point.find("mine", system.plugins) == {}
         assert point.find("mine") is None
+
+
+def test_a_host_that_is_passed_in_is_refused():
+    class Mine:
+        @hookimpl
+        def register_hosts(self, register): ...
+
+    with pytest.raises(PluginError, match=r"Mine.*register_hosts needs an installed plugin"):
+        PermissionSystem(Policy.from_dict({}), plugins=[Mine()])
 
 
 def test_neither_of_two_plugins_gets_a_name_that_both_register(install, point):
