@@ -1,6 +1,6 @@
 """The thin client: it relays one event to the resident process, and its answer to the host. Any failure blocks.
 
-It runs before every tool call, so it imports only what is built into Python, unless it must start a process or fail.
+It runs before every tool call, so it imports only the standard library, and as little of that as it can.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -24,7 +24,7 @@ MAX_INPUT = 16 * 1024 * 1024
 TIMEOUT = 20  # seconds for the input, for a resident process to start, and between its heartbeats
 
 # Status 2 means something else after these: it would erase the person's message, hide a tool's result or make the
-# agent work on for ever. These usual names are known even if the rest of the installation is broken.
+# agent work on for ever. For such an event of another name, `install` makes the command exit with 1.
 NOTHING_TO_BLOCK = (
     *("SessionStart", "SessionEnd", "UserPromptSubmit", "SubagentStart", "SubagentStop", "Notification"),
     *("PostToolUse", "PostToolUseFailure", "PostToolBatch", "Stop", "StopFailure", "Interrupt"),
@@ -51,7 +51,7 @@ def run(arguments: list[str]) -> "NoReturn":
         _check(event)
         _relay(arguments, event)
     except BaseException as error:
-        _fail(arguments, event, str(error) or type(error).__name__)
+        _fail(event, str(error) or type(error).__name__)
     os._exit(0)
 
 
@@ -235,27 +235,23 @@ def _become_resident(stem: str, listener: int, lock: int, variables: dict[str, s
 # Failing
 
 
-def _fail(arguments: list[str], event: bytes, cause: str) -> "NoReturn":
+def _fail(event: bytes, cause: str) -> "NoReturn":
     status, outcome = 2, "The call is blocked, because the permission-system hook failed"
     try:
-        if _has_nothing_to_block(arguments, event):
+        if _has_nothing_to_block(event):
             status, outcome = 1, "The permission-system hook failed"
         os.write(2, f"{outcome}: {cause}\n".encode(errors="replace"))
     finally:
         os._exit(status)
 
 
-def _has_nothing_to_block(arguments: list[str], event: bytes) -> bool:
+def _has_nothing_to_block(event: bytes) -> bool:
     try:
         from itertools import chain, islice
 
         _signal.alarm(TIMEOUT)
         unread = islice(iter(lambda: os.read(0, _CHUNK), b""), _MOST_CHUNKS if len(event) > MAX_INPUT else 0)
-        if (name := event_name(chain([event], unread))) in NOTHING_TO_BLOCK:
-            return True
-        from permission_system.hook.agent_host import GATING_KINDS, find_host
-
-        return bool(name and (host := find_host(arguments[0])) and host.events[name] not in GATING_KINDS)
+        return event_name(chain([event], unread)) in NOTHING_TO_BLOCK
     except Exception:
         return False
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from permission_system.hook.agent_host import GATING_KINDS, AgentHost
+from permission_system.hook.client import NOTHING_TO_BLOCK
 from permission_system.hook.settings_file import HookEntry, InstallError, SettingsFile
 from permission_system.policy import json_text
 
@@ -90,8 +91,9 @@ def _wanted(host: AgentHost) -> dict[str, dict[str, Any]]:
         command, seconds = hook, _BRIEF_TIMEOUT
         if kind in GATING_KINDS:
             command, seconds = f"{command} --wait {LONGEST_WAIT}", LONGEST_WAIT + _TIMEOUT_MARGIN
-        if kind == "before_tool":
-            command += BLOCK_ON_FAILURE
+            command += BLOCK_ON_FAILURE if kind == "before_tool" else ""
+        elif event not in NOTHING_TO_BLOCK:
+            command += " || exit 1"
         groups[event] = {"hooks": [host.handler(kind, command, seconds)]}
     return groups
 

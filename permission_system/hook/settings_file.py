@@ -17,7 +17,7 @@ from permission_system.policy import json_text
 
 _OURS = re.compile(
     r"""(?:'[^']*'|"[^"]*"|[^\s'"])*?(?:(?: -I)? -m permission_system|permission-system['"]?) hook (?P<host>[\w-]+)"""
-    r"(?: --wait[ =](?P<wait>\d+))?(?: \|\| exit 2)?"
+    r"(?: --wait[ =](?P<wait>\d+))?(?: \|\| exit [12])?"
 )
 
 

@@ -1,7 +1,7 @@
 """Every tool and argument that an installed host offers has been classed.
 
 When a new release fails here, read what the tool or argument does. If it names a file, a command, an address or an
-agent, or widens what the tool does, teach `policy/hosts.py`. Then add it to the table.
+agent, or widens what the tool does, teach the host's module. Then add it to the table.
 """
 
 import json
