@@ -45,6 +45,8 @@ class Name(NamedTuple):
 
 
 class File(NamedTuple):
+    """A file or folder that a call names. `use` is made of the bits above."""
+
     path: str
     base: str
     """The real folder that a relative path starts from."""
@@ -56,14 +58,17 @@ class File(NamedTuple):
 
 @dataclass(slots=True)
 class Command:
-    """With no words, it stands for a line in which nothing needs a rule."""
+    """One simple command. With no words, it stands for a line in which nothing needs a rule."""
 
     plain: str
+    """Its plain reading: the words as written, without their quotes."""
     words: Sequence[str]
     """With every variable that is known filled in."""
     needs_rule: bool
     span: Span | None
     assignments: Sequence[str] = ()
+    expands: bool = False
+    """Whether any word is more than literal text."""
     effect: Effect = "read"
     line: str | None = None
     """The whole line, if the command's own words do not say all that it will do."""
@@ -92,6 +97,8 @@ class Search(NamedTuple):
 
 
 class Pipeline(NamedTuple):
+    """Commands joined by `|`, for the rules that have one too."""
+
     stages: Sequence[Sequence[Command]]
     span: Span | None
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 from permission_system.policy import hosts, paths, repository, searches
 from permission_system.policy.accesses import (
@@ -154,20 +155,7 @@ class Evaluator:
 
     def evaluate(self, accesses: Sequence[Access]) -> list[Finding]:
         for access in accesses:
-            if type(access) is Command:
-                self._command(access)
-            elif type(access) is File:
-                self._file(access)
-            elif type(access) is Pipeline:
-                self._pipeline(access)
-            elif type(access) is Name:
-                self._name(access)
-            elif type(access) is Search:
-                self._search(access)
-            elif type(access) is Overflow:
-                self._overflow(access)
-            elif type(access) is Finding:
-                self.findings.append(access)
+            _EVALUATE[type(access)](self, access)
         return self.findings
 
     def _add(self, surface: str, value: str, rule: Rule, span: Span | None, effect: Effect | None = None) -> None:
@@ -190,7 +178,7 @@ class Evaluator:
             self.findings.append(
                 rule.finding("bash", command.plain, command.span, command.effect, aliases, command.line)
             )
-        if (possible_match := rules.possible_match(command, match)) is not None:
+        if command.expands and (possible_match := rules.possible_match(command, match)):
             reason = f"Its subcommand is computed, and may be the one that '{possible_match.pattern}' names"
             self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span, "unknown")
 
@@ -337,6 +325,17 @@ class Evaluator:
             rule = rules.winner(match)
             if rule and rule.action == "deny":
                 self._add(tool, real, rule, span)
+
+
+_EVALUATE: dict[type, Callable[[Evaluator, Any], None]] = {
+    Name: Evaluator._name,
+    Command: Evaluator._command,
+    Pipeline: Evaluator._pipeline,
+    Overflow: Evaluator._overflow,
+    Search: Evaluator._search,
+    File: Evaluator._file,
+    Finding: lambda evaluator, finding: evaluator.findings.append(finding),
+}
 
 
 def _how_to_leave_out(denied: dict[str, Rule], advice: str) -> str:

@@ -121,6 +121,8 @@ class History:
 
 
 class Change(NamedTuple):
+    """Past calls that a policy would treat differently, and why."""
+
     before: Treatment
     after: Treatment
     tool: str
@@ -130,6 +132,8 @@ class Change(NamedTuple):
 
 
 class Prompts(NamedTuple):
+    """The number of prompts over a history, without a change of policy and with it."""
+
     before: int
     after: int
 

@@ -28,6 +28,8 @@ _OTHER_WAYS = {"read": ("grep", "path_read"), "edit": ("write", "path_write"), "
 
 
 class LintProblem(NamedTuple):
+    """A rule that does not do what was meant. The message reads on from the rule."""
+
     rule: Rule
     agent: str | None
     message: str

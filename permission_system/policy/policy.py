@@ -40,7 +40,10 @@ class _Project:
 
 
 class Policy:
-    """Rules, and the verdicts they give. Safe to share between threads. Make one with a class method."""
+    """Rules that say which tool calls are allowed, need approval or are denied. Safe to share between threads.
+
+    Make one with `discover`, `load` or `from_dict`, and judge a call with `check`.
+    """
 
     def __init__(
         self,

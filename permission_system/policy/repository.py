@@ -30,7 +30,7 @@ def is_own_repository(folder: str, project: str) -> bool:
             return folder == f"{project}/.git"
         if folder == "/":
             return True
-        folder = os.path.dirname(folder)
+        folder = folder.rpartition("/")[0] or "/"
     if paths.is_within(project, folder) or folder in checkouts(project):
         return True
     submodule = _pointer(f"{folder}/.git")

@@ -63,7 +63,7 @@ class Rules:
 
     def winner(self, match: int) -> Rule | None:
         """The later of a match and the catch-all."""
-        last = max(match, self.catch_all)
+        last = match if match > self.catch_all else self.catch_all
         return self.rules[last] if last >= 0 else None
 
     def spells_out(self, match: int, effect: Effect) -> bool:

@@ -29,6 +29,8 @@ _Rule = tuple[str, str]
 
 
 class Suggestion(NamedTuple):
+    """An allow rule that would have spared prompts."""
+
     surface: str
     pattern: str
     approvals: int
@@ -36,6 +38,8 @@ class Suggestion(NamedTuple):
 
 
 class Proposal(NamedTuple):
+    """All that `suggest` proposes, and what it would save."""
+
     suggestions: list[Suggestion]
     addition: dict[str, Any]
     """The suggestions as a policy document, to be merged."""

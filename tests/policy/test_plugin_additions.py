@@ -176,13 +176,13 @@ def test_a_malformed_entry_is_named_with_its_plugin(entries, cause):
 @pytest.mark.parametrize(
     ("presets", "cause"),
     [
-        ({"team": {"permission": {"bash": "alow"}}}, "'team'.*alow"),
-        ({"team": "{"}, "'team'.*not valid JSON"),
-        ({"team": {"permission": {1, 2}}}, "'team'.*not JSON"),
-        ({"team": {"yoloMode": True}}, "'team'.*yoloMode"),
-        ({"My Team": {}}, "'My Team'.*lower-case"),
+        ({"team": {"permission": {"bash": "alow"}}}, '"team".*alow'),
+        ({"team": "{"}, '"team".*not valid JSON'),
+        ({"team": {"permission": {1, 2}}}, '"team".*not JSON'),
+        ({"team": {"yoloMode": True}}, '"team".*yoloMode'),
+        ({"My Team": {}}, '"My Team".*lower-case'),
         ({"starter": {}}, "'starter'.* built in"),
-        ({"startr": {}}, "'startr'.*misspelling"),
+        ({"startr": {}}, '"startr".*misspelling'),
     ],
 )
 def test_a_malformed_preset_is_named_with_its_plugin(presets, cause):

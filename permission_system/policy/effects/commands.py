@@ -37,7 +37,7 @@ def effect_of(call: Invocation, words: Sequence[str], found: Sequence[Effect], *
     """`found` are the effects of its scripts and operands. `is_certain` is whether all its words are known."""
     effect = _by_entry(call, words, found, is_certain=is_certain)
     traits = call.usage.traits
-    if effect in MILD and "task" in traits:  # the project may have a script of that name
+    if "task" in traits and effect in MILD:  # the project may have a script of that name
         return "check"
     if effect == "query" and "embedded" in traits:
         return "read"
@@ -54,7 +54,7 @@ def _by_entry(call: Invocation, words: Sequence[str], found: Sequence[Effect], *
     for given in call.options:
         has_proof = has_proof and _is_known(given, call, words)
     effect = worst(found) if found else own
-    if SEVERITY[effect] < SEVERITY[own]:
+    if found and SEVERITY[effect] < SEVERITY[own]:
         if has_proof and (is_certain or effect not in MILD):
             return effect
         effect = own

@@ -35,11 +35,11 @@ def register_presets(register: Callable[..., None]) -> None:
 
 def preset_from(name: str, policy: Mapping[str, Any] | str, description: str = "") -> dict[str, Preset]:
     """The `register` of `register_presets`. Raises TypeError or ValueError, which names the preset."""
-    label = f"the preset {name!r}"
+    label = f'the preset "{name}"'
     if not (isinstance(name, str) and re.fullmatch(r"[a-z\d][a-z\d._-]*", name)):
         raise ValueError(f"{label} needs a name of lower-case letters, digits, dots, dashes and underscores")
     if meant := misspelling_of(name):
-        raise ValueError(f"{label} would be taken for a misspelling of {meant!r}")
+        raise ValueError(f"{label} would be taken for a misspelling of {meant}")
     try:
         content = (policy if isinstance(policy, str) else json.dumps(policy, default=dict)).encode()
         if name in _OURS:  # the tests check ours, and a plugin is refused the name
@@ -51,7 +51,7 @@ def preset_from(name: str, policy: Mapping[str, Any] | str, description: str = "
     except (TypeError, ValueError) as error:
         raise TypeError(f"{label} holds something that is not JSON: {error}") from error
     if others := sorted(layer.data.keys() - _KEYS):
-        raise ValueError(f"{label} has {others[0]!r}, but a preset takes only extends, permission and effects")
+        raise ValueError(f"{label} has {others[0]}, but a preset takes only extends, permission and effects")
     return {name: Preset(layer, str(description))}
 
 

@@ -67,10 +67,10 @@ class CommandReader(WrapperReader):
         outer, self.observed = self.observed, Observed([], [], [])
         if call.options:
             self._options(call, words, span)
-        if call.operands:
+        if call.operands and (call.options or call.usage.roles != ["text"]):
             self._operands(call, span)
         self.listing = None
-        outcome = self._act(call, words, span) if traits or call.rest else None
+        outcome = self._act(call, words, span)
         if ("here" in traits or "standalone" in traits) and not call.rest and self.context.local:
             self._traverse(call, words, span)
         if "program" in traits and not call.rest and self._program_destroys(call):
@@ -81,7 +81,7 @@ class CommandReader(WrapperReader):
 
     def _traverse(self, call: Invocation, words: Sequence[str], span: Span) -> None:
         """Note the files in a folder that it would show or delete, or that it lists for the next command."""
-        self.listing = self._listing_passed_on(call)
+        self.listing = self._listing_passed_on(call) if self.context.supplied or self.context.listing else None
         if not (traversal := traversal_of(call, words)):
             return
         deletes = call.has("-delete")
@@ -161,8 +161,6 @@ class CommandReader(WrapperReader):
                 self._search(glob, [*roots, "."] if "path" in given.spelling else roots, span)
 
     def _operands(self, call: Invocation, span: Span) -> None:
-        if call.usage.roles == ["text"] and not call.options:
-            return
         operands = _named_operands(call)
         for role, word in operands:
             if role not in _NO_FILES:
@@ -200,28 +198,26 @@ class CommandReader(WrapperReader):
             case _ if role not in _NO_FILES:
                 self._file(role, word, call, span)
 
+    def _file(self, role: str, word: str, call: Invocation, span: Span) -> None:
+        if role in ("archive", "unpacked"):
+            is_written = call.has("-c", "-r", "--delete") if role == "archive" else call.has("-x")
+            self.name_file("write" if is_written else "read", word, span)
+        else:
+            self.name_file(role, word, span)
+        if role == "folder":
+            self.folders = self.folders_at(word)
+        elif role == "unpacked":
+            self.folders = merged(self.folders, self.folders_at(word))
+        elif role == "reverted" and (self._exists(word) or _PATHSPEC.search(word)):
+            self.observed.effects.append("destroy")
+        elif role == "output" and word == "-":  # to some programs, a file of that name
+            self.observed.effects.append("unknown")
+
     def _script(self, language: str, script: str, call: Invocation, span: Span) -> None:
         for role, text in READERS[language](script):
             self._word(role, text, call, span, "e")
         if language == "yq" and not script.startswith("."):  # with no expression, its first operand is a file
             self.name_file("maybe", script, span)
-
-    def _file(self, role: str, word: str, call: Invocation, span: Span) -> None:
-        match role:
-            case "folder":
-                self.name_file(role, word, span)
-                self.folders = self.folders_at(word)
-            case "archive":
-                self.name_file("write" if call.has("-c", "-r", "--delete") else "read", word, span)
-            case "unpacked":
-                self.name_file("write" if call.has("-x") else "read", word, span)
-                self.folders = merged(self.folders, self.folders_at(word))
-            case _:
-                self.name_file(role, word, span)
-                if role == "reverted" and (self._exists(word) or _PATHSPEC.search(word)):
-                    self.observed.effects.append("destroy")
-                elif role == "output" and word == "-":  # to some programs, a file of that name
-                    self.observed.effects.append("unknown")
 
     def _configure(self, setting: str, span: Span) -> None:
         key, value = _KEY_AND_VALUE.findall(setting)[0]

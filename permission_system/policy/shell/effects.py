@@ -37,7 +37,7 @@ _NUMERIC_CONVERSION = re.compile(r"%[-+ #0-9.']*+[^sbqc%]")
 def settle_effect(state: ShellState, command: Command, call: Invocation, inner: Sequence[Command]) -> None:
     """Give a command its effect, once its words have been read. `inner` holds the commands that it runs."""
     words, traits = command.words, call.usage.traits
-    is_certain = _has_known_words(state, call, words)
+    is_certain = _has_known_words(state, call, command)
     is_filled_in = state.context.placeholder is not None and _holds_placeholder(call, state.context.placeholder)
     effect = effect_of(call, words, state.observed.effects, is_certain=is_certain and not is_filled_in)
     if "deletes" in traits and (effect == "destroy" or (state.context.supplied and call.usage.name == "rm")):
@@ -55,7 +55,7 @@ def settle_effect(state: ShellState, command: Command, call: Invocation, inner: 
         state.environment_readers.append(command)
     if not command.needs_rule and state.context.needs_rules and effect != "read":
         state.has_proof = False  # it may change what the commands that do need a rule will do
-    if state.context.supplied or (effect not in MILD and _depends_on_the_line(state, call, words, effect)):
+    if state.context.supplied or (effect not in MILD and _depends_on_the_line(state, call, command)):
         command.line = state.line
 
 
@@ -90,10 +90,10 @@ def _is_arithmetic(part: Expansion) -> bool:
     return is_odd_parameter or part.source.startswith(("$((", "((", "$["))
 
 
-def _has_known_words(state: ShellState, call: Invocation, words: Sequence[str]) -> bool:
+def _has_known_words(state: ShellState, call: Invocation, command: Command) -> bool:
     """Whether no word can turn out to be an option, a script or a file that the command's effect does not allow for."""
-    usage = call.usage
-    expanded = [] if usage.takes_any_words or Arg not in map(type, words) else _own_expansions(call, words)
+    usage, words = call.usage, command.words
+    expanded = _own_expansions(call, words) if command.expands and not usage.takes_any_words else ()
     if expanded and any(_may_mislead(state, call, word) for word in expanded):
         return False
     if usage.name in ("test", "[", "[["):
@@ -243,7 +243,11 @@ def _by_files_and_folder(state: ShellState, effect: Effect, call: Invocation) ->
     for folder in state.folders:
         if is_mild and not folder.known and not usage.takes_any_words:
             return "unknown"
-        if usage.name.startswith("git ") and not repository.is_own_repository(folder.real, state.where.project):
+        if (
+            call.subcommands
+            and usage.program.name == "git"
+            and not repository.is_own_repository(folder.real, state.where.project)
+        ):
             return "unknown"  # another repository's settings can make git run anything
     for file in state.observed.files:
         if (is_mild and file.use & COMPUTED) or (effect in ("edit", "check") and _writes_beyond(state, file, effect)):
@@ -265,9 +269,9 @@ def _writes_beyond(state: ShellState, file: File, effect: Effect) -> bool:
     return not is_editable(paths.resolve(file.path, file.base), state.where.project, state.where.home)
 
 
-def _depends_on_the_line(state: ShellState, call: Invocation, words: Sequence[str], effect: Effect) -> bool:
+def _depends_on_the_line(state: ShellState, call: Invocation, command: Command) -> bool:
     """Whether its own words leave out some of what it will do, so that a grant must be for the whole line."""
     takes_code = "interpreter" in call.usage.traits or "sql" in call.usage.traits
     is_fed = state.context.input is not None or (call.operands in ([], ["-"]) and not call.rest)
-    has_moved = effect == "destroy" and [each.real for each in state.folders] != [state.where.cwd]
-    return (takes_code and is_fed) or has_moved or any(map(is_computed, words))
+    has_moved = command.effect == "destroy" and [each.real for each in state.folders] != [state.where.cwd]
+    return (takes_code and is_fed) or has_moved or any(map(is_computed, command.words))

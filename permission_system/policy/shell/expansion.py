@@ -19,6 +19,8 @@ _FIXED = ("HOME", "PWD")
 
 
 class Variables(NamedTuple):
+    """What expansion needs of the shell's state."""
+
     get: Callable[[str], Sequence[str]]
     """The values that a variable may have. A few commands are known here too, by their text."""
     budget: Budget
@@ -66,8 +68,7 @@ def piece_of(word: str, piece: str) -> str:
 
 
 def plain_reading(words: Sequence[str]) -> str:
-    if Arg not in map(type, words):
-        return " ".join(words)
+    """The words as they were written, without their quotes. It is all that an allow rule sees."""
     written = (word.written if type(word) is Arg else word for word in words)
     return " ".join([word for word in written if word is not None])
 
@@ -76,7 +77,7 @@ def expand_command(words: Sequence[AnyWord], variables: Variables) -> list[list[
     """Argument lists in which every possible value of every word appears at least once."""
     choices = [values for word in words for values in expand_word(word, variables)]
     variants = max(map(len, choices), default=1)
-    variables.budget.hold(variants * len(choices))
+    variables.budget.spend(characters=variants * len(choices))
     return [
         [field for values in choices for field in values[min(variant, len(values) - 1)]] for variant in range(variants)
     ]
@@ -129,7 +130,7 @@ def _values(template: str, word: Word, variables: Variables, *, splits: bool) ->
     plain = "".join(written)
     several = [len(slot) for slot in slots if len(slot) > 1]
     ways = prod(several[:MAX_VALUES])
-    variables.budget.hold(min(ways, MAX_VALUES) * sum(max(map(len, slot)) + 1 for slot in slots))
+    variables.budget.spend(characters=min(ways, MAX_VALUES) * sum(max(map(len, slot)) + 1 for slot in slots))
     if ways <= MAX_VALUES:
         combinations = list(product(*slots))
     else:

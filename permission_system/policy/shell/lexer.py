@@ -72,14 +72,14 @@ class Lexer(WordReader):
         return self.offset + start, self.offset + self.at
 
     def _operator(self, outline: Outline, operator: str, start: int) -> None:
-        if operator == "((" and self._arithmetic_item(outline, start):
-            return
         if operator == "((":
+            if self._arithmetic_item(outline, start):
+                return
             operator, self.at = "(", start + 1
         outline.token(operator)
         if operator == "\n" and self._heredocs:
             self._read_heredocs()
-        elif operator.startswith((";;", ";&")):
+        elif operator in (";;", ";&", ";;&"):
             self._case_patterns(outline)
 
     def _arithmetic_item(self, outline: Outline, start: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import cast
+from typing import Any
 
 from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command, Pipeline
@@ -75,7 +75,7 @@ class LineReader(CommandReader):
 
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Exits:
         outer, self.context = self.context, self.context._replace(span=span)
-        self.budget.hold(len(code))
+        self.budget.spend(characters=len(code))
         outcome = self.run_text(str(code), span, expand_only=expand_only)
         self.context = outer
         return outcome
@@ -258,8 +258,9 @@ class LineReader(CommandReader):
     def _item(self, item: ScriptItem) -> Exits:
         span, words = self.context.span or item.span, item.words
         expands = Word in map(type, words)
-        for word in words if expands else ():
-            self._substitute(word)
+        if expands:
+            for word in words:
+                self._substitute(word)
         if item.kind != "command":
             if item.kind == "loop":
                 self._loop_over(words, span)
@@ -269,7 +270,7 @@ class LineReader(CommandReader):
             for redirect in item.redirects:
                 self._redirect(redirect)
             self._feed_from(item.redirects)
-        variants = expand_command(words, self.variables) if expands else [cast("list[str]", words)]
+        variants: Sequence[Any] = expand_command(words, self.variables) if expands else [words]
         is_temporary = item.assignments and words  # as in `NAME=VALUE command`
         if is_temporary:
             self.assigned = dict(assigned)
@@ -306,7 +307,7 @@ class LineReader(CommandReader):
             if appends and name in self.assigned:
                 gap = " " if isinstance(word, Word) and values[0].count(" ") else ""
                 values = [_joined(earlier, gap, values[0]) for earlier in self.assigned[name]]
-            self.budget.hold(sum(map(len, values)))
+            self.budget.spend(characters=sum(map(len, values)))
             if (name, item.words[:1]) != ("IFS", ["read"]):
                 self.note_change(name, is_exported=bool(item.words))
                 self.assign_written(name, values, span)

@@ -185,7 +185,7 @@ class CommandRules(Rules):
             best = self._all.last(alias, best)
         if self.strict:
             program = program_of(words[0])
-            if program != words[0] or command.assignments or " ".join(words) != plain:
+            if program != words[0] or command.assignments or (command.expands and " ".join(words) != plain):
                 for resolved in _other_texts(command, program):
                     best = self._strict.last(resolved, best)
             if not plain.isascii():  # in a pattern, a no-break space is a space
@@ -205,7 +205,7 @@ class CommandRules(Rules):
     def possible_match(self, command: Command, best: int) -> Rule | None:
         """A later ask or deny rule whose subcommand a computed word may turn out to be."""
         words = command.words
-        if Arg not in map(type, words) or not (by_second := self._by_words.get(program_of(words[0]))):
+        if not (by_second := self._by_words.get(program_of(words[0]))):
             return None
         operands = Arranged.of(words, self.find_added).operands
         for at in sorted((at for rules in by_second.values() for at in rules if at > best), reverse=True):

@@ -152,8 +152,10 @@ class ShellState(ABC):
     ) -> Command:
         if ".." in words[0] and not is_computed(words[0]):
             words = [paths.fold_program(words[0]), *words[1:]]
-        command = Command(plain_reading(words), words, needs_rule and self.context.needs_rules, span, assignments)
-        self.budget.hold(len(command.plain), words=len(words))
+        expands = Arg in map(type, words)
+        plain = plain_reading(words) if expands else " ".join(words)
+        command = Command(plain, words, needs_rule and self.context.needs_rules, span, assignments, expands)
+        self.budget.spend(1 + len(words), len(plain))
         self.accesses.append(command)
         self.commands.append(command)
         return command
@@ -253,8 +255,10 @@ class ShellState(ABC):
         before, after = self.folders, self.folders_at(target)
         self.earlier_folders.append(before)
         self.assigned["OLDPWD"] = [folder.logical for folder in before]
-        sure = all(each.known and (each.real in self.made_folders or paths.is_folder(each.real)) for each in after)
-        return after, () if sure else before
+        for folder in after:
+            if not (folder.known and (folder.real in self.made_folders or paths.is_folder(folder.real))):
+                return after, before
+        return after, ()
 
     def return_to_folder(self, *, pops: bool) -> Exits:
         """`cd -` and `popd`."""
@@ -270,7 +274,7 @@ class ShellState(ABC):
             matches = [match for each in self.folders for match in self.files.globber.matches(pattern, each.real)[0]]
             if 0 < len(matches) < _MAX_FOLDERS and not is_unknown(target):
                 return merged((), tuple(folder for match in matches for folder in self._entered(match, known=True)))
-        if not pattern and not is_unknown(target):
+        elif not is_unknown(target):
             return self._entered(target, known=True)
         return merged(tuple(each._replace(known=False) for each in self.folders), self._entered(target, known=False))
 

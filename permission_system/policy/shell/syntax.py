@@ -96,15 +96,11 @@ class Budget:
         self.depth = 0
         self._steps = 0
 
-    def spend(self, steps: int = 1) -> None:
-        """A step is about as much work as reading one word, or looking at one file."""
-        self._steps += steps
+    def spend(self, steps: int = 1, characters: int = 0) -> None:
+        """A step is about the work of reading one word. `characters` is text that expansion makes, or is read again."""
+        self._steps += steps + characters // _CHARACTERS_PER_STEP
         if self._steps > MAX_STEPS:
             raise Unreadable(f"Reading it takes more than the limit of {MAX_STEPS:,} steps; split it into smaller ones")
-
-    def hold(self, characters: int, words: int = 0) -> None:
-        """Count text that expansion makes, or that is read again."""
-        self.spend(1 + words + characters // _CHARACTERS_PER_STEP)
 
     def descend(self, levels: int = 1) -> None:
         self.depth += levels

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 
 from permission_system.policy import paths
 from permission_system.policy.effects.entries import BUILT_IN, FindProgram, Option, Usage, usage_of, with_operand_role
@@ -64,7 +64,7 @@ class Invocation:
             if given.option and given.option.operand_role and given.option.operand_role != "command":
                 roles, repeated = with_operand_role(roles, repeated, given.option.operand_role)
         if len(roles) == 1:
-            return [(roles[0], word) for word in operands]
+            return list(product(roles, operands))
         spare = len(operands) - len(roles) + 1
         if spare < 1 and repeated == 0:  # `cp a` names a source, not a destination
             spare = 1

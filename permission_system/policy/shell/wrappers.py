@@ -161,7 +161,7 @@ class WrapperReader(ShellState):
         return found
 
     def _filled(self, words: list[str], mark: str, items: Sequence[str]) -> list[str]:
-        self.budget.hold(words.count(mark) * sum(map(len, items)))
+        self.budget.spend(characters=words.count(mark) * sum(map(len, items)))
         return [each for word in words for each in (items if word == mark else [word])]
 
     def run_shell(self, call: Invocation, span: Span) -> None:
