@@ -41,6 +41,7 @@ from permission_system.events.bus import EventBus as EventBus
 from permission_system.events.bus import ListenerQueue as ListenerQueue
 from permission_system.events.bus import MisspeltChannel as MisspeltChannel
 from permission_system.gate.call import Decision as Decision
+from permission_system.gate.context import SystemServices as SystemServices
 from permission_system.gate.deferral import Caution as Caution
 from permission_system.gate.deferral import Deferral as Deferral
 from permission_system.gate.inquiries import Unanswered as Unanswered

@@ -10,25 +10,23 @@ from pydantic import BaseModel, ValidationError
 from permission_forwarding.models import new_request_id
 from permission_hookspecs import channels
 from permission_hookspecs.rpc import CheckResult, PromptResult, RpcReply, RpcRequest
-from permission_system.concurrency import finish, in_background
+from permission_system.concurrency import in_background
 from permission_system.errors import PermissionSystemError
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_person import DENIED_WITHOUT_REASON
-from permission_system.gate.call import Call
-from permission_system.policy.offers import asked
 from permission_system.session import Session
 
 Handler = Callable[[Session, RpcRequest], CheckResult | PromptResult]
 
 
 class RpcError(PermissionSystemError):
-    """The reply's `error`."""
+    """A request on an RPC channel failed. The message is the reply's `error`."""
 
 
 class Rpc:
-    """Serves the channels for a system's sessions. Its methods hide the channel handling from a caller."""
+    """Lets a plugin check a rule or ask the person over the bus. It serves both channels, and calls them for you."""
 
     def __init__(self, bus: EventBus, sessions: Mapping[str, Session]) -> None:
         self._bus = bus
@@ -110,32 +108,22 @@ def _check(session: Session, request: RpcRequest) -> CheckResult:
     if not request.surface:
         raise RpcError("surface is required")
     verdict = session.check(request.surface, request.value, agent=request.agent_name)
-    if verdict.action == "ask":
-        call = _call_for(session, request)
-        if granted := session.parts.granted.covering(call, asked(verdict)):
-            origin = "session" if granted.resolution == "session_approved" else "project-grant"
-            return CheckResult(result="allow", matched_pattern=verdict.deciding.pattern, origin=origin)
+    if verdict.action == "ask" and (granted := session.check_grants(verdict)):
+        origin = "session" if granted.resolution == "session_approved" else "project-grant"
+        return CheckResult(result="allow", matched_pattern=verdict.deciding.pattern, origin=origin)
     return CheckResult(result=verdict.action, matched_pattern=verdict.deciding.pattern, origin=verdict.deciding.origin)
 
 
 def _prompt(session: Session, request: RpcRequest) -> PromptResult:
-    if not session.parts.has_ui:
+    if not session.has_ui:
         raise RpcError("no_ui")
     if not request.message:
         raise RpcError("message is required")
-    call = _call_for(session, request)
-    call.hear(Display(request.message, "rpc_prompt", request.surface, request.value))
-    outcome = finish(session.parts.gate.settle(call, Future()))
-    if outcome.allowed:
-        return PromptResult(
-            approved=True, state="approved" if outcome.resolution == "user_approved" else "approved_for_session"
-        )
-    if outcome.reason == DENIED_WITHOUT_REASON:
+    display = Display(request.message, "rpc_prompt", request.surface, request.value)
+    decision = session.authorize_described(request.request_id, display, request.agent_name)
+    if decision.allowed:
+        once = decision.resolution == "user_approved"
+        return PromptResult(approved=True, state="approved" if once else "approved_for_session")
+    if decision.reason == DENIED_WITHOUT_REASON:
         return PromptResult(approved=False, state="denied")
-    return PromptResult(approved=False, state="denied_with_reason", denial_reason=outcome.reason)
-
-
-def _call_for(session: Session, request: RpcRequest) -> Call:
-    turn = session.current_turn
-    agent = request.agent_name or session.agent
-    return Call(request.request_id, "", {}, session.cwd, agent, session.id, turn.id if turn else None)
+    return PromptResult(approved=False, state="denied_with_reason", denial_reason=decision.reason)

@@ -2,11 +2,11 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
@@ -16,58 +16,82 @@ from permission_system.concurrency import (
     finish,
     finish_async,
     finish_interruptibly,
-    set_result_once,
+    running_loop,
     shielded,
 )
+from permission_system.concurrency.forks import after_fork
+from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
-from permission_system.gate import reasons
-from permission_system.gate.ask_parent import Link, Sender
-from permission_system.gate.call import Call, Decision, Outcome
+from permission_system.events.audit import AuditLog
+from permission_system.events.ui_prompt import Display
+from permission_system.gate.ask_parent import Sender
+from permission_system.gate.call import Call, Decision
+from permission_system.gate.context import SystemServices, Wait
 from permission_system.gate.deferral import Deferral
-from permission_system.gate.hosted import Observed
-from permission_system.gate.inquiries import Inquiry
-from permission_system.gate.policy_chain import policies_for_child, strictest
-from permission_system.gate.recorder import decision_of
+from permission_system.gate.gate import Gate, Setup
+from permission_system.gate.inquiries import Inquiries, Inquiry
+from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
-from permission_system.gate.wiring import Parts, Setup, Shared
 from permission_system.inbox import models
 from permission_system.policy import Verdict
+from permission_system.policy.offers import asked
 
 if TYPE_CHECKING:
-    import asyncio
+    from asyncio import AbstractEventLoop
 
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.published_forms import Publication
     from permission_system.ledger.models import Guard
-    from permission_system.ledger.owner import OwnedSession
-    from permission_system.steering.models import StopResult, Ticket
-    from permission_system.steering.turns import Turn
-    from permission_system.system import PermissionSystem
+    from permission_system.ledger.owner import OwnedSession, Owner
+    from permission_system.steering.models import Placement, StopResult, Ticket
+    from permission_system.steering.turns import Turn, Turns
 
-T = TypeVar("T")
+_Folder = str | os.PathLike[str]
+
+
+class Shared(NamedTuple):
+    """What the sessions of one system have in common, and its users do not see."""
+
+    audit: AuditLog
+    open_owner: "Callable[[], Owner]"
+    sessions: "dict[str, Session]"  # the open ones, by id
+    forwarded: dict[str, Wait]  # their calls that wait for a parent, by request id
 
 
 class Session:
-    """Safe to use from many threads and tasks. Open one with `PermissionSystem.session`."""
+    """One run of one agent: it decides the agent's tool calls, puts its questions to a person, and follows its turns.
 
-    def __init__(self, system: "PermissionSystem", shared: Shared, setup: Setup, parent: "Session | None") -> None:
+    Open one with `PermissionSystem.session`, and close it or use it in a `with`. It is safe to use from many threads
+    and tasks. `project` is the folder whose policy and grants apply; `parent` is set for a subagent in this process.
+    """
+
+    _registration: "tuple[OwnedSession, Turns] | None"
+
+    def __init__(self, system: SystemServices, shared: Shared, setup: Setup, parent: "Session | None") -> None:
         self.system = system
-        self.id, self.cwd, self.project, self.agent = setup.id, setup.cwd, setup.project, setup.agent
-        self.parent = parent  # set only for a subagent in the same process
-        self._shared, self._setup = shared, setup
-        self.parts: Parts = Parts(
-            shared, setup, self, parent.parts if parent else None
-        )  # for the product's own modules
-        self._gate = self.parts.gate
+        self.id = setup.id
+        self.cwd = setup.cwd
+        self.project = setup.project
+        self.agent = setup.agent
+        self.parent = parent
+        self._shared = shared
+        self._setup = setup
         self._children: set[Session] = set()
         self._closed = False
         self._opened_by = os.getpid()
+        self._was_registered = False
+        self._forget_registration()
+        after_fork(self._forget_registration)
+        self._gate: Gate = Gate(self, setup, shared.audit, shared.forwarded, parent._gate if parent else None)
+        link = None if self.has_ui else setup.parent
+        self._inquiries: Inquiries = Inquiries(self, self._gate, parent._inquiries if parent else None, link)
+        self._subagents = Subagents(self, self._gate, self._inquiries)
         if (previous := shared.sessions.get(self.id)) and parent in (None, previous.parent):
             self._replace(previous)
         if callable(setup.ui):
-            self.parts.subagents.serve()
+            self._subagents.serve()
         shared.sessions[self.id] = self
-        shared.bus.emit(channels.READY, ReadyEvent(), self)
+        system.events.emit(channels.READY, ReadyEvent(), self)
 
     def __enter__(self) -> Self:
         return self
@@ -84,125 +108,151 @@ class Session:
         for child in list(self._children):
             child.close(keep_grants=keep_grants)
         self._gate.close()
-        self.parts.subagents.close()
-        self.parts.seat.close()
+        self._subagents.close()
+        if self._registration:
+            self._registration[0].close()
         with suppress(LedgerError):  # they are pruned later
             if not (keep_grants or self._is_held_elsewhere()):
                 self._drop_grants()
         if self.parent:
             self.parent._children.discard(self)
-            self.parent.parts.granted.twins.discard(self.id)
+            self.parent._gate.grants.parallel_runs.discard(self.id)
         if self._shared.sessions.get(self.id) is self:
             del self._shared.sessions[self.id]
 
-    # The gate
+    # Tool calls
 
     def authorize(
         self,
         tool: str,
         input: Mapping[str, Any],
         *,
-        cwd: str | os.PathLike[str] | None = None,
+        cwd: _Folder | None = None,
         source: Source = "tool_call",
-        withdrawn: Future[str] | None = None,
         cancel: CancelToken | None = None,
         observer: DialogObserver | None = None,
         deferral: Deferral | None = None,
     ) -> Decision:
         """Decide whether a call may run, asking if need be. A failure is a denial, never an exception.
 
-        Another thread cancels the wait by giving `withdrawn` a reason as its result. Only the adapter of a host with
-        permission rules of its own gives a `deferral`, and may then get the resolution `left_to_host`.
+        Another thread can end the wait through `cancel`. `observer` and `deferral` are for the adapter of a host with
+        dialogs and permission rules of its own, which may then get the resolution `left_to_host`.
         """
-        call = self._call(tool, input, cwd, source)
-        call.deferral = deferral
-        if cancel or observer:
-            withdrawn = bridge = Observed(observer or DialogObserver())
-            if cancel:
-                cancel.future.add_done_callback(lambda done: set_result_once(bridge, done.result()))
-        return decision_of(call, self._gate.by_rule(call) or self._finish(partial(self._gate.settle, call), withdrawn))
+        result = self._gate.by_rule(self._call(tool, input, cwd, source, deferral))
+        if isinstance(result, Decision):
+            return result
+        wait = Wait(result, cancel or CancelToken(), observer=observer)
+        return finish_interruptibly(self._gate.settle(wait), wait.cancel)
 
     async def authorize_async(
         self,
         tool: str,
         input: Mapping[str, Any],
         *,
-        cwd: str | os.PathLike[str] | None = None,
+        cwd: _Folder | None = None,
         source: Source = "tool_call",
         deferral: Deferral | None = None,
     ) -> Decision:
         """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
-        import asyncio
-
-        call = self._call(tool, input, cwd, source)
-        call.deferral = deferral
-        outcome = None if self._shared.plugins.describers else self._gate.by_rule(call)
-        if outcome is None:
-            call.loop = asyncio.get_running_loop()
-            outcome = await self._finish_async(partial(self._settle, call))
-        return decision_of(call, outcome)
+        call = self._call(tool, input, cwd, source, deferral)
+        result = call if self.system.plugins.describers else self._gate.by_rule(call)  # a describer may block
+        if isinstance(result, Decision):
+            return result
+        cancel = CancelToken()
+        return await finish_async(self._judge_and_settle(result, cancel, running_loop()), cancel)
 
     def authorize_skill(self, name: str) -> Decision:
         """For a skill that the user's own input names."""
         return self.authorize("skill", {"name": name}, source="skill_input")
 
+    def authorize_described(self, request_id: str, display: Display, agent: str | None = None) -> Decision:
+        """Ask the person about something that has only a description, to which no rule applies."""
+        call = self._blank_call(request_id, agent).described_as(display)
+        return finish(self._gate.settle(Wait(call, CancelToken())))
+
     def check(self, surface: str, value: str | None = None, *, agent: str | None = None) -> Verdict:
         """What the rules say of, for example, `bash` and a command. Nothing is asked, announced or logged."""
-        return strictest(self.parts.judge.lookup(surface, value, self.cwd, agent or self.agent))
+        return self._gate.policies.lookup(surface, value, self.cwd, agent or self.agent)
+
+    def check_call(self, tool: str, input: Mapping[str, Any], *, cwd: _Folder | None = None) -> Verdict:
+        """The same for a whole call."""
+        verdict = self._gate.policies.judge(Call("", tool, input, self._at(cwd), self.agent, self.id)).verdict
+        assert verdict
+        return verdict
+
+    def check_grants(self, verdict: Verdict) -> Decision | None:
+        """The decision that this session's grants would give, if they cover all that the verdict asks about."""
+        return self._gate.grants.covering(self._blank_call("", None)._replace(asks=tuple(asked(verdict))))
 
     def denied_tools(self, tools: Iterable[str]) -> list[str]:
         """Those that no input could get past the policy, so that a host can hide them from the model."""
-        return [tool for tool in tools if self.parts.judge.denies_outright(tool, self.agent)]
+        return [tool for tool in tools if self._gate.policies.denies_outright(tool, self.agent)]
+
+    def _at(self, cwd: _Folder | None) -> str:
+        return self.cwd if cwd is None else os.path.join(self.cwd, cwd)
+
+    def _call(
+        self, tool: str, input: Mapping[str, Any], cwd: _Folder | None, source: Source, deferral: Deferral | None
+    ) -> Call:
+        turn_id, refusal = self._gate.turns.state()
+        return Call(
+            new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, deferral, refusal
+        )
+
+    def _blank_call(self, request_id: str, agent: str | None) -> Call:
+        turn = self.current_turn
+        return Call(request_id, "", {}, self.cwd, agent or self.agent, self.id, turn.id if turn else None)
+
+    def _judge_and_settle(self, call: Call, cancel: CancelToken, loop: "AbstractEventLoop | None") -> Steps[Decision]:
+        result = call if call.verdict else self._gate.by_rule(call)
+        return result if isinstance(result, Decision) else (yield from self._gate.settle(Wait(result, cancel, loop)))
 
     # Subagents
 
     def child_env(self, agent: str | None = None) -> dict[str, str]:
         """The variables to add to a process's environment to make it a subagent of this session."""
-        return self.parts.subagents.variables(agent)
+        return self._subagents.variables(agent)
 
-    def child(self, agent: str | None = None, *, cwd: str | os.PathLike[str] | None = None, id: str = "") -> "Session":
+    def child(self, agent: str | None = None, *, cwd: _Folder | None = None, id: str = "") -> "Session":
         """A subagent in this process. It closes with this session at the latest."""
-        link = Link(
-            self.id,
-            lambda request, _seconds, withdrawn: self.parts.subagents.answer(request, withdrawn),
-            lambda: policies_for_child(self.parts.judge.rulers, self.agent),
+        return self._open_child(id, self._at(cwd), agent, parallel=False)
+
+    def parallel(self) -> "Session":
+        """A child for a second run of this same agent. It shares the grants, and has turns of its own."""
+        child = self._open_child("", self.cwd, self.agent, parallel=True)
+        self._gate.grants.parallel_runs.add(child.id)
+        return child
+
+    def answer_forwarded(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
+        """Decide a subagent's call that came by a route of the caller's own, such as HTTP."""
+        return self._subagents.answer(request, cancel)
+
+    def _open_child(self, id: str, cwd: str, agent: str | None, *, parallel: bool) -> "Session":
+        setup = self._setup._replace(id=id or new_session_id(), named=bool(id), cwd=cwd, agent=agent, parallel=parallel)
+        child = Session(
+            self.system, self._shared, setup._replace(ui=None, parent=self._subagents.link(), grant_keys=None), self
         )
-        setup = self._setup._replace(
-            id=id or new_session_id(), cwd=self._at(cwd), agent=agent, ui=None, parent=link, named=bool(id)
-        )
-        child = Session(self.system, self._shared, setup, self)
         self._children.add(child)
         if self._closed:
             child.close()
         return child
 
-    def parallel(self) -> "Session":
-        """A child that is this same agent, with its grants, but with turns of its own."""
-        child = self.child(self.agent)
-        self.parts.granted.twins.add(child.id)
-        return child
+    # Prompts and forms
 
-    def answer_forwarded(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
-        return self.parts.subagents.answer(request, cancel.future)
-
-    def register(self) -> "OwnedSession":
-        return self.parts.seat.binding
+    @property
+    def has_ui(self) -> bool:
+        """Whether its asks go to a UI of its own, or to the inbox."""
+        return self._setup.ui is not None
 
     @property
     def can_ask(self) -> bool:
-        return self.parts.dialogs is not None
+        """Whether its asks go anywhere: to a UI, the inbox, a parent or a server."""
+        return self._gate.dialogs is not None
 
     def hold_dialogs(self, until: Future[Any]) -> None:
-        if self.parts.dialogs:
-            self.parts.dialogs.hold_until(until)
-
-    def check_call(self, tool: str, input: Mapping[str, Any], *, cwd: str | os.PathLike[str] | None = None) -> Verdict:
-        call = Call("", tool, input, self._at(cwd), self.agent, self.id)
-        self.parts.judge.judge(call)
-        assert call.finding
-        return Verdict(call.finding.action, tool, call.value or "", [call.finding], call.finding)
-
-    # Prompts and forms
+        """List prompts in the inbox, but do not show them in the session's UI, until that future is done."""
+        if self._gate.dialogs:
+            self._gate.dialogs.hold_until(until)
 
     @overload
     def prompt(self, question: models.AskQuestion, *, timeout: float | None = None) -> models.AskAnswer: ...
@@ -214,12 +264,25 @@ class Session:
     def prompt(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
     def prompt(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
         """Put a question to the person, for `timeout` seconds or `promptTimeoutMs`. Raises `Unanswered`."""
-        return self._finish(partial(self._prompt, question, timeout, None))
+        cancel = CancelToken()
+        return finish_interruptibly(self._put(Inquiry(question, self._sender(), timeout, None, cancel)), cancel)
 
+    @overload
+    async def prompt_async(self, question: models.AskQuestion, *, timeout: float | None = None) -> models.AskAnswer: ...
+    @overload
+    async def prompt_async(
+        self, question: models.PlanQuestion, *, timeout: float | None = None
+    ) -> models.PlanAnswer: ...
+    @overload
+    async def prompt_async(
+        self, question: models.RecoveryQuestion, *, timeout: float | None = None
+    ) -> models.RecoveryAnswer: ...
+    @overload
+    async def prompt_async(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
     async def prompt_async(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
-        import asyncio
-
-        return await self._finish_async(partial(self._prompt, question, timeout, asyncio.get_running_loop()))
+        """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
+        cancel = CancelToken()
+        return await finish_async(self._put(Inquiry(question, self._sender(), timeout, running_loop(), cancel)), cancel)
 
     def find_prompt(self, request_id: str) -> models.Prompt | None:
         """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
@@ -238,52 +301,140 @@ class Session:
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
         from permission_system.inbox.published_forms import publish_form
 
-        binding = self.parts.seat.binding
-        publication = publish_form(binding, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
-        if self.parts.turns.has_parent and publication.accepted:
-            self.parts.inquiries.follow(publication, self._sender())
+        publication = publish_form(self.register(), plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
+        if self._gate.turns.has_parent and publication.accepted:
+            self._inquiries.follow(publication, self._sender())
         return publication
+
+    def _sender(self) -> Sender:
+        return Sender(self.id, self.agent, self._gate.turns.state().turn_id)
+
+    def _put(self, inquiry: Inquiry) -> Steps[models.AnyAnswer]:
+        if isinstance(inquiry.question, models.ApprovalQuestion):
+            raise TypeError("An approval goes through the policy: use session.authorize")
+        return self._inquiries.put(inquiry, stoppable=bool(inquiry.sender.turn_id or self._gate.turns.has_parent))
 
     # Turns and steering
 
     def turn(self, id: str | None = None) -> "Turn":
         """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
-        return self._finish(partial(self._begin_turn, id))
+        cancel = CancelToken()
+        return finish_interruptibly(self._begin_turn(id, cancel), cancel)
 
     @property
     def current_turn(self) -> "Turn | None":
-        return self.parts.seat.current_turn
+        return self._registration[1].current if self._registration else None
 
     def wait_for_input(self, timeout: float | None = None) -> bool:
         """Block until a steering message waits for a turn to begin."""
-        return self.parts.seat.turns.wait_for_input(timeout)
+        return self._turns().wait_for_input(timeout)
 
     def guard(self) -> "Guard":
         """Capture the turn as it is now."""
-        return self.system.steering.guard(self.parts.seat.binding.session_id)
+        return self.system.steering.guard(self.register().session_id)
 
     def steer(
-        self, text: str, *, message_id: str | None = None, guard: "Guard | None" = None, **options: Any
+        self,
+        text: str,
+        *,
+        message_id: str | None = None,
+        guard: "Guard | Mapping[str, object] | None" = None,
+        placement: "Placement" = "current_turn",
+        attachments: Sequence[str] = (),
+        origin_epoch: str | None = None,
+        by: str | None = None,
     ) -> "Ticket":
         """Add a message to the running turn. Raises `GuardConflict` if the guard no longer holds."""
-        session_id = self.parts.seat.binding.session_id
-        return self.system.steering.steer(session_id, text, message_id=message_id, guard=guard, **options)
+        steer = partial(self.system.steering.steer, self.register().session_id, origin_epoch=origin_epoch, by=by)
+        return steer(text, message_id=message_id, guard=guard, placement=placement, attachments=attachments)
 
-    def stop(self, *, turn_id: str | None = None, message_id: str | None = None, **options: Any) -> "StopResult":
+    def stop(
+        self,
+        *,
+        turn_id: str | None = None,
+        message_id: str | None = None,
+        operation_id: str | None = None,
+        origin_epoch: str | None = None,
+        wait: float = 0,
+        by: str | None = None,
+    ) -> "StopResult":
         """Interrupt exactly that turn, or retract exactly that message."""
-        session_id = self.parts.seat.binding.session_id
-        return self.system.steering.stop(session_id, turn_id=turn_id, message_id=message_id, **options)
+        stop = partial(self.system.steering.stop, self.register().session_id, origin_epoch=origin_epoch, by=by)
+        return stop(turn_id=turn_id, message_id=message_id, operation_id=operation_id, wait=wait)
 
-    def _at(self, cwd: str | os.PathLike[str] | None) -> str:
-        return self.cwd if cwd is None else os.path.join(self.cwd, cwd)
+    def _begin_turn(self, id: str | None, cancel: CancelToken) -> "Steps[Turn]":
+        yield from ()
+        if cancel.cancelled:  # its caller has moved on, perhaps to a turn that this one would end
+            raise InterruptedError
+        previous, turn = self.current_turn, self._turns().begin(id)
+        if turn is not previous:
+            self._publish_turn()
+            turn.on_stop(partial(self._on_stop, turn))
+            turn.on_end(partial(self._on_end, turn))
+        return turn
+
+    def _in_turn(self) -> Iterator["Session"]:
+        """This session, and those in this process that are in its turn."""
+        yield self
+        for child in list(self._children):
+            if not child._setup.parallel:
+                yield from child._in_turn()
+
+    def _publish_turn(self) -> None:
+        for session in self._in_turn():
+            session._subagents.publish_turn()
+
+    def _on_stop(self, turn: "Turn") -> None:
+        self._publish_turn()  # first, so that a subagent whose prompt is cancelled cannot slip in another call
+        if turn is self.current_turn:
+            for session in self._in_turn():
+                session._gate.stop()
+
+    def _on_end(self, turn: "Turn") -> None:
+        self._publish_turn()
+        for session in self._in_turn():
+            session._gate.end_turn(turn.id)
+
+    # Its place in the ledger
+
+    def register(self) -> "OwnedSession":
+        """List the session in the ledger, so that it can be steered. Its first prompt, form or turn does that too."""
+        return (self._registration or self._register())[0]
+
+    def _turns(self) -> "Turns":
+        return (self._registration or self._register())[1]
+
+    @shielded
+    def _register(self) -> "tuple[OwnedSession, Turns]":
+        with self._registering:
+            if self._registration is None:
+                from permission_system.steering.turns import Turns
+
+                self._was_registered = True
+                # Forked workers must not take the session from a parent that still runs, or from each other.
+                is_borrowed = os.getpid() != self._opened_by and _is_running(self._opened_by)
+                owned = self._shared.open_owner().open_session(
+                    f"{self.id}.{os.getpid()}" if is_borrowed else self.id,
+                    agent=self.agent,
+                    cwd=self.cwd,
+                    project=self.project,
+                    starts_turns=self._setup.starts_turns,
+                )
+                self._registration = owned, Turns(owned)
+            return self._registration
+
+    def _forget_registration(self) -> None:
+        """A forked process registers for itself."""
+        self._registering = FairLock("The ledger", most=OPEN_TIMEOUT)
+        self._registration = None
 
     @shielded
     def _replace(self, previous: "Session") -> None:
         """Close the session that had this id. Late answers to its prompts are told that it was opened again."""
         is_ours = previous._opened_by == self._opened_by
         with suppress(LedgerError):
-            if is_ours and previous.parts.is_listed:
-                _ = self.parts.seat.binding
+            if is_ours and previous._was_registered:
+                self.register()
         previous.close(keep_grants=True)
         with suppress(LedgerError):
             if is_ours:
@@ -295,91 +446,35 @@ class Session:
             import psutil
 
             return psutil.pid_exists(self._opened_by)
-        if not (self._may_have_kept_grants() or (self.parts.is_listed and self.parts.store.exists())):
+        if not (self._may_have_kept_grants() or (self._was_registered and self.system.has_ledger())):
             return False
         from permission_system.ledger import sessions
 
-        row = sessions.get(self.parts.store.ledger, self.id)
+        row = sessions.get(self.system.ledger, self.id)
         return bool(row and not row.closed) and any(
             each.session_id == self.id for each in self.system.steering.sessions()
         )
 
     def _may_have_kept_grants(self) -> bool:
-        return self._setup.named and not self.parent and self.parts.store.exists()
+        return self._setup.named and not self.parent and self.system.has_ledger()
 
     def _drop_grants(self) -> None:
         if self._may_have_kept_grants():
             self.system.grants.drop_session(self.id)
-        elif self.parts.store.exists():
-            self.parts.granted.end_session()
-        if self._setup.named and self._setup.parent and not self.parts.has_ui:
-            finish(self.parts.inquiries.end_grants_of(Sender(self.id, self.agent, None)))
-
-    def _with_descendants(self) -> Iterator["Session"]:
-        """This session, and those in this process that are in its turn."""
-        yield self
-        for child in list(self._children):
-            if not child.parts.turns.is_twin():
-                yield from child._with_descendants()
-
-    def _begin_turn(self, id: str | None, interrupted: Future[str]) -> "Steps[Turn]":
-        yield from ()
-        if interrupted.done():  # its caller has moved on, perhaps to a turn that this one would end
-            raise InterruptedError
-        previous, turn = self.current_turn, self.parts.seat.turns.begin(id)
-        if turn is not previous:
-            self._publish_turn()
-            turn.on_stop(partial(self._on_stop, turn))
-            turn.on_end(partial(self._on_end, turn))
-        return turn
-
-    def _publish_turn(self) -> None:
-        for session in self._with_descendants():
-            session.parts.subagents.publish_turn()
-
-    def _on_stop(self, turn: "Turn") -> None:
-        self._publish_turn()  # first, so that a subagent whose prompt is cancelled cannot slip in another call
-        if turn is self.current_turn:
-            for session in self._with_descendants():
-                session._gate.stop()
-
-    def _on_end(self, turn: "Turn") -> None:
-        self._publish_turn()
-        for session in self._with_descendants():
-            session._gate.end_turn(turn.id)
-
-    def _sender(self) -> Sender:
-        return Sender(self.id, self.agent, self.parts.turns.state().turn_id)
-
-    def _call(self, tool: str, input: Mapping[str, Any], cwd: str | os.PathLike[str] | None, source: Source) -> Call:
-        turn_id, refusal = self.parts.turns.state()
-        return Call(new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, refusal=refusal)
-
-    def _settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
-        settled = self._gate.by_rule(call) if self._shared.plugins.describers else None
-        return settled or (yield from self._gate.settle(call, withdrawn))
-
-    def _prompt(
-        self,
-        question: models.Question,
-        timeout: float | None,
-        loop: "asyncio.AbstractEventLoop | None",
-        withdrawn: Future[str],
-    ) -> Steps[models.AnyAnswer]:
-        if isinstance(question, models.ApprovalQuestion):
-            raise TypeError("An approval goes through the policy: use session.authorize")
-        inquiry = Inquiry(question, self._sender(), timeout, loop, withdrawn)
-        return self.parts.inquiries.put(inquiry, stoppable=bool(inquiry.sender.turn_id or self.parts.turns.has_parent))
-
-    def _finish(self, steps: Callable[[Future[str]], Steps[T]], withdrawn: Future[str] | None = None) -> T:
-        withdrawn = withdrawn or Future()
-        return finish_interruptibly(steps(withdrawn), partial(set_result_once, withdrawn, reasons.INTERRUPTED))
-
-    async def _finish_async(self, steps: Callable[[Future[str]], Steps[T]]) -> T:
-        withdrawn: Future[str] = Future()
-        on_cancel = partial(set_result_once, withdrawn, "The call was cancelled.")
-        return await finish_async(steps(withdrawn), on_cancel, begins_quickly=self.parts.asks_without_waiting())
+        elif self.system.has_ledger():
+            self._gate.grants.end_session()
+        if self._setup.named and self._setup.parent and not self.has_ui:
+            finish(self._inquiries.end_grants_of(Sender(self.id, self.agent, None)))
 
 
 def new_session_id() -> str:
     return secrets.token_hex(6)
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,28 +1,29 @@
-"""The host: one policy, its plugins, its bus and its sessions."""
+"""What a program opens first: one policy, its plugins, its bus, its ledger and its sessions."""
 
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from permission_forwarding.models import find_parent
 from permission_system import config
+from permission_system.concurrency import shielded
+from permission_system.concurrency.forks import after_fork, before_fork
+from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.config.settings import load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditLog
 from permission_system.events.bus import EventBus
 from permission_system.gate.ask_parent import link_by_files
 from permission_system.gate.ask_server import link_by_http
-from permission_system.gate.recorder import Recorder
+from permission_system.gate.gate import Setup
 from permission_system.gate.session_grants import GrantKeys
 from permission_system.gate.ui import Ui
-from permission_system.gate.wiring import Setup, Shared
 from permission_system.ledger.models import checked_name
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, find_project
 from permission_system.rpc import Rpc
-from permission_system.session import Session, new_session_id
-from permission_system.store import Store
+from permission_system.session import Session, Shared, new_session_id
 
 if TYPE_CHECKING:
     from permission_hookspecs.events import FormIdentity
@@ -31,13 +32,20 @@ if TYPE_CHECKING:
     from permission_system.inbox.grants import Grants
     from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
+    from permission_system.ledger.owner import Owner
     from permission_system.steering.client import Steering
     from permission_system.terminals.sending import Terminals
 
-POLICY_VARIABLE = config.POLICY_VARIABLE
-
 
 class PermissionSystem:
+    """The permission gate of one program: a policy, plugins and an event bus, shared by the sessions that it opens.
+
+    It also reaches the prompts, grants, forms and sessions of the user's other processes. Those are kept in a database,
+    the ledger, which is neither imported nor opened until it is needed. Close the system, or use it in a `with`.
+    """
+
+    _owner: "Owner | None"
+
     def __init__(
         self,
         policy: Policy | None = None,
@@ -47,10 +55,13 @@ class PermissionSystem:
         ledger: str | None = None,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        """With no policy: the PERMISSION_SYSTEM_POLICY file, else the user's and project's. `ledger` is a URL."""
+        """With no policy: the PERMISSION_SYSTEM_POLICY file, else the user's and project's. `ledger` is a URL.
+
+        The variables that name the policy, the ledger and the folders to protect are read from `environment`.
+        """
         if not isinstance(policy, Policy | None):
             raise TypeError("policy must be a Policy: use Policy.load(path) or Policy.from_dict(data)")
-        named = environment.get(POLICY_VARIABLE)
+        named = environment.get(config.POLICY_VARIABLE)
         if policy is None:
             policy = Policy.load(named, environment=environment) if named else Policy.discover(environment=environment)
         self.settings = load_settings()
@@ -60,12 +71,13 @@ class PermissionSystem:
         if installed_plugins:
             self.plugins.add_installed()
         self.policy = policy.with_plugins(self.plugins)
-        self._sessions: dict[str, Session] = {}
-        self._audit = AuditLog(self.settings.audit_days)
-        self._store = Store(ledger or environment.get(config.LEDGER_VARIABLE), self._announce)
-        recorder = Recorder(self._audit, self.events)
-        self._shared = Shared(self.policy, self.events, self.plugins, recorder, self._store, self._sessions)
-        self.rpc = Rpc(self.events, self._sessions)
+        self._ledger_url = ledger or environment.get(config.LEDGER_VARIABLE)
+        self._ledger: Ledger | None = None
+        self._forget_owner()
+        before_fork(self._finish_opening)
+        after_fork(self._forget_owner)
+        self._shared = Shared(AuditLog(self.settings.audit_days), self._open_owner, sessions={}, forwarded={})
+        self.rpc = Rpc(self.events, self._shared.sessions)
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -79,11 +91,11 @@ class PermissionSystem:
         if self._closed:
             return
         self._closed = True
-        for session in list(self._sessions.values()):
+        for session in list(self._shared.sessions.values()):
             session.close()
         self.events.close()
-        self._store.close()
-        self._audit.close()
+        self._close_ledger()
+        self._shared.audit.close()
 
     def session(
         self,
@@ -101,7 +113,8 @@ class PermissionSystem:
         """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
 
         `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
-        `starts_turns=False` if the program cannot begin a turn when a steering message arrives.
+        `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session that
+        acts for another agent can have a `policy` in place of the system's, and keep its grants under `grant_keys`.
         """
         if self._closed:
             raise PermissionSystemError("This PermissionSystem is closed")
@@ -117,44 +130,41 @@ class PermissionSystem:
             cwd=folder,
             project=project,
             agent=agent or (address.agent if address else None),
+            policy=policy or self.policy,
             ui=ui,
             parent=link_by_files(address) if address else server,
             skills=skills or {},
             starts_turns=starts_turns,
+            grant_keys=grant_keys,
             named=named,
         )
-        session = Session(self, self._shared._replace(policy=policy or self.policy), setup, None)
-        if grant_keys:
-            session.parts.granted.stand_in(
-                grant_keys.top_agent or id, grant_keys.session, grant_keys.project or project
-            )
-            session.parts.granted.twins.add(id)
-        return session
-
-    @property
-    def ledger(self) -> "Ledger":
-        return self._store.ledger
-
-    def has_ledger(self) -> bool:
-        return self._store.exists()
+        return Session(self, self._shared, setup, None)
 
     @property
     def inbox(self) -> "Inbox":
         """The prompts of all this user's processes: `pending`, `history`, `get`, `answer`."""
-        return self._store.inbox
+        from permission_system.inbox.prompts import Inbox
+
+        return Inbox(self.ledger)
 
     @property
     def grants(self) -> "Grants":
-        return self._store.grants
+        from permission_system.inbox.grants import Grants
+
+        return Grants(self.ledger)
 
     @property
     def forms(self) -> "Forms":
-        return self._store.forms
+        from permission_system.inbox.forms import Forms
+
+        return Forms(self.ledger)
 
     @property
     def steering(self) -> "Steering":
         """The sessions of all this user's processes: `sessions`, `guard`, `steer`, `stop`, `ticket`."""
-        return self._store.steering
+        from permission_system.steering.client import Steering
+
+        return Steering(self.ledger)
 
     @cached_property
     def terminals(self) -> "Terminals":
@@ -163,11 +173,66 @@ class PermissionSystem:
         return Terminals(self.plugins.gather("terminal_providers"), self.plugins.gather("terminal_agent_names"))
 
     def submit_form(
-        self, identity: "FormIdentity | Mapping[str, Any]", values: Mapping[str, Any], **options: Any
+        self,
+        identity: "FormIdentity | Mapping[str, object]",
+        values: Mapping[str, object],
+        *,
+        by: str | None = None,
+        operation_id: str | None = None,
+        wait: float = 30.0,
     ) -> "Submission":
-        """Submit to exactly that publication, or raise a `Refusal`."""
-        return self.forms.submit(identity, values, **options)
+        """Submit to exactly that publication, or raise a `Refusal`. Waits up to `wait` seconds for its plugin."""
+        return self.forms.submit(identity, values, by=by, operation_id=operation_id, wait=wait)
 
-    def _announce(self, channel: str, event: Any, session_id: str) -> None:
-        inherited = session_id.removesuffix(f".{os.getpid()}")  # see `Seat`
-        self.events.emit(channel, event, self._sessions.get(session_id) or self._sessions.get(inherited))
+    @property
+    def ledger(self) -> "Ledger":
+        return self._ledger or self._open_ledger()
+
+    def has_ledger(self) -> bool:
+        """False if using the ledger would create it, as far as that can be told without opening it."""
+        if self._ledger:
+            return not self._ledger.is_replaced() or os.path.exists(self._ledger.backend.where)
+        return bool(self._ledger_url) or config.has_ledger()
+
+    @shielded
+    def _open_ledger(self) -> "Ledger":
+        with self._opening:
+            if self._ledger is None:
+                from permission_system.ledger.database import Ledger
+
+                self._ledger = Ledger(self._ledger_url)
+            return self._ledger
+
+    @shielded
+    def _open_owner(self) -> "Owner":
+        """What holds this process's sessions in the ledger."""
+        ledger = self.ledger
+        with self._opening:
+            if self._owner is None:
+                from permission_system.ledger.owner import Owner
+
+                self._owner = Owner(ledger, self._announce)
+            return self._owner
+
+    @shielded
+    def _close_ledger(self) -> None:
+        if self._owner:
+            self._owner.close()
+        if self._ledger:
+            self._ledger.close()
+
+    @shielded
+    def _finish_opening(self) -> None:
+        """A forked process could never finish an import that another thread was in."""
+        with self._opening:
+            pass
+
+    def _forget_owner(self) -> None:
+        """A forked process gets an owner of its own."""
+        self._opening = FairLock("The ledger", most=OPEN_TIMEOUT)
+        self._owner = None
+
+    def _announce(self, channel: str, event: object, session_id: str) -> None:
+        sessions = self._shared.sessions
+        inherited = session_id.removesuffix(f".{os.getpid()}")  # which a forked worker adds when it registers
+        self.events.emit(channel, event, sessions.get(session_id) or sessions.get(inherited))

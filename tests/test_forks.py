@@ -134,14 +134,14 @@ def test_fork_while_other_threads_ask_leaves_both_sides_working(url):
 
 def test_child_refuses_a_sqlite_ledger_that_was_stuck_in_a_transaction():
     facts = told("""
-        from permission_system.ledger import patience
+        from permission_system.concurrency import timeouts
         import logging
         logging.disable()
-        patience.LOCK_TIMEOUT = 0.1
+        timeouts.LOCK_TIMEOUT = 0.1
         session = system.session(ui=allow)
         with system.ledger.write():
             in_child(lambda: tell("forked" in session.authorize("bash", {"command": "make"}).reason))
-        patience.LOCK_TIMEOUT = 30
+        timeouts.LOCK_TIMEOUT = 30
         in_child(lambda: tell(ask(session)))
     """)
     assert facts == [[True], ["user_approved"]]

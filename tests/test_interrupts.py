@@ -8,12 +8,11 @@ from contextlib import closing, suppress
 
 import pytest
 
-from permission_system import Answer, hookimpl
+from permission_system import Answer, PermissionSystem, hookimpl
 from permission_system.concurrency import shielded, shielded_context
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.plugin_manager.registry import Registry
-from permission_system.store import Store
 from support import eventually
 from support.ledgers import Rig
 
@@ -125,13 +124,16 @@ def test_interrupted_prompts_leave_deadlines_and_closing_working(rig):
 
 
 def test_interrupted_opening_can_be_tried_again(tmp_path):
-    stores = [Store(f"sqlite:///{tmp_path}/ledger.db", lambda *_: None)]
-    for _ in at_every_step(lambda: stores[-1].host.open_session("s")):
-        stores[-1].host.open_session("s").close()
-        assert stores[-1].inbox.pending().total == 0
-        stores[-1].close()
-        stores.append(Store(f"sqlite:///{tmp_path}/ledger.db", lambda *_: None))
-    stores[-1].close()
+    def unopened():
+        return PermissionSystem(ledger=f"sqlite:///{tmp_path}/ledger.db", installed_plugins=False).session(id="s")
+
+    sessions = [unopened()]
+    for _ in at_every_step(lambda: sessions[-1].register()):
+        sessions[-1].register().close()
+        assert sessions[-1].system.inbox.pending().total == 0
+        sessions[-1].system.close()
+        sessions.append(unopened())
+    sessions[-1].system.close()
 
 
 def test_no_interrupt_stops_a_listener():

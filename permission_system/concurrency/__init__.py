@@ -1,10 +1,24 @@
-"""Threads, waits and locks."""
+"""How this package waits, runs other people's code and survives Ctrl-C. Three ideas cover it.
+
+Background work. Plugins, UIs and database calls can hang, so they run on daemon threads, where that holds up neither
+the caller nor the exit.
+
+Shielding. A signal handler can raise between almost any two steps of the main thread: after a lock is taken and before
+its `try`, or at the top of an `__exit__`. That breaks `Future`, `Condition`, `Event` and `contextmanager`; only `with`
+on a bare `Lock` or `RLock`, and `SimpleQueue`, are safe. No other thread is ever interrupted. So the main thread hands
+such work to a helper thread and waits. An interrupt ends the wait at once, and the work goes on to its end.
+
+Steps. Work that waits for a person is written once for sync and async callers, as a generator that yields the futures
+it waits for and goes on when the first is done. One of those is its `CancelToken`'s. `finish` runs steps on the
+caller's thread. As a `Job` they hold no thread while they wait, so thousands can.
+
+`forks` prepares objects for `os.fork`. `timeouts` has deadlines, the fair lock and timers.
+"""
 
 import _thread
 import contextvars
 import inspect
 import os
-import queue
 import sys
 import threading
 import weakref
@@ -12,22 +26,27 @@ from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial, wraps
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
-
-# Runs other people's functions, sync or async, where a hang cannot hold up the caller or the exit.
-
 
 if TYPE_CHECKING:
     import asyncio
 
+P = ParamSpec("P")
 T = TypeVar("T")
-_Jobs = queue.SimpleQueue[Callable[[], object]]
 
+Steps = Generator[Sequence[Future[Any]], None, T]
+_Jobs = SimpleQueue[Callable[[], object]]
+_Outcomes = SimpleQueue[tuple[Any, BaseException | None]]
+
+INTERRUPTED = "The call was interrupted."
 _IDLE_SECONDS = 1.0
 _SLICE_SECONDS = 0.05
 _idle: dict[_Jobs, None] = {}  # starting a thread costs more than a small job
 os.register_at_fork(after_in_child=_idle.clear)
+
+
+# Background work
 
 
 def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -41,11 +60,11 @@ def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    start(run)
+    _start(run)
     return future
 
 
-def start(job: Callable[[], object]) -> None:
+def _start(job: Callable[[], object]) -> None:
     """`in_background` for a job that reports by itself, and never raises. An interrupt here breaks nothing."""
     try:
         jobs, _ = _idle.popitem()
@@ -64,7 +83,7 @@ class TimedWork(Generic[T]):
         self._running.acquire()
         self._is_done = False
         self.error: BaseException | None = None  # once it is done, there is this or `result`
-        start(partial(self._run, work))
+        _start(partial(self._run, work))
 
     def wait(self, seconds: float) -> bool:
         """True once it is done. Time in which the machine did not let it run is not counted.
@@ -125,7 +144,7 @@ def _work_off(jobs: _Jobs) -> None:
     while True:
         try:
             job = jobs.get(timeout=_IDLE_SECONDS)
-        except queue.Empty:
+        except Empty:
             if _idle.pop(jobs, "taken") is None:
                 return
             continue
@@ -158,17 +177,7 @@ async def as_coroutine(awaitable: Awaitable[T]) -> T:
     return await awaitable
 
 
-# Keeps Ctrl-C from leaving shared state half changed.
-#
-# A signal handler can raise between almost any two steps of the main thread: after a lock is taken and before its
-# `try`, or at the top of an `__exit__`. That breaks `Future`, `Condition`, `Event` and `contextmanager`; only `with`
-# on a bare `Lock` or `RLock`, and `SimpleQueue`, are safe. No other thread is ever interrupted. So the main thread
-# hands such work to a helper thread and waits. An interrupt ends the wait at once, and the work goes on to its end.
-
-
-P = ParamSpec("P")
-
-_Outcomes = SimpleQueue[tuple[Any, BaseException | None]]
+# Shielding
 
 
 def shielded(work: Callable[P, T]) -> Callable[P, T]:
@@ -251,7 +260,7 @@ def _may_be_interrupted() -> bool:
 
 def _hand_over(job: Callable[[], object]) -> bool:
     try:
-        start(job)
+        _start(job)
     except RuntimeError:  # Python 3.12 starts no thread in an `atexit` function
         return False
     return True
@@ -273,33 +282,27 @@ def _receive(outcomes: _Outcomes) -> Any:
     return result
 
 
-# Work that waits for a person, written once for sync and async callers.
-#
-# It is a generator that yields the futures it waits for, and goes on when the first of them is done. A sync caller runs
-# it on its own thread. As a `Job` it holds no thread while it waits, so thousands can.
+# Steps
 
 
-Steps = Generator[Sequence[Future[Any]], None, T]
+class CancelToken:
+    """Lets any thread end a wait, such as that of `Session.authorize`, and say why. The first reason stands."""
 
+    def __init__(self, future: Future[str] | None = None) -> None:
+        self.future: Future[str] = future or Future()  # done, with the reason, once the token is cancelled
 
-class _Resumption(threading.local):
-    start: Callable[[Callable[[], None]], object] = staticmethod(in_background)
+    def cancel(self, reason: str) -> bool:
+        """Returns False if it was cancelled already."""
+        return set_result_once(self.future, reason)
 
+    @property
+    def cancelled(self) -> bool:
+        return self.future.done()
 
-_resumption = _Resumption()
-
-
-@contextmanager
-def then_resuming_here() -> Iterator[None]:
-    """For a thread that has nothing else to do: jobs that the block wakes go on here after it, with no handover."""
-    woken: list[Callable[[], None]] = []
-    _resumption.start = woken.append
-    try:
-        yield
-    finally:
-        del _resumption.start
-        for advance in woken:
-            advance()
+    @property
+    def reason(self) -> str:
+        """Raises TimeoutError unless it is cancelled."""
+        return self.future.result(0)
 
 
 def finish(steps: Steps[T]) -> T:
@@ -312,8 +315,8 @@ def finish(steps: Steps[T]) -> T:
             return result
 
 
-def finish_interruptibly(steps: Steps[T], on_interrupt: Callable[[], object]) -> T:
-    """`finish` for a caller that Ctrl-C may hit at any moment. `on_interrupt` must make the steps end soon."""
+def finish_interruptibly(steps: Steps[T], cancel: CancelToken) -> T:
+    """`finish` for a caller that Ctrl-C may hit at any moment. An interrupt cancels the token."""
     running = threading.Lock()
 
     @shielded
@@ -323,7 +326,7 @@ def finish_interruptibly(steps: Steps[T], on_interrupt: Callable[[], object]) ->
 
     @shielded
     def wind_up() -> None:
-        on_interrupt()
+        cancel.cancel(INTERRUPTED)
         if running.acquire(timeout=1):
             running.release()
 
@@ -335,7 +338,7 @@ def finish_interruptibly(steps: Steps[T], on_interrupt: Callable[[], object]) ->
 
 
 class Job(Generic[T]):
-    """Call `advance` once. After each wait the job goes on by itself on a background thread."""
+    """Steps that hold no thread while they wait. Call `advance` once; after each wait they go on in the background."""
 
     def __init__(self, steps: Steps[T]) -> None:
         self.result: Future[T] = Future()
@@ -356,43 +359,23 @@ class Job(Generic[T]):
 
         def resume(_: object) -> None:
             with suppress(IndexError):
-                _resumption.start(once.pop())
+                in_background(once.pop())
 
         for future in awaited:
             future.add_done_callback(resume)
         return None
 
 
-async def finish_async(steps: Steps[T], on_cancel: Callable[[], object], *, begins_quickly: bool) -> T:
-    """If the task is cancelled, `on_cancel` must make the steps end soon."""
+async def finish_async(steps: Steps[T], cancel: CancelToken) -> T:
+    """`finish` for an event loop, which it never blocks. Cancelling the task cancels the token."""
     import asyncio
 
     job = Job(steps)
     result = asyncio.wrap_future(job.result)
-    job.advance() if begins_quickly else in_background(job.advance)
+    in_background(job.advance)
     try:
         return await result
     except asyncio.CancelledError:
-        on_cancel()
+        cancel.cancel("The call was cancelled.")
         await asyncio.wait([on_own_thread(wait, [job.result], 1)])
         raise
-
-
-class CancelToken:
-    """Lets any thread end a wait, and say why. The first reason stands."""
-
-    def __init__(self, future: Future[str] | None = None) -> None:
-        self.future: Future[str] = future or Future()  # done, with the reason, once the token is cancelled
-
-    def cancel(self, reason: str) -> bool:
-        """Returns False if it was cancelled already."""
-        return set_result_once(self.future, reason)
-
-    @property
-    def cancelled(self) -> bool:
-        return self.future.done()
-
-    @property
-    def reason(self) -> str:
-        """Raises TimeoutError unless it is cancelled."""
-        return self.future.result(0)

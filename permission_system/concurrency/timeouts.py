@@ -1,4 +1,4 @@
-"""How long a caller waits for a database that is locked or silent. Importing this loads no database code."""
+"""Time limits: how long a caller waits for a locked or silent database, a lock that keeps to them, and timers."""
 
 import logging
 import math
@@ -16,6 +16,7 @@ LOCK_TIMEOUT = 5.0  # seconds
 OPEN_TIMEOUT = 30.0  # for a thread that is opening the ledger, and may be importing or migrating
 MIN_TIMEOUT = 2.0  # what even an overdue call waits, so that a short timeout is not mistaken for a failure
 
+log = logging.getLogger(__name__)
 
 _deadline = ContextVar("deadline", default=math.inf)
 
@@ -50,16 +51,6 @@ class FairLock:
         self._most = most
         self._moved = 0.0  # when somebody last got through
 
-    @contextmanager
-    def if_free(self) -> Iterator[bool]:
-        """Enters at once, and says whether it holds the lock."""
-        free = self._lock.acquire(blocking=False)
-        try:
-            yield free
-        finally:
-            if free:
-                self._lock.release()
-
     def __enter__(self) -> None:
         if not (self._lock.acquire(blocking=False) or self._wait_in_line()):
             raise LedgerError("unavailable", f"{self._what} is locked or does not respond")
@@ -83,20 +74,14 @@ class FairLock:
             self._front.release()
 
 
-# Deadlines, on a thread that never touches the database and so is never held up by it.
-
-
-log = logging.getLogger(__name__)
-
-
 class Timers:
-    """At most one alarm for each key. The thread runs only while some are set."""
+    """At most one alarm for each key. Their thread runs only while some are set, and never waits for the database."""
 
     def __init__(self) -> None:
-        self._start_afresh()
-        after_fork(self._start_afresh)
+        self._reset()
+        after_fork(self._reset)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._alarms: dict[object, tuple[float, Callable[[], object]]] = {}
         self._changed = threading.Condition()
         self._next: float | None = None  # when the thread looks again; None if there is no thread

@@ -1,1 +1,1 @@
-"""A call, how it is judged without a person, and how its decision is recorded."""
+"""Decides a session's calls. Start at `gate.py`; `call.py` has what it works on, and `ask_*.py` whom it can ask."""

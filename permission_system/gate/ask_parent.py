@@ -1,7 +1,8 @@
-"""The route to a parent: a call becomes a forwarded request, and the response its outcome."""
+"""Asks a parent agent: a call becomes a forwarded request, and the response its decision."""
 
-from collections.abc import Callable
-from concurrent.futures import Future
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from permission_forwarding.doorbell import has_listener
@@ -18,13 +19,14 @@ from permission_forwarding.models import (
 )
 from permission_forwarding.requester import ParentGone, Requester, Withdrawn
 from permission_hookspecs import ALLOWING
-from permission_system.concurrency import Steps
+from permission_system.concurrency import CancelToken, Steps
 from permission_system.concurrency.forks import after_fork
-from permission_system.gate import policy_chain
-from permission_system.gate.call import PARENT_GONE, Call, Outcome, unanswered
-from permission_system.gate.granted import Granted
-from permission_system.gate.route import Ask
+from permission_system.gate import reasons
+from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
+from permission_system.gate.context import Ask, Wait
+from permission_system.gate.session_grants import SessionGrants
 from permission_system.inbox.models import Answer
+from permission_system.policy import Policy, PolicyError
 from permission_system.text import well_formed, well_formed_data
 
 
@@ -39,12 +41,12 @@ class Sender(NamedTuple):
 class Link(NamedTuple):
     """A subagent's connection to its parent.
 
-    `send(request, seconds, withdrawn)` raises ParentGone, Withdrawn, TimeoutError, or Unreadable for a corrupt file.
+    `send(request, seconds, cancel)` raises ParentGone, Withdrawn, TimeoutError, or BadFile for a corrupt file.
     """
 
     session_id: str
-    send: Callable[[ForwardedRequest, float, Future[str]], Steps[ForwardedResponse]]
-    inherit: Callable[[], list[policy_chain.BoundPolicy]]
+    send: Callable[[ForwardedRequest, float, CancelToken], Steps[ForwardedResponse]]
+    inherit: Callable[[], list[BoundPolicy]]
     native: bool = True  # False for pi, whose responses have no digest and no resolution
     folder: Folder | None = None  # of a parent of our own in another process
 
@@ -68,83 +70,94 @@ def link_by_files(address: ParentAddress) -> Link:
     requester = Requester(address)
     after_fork(requester.reset)
 
-    def inherit() -> list[policy_chain.BoundPolicy]:
+    def inherit() -> list[BoundPolicy]:
         if not address.native:
             return []
         if not has_listener(requester.folder.doorbell):
             raise ParentGone
-        return policy_chain.policies_for_child(policy_chain.read(requester.folder.policy), address.agent)
+        return policies_for_child(_read_policies(requester.folder.policy), address.agent)
 
-    def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+    def send(request: ForwardedRequest, seconds: float, cancel: CancelToken) -> Steps[ForwardedResponse]:
         with requester.sent(request, seconds) as response:
-            yield response, withdrawn
-            if withdrawn.done():
+            yield response, cancel.future
+            if cancel.cancelled:
                 raise Withdrawn
             return response.result()
 
     return Link(address.session_id, send, inherit, address.native, requester.folder if address.native else None)
 
 
+def policies_to_json(policies: Iterable[BoundPolicy]) -> bytes:
+    """The file from which subagents in other processes learn what binds them."""
+    return json.dumps([[bound.policy.snapshot(), bound.project, bound.ancestors] for bound in policies]).encode()
+
+
+def _read_policies(path: Path) -> list[BoundPolicy]:
+    try:
+        if not (entries := json.loads(path.read_bytes())):
+            raise ValueError("it is empty")
+        return [BoundPolicy(Policy.from_snapshot(each), project, tuple(above)) for each, project, above in entries]
+    except (OSError, ValueError, TypeError) as error:
+        raise PolicyError(f"The parent's policy cannot be read: {error}") from error
+
+
 class AskParent:
-    def __init__(self, link: Link, granted: Granted, forwarded: dict[str, Call]) -> None:
+    """Sends a session's asks over a link, and checks that each response is for the call that was sent."""
+
+    def __init__(self, link: Link, grants: SessionGrants, forwarded: dict[str, Wait]) -> None:
         self._link = link
-        self._granted = granted
+        self._grants = grants
         self._forwarded = forwarded
 
-    def ask(self, ask: Ask) -> Steps[Outcome]:
-        request = self._request(ask)
-        self._forwarded[request.id] = ask.call
+    def ask(self, ask: Ask) -> Steps[Decision]:
+        call, cancel = ask.call, ask.wait.cancel
+        request = self._request(call)
+        self._forwarded[request.id] = ask.wait
         try:
-            response = yield from self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, ask.withdrawn)
+            response = yield from self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, cancel)
         except ParentGone:
-            return PARENT_GONE
+            return call.unanswered(*reasons.PARENT_GONE)
         except Withdrawn:
-            return unanswered("cancelled", ask.withdrawn.result())
+            return call.unanswered("cancelled", cancel.reason)
         except TimeoutError:
-            return unanswered("timed_out", "The parent agent did not answer in time.")
+            return call.unanswered("timed_out", "The parent agent did not answer in time.")
         except BadFile as error:
-            return unanswered("gate_error", f"The file exchanged with the parent agent cannot be used: {error}")
+            return call.unanswered("gate_error", f"The file exchanged with the parent agent cannot be used: {error}")
         finally:
             self._forwarded.pop(request.id, None)
-        if response.approved != response.state.startswith("approved"):
-            return unanswered("gate_error", "The parent's response contradicts itself.")
-        return _our_outcome(request, response) if self._link.native else self._pi_outcome(ask, request, response)
+        return self._decision(call, request, response)
 
-    def _request(self, ask: Ask) -> ForwardedRequest:
-        call = ask.call
+    def _request(self, call: Call) -> ForwardedRequest:
         whole = well_formed_data({"tool": call.tool, "input": call.input, "cwd": call.cwd, "agent": call.agent})
         return self._link.request(
             Sender(call.session_id, whole["agent"], call.turn_id),
             id=call.request_id,
-            session_approval=_proposal(ask),
+            session_approval=_proposal(call),
             call=None if call.description_only else FullCall(**whole),
-            asks=tuple(well_formed_data(each.to_wire()) for each in ask.asks),
+            asks=tuple(well_formed_data(each.to_wire()) for each in call.asks),
             preview=well_formed_data(call.preview),
-            **well_formed_data(ask.display._asdict()),
+            **well_formed_data(call.display._asdict()),
         )
 
-    def _pi_outcome(self, ask: Ask, request: ForwardedRequest, response: ForwardedResponse) -> Outcome:
-        if not response.approved:
-            return Outcome("parent_denied", "parent", response.denial_reason or "The parent agent denied this call.")
-        for_session = response.state == "approved_for_session" and request.session_approval is not None
-        if for_session:
-            self._granted.give(ask.call, ask.asks, Answer.allow("session"), "parent")
-        return Outcome("parent_approved", "parent", grant_as_offered=for_session)
+    def _decision(self, call: Call, request: ForwardedRequest, response: ForwardedResponse) -> Decision:
+        if response.approved != response.state.startswith("approved"):
+            return call.unanswered("gate_error", "The parent's response contradicts itself.")
+        reason = None if response.approved else response.denial_reason or "The parent agent denied this call."
+        for_session = response.state == "approved_for_session"
+        if not self._link.native:  # pi keeps no grants for its subagents
+            if for_session := for_session and request.session_approval is not None:
+                self._grants.give(call, Answer.allow("session"), "parent")
+            return call.decide("parent_denied" if reason else "parent_approved", "parent", reason, None, for_session)
+        resolution = response.resolution
+        if resolution is None or response.approved != (resolution in ALLOWING):
+            return call.unanswered("gate_error", "The parent's response does not say how it was decided.")
+        if resolution != "gate_error" and response.digest != (request.call and request.call.digest()):
+            return call.unanswered("gate_error", "The parent's response is for a different call.")
+        return call.decide(resolution, response.decided_by or "parent", reason, response.audited_in, for_session)
 
 
-def _proposal(ask: Ask) -> SessionApproval | None:
+def _proposal(call: Call) -> SessionApproval | None:
     """pi shows the grant for one surface only, and a grant that was not shown must not be given."""
-    patterns = tuple(well_formed(each.grant_pattern) for each in ask.asks if each.grant_pattern)
-    surfaces = {each.surface for each in ask.asks}
+    patterns = tuple(well_formed(each.grant_pattern) for each in call.asks if each.grant_pattern)
+    surfaces = {each.surface for each in call.asks}
     return SessionApproval(surface=surfaces.pop(), patterns=patterns) if patterns and len(surfaces) == 1 else None
-
-
-def _our_outcome(request: ForwardedRequest, response: ForwardedResponse) -> Outcome:
-    resolution = response.resolution
-    if resolution is None or response.approved != (resolution in ALLOWING):
-        return unanswered("gate_error", "The parent's response does not say how it was decided.")
-    if resolution != "gate_error" and response.digest != (request.call and request.call.digest()):
-        return unanswered("gate_error", "The parent's response is for a different call.")
-    reason = None if response.approved else response.denial_reason or "The parent agent denied this call."
-    as_offered = response.state == "approved_for_session"
-    return Outcome(resolution, response.decided_by or "parent", reason, response.audited_in, as_offered)

@@ -16,8 +16,8 @@ from pydantic import Field
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_forwarding.requester import Withdrawn
 from permission_hookspecs import Resolution
-from permission_system import config
-from permission_system.concurrency import Steps, in_background
+from permission_system.concurrency import CancelToken, Steps, in_background
+from permission_system.config import RESUME_VARIABLE, SERVER_VARIABLE, TOKEN_VARIABLE
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link
 from permission_system.ledger.models import MAX_NAME, StrictModel
@@ -26,9 +26,6 @@ from permission_system.text import one_line, well_formed
 if TYPE_CHECKING:
     from http.client import HTTPResponse
 
-SERVER_VARIABLE = config.SERVER_VARIABLE
-TOKEN_VARIABLE = config.TOKEN_VARIABLE
-RESUME_VARIABLE = config.RESUME_VARIABLE  # sessions that share it, and their id, share their grants
 ASK_PATH = "/api/asks"
 MAX_ASK_BYTES = 16 * 1024 * 1024
 
@@ -39,13 +36,15 @@ _Folder = Annotated[str, Field(pattern=r"^/[^\x00]*$", max_length=4096)]
 
 
 class RemoteAsk(StrictModel):
+    """What an agent on another machine sends a server, to have a call approved."""
+
     request: ForwardedRequest
     session_id: str = Field(max_length=MAX_NAME)  # the top-level agent's; the request may be a subagent's
     project: _Folder
     home: _Folder
 
 
-class _NoAnswer(Exception):
+class _ServerFailed(Exception):
     """The message says why, for the agent."""
 
 
@@ -55,22 +54,22 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
     if not url:
         return None
 
-    def send(request: ForwardedRequest, seconds: float, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+    def send(request: ForwardedRequest, seconds: float, cancel: CancelToken) -> Steps[ForwardedResponse]:
         yield from ()  # an HTTP exchange blocks its thread
         home, folder = well_formed(os.path.abspath(os.path.expanduser("~"))), well_formed(project)
         body = RemoteAsk(request=request, session_id=session_id, project=folder, home=home).model_dump_json().encode()
         over: Future[None] = Future()
         # On its own thread, so that not even a stuck name lookup outlasts the deadline.
         reply = in_background(_exchange, url, token, body, over)
-        awaited: list[Future[Any]] = [reply, withdrawn]
+        awaited: list[Future[Any]] = [reply, cancel.future]
         try:
             wait(awaited, seconds, FIRST_COMPLETED)
-            if withdrawn.done():
+            if cancel.cancelled:
                 raise Withdrawn
             if not reply.done():
                 return denial_of(request, "timed_out", reasons.TIMED_OUT)
             return reply.result()
-        except _NoAnswer as error:
+        except _ServerFailed as error:
             return denial_of(request, "confirmation_unavailable", f"This call needs approval, but {error}")
         finally:
             over.set_result(None)
@@ -83,15 +82,15 @@ def _exchange(url: str, token: str, body: bytes, over: Future[None]) -> Forwarde
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
     if not (token.isascii() and token.isprintable() and token):
-        raise _NoAnswer(f"{TOKEN_VARIABLE} does not hold a token.")
+        raise _ServerFailed(f"{TOKEN_VARIABLE} does not hold a token.")
     if len(body) > MAX_ASK_BYTES:
-        raise _NoAnswer(f"it is larger than the server's limit of {MAX_ASK_BYTES // 2**20} MiB.")
+        raise _ServerFailed(f"it is larger than the server's limit of {MAX_ASK_BYTES // 2**20} MiB.")
     try:
         address = urlsplit(url)
         kind = {"http": HTTPConnection, "https": HTTPSConnection}[address.scheme]
         connection = kind(address.netloc, timeout=_SILENCE_SECONDS)
     except (KeyError, ValueError, HTTPException):
-        raise _NoAnswer(f"{SERVER_VARIABLE} is not an address like https://inbox.example.com.") from None
+        raise _ServerFailed(f"{SERVER_VARIABLE} is not an address like https://inbox.example.com.") from None
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
         with closing(connection):
@@ -101,7 +100,9 @@ def _exchange(url: str, token: str, body: bytes, over: Future[None]) -> Forwarde
             with connection.getresponse() as reply:
                 return _response(reply)
     except (OSError, HTTPException) as error:
-        raise _NoAnswer(f"the connection to the server failed: {one_line(str(error))}. Stop and report this.") from None
+        raise _ServerFailed(
+            f"the connection to the server failed: {one_line(str(error))}. Stop and report this."
+        ) from None
 
 
 def _response(reply: "HTTPResponse") -> ForwardedResponse:
@@ -110,12 +111,12 @@ def _response(reply: "HTTPResponse") -> ForwardedResponse:
             cause = one_line(json.loads(reply.read(_LONGEST_REPLY))["message"])
         except (ValueError, LookupError, TypeError, AttributeError):
             cause = f"status {reply.status}"
-        raise _NoAnswer(f"the server refused to ask: {cause}. Stop and report this.")
+        raise _ServerFailed(f"the server refused to ask: {cause}. Stop and report this.")
     while line := reply.readline(_LONGEST_REPLY):
         if line.startswith(b"data:"):
             with suppress(ValueError):
                 return ForwardedResponse.model_validate_json(line.removeprefix(b"data:"))
-    raise _NoAnswer("the connection to the server ended with no answer. Stop and report this.")
+    raise _ServerFailed("the connection to the server ended with no answer. Stop and report this.")
 
 
 def _hang_up(connected: socket.socket, _: object) -> None:

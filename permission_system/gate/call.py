@@ -1,92 +1,34 @@
-"""One request on its way through the gate, and what becomes of it."""
+"""A call, what the policies that bind its session say of it, and the decision that ends it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+import copy
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from permission_hookspecs import ALLOWING, Forwarding, Resolution, Source, ToolDescription
+from permission_hookspecs import ALLOWING, AuthorizationRequest, Forwarding, Resolution, Source, ToolDescription
 from permission_system.events.ui_prompt import Display
-from permission_system.policy import Finding
+from permission_system.gate.deferral import Deferral
+from permission_system.gate.reasons import NoAnswer
+from permission_system.plugin_manager import PluginError
+from permission_system.plugin_manager.registry import Registry
+from permission_system.policy import Policy, Verdict
 from permission_system.policy.effects import Effect
+from permission_system.policy.files import PolicySettings
 from permission_system.policy.grants import Asked
-
-if TYPE_CHECKING:
-    import asyncio
-
-    from permission_system.gate.deferral import Deferral
-    from permission_system.inbox.pending_prompts import PendingPrompt
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    request_id: str
-    tool: str
-    input: Mapping[str, Any]
-    cwd: str
-    agent: str | None
-    session_id: str  # of the agent that makes the call
-    turn_id: str | None = None
-    source: Source = "tool_call"
-    value: str | None = None
-    description: ToolDescription | None = None
-    preview: str | None = None
-    first_asks: tuple[Asked, ...] = ()  # from a judgement made just now, which need not be made again
-    finding: Finding | None = None  # the access that decided, or that asks first
-    effect: Effect | None = None  # the worst that any part of it does
-    deferral: "Deferral | None" = None  # set under a host that has permission rules of its own
-    refusal: "Outcome | None" = None  # if it was made in a stopped turn, or after the parent had ended
-
-    # Set for a subagent's call, with what its own rules asked about.
-    forwarding: Forwarding | None = None
-    asks: tuple[Asked, ...] = ()
-    ancestors: tuple[str | None, ...] = ()  # agents whose denies bind it, though the subagent may not have applied them
-    # Set when only a description is known, as for an RPC prompt or a pi subagent. Only a person can answer that.
-    description_only: Display | None = None
-
-    loop: "asyncio.AbstractEventLoop | None" = None  # of an async caller; an async UI runs there
-    waiter: "PendingPrompt | None" = None
-
-    def hear(self, display: Display) -> None:
-        self.description_only, self.source, self.value = display, display.source, display.value
-        self.tool, self.input = display.surface or "unknown", {"message": display.message, "value": display.value}
-
-    @property
-    def is_deferred(self) -> bool:
-        """Whether its latest judgement asks only because the policy has no opinion."""
-        return self.finding is not None and self.finding.action == "ask" and self.finding.deferred
-
-    @property
-    def surface(self) -> str | None:
-        if self.description_only:
-            return self.description_only.surface
-        return "skill" if self.source in ("skill_input", "skill_read") else self.tool
-
-
-class Outcome(NamedTuple):
-    resolution: Resolution
-    by: str
-    reason: str | None = None
-    audited_in: str | None = None  # the log that a parent has already written it to
-    grant_as_offered: bool = False  # the person gave a grant, and changed nothing in it
-
-    @property
-    def allowed(self) -> bool:
-        return self.resolution in ALLOWING
-
-
-def unanswered(resolution: Resolution, reason: str) -> Outcome:
-    return Outcome(resolution, "nobody", reason)
-
-
-LEFT_TO_HOST = Outcome("left_to_host", "host")  # neither allowed nor denied
-PARENT_GONE = unanswered(
-    "confirmation_unavailable", "The parent agent has ended, so there is nobody to ask. Stop and report this."
-)
+from permission_system.policy.offers import asked
+from permission_system.policy.verdict import STRICTNESS
+from permission_system.policy.wildcards import is_catch_all
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """The gate's answer. It is true only when the call is allowed; a denial always has a reason."""
+    """Whether a tool call may run, as `Session.authorize` returns it. It is true only when the call is allowed.
+
+    `resolution` says how it was reached, and `decided_by` by whom: the policy, a grant, a plugin, a person or "nobody".
+    A denial always has a `reason`. `matched_pattern` and `origin` name the rule that decided or asked, and its layer.
+    """
 
     request_id: str
     allowed: bool
@@ -95,17 +37,245 @@ class Decision:
     decided_by: str
     matched_pattern: str | None = None
     origin: str | None = None
+    # For a subagent: the log that its parent wrote this to, and whether the person gave the offered grant unchanged.
+    audited_in: str | None = field(default=None, repr=False, compare=False)
+    grant_as_offered: bool = field(default=False, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.allowed
-
-    def amended(self, resolution: Resolution, by: str, reason: str | None = None) -> "Decision":
-        """Another decision on the same call."""
-        return Decision(
-            self.request_id, resolution in ALLOWING, resolution, reason, by, self.matched_pattern, self.origin
-        )
 
     @property
     def message(self) -> str:
         """A sentence for the model."""
         return "Permission granted." if self.allowed else f"Permission denied ({self.resolution}): {self.reason}"
+
+    def amended(self, resolution: Resolution, by: str, reason: str | None = None) -> "Decision":
+        """Another decision on the same call."""
+        allowed = resolution in ALLOWING
+        return Decision(self.request_id, allowed, resolution, reason, by, self.matched_pattern, self.origin)
+
+
+class Call(NamedTuple):
+    """An agent's request to use a tool. It never changes: judging it makes a copy that has the verdict."""
+
+    request_id: str
+    tool: str
+    input: Mapping[str, Any]
+    cwd: str
+    agent: str | None
+    session_id: str  # of the agent that makes the call
+    turn_id: str | None = None
+    source: Source = "tool_call"
+    deferral: Deferral | None = None  # set under a host that has permission rules of its own
+    refusal: NoAnswer | None = None  # set if it was made in a stopped turn, or after the parent had ended
+
+    # For a subagent's call.
+    forwarding: Forwarding | None = None
+    subagent_asks: tuple[Asked, ...] = ()  # what its own rules ask about
+    ancestors: tuple[str | None, ...] = ()  # agents whose denies bind it, though the subagent may not have applied them
+    # Set when only a description is known, as for an RPC prompt or a pi subagent. Only a person can answer that.
+    description_only: Display | None = None
+
+    # From `PolicyChain.judge`.
+    description: ToolDescription | None = None
+    preview: str | None = None
+    value: str | None = None
+    effect: Effect | None = None  # the worst that any part of it does
+    verdict: Verdict | None = None
+    asks: tuple[Asked, ...] = ()  # the accesses that need approval
+
+    def described_as(self, display: Display) -> "Call":
+        return self._replace(
+            description_only=display,
+            tool=display.surface or "unknown",
+            input={"message": display.message, "value": display.value},
+            source=display.source,
+            value=display.value,
+        )
+
+    @property
+    def surface(self) -> str | None:
+        if self.description_only:
+            return self.description_only.surface
+        return "skill" if self.source in ("skill_input", "skill_read") else self.tool
+
+    @property
+    def display(self) -> Display:
+        if self.description_only:
+            return self.description_only
+        who = f"Agent '{self.agent}'" if self.agent else "The agent"
+        subject = "" if (self.value or "").lower() == self.tool.lower() else f": {self.value}"
+        return Display(f"{who} wants to use {self.surface}{subject}", self.source, self.surface, self.value)
+
+    def for_authorizer(self) -> AuthorizationRequest:
+        return AuthorizationRequest(
+            request_id=self.request_id,
+            source=self.source,
+            tool=self.tool,
+            input=copy.deepcopy(dict(self.input)),
+            value=self.value,
+            cwd=self.cwd,
+            agent_name=self.agent,
+            forwarding=self.forwarding,
+        )
+
+    def by_policy(self) -> Decision | None:
+        """The decision that its verdict amounts to. None if it needs approval."""
+        verdict = self.verdict
+        if verdict and verdict.action == "deny":
+            return self.decide("policy_deny", "policy", verdict.reason)
+        if verdict and verdict.action == "allow" and not self.subagent_asks:
+            return self.decide(verdict.lifted or "policy_allow", "policy")
+        return None
+
+    def unanswered(self, resolution: Resolution, reason: str) -> Decision:
+        return self.decide(resolution, "nobody", reason)
+
+    def decide(
+        self,
+        resolution: Resolution,
+        by: str,
+        reason: str | None = None,
+        audited_in: str | None = None,
+        grant_as_offered: bool = False,
+    ) -> Decision:
+        finding = self.verdict.deciding if self.verdict else None
+        rule = (finding.pattern, finding.origin) if finding else (None, None)
+        allowed = resolution in ALLOWING
+        return Decision(self.request_id, allowed, resolution, reason, by, *rule, audited_in, grant_as_offered)
+
+
+class BoundPolicy(NamedTuple):
+    """A policy as it applies in one project. Whatever it denies one of `ancestors` it denies their subagents too."""
+
+    policy: Policy
+    project: str
+    ancestors: tuple[str | None, ...] = ()
+
+
+def policies_for_child(policies: Iterable[BoundPolicy], agent: str | None) -> list[BoundPolicy]:
+    """What binds a subagent of `agent`."""
+    return [bound._replace(ancestors=tuple(dict.fromkeys((*bound.ancestors, agent)))) for bound in policies]
+
+
+class PolicyChain:
+    """The policies that bind a session: its own, and those of the agents above it. The strictest verdict wins."""
+
+    def __init__(
+        self,
+        own: BoundPolicy,
+        inherit: Callable[[], list[BoundPolicy]],
+        skills: Mapping[str, str | os.PathLike[str]],
+        plugins: Registry,
+    ) -> None:
+        self._own = own
+        self._inherit = inherit
+        self._plugins = plugins
+        folders = ((os.path.join(os.path.realpath(folder), ""), name) for name, folder in skills.items())
+        self._skills = sorted(folders, reverse=True)  # a folder before the one that holds it
+
+    @cached_property
+    def members(self) -> list[BoundPolicy]:
+        """Raises PolicyError, and is tried again, for as long as the parent's policy cannot be read."""
+        own, inherited = self._own, self._inherit()
+        if any(bound.policy is own.policy and bound.project == own.project for bound in inherited):
+            return inherited
+        return [own, *inherited]
+
+    def settings(self) -> PolicySettings:
+        return self._own.policy.settings(self._own.project)
+
+    def revision(self) -> str:
+        return "+".join(bound.policy.revision(bound.project) for bound in self.members)
+
+    def judge(self, call: Call) -> Call:
+        """A copy of the call with its verdict, and with the accesses that ask."""
+        if call.description_only:
+            return call._replace(asks=call.subagent_asks)
+        if self._plugins.describers and call.description is None:
+            description = self._describe(call)
+            call = call._replace(description=description, preview=description.preview or call.preview)
+        verdicts = self._check(call, call.tool, call.input, call.description)
+        first = verdicts[0]
+        if self._skills and first.tool == "read" and (skill := self._skill_holding(call.cwd, first.value)):
+            call = call._replace(source="skill_read")
+            verdicts += self._check(call, "skill", {"name": skill}, None)
+        verdict = _strictest(verdicts)
+        asks: tuple[Asked, ...] = ()
+        if verdict.action == "ask" or (verdict.action == "allow" and call.subagent_asks):
+            asks = _merged([*call.subagent_asks, *(ask for each in verdicts for ask in asked(each))])
+            asks = call.deferral.cautioned(asks) if call.deferral else asks
+        call = call._replace(value=first.value, effect=first.effect, verdict=verdict, asks=asks)
+        for ancestor in call.ancestors:
+            if ancestor != call.agent:
+                theirs = self.judge(call._replace(agent=ancestor, ancestors=())).verdict
+                if theirs and theirs.action == "deny":
+                    return call._replace(verdict=theirs, asks=())
+        return call
+
+    def lookup(self, surface: str, value: str | None, cwd: str, agent: str | None) -> Verdict:
+        def look_up(bound: BoundPolicy, name: str | None) -> Verdict:
+            return bound.policy.lookup(surface, value, cwd=cwd, project=bound.project, agent=name)
+
+        return _strictest(self._verdicts(agent, look_up))
+
+    def denies_outright(self, tool: str, agent: str | None) -> bool:
+        return any(
+            bound.policy.denies_outright(tool, project=bound.project, agent=name)
+            for bound in self.members
+            for name in {agent, *bound.ancestors}
+        )
+
+    def _check(
+        self, call: Call, tool: str, input: Mapping[str, Any], described: ToolDescription | None
+    ) -> list[Verdict]:
+        return self._verdicts(
+            call.agent,
+            lambda bound, name: bound.policy.check(
+                tool, input, cwd=call.cwd, project=bound.project, agent=name, described=described
+            ),
+        )
+
+    def _verdicts(self, agent: str | None, check: Callable[[BoundPolicy, str | None], Verdict]) -> list[Verdict]:
+        """Each policy's for the agent, and its denials for the agents above."""
+        verdicts = []
+        for bound in self.members:
+            verdicts.append(check(bound, agent))
+            for ancestor in bound.ancestors:
+                if ancestor != agent and (verdict := check(bound, ancestor)).action == "deny":
+                    verdicts.append(verdict)
+        return verdicts
+
+    def _skill_holding(self, cwd: str, path: str) -> str | None:
+        real = os.path.join(os.path.realpath(os.path.join(cwd, os.path.expanduser(os.path.expandvars(path)))), "")
+        return next((name for folder, name in self._skills if real.startswith(folder)), None)
+
+    def _describe(self, call: Call) -> ToolDescription:
+        """What all the plugins say together: one that knows less cannot hide what another knows."""
+        found = []
+        for describer in self._plugins.describers:
+            description = self._plugins.call(describer, tool=call.tool, input=call.input)
+            if not isinstance(description, ToolDescription | None):
+                raise PluginError(f"Plugin {describer.plugin_name} must return a ToolDescription or None")
+            found += [description] if description else []
+        return ToolDescription(
+            reads=tuple(path for each in found for path in each.reads),
+            writes=tuple(path for each in found for path in each.writes),
+            command="\n".join(each.command for each in found if each.command) or None,
+            preview="\n".join(each.preview for each in found if each.preview) or None,
+        )
+
+
+def _merged(asks: list[Asked]) -> tuple[Asked, ...]:
+    """Each access once for each rule that names it, or else once. A parent's later reading replaces a subagent's."""
+    asks = sorted(asks, key=lambda ask: (not ask.deferred, ask.always))  # so that the stricter of two is kept
+    rules = [None if is_catch_all(ask.pattern) else ask.pattern for ask in asks]
+    merged = {(ask.surface, ask.value, rule): ask for ask, rule in zip(asks, rules, strict=True)}
+    named = {(surface, value) for surface, value, rule in merged if rule}
+    return tuple(ask for (surface, value, rule), ask in merged.items() if rule or (surface, value) not in named)
+
+
+def _strictest(verdicts: list[Verdict]) -> Verdict:
+    if len(verdicts) == 1:
+        return verdicts[0]
+    return max(verdicts, key=lambda verdict: (STRICTNESS[verdict.action], not verdict.deferred, bool(verdict.lifted)))

@@ -6,23 +6,21 @@ parent publishes a copy, and sends back the values.
 
 import logging
 import math
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
 
 from permission_forwarding.models import ForwardedResponse
 from permission_forwarding.requester import ParentGone, Withdrawn
 from permission_hookspecs import WireModel
 from permission_hookspecs.events import FormPublished
-from permission_system.concurrency import Steps
+from permission_system.concurrency import CancelToken, Steps
 from permission_system.errors import Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
+from permission_system.gate.context import GateSession, SystemServices
 from permission_system.inbox.form_models import FormField, FormOutcome, FormSchema
 from permission_system.inbox.published_forms import Publication, publish_form
 from permission_system.ledger import entries, fence
 from permission_system.ledger.states import ENDINGS, FORM
-from permission_system.store import Store
 
 log = logging.getLogger("permission_system.forwarding")
 
@@ -43,16 +41,16 @@ class ForwardedForm(WireModel):
 
 
 def forward_form(
-    publication: Publication, link: Link, sender: Sender, store: Store, withdrawn: Future[str]
+    publication: Publication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
 ) -> Steps[None]:
-    """The subagent's side. It ends when the form is closed, or else `withdrawn` is done."""
+    """The subagent's side. It ends when the form is closed, or else the token is cancelled."""
     form = publication.form
     forwarded = ForwardedForm.model_validate(form.identity.to_wire() | form.to_wire())
-    while not withdrawn.done():
+    while not cancel.cancelled:
         request = link.request(sender, message="A subagent has a form", form=forwarded.to_wire())
         try:
-            response = yield from link.send(request, math.inf, withdrawn)
-            if (declined := _hand_in(response, publication, store)) is None:
+            response = yield from link.send(request, math.inf, cancel)
+            if (declined := _hand_in(response, publication, system)) is None:
                 return
             forwarded = forwarded.model_copy(update={"message": f"{form.message}\n{declined}".strip()})
         except Withdrawn:
@@ -63,39 +61,39 @@ def forward_form(
             return log.warning("The form %r stays in the inbox alone: %s", form.title, error)
 
 
-def _hand_in(response: ForwardedResponse, publication: Publication, store: Store) -> str | None:
+def _hand_in(response: ForwardedResponse, publication: Publication, system: SystemServices) -> str | None:
     """Returns the plugin's message if it declined the values."""
     if publication.future.done():
         return None
     if response.values is not None:
-        submission = store.forms.submit(publication.identity, response.values, by=response.decided_by)
+        submission = system.forms.submit(publication.identity, response.values, by=response.decided_by)
         return (submission.message or "The values were declined.") if submission.state == "declined" else None
     if response.why == "dismissed":
-        store.forms.dismiss(publication.identity, by=response.decided_by)
+        system.forms.dismiss(publication.identity, by=response.decided_by)
     else:
         publication.cancel(next((why for why in ENDINGS if why == response.why), "cancelled"))
     return None
 
 
 def show_form(
-    form: ForwardedForm, sender: Sender, timeout: float | None, session: Any, store: Store, withdrawn: Future[str]
+    form: ForwardedForm, sender: Sender, timeout: float | None, session: GateSession, cancel: CancelToken
 ) -> Steps[FormOutcome]:
     """The parent's side."""
-    if form.form_instance_id and (listed := store.forms.get(form.form_instance_id)):
-        session.system.events.emit(FormPublished.channel, FormPublished(**vars(listed.identity)), session)
-        yield (withdrawn,)
-        why = reasons.why(withdrawn.result())
-        with suppress(Refusal), store.ledger.write() as transaction:
+    system = session.system
+    if form.form_instance_id and (listed := system.forms.get(form.form_instance_id)):
+        system.events.emit(FormPublished.channel, FormPublished(**vars(listed.identity)), session)
+        yield (cancel.future,)
+        why = reasons.why(cancel.reason)
+        with suppress(Refusal), system.ledger.write() as transaction:
             entry = entries.get(transaction, FORM, form.form_instance_id)
             fence.end(transaction, [entry], why)
             if closed := entry and fence.closing_event(entry):
-                transaction.afterwards.append(lambda: session.system.events.emit(closed.channel, closed, session))
+                transaction.afterwards.append(lambda: system.events.emit(closed.channel, closed, session))
         return FormOutcome(state="cancelled", why=why)
     # A session of its own names the agent, and keeps one subagent's form from replacing another's.
-    with session.child(sender.agent) as owner:
-        binding = owner.parts.seat.binding
-        copy = publish_form(binding, form.plugin_id, form.surface_id, form.to_schema(), timeout=timeout)
-        yield copy.future, withdrawn
-        if withdrawn.done():
-            copy.cancel(reasons.why(withdrawn.result()))
+    with session.child(sender.agent) as child:
+        copy = publish_form(child.register(), form.plugin_id, form.surface_id, form.to_schema(), timeout=timeout)
+        yield copy.future, cancel.future
+        if cancel.cancelled:
+            copy.cancel(reasons.why(cancel.reason))
         return copy.future.result()

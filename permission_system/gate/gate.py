@@ -1,260 +1,339 @@
-"""The path of every call: rules, authorizers, the host, grants, then whoever can be asked. Any failure denies."""
+"""The path of every call: rules, authorizers, the host, grants, then whoever can be asked. Any failure denies.
+
+The decision is then written to the audit log and put on the bus. A denial is false, so compare decisions with None.
+"""
 
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
 from permission_forwarding.requester import ParentGone
-from permission_system.concurrency import Steps, running_loop, set_result_once, timeouts
+from permission_hookspecs import DecisionEvent, channels
+from permission_system.concurrency import INTERRUPTED, CancelToken, Steps, running_loop, timeouts
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
-from permission_system.events.masking import mask
+from permission_system.events import audit
+from permission_system.events.masking import MaskedCall, mask, shortened
 from permission_system.gate import authorizers, reasons
-from permission_system.gate.ask_parent import AskParent
-from permission_system.gate.call import LEFT_TO_HOST, PARENT_GONE, Call, Outcome, unanswered
-from permission_system.gate.granted import Granted
-from permission_system.gate.hosted import HostedCall
-from permission_system.gate.policy_chain import Judgement, PolicyChain
-from permission_system.gate.recorder import Recorder
-from permission_system.gate.route import Ask, Route, display_of
+from permission_system.gate.ask_parent import AskParent, Link
+from permission_system.gate.ask_person import AskPerson, Dialogs
+from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
+from permission_system.gate.context import Ask, GateSession, Wait
+from permission_system.gate.session_grants import GrantKeys, SessionGrants
 from permission_system.gate.turn_chain import STOPPED, TurnChain
-from permission_system.plugin_manager.registry import Registry
-from permission_system.policy import PolicyError
+from permission_system.gate.ui import Ui
+from permission_system.policy import Policy, PolicyError
 from permission_system.policy.grants import Asked
+from permission_system.policy.verdict import SELF_PROTECTION
+from permission_system.text import well_formed
 
 if TYPE_CHECKING:
-    import asyncio
+    from asyncio import AbstractEventLoop
 
 MOST_WAITING = 10_000
 
-_CLOSED = unanswered("cancelled", "The session is closed.")
+_LONGEST_VALUE = 500
+_LONGEST_REASON = 4000
 
 log = logging.getLogger("permission_system.gate")
 
+_masked_pattern = lru_cache(256)(mask)  # the same few rules decide most calls
 
-class _Wait(NamedTuple):
+
+class Setup(NamedTuple):
+    """What a session was opened with."""
+
+    id: str
+    cwd: str
+    project: str
+    agent: str | None
+    policy: Policy
+    ui: Ui | Literal["inbox"] | None
+    parent: Link | None
+    skills: Mapping[str, str | os.PathLike[str]]
+    starts_turns: bool
+    grant_keys: GrantKeys | None
+    named: bool  # the caller chose the id, so an earlier session may have kept grants under it
+    parallel: bool = False  # it is its parent's own agent, in a second run beside the first
+
+
+class _Scope(NamedTuple):
+    """What ends a wait, besides the session's end."""
+
     turn_id: str | None
     stoppable: bool  # by a Stop of any turn that the session is in
 
 
 class Gate:
+    """Decides the calls of one session, and those that its subagents forward to it."""
+
     def __init__(
         self,
-        judge: PolicyChain,
-        granted: Granted,
-        route: Route,
-        turns: TurnChain,
-        plugins: Registry,
-        recorder: Recorder,
-        session: Any,
+        session: GateSession,
+        setup: Setup,
+        audit: audit.AuditLog,
+        forwarded: dict[str, Wait],
+        above: "Gate | None",
     ) -> None:
-        self._judge = judge
-        self._granted = granted
-        self._route = route
-        self._turns = turns
-        self._plugins = plugins
-        self._recorder = recorder
+        """`above` belongs to a parent in this process. `forwarded` has the system's calls that wait for a parent."""
+        system, link, has_ui = session.system, setup.parent, setup.ui is not None
         self._session = session
-        self._waiting: dict[Future[str], _Wait] = {}
-        self._changed = threading.Condition()
+        self._audit = audit
+        self._audit_folder = str(audit.folder)
+        self._forwarded = forwarded
+        own_policy = BoundPolicy(setup.policy, setup.project)
+        self.policies = PolicyChain(own_policy, link.inherit if link else list, setup.skills, system.plugins)
+        self.grants = SessionGrants(session, setup.grant_keys, top_level=link is None, asks_here=has_ui)
+        turns_above = above.turns if above else None
+        self.turns: TurnChain = TurnChain(session, turns_above, link.folder if link else None, parallel=setup.parallel)
+        self.dialogs = Dialogs(setup.ui if callable(setup.ui) else None, system) if has_ui or link else None
+        self._route: AskPerson | AskParent | None = None
+        if has_ui and self.dialogs:
+            self._route = AskPerson(session, self.dialogs, self.grants, self._revision_shown)
+        elif link:
+            self._route = AskParent(link, self.grants, forwarded)
         self._closed = False
+        self._forget_waiting()
         self._loop = running_loop()
         after_fork(self._forget_waiting)
 
-    def by_rule(self, call: Call) -> Outcome | None:
-        """Settle the call if that needs nobody else. It waits for nothing but plugins that describe tools."""
-        try:
-            outcome, call.first_asks = self._judged(call)  # even if it is refused, the log says what the call was
-            if self._needs_authorizers(outcome):
-                outcome = None
-            elif _is_for_host(call) and not self._has_authorizers():
-                outcome = LEFT_TO_HOST
-        except Exception as error:
-            outcome = _failure(error)
-        outcome = _CLOSED if self._closed else call.refusal or outcome
-        return outcome and self.record(call, outcome)
+    # Deciding
 
-    def settle(self, call: Call, withdrawn: Future[str]) -> Steps[Outcome]:
-        """Whatever it takes to settle the call, until `withdrawn` is done."""
-        outcome, process = unanswered("cancelled", reasons.INTERRUPTED), os.getpid()
+    def by_rule(self, call: Call) -> Decision | Call:
+        """The decision, if that needs nobody else. Otherwise the call with its verdict, for `settle`.
+
+        It waits for nothing but plugins that describe tools.
+        """
+        try:
+            call = self.policies.judge(call)  # even if it is refused, the log says what the call was
+            decision = call.by_policy()
+            if self._needs_authorizers(decision):
+                decision = None
+            elif _is_for_host(call) and not self._has_authorizers():
+                decision = call.decide("left_to_host", "host")
+        except Exception as error:
+            decision = _failure(call, error)
+        if self._closed:
+            decision = call.unanswered("cancelled", reasons.SESSION_CLOSED)
+        elif call.refusal:
+            decision = call.unanswered(*call.refusal)
+        return call if decision is None else self._record(call, decision)
+
+    def settle(self, wait: Wait) -> Steps[Decision]:
+        """Do whatever it takes to decide a call, until the wait is cancelled."""
+        call, process = wait.call, os.getpid()
+        decision = call.unanswered("cancelled", INTERRUPTED)
         # A subagent in this system records its own call, and a bus has one decision for each request.
-        original = self._recorder.forwarded.get(call.request_id) if call.forwarding else None
-        if original:
-            call.loop = original.loop
-        elif call.forwarding:
-            call.loop = self.running_loop()
-        # The gate of a subagent in this process cancels its calls, and knows whether a Stop is meant for them.
-        passed_up = bool(call.forwarding and original and not call.ancestors)
-        stoppable = not passed_up and bool(call.forwarding or call.turn_id or self._turns.has_parent)
-        with self.waiting(withdrawn, call.turn_id, stoppable=stoppable):
+        original = self._forwarded.get(call.request_id) if call.forwarding else None
+        if call.forwarding:
+            wait.loop = original.loop if original else self.running_loop()
+        stoppable = bool(call.forwarding or call.turn_id or self.turns.has_parent)
+        if original and original.cancel is wait.cancel:
+            # It comes from a child session, whose gate cancels it, and knows whether a Stop is meant for it.
+            wait.observer, stoppable = original.observer, False
+        with self.waiting(wait.cancel, call.turn_id, stoppable=stoppable):
             try:
-                with timeouts.within(self._judge.policy.settings(self._judge.project).prompt_timeout_ms / 1000):
-                    outcome = yield from self._decide(call, withdrawn, stoppable)
+                with timeouts.within(self.policies.settings().prompt_timeout_ms / 1000):
+                    decision = yield from self._decide(wait, stoppable)
             except Exception as error:
-                outcome = _failure(error)
+                decision = _failure(wait.call, error)
             finally:
                 if os.getpid() == process:  # a forked process unwinds its copy of this call as it exits
-                    if isinstance(withdrawn, HostedCall):
-                        outcome = withdrawn.confirm(outcome)
-                    outcome = outcome if original else self.record(call, outcome)
-        return outcome
+                    decision = wait.observer.confirm(decision) if wait.observer else decision
+                    decision = decision if original else self._record(wait.call, decision)
+        return decision
 
-    def running_loop(self) -> "asyncio.AbstractEventLoop | None":
+    def _decide(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
+        """Judge and ask in turn, until an answer stands under the rules as they are then."""
+        # What is shown is a copy, so that the caller cannot change it under the person's eyes.
+        callers_input = wait.call.input
+        call = wait.call = wait.call._replace(input=_frozen(callers_input))
+        is_judged = bool(call.asks)  # by `by_rule`, just now
+        answer: Decision | None = None
+        shown: tuple[Asked, ...] = ()
+        while True:
+            revision = self.policies.revision()
+            call = wait.call = call if is_judged else self.policies.judge(call)
+            by_policy, is_judged = call.by_policy(), False
+            if wait.cancel.cancelled:
+                return call.unanswered("cancelled", wait.cancel.reason)
+            if refusal := self.turns.state(other_processes_only=not stoppable).refusal:
+                return call.unanswered(*refusal)
+            if by_policy is not None and not by_policy.allowed:
+                return by_policy
+            # Rules and links may have changed during the wait: an approval stands only for what was shown.
+            if answer is not None and set(call.asks) <= set(shown):
+                if _frozen(callers_input) != call.input:
+                    return call.unanswered("gate_error", "The call's input was changed while it waited for approval.")
+                return call.decide(
+                    answer.resolution, answer.decided_by, None, answer.audited_in, answer.grant_as_offered
+                )
+            if by_policy is not None and not self._needs_authorizers(by_policy):
+                return by_policy
+            settings = self.policies.settings()
+            chain = settings.authorizer_chain
+            if _is_for_host(call) and (left := self._leave_to_host(call, chain)) is not None:
+                return left
+            if by_policy is None and not chain and (granted := self.grants.covering(call)) is not None:
+                return granted
+            answer = yield from self._ask(Ask(call, wait, revision, settings), by_policy)
+            if answer is not None and not answer.allowed:
+                return answer
+            shown = call.asks
+
+    def _ask(self, ask: Ask, by_yolo_mode: Decision | None) -> Steps[Decision | None]:
+        """Authorizers come first, because their deny holds against grants and yoloMode.
+
+        None means that rules or grants changed: judge the call again.
+        """
+        call = ask.call
+        chain = () if call.description_only else ask.settings.authorizer_chain
+        review = self._review(call, chain)
+        failed = review.action == "failed"
+        if review.action == "deny":
+            return call.decide("authorizer_denied", review.by, review.reason)
+        if by_yolo_mode is not None:
+            above = self._authorizers_above()
+            if failed and not above.issuperset(chain):
+                call = call._replace(asks=(Asked(surface=call.surface or call.tool, value=call.value or call.tool),))
+            elif not above:
+                return by_yolo_mode
+        elif chain and not failed:
+            if (granted := self.grants.covering(call)) is not None:
+                return granted
+            if review.action == "allow" and not any(each.pattern == SELF_PROTECTION for each in call.asks):
+                return call.decide("authorizer_allowed", review.by)
+        if self._route is None:
+            return _nobody_to_ask(call)
+        return (yield from self._route.ask(ask._replace(call=call, grants_count=not failed)))
+
+    def _leave_to_host(self, call: Call, chain: Sequence[str]) -> Decision | None:
+        """The host may run it unasked, so authorizers can deny it first. None if one of them could not be heard."""
+        review = self._review(call, chain)
+        if review.action == "deny":
+            return call.decide("authorizer_denied", review.by, review.reason)
+        if review.action == "failed" or not self._authorizers_above().issubset(chain):
+            return None
+        return call.decide("left_to_host", "host")
+
+    def _review(self, call: Call, chain: Sequence[str]) -> authorizers.Review:
+        """What the authorizers say. For a call that a host passes through the gate twice, they are asked once."""
+        deferral, session = call.deferral, self._session
+        if deferral is None or deferral.caution:
+            return authorizers.consult(chain, session.system.plugins, call.for_authorizer, session)
+        revision = self.policies.revision()
+        if deferral.review is None or deferral.reviewed_under != revision:
+            deferral.review = authorizers.consult(chain, session.system.plugins, call.for_authorizer, session)
+            deferral.reviewed_under = revision
+        return deferral.review
+
+    def _needs_authorizers(self, decision: Decision | None) -> bool:
+        """Whether it is only yoloMode that allows the call, and an authorizer could still deny it."""
+        return decision is not None and decision.resolution == "auto_approved" and self._has_authorizers()
+
+    def _has_authorizers(self) -> bool:
+        return bool(self.policies.settings().authorizer_chain or self._authorizers_above())
+
+    def _authorizers_above(self) -> set[str]:
+        """Those of the agents that this one's asks go to. Their plugins are in their own processes."""
+        chain = self.policies.members if isinstance(self._route, AskParent) else ()
+        return {
+            name for each in chain if each.ancestors for name in each.policy.settings(each.project).authorizer_chain
+        }
+
+    def _revision_shown(self) -> str:
+        """What an open prompt is checked against. A Stop in another process outdates it, as a new policy does."""
+        return "refused" if self.turns.state(other_processes_only=True).refusal else self.policies.revision()
+
+    # Recording
+
+    def _record(self, call: Call, decision: Decision) -> Decision:
+        """The audit log first, then the bus. Returns the decision that stands: nothing is allowed unlogged."""
+        bus = self._session.system.events
+        try:
+            audited = self.policies.settings().permission_review_log
+        except PolicyError:
+            audited = True
+        if not (audited or decision.reason or bus.has_listeners(channels.DECISION)):
+            return decision
+        masked = None
+        try:
+            masked = MaskedCall(call.input, call.value)
+            if audited and decision.audited_in != self._audit_folder:
+                self._audit.append(_audit_entry(call, masked, decision, self._session.project))
+                decision = replace(decision, audited_in=self._audit_folder) if call.forwarding else decision
+        except Exception as error:
+            audit.log.error("A decision could not be logged: %r", error)
+            if decision.allowed or decision.resolution == "left_to_host":
+                decision = call.unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
+        masked = masked or MaskedCall(None, call.value)
+        if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
+            decision = replace(decision, reason=masked.without_copies(decision.reason))
+        if decision.resolution != "left_to_host" and bus.has_listeners(channels.DECISION):
+            bus.emit(channels.DECISION, _decision_event(call, masked, decision), self._session)
+        return decision
+
+    # Ending waits
+
+    def running_loop(self) -> "AbstractEventLoop | None":
         """The one on which the session was opened, where an async UI shows what other processes ask."""
         return self._loop if self._loop and self._loop.is_running() else None
 
-    def record(self, call: Call, outcome: Outcome) -> Outcome:
-        project = self._judge.project
-        try:
-            audited = self._judge.policy.settings(project).permission_review_log
-        except PolicyError:
-            audited = True
-        return self._recorder.record(call, outcome, project, audited, self._session)
-
     @contextmanager
-    def waiting(self, withdrawn: Future[str], turn_id: str | None, *, stoppable: bool) -> Iterator[None]:
-        """While inside, the end of that turn or of the session completes `withdrawn`. So may a Stop."""
+    def waiting(self, cancel: CancelToken, turn_id: str | None, *, stoppable: bool) -> Iterator[None]:
+        """While inside, the end of that turn or of the session cancels the token. So may a Stop."""
         with self._changed:
             if self._closed:
-                set_result_once(withdrawn, "The session is closed.")
+                cancel.cancel(reasons.SESSION_CLOSED)
             elif len(self._waiting) >= MOST_WAITING:
-                set_result_once(withdrawn, f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
-            self._waiting[withdrawn] = _Wait(turn_id, stoppable)
+                cancel.cancel(f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
+            self._waiting[cancel] = _Scope(turn_id, stoppable)
         try:
-            if stoppable and self._turns.state().refusal is STOPPED:
-                set_result_once(withdrawn, reasons.STOPPED)
+            if stoppable and self.turns.state().refusal is STOPPED:
+                cancel.cancel(reasons.STOPPED)
             yield
         finally:
             with self._changed:
-                self._waiting.pop(withdrawn, None)
+                self._waiting.pop(cancel, None)
                 self._changed.notify_all()
 
     def end_turn(self, turn_id: str) -> None:
-        self._withdraw(lambda wait: wait.turn_id == turn_id, reasons.TURN_ENDED)
+        self._cancel(lambda scope: scope.turn_id == turn_id, reasons.TURN_ENDED)
 
     def stop(self) -> None:
         """The session's turn, or one above it, was stopped."""
-        self._withdraw(lambda wait: wait.stoppable, reasons.STOPPED)
+        self._cancel(lambda scope: scope.stoppable, reasons.STOPPED)
 
     def close(self) -> None:
         """Cancel what waits, and let it record its decision."""
         with self._changed:
             self._closed = True
-            for withdrawn in list(self._waiting):
-                set_result_once(withdrawn, reasons.SESSION_ENDED)
+            self._cancel(lambda _: True, reasons.SESSION_ENDED)
             self._changed.wait_for(lambda: not self._waiting, 5)
 
-    def _withdraw(self, applies: Callable[[_Wait], bool], reason: str) -> None:
+    def _cancel(self, applies: Callable[[_Scope], bool], reason: str) -> None:
         with self._changed:
-            ended = [withdrawn for withdrawn, wait in self._waiting.items() if applies(wait)]
-        for withdrawn in ended:
-            set_result_once(withdrawn, reason)
+            ended = [cancel for cancel, scope in self._waiting.items() if applies(scope)]
+        for cancel in ended:
+            cancel.cancel(reason)
 
     def _forget_waiting(self) -> None:
-        """After a fork, the calls that wait belong to the original process."""
-        self._waiting, self._changed, self._loop = {}, threading.Condition(), None
-
-    def _judged(self, call: Call) -> Judgement:
-        judgement = self._judge.judge(call)
-        if call.deferral:
-            judgement = judgement._replace(asks=call.deferral.cautioned(judgement.asks))
-        for ancestor in call.ancestors if not call.description_only else ():
-            if ancestor != call.agent:
-                outcome = self._judge.judge(as_ancestor := replace(call, agent=ancestor)).outcome
-                if outcome and not outcome.allowed:
-                    call.finding = as_ancestor.finding
-                    return Judgement(outcome)
-        return judgement
-
-    def _decide(self, call: Call, withdrawn: Future[str], stoppable: bool) -> Steps[Outcome]:
-        # What is shown is a copy, so that the caller cannot change it under the person's eyes.
-        callers_input, call.input = call.input, _frozen(call.input)
-        approved: Outcome | None = None
-        shown: tuple[Asked, ...] = ()
-        while True:
-            revision = self._judge.revision()
-            outcome, asks = Judgement(None, call.first_asks) if call.first_asks else self._judged(call)
-            call.first_asks = ()
-            if withdrawn.done():
-                return unanswered("cancelled", withdrawn.result())
-            if refusal := self._turns.state(other_processes_only=not stoppable).refusal:
-                return refusal
-            if outcome and not outcome.allowed:
-                return outcome
-            # Rules and links may have changed during the wait: an approval stands only for what was shown.
-            if approved and set(asks) <= set(shown):
-                if _frozen(callers_input) != call.input:
-                    return unanswered("gate_error", "The call's input was changed while it waited for approval.")
-                return approved
-            if outcome and not self._needs_authorizers(outcome):
-                return outcome
-            settings = self._judge.policy.settings(self._judge.project)
-            if _is_for_host(call) and (left := self._left_to_host(call, asks, settings.authorizer_chain)):
-                return left
-            if not (outcome or settings.authorizer_chain) and (granted := self._granted.covering(call, asks)):
-                return granted
-            ask = Ask(call, display_of(call), asks, revision, settings, withdrawn)
-            approved, shown = (yield from self._ask(ask, outcome)), asks
-            if approved and not approved.allowed:
-                return approved
-
-    def _ask(self, ask: Ask, by_yolo_mode: Outcome | None) -> Steps[Outcome | None]:
-        """Authorizers come first, because their deny holds against grants and yoloMode."""
-        call, chain = ask.call, () if ask.call.description_only else ask.settings.authorizer_chain
-        review = self._review(call, ask.asks, chain)
-        if review.outcome and not review.outcome.allowed:
-            return review.outcome
-        if by_yolo_mode:
-            above = self._authorizers_above()
-            if review.failed and not above.issuperset(chain):
-                ask = ask._replace(asks=(Asked(surface=call.surface or call.tool, value=call.value or call.tool),))
-            elif not above:
-                return by_yolo_mode
-        elif chain and not review.failed and (allowed := self._granted.covering(call, ask.asks) or review.outcome):
-            return allowed
-        return (yield from self._route.ask(ask._replace(grants_count=not review.failed)))
-
-    def _left_to_host(self, call: Call, asks: tuple[Asked, ...], chain: Sequence[str]) -> Outcome | None:
-        """The host may run it unasked, so authorizers can deny it first. None if one of them could not be heard."""
-        review = self._review(call, asks, chain)
-        if review.outcome and not review.outcome.allowed:
-            return review.outcome
-        return None if review.failed or not self._authorizers_above().issubset(chain) else LEFT_TO_HOST
-
-    def _review(self, call: Call, asks: tuple[Asked, ...], chain: Sequence[str]) -> authorizers.Review:
-        deferral = call.deferral
-        if deferral is None or deferral.caution:
-            return authorizers.consult(chain, self._plugins, call, asks, self._session)
-        revision = self._judge.revision()
-        if deferral.review is None or deferral.reviewed_under != revision:
-            deferral.review = authorizers.consult(chain, self._plugins, call, asks, self._session)
-            deferral.reviewed_under = revision
-        return deferral.review
-
-    def _needs_authorizers(self, outcome: Outcome | None) -> bool:
-        """Whether it is only yoloMode that allows the call, and an authorizer could still deny it."""
-        return outcome is not None and outcome.resolution == "auto_approved" and self._has_authorizers()
-
-    def _has_authorizers(self) -> bool:
-        return bool(self._judge.policy.settings(self._judge.project).authorizer_chain or self._authorizers_above())
-
-    def _authorizers_above(self) -> set[str]:
-        """Those of the agents that this one's asks go to. Their plugins are in their own processes."""
-        rulers = self._judge.rulers if isinstance(self._route, AskParent) else ()
-        return {
-            name for each in rulers if each.ancestors for name in each.policy.settings(each.project).authorizer_chain
-        }
+        """After a fork, the calls that wait and the event loop belong to the original process."""
+        self._waiting: dict[CancelToken, _Scope] = {}
+        self._changed = threading.Condition()
+        self._loop = None
 
 
 def _is_for_host(call: Call) -> bool:
-    return call.deferral is not None and not call.deferral.host_asks and call.is_deferred
+    """Whether the policy has no opinion, and a host with rules of its own has yet to look."""
+    return bool(call.deferral and not call.deferral.host_asks and call.verdict and call.verdict.deferred)
 
 
 def _frozen(input: Any) -> Any:
@@ -266,9 +345,61 @@ def _frozen(input: Any) -> Any:
     return to_jsonable_python(input, fallback=repr, inf_nan_mode="strings", bytes_mode="base64")
 
 
-def _failure(error: Exception) -> Outcome:
+def _nobody_to_ask(call: Call) -> Decision:
+    needs = ", ".join(f"{each.surface} '{each.value[:100]}'" for each in call.asks[:3]) or call.display.message[:100]
+    return call.unanswered(
+        "confirmation_unavailable",
+        f"This call needs approval ({needs}), and there is nobody to ask. "
+        "Do without it, or tell the user which rule to add.",
+    )
+
+
+def _failure(call: Call, error: Exception) -> Decision:
     if isinstance(error, ParentGone):
-        return PARENT_GONE
+        return call.unanswered(*reasons.PARENT_GONE)
     cause = mask(str(error) if isinstance(error, PermissionSystemError) else repr(error))
     log.error("A call was denied because the gate failed: %s", cause)
-    return unanswered("gate_error", f"The permission gate failed, so the call did not run: {cause}")
+    return call.unanswered("gate_error", f"The permission gate failed, so the call did not run: {cause}")
+
+
+def _decision_event(call: Call, masked: MaskedCall, decision: Decision) -> DecisionEvent:
+    finding = call.verdict.deciding if call.verdict else None
+    return DecisionEvent(
+        request_id=call.request_id,
+        surface=call.surface and well_formed(call.surface),
+        value=masked.value,
+        result="allow" if decision.allowed else "deny",
+        resolution=decision.resolution,
+        origin=finding.origin if finding else None,
+        agent_name=call.agent and well_formed(call.agent),
+        matched_pattern=finding.pattern and _masked_pattern(finding.pattern) if finding else None,
+    )
+
+
+def _audit_entry(call: Call, masked: MaskedCall, decision: Decision, project: str) -> dict[str, Any]:
+    shown = masked.input
+    entry = {
+        "requestId": call.request_id,
+        "sessionId": call.session_id,
+        "turnId": call.turn_id,
+        "agentName": call.agent,
+        "cwd": call.cwd,
+        "project": project,
+        "source": call.source,
+        "tool": call.tool,
+        "input": shown if isinstance(shown, dict) else {"input": shown},
+        "masked": call.description_only is not None or shown != call.input,
+        "value": masked.value and shortened(masked.value, _LONGEST_VALUE),
+        "result": "defer" if decision.resolution == "left_to_host" else "allow" if decision.allowed else "deny",
+        "resolution": decision.resolution,
+        "decidedBy": decision.decided_by,
+    }
+    if call.effect:
+        entry["effect"] = call.effect
+    if call.verdict:
+        finding = call.verdict.deciding
+        entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
+        entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)
+    if decision.reason:
+        entry["reason"] = shortened(masked.mask_copy(decision.reason), _LONGEST_REASON)
+    return entry

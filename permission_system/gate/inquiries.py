@@ -1,35 +1,30 @@
-"""Routes a session's requests other than approvals, and its subagents', to the first agent that has a UI."""
+"""Routes questions and forms, a session's own and its subagents', to the first agent that has a UI."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from permission_forwarding.folder import BadFile
 from permission_forwarding.models import ForwardedRequest
 from permission_forwarding.requester import ParentGone, Withdrawn
-from permission_system.concurrency import Job, Steps, in_background, set_result_once, timeouts
+from permission_system.concurrency import CancelToken, Job, Steps, in_background, timeouts
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
-from permission_system.gate.ask_person import Dialogs
+from permission_system.gate.context import GateSession
+from permission_system.gate.gate import Gate
 from permission_system.gate.ui import NobodyThere
 from permission_system.inbox.checks import check_question
 from permission_system.inbox.models import AnyAnswer, Question, parse_answer
 from permission_system.ledger.models import refusing
-from permission_system.policy.files import PolicySettings
-from permission_system.store import Seat, Store
-
-# Prompts that are not approvals: questions, plans, recoveries and MCP elicitations.
-
 
 if TYPE_CHECKING:
-    import asyncio
+    from asyncio import AbstractEventLoop
 
-    from permission_system.ledger.owner import OwnedSession
+    from permission_system.inbox.published_forms import Publication
 
 _GRACE_SECONDS = 1.0  # so that it is the parent that records a timeout
+_CLOSING_SECONDS = 2.0
 
 
 class Unanswered(PermissionSystemError):
@@ -41,131 +36,58 @@ class Unanswered(PermissionSystemError):
 
 
 class Inquiry(NamedTuple):
-    """A question on its way to a person."""
+    """A question, plan, recovery or MCP elicitation on its way to a person."""
 
     question: Question
     sender: Sender
     timeout: float | None  # None leaves it to the policy of the session that shows it
-    loop: "asyncio.AbstractEventLoop | None"
-    withdrawn: Future[str]
-
-
-def put_question(inquiry: Inquiry, dialogs: Dialogs, binding: "OwnedSession") -> Steps[AnyAnswer]:
-    """List it in the inbox, and show it in the session's own UI if there is one."""
-    from permission_system.inbox.pending_prompts import open_prompt
-
-    question, sender, timeout, loop, withdrawn = inquiry
-    in_turn = sender.turn_id == binding.turn_id
-    waiter = open_prompt(binding, question, timeout=timeout, agent=sender.agent, in_turn=in_turn)
-    try:
-        outcome = yield from dialogs.attend(waiter, withdrawn, loop)
-    except NobodyThere as error:
-        raise Unanswered("unavailable") from error
-    if outcome.answer is None:
-        raise Unanswered(outcome.why or outcome.state)
-    return outcome.answer
-
-
-def forward_question(inquiry: Inquiry, link: Link, forwarding_timeout: float) -> Steps[AnyAnswer]:
-    """Put it to a parent in another process."""
-    question, sender, timeout, _, withdrawn = inquiry
-    with refusing("invalid_request", "The prompt cannot be shown"):
-        check_question(question)
-        request = link.request(
-            sender,
-            message=f"A subagent has a question of the kind {question.kind}",
-            question=question.to_wire(),
-            timeout_ms=timeout_ms(timeout),
-        )
-    try:
-        seconds = forwarding_timeout if timeout is None else timeout + _GRACE_SECONDS
-        response = yield from link.send(request, seconds, withdrawn)
-        if response.answer is None:
-            raise Unanswered(response.why or "unavailable")
-        return parse_answer(question.kind, response.answer)
-    except Withdrawn:
-        raise Unanswered(reasons.why(withdrawn.result())) from None
-    except TimeoutError:
-        raise Unanswered("timed_out") from None
-    except (ParentGone, BadFile, Refusal, OSError) as error:
-        raise Unanswered("unavailable") from error
-
-
-def timeout_ms(seconds: float | None) -> float | None:
-    return None if seconds in (None, math.inf) else float(seconds or 0) * 1000
-
-
-if TYPE_CHECKING:
-    from permission_system.inbox.published_forms import Publication
-
-_CLOSING_SECONDS = 2.0
-
-
-class WaitingCalls(Protocol):
-    def __call__(
-        self, withdrawn: Future[str], turn_id: str | None, *, stoppable: bool
-    ) -> AbstractContextManager[None]: ...
+    loop: "AbstractEventLoop | None"
+    cancel: CancelToken
 
 
 class Inquiries:
-    def __init__(
-        self,
-        session: Any,
-        dialogs: Dialogs | None,
-        seat: Seat,
-        store: Store,
-        parent: "Inquiries | None",
-        link: Link | None,
-        waiting: WaitingCalls,
-        settings: Callable[[], PolicySettings],
-    ) -> None:
+    """Takes a session's requests other than approvals to its UI, or else up to its parent."""
+
+    def __init__(self, session: GateSession, gate: Gate, parent: "Inquiries | None", link: Link | None) -> None:
         """`parent` is in this process. `link` is given if the session has no UI, and its parent is in another."""
         self._session = session
-        self._dialogs = dialogs
-        self._seat = seat
-        self._store = store
+        self._gate = gate
         self._parent = parent
         self._link = link
-        self._waiting = waiting
-        self._settings = settings
 
     def put(self, inquiry: Inquiry, *, stoppable: bool = True) -> Steps[AnyAnswer]:
         """Raises Unanswered."""
-        with self._waiting(inquiry.withdrawn, inquiry.sender.turn_id, stoppable=stoppable):
-            if inquiry.withdrawn.done():
-                raise Unanswered(reasons.why(inquiry.withdrawn.result()))
+        with self._gate.waiting(inquiry.cancel, inquiry.sender.turn_id, stoppable=stoppable):
+            if inquiry.cancel.cancelled:
+                raise Unanswered(reasons.why(inquiry.cancel.reason))
             if self._parent:
                 return (yield from self._parent.put(inquiry, stoppable=False))  # Stop finds it here
             if link := self._link_for_inquiries():
-                return (yield from forward_question(inquiry, link, self._settings().forwarding_timeout_ms / 1000))
-            if self._dialogs is None:
-                raise Unanswered("unavailable")
-            if inquiry.timeout is None and not self._dialogs.wait_without_limit:
-                inquiry = inquiry._replace(timeout=self._settings().prompt_timeout_ms / 1000)
-            with timeouts.within(inquiry.timeout):
-                return (yield from put_question(inquiry, self._dialogs, self._seat.binding))
+                seconds = self._gate.policies.settings().forwarding_timeout_ms / 1000
+                return (yield from _forward_question(inquiry, link, seconds))
+            return (yield from self._show_question(inquiry))
 
     def follow(self, publication: "Publication", sender: Sender) -> None:
         """Take a subagent's form to its parent, and cancel a blocking one if a turn above it is stopped."""
-        withdrawn: Future[str] = Future()
-        publication.future.add_done_callback(lambda _: set_result_once(withdrawn, "The form is closed."))
-        in_background(Job(self._follow(publication, sender, withdrawn)).advance)
+        cancel = CancelToken()
+        publication.future.add_done_callback(lambda _: cancel.cancel("The form is closed."))
+        in_background(Job(self._follow(publication, sender, cancel)).advance)
 
-    def show_form(self, request: ForwardedRequest, sender: Sender, withdrawn: Future[str]) -> Steps[dict[str, Any]]:
+    def show_form(self, request: ForwardedRequest, sender: Sender, cancel: CancelToken) -> Steps[dict[str, Any]]:
         """For a subagent in another process. Returns the fields of the response."""
         from permission_system.gate.forwarded_forms import ForwardedForm, show_form
 
         form = ForwardedForm.model_validate(request.form)
-        with self._waiting(withdrawn, sender.turn_id if form.blocking else None, stoppable=form.blocking):
+        with self._gate.waiting(cancel, sender.turn_id if form.blocking else None, stoppable=form.blocking):
             if not (link := self._link_for_inquiries()):
-                outcome = yield from show_form(form, sender, request.timeout(), self._session, self._store, withdrawn)
+                outcome = yield from show_form(form, sender, request.timeout(), self._session, cancel)
                 why = None if outcome.state == "accepted" else outcome.why or outcome.state
                 return {"values": outcome.values, "why": why, "decided_by": outcome.by}
             passed_on = request.model_copy(update={"target_session_id": link.session_id})
             try:
-                response = yield from link.send(passed_on, math.inf, withdrawn)
+                response = yield from link.send(passed_on, math.inf, cancel)
             except Withdrawn:
-                return {"why": reasons.why(withdrawn.result())}
+                return {"why": reasons.why(cancel.reason)}
             except ParentGone:
                 return {"why": "closed"}
             return response.model_dump(include={"values", "why", "decided_by", "denial_reason"}, by_alias=False)
@@ -177,23 +99,69 @@ class Inquiries:
         elif link := self._link_for_inquiries():
             request = link.request(subagent, message="A subagent has ended", closing=True)
             with suppress(ParentGone, OSError, ValueError):  # at the latest they end with the parent's session
-                yield from link.send(request, _CLOSING_SECONDS, Future())
-        elif self._dialogs and self._store.exists():
+                yield from link.send(request, _CLOSING_SECONDS, CancelToken())
+        elif self._gate.dialogs and self._session.system.has_ledger():
             with suppress(Refusal):
-                self._store.grants.drop_holder(self._session.id, subagent.session_id)
+                self._session.system.grants.drop_holder(self._session.id, subagent.session_id)
 
-    def _follow(self, publication: "Publication", sender: Sender, withdrawn: Future[str]) -> Steps[None]:
+    def _show_question(self, inquiry: Inquiry) -> Steps[AnyAnswer]:
+        """List it in the inbox, and show it in the session's own UI if there is one."""
+        question, sender, timeout, loop, cancel = inquiry
+        if not (dialogs := self._gate.dialogs):
+            raise Unanswered("unavailable")
+        from permission_system.inbox.pending_prompts import open_prompt
+
+        if timeout is None and not dialogs.wait_without_limit:
+            timeout = self._gate.policies.settings().prompt_timeout_ms / 1000
+        with timeouts.within(timeout):
+            owned = self._session.register()
+            in_turn = sender.turn_id == owned.turn_id
+            pending = open_prompt(owned, question, timeout=timeout, agent=sender.agent, in_turn=in_turn)
+            try:
+                outcome = yield from dialogs.attend(pending, cancel, loop)
+            except NobodyThere as error:
+                raise Unanswered("unavailable") from error
+        if outcome.answer is None:
+            raise Unanswered(outcome.why or outcome.state)
+        return outcome.answer
+
+    def _follow(self, publication: "Publication", sender: Sender, cancel: CancelToken) -> Steps[None]:
         from permission_system.gate.forwarded_forms import forward_form
 
         blocking = publication.form.blocking
-        with self._waiting(withdrawn, sender.turn_id if blocking else None, stoppable=blocking):
+        with self._gate.waiting(cancel, sender.turn_id if blocking else None, stoppable=blocking):
             if link := self._link_for_inquiries():
-                yield from forward_form(publication, link, sender, self._store, withdrawn)
-            yield (withdrawn,)
-            publication.cancel(reasons.why(withdrawn.result()))
+                yield from forward_form(publication, link, sender, self._session.system, cancel)
+            yield (cancel.future,)
+            publication.cancel(reasons.why(cancel.reason))
 
     def _link_for_inquiries(self) -> Link | None:
         """None where the parent takes only approvals, as pi and servers do. The inbox then has the rest."""
         if self._parent:
             return self._parent._link_for_inquiries()
         return self._link if self._link and self._link.takes_inquiries() else None
+
+
+def _forward_question(inquiry: Inquiry, link: Link, forwarding_timeout: float) -> Steps[AnyAnswer]:
+    """Put it to a parent in another process."""
+    question, sender, timeout, _, cancel = inquiry
+    with refusing("invalid_request", "The prompt cannot be shown"):
+        check_question(question)
+        request = link.request(
+            sender,
+            message=f"A subagent has a question of the kind {question.kind}",
+            question=question.to_wire(),
+            timeout_ms=None if timeout is None or timeout == math.inf else float(timeout) * 1000,
+        )
+    try:
+        seconds = forwarding_timeout if timeout is None else timeout + _GRACE_SECONDS
+        response = yield from link.send(request, seconds, cancel)
+        if response.answer is None:
+            raise Unanswered(response.why or "unavailable")
+        return parse_answer(question.kind, response.answer)
+    except Withdrawn:
+        raise Unanswered(reasons.why(cancel.reason)) from None
+    except TimeoutError:
+        raise Unanswered("timed_out") from None
+    except (ParentGone, BadFile, Refusal, OSError) as error:
+        raise Unanswered("unavailable") from error

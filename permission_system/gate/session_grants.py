@@ -1,24 +1,117 @@
-"""Which grants a session's calls may use."""
+"""Which grants a session's calls may use, and how a person's answer becomes one."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from contextlib import closing, nullcontext
+from functools import cached_property, partial
+from secrets import token_hex
+from typing import TYPE_CHECKING, NamedTuple
 
-from permission_system.gate.granted import Granted
-from permission_system.inbox.models import Grant
-from permission_system.policy.grants import Asked
-from permission_system.store import Store
+from permission_system.gate.call import Call, Decision
+from permission_system.gate.context import GateSession
+from permission_system.inbox.models import Answer, Grant
+from permission_system.policy.grants import Asked, covers, relative_pattern
+from permission_system.policy.offers import chosen, in_one_prompt
+from permission_system.policy.repository import main_checkout
+from permission_system.policy.ruleset import PATH_SURFACES
+
+if TYPE_CHECKING:
+    from permission_system.ledger.database import Transaction
 
 
 class GrantKeys(NamedTuple):
-    """The names under which a session keeps its grants, when they are not its own id and project."""
+    """The names under which a session keeps its grants, when it acts for another session or for a remote agent."""
 
     session: str
-    project: str | None = None
-    top_agent: str | None = None
+    project: str | None = None  # for a project that is no folder of this machine
+    top_agent: str | None = None  # the session id in the forwarded calls that a project's grants cover
+
+
+class SessionGrants:
+    """The grants of one session. Each is held by the agent that was asked about, unless it is for the whole session."""
+
+    def __init__(self, session: GateSession, keys: GrantKeys | None, *, top_level: bool, asks_here: bool) -> None:
+        self._system = session.system
+        self._checkout = session.project
+        self._keys = keys or GrantKeys(session.id)
+        self._top_level = top_level
+        # A subagent's grants are with its parent, so it need not open the ledger.
+        self._may_have_any = top_level or asks_here
+        self._gave_any = False
+        self.parallel_runs: set[str] = set()  # children that are this same agent, and so hold what it holds
+
+    def covering(self, call: Call) -> Decision | None:
+        """The decision, if every access that asks has a grant."""
+        if call.description_only or not (self._may_have_any or self._gave_any):
+            return None
+        projects = (self._project, self._keys.project or self._checkout)
+        in_force = self._system.grants.in_force(self._keys.session, *(projects if self._is_top(call) else (None, None)))
+        held = (grant for grant in in_force if grant.holder in (None, self._holder(call)))
+        found = [grant for grant in _oldest_covering(held, call.asks, self._checkout, projects) if grant]
+        if not found or len(found) < len(call.asks):
+            return None
+        lasting = all(grant.scope == "project" for grant in found)
+        return call.decide("project_approved" if lasting else "session_approved", f"grant {found[0].id}")
+
+    def give(self, call: Call, answer: Answer, by: str, within: "Transaction | None" = None) -> None:
+        if answer.scope == "once":
+            return
+        self._gave_any = True
+        answer_id, holder = token_hex(6), None if answer.whole_session else self._holder(call)
+        with nullcontext(within) if within else self._system.ledger.write() as transaction:
+            for terms in chosen(in_one_prompt(call.asks), self._checkout, answer.patterns, broad=answer.broad):
+                add = partial(
+                    self._system.grants.add,
+                    **vars(terms),
+                    session_id=self._keys.session,
+                    project=self._project,
+                    by=by,
+                    expires_in=answer.expires_in,
+                    within=transaction,
+                )
+                lasting = add(scope="project", answer_id=answer_id) if answer.scope == "project" else None
+                # A project's grant covers no subagent, so the one that is asking gets a copy, to be revoked with it.
+                if not (lasting and self._is_top(call)):
+                    add(scope="session", holder=holder, answer_id=lasting.answer_id if lasting else answer_id)
+
+    def end_session(self) -> None:
+        if self._gave_any:
+            self._system.grants.drop_session(self._keys.session)
+
+    @cached_property
+    def _project(self) -> str:
+        """What grants are kept under. All the worktrees of a repository share it."""
+        return self._keys.project or main_checkout(self._checkout)
+
+    def _is_own(self, call: Call) -> bool:
+        return not call.forwarding or call.session_id in self.parallel_runs
+
+    def _holder(self, call: Call) -> str:
+        return self._keys.session if self._is_own(call) else call.session_id
+
+    def _is_top(self, call: Call) -> bool:
+        """Whether the agent that makes the call is nobody's subagent."""
+        return self._top_level if self._is_own(call) else call.session_id == self._keys.top_agent
 
 
 def project_grants(asks: Sequence[Asked], project: str) -> list[Grant | None]:
     """For each ask, the oldest of the project's grants in the user's ledger that covers it."""
-    with closing(Store(None, announce=lambda *_: None)) as store:
-        return Granted(store, "", project, top_level=True, asks_here=False).grants_for(asks, "", top_level=True)
+    from permission_system.inbox.grants import Grants
+    from permission_system.ledger.database import Ledger
+
+    projects = (main_checkout(project), project)
+    with closing(Ledger()) as ledger:
+        return _oldest_covering(Grants(ledger).in_force("", *projects), asks, project, projects)
+
+
+def _oldest_covering(
+    grants: Iterable[Grant], asks: Sequence[Asked], checkout: str, projects: Sequence[str]
+) -> list[Grant | None]:
+    held = [(each, _relative(each), checkout) if each.project in projects else (each, each, None) for each in grants]
+    return [next((grant for grant, terms, at in held if covers(terms, ask, at)), None) for ask in asks]
+
+
+def _relative(grant: Grant) -> Grant:
+    """Older ledgers, and `Grants.add`, spell out the paths in a project."""
+    if grant.project and grant.effect is None and grant.surface in PATH_SURFACES and grant.pattern.startswith("/"):
+        return grant.model_copy(update={"pattern": relative_pattern(grant.pattern, grant.project)})
+    return grant

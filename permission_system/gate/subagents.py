@@ -2,10 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,49 +15,44 @@ from permission_forwarding.mailbox import Delivery, Mailbox, log
 from permission_forwarding.models import UNKNOWN_AGENT, ForwardedRequest, ForwardedResponse
 from permission_hookspecs import Forwarding
 from permission_system import config
-from permission_system.concurrency import Job, Steps, in_background, shielded
+from permission_system.concurrency import CancelToken, Job, Steps, in_background, shielded
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask, mask_json
 from permission_system.events.ui_prompt import Display
-from permission_system.gate import policy_chain
-from permission_system.gate.ask_parent import Sender
-from permission_system.gate.call import Call, Outcome, unanswered
+from permission_system.gate.ask_parent import Link, Sender, policies_to_json
+from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
+from permission_system.gate.context import GateSession, Wait
+from permission_system.gate.gate import Gate
 from permission_system.gate.inquiries import Inquiries, Inquiry, Unanswered
-from permission_system.gate.turn_chain import TurnChain
 from permission_system.inbox.models import ApprovalQuestion, Question
 from permission_system.policy.grants import Asked
-
-if TYPE_CHECKING:
-    import asyncio
 
 _remove_abandoned_once = cache(remove_abandoned)
 
 
 class Subagents:
-    _mailbox: Mailbox | None
+    """Takes the requests of a session's subagents, from child sessions and from files, and responds to each."""
 
-    def __init__(
-        self,
-        session_id: str,
-        agent: str | None,
-        turns: TurnChain,
-        bequest: Callable[[], list[policy_chain.BoundPolicy]],
-        settle: Callable[[Call, Future[str]], Steps[Outcome]],
-        inquiries: Inquiries,
-        loop: "Callable[[], asyncio.AbstractEventLoop | None]",
-    ) -> None:
-        self._session_id = self._mailbox_id = session_id
-        self._agent = agent
-        self._turns = turns
-        self._bequest = bequest
-        self._settle = settle
+    def __init__(self, session: GateSession, gate: Gate, inquiries: Inquiries) -> None:
+        self._session = session
+        self._gate = gate
         self._inquiries = inquiries
-        self._loop = loop
+        self._mailbox_id = session.id
         self._root = config.forwarding_dir()
         self._closed = False
         self._reset()
         after_fork(self._leave_mailbox)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._mailbox: Mailbox | None = None
+        self._shares_turn = False
+        self._answering: set[Future[None]] = set()
+
+    def link(self) -> Link:
+        """For a child session in this process. Its calls wait as long as this session's own."""
+        return Link(self._session.id, lambda request, _, cancel: self.answer(request, cancel), self._policies_for_child)
 
     @shielded
     def serve(self) -> Mailbox:
@@ -78,7 +72,7 @@ class Subagents:
 
     @shielded
     def variables(self, agent: str | None) -> dict[str, str]:
-        write_atomically(self.serve().folder.policy, policy_chain.to_json(self._bequest()))
+        write_atomically(self.serve().folder.policy, policies_to_json(self._policies_for_child()))
         self._shares_turn = True
         self.publish_turn()
         # The subagent may start in another folder, where a relative home would be a different one.
@@ -90,26 +84,25 @@ class Subagents:
         if self._shares_turn:
             with self._lock:
                 if self._mailbox:
-                    self._mailbox.publish_turn(self._turns.to_file())
+                    self._mailbox.publish_turn(self._gate.turns.to_file())
 
     def answer(
-        self, request: ForwardedRequest, withdrawn: Future[str], ancestors: tuple[str | None, ...] = ()
+        self, request: ForwardedRequest, cancel: CancelToken, ancestors: tuple[str | None, ...] = ()
     ) -> Steps[ForwardedResponse]:
         """Settle a subagent's request for approval, however it came. What is denied to `ancestors` is denied to it."""
         try:
-            call = _call(request)
-            call.ancestors = ancestors
-            outcome = yield from self._settle(call, withdrawn)
+            decision = yield from self._gate.settle(Wait(_call(request, ancestors), cancel))
         except ValueError:
-            outcome = unanswered("gate_error", "The forwarded request is corrupt: its asks cannot be read.")
+            reason = "The forwarded request is corrupt: its asks cannot be read."
+            decision = Decision(request.id, False, "gate_error", reason, "nobody")
         return self._response(
-            approved=outcome.allowed,
-            for_session=outcome.grant_as_offered,
-            denial_reason=outcome.reason,
-            resolution=outcome.resolution,
+            approved=decision.allowed,
+            for_session=decision.grant_as_offered,
+            denial_reason=decision.reason,
+            resolution=decision.resolution,
             digest=request.call and request.call.digest(),
-            decided_by=outcome.by,
-            audited_in=outcome.audited_in,
+            decided_by=decision.decided_by,
+            audited_in=decision.audited_in,
         )
 
     def close(self) -> None:
@@ -119,15 +112,12 @@ class Subagents:
         if mailbox:
             mailbox.close()
 
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._mailbox = None
-        self._shares_turn = False
-        self._answering: set[Future[None]] = set()
+    def _policies_for_child(self) -> list[BoundPolicy]:
+        return policies_for_child(self._gate.policies.members, self._session.agent)
 
     def _leave_mailbox(self) -> None:
         """It stays with the original process. Subagents that the forked one starts get a mailbox of their own."""
-        self._mailbox_id = f"{self._session_id}.{os.getpid()}"
+        self._mailbox_id = f"{self._session.id}.{os.getpid()}"
         self._reset()
 
     def _receive(self, delivery: Delivery) -> None:
@@ -137,43 +127,38 @@ class Subagents:
         in_background(job.advance)
 
     def _respond(self, delivery: Delivery) -> Steps[None]:
-        request = delivery.request
+        request, cancel = delivery.request, CancelToken(delivery.withdrawn)
         try:
             if mask_json(wire := request.to_wire()) != wire:
                 delivery.erase()
             is_approval = request.question is None and request.form is None and not request.closing
             if request.turn_id is None and (request.call or not is_approval):
-                request = request.model_copy(update={"turn_id": self._turns.state().turn_id})
+                request = request.model_copy(update={"turn_id": self._gate.turns.state().turn_id})
             if is_approval:
-                delivery.respond((yield from self.answer(request, delivery.withdrawn, (self._agent,))))
+                delivery.respond((yield from self.answer(request, cancel, (self._session.agent,))))
             else:
-                delivery.respond((yield from self._answer_other(request, delivery.withdrawn)))
+                delivery.respond((yield from self._answer_other(request, cancel)))
         except Exception as error:
             delivery.answered = True
             log.error("No response could be given to request %s: %r", request.id, error)
 
-    def _answer_other(self, request: ForwardedRequest, withdrawn: Future[str]) -> Steps[ForwardedResponse]:
+    def _answer_other(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
         sender = Sender(request.requester_session_id, _agent_of(request), request.turn_id)
         try:
-            if (
-                sum(
-                    part is not None for part in (request.call, request.question, request.form, request.closing or None)
-                )
-                > 1
-            ):
+            parts = (request.call, request.question, request.form, request.closing or None)
+            if sum(part is not None for part in parts) > 1:
                 raise ValueError("it has more than one of call, question, form and closing")
             if request.closing:
                 yield from self._inquiries.end_grants_of(sender)
                 return self._response(approved=True)
             if request.question is None:
-                fields = yield from self._inquiries.show_form(request, sender, withdrawn)
+                fields = yield from self._inquiries.show_form(request, sender, cancel)
                 return self._response(approved=fields.get("values") is not None, **fields)
             question: Question = _question_reader().validate_python(request.question)
             if isinstance(question, ApprovalQuestion):
                 raise ValueError("an approval is asked for with call")
-            answer = yield from self._inquiries.put(
-                Inquiry(question, sender, request.timeout(), self._loop(), withdrawn)
-            )
+            inquiry = Inquiry(question, sender, request.timeout(), self._gate.running_loop(), cancel)
+            answer = yield from self._inquiries.put(inquiry)
             return self._response(approved=True, answer=answer.to_wire())
         except Unanswered as error:
             return self._response(approved=False, why=error.why, denial_reason=str(error))
@@ -200,22 +185,19 @@ def _agent_of(request: ForwardedRequest) -> str | None:
     return None if request.requester_agent_name == UNKNOWN_AGENT else request.requester_agent_name or None
 
 
-def _call(request: ForwardedRequest) -> Call:
-    whole, agent = request.call, _agent_of(request)
-    call = Call(request.id, "", {}, "", agent, request.requester_session_id, request.turn_id, request.source)
-    call.forwarding = Forwarding(requester_agent_name=agent, requester_session_id=request.requester_session_id or None)
-    call.asks = tuple(Asked.model_validate(each) for each in request.asks or ())
-    if whole:
+def _call(request: ForwardedRequest, ancestors: tuple[str | None, ...]) -> Call:
+    agent, session_id = _agent_of(request), request.requester_session_id
+    call = Call(request.id, "", {}, "", agent, session_id, request.turn_id, request.source)._replace(
+        forwarding=Forwarding(requester_agent_name=agent, requester_session_id=session_id or None),
+        subagent_asks=tuple(Asked.model_validate(each) for each in request.asks or ()),
+        ancestors=ancestors,
+    )
+    if whole := request.call:
         if request.asks is None:
             raise ValueError("a subagent must say what its own rules ask about, even if that is nothing")
-        call.tool, call.input, call.cwd = whole.tool, whole.input, whole.cwd
-        call.preview = request.preview
-        return call
-    call.hear(Display(request.message, request.source, request.surface, request.value))
+        return call._replace(tool=whole.tool, input=whole.input, cwd=whole.cwd, preview=request.preview)
     if proposal := request.session_approval:
-        value = request.value or ""
-        call.asks = tuple(
-            Asked(surface=proposal.surface, value=value, grant_pattern=each if mask(each) == each else None)
-            for each in proposal.patterns
-        )
-    return call
+        offered = (each if mask(each) == each else None for each in proposal.patterns)
+        asks = (Asked(surface=proposal.surface, value=request.value or "", grant_pattern=each) for each in offered)
+        call = call._replace(subagent_asks=tuple(asks))
+    return call.described_as(Display(request.message, request.source, request.surface, request.value))

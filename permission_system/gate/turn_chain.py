@@ -1,50 +1,46 @@
 """The turns that a session's calls belong to: its own, and those of the agents above it, in any process."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from permission_forwarding.folder import Folder
 from permission_forwarding.models import TurnFile
 from permission_forwarding.requester import ParentGone, ancestors_turns
 from permission_system.gate import reasons
-from permission_system.gate.call import PARENT_GONE, Outcome, unanswered
+from permission_system.gate.context import GateSession
+from permission_system.gate.reasons import PARENT_GONE, NoAnswer
 
 if TYPE_CHECKING:
     from permission_system.steering.turns import Turn
 
-STOPPED = unanswered("cancelled", reasons.STOPPED)
+STOPPED = NoAnswer("cancelled", reasons.STOPPED)
 
 
 class TurnStatus(NamedTuple):
-    """The nearest turn, and the outcome of every call if any turn is stopped or an agent above has ended."""
+    """The nearest turn, and why every call is refused if any turn is stopped or an agent above has ended."""
 
     turn_id: str | None = None
-    refusal: Outcome | None = None
+    refusal: NoAnswer | None = None
 
 
 _NO_TURN = TurnStatus()
 
 
 class TurnChain:
-    def __init__(
-        self,
-        own: Callable[[], "Turn | None"],
-        parent: "TurnChain | None",
-        is_twin: Callable[[], bool],
-        folder: Folder | None,
-    ) -> None:
-        """`parent` is in this process; `folder` belongs to the nearest agent above in another.
+    """A session's view of those turns. A Stop of its parent's turn does not reach a `parallel` session."""
 
-        A twin is its parent's own agent in a second, parallel run, which a Stop of the first does not reach.
-        """
-        self.is_twin = is_twin
-        self._own = own
+    def __init__(
+        self, session: GateSession, parent: "TurnChain | None", folder: Folder | None, *, parallel: bool
+    ) -> None:
+        """`parent` is in this process; `folder` belongs to the nearest agent above in another."""
+        self._session = session
+        self._parallel = parallel
         self._parent = parent
         self._folder: Folder | None = parent._folder if parent else folder
         self.has_parent = bool(parent or folder)
 
     def state(self, *, other_processes_only: bool = False) -> TurnStatus:
-        if not (self.has_parent or self._own()):
+        if not (self.has_parent or self._session.current_turn):
             return _NO_TURN
         here = () if other_processes_only else self._here()
         found: list[tuple[str | None, bool]] = [(turn.id, turn.stopped) for turn in here]
@@ -55,7 +51,7 @@ class TurnChain:
         except ParentGone:
             refusal = PARENT_GONE
         except (OSError, ValueError) as error:
-            refusal = unanswered("gate_error", f"The parent's turn cannot be read: {error}")
+            refusal = NoAnswer("gate_error", f"The parent's turn cannot be read: {error}")
         turn_id = next((id for id, _ in found if id), None)
         return TurnStatus(turn_id, STOPPED if any(stopped for _, stopped in found) else refusal)
 
@@ -72,6 +68,7 @@ class TurnChain:
         chain: TurnChain | None = self
         skipped = False
         while chain:
-            if not skipped and (turn := chain._own()):
+            if not skipped and (turn := chain._session.current_turn):
                 yield turn
-            skipped, chain = chain.is_twin(), chain._parent
+            skipped = chain._parallel
+            chain = chain._parent

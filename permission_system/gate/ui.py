@@ -1,4 +1,4 @@
-"""What a program's own UI is given, and what it may give back."""
+"""What a program's own UI is given and may give back, and how a host's own dialog is followed."""
 
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
@@ -17,7 +17,11 @@ class NobodyThere(PermissionSystemError):
 
 
 class UiPrompt:
-    """A prompt whose turn has come. The question's fields (`message`, `tool`, `input`, `asks`...) read through."""
+    """What a session's `ui` function is called with: one open prompt, to show to the person and answer.
+
+    `question` says what is asked, and its fields (`message`, `tool`, `input`, `asks`...) can be read on the prompt
+    itself. `ref` names the prompt in the inbox, where it can be answered too, and `record` is its entry there.
+    """
 
     def __init__(self, record: Prompt, outcome: Future[Outcome]) -> None:
         self.record = record
@@ -35,6 +39,7 @@ class UiPrompt:
         self._outcome.add_done_callback(lambda outcome: callback(outcome.result()))
 
     def wait_closed(self, timeout: float | None = None) -> bool:
+        """Block until the prompt is settled. False if `timeout` seconds pass first."""
         return bool(wait([self._outcome], timeout).done)
 
 

@@ -107,9 +107,6 @@ class Ledger(AbstractContextManager["Ledger"]):
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)
 
-    def is_free(self) -> bool:
-        return False
-
     @shielded
     def listen(self, name: str) -> Listener:
         with self._reporting():

@@ -11,7 +11,8 @@ from permission_forwarding.models import ForwardedRequest, find_parent
 from permission_system import Answer, PlanQuestion
 from permission_system.concurrency import in_background
 from permission_system.config import forwarding_dir
-from permission_system.gate import policy_chain
+from permission_system.gate.ask_parent import policies_to_json
+from permission_system.gate.call import BoundPolicy
 from permission_system.testing import ScriptedUI
 from support import eventually
 from support.gating import DECIDED, PROMPTED, HeldUI, bash, gate, policy
@@ -124,7 +125,7 @@ def test_an_answer_does_not_reach_a_request_that_took_the_same_name(folder):
 def test_a_corrupt_response_is_neither_an_approval_nor_a_persons_denial(folder, change):
     folder.requests.mkdir(parents=True)
     bell = Doorbell(folder.doorbell)
-    folder.policy.write_bytes(policy_chain.to_json([policy_chain.BoundPolicy(policy(), "/")]))
+    folder.policy.write_bytes(policies_to_json([BoundPolicy(policy(), "/")]))
     with gate(environment={"PERMISSION_SYSTEM_PARENT": "parent"}) as (child, _):
         asking = in_background(child.authorize, *bash("make"))
         assert bell.wait(30)
@@ -140,7 +141,7 @@ def test_a_corrupt_response_is_neither_an_approval_nor_a_persons_denial(folder, 
 def test_under_a_parent_that_publishes_no_turn_rules_apply_and_questions_wait_in_the_inbox(folder):
     folder.requests.mkdir(parents=True)
     bell = Doorbell(folder.doorbell)
-    folder.policy.write_bytes(policy_chain.to_json([policy_chain.BoundPolicy(policy(), "/")]))
+    folder.policy.write_bytes(policies_to_json([BoundPolicy(policy(), "/")]))
     with gate(environment={"PERMISSION_SYSTEM_PARENT": "parent"}) as (child, events):
         assert child.authorize(*bash("ls")).allowed
         in_background(child.prompt, PlanQuestion(plan="1. Test"))

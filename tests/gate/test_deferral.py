@@ -38,7 +38,7 @@ def test_leaving_a_call_to_the_host_neither_allows_it_nor_opens_the_ledger(tmp_p
         decision = session.authorize(*MKDIR, deferral=Deferral())
 
         assert (decision.resolution, decision.allowed) == ("left_to_host", False)
-        assert not session.parts.store.exists()
+        assert not session.system.has_ledger()
 
 
 @pytest.mark.parametrize("as_subagent", [False, True])

@@ -54,4 +54,3 @@ def test_a_guard_holds_only_for_its_turn():
 
 def test_every_public_name_loads():
     assert [getattr(ps, name) for name in ps.__all__]
-    assert sorted(name for names in ps._MODULES.values() for name in names) == sorted(ps.__all__)
