@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links and commands exist."""
+"""The manual's examples run and pass a strict type check, and its links and commands exist."""
 
 import os
 import re
@@ -33,6 +33,14 @@ def check_transcript(text):
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= options, line
 
 
+def type_errors(*files):
+    """As a user's own run reports them: with none of our settings, and nothing about the inside of our packages."""
+    options = ["--strict", "--config-file=", "--follow-imports=silent", "--cache-dir=.mypy_cache/examples"]
+    command = [sys.executable, "-m", "mypy", *options, "--no-error-summary", *files]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    return (done.stdout + done.stderr).splitlines()
+
+
 @each_page
 def test_examples_run(page, tmp_path):
     (user := tmp_path / "user").mkdir()
@@ -49,6 +57,20 @@ def test_examples_run(page, tmp_path):
             assert Policy.from_dict(jsonc.loads(text)).revision(str(project))
         elif language == "console":
             check_transcript(text)
+
+
+def test_examples_pass_a_strict_type_check(tmp_path):
+    for page in PAGES:
+        for number, text in enumerate(text for language, text in blocks(page) if language == "python"):
+            name = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
+            (tmp_path / f"{name}_{number + 1}.py").write_text(text)
+    assert type_errors(*tmp_path.glob("*.py"), *(ROOT / "docs/examples").rglob("*.py")) == []
+
+
+def test_a_misspelt_import_fails_the_type_check(tmp_path):
+    (script := tmp_path / "misspelt.py").write_text("from permission_system import PermisionSystem\n")
+    (error,) = type_errors(script)
+    assert 'has no attribute "PermisionSystem"; maybe "PermissionSystem"' in error
 
 
 @each_page
