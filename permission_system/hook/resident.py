@@ -65,6 +65,7 @@ class Resident:
         self._socket_file = Stamps([path])
         # Installing or removing any package, ours or a plugin, changes the folder that holds them.
         self._setup = Stamps([config.settings_file(), sysconfig.get_path("purelib"), __file__])
+        _ = HOSTS.built_in  # loaded now, so that their files are watched too
         own = [module for name, module in list(sys.modules.items()) if name.startswith(_OWN_PACKAGES)]
         self._code = Stamps(module.__file__ for module in own if module.__file__)
         self._idle_seconds = _settings().hook_idle_ms / 1000
@@ -103,14 +104,14 @@ class Resident:
 
     def _accept(self) -> None:
         try:
-            connection, _ = self._listener.accept()
+            client, _ = self._listener.accept()
         except OSError as error:
             log.error("A hook could not be accepted: %s", error)
             time.sleep(_TICK)
             return
         self._last_call = time.monotonic()
-        self._clients.add(connection)
-        in_background(self._attend, connection)
+        self._clients.add(client)
+        in_background(self._attend, client)
 
     def _attend(self, client: socket.socket) -> None:
         with client:
@@ -237,13 +238,14 @@ class Systems:
     """A `PermissionSystem` for each policy, ledger and set of protected folders that hooks name. Not thread-safe."""
 
     def __init__(self) -> None:
-        moving = [host.folder_variable for host in (HOSTS.built_in | HOSTS.added().items).values()]
-        self._path_variables = [config.POLICY_VARIABLE, config.FORWARDING_DIR_VARIABLE, *moving]
         self._built: dict[tuple[tuple[str, str], ...], PermissionSystem] = {}
 
     def get(self, variables: Mapping[str, str], folder: str) -> PermissionSystem:
-        paths = [name for name in self._path_variables if name and variables.get(name)]
-        named = {name: os.path.join(folder, os.path.expanduser(variables[name])) for name in paths}
+        moving = [host.folder_variable for host in (HOSTS.built_in | HOSTS.added().items).values()]
+        paths = [name for name in (config.POLICY_VARIABLE, config.FORWARDING_DIR_VARIABLE, *moving) if name]
+        named = {
+            name: os.path.join(folder, os.path.expanduser(variables[name])) for name in paths if variables.get(name)
+        }
         if url := variables.get(config.LEDGER_VARIABLE):
             named[config.LEDGER_VARIABLE] = _RELATIVE_SQLITE.sub(lambda start: f"{start[0]}{folder}/", url)
         key = tuple(named.items())

@@ -9,18 +9,10 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from permission_system.policy import hosts, paths
+from permission_system.policy import arguments, hosts, paths
 from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name, Search
 from permission_system.policy.addresses import fetches
-from permission_system.policy.arguments import (
-    all_texts,
-    decodings,
-    first_text,
-    named_files,
-    patched_files,
-    possible_files,
-    texts,
-)
+from permission_system.policy.arguments import first_text, named_files, possible_files, texts
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import PolicySettings
 from permission_system.policy.hosts import BrokenDownCall, Tool, ToolUse
@@ -112,7 +104,9 @@ class AgentTool(OtherTool):
 
     def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
         type = first_text(call.input, ("subagent_type", "agent_name", "agent_type")) or self.default_type
-        return [Name(surface, type, effect=self.effect_of(call)), *named]
+        is_remote = call.input.get("isolation") == "remote"  # its calls pass no hook of ours
+        skips_prompts = call.input.get("mode") in ("acceptEdits", "auto", "bypassPermissions")
+        return [Name(surface, type, effect="unknown" if is_remote or skips_prompts else "read"), *named]
 
 
 class SkillTool(Tool):
@@ -138,7 +132,7 @@ class ShellTool(Tool):
 
 
 class CommandCarrier(OtherTool):
-    """Has rules of its own, and may also run a command or type one into a running shell."""
+    """Has rules of its own, and may also run a command, type one into a running shell, or open a WebSocket."""
 
     key = "command"
 
@@ -147,7 +141,11 @@ class CommandCarrier(OtherTool):
 
     def carried(self, call: ToolUse) -> list[Access]:
         command = first_text(call.input, [self.key]) or ""
-        return accesses_of(command, call.where) if command.strip(INTERRUPTS) else []
+        accesses = accesses_of(command, call.where) if command.strip(INTERRUPTS) else []
+        if socket := call.input.get("ws"):
+            address = first_text(socket, [hosts.URL_KEY]) if isinstance(socket, Mapping) else None
+            accesses += fetches(address, call.where) if address else [Name("web_fetch", "web_fetch")]
+        return accesses
 
 
 def unknown_code(command: str, reason: str) -> Finding:
@@ -164,7 +162,7 @@ def _shell_call(call: ToolUse, keys: Sequence[str], workdir_key: str | None = No
     if len(input) == 1:
         return BrokenDownCall("bash", commands[0], accesses_of(commands[0], where))
     workdir = first_text(input, (workdir_key,) if workdir_key else _WORKDIR_KEYS)
-    workdirs = decodings(workdir) if workdir and "dir_path" in input else [workdir]
+    workdirs = arguments.decodings(workdir) if workdir and "dir_path" in input else [workdir]
     lines = commands
     if (variables := input.get("env")) and isinstance(variables, Mapping):
         settings = shlex.join(f"{name}={value}" for name, value in variables.items())
@@ -238,10 +236,12 @@ class PatchTool(Tool):
         _, input, where = call
         workdir = first_text(input, _WORKDIR_KEYS)
         base = paths.resolve(paths.expand_home(workdir, where.home), where.cwd) if workdir else where.cwd
-        files = [file for _, text in all_texts(input) for file in patched_files(text, base, where.home)]
+        files = [
+            file for _, text in arguments.all_texts(input) for file in arguments.patched_files(text, base, where.home)
+        ]
         operation = input.get("operation")
-        for arguments in (input, operation) if isinstance(operation, Mapping) else (input,):
-            files += named_files(arguments, CHANGE, "edit", where)
+        for each in (input, operation) if isinstance(operation, Mapping) else (input,):
+            files += named_files(each, CHANGE, "edit", where)
         if not files:
             raise Unreadable("The patch names no file")
         return BrokenDownCall("edit", files[0].path, [*files])
@@ -281,8 +281,8 @@ class McpTool(Tool):
 
     def break_down(self, call: ToolUse) -> BrokenDownCall:
         _, input, where = call
-        target, arguments = _mcp_target(input), _mcp_arguments(input)
-        files = [*named_files(input, EITHER, None, where), *possible_files(arguments, where)]
+        target = _mcp_target(input)
+        files = [*named_files(input, EITHER, None, where), *possible_files(_mcp_arguments(input), where)]
         return BrokenDownCall("mcp", target.value, [target, *files])
 
 
@@ -333,10 +333,10 @@ def _mcp_tool(server: str | None, tool: str) -> Name:
 
 
 def _mcp_arguments(input: Mapping[str, Any]) -> Mapping[str, Any]:
-    arguments = input.get("arguments", input.get("args"))
-    if isinstance(arguments, str):
+    given = input.get("arguments", input.get("args"))
+    if isinstance(given, str):
         try:
-            arguments = json.loads(arguments or "{}")
+            given = json.loads(given or "{}")
         except ValueError as error:
             raise Unreadable("The 'arguments' are text that is not JSON") from error
-    return arguments if isinstance(arguments, Mapping) else {}
+    return given if isinstance(given, Mapping) else {}

@@ -28,7 +28,7 @@ def codex(project):
 
 
 def test_twenty_hooks_at_once_share_one_detached_private_resident(project, home):
-    hosts = [ScriptedHost("codex", project, f"s{number}", SECRET="of the first caller") for number in range(20)]
+    hosts = [ScriptedHost("codex", project, f"s{number}", SECRET="of the first hook") for number in range(20)]
     spare, inherited = os.pipe()
     hooks = [
         host.start(host.shell_call("rm x" if at % 2 else "ls"), pass_fds=[inherited]) for at, host in enumerate(hosts)
@@ -172,7 +172,7 @@ def test_each_call_brings_its_own_policy_ledger_folders_and_parent(project, tmp_
     assert "PERMISSION_SYSTEM_SERVER" in denial(remote.shell("mkdir a").output())
 
 
-def test_a_tilde_in_the_policy_is_each_callers_own_home(project, tmp_path, home):
+def test_a_tilde_in_the_policy_is_each_hooks_own_home(project, tmp_path, home):
     (home / "policy.json").write_text('{"permission": {"*": "allow", "path": {"~/keys/*": "deny"}}}')
     assert ScriptedHost("codex", project).shell(f"cat {tmp_path}/other/keys/a").output() == {}
     assert denial(

@@ -22,8 +22,7 @@ from permission_system.hook.agent_host import (
 )
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
-from permission_system.policy.accesses import Access, Name, Search
-from permission_system.policy.addresses import fetches
+from permission_system.policy.accesses import Access, Search
 from permission_system.policy.arguments import first_text, texts
 from permission_system.policy.effects import Effect
 from permission_system.policy.hosts import ToolUse
@@ -85,24 +84,11 @@ class _Agent(AgentTool):
     default_type = "general-purpose"
 
 
-class _Monitor(CommandCarrier):
-    def carried(self, call: ToolUse) -> list[Access]:
-        if not (socket := call.input.get("ws")):
-            return super().carried(call)
-        address = first_text(socket, ["url"]) if isinstance(socket, Mapping) else None
-        return super().carried(call) + (fetches(address, call.where) if address else [Name("web_fetch", "web_fetch")])
-
-
 class _PowerShell(CommandCarrier):
     def carried(self, call: ToolUse) -> list[Access]:
         """It is read as if it were bash too, so that a deny stands."""
         command = first_text(call.input, ["command"]) or ""
         return [*super().carried(call), unknown_code(command, "PowerShell code cannot be checked")]
-
-
-def _effect_of_agent(input: Mapping[str, Any]) -> Effect:
-    is_remote = input.get("isolation") == "remote"  # its calls pass no hook of ours
-    return "unknown" if is_remote or input.get("mode") in ("acceptEdits", "auto", "bypassPermissions") else "read"
 
 
 def _effect_of_leaving_worktree(input: Mapping[str, Any]) -> Effect:
@@ -156,16 +142,18 @@ class ClaudeCode(AgentHost):
         "Skill": SkillTool(),
         "WebFetch": FetchTool(),
         "WebSearch": OtherTool("web_search", effect="query"),
-        "Monitor": _Monitor(effect=lambda input: "read" if input.get("command") or input.get("ws") else "unknown"),
+        "Monitor": CommandCarrier(
+            effect=lambda input: "read" if input.get("command") or input.get("ws") else "unknown"
+        ),
         "PowerShell": _PowerShell(),
         "EnterWorktree": OtherTool(effect="edit"),
         "ExitWorktree": OtherTool(effect=_effect_of_leaving_worktree),
-        "CronCreate": OtherTool(effect=lambda input: "unknown" if input.get("durable") else "read"),  # it outlives us
+        "CronCreate": OtherTool(effect=lambda input: "unknown" if input.get("durable") else "read"),
         "ListMcpResourcesTool": ResourceTool(effect="read"),
         **each_of("ReadMcpResourceTool ReadMcpResourceDirTool", ResourceTool()),
         **each_of("Read NotebookRead", FileTool("read")),
         **each_of("Edit MultiEdit NotebookEdit", FileTool("edit")),
-        **each_of("Agent Task", _Agent(effect=_effect_of_agent)),
+        **each_of("Agent Task", _Agent()),
         **each_of(_BOOKKEEPING, OtherTool(effect="read")),
     }
 

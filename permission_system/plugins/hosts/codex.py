@@ -115,7 +115,7 @@ class Codex(AgentHost):
         **each_of("list_mcp_resources list_mcp_resource_templates", ResourceTool(effect="read")),
         **each_of("exec_command shell_command local_shell container.exec unified_exec", ShellTool()),
         **each_of("apply_patch applypatch", PatchTool()),
-        **each_of("spawn_agent collaborationspawn_agent", AgentTool(effect="read")),
+        **each_of("spawn_agent collaborationspawn_agent", AgentTool()),
         **each_of(_BOOKKEEPING, OtherTool(effect="read")),
     }
 

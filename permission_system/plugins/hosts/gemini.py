@@ -97,10 +97,8 @@ class _GrepSearch(_Decoding, _SearchFileContent):
 
 class _WebFetch(FetchTool):
     def addresses(self, call: ToolUse) -> list[str]:
-        prompts = texts(call.input, "prompt")
-        return super().addresses(call) + [
-            each for prompt in prompts for each in re.findall(r"(?i)https?://\S+", prompt)
-        ]
+        prompt = " ".join(texts(call.input, "prompt"))
+        return super().addresses(call) + re.findall(r"(?i)https?://\S+", prompt)
 
 
 class Gemini(AgentHost):
@@ -144,7 +142,7 @@ class Gemini(AgentHost):
         "glob": _Decoding("find"),
         "list_directory": _Decoding("ls"),
         "activate_skill": SkillTool(),
-        "invoke_agent": AgentTool(effect="read"),
+        "invoke_agent": AgentTool(),
         "web_fetch": _WebFetch(),
         "google_web_search": OtherTool("web_search", effect="query"),
         **each_of(_BOOKKEEPING, OtherTool(effect="read")),
@@ -162,7 +160,7 @@ class Gemini(AgentHost):
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         name = WAITING_NOTICE if kind == "before_tool" else "permission-system"  # shown while the hook runs
-        return {"type": "command", "name": name, "command": command, "timeout": seconds * self.timeout_unit}
+        return {"type": "command", "name": name} | super().handler(kind, command, seconds)
 
     def parse_settings(self, text: str) -> object:
         return jsonc.loads(text)
