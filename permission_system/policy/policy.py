@@ -231,7 +231,7 @@ def _captured(variables: Mapping[str, str]) -> paths.Environment:
         str(config.state_dir()),
         str(config.forwarding_dir(variables)),
         ledger and os.path.abspath(ledger),
-        hosts.moved_folders(variables),
+        hosts.MovedFolders(variables),
     )
 
 
