@@ -40,6 +40,7 @@ from permission_system.errors import UnsendableText as UnsendableText
 from permission_system.events.bus import EventBus as EventBus
 from permission_system.events.bus import ListenerQueue as ListenerQueue
 from permission_system.events.bus import MisspeltChannel as MisspeltChannel
+from permission_system.events.ui_prompt import Display as Display
 from permission_system.gate.call import Decision as Decision
 from permission_system.gate.context import SystemServices as SystemServices
 from permission_system.gate.deferral import Caution as Caution
@@ -92,6 +93,12 @@ from permission_system.ledger.models import SessionInfo as SessionInfo
 from permission_system.plugin_manager import PluginError as PluginError
 from permission_system.plugins.importers import Importer as Importer
 from permission_system.plugins.importers import RulesFile as RulesFile
+from permission_system.policy.accesses import Command as Command
+from permission_system.policy.accesses import File as File
+from permission_system.policy.accesses import Name as Name
+from permission_system.policy.accesses import Overflow as Overflow
+from permission_system.policy.accesses import Pipeline as Pipeline
+from permission_system.policy.accesses import Search as Search
 from permission_system.policy.effects import Effect as Effect
 from permission_system.policy.files import PolicySettings as PolicySettings
 from permission_system.policy.grants import Asked as Asked
@@ -102,6 +109,7 @@ from permission_system.policy.hosts import HostProfile as HostProfile
 from permission_system.policy.hosts import Tool as Tool
 from permission_system.policy.hosts import ToolUse as ToolUse
 from permission_system.policy.policy import Policy as Policy
+from permission_system.policy.shell.state import CallSite as CallSite
 from permission_system.policy.tools import FetchTool as FetchTool
 from permission_system.policy.tools import FileTool as FileTool
 from permission_system.policy.tools import OtherTool as OtherTool

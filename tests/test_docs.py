@@ -73,6 +73,18 @@ def test_a_misspelt_import_fails_the_type_check(tmp_path):
     assert 'has no attribute "PermisionSystem"; maybe "PermissionSystem"' in error
 
 
+def test_the_type_of_an_answer_follows_its_question(tmp_path):
+    lines = ["from typing import assert_type", "import permission_system as ps"]
+    for kind in ("Ask", "Plan", "Recovery", "Mcp"):
+        lines += [
+            f"async def put_{kind}(session: ps.Session, question: ps.{kind}Question) -> None:",
+            f"    assert_type(session.prompt(question), ps.{kind}Answer)",
+            f"    assert_type(await session.prompt_async(question), ps.{kind}Answer)",
+        ]
+    (script := tmp_path / "questions.py").write_text("\n".join(lines))
+    assert type_errors(script) == []
+
+
 @each_page
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)

@@ -18,7 +18,7 @@ from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask
 
-Handler = Callable[[Any, Any], Any]  # takes the event and its session
+EventHandler = Callable[[Any, Any], Any]  # takes the event and its session
 
 QUEUE_LIMIT = 10_000
 LISTENER_TIMEOUT_SECONDS = 0.045
@@ -51,7 +51,7 @@ class EventBus:
         owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
         return self.attach(owner, name, channel, lambda event, _session: function(event))
 
-    def attach(self, owner: object, name: str, channel: str, handler: Handler) -> Callable[[], None]:
+    def attach(self, owner: object, name: str, channel: str, handler: EventHandler) -> Callable[[], None]:
         """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
         check_channel(channel)
         with self._lock:
@@ -138,7 +138,7 @@ class ListenerQueue:
         self._stalled_at = -1
         self._thread: threading.Thread | None = None
 
-    def put(self, handler: Handler, _sender: None, event: Any, session: Any) -> Self:
+    def put(self, handler: EventHandler, _sender: None, event: Any, session: Any) -> Self:
         if self._queue.qsize() < QUEUE_LIMIT:
             self._enqueue(partial(handler, event, session))
         else:
