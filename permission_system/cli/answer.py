@@ -262,7 +262,8 @@ def grants_command(context: click.Context, as_json: bool) -> None:
     """List what you allowed beyond one call, add to it, or revoke it."""
     from permission_system.inbox.grants import Grants
 
-    if context.invoked_subcommand:
+    if context.invoked_subcommand:  # `grants --json add` is `grants add --json`
+        context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
     with open_ledger(as_json) as ledger:
         grants = Grants(ledger).all()
@@ -295,9 +296,7 @@ def _broad_offers() -> Iterable[str]:
 @click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
 @click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="A folder of the project.")
 @json_option
-@click.pass_context
 def grants_add(
-    context: click.Context,
     pattern: str | None,
     tool: str,
     effect: "Effect | None",
@@ -317,7 +316,6 @@ def grants_add(
 
     if (pattern is None) == (broad is None) or (broad and (effect or tool != "bash")):
         raise click.UsageError("Give either a pattern in quotes, such as 'npm test *', or --broad alone.")
-    as_json = as_json or bool(context.parent and context.parent.params["as_json"])
     checkout = find_project(cwd)
     with open_ledger(as_json) as ledger:
         with refusing("invalid_request", "Nothing was granted"):
@@ -335,12 +333,10 @@ def grants_add(
 @grants_command.command("revoke")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @json_option
-@click.pass_context
-def grants_revoke(context: click.Context, ids: tuple[str, ...], as_json: bool) -> None:
+def grants_revoke(ids: tuple[str, ...], as_json: bool) -> None:
     """Take grants back, with the others that the same answer gave. Running agents ask again from their next call."""
     from permission_system.inbox.grants import Grants
 
-    as_json = as_json or bool(context.parent and context.parent.params["as_json"])
     with open_ledger(as_json) as ledger:
         revoked = Grants(ledger).revoke_all(ids)
     if as_json:

@@ -99,7 +99,7 @@ class Registry:
         if not running.wait(limit / 1000):
             raise PluginError(f"Plugin {name} gave no answer in {limit} ms")
         if running.error:
-            raise PluginError(f"Plugin {name} failed: {mask(repr(running.error))}") from running.error
+            raise PluginError(f"Plugin {name} failed: {_described(running.error)}") from running.error
         return running.result
 
     def gather(self, hook: str) -> list[Any]:
@@ -176,7 +176,7 @@ class Registry:
         try:
             self._register(name, source, entry.load(), section=entry.name)
         except BaseException as error:
-            problem = mask(f"{type(error).__name__}: {error}")
+            problem = _described(error)
             self._statuses[name] = PluginStatus(name, source, "failed", problem=problem)
             warn("Plugin %s was not loaded: %s", name, problem)
 
@@ -261,6 +261,10 @@ def _checked_hooks(name: str, plugin: object) -> dict[str, list[pluggy.HookImpl]
         if any(each.wrapper or each.hookwrapper for each in implementations):
             raise PluginError(f"{hook} is a wrapper, but plugins are called one by one")
     return found
+
+
+def _described(error: BaseException) -> str:
+    return mask(f"{type(error).__name__}: {error}")
 
 
 def _handler(implementation: pluggy.HookImpl) -> Callable[[Any, Any], Any]:
