@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from permission_system.events.masking import is_secret_name
 from permission_system.policy import paths
 from permission_system.policy.arguments import patched_files
 from permission_system.policy.effects import Effect
@@ -12,7 +11,7 @@ from permission_system.policy.effects.commands import task_effect
 from permission_system.policy.effects.entries import TEXT_OPTIONS, usage_of
 from permission_system.policy.searches import searched_files
 from permission_system.policy.shell import table
-from permission_system.policy.shell.effects import is_in_family, settle_effect
+from permission_system.policy.shell.effects import is_in_family, is_secret_variable, settle_effect
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of, plain_reading
 from permission_system.policy.shell.files import is_remote
 from permission_system.policy.shell.languages import READERS, commands_in, sql_effect
@@ -39,7 +38,7 @@ _PATHSPEC = re.compile(r"^:|[*?]")
 _EFFECT_OF_ROLE: dict[str, Callable[[str], Effect]] = {
     "sql": sql_effect,
     "task": task_effect,
-    "printed": lambda name: "unknown" if is_secret_name(name) else "read",
+    "printed": lambda name: "unknown" if is_secret_variable(name) else "read",
     "unknown": lambda _: "unknown",
 }
 _NO_FILES = ("text", "script")

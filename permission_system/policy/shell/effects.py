@@ -7,7 +7,6 @@ import re
 from collections.abc import Container, Sequence
 from itertools import pairwise
 
-from permission_system.events.masking import is_secret_name
 from permission_system.policy import paths, repository
 from permission_system.policy.accesses import CHANGE, COMPUTED, EXPANDED, GUESS, WRITE, Command, File
 from permission_system.policy.effects import MILD, Effect, worst
@@ -67,12 +66,18 @@ def spoils_proof(part: Expansion, word: Word, assigned: dict[str, Sequence[str]]
     """Whether an expansion may show a secret, run code that the line does not show, or match hidden files in zsh."""
     source, computes = part.source, _is_arithmetic(part)
     names = (_NAME if computes else _VARIABLE).findall(source)
-    shows_a_secret = part.script is None and any(map(is_secret_name, names))  # a script's commands are read in turn
+    shows_a_secret = part.script is None and any(map(is_secret_variable, names))  # a script's commands are read in turn
     if shows_a_secret or source.startswith(_EXTENDED_GLOBS):
         return True
     # Arithmetic runs any `a[$(code)]` in the text that it is given, which may come from a file.
     values = (value for name in names for value in assigned.get(name, ()))
     return computes and (source.startswith("${!") or bool(word.scripts) or not all(map(_NUMBER.fullmatch, values)))
+
+
+def is_secret_variable(name: str) -> bool:
+    from permission_system.events.masking import is_secret_name  # slow to import, and most lines name no variable
+
+    return is_secret_name(name)
 
 
 def assigned_by(part: Expansion) -> list[str]:
