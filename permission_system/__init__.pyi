@@ -28,6 +28,7 @@ from permission_system.adapters.functions import PermissionDenied as PermissionD
 from permission_system.adapters.functions import gated as gated
 from permission_system.adapters.runs import TurnStopped as TurnStopped
 from permission_system.concurrency import CancelToken as CancelToken
+from permission_system.config.settings import Settings as Settings
 from permission_system.console.dialog import TerminalDialog as TerminalDialog
 from permission_system.errors import GuardConflict as GuardConflict
 from permission_system.errors import LedgerError as LedgerError

@@ -18,7 +18,7 @@ from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_person import DENIED_WITHOUT_REASON
 from permission_system.session import Session
 
-Handler = Callable[[Session, RpcRequest], CheckResult | PromptResult]
+_RpcMethod = Callable[[Session, RpcRequest], CheckResult | PromptResult]
 
 
 class RpcError(PermissionSystemError):
@@ -31,8 +31,8 @@ class Rpc:
     def __init__(self, bus: EventBus, sessions: Mapping[str, Session]) -> None:
         self._bus = bus
         self._sessions = sessions
-        for channel, handler in ((channels.RPC_CHECK, _check), (channels.RPC_PROMPT, _prompt)):
-            bus.attach(self, "rpc", channel, partial(self._receive, channel, handler))
+        for channel, method in ((channels.RPC_CHECK, _check), (channels.RPC_PROMPT, _prompt)):
+            bus.attach(self, "rpc", channel, partial(self._receive, channel, method))
 
     def check(
         self, surface: str, value: str | None = None, *, agent: str | None = None, session_id: str | None = None
@@ -70,28 +70,28 @@ class Rpc:
             raise RpcError(reply.error)
         return reply.data
 
-    def _receive(self, channel: str, handler: Handler, payload: Any, _session: object) -> None:
+    def _receive(self, channel: str, method: _RpcMethod, payload: Any, _session: object) -> None:
         fields = payload.model_dump(by_alias=True) if isinstance(payload, BaseModel) else payload
         request_id = fields.get("requestId") if isinstance(fields, Mapping) else None
         if not isinstance(request_id, str) or not request_id:
             return
-        serve = partial(self._serve, channels.reply_channel(channel, request_id), handler, fields)
-        if handler is _prompt:
+        serve = partial(self._serve, channels.reply_channel(channel, request_id), method, fields)
+        if method is _prompt:
             in_background(serve)  # a person takes their time, and checks must not wait for that
         else:
             serve()
 
-    def _serve(self, reply_channel: str, handler: Handler, fields: Mapping[str, Any]) -> None:
+    def _serve(self, reply_channel: str, method: _RpcMethod, fields: Mapping[str, Any]) -> None:
         try:
             request = RpcRequest.model_validate(fields)
-            reply = RpcReply(success=True, data=handler(self._session_for(request, handler), request))
+            reply = RpcReply(success=True, data=method(self._session_for(request, method), request))
         except ValidationError as error:
             reply = RpcReply(success=False, error=f"{error.errors()[0]['loc'][0]} must be a string")
         except Exception as error:
             reply = RpcReply(success=False, error=mask(str(error)))
         self._bus.emit(reply_channel, reply)
 
-    def _session_for(self, request: RpcRequest, handler: Handler) -> Session:
+    def _session_for(self, request: RpcRequest, method: _RpcMethod) -> Session:
         found = [
             session
             for session in list(self._sessions.values())
@@ -100,7 +100,7 @@ class Rpc:
         if len(found) > 1:
             raise RpcError("sessionId is required while several sessions are open")
         if not found:
-            raise RpcError("no_ui" if handler is _prompt else "no_session")
+            raise RpcError("no_ui" if method is _prompt else "no_session")
         return found[0]
 
 

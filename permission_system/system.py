@@ -86,6 +86,7 @@ class PermissionSystem:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @shielded
     def close(self) -> None:
         """Close every session, and give listeners a bounded time to hear of it."""
         if self._closed:
@@ -94,7 +95,10 @@ class PermissionSystem:
         for session in list(self._shared.sessions.values()):
             session.close()
         self.events.close()
-        self._close_ledger()
+        if self._owner:
+            self._owner.close()
+        if self._ledger:
+            self._ledger.close()
         self._shared.audit.close()
 
     def session(
@@ -122,11 +126,11 @@ class PermissionSystem:
             raise TypeError(f'ui must be a function, "inbox" or None, not {ui!r}')
         folder = os.path.realpath(cwd)
         address = find_parent(environment, config.forwarding_dir())
-        named = bool(id)
-        id, project = checked_name(id, "A session id") if id else new_session_id(), find_project(folder)
-        server = link_by_http(environment, id, project) if ui is None else None
+        session_id = checked_name(id, "A session id") if id else new_session_id()
+        project = find_project(folder)
+        server = link_by_http(environment, session_id, project) if ui is None else None
         setup = Setup(
-            id=id,
+            id=session_id,
             cwd=folder,
             project=project,
             agent=agent or (address.agent if address else None),
@@ -136,7 +140,7 @@ class PermissionSystem:
             skills=skills or {},
             starts_turns=starts_turns,
             grant_keys=grant_keys,
-            named=named,
+            named=bool(id),
         )
         return Session(self, self._shared, setup, None)
 
@@ -213,13 +217,6 @@ class PermissionSystem:
 
                 self._owner = Owner(ledger, self._announce)
             return self._owner
-
-    @shielded
-    def _close_ledger(self) -> None:
-        if self._owner:
-            self._owner.close()
-        if self._ledger:
-            self._ledger.close()
 
     @shielded
     def _finish_opening(self) -> None:

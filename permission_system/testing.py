@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from permission_hookspecs import channels
+from permission_system.events.bus import check_channel
 from permission_system.gate.ui import NobodyThere, UiPrompt
 from permission_system.inbox.models import AnyAnswer
 from permission_system.system import PermissionSystem
@@ -26,19 +27,19 @@ class ScriptedUI:
 
 
 class EventRecorder:
-    """Hears every broadcast of a system from now on."""
+    """Records every broadcast of a system from now on."""
 
     def __init__(self, system: PermissionSystem) -> None:
         self._bus = system.events
-        self._heard: list[tuple[str, Any]] = []
+        self._events: list[tuple[str, Any]] = []
         self._changed = threading.Condition()
         for channel in channels.BROADCASTS:
-            self._bus.attach(self, "EventRecorder", channel, partial(self._hear, channel))
+            self._bus.attach(self, "EventRecorder", channel, partial(self._record, channel))
 
     def channels(self) -> list[str]:
         """The channel of each event emitted so far, in order."""
         self._bus.flush()
-        return [channel for channel, _ in self._heard]
+        return [channel for channel, _ in self._events]
 
     def on(self, channel: str) -> list[Any]:
         """The events emitted so far on one channel."""
@@ -53,9 +54,10 @@ class EventRecorder:
             return self._on(channel)[count - 1]
 
     def _on(self, channel: str) -> list[Any]:
-        return [event for heard_on, event in self._heard if heard_on == channel]
+        check_channel(channel)
+        return [event for each, event in self._events if each == channel]
 
-    def _hear(self, channel: str, event: Any, _session: object) -> None:
+    def _record(self, channel: str, event: Any, _session: object) -> None:
         with self._changed:
-            self._heard.append((channel, event))
+            self._events.append((channel, event))
             self._changed.notify_all()

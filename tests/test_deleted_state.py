@@ -42,10 +42,10 @@ DELETIONS = ["state", "state/ledger.db*", "state/ledger.db"]
 def test_next_prompt_can_be_answered_from_another_process(rig, state, deleted):
     turn = rig.turns.begin()
     remove(state, deleted)
-    waiter, inbox = rig.ask(), rig.elsewhere(Inbox)
+    pending, inbox = rig.ask(), rig.elsewhere(Inbox)
     assert [prompt.identity.turn_id for prompt in inbox.pending().items] == [turn.id]
-    inbox.answer(waiter.prompt.identity, Answer.allow(), by="ada")
-    assert waiter.future.result(30).state == "answered"
+    inbox.answer(pending.prompt.identity, Answer.allow(), by="ada")
+    assert pending.future.result(30).state == "answered"
 
 
 @pytest.mark.parametrize("deleted", DELETIONS)
@@ -96,9 +96,9 @@ def test_server_goes_on_with_the_new_ledger_and_forgets_the_old_tokens(state):
         remove(state, "state")
         assert "event: gap" in lines
         with Rig(f"sqlite:///{state}/ledger.db") as rig:
-            waiter = rig.ask()
+            pending = rig.ask()
             assert "event: prompts:opened" in lines
-            assert [each["ref"] for each in server.http.get("/api/prompts").json()["items"]] == [waiter.id]
+            assert [each["ref"] for each in server.http.get("/api/prompts").json()["items"]] == [pending.id]
         assert ada.get("/api/me").status_code == 401
 
 

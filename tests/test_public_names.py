@@ -37,7 +37,6 @@ INTERNAL = {
     "Session.register",
     "SystemServices.ledger",
     "SystemServices.plugins",
-    "SystemServices.settings",
     "TerminalDialog.screen",
     "Terminals.guard",
 }

@@ -11,10 +11,12 @@ from permission_system.errors import PermissionSystemError
 
 
 class SettingsError(PermissionSystemError):
-    pass
+    """`settings.json` cannot be read. The message names the file and the fault."""
 
 
 class Settings(WireModel):
+    """The options in the user's `settings.json`, as `system.settings` has them. `plugins` has each plugin's own."""
+
     model_config = ConfigDict(extra="forbid")
 
     audit_days: int = Field(default=30, ge=1)

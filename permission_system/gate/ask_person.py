@@ -86,7 +86,7 @@ class AskPerson:
             cwd=None if call.description_only else call.cwd,
             asks=in_one_prompt(call.asks),
             forwarding=call.forwarding,
-            effect=call.effect,
+            effect=call.first_verdict.effect if call.first_verdict else None,
             **call.display._asdict(),
         )
 

@@ -14,7 +14,6 @@ from permission_system.gate.reasons import NoAnswer
 from permission_system.plugin_manager import PluginError
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, Verdict
-from permission_system.policy.effects import Effect
 from permission_system.policy.files import PolicySettings
 from permission_system.policy.grants import Asked
 from permission_system.policy.offers import asked
@@ -76,12 +75,12 @@ class Call(NamedTuple):
     # Set when only a description is known, as for an RPC prompt or a pi subagent. Only a person can answer that.
     description_only: Display | None = None
 
-    # From `PolicyChain.judge`.
+    # From `PolicyChain.judge`, which sets the last four by position.
     description: ToolDescription | None = None
     preview: str | None = None
     value: str | None = None
-    effect: Effect | None = None  # the worst that any part of it does
-    verdict: Verdict | None = None
+    first_verdict: Verdict | None = None  # of the nearest policy on the tool itself, which says what the call does
+    verdict: Verdict | None = None  # the strictest
     asks: tuple[Asked, ...] = ()  # the accesses that need approval
 
     def described_as(self, display: Display) -> "Call":
@@ -139,10 +138,10 @@ class Call(NamedTuple):
         audited_in: str | None = None,
         grant_as_offered: bool = False,
     ) -> Decision:
-        finding = self.verdict.deciding if self.verdict else None
-        rule = (finding.pattern, finding.origin) if finding else (None, None)
+        verdict = self.verdict
+        pattern, origin = (verdict.deciding.pattern, verdict.deciding.origin) if verdict else (None, None)
         allowed = resolution in ALLOWING
-        return Decision(self.request_id, allowed, resolution, reason, by, *rule, audited_in, grant_as_offered)
+        return Decision(self.request_id, allowed, resolution, reason, by, pattern, origin, audited_in, grant_as_offered)
 
 
 class BoundPolicy(NamedTuple):
@@ -205,7 +204,7 @@ class PolicyChain:
         if verdict.action == "ask" or (verdict.action == "allow" and call.subagent_asks):
             asks = _merged([*call.subagent_asks, *(ask for each in verdicts for ask in asked(each))])
             asks = call.deferral.cautioned(asks) if call.deferral else asks
-        call = call._replace(value=first.value, effect=first.effect, verdict=verdict, asks=asks)
+        call = Call._make((*call[:-4], first.value, first, verdict, asks))  # faster than `_replace`
         for ancestor in call.ancestors:
             if ancestor != call.agent:
                 theirs = self.judge(call._replace(agent=ancestor, ancestors=())).verdict

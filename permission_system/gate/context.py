@@ -1,12 +1,17 @@
-"""What the parts of the gate know of their session and its system, and of a caller that waits. It holds no logic."""
+"""What the parts of the gate know about a call's surroundings: its system, its session, its caller and its turn."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from permission_forwarding.folder import Folder
+from permission_forwarding.models import TurnFile
+from permission_forwarding.requester import ParentGone, ancestors_turns
 from permission_system.concurrency import CancelToken
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
+from permission_system.gate import reasons
 from permission_system.gate.call import Call
 from permission_system.gate.ui import DialogObserver
 from permission_system.plugin_manager.registry import Registry
@@ -24,6 +29,8 @@ if TYPE_CHECKING:
     from permission_system.ledger.owner import OwnedSession
     from permission_system.steering.client import Steering
     from permission_system.steering.turns import Turn
+
+STOPPED = reasons.NoAnswer("cancelled", reasons.STOPPED)
 
 
 class SystemServices(Protocol):
@@ -80,3 +87,64 @@ class Ask(NamedTuple):
     revision: str  # of the policies that asked
     settings: PolicySettings
     grants_count: bool = True  # False after an authorizer failed
+
+
+class TurnStatus(NamedTuple):
+    """The nearest turn, and why every call is refused if any turn is stopped or an agent above has ended."""
+
+    turn_id: str | None = None
+    refusal: reasons.NoAnswer | None = None
+
+
+_NO_TURN = TurnStatus()
+
+
+class TurnChain:
+    """The turns that a session's calls belong to: its own, and those of the agents above it, in any process."""
+
+    def __init__(
+        self, session: GateSession, parent: "TurnChain | None", folder: Folder | None, *, parallel: bool
+    ) -> None:
+        """`parent` is in this process; `folder` belongs to the nearest agent above in another.
+
+        A `parallel` session is not in its parent's turn.
+        """
+        self._session = session
+        self._parallel = parallel
+        self._parent = parent
+        self._folder: Folder | None = parent._folder if parent else folder
+        self.has_parent = bool(parent or folder)
+
+    def state(self, *, other_processes_only: bool = False) -> TurnStatus:
+        if not (self.has_parent or self._session.current_turn):
+            return _NO_TURN
+        here = () if other_processes_only else self._here()
+        found: list[tuple[str | None, bool]] = [(turn.id, turn.stopped) for turn in here]
+        refusal = None
+        try:
+            for above in ancestors_turns(self._folder) if self._folder else ():
+                found.append((above.turn_id, above.stopped))
+        except ParentGone:
+            refusal = reasons.PARENT_GONE
+        except (OSError, ValueError) as error:
+            refusal = reasons.NoAnswer("gate_error", f"The parent's turn cannot be read: {error}")
+        turn_id = next((id for id, _ in found if id), None)
+        return TurnStatus(turn_id, STOPPED if any(stopped for _, stopped in found) else refusal)
+
+    def to_file(self) -> TurnFile:
+        """What subagents in other processes are told. They read the other processes' turns for themselves."""
+        turns = list(self._here())
+        return TurnFile(
+            turn_id=turns[0].id if turns else None,
+            stopped=any(turn.stopped for turn in turns),
+            parent=str(self._folder.path.absolute()) if self._folder else None,
+        )
+
+    def _here(self) -> Iterator["Turn"]:
+        chain: TurnChain | None = self
+        skipped = False
+        while chain:
+            if not skipped and (turn := chain._session.current_turn):
+                yield turn
+            skipped = chain._parallel
+            chain = chain._parent

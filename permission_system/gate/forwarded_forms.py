@@ -36,9 +36,6 @@ class ForwardedForm(WireModel):
     blocking: bool = True
     form_instance_id: str | None = None  # if the subagent has it in a ledger
 
-    def to_schema(self) -> FormSchema:
-        return FormSchema(title=self.title, message=self.message, fields=self.fields)
-
 
 def forward_form(
     publication: Publication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
@@ -90,9 +87,10 @@ def show_form(
             if closed := entry and fence.closing_event(entry):
                 transaction.afterwards.append(lambda: system.events.emit(closed.channel, closed, session))
         return FormOutcome(state="cancelled", why=why)
+    schema = FormSchema(title=form.title, message=form.message, fields=form.fields)
     # A session of its own names the agent, and keeps one subagent's form from replacing another's.
     with session.child(sender.agent) as child:
-        copy = publish_form(child.register(), form.plugin_id, form.surface_id, form.to_schema(), timeout=timeout)
+        copy = publish_form(child.register(), form.plugin_id, form.surface_id, schema, timeout=timeout)
         yield copy.future, cancel.future
         if cancel.cancelled:
             copy.cancel(reasons.why(cancel.reason))

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic_core import to_jsonable_python
@@ -25,9 +25,8 @@ from permission_system.gate import authorizers, reasons
 from permission_system.gate.ask_parent import AskParent, Link
 from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
-from permission_system.gate.context import Ask, GateSession, Wait
+from permission_system.gate.context import STOPPED, Ask, GateSession, TurnChain, Wait
 from permission_system.gate.session_grants import GrantKeys, SessionGrants
-from permission_system.gate.turn_chain import STOPPED, TurnChain
 from permission_system.gate.ui import Ui
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.grants import Asked
@@ -62,13 +61,6 @@ class Setup(NamedTuple):
     grant_keys: GrantKeys | None
     named: bool  # the caller chose the id, so an earlier session may have kept grants under it
     parallel: bool = False  # it is its parent's own agent, in a second run beside the first
-
-
-class _Scope(NamedTuple):
-    """What ends a wait, besides the session's end."""
-
-    turn_id: str | None
-    stoppable: bool  # by a Stop of any turn that the session is in
 
 
 class Gate:
@@ -225,12 +217,13 @@ class Gate:
 
     def _review(self, call: Call, chain: Sequence[str]) -> authorizers.Review:
         """What the authorizers say. For a call that a host passes through the gate twice, they are asked once."""
-        deferral, session = call.deferral, self._session
+        consult = partial(authorizers.consult, chain, self._session.system.plugins, call.for_authorizer, self._session)
+        deferral = call.deferral
         if deferral is None or deferral.caution:
-            return authorizers.consult(chain, session.system.plugins, call.for_authorizer, session)
+            return consult()
         revision = self.policies.revision()
         if deferral.review is None or deferral.reviewed_under != revision:
-            deferral.review = authorizers.consult(chain, session.system.plugins, call.for_authorizer, session)
+            deferral.review = consult()
             deferral.reviewed_under = revision
         return deferral.review
 
@@ -243,10 +236,9 @@ class Gate:
 
     def _authorizers_above(self) -> set[str]:
         """Those of the agents that this one's asks go to. Their plugins are in their own processes."""
-        chain = self.policies.members if isinstance(self._route, AskParent) else ()
-        return {
-            name for each in chain if each.ancestors for name in each.policy.settings(each.project).authorizer_chain
-        }
+        members = self.policies.members if isinstance(self._route, AskParent) else ()
+        settings = (each.policy.settings(each.project) for each in members if each.ancestors)
+        return {name for each in settings for name in each.authorizer_chain}
 
     def _revision_shown(self) -> str:
         """What an open prompt is checked against. A Stop in another process outdates it, as a new policy does."""
@@ -294,7 +286,7 @@ class Gate:
                 cancel.cancel(reasons.SESSION_CLOSED)
             elif len(self._waiting) >= MOST_WAITING:
                 cancel.cancel(f"The session already has its limit of {MOST_WAITING:,} calls waiting.")
-            self._waiting[cancel] = _Scope(turn_id, stoppable)
+            self._waiting[cancel] = turn_id, stoppable
         try:
             if stoppable and self.turns.state().refusal is STOPPED:
                 cancel.cancel(reasons.STOPPED)
@@ -305,28 +297,28 @@ class Gate:
                 self._changed.notify_all()
 
     def end_turn(self, turn_id: str) -> None:
-        self._cancel(lambda scope: scope.turn_id == turn_id, reasons.TURN_ENDED)
+        self._cancel(lambda in_turn, _: in_turn == turn_id, reasons.TURN_ENDED)
 
     def stop(self) -> None:
         """The session's turn, or one above it, was stopped."""
-        self._cancel(lambda scope: scope.stoppable, reasons.STOPPED)
+        self._cancel(lambda _, stoppable: stoppable, reasons.STOPPED)
 
     def close(self) -> None:
         """Cancel what waits, and let it record its decision."""
         with self._changed:
             self._closed = True
-            self._cancel(lambda _: True, reasons.SESSION_ENDED)
+            self._cancel(lambda *_: True, reasons.SESSION_ENDED)
             self._changed.wait_for(lambda: not self._waiting, 5)
 
-    def _cancel(self, applies: Callable[[_Scope], bool], reason: str) -> None:
+    def _cancel(self, applies: Callable[[str | None, bool], bool], reason: str) -> None:
         with self._changed:
-            ended = [cancel for cancel, scope in self._waiting.items() if applies(scope)]
+            ended = [cancel for cancel, scope in self._waiting.items() if applies(*scope)]
         for cancel in ended:
             cancel.cancel(reason)
 
     def _forget_waiting(self) -> None:
         """After a fork, the calls that wait and the event loop belong to the original process."""
-        self._waiting: dict[CancelToken, _Scope] = {}
+        self._waiting: dict[CancelToken, tuple[str | None, bool]] = {}  # each with its turn, and whether Stop ends it
         self._changed = threading.Condition()
         self._loop = None
 
@@ -394,9 +386,8 @@ def _audit_entry(call: Call, masked: MaskedCall, decision: Decision, project: st
         "resolution": decision.resolution,
         "decidedBy": decision.decided_by,
     }
-    if call.effect:
-        entry["effect"] = call.effect
-    if call.verdict:
+    if call.verdict and call.first_verdict:
+        entry["effect"] = call.first_verdict.effect
         finding = call.verdict.deciding
         entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
         entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)

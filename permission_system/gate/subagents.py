@@ -108,7 +108,8 @@ class Subagents:
     def close(self) -> None:
         wait(list(self._answering), 2)
         with self._lock:
-            mailbox, self._mailbox, self._closed = self._mailbox, None, True
+            mailbox, self._mailbox = self._mailbox, None
+            self._closed = True
         if mailbox:
             mailbox.close()
 
@@ -154,7 +155,7 @@ class Subagents:
             if request.question is None:
                 fields = yield from self._inquiries.show_form(request, sender, cancel)
                 return self._response(approved=fields.get("values") is not None, **fields)
-            question: Question = _question_reader().validate_python(request.question)
+            question: Question = TypeAdapter(Question).validate_python(request.question)
             if isinstance(question, ApprovalQuestion):
                 raise ValueError("an approval is asked for with call")
             inquiry = Inquiry(question, sender, request.timeout(), self._gate.running_loop(), cancel)
@@ -172,11 +173,6 @@ class Subagents:
         return ForwardedResponse.model_validate(
             {"approved": approved, "state": state, "responder_session_id": self._mailbox_id, **fields}
         )
-
-
-@cache
-def _question_reader() -> TypeAdapter[Question]:
-    return TypeAdapter(Question)
 
 
 def _agent_of(request: ForwardedRequest) -> str | None:
