@@ -31,6 +31,7 @@ from permission_system.policy.additions import Additions
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.files import is_editable
 from permission_system.policy.files import Layer, PolicySettings, digest_of
+from permission_system.policy.paths import Environment
 from permission_system.policy.protection import Protection
 from permission_system.policy.rules import PathRules, Rule
 from permission_system.policy.ruleset import RuleSet
@@ -67,7 +68,7 @@ class LayerStack:
         local: Layer | None,
         trusted: bool,
         project: str,
-        environment: paths.Environment,
+        environment: Environment,
         additions: Additions,
     ) -> None:
         self.base = base
@@ -90,12 +91,10 @@ class LayerStack:
     def rulesets(self, agent: str | None) -> list[RuleSet]:
         """Two while the project's file is untrusted: without it and with it. The stricter verdict stands."""
         agent = agent if agent in self._agents else None
-        if (rulesets := self._rulesets.get(agent)) is None:
+        if agent not in self._rulesets:
             views = [[self.base], self.layers] if self.local and not self.trusted else [self.layers]
-            rulesets = self._rulesets[agent] = [
-                RuleSet(view, agent, self.project, self._home, self._additions) for view in views
-            ]
-        return rulesets
+            self._rulesets[agent] = [RuleSet(view, agent, self.project, self._home, self._additions) for view in views]
+        return self._rulesets[agent]
 
     def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], agent: str | None) -> Verdict:
         findings: list[Finding] = []
@@ -108,9 +107,8 @@ class LayerStack:
         if len(findings) != 1:
             findings = list(dict.fromkeys(findings)) or [Finding(surface, value, "allow")]
         deciding = _strictest(findings)
-        lifted: Lift | None = (
-            "infrastructure_auto_allowed" if is_infrastructure and deciding.action == "allow" else None
-        )
+        is_lifted = is_infrastructure and deciding.action == "allow"
+        lifted: Lift | None = "infrastructure_auto_allowed" if is_lifted else None
         if self.settings.yolo_mode and deciding.action != "allow":
             findings = [_without_asking(finding) for finding in findings]
             remaining = _strictest(findings)
@@ -158,15 +156,26 @@ class Evaluator:
             _EVALUATE[type(access)](self, access)
         return self.findings
 
-    def _add(self, surface: str, value: str, rule: Rule, span: Span | None, effect: Effect | None = None) -> None:
-        self.findings.append(rule.finding(surface, value, span, effect))
+    def _add(
+        self,
+        surface: str,
+        value: str,
+        rule: Rule,
+        span: Span | None,
+        effect: Effect | None = None,
+        aliases: tuple[str, ...] = (),
+        line: str | None = None,
+    ) -> None:
+        _, pattern, action, reason, origin, file, deferred, always, _ = rule
+        fields = surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line
+        self.findings.append(Finding._make(fields))
 
     def _name(self, name: Name) -> None:
         rules = self.ruleset.names(name.surface, self.tool)
         # A file tool without a path has nothing for a path pattern to match.
         match = -1 if name.surface in hosts.FILE_TOOLS else rules.last((name.value, *name.aliases), name.others)
         rule = self.ruleset.decide(rules, match, name.effect)
-        self.findings.append(rule.finding(name.surface, name.value, None, name.effect, name.aliases))
+        self._add(name.surface, name.value, rule, None, name.effect, name.aliases)
 
     def _command(self, command: Command) -> None:
         rules = self.ruleset.commands
@@ -175,9 +184,7 @@ class Evaluator:
         match, aliases = rules.last(command)
         if command.needs_rule or match > rules.catch_all:
             rule = self.ruleset.decide(rules, match, command.effect) if command.needs_rule else rules.rules[match]
-            self.findings.append(
-                rule.finding("bash", command.plain, command.span, command.effect, aliases, command.line)
-            )
+            self._add("bash", command.plain, rule, command.span, command.effect, aliases, command.line)
         if command.expands and (possible_match := rules.possible_match(command, match)):
             reason = f"Its subcommand is computed, and may be the one that '{possible_match.pattern}' names"
             self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span, "unknown")

@@ -77,9 +77,8 @@ def _lifts_secrets(catch_all: Rule, ruleset: RuleSet) -> str | None:
     if catch_all.action == "deny" or catch_all not in rules:
         return None
     is_after_presets = any(rule.secret and rule.origin != catch_all.origin for rule in rules[: rules.index(catch_all)])
-    return (
-        "overrides the preset's rules on secret files, as the last match wins. Remove it" if is_after_presets else None
-    )
+    message = "overrides the preset's rules on secret files, as the last match wins. Remove it"
+    return message if is_after_presets else None
 
 
 def _command_mistake(rule: Rule, text: str, ruleset: RuleSet) -> str | None:

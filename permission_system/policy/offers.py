@@ -5,22 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 from permission_system.events.masking import MaskedCall, mask
-from permission_system.policy import paths
+from permission_system.policy import grants, paths
 from permission_system.policy.effects import SEVERITY, Effect, worst
 from permission_system.policy.effects.entries import FindProgram
-from permission_system.policy.grants import (
-    BROAD_OFFERS,
-    EDITING,
-    Asked,
-    Terms,
-    broad_terms,
-    covers,
-    escaped,
-    example_of,
-    is_exact,
-    named_rule,
-    narrow_terms,
-)
+from permission_system.policy.grants import EDITING, Asked, Terms, escaped, named_rule
 from permission_system.policy.policy import Policy
 from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.policy.shell.syntax import MAX_DEPTH
@@ -78,9 +66,9 @@ def chosen(
     terms = []
     for ask in asks:
         if broad and ask.broad_offer:
-            terms.append(broad_terms(ask.effect, ask.pattern))
+            terms.append(grants.broad_terms(ask.effect, ask.pattern))
         elif ask.grant_pattern is not None:
-            terms.append(narrow_terms(ask, next(edited, ask.grant_pattern), checkout))
+            terms.append(grants.narrow_terms(ask, next(edited, ask.grant_pattern), checkout))
     return list(dict.fromkeys(terms))
 
 
@@ -88,17 +76,17 @@ def terms_for_pattern(policy: Policy, tool: str, pattern: str, effect: Effect | 
     """The grant that a prompt would give for the call that a pattern spells. Raises ValueError if there is none."""
     if not pattern:
         raise ValueError("a pattern cannot be empty")
-    example = example_of(pattern, "" if tool.lower() == "bash" else "x") or "x"
+    example = grants.example_of(pattern, "" if tool.lower() == "bash" else "x") or "x"
     verdict = policy.lookup(tool, example, cwd=checkout, project=checkout)
     asks = [ask for ask in asked(verdict) if ask.surface == verdict.tool]
     if verdict.action == "deny" or any(ask.always or ask.pattern in _NEVER_LIFTED for ask in asks):
         raise ValueError(f"no grant lifts this: {verdict.explanation.rstrip('.')}")
-    if verdict.effect == "destroy" and not is_exact(pattern) and not effect:
-        raise ValueError("it can lose work or data, and only a grant for the exact command covers that")
+    if verdict.effect == "destroy" and not grants.is_exact(pattern) and not effect:
+        raise ValueError("it can lose work or data, and only a grant for the exact command grants.covers that")
     own = [each for each in verdict.findings if each.surface == verdict.tool] or [verdict.deciding]
     ask = asks[0] if asks else Asked(surface=verdict.tool, value=own[0].value, effect=own[0].effect)
-    terms = narrow_terms(ask, pattern, checkout)
-    if not covers(terms, ask.model_copy(update={"grant_pattern": pattern}), checkout) and not effect:
+    terms = grants.narrow_terms(ask, pattern, checkout)
+    if not grants.covers(terms, ask.model_copy(update={"grant_pattern": pattern}), checkout) and not effect:
         raise ValueError("a pattern is for one command or path, written without quotes, as `check` shows it")
     return terms.model_copy(update={"effect": effect or terms.effect})
 
@@ -156,7 +144,7 @@ def _risk(finding: Finding) -> tuple[int, bool]:
 def _has_broad_offer(finding: Finding) -> bool:
     """No grant for an effect reaches outside the project, or a file that a rule names."""
     names_file = finding.surface in PATH_SURFACES and named_rule(finding.pattern) is not None
-    return finding.effect in BROAD_OFFERS and not names_file and finding.pattern not in _NEVER_LIFTED
+    return finding.effect in grants.BROAD_OFFERS and not names_file and finding.pattern not in _NEVER_LIFTED
 
 
 def _command_prefix(command: str, find_added: FindProgram, *, depends_on_line: bool = False) -> str | None:

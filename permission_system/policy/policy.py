@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from permission_system import config
@@ -13,7 +13,8 @@ from permission_system.policy.additions import Additions
 from permission_system.policy.effects import EFFECTS, Effect
 from permission_system.policy.effects.entries import PROGRAMS
 from permission_system.policy.evaluation import LayerStack
-from permission_system.policy.files import Layer, PolicySettings
+from permission_system.policy.files import Layer, PolicyFile, PolicySettings
+from permission_system.policy.paths import Environment
 from permission_system.policy.presets import PRESETS, misspelling_of
 from permission_system.policy.rules import Rules
 from permission_system.policy.ruleset import DIRECTED, RuleSet
@@ -46,12 +47,7 @@ class Policy:
     """
 
     def __init__(
-        self,
-        base: files.PolicyFile | str,
-        environment: paths.Environment,
-        *,
-        layered: bool,
-        additions: Additions | None = None,
+        self, base: PolicyFile | str, environment: Environment, *, layered: bool, additions: Additions | None = None
     ) -> None:
         self._base = base
         self._additions = additions or Additions()
@@ -63,14 +59,12 @@ class Policy:
             self._layer = base.current
         self._environment = environment
         self._layered = layered
-        self._project = lru_cache(_PROJECTS_KEPT)(
-            lambda folder: _Project(folder, environment.state_dir, layered=layered)
-        )
+        self._project = lru_cache(_PROJECTS_KEPT)(partial(_Project, state_dir=environment.state_dir, layered=layered))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, environment: Mapping[str, str] = os.environ) -> "Policy":
         """That one file and no other layer. Edits to it apply from the next call."""
-        file = files.PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
+        file = PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
         return cls(file, _captured(environment), layered=False)._checked()
 
     @classmethod
@@ -88,15 +82,15 @@ class Policy:
     def discover(cls, user_file: str | None = None, *, environment: Mapping[str, str] = os.environ) -> "Policy":
         """The user's file, or else the starter policy, then the file of whichever project a call is judged in."""
         path = os.path.abspath(user_file or config.policy_file())
-        file = files.PolicyFile(path, "global", required=bool(user_file))
+        file = PolicyFile(path, "global", required=bool(user_file))
         policy = cls(file, _captured(environment), layered=True)
         return policy._checked() if user_file else policy
 
     @classmethod
     def from_snapshot(cls, data: Mapping[str, Any]) -> "Policy":
         try:
-            environment = paths.Environment(**data["environment"])
-            file = data.get("file") and files.PolicyFile(data["file"], "global", required=data["required"])
+            environment = Environment(**data["environment"])
+            file = data.get("file") and PolicyFile(data["file"], "global", required=data["required"])
             additions = Additions.from_snapshot(data.get("additions"))
             policy = cls(file or data["text"], environment, layered=data["layered"], additions=additions)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -222,10 +216,10 @@ class Policy:
         return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program)
 
 
-def _captured(variables: Mapping[str, str]) -> paths.Environment:
+def _captured(variables: Mapping[str, str]) -> Environment:
     url = variables.get(config.LEDGER_VARIABLE, "")
     ledger = url.partition(":///")[2].partition("?")[0] if url.startswith("sqlite") else ""
-    return paths.Environment(
+    return Environment(
         os.path.expanduser("~"),
         str(config.config_dir()),
         str(config.state_dir()),
@@ -247,9 +241,6 @@ def _under_own_name(name: str, rulesets: list[RuleSet]) -> list[Access]:
 
 
 def _described(described: "ToolDescription", where: CallSite) -> list[Access]:
-    accesses: list[Access] = [
-        File(paths.expand_home(path, where.home), where.cwd, use)
-        for named, use in ((described.reads, SHOW), (described.writes, CHANGE))
-        for path in named
-    ]
+    uses = [(path, SHOW) for path in described.reads] + [(path, CHANGE) for path in described.writes]
+    accesses: list[Access] = [File(paths.expand_home(path, where.home), where.cwd, use) for path, use in uses]
     return accesses + accesses_of(described.command, where) if described.command else accesses

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.effects import Effect
-from permission_system.policy.verdict import Action, Finding, Span
+from permission_system.policy.verdict import Action
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
 _LINKS_TRUSTED_FOR_S = 1.0
@@ -29,21 +29,6 @@ class Rule(NamedTuple):
     """An ask that no grant lifts."""
     secret: bool = False
     """Written `secret`: a deny that depends on how the file is used."""
-
-    def finding(
-        self,
-        surface: str,
-        value: str,
-        span: Span | None,
-        effect: Effect | None,
-        aliases: tuple[str, ...] = (),
-        line: str | None = None,
-    ) -> Finding:
-        """That this rule decides an access."""
-        _, pattern, action, reason, origin, file, deferred, always, _ = self
-        return Finding._make(
-            (surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line)
-        )
 
 
 def holds_patterns(value: Any) -> bool:
@@ -97,8 +82,7 @@ class PathRules(Rules):
         self._project = project
         self._split = {at: split_pattern(pattern, home) for at, pattern in self.patterns.items()}
         self._caseless = any_case or paths.ignores_case(project)
-        self._real: dict[str, str] = {}
-        self._plain = self._other = Index(())
+        self._real: dict[str | None, str] = {}
         self._follow_links(is_first=True)
 
     def last(self, real: str, folded: str) -> int:
@@ -125,18 +109,14 @@ class PathRules(Rules):
     def _follow_links(self, *, is_first: bool = False) -> None:
         """A link in the fixed start of a pattern can be made or moved while the policy is in use."""
         starts = {start for start, _ in self._split.values() if start is not None}
-        real = {start: paths.resolve(start, self._project) for start in starts}
+        real: dict[str | None, str] = {start: paths.resolve(start, self._project) for start in starts}
         if is_first or real != self._real:
-            self._plain = Index(self._plain_forms(real))
+            self._plain = Index((at, _anchored(real.get(start), rest)) for at, (start, rest) in self._split.items())
             self._other = Index(self._other_forms(real))
             self._real = real
         self._fresh_until = time.monotonic() + _LINKS_TRUSTED_FOR_S
 
-    def _plain_forms(self, real: dict[str, str]) -> Iterator[tuple[int, Wildcard]]:
-        for at, (start, rest) in self._split.items():
-            yield at, _anchored(None if start is None else real[start], rest)
-
-    def _other_forms(self, real: dict[str, str]) -> Iterator[tuple[int, Wildcard]]:
+    def _other_forms(self, real: dict[str | None, str]) -> Iterator[tuple[int, Wildcard]]:
         """Asks and denies also match the path as it is written, and in any case where the file system does."""
         fold: Callable[[str], str] = paths.caseless if self._caseless else str
         for at in self.strict:

@@ -26,8 +26,6 @@ class Wildcard:
     `anchor` is literal text ahead of the pattern, such as a folder whose name may hold either character.
     """
 
-    __slots__ = ("_match", "_rest", "end", "longest", "start")
-
     def __init__(self, pattern: str, separator: str = " ", anchor: str = "") -> None:
         pattern = _STARS.sub("*", pattern)
         optional = pattern.endswith("*") and (anchor + pattern[:-1]).endswith(separator)

@@ -36,7 +36,7 @@ def test_commands_have_their_effects(file, effect_of):
 
 
 def test_no_command_is_listed_twice():
-    names = Counter(name for family in catalogue.FAMILIES for key in family.COMMANDS for name in names_in(key))
+    names = Counter(name for family in catalogue.FAMILIES.values() for key in family for name in names_in(key))
     assert [name for name, count in names.items() if count > 1] == []
 
 

@@ -1,8 +1,10 @@
 """Plugins that add catalogue entries and presets: installed ones, and objects that are passed in."""
 
 import json
+import site
 import subprocess
 import sys
+import venv
 from functools import partial
 
 import pytest
@@ -12,6 +14,7 @@ from permission_system import PermissionSystem, Policy, PolicyError
 from permission_system.plugin_manager import PluginError
 from permission_system.policy.offers import asked
 from support import cli
+from support.hooks import ScriptedHost, denial, end_residents
 
 ENTRIES = {
     "acme": ":subcommands",
@@ -62,14 +65,14 @@ def install(tmp_path, monkeypatch, request):
     """Lays a distribution out as pip would."""
 
     def install(name="acme_plugin", entries=ENTRIES, preset=TEAM, prelude=""):
-        (site := tmp_path / "site").mkdir(exist_ok=True)
-        (site / f"{name}.py").write_text(prelude + SOURCE.format(entries=entries, preset=preset))
+        (folder := tmp_path / "site").mkdir(exist_ok=True)
+        (folder / f"{name}.py").write_text(prelude + SOURCE.format(entries=entries, preset=preset))
         request.addfinalizer(partial(sys.modules.pop, name, None))
-        (info := site / f"{name}-1.0.dist-info").mkdir()
+        (info := folder / f"{name}-1.0.dist-info").mkdir()
         (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[permission_system]\n{name} = {name}\n")
-        monkeypatch.syspath_prepend(site)
-        monkeypatch.setenv("PYTHONPATH", str(site))
+        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setenv("PYTHONPATH", str(folder))
 
     return install
 
@@ -136,6 +139,22 @@ def test_the_commands_know_an_installed_plugin(world, install):
     assert cli("check", "acme status", cwd=world.cwd).returncode == 0
     assert cli("check", "make deploy", cwd=world.cwd).returncode == 4
     assert cli("lint", cwd=world.cwd).returncode == 0
+
+
+def test_the_hook_knows_an_installed_plugin(world, install, tmp_path):
+    install()
+    cli("init", "--preset", "team", cwd=world.cwd)
+    # The resident process ignores PYTHONPATH, so it gets an environment of its own that has the plugin.
+    venv.create(root := tmp_path / "venv", symlinks=True)
+    [packages] = root.glob("lib/*/site-packages")
+    ours = "; ".join(f"site.addsitedir({each!r})" for each in site.getsitepackages())
+    (packages / "more.pth").write_text(f"{tmp_path / 'site'}\nimport site; {ours}\n")
+    host = ScriptedHost("claude-code", world.cwd)
+    host.command[0] = str(root / "bin/python")
+    try:
+        assert "acme deploy --force" in denial(host.shell("acme deploy -f").output())
+    finally:
+        end_residents(world.home)
 
 
 def test_checking_a_built_in_command_imports_no_plugin(world, install, tmp_path):

@@ -105,7 +105,7 @@ def with_operand_role(roles: Sequence[str], repeated: int, new: str) -> tuple[Se
 
 def programs_in(entries: Mapping[str, str], family: str = "") -> dict[str, Program]:
     """The `register` of `register_effects`. Raises TypeError or ValueError, which names the entry at fault."""
-    is_ours = any(entries is each.COMMANDS for each in catalogue.FAMILIES)  # the tests check those
+    is_ours = any(entries is each for each in catalogue.FAMILIES.values())  # the tests check those
     if not isinstance(entries, Mapping) or not isinstance(family, str):
         raise TypeError("register takes a dict of entries by command, and optionally the name of a family")
     programs: dict[str, Program] = {}

@@ -10,25 +10,14 @@ from permission_system.policy.effects import Effect
 from permission_system.policy.effects.commands import task_effect
 from permission_system.policy.effects.entries import TEXT_OPTIONS, usage_of
 from permission_system.policy.searches import searched_files
-from permission_system.policy.shell import table
+from permission_system.policy.shell import table, traversals
 from permission_system.policy.shell.effects import is_in_family, is_secret_variable, settle_effect
-from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of, plain_reading
+from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of
 from permission_system.policy.shell.files import is_remote
 from permission_system.policy.shell.languages import READERS, commands_in, sql_effect
 from permission_system.policy.shell.state import Exits, Listing, Observed, merged
-from permission_system.policy.shell.traversals import (
-    FIND_OPERATORS,
-    excluded_by_find,
-    filters_lines,
-    names_only,
-    traversal_of,
-)
-from permission_system.policy.shell.usage import (
-    GivenOption,
-    Invocation,
-    parse,
-    program_of,
-)
+from permission_system.policy.shell.traversals import filters_lines, names_only, traversal_of
+from permission_system.policy.shell.usage import GivenOption, Invocation, parse, program_of
 from permission_system.policy.shell.wrappers import SETTING, WrapperReader, roots_of
 from permission_system.policy.verdict import Span
 
@@ -57,11 +46,9 @@ class CommandReader(WrapperReader):
         if type(first) is Arg or self.context.placeholder:
             self._check_name(words, span)
         if "guarded" in traits:
-            self.add_protection("deny", plain_reading(words), "An agent may not run the gate's own commands", span)
+            self.add_protection("deny", command.plain, "An agent may not run the gate's own commands", span)
         elif program in table.KEYSTROKES and any(re.fullmatch(table.KEYSTROKES[program], word) for word in words[1:]):
-            self.add_protection(
-                "ask", plain_reading(words), "Keys sent to another terminal could answer a prompt", span
-            )
+            self.add_protection("ask", command.plain, "Keys sent to another terminal could answer a prompt", span)
         before, inner_at = self.folders, len(self.commands)
         outer, self.observed = self.observed, Observed([], [], [])
         if call.options:
@@ -150,10 +137,8 @@ class CommandReader(WrapperReader):
         if globs:
             self._glob_options(globs, roots_of(call), words, span)
 
-    def _glob_options(
-        self, globs: Sequence[GivenOption], roots: Sequence[str], words: Sequence[str], span: Span
-    ) -> None:
-        excluded = excluded_by_find(words)
+    def _glob_options(self, globs: list[GivenOption], roots: list[str], words: Sequence[str], span: Span) -> None:
+        excluded = traversals.excluded_by_find(words)
         for given in globs:
             glob = given.values[0].lower() if given.spelling.startswith(("-i", "--ig")) else given.values[0]
             if given.at not in excluded:
@@ -326,7 +311,7 @@ def _named_operands(call: Invocation) -> list[tuple[str, str]]:
         call = replace(call, operands=call.operands[1:])
     operands = call.with_roles()
     if name in ("find", "gfind"):
-        return [(role, word) for role, word in operands if word not in FIND_OPERATORS]
+        return [(role, word) for role, word in operands if word not in traversals.FIND_OPERATORS]
     if name in ("scp", "rsync"):
         return [(role, word) for role, word in operands if not is_remote(word)]
     if "shell" in call.usage.traits and call.has("-c"):

@@ -187,9 +187,8 @@ def _is_expendable(state: ShellState, file: File, call: Invocation) -> bool:
     if file.use & COMPUTED:
         return False
     real = paths.resolve(file.path, file.base)
-    is_one_file = (
-        call.usage.name == "rm" and not file.use & EXPANDED and paths.exists(real) and not paths.is_folder(real)
-    )
+    is_named_to_rm = call.usage.name == "rm" and not file.use & EXPANDED
+    is_one_file = is_named_to_rm and paths.exists(real) and not paths.is_folder(real)
     return (is_one_file and paths.is_within(real, state.where.project)) or _is_disposable(state, real)
 
 
@@ -245,14 +244,11 @@ def _is_project_file(state: ShellState, path: str) -> bool:
 def _by_files_and_folder(state: ShellState, effect: Effect, call: Invocation) -> Effect:
     """A mild effect holds only for files that are known, and an edit or a check only in the project."""
     usage, is_mild = call.usage, effect != "check"
+    is_git = call.subcommands and usage.program.name == "git"
     for folder in state.folders:
         if is_mild and not folder.known and not usage.takes_any_words:
             return "unknown"
-        if (
-            call.subcommands
-            and usage.program.name == "git"
-            and not repository.is_own_repository(folder.real, state.where.project)
-        ):
+        if is_git and not repository.is_own_repository(folder.real, state.where.project):
             return "unknown"  # another repository's settings can make git run anything
     for file in state.observed.files:
         if (is_mild and file.use & COMPUTED) or (effect in ("edit", "check") and _writes_beyond(state, file, effect)):

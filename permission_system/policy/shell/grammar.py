@@ -75,17 +75,11 @@ class Outline:
 
     def script(self, problems: list[str]) -> Script:
         self._budget.depth -= len(self._open)
-        shape = _short_shape(*self._tokens) if len(self._tokens) <= _SHORT_OUTLINE else _shape(self._tokens)
+        shape = _cached_shape(tuple(self._tokens)) if len(self._tokens) <= _SHORT_OUTLINE else _shape(self._tokens)
         if shape is None:
             problems.append("it is not valid bash")
             shape = Group("sequence", range(len(self._items)))
         return Script(shape, self._items, self._redirects, self._negates_group)
-
-
-@lru_cache(1024)
-def _short_shape(*tokens: str) -> Shape | None:
-    """Commands rarely repeat, but their outlines do."""
-    return _shape(tokens)
 
 
 def _shape(tokens: Iterable[str]) -> Shape | None:
@@ -94,6 +88,9 @@ def _shape(tokens: Iterable[str]) -> Shape | None:
         return _Parser(tokens).script()
     except _InvalidOutline:
         return None
+
+
+_cached_shape = lru_cache(1024)(_shape)  # commands rarely repeat, but their outlines do
 
 
 class _InvalidOutline(Exception):

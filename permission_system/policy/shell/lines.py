@@ -8,30 +8,12 @@ from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command, Pipeline
 from permission_system.policy.effects import MILD, Effect, worst
 from permission_system.policy.effects.entries import FindProgram
-from permission_system.policy.shell import effects
+from permission_system.policy.shell import effects, expansion, syntax
 from permission_system.policy.shell.commands import CommandReader
-from permission_system.policy.shell.expansion import (
-    MAX_VALUES,
-    Arg,
-    expand_command,
-    expand_text,
-    expand_word,
-    is_unknown,
-    printed_by,
-)
+from permission_system.policy.shell.expansion import Arg, expand_command, expand_text, expand_word, is_unknown
 from permission_system.policy.shell.lexer import Lexer
 from permission_system.policy.shell.state import CallSite, Exits, Folders, merged
-from permission_system.policy.shell.syntax import (
-    MARK,
-    MAX_BYTES,
-    AnyWord,
-    Group,
-    Redirect,
-    Script,
-    ScriptItem,
-    Shape,
-    Word,
-)
+from permission_system.policy.shell.syntax import AnyWord, Group, Redirect, Script, ScriptItem, Shape, Word
 from permission_system.policy.shell.wrappers import positional
 from permission_system.policy.verdict import Span, Unreadable
 
@@ -42,7 +24,7 @@ _NO_ENVIRONMENT = paths.Environment(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_FOLD
 
 def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[Access]:
     """Everything that a command line would run, read and write. `workdir` acts as a leading `cd`."""
-    if len(line) > MAX_BYTES // 4 and len(line.encode(errors="replace")) > MAX_BYTES:
+    if len(line) > syntax.MAX_BYTES // 4 and len(line.encode(errors="replace")) > syntax.MAX_BYTES:
         raise Unreadable("The command is longer than the limit of 1 MiB")
     reader = LineReader(line, where)
     span = (0, len(line))
@@ -50,9 +32,9 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
         folder = paths.expand_home(workdir, where.home)
         reader.name_file("folder", folder, span)
         reader.folders = reader.folders_at(folder)
-    if MARK in line:
+    if syntax.MARK in line:
         reader.add_unknown_code("It holds a NUL character, which hosts read in different ways", span)
-    reader.run_text(line.replace(MARK, ""), span)
+    reader.run_text(line.replace(syntax.MARK, ""), span)
     if not any(command.needs_rule for command in reader.commands):
         reader.accesses.append(Command(line.strip(), (), True, span))
     if "$" in line and effects.differs_in_zsh(line, reader.assigned):
@@ -105,11 +87,9 @@ class LineReader(CommandReader):
         outer = self.context
         if script.outer_redirects:
             self._redirect_group(script.outer_redirects.get(_first_item(shape), ()), is_first=isinstance(shape, int))
-        outcome = (
-            self._item(script.items[shape]) if isinstance(shape, int) else _GROUPS[shape.kind](self, script, shape)
-        )
+        exits = self._item(script.items[shape]) if isinstance(shape, int) else _GROUPS[shape.kind](self, script, shape)
         self.context = outer
-        return (merged(*outcome),) * 2 if script.negates_group else outcome
+        return (merged(*exits),) * 2 if script.negates_group else exits
 
     def _run_from(self, folders: Folders, script: Script, shape: Shape) -> Exits:
         """What cannot be reached is judged all the same, but leads nowhere."""
@@ -250,7 +230,7 @@ class LineReader(CommandReader):
 
     def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[AnyWord]:
         """What can be read of the output of a stage."""
-        printed = [text for command in commands if (text := printed_by(command.words))]
+        printed = [text for command in commands if (text := expansion.printed_by(command.words))]
         if isinstance(shape, int) and commands and commands[-1].words[0] in ("cat", "tee"):
             return _input_of(script.items[shape].redirects) or self.context.input or printed
         return printed
@@ -320,8 +300,8 @@ class LineReader(CommandReader):
         values = [field for each in expanded for fields in each for field in fields]
         for value in values:
             self.name_file("maybe", value, span)
-        if len(values) > MAX_VALUES:
-            values[MAX_VALUES - 1 :] = [Arg(f"${name}", None)]
+        if len(values) > expansion.MAX_VALUES:
+            values[expansion.MAX_VALUES - 1 :] = [Arg(f"${name}", None)]
         if isinstance(name, str):
             self.assigned.pop(name, None)
             self.assign(name, values or None, span)

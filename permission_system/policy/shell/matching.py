@@ -73,14 +73,14 @@ class Arranged(NamedTuple):
 
 def _spelled_out(call: Invocation, is_pattern: bool) -> Iterator[tuple[Sequence[str], str | None]]:
     listed, shorthands = call.usage.options, table.SHORTHANDS.get(call.usage.name, {})
-    signs = [] if is_pattern else [word[:1] for word in call.operands]
-    for spelling in [*signs, *(given.spelling for given in call.options)]:
+    prefixes = [] if is_pattern else [word[:1] for word in call.operands]
+    for spelling in [*prefixes, *(given.spelling for given in call.options)]:
         yield from ((listed[part].spellings, None) for part in shorthands.get(spelling, ()))
     for given in call.options:
         if given.spelling not in shorthands:
             yield (given.spelling, *given.spellings), " ".join(given.values) if given.values else None
         if len(given.values) == 1 and given.values[0].startswith("--") and not is_pattern:
-            yield given.values, None  # in case the table is wrong about the option before it
+            yield given.values, None  # in case the catalogue is wrong about the option before it
 
 
 class ArrangedCommand:
@@ -115,7 +115,7 @@ class ArrangedPattern:
         operands, options, ambiguous, _ = Arranged.of(words, find_added, is_pattern=True)
         self._takes_more_options = is_wild(pattern) or bool(options) or len(operands) > 2
         self._forms = [self._form(operands, options, is_open)]
-        # Where the table does not say, the word after an option may be its value.
+        # Where the catalogue does not say, the word after an option may be its value.
         if paired := {at: option for at, option in ambiguous if at < len(operands) and operands[at] != "*"}:
             rest = [word for at, word in enumerate(operands) if at not in paired]
             self._forms.append(self._form(rest, options + [((paired[at],), operands[at]) for at in paired], is_open))

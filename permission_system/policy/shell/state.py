@@ -11,18 +11,8 @@ from permission_system.policy import paths
 from permission_system.policy.accesses import Access, Command, File, Search
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.entries import FindProgram
-from permission_system.policy.shell import table
-from permission_system.policy.shell.expansion import (
-    MAX_VALUES,
-    Arg,
-    Variables,
-    expand_text,
-    is_computed,
-    is_unknown,
-    pattern_of,
-    piece_of,
-    plain_reading,
-)
+from permission_system.policy.shell import expansion, table
+from permission_system.policy.shell.expansion import Arg, is_computed, is_unknown, pattern_of, piece_of
 from permission_system.policy.shell.files import FileFinder, WorkingFolder
 from permission_system.policy.shell.syntax import AnyWord, Budget, Script, Shape
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Action, Finding, Span
@@ -124,12 +114,12 @@ class ShellState(ABC):
         """The worst that another line would do in the present folders. Its accesses are not kept."""
 
     @property
-    def variables(self) -> Variables:
-        return Variables(self._values_of, self.budget)
+    def variables(self) -> expansion.Variables:
+        return expansion.Variables(self._values_of, self.budget)
 
     def input_texts(self) -> list[str]:
         """Expanded only on demand: most heredocs are long, and feed nothing that is read here."""
-        return [text for word in self.context.input or () for text in expand_text(word, self.variables)]
+        return [text for word in self.context.input or () for text in expansion.expand_text(word, self.variables)]
 
     def _values_of(self, name: str) -> Sequence[str]:
         if name in self.assigned:
@@ -153,7 +143,7 @@ class ShellState(ABC):
         if ".." in words[0] and not is_computed(words[0]):
             words = [paths.fold_program(words[0]), *words[1:]]
         expands = Arg in map(type, words)
-        plain = plain_reading(words) if expands else " ".join(words)
+        plain = expansion.plain_reading(words) if expands else " ".join(words)
         command = Command(plain, words, needs_rule and self.context.needs_rules, span, assignments, expands)
         self.budget.spend(1 + len(words), len(plain))
         self.accesses.append(command)
@@ -175,9 +165,8 @@ class ShellState(ABC):
     def add_unknown_code(self, reason: str, span: Span) -> None:
         """Ask, whatever the rules say. The finding is for the whole line, because what runs depends on all of it."""
         if self.context.local:
-            self.accesses.append(
-                Finding("bash", self.line, "ask", UNKNOWN_CODE, "builtin", None, reason, span, effect="unknown")
-            )
+            finding = Finding("bash", self.line, "ask", UNKNOWN_CODE, "builtin", None, reason, span, effect="unknown")
+            self.accesses.append(finding)
 
     def add_protection(self, action: Action, value: str, reason: str, span: Span) -> None:
         self.accesses.append(Finding("bash", value, action, SELF_PROTECTION, "builtin", None, reason, span))
@@ -223,7 +212,7 @@ class ShellState(ABC):
                 self.pick_program(name, value if values else "$" + name, span)
             self.look_for_subscript_code(value, span)
         earlier = () if self.context.certain else self.assigned.get(name, ())
-        self.assigned[name] = [*earlier, *(values or [Arg(f"${name}", None)])][-MAX_VALUES:]
+        self.assigned[name] = [*earlier, *(values or [Arg(f"${name}", None)])][-expansion.MAX_VALUES :]
 
     def assign_written(self, name: str, values: Sequence[str], span: Span) -> None:
         """An assignment in the command's own text, whose paths are gated."""

@@ -90,8 +90,6 @@ class Script(NamedTuple):
 class Budget:
     """The work that reading one line may take. It counts steps, so a busy machine refuses no more than an idle one."""
 
-    __slots__ = ("_steps", "depth")
-
     def __init__(self) -> None:
         self.depth = 0
         self._steps = 0

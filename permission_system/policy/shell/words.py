@@ -29,8 +29,6 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 class WordBuilder:
     """A word being put together."""
 
-    __slots__ = ("live", "parts", "pieces", "scripts")
-
     def __init__(self, scripts: list[Script] | None = None) -> None:
         self.pieces: list[str] = []
         self.parts: list[str | Expansion] = []

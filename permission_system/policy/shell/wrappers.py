@@ -96,7 +96,7 @@ class WrapperReader(ShellState):
         elif name.endswith("xargs"):
             self._run_with_input(call, words, span)
         else:
-            # An option that the table lacks may have taken the first word as its value.
+            # An option that the catalogue lacks may have taken the first word as its value.
             if words[1:] and call.ambiguous and call.ambiguous[-1][0] == len(call.subcommands + call.operands):
                 self.budget.descend()
                 self.run_wrapped(parse(replace(call.usage, traits=traits | {"runner"}), words), span)

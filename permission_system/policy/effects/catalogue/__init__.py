@@ -74,29 +74,13 @@ Traits:
 """
 
 from collections.abc import Callable
+from importlib import import_module
 
-from permission_system.policy.effects.catalogue import (
-    cloud,
-    containers,
-    core,
-    databases,
-    forges,
-    git,
-    infrastructure,
-    kubernetes,
-    languages,
-    network,
-    node,
-    python,
-    services,
-    shell,
-    system,
+_FAMILIES = (
+    "shell core git forges python node languages system network containers kubernetes infrastructure cloud services "
+    "databases"
 )
-
-FAMILIES = (
-    *(shell, core, git, forges, python, node, languages, system, network),
-    *(containers, kubernetes, infrastructure, cloud, services, databases),
-)
+FAMILIES = {name: import_module(f"{__name__}.{name}").COMMANDS for name in _FAMILIES.split()}
 _ROLES = (
     "read write remove destination named handed output rewrite any maybe changed mentioned reverted local folder "
     "archive unpacked glob source linked data url operand lines input text script sed awk jq yq sql task name unset "
@@ -117,5 +101,5 @@ TEXT_OPTIONS = (
 
 
 def register_effects(register: Callable[..., None]) -> None:
-    for family in FAMILIES:
-        register(family.COMMANDS, family=family.__name__.rpartition(".")[2])
+    for family, entries in FAMILIES.items():
+        register(entries, family=family)
