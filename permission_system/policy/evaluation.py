@@ -29,10 +29,10 @@ from permission_system.policy.accesses import (
 )
 from permission_system.policy.additions import Additions
 from permission_system.policy.effects import Effect
-from permission_system.policy.effects.files import is_editable
 from permission_system.policy.files import Layer, PolicySettings, digest_of
 from permission_system.policy.paths import Environment
 from permission_system.policy.protection import Protection
+from permission_system.policy.repository import is_editable
 from permission_system.policy.rules import PathRules, Rule
 from permission_system.policy.ruleset import RuleSet
 from permission_system.policy.verdict import (

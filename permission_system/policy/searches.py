@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from permission_system.policy import paths, repository
 from permission_system.policy.accesses import GUESS, NAMED, READ, File, Search
-from permission_system.policy.shell.braces import expand_braces
+from permission_system.policy.shell.expansion import expand_braces
 from permission_system.policy.verdict import Span
 
 if TYPE_CHECKING:

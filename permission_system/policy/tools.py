@@ -17,7 +17,7 @@ from permission_system.policy.effects import Effect
 from permission_system.policy.files import PolicySettings
 from permission_system.policy.hosts import BrokenDownCall, Tool, ToolUse
 from permission_system.policy.searches import ripgrep_search, searched_files
-from permission_system.policy.shell.braces import expand_braces
+from permission_system.policy.shell.expansion import expand_braces
 from permission_system.policy.shell.lines import accesses_of
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import UNKNOWN_CODE, Finding, Unreadable

@@ -25,7 +25,7 @@ from permission_system.policy import paths, searches
 from permission_system.policy.accesses import Access, File, Search
 from permission_system.policy.arguments import first_text, texts
 from permission_system.policy.hosts import ToolUse
-from permission_system.policy.shell.braces import expand_braces
+from permission_system.policy.shell.expansion import expand_braces
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.tools import (
     VERSION_CONTROL,

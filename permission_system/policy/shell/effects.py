@@ -12,7 +12,7 @@ from permission_system.policy.accesses import CHANGE, COMPUTED, EXPANDED, GUESS,
 from permission_system.policy.effects import MILD, Effect, worst
 from permission_system.policy.effects.commands import effect_of
 from permission_system.policy.effects.entries import BUILT_IN, usage_of
-from permission_system.policy.effects.files import is_disposable, is_editable
+from permission_system.policy.repository import is_disposable, is_editable
 from permission_system.policy.shell import table
 from permission_system.policy.shell.expansion import Arg, is_computed, is_unknown, pattern_of
 from permission_system.policy.shell.state import ShellState

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from permission_system.policy.accesses import Search
-from permission_system.policy.effects.files import BUILD_OUTPUT
+from permission_system.policy.repository import BUILD_OUTPUT
 from permission_system.policy.searches import ripgrep_search
 from permission_system.policy.shell.expansion import is_unknown
 from permission_system.policy.shell.syntax import MAX_DEPTH
