@@ -5,22 +5,24 @@ wraps the graph, and the two methods by which any `ToolNode` runs a tool. Outsid
 """
 
 import asyncio
+import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
-from permission_system.adapters.common import checked, require
-from permission_system.adapters.langchain_tools import FolderUnknown, call_of, locks_of, shell_call_of
+from permission_system.adapters.common import ToolCall, UnsupportedFramework, as_json, checked, mcp_call, require
 from permission_system.adapters.runs import Run, TurnStopped, enclosing_run, text_of
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.session import Session
 
 with needs_extra("langchain"):
     from langchain import agents
-    from langchain.agents.middleware import ToolCallRequest
+    from langchain.agents.middleware import FilesystemFileSearchMiddleware, ShellToolMiddleware, ToolCallRequest
     from langchain_core.messages import HumanMessage, ToolMessage
     from langchain_core.runnables import RunnableLambda
     from langgraph.graph.state import CompiledStateGraph
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 require("langchain", ToolNode, "_execute_tool_sync", "_execute_tool_async")
 require("langchain", CompiledStateGraph, "stream", "astream")
+require("langchain", ShellToolMiddleware, "_get_or_create_resources")
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 Updates = list[Any]  # the commands that the model's node returns
@@ -41,6 +44,8 @@ _SESSION = "__permission_system_session"  # in a graph's `configurable`, which i
 # The run whose graph is taking a step, outside its tools. A gated graph that starts here is one of its nodes.
 _stepping: ContextVar[Run | None] = ContextVar("stepping", default=None)
 _END = object()
+_MIDDLEWARE_MODULES = (ShellToolMiddleware.__module__, FilesystemFileSearchMiddleware.__module__)
+_SECONDS_FOR_PWD = 30
 
 
 def create_agent(session: Session, *arguments: Any, **options: Any) -> Graph:
@@ -114,12 +119,12 @@ def _inside(run: Run, *, stepping: bool) -> Iterator[None]:
 def _gated(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest, *rest: Any) -> Any:
     if not (run := enclosing_run.get()):
         return execute(node, request, *rest)
-    locks = locks_of(request)
+    locks = _locks_of(request)
     with locks.lock if locks else nullcontext():
         run.raise_if_stopped()
         try:
-            call, folder = shell_call_of(request) if locks else (call_of(request), None)
-        except FolderUnknown as error:
+            call, folder = _shell_call_of(request) if locks else (_call_of(request), None)
+        except _FolderUnknown as error:
             return _failure(request, str(error))
         if not (decision := run.session.authorize(*call, cwd=folder)):
             return _failure(request, decision.message)
@@ -131,15 +136,15 @@ async def _gated_async(execute: Callable[..., Any], node: ToolNode, request: Too
     if not (run := enclosing_run.get()):
         return await execute(node, request, *rest)
     run.raise_if_stopped()
-    locks = locks_of(request)
+    locks = _locks_of(request)
     try:
         async with run.interruptible(), locks.async_lock if locks else nullcontext():
-            call, folder = await asyncio.to_thread(shell_call_of, request) if locks else (call_of(request), None)
+            call, folder = await asyncio.to_thread(_shell_call_of, request) if locks else (_call_of(request), None)
             if not (decision := await run.session.authorize_async(*call, cwd=folder)):
                 return _failure(request, decision.message)
             with _inside(run, stepping=False):
                 return await execute(node, request, *rest)
-    except (TurnStopped, FolderUnknown) as error:
+    except (TurnStopped, _FolderUnknown) as error:
         # Providers refuse a history with an unanswered call. After a Stop, the next step ends the run.
         return _failure(request, str(error))
 
@@ -202,3 +207,99 @@ def _calls_tools(updates: Updates) -> bool:
 def _failure(request: ToolCallRequest, message: str) -> ToolMessage:
     call = request.tool_call
     return ToolMessage(message, tool_call_id=call["id"], name=call["name"], status="error")
+
+
+# What a LangChain tool call will really do: on which MCP server, below which root, in which folder.
+
+
+class _FolderUnknown(Exception):
+    """The shell did not say which folder it is in. The message is for the model."""
+
+
+class _ShellLocks:
+    """For the shell of `ShellToolMiddleware`, which keeps its folder from one call to the next.
+
+    Hold a lock from asking for the folder until the command ends, or a parallel call's `cd` could come between.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.async_lock = asyncio.Lock()
+
+
+_locks: WeakKeyDictionary[Any, _ShellLocks] = WeakKeyDictionary()
+
+
+def _locks_of(request: ToolCallRequest) -> _ShellLocks | None:
+    """Those of the shell that the call would run in, if it is a call of the shell tool."""
+    process = _shell_process(request)
+    return process and _locks.setdefault(process, _ShellLocks())
+
+
+def _call_of(request: ToolCallRequest) -> ToolCall:
+    name = request.tool.name if request.tool else request.tool_call["name"]
+    arguments = as_json(request.tool_call["args"])
+    if isinstance(search := _middleware_of(request), FilesystemFileSearchMiddleware):
+        return ToolCall(name, _below_root(name, arguments, search))
+    mcp = (request.tool.metadata or {}).get("mcp") if request.tool else None
+    if not mcp:
+        return ToolCall(name, arguments)
+    server = max((each for each in _server_names(request.tool) if name.startswith(f"{each}_")), key=len, default=None)
+    if server:
+        return mcp_call(server, name.removeprefix(f"{server}_"), arguments)
+    return mcp_call(mcp.get("server", {}).get("name"), name, arguments)
+
+
+def _shell_call_of(request: ToolCallRequest) -> tuple[ToolCall, str | None]:
+    """The call, and the folder that the shell is in now. The tool ignores any argument but these two."""
+    name, given = _call_of(request)
+    arguments = {key: given[key] for key in ("command", "restart") if key in given}
+    if arguments.get("command") is None:
+        return ToolCall(name, arguments), None
+    try:
+        folders = _shell_process(request).execute("pwd -L; pwd -P", timeout=_SECONDS_FOR_PWD).output.splitlines()
+    except RuntimeError:  # it has exited
+        folders = []
+    if len(folders) != 2 or not all(folder.startswith("/") for folder in folders):
+        raise _FolderUnknown("The call did not run: the shell did not say which folder it is in. Restart the shell.")
+    logical, real = folders
+    # After `cd` through a link, `cd ..` leads back out of the link.
+    return ToolCall(name, arguments | ({"workdir": logical} if logical != real else {})), real
+
+
+def _shell_process(request: ToolCallRequest) -> Any:
+    middleware = _middleware_of(request)
+    if not isinstance(middleware, ShellToolMiddleware):
+        return None
+    state: Any = request.runtime.state
+    return middleware._get_or_create_resources(state).session
+
+
+def _middleware_of(request: ToolCallRequest) -> object:
+    """The middleware that made the tool. Only the tool's closure leads to it."""
+    function = getattr(request.tool, "func", None)
+    if getattr(function, "__module__", None) not in _MIDDLEWARE_MODULES:
+        return None
+    if (middleware := _enclosed(function, "self")) is None:
+        raise UnsupportedFramework("This release of langchain hides the folder that its shell or search tool works in")
+    return middleware
+
+
+def _below_root(name: str, arguments: dict[str, Any], search: FilesystemFileSearchMiddleware) -> dict[str, Any]:
+    """To these tools `/` is the middleware's root. They ignore arguments that they do not have."""
+    path = f"{search.root_path}/{str(arguments.get('path', '')).lstrip('/')}".rstrip("/") or "/"
+    known = {key: arguments[key] for key in ("pattern", "include", "output_mode") if key in arguments}
+    return ({"output_mode": "files_with_matches"} if name == "grep_search" else {}) | known | {"path": path}
+
+
+def _server_names(tool: Any) -> list[str]:
+    """The names that a client of several servers puts before its tools' own."""
+    client = _enclosed(getattr(tool, "coroutine", None), "client")
+    if members := getattr(client, "clients", None):
+        return list(members)
+    config = getattr(getattr(client, "transport", None), "config", None)
+    return list(config.mcpServers) if config and len(config.mcpServers) > 1 else []
+
+
+def _enclosed(function: object, name: str) -> Any:
+    return inspect.getclosurevars(function).nonlocals.get(name) if inspect.isfunction(function) else None

@@ -6,7 +6,7 @@ Every policy loads the hosts, so this module and theirs import nothing slow unti
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -83,8 +83,8 @@ class AgentHost(HostProfile, ABC):
 
     title: str
     events: Mapping[str, HookEventKind]
-    carries_context: Collection[HookEventKind] = ()  # the events whose reply can hold a steering message
-    halts_at: Collection[HookEventKind] = ()  # and those whose reply can end the turn
+    carries_context: Sequence[HookEventKind] = ()  # the events whose reply can hold a steering message
+    halts_at: Sequence[HookEventKind] = ()  # and those whose reply can end the turn
     default_timeout = 60  # seconds that the host gives a hook with no timeout of its own
     timeout_unit = 1  # how many of its units make a second
     project_variable = ""  # holds the folder that the session was started in
@@ -93,7 +93,7 @@ class AgentHost(HostProfile, ABC):
     reads_bom = False  # in its settings file
     asks_again = False  # after our allow, in an event whose reply can answer for the person
     subagents_have_turns = False
-    hides_subagents_in: Collection[str] = ()  # tools during which a subagent's events look like its parent's
+    hides_subagents_in: Sequence[str] = ()  # tools during which a subagent's events look like its parent's
     has_past_calls = False
 
     def decode(self, fields: dict[str, Any]) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def _fails_closed(host: AgentHost) -> str | None:
     call = json.dumps({"hook_event_name": entry.event, "tool_name": "read", "tool_input": {}})
     failures = {
         "broken input": _run(host, "{"),
-        "no resident process": _run(host, call, PERMISSION_SYSTEM_HOME=os.devnull),
+        "no resident process": _run(host, call, **{config.HOME_VARIABLE: os.devnull}),
     }
     passed = [what for what, done in failures.items() if done.returncode != 2 or not done.stderr.strip()]
     return f"with {passed[0]} it lets the call through" if passed else None

@@ -139,6 +139,3 @@ class MovedFolders:
     def __iter__(self) -> Iterator[str]:
         folders = (self._variables.get(host.folder_variable or "") for host in profiles())
         return (os.path.abspath(folder) for folder in folders if folder)
-
-
-moved_folders = MovedFolders

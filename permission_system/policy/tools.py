@@ -11,8 +11,7 @@ from typing import Any
 
 from permission_system.policy import arguments, hosts, paths
 from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name, Search
-from permission_system.policy.addresses import fetches
-from permission_system.policy.arguments import first_text, named_files, possible_files, texts
+from permission_system.policy.arguments import fetches, first_text, named_files, possible_files, texts
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import PolicySettings
 from permission_system.policy.hosts import BrokenDownCall, Tool, ToolUse

@@ -10,8 +10,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseApplyPatchToolCall, ResponseCustomToolCall, ResponseFunctionShellToolCall
 from openai.types.responses.response_output_item import LocalShellCall
 
-from permission_system.adapters.openai_agents import GatedRunner
-from permission_system.adapters.openai_tools import UngatedTool
+from permission_system.adapters.openai_agents import GatedRunner, UngatedTool
 from support.frameworks import OpenAI, call_id
 
 pytestmark = pytest.mark.anyio
