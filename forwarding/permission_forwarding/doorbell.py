@@ -59,17 +59,13 @@ class Doorbell:
         self._descriptor = -1
 
 
-def notify(path: Path) -> bool:
-    """Wake the listener. False if there is none."""
-    return _reach(path, b".")
-
-
 def has_listener(path: Path) -> bool:
     """Whether a live process listens, without waking it."""
-    return _reach(path, b"")
+    return notify(path, b"")
 
 
-def _reach(path: Path, data: bytes) -> bool:
+def notify(path: Path, data: bytes = b".") -> bool:
+    """Wake the listener. False if there is none."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:

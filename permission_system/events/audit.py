@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, Literal
 
@@ -116,36 +116,29 @@ class AuditReader:
 
     def read(self) -> Iterator[AuditEntry]:
         for path in self._files():
-            yield from self._entries(self._new_lines(path), path)
+            with path.open("rb") as file:
+                file.seek(self._offsets.setdefault(path.name, 0))
+                for line in file:
+                    if line.endswith(b"\n"):  # else it is still being written
+                        self._offsets[path.name] += len(line)
+                        yield from self._entries(line, path)
 
     def read_last(self, count: int, wanted: Callable[[AuditEntry], bool]) -> list[AuditEntry]:
         """The latest wanted entries, oldest first. It reads backwards, and no further than it must."""
         files = self._files()
         self._offsets = {path.name: next(_lines_backwards(path), (0, b""))[0] for path in files}
-        entries = (
-            entry
-            for path in reversed(files)
-            for entry in self._entries((line for _, line in _lines_backwards(path, self._offsets[path.name])), path)
-        )
+        lines = ((line, path) for path in files[::-1] for _, line in _lines_backwards(path, self._offsets[path.name]))
+        entries = chain.from_iterable(starmap(self._entries, lines))
         return list(islice(filter(wanted, entries), count))[::-1]
 
     def _files(self) -> list[Path]:
         first = _file_name(self._since.timestamp()) if self._since else ""
         return [path for path in _day_files(self._folder) if path.name >= first]
 
-    def _entries(self, lines: Iterator[bytes], path: Path) -> Iterator[AuditEntry]:
-        for line in lines:
-            entry = _parse(line, path)
-            if entry and (self._since is None or entry.time >= self._since):
-                yield entry
-
-    def _new_lines(self, path: Path) -> Iterator[bytes]:
-        with path.open("rb") as file:
-            file.seek(self._offsets.setdefault(path.name, 0))
-            for line in file:
-                if line.endswith(b"\n"):  # else it is still being written
-                    self._offsets[path.name] += len(line)
-                    yield line
+    def _entries(self, line: bytes, path: Path) -> list[AuditEntry]:
+        """The line's entry, unless it is unreadable or too old."""
+        entry = _parse(line, path)
+        return [entry] if entry and (self._since is None or entry.time >= self._since) else []
 
 
 def read_entries(since: datetime | None = None) -> Iterator[AuditEntry]:

@@ -207,12 +207,6 @@ class ListenerQueue:
         return self._queue.get()
 
 
-RequestHandler = Callable[[Any, Any], Any]  # takes the event and its session
-
-LISTENER_TIMEOUT_SECONDS = 0.045
-FLUSH_SECONDS = 2.0
-
-
 def check_channel(channel: str) -> None:
     """Raise MisspeltChannel, with the name that was meant, unless the channel is built in or clearly another."""
     if meant := channels.misspelling_of(channel):

@@ -56,7 +56,7 @@ def in_command(text: str, depth: int = 0) -> list[Span]:
     clues = _Clues.of(text)
     if not clues:
         return []
-    spans, assigned = list(clues.tokens()), list(clues.assigned())
+    spans, assigned = list(shapes.tokens(text, clues.hints)), list(clues.assigned())
     if not (spans or assigned or clues.names or clues.programs or "private key" in clues.hints):
         return []
     commands = [_ReadCommand(command) for command in simple_commands(text)]
@@ -90,7 +90,7 @@ def in_document(text: str) -> list[Span]:
         return []
     options = [name.start for name in clues.names if _is_option_or_setting(name, text)]
     quoted = _in_quoted_commands(text, sorted([*clues.programs, *options]))
-    return [*clues.tokens(), *shapes.private_keys(text), *clues.assigned(), *quoted]
+    return [*shapes.tokens(text, clues.hints), *shapes.private_keys(text), *clues.assigned(), *quoted]
 
 
 def in_unknown_text(text: str) -> list[Span]:
@@ -117,9 +117,6 @@ class _Clues:
             found.append(hint)
             at = hint.start() + 1
         return _Clues(text, found) if found else None
-
-    def tokens(self) -> Iterator[Span]:
-        return shapes.tokens(self._text, self.hints)
 
     def assigned(self) -> list[Span]:
         return [
