@@ -10,7 +10,7 @@ from sqlalchemy import Select, bindparam, func, select, tuple_
 
 from permission_hookspecs.events import Why
 from permission_system.errors import Refusal
-from permission_system.ledger.database import Reader, Transaction
+from permission_system.ledger.database import Reader
 from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
 from permission_system.ledger.states import Kind
 from permission_system.ledger.tables import entries
@@ -49,23 +49,15 @@ class Entry:
 
 _c = entries.c
 _MOVING = ("state", "closed", "turn_id", "why", "note", "by", "fingerprint", "unread_by", "result", "action", "body")
-_INSERT = entries.insert().inline()
-_UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
-_MARK_READ = entries.update().where(_c.id == bindparam("key")).values(unread_by=None)
+INSERT = entries.insert().inline()
+UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
+MARK_READ = entries.update().where(_c.id == bindparam("key")).values(unread_by=None)
 _OF_KIND = select(entries).where(_c.kind == bindparam("kind"))
 _BY_ID = select(entries).where(_c.id == bindparam("id"))
 _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
 _UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
-
-
-def insert(transaction: Transaction, entry: Entry) -> None:
-    transaction.run(_INSERT, **vars(entry))
-
-
-def update(transaction: Transaction, entry: Entry) -> None:
-    transaction.run(_UPDATE, key=entry.id, **vars(entry))
 
 
 def get(reader: Reader, kind: Kind, id: str) -> Entry | None:
@@ -90,10 +82,6 @@ def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
 
 def unread(reader: Reader, owner_id: str) -> list[Entry]:
     return sorted((Entry(*row) for row in reader.rows(_UNREAD, owner=owner_id)), key=lambda entry: entry.created)
-
-
-def mark_read(transaction: Transaction, entry: Entry) -> None:
-    transaction.run(_MARK_READ, key=entry.id)
 
 
 def page(

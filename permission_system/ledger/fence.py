@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import ClauseElement, bindparam, select
 
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_system.errors import Refusal
@@ -43,14 +43,14 @@ def digest(*parts: str | None) -> str:
 
 
 def issue(transaction: Transaction, entry: Entry) -> None:
-    _write(transaction, entry, entries.insert)
+    _write(transaction, entry, entries.INSERT)
 
 
 def move(transaction: Transaction, entry: Entry, state: str, **changes: Any) -> None:
     if state not in KINDS[entry.kind].moves.get(entry.state, ()):
         raise too_late(entry)
     vars(entry).update(changes, state=state)
-    _write(transaction, entry, entries.update)
+    _write(transaction, entry, entries.UPDATE)
 
 
 def end(transaction: Transaction, found: Iterable[Entry | None], why: Why) -> None:
@@ -120,7 +120,7 @@ def closing_event(entry: Entry) -> Closed | None:
     return event.model_validate({"turnId": entry.turn_id, **json.loads(entry.identity), **outcome})
 
 
-def _write(transaction: Transaction, entry: Entry, store: Callable[[Transaction, Entry], None]) -> None:
+def _write(transaction: Transaction, entry: Entry, statement: ClauseElement) -> None:
     kind = KINDS[entry.kind]
     if kind.is_final(entry.state):
         transaction.erases_secret |= _says_more(entry.action, entry.result)
@@ -131,7 +131,7 @@ def _write(transaction: Transaction, entry: Entry, store: Callable[[Transaction,
             entry.body = None
     on_change = local_owners.get(entry.host_id)
     entry.unread_by = None if on_change else entry.host_id
-    store(transaction, entry)
+    transaction.run(statement, key=entry.id, **vars(entry))
     if event := closing_event(entry):
         journal.append(transaction, event.channel, entry.session_id, event.model_dump_json())
     if on_change:

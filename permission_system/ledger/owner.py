@@ -294,7 +294,7 @@ class Owner(AbstractContextManager["Owner"]):
         for entry in unread:
             self._on_change(transaction, entry, fence.closing_event(entry))
             if entry.unread_by:
-                entries.mark_read(transaction, entry)
+                transaction.run(entries.MARK_READ, key=entry.id)
 
     def _tick(self) -> None:
         now = time.monotonic()

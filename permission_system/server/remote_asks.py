@@ -16,6 +16,7 @@ from permission_system.concurrency import CancelToken, Job, Steps, on_own_thread
 from permission_system.errors import Refusal
 from permission_system.gate.ask_server import RemoteAsk, denial_of
 from permission_system.gate.session_grants import GrantKeys
+from permission_system.plugin_manager import Registry
 from permission_system.policy import Policy
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.session import new_session_id
@@ -97,7 +98,7 @@ class RemoteAsks:
         request = ask.request.model_copy(update={"requester_session_id": f"{token}:{ask.request.requester_session_id}"})
         id = SESSION_PREFIX + new_session_id()
         keys = GrantKeys(f"{token}:{request.target_session_id}", f"{token}:{ask.project}", f"{token}:{ask.session_id}")
-        policy = _as_seen_from(self._system.policy, ask.home)
+        policy = _as_seen_from(self._system.policy, ask.home, self._system.plugins)
         session = self._system.session(
             ask.project, ui="inbox", agent=token, id=id, environment={}, policy=policy, grant_keys=keys
         )
@@ -110,7 +111,8 @@ class RemoteAsks:
 
 
 @lru_cache(64)
-def _as_seen_from(policy: Policy, home: str) -> Policy:
+def _as_seen_from(policy: Policy, home: str, plugins: Registry) -> Policy:
     """`~` is the agent's home. Its project's file is on its machine: one here at the same path is not it."""
     snapshot = policy.snapshot()
-    return Policy.from_snapshot(snapshot | {"layered": False, "environment": snapshot["environment"] | {"home": home}})
+    changes = {"layered": False, "environment": snapshot["environment"] | {"home": home}}
+    return Policy.from_snapshot(snapshot | changes).with_plugins(plugins)

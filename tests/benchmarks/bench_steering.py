@@ -35,5 +35,5 @@ def copy_a_settled_ticket(rig, count):
         for number in range(count):
             ticket.name = fence.new_id()
             ticket.id, ticket.closed = ticket_id("s", ticket.name), transaction.now - number / 1000
-            entries.insert(transaction, ticket)
+            transaction.run(entries.INSERT, **vars(ticket))
     rig.ledger.scrub()
