@@ -67,6 +67,7 @@ from permission_system.inbox.form_models import FormSchema as FormSchema
 from permission_system.inbox.form_models import Reply as Reply
 from permission_system.inbox.form_models import Submission as Submission
 from permission_system.inbox.forms import Forms as Forms
+from permission_system.inbox.forms import Publication as Publication
 from permission_system.inbox.grants import Grants as Grants
 from permission_system.inbox.models import Answer as Answer
 from permission_system.inbox.models import AnyAnswer as AnyAnswer
@@ -85,7 +86,6 @@ from permission_system.inbox.models import Question as Question
 from permission_system.inbox.models import RecoveryAnswer as RecoveryAnswer
 from permission_system.inbox.models import RecoveryQuestion as RecoveryQuestion
 from permission_system.inbox.prompts import Inbox as Inbox
-from permission_system.inbox.published_forms import Publication as Publication
 from permission_system.ledger.models import Guard as Guard
 from permission_system.ledger.models import JournalEvent as JournalEvent
 from permission_system.ledger.models import Page as Page

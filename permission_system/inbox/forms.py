@@ -1,25 +1,49 @@
-"""The client's side of forms: listing, submitting and dismissing, from any process that can open the ledger."""
+"""Forms: any process lists and submits them through `Forms`; their owner publishes them and calls the plugin."""
 
 import json
-from collections.abc import Mapping
+import logging
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
-from permission_hookspecs.events import FormIdentity
+from permission_hookspecs.events import FormIdentity, FormPublished, Why
+from permission_system.concurrency import awaited
 from permission_system.errors import Refusal
-from permission_system.inbox.form_models import MAX_FORM, Form, FormValue, Submission, check_values
-from permission_system.ledger import entries, fence, upkeep
+from permission_system.events.masking import mask
+from permission_system.inbox.form_models import (
+    MAX_FORM,
+    Description,
+    Form,
+    FormOutcome,
+    FormValue,
+    Reply,
+    Submission,
+    check_values,
+    exact_values,
+    read_schema,
+    shown,
+)
+from permission_system.inbox.pending_entry import PendingEntry
+from permission_system.ledger import entries, fence, journal, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, parse_json, refusing
+from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import FORM, SUBMISSION
 
 _VALUES = TypeAdapter(dict[str, FormValue])
 
+log = logging.getLogger(__name__)
 
-def surface_name(plugin_id: str, surface_id: str) -> str:
+OnSubmit = Callable[[Any], object]
+
+
+def _surface_name(plugin_id: str, surface_id: str) -> str:
     return f"{fence.digest(plugin_id)}:{surface_id}"
 
 
@@ -101,10 +125,151 @@ def _find_exact(transaction: Transaction, identity: FormIdentity) -> Entry:
     try:
         return fence.find_exact(transaction, FORM, identity.form_instance_id, identity.to_wire())
     except Refusal:
-        if not entries.any_named_like(transaction, FORM, surface_name(identity.plugin_id, "%")):
+        if not entries.any_named_like(transaction, FORM, _surface_name(identity.plugin_id, "%")):
             raise Refusal("unavailable", f"No plugin {identity.plugin_id[:100]!r} has published a form") from None
         raise
 
 
 def _form_of(entry: Entry) -> Form:
     return Form.model_validate_json(entry.content).model_copy(update={"state": entry.state})
+
+
+def publish_form(
+    owned: OwnedSession,
+    plugin_id: str,
+    surface_id: str,
+    schema: Description,
+    *,
+    on_submit: OnSubmit | None = None,
+    timeout: float | None = None,
+) -> "Publication":
+    """Put a new instance on the plugin's surface, in place of the one that is there.
+
+    `on_submit(values)` runs on a thread of its own, and may be async. It gets a dict, or an instance of the pydantic
+    model. It declines by returning False or a `Reply`; if it raises, the form closes as `failed`. Without it the form
+    is a blocking request, which belongs to the running turn: wait on the publication's `future`.
+    """
+    owned.handlers[SUBMISSION.name] = partial(_on_submission, owned)
+    return Publication(owned, plugin_id, surface_id, schema, on_submit, timeout)
+
+
+def _on_submission(owned: OwnedSession, transaction: Transaction, submission: Entry) -> None:
+    if submission.closed:
+        return
+    publication = owned.pending.get(submission.name)
+    form = entries.get(transaction, FORM, submission.name)
+    if isinstance(publication, Publication) and form and not form.closed:
+        transaction.afterwards.append(partial(publication._take, submission))
+    else:
+        fence.end(transaction, [submission], (form and form.why) or "cancelled")
+
+
+class Publication(PendingEntry[FormOutcome]):
+    """A form that this process has published. `identity` names it, `future` gives its outcome, `cancel` withdraws it.
+
+    `accepted` is False if the session had been closed or opened again; the outcome is then `cancelled` at once.
+    """
+
+    kind = FORM
+
+    def __init__(
+        self,
+        owned: OwnedSession,
+        plugin_id: str,
+        surface_id: str,
+        description: Description,
+        on_submit: OnSubmit | None,
+        timeout: float | None,
+    ) -> None:
+        super().__init__(owned, None if on_submit else owned.turn_id)
+        with refusing("invalid_request", "Not a valid form"):
+            self._schema = read_schema(description)
+        self._model: type[BaseModel] | None = description if isinstance(description, type) else None
+        self._on_submit = on_submit
+        self._taken: str | None = None
+        self._values: Any = None
+        self.form_instance_id = self.id
+        self.identity = FormIdentity(
+            plugin_id=checked_name(plugin_id, "A plugin id"),
+            surface_id=checked_name(surface_id, "A surface id"),
+            session_id=owned.session_id,
+            generation=owned.generation,
+            form_instance_id=self.id,
+        )
+        now = self._owner.ledger.backend.now()
+        self.form = Form(
+            identity=self.identity,
+            title=mask(self._schema.title),
+            message=mask(self._schema.message),
+            fields=tuple(map(shown, self._schema.fields)),
+            agent=owned.agent,
+            project=owned.project,
+            blocking=on_submit is None,
+            created=now,
+            expires=None if timeout is None else now + timeout,
+        )
+        event = FormPublished(**vars(self.identity))
+        entry = self._entry(_surface_name(plugin_id, surface_id), "open", event, self.form.created, self.form.expires)
+        entry.summary = self.form.model_dump_json()
+        try:
+            self._start(entry, event, timeout)
+            self.accepted = True
+        except Refusal as refused:
+            if refused.code != "stale_binding":
+                raise
+            self.accepted = False
+            self._finish(FormOutcome(state="cancelled", why="closed" if owned.closed else "replaced"))
+
+    def _take(self, submission: Entry) -> None:
+        if self._taken != submission.id:
+            self._taken = submission.id
+            arguments = submission.id, json.loads(submission.content)
+            threading.Thread(target=self._submit, args=arguments, name="permission-system form", daemon=True).start()
+
+    def _close_replaced(self, transaction: Transaction, entry: Entry) -> None:
+        forms = entries.still_open(transaction, FORM, entry.session_id)
+        fence.end(transaction, [form for form in forms if form.name == entry.name], "superseded")
+
+    def _submit(self, submission_id: str, submitted: Mapping[str, Any]) -> None:
+        try:
+            reply = self._ask_plugin(exact_values(self._schema.fields, submitted))
+            state, message = "accepted" if reply.accepted else "declined", reply.message
+        except BaseException as error:  # even an exit must not leave the form submitting
+            state, message = "failed", f"{type(error).__name__}: {error}"
+            log.error("Plugin %s failed on a submission: %s", self.identity.plugin_id, mask(message))
+        result = json.dumps(message and mask(message).encode(errors="replace").decode())
+        self._owner.write_or_retry(partial(self._record, submission_id, state, result))
+
+    def _ask_plugin(self, values: Any) -> Reply:
+        if self._model:
+            try:
+                with refusing("invalid_answer", "The values do not fit the form"):
+                    values = self._model.model_validate(values)
+            except Refusal as refused:
+                return Reply(accepted=False, message=refused.message)
+        self._values = values
+        reply = awaited(self._on_submit(values)) if self._on_submit else None
+        if isinstance(reply, Reply | Mapping):
+            return Reply.model_validate(reply)
+        return Reply(accepted=reply is None or bool(reply))
+
+    def _record(self, submission_id: str, state: str, result: str, transaction: Transaction) -> None:
+        """Only this instance is touched, so a slow reply cannot close or reopen the one that replaced it."""
+        submission, form = entries.get(transaction, SUBMISSION, submission_id), entries.get(transaction, FORM, self.id)
+        if not submission or not form or submission.closed:
+            return
+        if self._on_submit is None and (why := form.why or self._ending):  # nobody waits for the values any more
+            fence.end(transaction, [submission, form], why)
+            return
+        fence.move(transaction, submission, state, result=result)
+        if form.closed:
+            return
+        if state == "declined":
+            fence.move(transaction, form, "open", by=None)
+            journal.append(transaction, FormPublished.channel, form.session_id, form.identity)
+        else:
+            fence.move(transaction, form, state)
+
+    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> FormOutcome:
+        values = self._values if state == "accepted" else None
+        return FormOutcome.model_validate({"state": state, "values": values, "by": by, "why": why})

@@ -1,21 +1,51 @@
-"""The client's side of prompts: listing and answering, from any process that can open the ledger."""
+"""Prompts: any process lists and answers them through `Inbox`; their owner opens them and waits for the outcome."""
 
+import hmac
 import json
-from collections.abc import Mapping
+import logging
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 
-from permission_hookspecs.events import PromptIdentity
+from pydantic_core import to_json
+
+from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
+from permission_system.concurrency import set_result_once
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
-from permission_system.errors import Refusal
-from permission_system.inbox.checks import check_answer, storable_json
-from permission_system.inbox.models import MAX_ANSWER, Answer, AnyAnswer, Outcome, Prompt, parse_answer
-from permission_system.ledger import entries, fence, upkeep
+from permission_system.errors import LedgerError, Refusal
+from permission_system.inbox import checks
+from permission_system.inbox.models import (
+    MAX_ANSWER,
+    Answer,
+    AnyAnswer,
+    ApprovalQuestion,
+    Outcome,
+    Prompt,
+    Question,
+    parse_answer,
+)
+from permission_system.inbox.pending_entry import PendingEntry
+from permission_system.ledger import entries, fence, journal, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
-from permission_system.ledger.database import Ledger
+from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, refusing
+from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import PROMPT
+from permission_system.text import well_formed
 
 DIALOG_ONLY = "dialog_only"  # the note of a prompt that the inbox cannot answer
+
+log = logging.getLogger(__name__)
+
+OnAnswer = Callable[[Transaction, AnyAnswer, str | None], object]
+IsGranted = Callable[[], object]
+
+MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
+
+# The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
+_DIGEST_KEY = secrets.token_bytes(16)
 
 
 class Inbox:
@@ -91,9 +121,9 @@ class Inbox:
         if prompt and prompt.question.kind == "approval" and prompt.question.always_asks:
             answer = Answer.allow()  # a wider answer counts once
         with refusing("invalid_answer", "The answer does not fit the prompt"):
-            action = storable_json(answer, MAX_ANSWER)
+            action = checks.storable_json(answer, MAX_ANSWER)
             if prompt and not prompt.closed:
-                check_answer(prompt, answer)
+                checks.check_answer(prompt, answer)
         return action
 
 
@@ -111,3 +141,211 @@ def _prompt_of(entry: Entry) -> Prompt:
 def _outcome_of(entry: Entry) -> Outcome:
     answer = json.loads(entry.result) if entry.result else None
     return Outcome.model_validate({"state": entry.state, "answer": answer, "by": entry.by, "why": entry.why})
+
+
+def open_prompt(
+    owned: OwnedSession,
+    question: Question,
+    *,
+    timeout: float | None,
+    request_id: str | None = None,
+    agent: str | None = None,
+    in_turn: bool = True,
+    permission_revision: str = "",
+    current_revision: Callable[[], str] | None = None,
+    needs_confirmation: bool = False,
+    dialog_only: bool = False,
+    on_answer: OnAnswer | None = None,
+    is_granted: IsGranted | None = None,
+    replaces: "PendingPrompt | None" = None,
+) -> "PendingPrompt":
+    """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
+
+    `current_revision` is called about once a second, and inside the transaction that takes up an allow, so it must
+    not use the ledger. When it differs from `permission_revision`, the prompt ends as `superseded`.
+
+    `on_answer(transaction, answer, by)` stores what follows from an answer, such as a grant, in one commit with it.
+    It is called again if that commit fails.
+
+    `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
+    """
+    turn_id = replaces.turn_id if replaces else owned.turn_id if in_turn else None
+    generation = (replaces.prompt.identity.approval_generation or 0) + 1 if replaces else 1
+    pending = PendingPrompt(owned, turn_id, current_revision, on_answer, is_granted)
+    now = owned.owner.ledger.backend.now()
+    with refusing("invalid_request", "The prompt cannot be shown"):
+        question = checks.well_formed_question(question)
+        checks.check_question(question)
+        pending.prompt = Prompt(
+            ref=pending.id,
+            identity=pending._identity(question, permission_revision, generation),
+            request_id=checked_name(request_id or pending.id, "A request id"),
+            agent=(name := agent or owned.agent) and well_formed(name),
+            cwd=owned.cwd and well_formed(owned.cwd),
+            project=owned.project and well_formed(owned.project),
+            question=question,
+            created=now,
+            expires=None if timeout is None else now + timeout,
+            needs_confirmation=needs_confirmation,
+            dialog_only=dialog_only,
+        )
+        body = checks.storable_json(pending.prompt, MAX_QUESTION)
+    pending._list(body, timeout)
+    return pending
+
+
+class PendingPrompt(PendingEntry[Outcome]):
+    """A prompt that this process has listed in the inbox. `future` gives its outcome.
+
+    With `needs_confirmation` the outcome may be `resolving`: then call `settle` or `cancel`.
+    """
+
+    kind = PROMPT
+    prompt: Prompt
+
+    def __init__(
+        self,
+        owned: OwnedSession,
+        turn_id: str | None,
+        current_revision: Callable[[], str] | None,
+        on_answer: OnAnswer | None,
+        is_granted: IsGranted | None,
+    ) -> None:
+        super().__init__(owned, turn_id)
+        self._current_revision = current_revision
+        self._on_answer = on_answer
+        self._is_granted = is_granted
+        self._grants_seen: object = None
+        self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
+        self._listed = False
+
+    def supersede(
+        self,
+        question: Question,
+        permission_revision: str,
+        on_answer: OnAnswer | None = None,
+        is_granted: IsGranted | None = None,
+    ) -> "PendingPrompt":
+        """Ask again under a new identity, with the same request id and deadline. This one ends as `superseded`."""
+        self.cancel("superseded")
+        return open_prompt(
+            self._owned,
+            question,
+            timeout=None if self._expires is None else self._expires - self._owner.ledger.backend.now(),
+            permission_revision=permission_revision,
+            current_revision=self._current_revision,
+            on_answer=on_answer or self._on_answer,
+            is_granted=is_granted,
+            replaces=self,
+            request_id=self.prompt.request_id,
+            agent=self.prompt.agent,
+            needs_confirmation=self.prompt.needs_confirmation,
+            dialog_only=self.prompt.dialog_only,
+        )
+
+    def settle(self, answer: AnyAnswer, *, by: str) -> None:
+        """Record what the agent's own program was seen to do, whatever the inbox answered."""
+        answer = parse_answer(self.prompt.kind, answer)
+        checked_name(by, "The answerer's name")
+
+        def record(transaction: Transaction) -> None:
+            if entry := entries.get(transaction, PROMPT, self.id):
+                if entry.closed:
+                    self.on_change(transaction, entry)
+                else:
+                    self._conclude(transaction, entry, answer, by)
+
+        self._owner.write_or_retry(record)
+        self._finish(Outcome(state="rejected" if answer.rejects else "answered", answer=answer, by=by))
+
+    def mark_dialog_only(self) -> None:
+        """From now on the inbox refuses answers as `unsupported`."""
+
+        def record(transaction: Transaction) -> None:
+            entry = entries.get(transaction, PROMPT, self.id)
+            if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+                fence.move(transaction, entry, "pending", note=DIALOG_ONLY)
+                journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
+
+        self.prompt = self.prompt.model_copy(update={"dialog_only": True})
+        self._owner.write_or_retry(record)
+
+    def on_change(self, transaction: Transaction, entry: Entry) -> None:
+        if entry.action is None:
+            super().on_change(transaction, entry)
+            return
+        try:
+            answer = parse_answer(self.prompt.kind, entry.action)
+        except Refusal:  # from a newer client; it must not hold up the other prompts
+            fence.end(transaction, [entry], "cancelled")
+            return
+        # A refusal stands under any policy: dropping it could let the call run.
+        if why := self._ending or ("superseded" if not answer.rejects and self._is_outdated() else None):
+            fence.end(transaction, [entry], why)
+        elif self.prompt.needs_confirmation:
+            unconfirmed = Outcome(state="resolving", answer=answer, by=entry.by)
+            transaction.afterwards.append(partial(set_result_once, self.future, unconfirmed))
+        else:
+            self._conclude(transaction, entry, answer, entry.by)
+
+    def tick(self) -> None:
+        super().tick()
+        if self._listed and not self.future.done() and self._is_outdated():
+            self._cancel_soon("superseded")
+        elif self._listed and self._is_granted and self._grants_seen != (stamp := self._owner.grants_stamp):
+            with suppress(LedgerError):  # the next tick tries again
+                if self._is_granted():
+                    self._owner.later(self._end_as_granted)
+                self._grants_seen = stamp
+
+    def _end_as_granted(self, transaction: Transaction) -> None:
+        """An answer that came first stands, above all a denial. A dialog that we cannot close keeps its prompt."""
+        entry = entries.get(transaction, PROMPT, self.id)
+        if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+            fence.end(transaction, [entry], "superseded")
+
+    def _list(self, body: str, timeout: float | None) -> None:
+        prompt = self.prompt
+        event = PromptOpened(**vars(prompt.identity), request_id=prompt.request_id, prompt_legacy=self.turn_id is None)
+        self._call = checks.masked_call(prompt.question)
+        entry = self._entry(prompt.request_id, "pending", event, prompt.created, prompt.expires)
+        entry.body = body
+        entry.summary = checks.masked_prompt(prompt, body, self._call)
+        entry.note = DIALOG_ONLY if prompt.dialog_only else None
+        self._start(entry, event, timeout)
+        self._listed = True
+
+    def _identity(self, question: Question, revision: str, generation: int) -> PromptIdentity:
+        digest = None
+        if isinstance(question, ApprovalQuestion):
+            digest = hmac.digest(_DIGEST_KEY, to_json([question.tool, question.input]), "sha256")[:16].hex()
+        return PromptIdentity(
+            host_id=self._owner.id,
+            session_id=self._owned.session_id,
+            session_generation=self._owned.generation,
+            runtime_epoch=self._owned.epoch,
+            turn_id=self.turn_id,
+            prompt_id=self.id,
+            prompt_kind=question.kind,
+            approval_generation=generation if digest else None,
+            permission_revision=revision if digest else None,
+            input_digest=digest,
+        )
+
+    def _conclude(self, transaction: Transaction, entry: Entry, answer: AnyAnswer, by: str | None) -> None:
+        if self._on_answer:
+            self._on_answer(transaction, answer, by)
+        self._answer = answer
+        state = "rejected" if answer.rejects else "answered"
+        fence.move(transaction, entry, state, by=by, result=checks.masked_answer(answer, self._call))
+
+    def _is_outdated(self) -> bool:
+        shown = self.prompt.identity.permission_revision
+        try:
+            return shown is not None and self._current_revision is not None and self._current_revision() != shown
+        except Exception:
+            log.exception("The policy's revision could not be read")
+            return True
+
+    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> Outcome:
+        return Outcome.model_validate({"state": state, "answer": None if why else self._answer, "by": by, "why": why})

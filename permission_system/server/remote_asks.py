@@ -16,7 +16,7 @@ from permission_system.concurrency import CancelToken, Job, Steps, on_own_thread
 from permission_system.errors import Refusal
 from permission_system.gate.ask_server import RemoteAsk, denial_of
 from permission_system.gate.session_grants import GrantKeys
-from permission_system.plugin_manager import Registry
+from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.session import new_session_id

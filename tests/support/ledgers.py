@@ -29,7 +29,7 @@ PUSH = ApprovalQuestion(tool="bash", input={"command": "git push"}, surface="bas
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     ["pytest", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite", "psycopg"]
-    + [f"permission_system.{name}" for name in ("inbox.pending_prompts", "inbox.published_forms", "steering.client")]
+    + [f"permission_system.{name}" for name in ("inbox.prompts", "inbox.forms", "steering.client")]
 )
 
 
