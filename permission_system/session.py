@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from permission_system.inbox.form_models import Description
-    from permission_system.inbox.published_forms import Publication
+    from permission_system.inbox.forms import Publication
     from permission_system.ledger.models import Guard
     from permission_system.ledger.owner import OwnedSession, Owner
     from permission_system.steering.models import Placement, StopResult, Ticket
@@ -299,7 +299,7 @@ class Session:
         timeout: float | None = None,
     ) -> "Publication":
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
-        from permission_system.inbox.published_forms import publish_form
+        from permission_system.inbox.forms import publish_form
 
         publication = publish_form(self.register(), plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
         if self._gate.turns.has_parent and publication.accepted:

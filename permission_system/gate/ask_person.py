@@ -23,7 +23,7 @@ from permission_system.policy.offers import in_one_prompt
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from permission_system.inbox.pending_prompts import PendingPrompt
+    from permission_system.inbox.prompts import PendingPrompt
     from permission_system.ledger.database import Transaction
 
 ANSWERER = "dialog"  # the name under which a session's own UI answers
@@ -76,7 +76,7 @@ class AskPerson:
         return None if outcome.why == "superseded" else _decision(ask.call, outcome)
 
     def _open(self, ask: Ask) -> "PendingPrompt":
-        from permission_system.inbox.pending_prompts import open_prompt
+        from permission_system.inbox.prompts import open_prompt
 
         call, observer = ask.call, ask.wait.observer
         question = ApprovalQuestion(

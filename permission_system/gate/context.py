@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 
     from permission_system.inbox.forms import Forms
     from permission_system.inbox.grants import Grants
-    from permission_system.inbox.pending_prompts import PendingPrompt
-    from permission_system.inbox.prompts import Inbox
+    from permission_system.inbox.prompts import Inbox, PendingPrompt
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import OwnedSession
     from permission_system.steering.client import Steering

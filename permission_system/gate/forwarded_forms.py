@@ -18,7 +18,7 @@ from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.context import GateSession, SystemServices
 from permission_system.inbox.form_models import FormField, FormOutcome, FormSchema
-from permission_system.inbox.published_forms import Publication, publish_form
+from permission_system.inbox.forms import Publication, publish_form
 from permission_system.ledger import entries, fence
 from permission_system.ledger.states import ENDINGS, FORM
 

@@ -21,7 +21,7 @@ from permission_system.ledger.models import refusing
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from permission_system.inbox.published_forms import Publication
+    from permission_system.inbox.forms import Publication
 
 _GRACE_SECONDS = 1.0  # so that it is the parent that records a timeout
 _CLOSING_SECONDS = 2.0
@@ -109,7 +109,7 @@ class Inquiries:
         question, sender, timeout, loop, cancel = inquiry
         if not (dialogs := self._gate.dialogs):
             raise Unanswered("unavailable")
-        from permission_system.inbox.pending_prompts import open_prompt
+        from permission_system.inbox.prompts import open_prompt
 
         if timeout is None and not dialogs.wait_without_limit:
             timeout = self._gate.policies.settings().prompt_timeout_ms / 1000

@@ -9,7 +9,7 @@ from permission_system.gate.call import Decision
 from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
 
 if TYPE_CHECKING:
-    from permission_system.inbox.pending_prompts import PendingPrompt
+    from permission_system.inbox.prompts import PendingPrompt
 
 
 class NobodyThere(PermissionSystemError):

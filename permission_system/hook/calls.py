@@ -13,7 +13,7 @@ from permission_system.hook.agent_host import AgentHost, HookEvent, ObservedResu
 from permission_system.inbox.models import Answer
 
 if TYPE_CHECKING:
-    from permission_system.inbox.pending_prompts import PendingPrompt
+    from permission_system.inbox.prompts import PendingPrompt
 
 HOOK_GONE = "The agent stopped waiting for an answer."
 

@@ -6,9 +6,9 @@ from permission_system import Answer
 from permission_system.client import Cards, Client, Gap, TurnedAway, Unreachable
 from permission_system.concurrency import in_background
 from permission_system.errors import LedgerError, PermissionSystemError
+from permission_system.inbox.forms import publish_form
 from permission_system.inbox.grants import Grants
 from permission_system.inbox.models import PlanAnswer, PlanQuestion
-from permission_system.inbox.published_forms import publish_form
 from support import eventually
 from support.gating import bash, gate
 from support.http_proxy import lose_reply

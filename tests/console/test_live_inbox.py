@@ -3,7 +3,7 @@ import time
 from permission_system import Answer, AskItem, AskQuestion, McpQuestion, PlanQuestion, RecoveryQuestion, Reply
 from permission_system.cli.common import os_user
 from permission_system.inbox.models import ApprovalQuestion
-from permission_system.inbox.pending_prompts import open_prompt
+from permission_system.inbox.prompts import open_prompt
 from permission_system.terminals.guard import what_takes_keys
 from support.consoles import CHOICES, PS
 from support.tmux import needs_tmux

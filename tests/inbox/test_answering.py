@@ -6,8 +6,7 @@ import pytest
 
 from permission_hookspecs.events import PromptClosed, PromptOpened
 from permission_system.inbox.models import Answer
-from permission_system.inbox.pending_prompts import open_prompt
-from permission_system.inbox.prompts import Inbox
+from permission_system.inbox.prompts import Inbox, open_prompt
 from support import eventually, owners
 from support.ledgers import PROCESSES, PUSH, Rig, code_of, refused
 

@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field
 
 from permission_hookspecs.events import FormClosed, FormPublished
 from permission_system.inbox.form_models import Reply
-from permission_system.inbox.forms import Forms
-from permission_system.inbox.published_forms import publish_form
+from permission_system.inbox.forms import Forms, publish_form
 from support import eventually, owners
 from support.ledgers import code_of, refused
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from permission_hookspecs.events import FormClosed, PromptClosed
+from permission_system.inbox.forms import publish_form
 from permission_system.inbox.models import Answer
-from permission_system.inbox.published_forms import publish_form
 from support.ledgers import PUSH, Rig, code_of
 
 ANSWERS = [Answer.allow(), Answer.allow("session"), Answer.deny("no")]

@@ -6,8 +6,8 @@ import pytest
 from permission_system import PermissionSystem, Policy
 from permission_system.concurrency import in_background
 from permission_system.events import audit
+from permission_system.inbox.forms import publish_form
 from permission_system.inbox.models import McpQuestion
-from permission_system.inbox.published_forms import publish_form
 from permission_system.ledger import journal, upkeep
 from support.serving import ASK_EVERYTHING, answer, only_prompt, refusal_of
 

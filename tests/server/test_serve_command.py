@@ -8,7 +8,7 @@ import pytest
 
 from permission_system.client import Client
 from permission_system.concurrency import in_background
-from permission_system.inbox.published_forms import publish_form
+from permission_system.inbox.forms import publish_form
 from support import cli, eventually
 from support.http_proxy import Proxy
 from support.ledgers import postgres

@@ -10,7 +10,7 @@ from pathlib import Path
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system.events import audit
 from permission_system.inbox import models
-from permission_system.inbox.pending_prompts import open_prompt
+from permission_system.inbox.prompts import open_prompt
 from permission_system.ledger import tables
 from permission_system.server.tokens import Tokens
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 from permission_system import PermissionSystem
-from permission_system.inbox.pending_prompts import open_prompt
+from permission_system.inbox.prompts import open_prompt
 from support import eventually
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

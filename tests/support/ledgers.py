@@ -15,8 +15,7 @@ import pytest
 from permission_system.errors import Refusal
 from permission_system.inbox.forms import Forms
 from permission_system.inbox.models import ApprovalQuestion
-from permission_system.inbox.pending_prompts import open_prompt
-from permission_system.inbox.prompts import Inbox
+from permission_system.inbox.prompts import Inbox, open_prompt
 from permission_system.ledger import journal, tables
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.owner import Owner

@@ -5,10 +5,9 @@ import resource
 import signal
 import threading
 
+from permission_system.inbox.forms import publish_form
 from permission_system.inbox.models import Answer, ApprovalQuestion
-from permission_system.inbox.pending_prompts import open_prompt
-from permission_system.inbox.prompts import Inbox
-from permission_system.inbox.published_forms import publish_form
+from permission_system.inbox.prompts import Inbox, open_prompt
 from permission_system.ledger import upkeep
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.owner import Owner

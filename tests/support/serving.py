@@ -12,7 +12,7 @@ import pytest
 
 from permission_system import PermissionSystem, Policy
 from permission_system.inbox.models import ApprovalQuestion
-from permission_system.inbox.pending_prompts import open_prompt
+from permission_system.inbox.prompts import open_prompt
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.owner import Owner
 from permission_system.server.tokens import Tokens
