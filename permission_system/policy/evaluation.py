@@ -35,17 +35,9 @@ from permission_system.policy.protection import Protection
 from permission_system.policy.repository import is_editable
 from permission_system.policy.rules import PathRules, Rule
 from permission_system.policy.ruleset import RuleSet
-from permission_system.policy.verdict import (
-    SEARCH,
-    SELF_PROTECTION,
-    STRICTNESS,
-    UNKNOWN_CODE,
-    Finding,
-    Lift,
-    Span,
-    Verdict,
-)
+from permission_system.policy.verdict import SEARCH, SELF_PROTECTION, STRICTNESS, UNKNOWN_CODE, Finding, Lift, Verdict
 from permission_system.policy.wildcards import is_wild
+from permission_system.text import Span
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
 

@@ -1,10 +1,34 @@
-"""What git knows of a project: its worktrees, and the files that it tracks."""
+"""What is known of a project's files: its worktrees, what git tracks, and which changes to them can be undone."""
 
 import os
 import re
 from functools import lru_cache
 
 from permission_system.policy import paths
+
+_TEMPORARY = re.compile(r"(?:/private)?/(?:tmp|var/folders/[^/]+/[^/]+/T)/.")
+_NESTED_WORKTREE = re.compile(r"/\.claude/worktrees/[^/]+(?=/)")
+_RUNS_LATER = re.compile(
+    r"""/(?:
+        \.(?:git|husky|githooks|circleci|buildkite|vscode|idea|zed|devcontainer|claude|codex|gemini|cursor|opencode|mvn
+            |agents|cargo|yarn|ssh|config|permission-system)
+      | \.(?:github|gitea|forgejo)/(?:workflows|actions) | node_modules/\.bin | [.\w-]*env[\w.-]*/bin
+    )(?:/|$)
+    | /(?:
+        \.(?:github|gitea|forgejo|mcp\.json|envrc|gitconfig|gitmodules|npmrc|yarnrc(?:\.yml)?|pnpmfile\.cjs|ripgreprc
+            |(?:gitlab-ci|travis|drone|woodpecker|pre-commit-config)\.ya?ml|profile|bash(?:rc|_\w+)
+            |z(?:shrc|shenv|profile|login|logout))
+      | \.?(?:lefthook[\w-]*\.ya?ml|mise[\w.]*\.toml) | (?:azure|bitbucket)-pipelines\.ya?ml | jenkinsfile
+      | (?:site|user)customize\.py | site-packages/[^/]*\.pth
+    )$""",
+    re.VERBOSE,
+)
+BUILD_OUTPUT = re.compile(
+    r"""build|_build|dist|out|target|obj|coverage|htmlcov|node_modules|__pycache__|\.?venv|\.?te?mp|cmake-build-[\w-]+
+    | \.(?:build|cache|coverage|eggs|tox|nox|next|nuxt|turbo|svelte-kit|gradle|hypothesis|nyc_output|DS_Store)
+    | \.\w+[_-]cache | .*\.(?:egg-info|py[co]|o|class|tmp|tsbuildinfo)""",
+    re.VERBOSE,
+)
 
 
 def main_checkout(project: str) -> str:
@@ -47,6 +71,31 @@ def tracked_files(project: str) -> frozenset[str]:
     return _listed_by_git(project, (index.st_mtime_ns, index.st_size, index.st_ino))
 
 
+def is_editable(path: str, project: str, home: str) -> bool:
+    """Whether writing to a real path is an `edit`: in the project or a temporary folder, and nothing runs it later."""
+    if not paths.is_within(path, project):
+        return _is_scratch(path, project, home)
+    below = paths.caseless(path[len(project) :])
+    if project == home and below.startswith("/."):
+        return False
+    return not _RUNS_LATER.search(_NESTED_WORKTREE.sub("", below, count=1))
+
+
+def is_disposable(path: str, project: str, home: str) -> bool:
+    """Whether a real path is scratch, or build output of which git tracks nothing."""
+    if not paths.is_within(path, project):
+        return _is_scratch(path, project, home)
+    if not any(map(BUILD_OUTPUT.fullmatch, path[len(project) :].split("/"))):
+        return False
+    return not (paths.exists(path) and any(paths.is_within(file, path) for file in tracked_files(project)))
+
+
+def _is_scratch(path: str, project: str, home: str) -> bool:
+    """A project or a home folder may itself lie in a temporary folder."""
+    holds_work = paths.is_within(project, path) or paths.is_within(home, path) or paths.is_within(path, home)
+    return _TEMPORARY.match(path) is not None and not holds_work
+
+
 @lru_cache(8)
 def _listed_by_git(project: str, _stamp: object) -> frozenset[str]:
     import subprocess
@@ -80,56 +129,3 @@ def _pointer(file: str) -> str | None:
         return os.path.realpath(os.path.join(os.path.dirname(file), target))
     except (OSError, ValueError):
         return None
-
-
-# Which changes to files can be undone, and which files nobody would miss.
-
-
-_TEMPORARY = re.compile(r"(?:/private)?/(?:tmp|var/folders/[^/]+/[^/]+/T)/.")
-_NESTED_WORKTREE = re.compile(r"/\.claude/worktrees/[^/]+(?=/)")
-_RUNS_LATER = re.compile(
-    r"""/(?:
-        \.(?:git|husky|githooks|circleci|buildkite|vscode|idea|zed|devcontainer|claude|codex|gemini|cursor|opencode|mvn
-            |agents|cargo|yarn|ssh|config|permission-system)
-      | \.(?:github|gitea|forgejo)/(?:workflows|actions) | node_modules/\.bin | [.\w-]*env[\w.-]*/bin
-    )(?:/|$)
-    | /(?:
-        \.(?:github|gitea|forgejo|mcp\.json|envrc|gitconfig|gitmodules|npmrc|yarnrc(?:\.yml)?|pnpmfile\.cjs|ripgreprc
-            |(?:gitlab-ci|travis|drone|woodpecker|pre-commit-config)\.ya?ml|profile|bash(?:rc|_\w+)
-            |z(?:shrc|shenv|profile|login|logout))
-      | \.?(?:lefthook[\w-]*\.ya?ml|mise[\w.]*\.toml) | (?:azure|bitbucket)-pipelines\.ya?ml | jenkinsfile
-      | (?:site|user)customize\.py | site-packages/[^/]*\.pth
-    )$""",
-    re.VERBOSE,
-)
-BUILD_OUTPUT = re.compile(
-    r"""build|_build|dist|out|target|obj|coverage|htmlcov|node_modules|__pycache__|\.?venv|\.?te?mp|cmake-build-[\w-]+
-    | \.(?:build|cache|coverage|eggs|tox|nox|next|nuxt|turbo|svelte-kit|gradle|hypothesis|nyc_output|DS_Store)
-    | \.\w+[_-]cache | .*\.(?:egg-info|py[co]|o|class|tmp|tsbuildinfo)""",
-    re.VERBOSE,
-)
-
-
-def is_editable(path: str, project: str, home: str) -> bool:
-    """Whether writing to a real path is an `edit`: in the project or a temporary folder, and nothing runs it later."""
-    if not paths.is_within(path, project):
-        return _is_scratch(path, project, home)
-    below = paths.caseless(path[len(project) :])
-    if project == home and below.startswith("/."):
-        return False
-    return not _RUNS_LATER.search(_NESTED_WORKTREE.sub("", below, count=1))
-
-
-def is_disposable(path: str, project: str, home: str) -> bool:
-    """Whether a real path is scratch, or build output of which git tracks nothing."""
-    if not paths.is_within(path, project):
-        return _is_scratch(path, project, home)
-    if not any(map(BUILD_OUTPUT.fullmatch, path[len(project) :].split("/"))):
-        return False
-    return not (paths.exists(path) and any(paths.is_within(file, path) for file in tracked_files(project)))
-
-
-def _is_scratch(path: str, project: str, home: str) -> bool:
-    """A project or a home folder may itself lie in a temporary folder."""
-    holds_work = paths.is_within(project, path) or paths.is_within(home, path) or paths.is_within(path, home)
-    return _TEMPORARY.match(path) is not None and not holds_work

@@ -13,7 +13,6 @@ from permission_system.policy.searches import searched_files
 from permission_system.policy.shell import table, traversals
 from permission_system.policy.shell.effects import is_in_family, is_secret_variable, settle_effect
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of
-from permission_system.policy.shell.files import is_remote
 from permission_system.policy.shell.languages import READERS, commands_in, sql_effect
 from permission_system.policy.shell.state import Exits, Listing, Observed, merged
 from permission_system.policy.shell.traversals import filters_lines, names_only, traversal_of
@@ -23,6 +22,7 @@ from permission_system.policy.verdict import Span
 
 _OWN_MODULE = re.compile(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
 _UNLISTED_VALUE_ROLES = {"any": "any", "local": "any", "changed": "changed", "text": "text", "url": "text"}
+_HOST_AND_PATH = re.compile(r"[^/]+:")
 _PATHSPEC = re.compile(r"^:|[*?]")
 _EFFECT_OF_ROLE: dict[str, Callable[[str], Effect]] = {
     "sql": sql_effect,
@@ -313,7 +313,7 @@ def _named_operands(call: Invocation) -> list[tuple[str, str]]:
     if name in ("find", "gfind"):
         return [(role, word) for role, word in operands if word not in traversals.FIND_OPERATORS]
     if name in ("scp", "rsync"):
-        return [(role, word) for role, word in operands if not is_remote(word)]
+        return [(role, word) for role, word in operands if not _HOST_AND_PATH.match(word)]
     if "shell" in call.usage.traits and call.has("-c"):
         return operands[1:]
     if len(operands) > 1 and operands[-1][0] == "any":  # options that are passed on, as in `npm test -- --grep /a`

@@ -65,7 +65,6 @@ _PROSE = re.compile(r"""[\s"'(){}<>|\\^]""")
 _ANCHORED = re.compile(r"/|\.\.?(?:/|\Z)|.*/\.\.(?:/|\Z)")
 _PATH_LIKE = re.compile(r"\.|.*(?:/|\.[A-Za-z]\w{0,7}\Z)")
 _SENT_FILE = re.compile(r"[^=@<]*+=?[@<]([^;]+)")
-_REMOTE = re.compile(r"[^/]+:")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
@@ -234,8 +233,3 @@ def _file_inside(role: str, word: str) -> tuple[str, str] | None:
     if role == "operand" and word.startswith(("if=", "of=")):
         return "read" if word.startswith("i") else "write", word[3:]
     return None
-
-
-def is_remote(word: str) -> bool:
-    """`host:path`, as scp and rsync read it."""
-    return _REMOTE.match(word) is not None
