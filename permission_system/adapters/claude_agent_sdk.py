@@ -10,6 +10,7 @@ from typing import Any
 from permission_system.adapters import claude_code
 from permission_system.adapters.common import checked, require
 from permission_system.adapters.runs import Run, TurnFollower, as_context
+from permission_system.concurrency import on_own_thread
 from permission_system.errors import needs_extra
 from permission_system.gate.call import Decision
 from permission_system.gate.deferral import Deferral, LeftCall, LeftCalls
@@ -181,16 +182,16 @@ class GatedClient(ClaudeSDKClient):
 
     async def _steer(self, event: Any, *_: object) -> Any:
         run = self._run
-        if not run or event.get("agent_id") or not (tickets := await run.off_loop(run.before_request)):
+        if not run or event.get("agent_id") or not (tickets := await on_own_thread(run.before_request)):
             return {}
-        await run.off_loop(run.advance, *tickets)
+        await on_own_thread(run.advance, *tickets)
         return {
             "hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": as_context(tickets)}
         }
 
     async def _begin(self) -> None:
         if self._run:  # the CLI adds a second prompt to the turn that is running
-            await self._run.off_loop(self._run.advance)
+            await on_own_thread(self._run.advance)
         else:
             self._run = await Run(self._session).__aenter__()
             self._run.on_stop_in_loop(self._start_interrupt)

@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 from permission_system.adapters.common import ToolCall, UnsupportedFramework, as_json, checked, mcp_call, require
 from permission_system.adapters.runs import Run, TurnStopped, enclosing_run, text_of
+from permission_system.concurrency import on_own_thread
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.session import Session
 
@@ -177,16 +178,16 @@ def _steered(call_model: Callable[..., Updates], state: dict[str, Any], runtime:
 
 async def _steered_async(call_model: Callable[..., Awaitable[Updates]], state: dict[str, Any], runtime: Any) -> Updates:
     run = _current_run()
-    tickets = await run.off_loop(run.before_request)
+    tickets = await on_own_thread(run.before_request)
     messages = _messages(tickets)
     try:
         async with run.interruptible():
             updates = await call_model(state | {"messages": [*state["messages"], *messages]}, runtime)
     except BaseException:
-        await run.off_loop(run.give_back, *tickets)
+        await on_own_thread(run.give_back, *tickets)
         raise
     if tickets or _calls_tools(updates):
-        await run.off_loop(run.advance, *tickets)
+        await on_own_thread(run.advance, *tickets)
     return [Command(update={"messages": messages}), *updates] if messages else updates
 
 

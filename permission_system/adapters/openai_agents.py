@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.adapters.common import ToolCall, checked, mcp_call, require
 from permission_system.adapters.runs import Run, text_of
-from permission_system.concurrency import in_background
+from permission_system.concurrency import in_background, on_own_thread
 from permission_system.errors import PermissionSystemError, needs_extra
 from permission_system.gate.call import Decision
 from permission_system.session import Session
@@ -125,7 +125,7 @@ def _end_with_stream(run: Run, hooks: "_Hooks", result: RunResultStreaming) -> N
                     yield event
         finally:
             if task.done():
-                await run.off_loop(run.end)
+                await on_own_thread(run.end)
         run.raise_if_stopped()
 
     task.add_done_callback(end)
@@ -164,7 +164,7 @@ class _Hooks(RunHooks[Any]):
         if isinstance(input, RunState):
             await self._fill_queue()
             return input
-        self._leased = await self._run.off_loop(self._run.lease)
+        self._leased = await on_own_thread(self._run.lease)
         if not self._leased:
             return input
         messages: list[TResponseInputItem] = [{"role": "user", "content": text_of(each)} for each in self._leased]
@@ -182,11 +182,11 @@ class _Hooks(RunHooks[Any]):
         waiting = self._queue.pending_input
         taken = [ticket for ticket in self._leased if text_of(ticket) not in waiting]
         self._leased = [ticket for ticket in self._leased if ticket not in taken]
-        await self._run.off_loop(self._run.request_begins, *taken)
+        await on_own_thread(self._run.request_begins, *taken)
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
         if any(item.type.endswith("_call") for item in response.output):
-            await self._run.off_loop(self._run.advance)
+            await on_own_thread(self._run.advance)
         await self._theirs.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
@@ -214,12 +214,12 @@ class _Hooks(RunHooks[Any]):
         return decision
 
     async def _fill_queue(self) -> None:
-        tickets = await self._run.off_loop(self._run.lease)
+        tickets = await on_own_thread(self._run.lease)
         for at, ticket in enumerate(tickets):
             try:
                 self._queue.add_input(text_of(ticket))
             except UserError:  # it is full, and these wait for a later request
-                await self._run.off_loop(self._run.give_back, *tickets[at:])
+                await on_own_thread(self._run.give_back, *tickets[at:])
                 return
             self._leased.append(ticket)
             self._queued.append(text_of(ticket))

@@ -7,6 +7,7 @@ from typing import Any
 
 from permission_system.adapters.common import ToolCall, as_json, checked, mcp_call, require
 from permission_system.adapters.runs import Run, enclosing_run, text_of
+from permission_system.concurrency import on_own_thread
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
@@ -72,19 +73,19 @@ class Permissions(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if isinstance(request_context.messages[-1], ModelResponse):
             return request_context  # a suspended response continues, and takes no new input
-        if tickets := await self._run.off_loop(self._run.before_request):
+        if tickets := await on_own_thread(self._run.before_request):
             parts = [UserPromptPart(text_of(ticket)) for ticket in tickets]
             message = ModelRequest(parts, run_id=ctx.run_id, conversation_id=ctx.conversation_id)
             request_context.messages = [*request_context.messages, message]
             ctx.messages.append(message)
-            await self._run.off_loop(self._run.advance, *tickets)
+            await on_own_thread(self._run.advance, *tickets)
         return request_context
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if response.tool_calls:
-            await self._run.off_loop(self._run.advance)
+            await on_own_thread(self._run.advance)
         return response
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:

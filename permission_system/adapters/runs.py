@@ -1,7 +1,7 @@
 """Keeps a session's turn in step with an agent: its beginning and end, its steering messages, subagents and Stop.
 
 `TurnFollower` does that for the hook and the adapters alike, and `Run` adds what one run of a framework needs. Every
-method that touches the ledger blocks, so async adapters call it through `off_loop`.
+method that touches the ledger blocks, so async adapters call it through `on_own_thread`.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 from weakref import WeakKeyDictionary
 
 from permission_system.concurrency import in_background, on_own_thread
@@ -20,8 +20,6 @@ from permission_system.session import Session
 if TYPE_CHECKING:
     from permission_system.steering.models import Ticket
     from permission_system.steering.turns import Turn
-
-T = TypeVar("T")
 
 
 enclosing_run: ContextVar["Run | None"] = ContextVar("enclosing_run", default=None)
@@ -143,7 +141,7 @@ class Run(TurnFollower):
 
     async def __aenter__(self) -> Self:
         try:
-            await self.off_loop(self.begin)
+            await on_own_thread(self.begin)
         except BaseException:
             await self.__aexit__()
             raise
@@ -151,7 +149,7 @@ class Run(TurnFollower):
 
     async def __aexit__(self, *_: object) -> None:
         self.over = True
-        await self.off_loop(self.end)
+        await on_own_thread(self.end)
 
     def begin(self) -> None:
         with self._lock:
@@ -181,10 +179,6 @@ class Run(TurnFollower):
                 if self.session is not self.given:
                     parallel, self.session = self.session, self.given  # for work that outlives the run
                     parallel.close()
-
-    async def off_loop(self, work: Callable[..., T], *arguments: Any) -> T:
-        """A locked or distant database must not hold up the event loop. Cancelling does not stop the work."""
-        return await on_own_thread(work, *arguments)
 
     @contextmanager
     def enclosing(self) -> Iterator[None]:

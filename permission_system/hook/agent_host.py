@@ -37,7 +37,7 @@ HookEventKind = Literal[
 GATING_KINDS = ("before_tool", "host_prompt")
 
 # A dialog opens while the hook still waits for the inbox; only once it has ended; or then, if no inbox is open.
-DialogTiming = Literal["beside_hook", "after_hook", "without_inbox"]
+DialogTime = Literal["beside_hook", "after_hook", "without_inbox"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class HookEvent:
     tool_use_id: str | None = None
     permission_suggestions: Any = None
     tool_calls: list[dict[str, Any]] = field(default_factory=list)  # a batch's `tool_use_id`s and `tool_response`s
+
+    def specific_output(self, **fields: Any) -> dict[str, Any]:
+        """The `hookSpecificOutput` with those of the fields that have a value."""
+        given = {name: value for name, value in fields.items() if value}
+        return {"hookSpecificOutput": {"hookEventName": self.hook_event_name, **given}} if given else {}
 
 
 class HookReply(NamedTuple):
@@ -132,11 +137,11 @@ class AgentHost(HostProfile, ABC):
 
     # The host's own dialog
 
-    def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTiming | None:
+    def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTime | None:
         """When the dialog opens that a reply of `ask` brings. None if such a reply would not reach the person."""
         return None
 
-    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTiming | None:
+    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTime | None:
         """When the dialog for its own prompt opens, if it has one."""
         return None
 
@@ -187,9 +192,3 @@ def find_host(name: str) -> AgentHost | None:
 
 def folder_in(variable: str, usual: str, variables: Mapping[str, str] = os.environ) -> Path:
     return Path(variables.get(variable) or usual).expanduser().absolute()
-
-
-def specific_output(event: HookEvent, **fields: Any) -> dict[str, Any]:
-    """The `hookSpecificOutput` with those of the fields that have a value."""
-    given = {name: value for name, value in fields.items() if value}
-    return {"hookSpecificOutput": {"hookEventName": event.hook_event_name, **given}} if given else {}

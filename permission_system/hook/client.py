@@ -120,8 +120,10 @@ def _connect() -> _socket.socket:
         except OSError:
             pass
         resident.close()
-        if starts == _MOST_STARTS and _is_vacant(stem):
-            raise Failure(f"its resident process cannot start: {_last_words(stem)} (see {folder}/{stem}.log)")
+        if starts == _MOST_STARTS and _take_lock(stem) is not None:
+            with open(f"{stem}.log", errors="replace") as log:
+                cause = log.read().strip().rpartition("\n")[2] or "it left no message"
+            raise Failure(f"its resident process cannot start: {cause} (see {folder}/{stem}.log)")
         if starts < _MOST_STARTS and _start_resident(stem, variables):
             starts += 1
         else:
@@ -185,17 +187,6 @@ def _start_resident(stem: str, variables: dict[str, str]) -> bool:
         listener.close()
         os.close(lock)
     return True
-
-
-def _is_vacant(stem: str) -> bool:
-    if (lock := _take_lock(stem)) is not None:
-        os.close(lock)
-    return lock is not None
-
-
-def _last_words(stem: str) -> str:
-    with open(f"{stem}.log", errors="replace") as log:
-        return log.read().strip().rpartition("\n")[2] or "it left no message"
 
 
 def _take_lock(stem: str) -> int | None:

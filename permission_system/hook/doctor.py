@@ -6,7 +6,7 @@ import secrets
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from permission_system import config
 from permission_system.errors import PermissionSystemError
@@ -17,13 +17,6 @@ from permission_system.hook.settings_file import HookEntry, InstallError, Settin
 _PROBE_SECONDS = 60
 
 
-class Check(NamedTuple):
-    """One line of what `doctor` prints. It has passed if there is no problem."""
-
-    title: str
-    problem: str | None
-
-
 def is_installed(host: AgentHost) -> bool:
     try:
         return bool(_own_entries(host))
@@ -31,20 +24,23 @@ def is_installed(host: AgentHost) -> bool:
         return True  # so that it is examined, and the cause is shown
 
 
-def examine(host: AgentHost) -> Iterator[Check]:
-    yield (first := _check(f"installed in {host.settings_file()}", partial(_installed, host)))
-    if first.problem is None:
-        yield from (_check(title, look) for title, look in host.checks().items())
-        yield _check(f"answers before {host.title} gives up on it", partial(_in_time, host))
-        yield _check("denies a forbidden call", partial(_denies, host))
-        yield _check("blocks when it fails", partial(_fails_closed, host))
-
-
-def _check(title: str, look: Callable[[], str | None]) -> Check:
-    try:
-        return Check(title, look())
-    except (PermissionSystemError, OSError, subprocess.TimeoutExpired) as error:
-        return Check(title, str(error).replace(" was left as it is", ""))
+def examine(host: AgentHost) -> Iterator[tuple[str, str | None]]:
+    """The title of each check, and the problem that it found, if any."""
+    checks: dict[str, Callable[[], str | None]] = {
+        (first := f"installed in {host.settings_file()}"): partial(_installed, host),
+        **host.checks(),
+        f"answers before {host.title} gives up on it": partial(_in_time, host),
+        "denies a forbidden call": partial(_denies, host),
+        "blocks when it fails": partial(_fails_closed, host),
+    }
+    for title, look in checks.items():
+        try:
+            problem = look()
+        except (PermissionSystemError, OSError, subprocess.TimeoutExpired) as error:
+            problem = str(error).replace(" was left as it is", "")
+        yield title, problem
+        if problem and title == first:
+            return
 
 
 def _installed(host: AgentHost) -> str | None:

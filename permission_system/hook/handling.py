@@ -20,7 +20,7 @@ from permission_system.text import one_line
 _RECORDING_SECONDS = 5
 
 
-class EventHandler:
+class HookHandler:
     """Answers one request of the hook, within the host's session that it belongs to."""
 
     def __init__(self, session: HostSession, request: HookRequest) -> None:

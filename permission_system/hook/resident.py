@@ -21,7 +21,7 @@ from permission_system.concurrency import in_background
 from permission_system.config.settings import Settings, SettingsError, load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.hook.agent_host import HookReply
-from permission_system.hook.handling import EventHandler
+from permission_system.hook.handling import HookHandler
 from permission_system.hook.request import HookConnection, HookRequest
 from permission_system.hook.sessions import HostSession
 from permission_system.policy import find_project
@@ -158,7 +158,7 @@ class HostSessions:
             return
         host_session = self._enter(request)
         try:
-            EventHandler(host_session, request).run()
+            HookHandler(host_session, request).run()
         finally:
             host_session.requests.discard(request)
 

@@ -60,10 +60,12 @@ class Tool(ABC):
         *,
         keys: Sequence[str] = (),
         effect: Effect | Callable[[Mapping[str, Any]], Effect] = "unknown",
+        decodes: bool = False,
     ) -> None:
         self.surface = surface or self.surface
         self.keys = (keys,) if isinstance(keys, str) else tuple(keys)
         self.effect = effect
+        self.decodes = decodes  # whether a `FileTool` percent-decodes its paths
 
     @abstractmethod
     def break_down(self, call: ToolUse) -> BrokenDownCall:
@@ -75,7 +77,7 @@ class HostProfile:
 
     name: str
     tools: Mapping[str, Tool] = {}
-    """By name, in any letter case."""
+    """By name, in any letter case. A key may hold several names, parted by spaces."""
     protected_files: Mapping[str, Sequence[str]] = {}
     """For each of its folders, wherever that is, the files in it that set hooks or permissions. "" is any folder."""
     folder_variable: str | None = None
@@ -111,7 +113,7 @@ def tools() -> dict[str, Tool]:
     """By name in lower case. Hosts may share a name if they mean the same by it, and then the `keys` of both count."""
     known: dict[str, Tool] = {}
     for host in profiles():
-        for name, tool in host.tools.items():
+        for name, tool in ((name, tool) for names, tool in host.tools.items() for name in names.split()):
             first = known.setdefault(name.lower(), tool)
             if (first.surface, first.effect) != (tool.surface, tool.effect):
                 raise HostsUnknown(f"The host {host.name} and another mean different things by the tool {name!r}")

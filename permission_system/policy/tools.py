@@ -53,11 +53,6 @@ def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, wh
     return (hosts.tools().get(name) or OtherTool()).break_down(call)
 
 
-def each_of(names: str, tool: Tool) -> dict[str, Tool]:
-    """Part of a host's `tools`: the same kind for several names, which are parted by spaces."""
-    return dict.fromkeys(names.split(), tool)
-
-
 class OtherTool(Tool):
     """A tool that is judged by its name and `effect`. If that is unknown, any argument may be a file that it uses."""
 
@@ -133,13 +128,11 @@ class ShellTool(Tool):
 class CommandCarrier(OtherTool):
     """Has rules of its own, and may also run a command, type one into a running shell, or open a WebSocket."""
 
-    key = "command"
-
     def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
         return [Name(surface, surface, effect=self.effect_of(call)), *self.carried(call), *named]
 
     def carried(self, call: ToolUse) -> list[Access]:
-        command = first_text(call.input, [self.key]) or ""
+        command = first_text(call.input, self.keys or ["command"]) or ""
         accesses = accesses_of(command, call.where) if command.strip(INTERRUPTS) else []
         if socket := call.input.get("ws"):
             address = first_text(socket, [hosts.URL_KEY]) if isinstance(socket, Mapping) else None
@@ -188,8 +181,6 @@ def _command_text(key: str, command: Any) -> str:
 
 class FileTool(Tool):
     """A tool that works on files. Its surface is `read`, `write`, `edit`, `grep`, `find` or `ls`."""
-
-    decodes = False  # whether it percent-decodes a path
 
     def break_down(self, call: ToolUse) -> BrokenDownCall:
         surface, reads = self.surface, self.surface in hosts.READING_TOOLS

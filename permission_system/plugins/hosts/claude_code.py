@@ -9,17 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from permission_system.adapters.claude_code import CONVERSING, caution, invite_retries
-from permission_system.hook.agent_host import (
-    SWITCHED_ON,
-    AgentHost,
-    DialogTiming,
-    HookEvent,
-    HookEventKind,
-    HookReply,
-    ObservedResult,
-    folder_in,
-    specific_output,
-)
+from permission_system.hook import agent_host
+from permission_system.hook.agent_host import AgentHost, DialogTime, HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
 from permission_system.policy.accesses import Access, Search
@@ -38,7 +29,6 @@ from permission_system.policy.tools import (
     ResourceTool,
     ShellTool,
     SkillTool,
-    each_of,
     unknown_code,
     without_folders,
 )
@@ -74,10 +64,6 @@ class _Grep(FileTool):
             yield without_folders(VERSION_CONTROL, search)
         else:
             yield from (ripgrep_search(root, base, globs, hidden=True, advice="") for base in {root, call.where.cwd})
-
-
-class _Glob(FileTool):
-    decodes = True  # as another host's tool of this name does
 
 
 class _Agent(AgentTool):
@@ -138,7 +124,7 @@ class ClaudeCode(AgentHost):
         "Bash": ShellTool(),
         "Write": FileTool("write"),
         "Grep": _Grep("grep"),
-        "Glob": _Glob("find"),
+        "Glob": FileTool("find", decodes=True),  # as another host's tool of this name does
         "Skill": SkillTool(),
         "WebFetch": FetchTool(),
         "WebSearch": OtherTool("web_search", effect="query"),
@@ -150,11 +136,11 @@ class ClaudeCode(AgentHost):
         "ExitWorktree": OtherTool(effect=_effect_of_leaving_worktree),
         "CronCreate": OtherTool(effect=lambda input: "unknown" if input.get("durable") else "read"),
         "ListMcpResourcesTool": ResourceTool(effect="read"),
-        **each_of("ReadMcpResourceTool ReadMcpResourceDirTool", ResourceTool()),
-        **each_of("Read NotebookRead", FileTool("read")),
-        **each_of("Edit MultiEdit NotebookEdit", FileTool("edit")),
-        **each_of("Agent Task", _Agent()),
-        **each_of(_BOOKKEEPING, OtherTool(effect="read")),
+        "ReadMcpResourceTool ReadMcpResourceDirTool": ResourceTool(),
+        "Read NotebookRead": FileTool("read"),
+        "Edit MultiEdit NotebookEdit": FileTool("edit"),
+        "Agent Task": _Agent(),
+        _BOOKKEEPING: OtherTool(effect="read"),
     }
 
     def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -167,25 +153,24 @@ class ClaudeCode(AgentHost):
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         if kind == "host_prompt":
             denial = {"message": reply.reason, "interrupt": bool(reply.halt)} if reply.verdict == "deny" else {}
-            return specific_output(event, decision=reply.verdict and {"behavior": reply.verdict, **denial})
+            return event.specific_output(decision=reply.verdict and {"behavior": reply.verdict, **denial})
         if reply.verdict == "allow" and _must_ask_itself(event):
             reply = HookReply(context=reply.context)
-        return halting | specific_output(
-            event,
+        return halting | event.specific_output(
             permissionDecision=reply.verdict,
             permissionDecisionReason=reply.reason,
             additionalContext=reply.context,
         )
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
-        return folder_in("CLAUDE_CONFIG_DIR", "~/.claude", variables) / "settings.json"
+        return agent_host.folder_in("CLAUDE_CONFIG_DIR", "~/.claude", variables) / "settings.json"
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         closed = {"onFailure": "block"} if kind == "before_tool" else {}
         return super().handler(kind, command, seconds) | closed
 
     def checks(self) -> Mapping[str, Callable[[], str | None]]:
-        return {SWITCHED_ON: self._why_switched_off}
+        return {agent_host.SWITCHED_ON: self._why_switched_off}
 
     def _why_switched_off(self) -> str | None:
         managed = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
@@ -195,11 +180,11 @@ class ClaudeCode(AgentHost):
                 return f"{switch} in {path} switches it off"
         return None
 
-    def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTiming | None:
+    def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTime | None:
         is_unseen = _is_headless(variables) or call.permission_mode == "dontAsk" or call.tool_name in CONVERSING
         return None if is_unseen or not call.tool_use_id else _dialog_timing(call)
 
-    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTiming | None:
+    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTime | None:
         # A program that drives Claude Code, such as an editor, can bring a dialog of its own.
         if _is_headless(variables) and not any(each.startswith("--permission-prompt-tool") for each in argv):
             return None
@@ -248,7 +233,7 @@ class ClaudeCode(AgentHost):
                     yield call
 
 
-def _dialog_timing(call: HookEvent) -> DialogTiming:
+def _dialog_timing(call: HookEvent) -> DialogTime:
     """For a subagent in the background the dialog opens only after the hook has ended."""
     if not call.agent_id:
         return "beside_hook"

@@ -18,18 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from permission_system.hook.agent_host import (
-    SWITCHED_ON,
-    WAITING_NOTICE,
-    AgentHost,
-    DialogTiming,
-    HookEvent,
-    HookEventKind,
-    HookReply,
-    ObservedResult,
-    folder_in,
-    specific_output,
-)
+from permission_system.hook import agent_host
+from permission_system.hook.agent_host import AgentHost, DialogTime, HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.settings_file import HookEntry, InstallError, SettingsFile
 from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
 from permission_system.policy.arguments import first_text
@@ -45,7 +35,6 @@ from permission_system.policy.tools import (
     ResourceTool,
     ShellTool,
     ViewerTool,
-    each_of,
 )
 
 if TYPE_CHECKING:
@@ -67,10 +56,6 @@ _BOOKKEEPING = """
 class _GrepFiles(FileTool):
     def shows_lines(self, call: ToolUse) -> bool:
         return False
-
-
-class _WriteStdin(CommandCarrier):
-    key = "chars"
 
 
 def _effect_of_typing(input: Mapping[str, Any]) -> Effect:
@@ -107,16 +92,16 @@ class Codex(AgentHost):
     folder_variable = "CODEX_HOME"
     protected_files = {".codex": ["hooks.json", "config.toml", "rules/*"], "etc/codex": ["*"]}
     tools = {
-        "write_stdin": _WriteStdin(effect=_effect_of_typing),
+        "write_stdin": CommandCarrier(keys=["chars"], effect=_effect_of_typing),
         "grep_files": _GrepFiles("grep"),
         "list_dir": FileTool("ls"),
         "view_image": ViewerTool(effect="read"),
         "read_mcp_resource": ResourceTool(),
-        **each_of("list_mcp_resources list_mcp_resource_templates", ResourceTool(effect="read")),
-        **each_of("exec_command shell_command local_shell container.exec unified_exec", ShellTool()),
-        **each_of("apply_patch applypatch", PatchTool()),
-        **each_of("spawn_agent collaborationspawn_agent", AgentTool()),
-        **each_of(_BOOKKEEPING, OtherTool(effect="read")),
+        "list_mcp_resources list_mcp_resource_templates": ResourceTool(effect="read"),
+        "exec_command shell_command local_shell container.exec unified_exec": ShellTool(),
+        "apply_patch applypatch": PatchTool(),
+        "spawn_agent collaborationspawn_agent": AgentTool(),
+        _BOOKKEEPING: OtherTool(effect="read"),
     }
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
@@ -125,19 +110,19 @@ class Codex(AgentHost):
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         if kind == "host_prompt":
             why = {"message": reply.reason} if reply.verdict == "deny" else {}
-            return specific_output(event, decision=reply.verdict and {"behavior": reply.verdict, **why})
+            return event.specific_output(decision=reply.verdict and {"behavior": reply.verdict, **why})
         denial = {"permissionDecision": "deny", "permissionDecisionReason": reply.reason}
-        return specific_output(event, additionalContext=reply.context, **denial if reply.verdict == "deny" else {})
+        return event.specific_output(additionalContext=reply.context, **denial if reply.verdict == "deny" else {})
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         # Trust is filed under this path, and Codex follows links in the variable's folder only.
-        folder = folder_in("CODEX_HOME", "~/.codex", variables)
+        folder = agent_host.folder_in("CODEX_HOME", "~/.codex", variables)
         return (folder.resolve() if variables.get("CODEX_HOME") else folder) / "hooks.json"
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         seconds = _PARTING_SECONDS if kind in ("broken_off", "end") else seconds
         closed = {"onFailure": "block"} if kind == "before_tool" else {}
-        notice = {"statusMessage": WAITING_NOTICE} if kind in ("before_tool", "host_prompt") else {}
+        notice = {"statusMessage": agent_host.WAITING_NOTICE} if kind in ("before_tool", "host_prompt") else {}
         return super().handler(kind, command, seconds) | closed | notice
 
     def other_changes(self, before: list[HookEntry], after: list[HookEntry]) -> list[SettingsFile]:
@@ -146,7 +131,7 @@ class Codex(AgentHost):
         return [trust.file]
 
     def checks(self) -> Mapping[str, Callable[[], str | None]]:
-        return {SWITCHED_ON: lambda: _HookTrust(self.settings_file()).problem()}
+        return {agent_host.SWITCHED_ON: lambda: _HookTrust(self.settings_file()).problem()}
 
     def project_folder(self, variables: Mapping[str, str], hook_folder: str, argv: Sequence[str]) -> str | None:
         # An event's `cwd` is the call's, which the model chooses. Codex starts its hooks in the session's.
@@ -166,7 +151,7 @@ class Codex(AgentHost):
         sandbox = Caution("<host-sandbox>", "Codex asks about it, and may then run it outside its sandbox")
         return sandbox if prompt.tool_name == "Bash" else None
 
-    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTiming | None:
+    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTime | None:
         return "without_inbox" if _is_codex(argv) and _HEADLESS.isdisjoint(argv) else None
 
     def result_in(self, transcript: Transcript, call_id: str) -> ObservedResult | None:
@@ -364,7 +349,7 @@ class _CodexTranscript:
         name, group = payload["name"], payload.get("namespace") or ""
         if group.startswith("mcp__"):
             name = f"{group.rstrip('_')}__{name}"
-        elif group + name in Codex.tools:
+        elif group + name in " ".join(Codex.tools).split():
             name = group + name
         return name, json.loads(payload["arguments"]) if "arguments" in payload else {"input": payload["input"]}
 

@@ -9,16 +9,8 @@ from typing import Any
 
 import jsonc
 
-from permission_system.hook.agent_host import (
-    SWITCHED_ON,
-    WAITING_NOTICE,
-    AgentHost,
-    HookEvent,
-    HookEventKind,
-    HookReply,
-    folder_in,
-    specific_output,
-)
+from permission_system.hook import agent_host
+from permission_system.hook.agent_host import AgentHost, HookEvent, HookEventKind, HookReply
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.hook.transcripts import Transcript
 from permission_system.policy import paths, searches
@@ -36,7 +28,6 @@ from permission_system.policy.tools import (
     ShellTool,
     SkillTool,
     any_search,
-    each_of,
     may_match,
     unknown_code,
     without_folders,
@@ -50,17 +41,13 @@ _BOOKKEEPING = """
     tracker_update_task tracker_visualize update_topic write_todos"""
 
 
-class _Decoding(FileTool):
-    decodes = True
-
-
-class _Replace(_Decoding):
+class _Replace(FileTool):
     def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
         for file in named if call.input.get("old_string") != "" else ():
             yield from _namesakes(file, call.where)
 
 
-class _ReadManyFiles(_Decoding):
+class _ReadManyFiles(FileTool):
     def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
         yield from super().reached(call, named)
         for glob in [*self.globs(call), *(file.path for file in named)]:
@@ -84,7 +71,7 @@ class _SearchFileContent(FileTool):
             yield searches.ripgrep_search(root, call.where.cwd, globs, ignores=False, advice=search.advice)
 
 
-class _GrepSearch(_Decoding, _SearchFileContent):
+class _GrepSearch(_SearchFileContent):
     def shows_lines(self, call: ToolUse) -> bool:
         return call.input.get("names_only") is not True and super().shows_lines(call)
 
@@ -133,19 +120,19 @@ class Gemini(AgentHost):
     }
     tools = {
         "run_shell_command": ShellTool(),
-        "read_file": _Decoding("read"),
-        "read_many_files": _ReadManyFiles("read"),
-        "write_file": _Decoding("write"),
-        "replace": _Replace("edit"),
-        "grep_search": _GrepSearch("grep"),
+        "read_file": FileTool("read", decodes=True),
+        "read_many_files": _ReadManyFiles("read", decodes=True),
+        "write_file": FileTool("write", decodes=True),
+        "replace": _Replace("edit", decodes=True),
+        "grep_search": _GrepSearch("grep", decodes=True),
         "search_file_content": _SearchFileContent("grep"),
-        "glob": _Decoding("find"),
-        "list_directory": _Decoding("ls"),
+        "glob": FileTool("find", decodes=True),
+        "list_directory": FileTool("ls", decodes=True),
         "activate_skill": SkillTool(),
         "invoke_agent": AgentTool(),
         "web_fetch": _WebFetch(),
         "google_web_search": OtherTool("web_search", effect="query"),
-        **each_of(_BOOKKEEPING, OtherTool(effect="read")),
+        _BOOKKEEPING: OtherTool(effect="read"),
     }
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
@@ -153,20 +140,20 @@ class Gemini(AgentHost):
             return {"decision": "deny", "reason": reply.context} if reply.context else {}
         halting = {"continue": False, "stopReason": reply.halt} if reply.halt else {}
         denial = {"decision": "deny", "reason": reply.reason} if reply.verdict == "deny" else {}
-        return halting | denial | specific_output(event, additionalContext=reply.context)
+        return halting | denial | event.specific_output(additionalContext=reply.context)
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
-        return folder_in("GEMINI_CLI_HOME", "~", variables) / ".gemini/settings.json"
+        return agent_host.folder_in("GEMINI_CLI_HOME", "~", variables) / ".gemini/settings.json"
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
-        name = WAITING_NOTICE if kind == "before_tool" else "permission-system"  # shown while the hook runs
+        name = agent_host.WAITING_NOTICE if kind == "before_tool" else "permission-system"  # shown while the hook runs
         return {"type": "command", "name": name} | super().handler(kind, command, seconds)
 
     def parse_settings(self, text: str) -> object:
         return jsonc.loads(text)
 
     def checks(self) -> Mapping[str, Callable[[], str | None]]:
-        return {SWITCHED_ON: lambda: self._why_switched_off() or self._why_untrusted()}
+        return {agent_host.SWITCHED_ON: lambda: self._why_switched_off() or self._why_untrusted()}
 
     def _why_switched_off(self) -> str | None:
         folders = (f"{paths.find_project('.')}/.gemini", "/etc/gemini-cli", "/Library/Application Support/GeminiCli")

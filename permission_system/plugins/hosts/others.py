@@ -11,7 +11,6 @@ from permission_system.policy.tools import (
     ShellTool,
     SkillTool,
     ViewerTool,
-    each_of,
 )
 
 
@@ -53,8 +52,6 @@ class Frameworks(HostProfile):
         "glob_search": FileTool("find"),
         "load_skill": SkillTool(),
         "exa_get_contents": FetchTool(),
-        **each_of(
-            "web_search duckduckgo_search tavily_search exa_search exa_answer x_search",
-            OtherTool("web_search", effect="query"),
-        ),
+        "web_search duckduckgo_search tavily_search x_search": OtherTool("web_search", effect="query"),
+        "exa_search exa_answer": OtherTool("web_search", effect="query"),
     }
