@@ -19,8 +19,7 @@ from permission_system.concurrency import (
     running_loop,
     shielded,
 )
-from permission_system.concurrency.forks import after_fork
-from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
+from permission_system.concurrency.timeouts import Lazy
 from permission_system.errors import LedgerError
 from permission_system.events.audit import AuditLog
 from permission_system.events.ui_prompt import Display
@@ -53,7 +52,7 @@ class Shared(NamedTuple):
     """What the sessions of one system have in common, and its users do not see."""
 
     audit: AuditLog
-    open_owner: "Callable[[], Owner]"
+    owner: "Lazy[Owner]"  # what holds this process's sessions in the ledger
     sessions: "dict[str, Session]"  # the open ones, by id
     forwarded: dict[str, Wait]  # their calls that wait for a parent, by request id
 
@@ -64,8 +63,6 @@ class Session:
     Open one with `PermissionSystem.session`, and close it or use it in a `with`. It is safe to use from many threads
     and tasks. `project` is the folder whose policy and grants apply; `parent` is set for a subagent in this process.
     """
-
-    _registration: "tuple[OwnedSession, Turns] | None"
 
     def __init__(self, system: SystemServices, shared: Shared, setup: Setup, parent: "Session | None") -> None:
         self.system = system
@@ -80,12 +77,11 @@ class Session:
         self._closed = False
         self._opened_by = os.getpid()
         self._was_registered = False
-        self._forget_registration()
-        after_fork(self._forget_registration)
+        self._registration = Lazy(self._register)
         self._gate: Gate = Gate(self, setup, shared.audit, shared.forwarded, parent._gate if parent else None)
         link = None if self.has_ui else setup.parent
-        self._inquiries: Inquiries = Inquiries(self, self._gate, parent._inquiries if parent else None, link)
-        self._subagents = Subagents(self, self._gate, self._inquiries)
+        self._inquiries: Inquiries = Inquiries(self._gate, parent._inquiries if parent else None, link)
+        self._subagents = Subagents(self._gate, self._inquiries)
         if (previous := shared.sessions.get(self.id)) and parent in (None, previous.parent):
             self._replace(previous)
         if callable(setup.ui):
@@ -109,8 +105,8 @@ class Session:
             child.close(keep_grants=keep_grants)
         self._gate.close()
         self._subagents.close()
-        if self._registration:
-            self._registration[0].close()
+        if registered := self._registration.opened:
+            registered[0].close()
         with suppress(LedgerError):  # they are pruned later
             if not (keep_grants or self._is_held_elsewhere()):
                 self._drop_grants()
@@ -299,11 +295,12 @@ class Session:
         timeout: float | None = None,
     ) -> "Publication":
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
+        from permission_system.gate.forwarded_forms import follow_form
         from permission_system.inbox.forms import publish_form
 
         publication = publish_form(self.register(), plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
         if self._gate.turns.has_parent and publication.accepted:
-            self._inquiries.follow(publication, self._sender())
+            follow_form(publication, self._sender(), self._gate, self._inquiries.link())
         return publication
 
     def _sender(self) -> Sender:
@@ -323,11 +320,11 @@ class Session:
 
     @property
     def current_turn(self) -> "Turn | None":
-        return self._registration[1].current if self._registration else None
+        return registered[1].current if (registered := self._registration.opened) else None
 
     def wait_for_input(self, timeout: float | None = None) -> bool:
         """Block until a steering message waits for a turn to begin."""
-        return self._turns().wait_for_input(timeout)
+        return self._registration.get()[1].wait_for_input(timeout)
 
     def guard(self) -> "Guard":
         """Capture the turn as it is now."""
@@ -366,7 +363,7 @@ class Session:
         yield from ()
         if cancel.cancelled:  # its caller has moved on, perhaps to a turn that this one would end
             raise InterruptedError
-        previous, turn = self.current_turn, self._turns().begin(id)
+        previous, turn = self.current_turn, self._registration.get()[1].begin(id)
         if turn is not previous:
             self._publish_turn()
             turn.on_stop(partial(self._on_stop, turn))
@@ -399,34 +396,28 @@ class Session:
 
     def register(self) -> "OwnedSession":
         """List the session in the ledger, so that it can be steered. Its first prompt, form or turn does that too."""
-        return (self._registration or self._register())[0]
+        return self._registration.get()[0]
 
-    def _turns(self) -> "Turns":
-        return (self._registration or self._register())[1]
-
-    @shielded
     def _register(self) -> "tuple[OwnedSession, Turns]":
-        with self._registering:
-            if self._registration is None:
-                from permission_system.steering.turns import Turns
+        from permission_system.steering.turns import Turns
 
-                self._was_registered = True
-                # Forked workers must not take the session from a parent that still runs, or from each other.
-                is_borrowed = os.getpid() != self._opened_by and _is_running(self._opened_by)
-                owned = self._shared.open_owner().open_session(
-                    f"{self.id}.{os.getpid()}" if is_borrowed else self.id,
-                    agent=self.agent,
-                    cwd=self.cwd,
-                    project=self.project,
-                    starts_turns=self._setup.starts_turns,
-                )
-                self._registration = owned, Turns(owned)
-            return self._registration
+        self._was_registered = True
+        # Forked workers must not take the session from a parent that still runs, or from each other.
+        id = f"{self.id}.{os.getpid()}" if self._is_borrowed() else self.id
+        owned = self._shared.owner.get().open_session(
+            id, agent=self.agent, cwd=self.cwd, project=self.project, starts_turns=self._setup.starts_turns
+        )
+        return owned, Turns(owned)
 
-    def _forget_registration(self) -> None:
-        """A forked process registers for itself."""
-        self._registering = FairLock("The ledger", most=OPEN_TIMEOUT)
-        self._registration = None
+    def _is_borrowed(self) -> bool:
+        """Whether this process was forked from the one that opened the session, and that one still runs."""
+        if self._opened_by == os.getpid():
+            return False
+        import psutil
+
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self._opened_by).status() != psutil.STATUS_ZOMBIE
+        return False
 
     @shielded
     def _replace(self, previous: "Session") -> None:
@@ -443,9 +434,7 @@ class Session:
     def _is_held_elsewhere(self) -> bool:
         """By the process that this one was forked from, or by one that has opened the session again."""
         if self._opened_by != os.getpid():
-            import psutil
-
-            return psutil.pid_exists(self._opened_by)
+            return self._is_borrowed()
         if not (self._may_have_kept_grants() or (self._was_registered and self.system.has_ledger())):
             return False
         from permission_system.ledger import sessions
@@ -469,12 +458,3 @@ class Session:
 
 def new_session_id() -> str:
     return secrets.token_hex(6)
-
-
-def _is_running(pid: int) -> bool:
-    import psutil
-
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, Self
 from permission_forwarding.models import find_parent
 from permission_system import config
 from permission_system.concurrency import shielded
-from permission_system.concurrency.forks import after_fork, before_fork
-from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
+from permission_system.concurrency.forks import before_fork
+from permission_system.concurrency.timeouts import Lazy
 from permission_system.config.settings import load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditLog
@@ -44,8 +44,6 @@ class PermissionSystem:
     the ledger, which is neither imported nor opened until it is needed. Close the system, or use it in a `with`.
     """
 
-    _owner: "Owner | None"
-
     def __init__(
         self,
         policy: Policy | None = None,
@@ -72,11 +70,11 @@ class PermissionSystem:
             self.plugins.add_installed()
         self.policy = policy.with_plugins(self.plugins)
         self._ledger_url = ledger or environment.get(config.LEDGER_VARIABLE)
-        self._ledger: Ledger | None = None
-        self._forget_owner()
-        before_fork(self._finish_opening)
-        after_fork(self._forget_owner)
-        self._shared = Shared(AuditLog(self.settings.audit_days), self._open_owner, sessions={}, forwarded={})
+        self._ledger = Lazy(self._open_ledger, inherited=True)
+        self._owner = Lazy(self._open_owner)
+        for part in (self._ledger, self._owner):  # a forked process could never finish another thread's import
+            before_fork(part.finish_opening)
+        self._shared = Shared(AuditLog(self.settings.audit_days), self._owner, sessions={}, forwarded={})
         self.rpc = Rpc(self.events, self._shared.sessions)
         self._closed = False
 
@@ -95,10 +93,9 @@ class PermissionSystem:
         for session in list(self._shared.sessions.values()):
             session.close()
         self.events.close()
-        if self._owner:
-            self._owner.close()
-        if self._ledger:
-            self._ledger.close()
+        for part in (self._owner.opened, self._ledger.opened):
+            if part:
+                part.close()
         self._shared.audit.close()
 
     def session(
@@ -190,44 +187,23 @@ class PermissionSystem:
 
     @property
     def ledger(self) -> "Ledger":
-        return self._ledger or self._open_ledger()
+        return self._ledger.get()
 
     def has_ledger(self) -> bool:
         """False if using the ledger would create it, as far as that can be told without opening it."""
-        if self._ledger:
-            return not self._ledger.is_replaced() or os.path.exists(self._ledger.backend.where)
+        if ledger := self._ledger.opened:
+            return not ledger.is_replaced() or os.path.exists(ledger.backend.where)
         return bool(self._ledger_url) or config.has_ledger()
 
-    @shielded
     def _open_ledger(self) -> "Ledger":
-        with self._opening:
-            if self._ledger is None:
-                from permission_system.ledger.database import Ledger
+        from permission_system.ledger.database import Ledger
 
-                self._ledger = Ledger(self._ledger_url)
-            return self._ledger
+        return Ledger(self._ledger_url)
 
-    @shielded
     def _open_owner(self) -> "Owner":
-        """What holds this process's sessions in the ledger."""
-        ledger = self.ledger
-        with self._opening:
-            if self._owner is None:
-                from permission_system.ledger.owner import Owner
+        from permission_system.ledger.owner import Owner
 
-                self._owner = Owner(ledger, self._announce)
-            return self._owner
-
-    @shielded
-    def _finish_opening(self) -> None:
-        """A forked process could never finish an import that another thread was in."""
-        with self._opening:
-            pass
-
-    def _forget_owner(self) -> None:
-        """A forked process gets an owner of its own."""
-        self._opening = FairLock("The ledger", most=OPEN_TIMEOUT)
-        self._owner = None
+        return Owner(self.ledger, self._announce)
 
     def _announce(self, channel: str, event: object, session_id: str) -> None:
         sessions = self._shared.sessions

@@ -82,7 +82,7 @@ def test_follower_is_told_of_a_gap_though_its_cursor_exists_in_the_new_journal(r
 def test_closing_does_not_make_the_folder_again(state):
     with PermissionSystem(policy(), installed_plugins=False) as system:
         assert system.session(ui=lambda _: Answer.allow()).authorize(*bash("make"))
-        eventually(lambda: system._owner._asleep)  # a look that is under way would open the file anew
+        eventually(lambda: system._owner.get()._asleep)  # a look that is under way would open the file anew
         remove(state, "state")
     assert not (state / "ledger.db").exists()
 

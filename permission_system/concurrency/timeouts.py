@@ -1,4 +1,4 @@
-"""Time limits: how long a caller waits for a locked or silent database, a lock that keeps to them, and timers."""
+"""Time limits: how long a caller waits for a locked or silent database, locks that keep to them, and timers."""
 
 import logging
 import math
@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Generic
 
-from permission_system.concurrency import shielded
+from permission_system.concurrency import T, shielded
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import LedgerError
 
@@ -72,6 +73,35 @@ class FairLock:
                     return taken
         finally:
             self._front.release()
+
+
+class Lazy(Generic[T]):
+    """A part of the ledger, opened once, at its first use. A forked process opens its own, unless it is `inherited`."""
+
+    def __init__(self, open: Callable[[], T], *, inherited: bool = False) -> None:
+        self.opened: T | None = None
+        self._open = open
+        self._inherited = inherited
+        self._reset()
+        after_fork(self._reset)
+
+    def _reset(self) -> None:
+        self._lock = FairLock("The ledger", most=OPEN_TIMEOUT)
+        self.opened = self.opened if self._inherited else None
+
+    def get(self) -> T:
+        return self.opened or self._open_once()
+
+    @shielded
+    def _open_once(self) -> T:
+        with self._lock:
+            self.opened = self.opened or self._open()
+            return self.opened
+
+    @shielded
+    def finish_opening(self) -> None:
+        with self._lock:
+            pass
 
 
 class Timers:

@@ -7,16 +7,18 @@ parent publishes a copy, and sends back the values.
 import logging
 import math
 from contextlib import suppress
+from typing import Any
 
-from permission_forwarding.models import ForwardedResponse
+from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_forwarding.requester import ParentGone, Withdrawn
 from permission_hookspecs import WireModel
 from permission_hookspecs.events import FormPublished
-from permission_system.concurrency import CancelToken, Steps
+from permission_system.concurrency import CancelToken, Job, Steps, in_background
 from permission_system.errors import Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.context import GateSession, SystemServices
+from permission_system.gate.gate import Gate
 from permission_system.inbox.form_models import FormField, FormOutcome, FormSchema
 from permission_system.inbox.forms import Publication, publish_form
 from permission_system.ledger import entries, fence
@@ -37,10 +39,24 @@ class ForwardedForm(WireModel):
     form_instance_id: str | None = None  # if the subagent has it in a ledger
 
 
-def forward_form(
+def follow_form(publication: Publication, sender: Sender, gate: Gate, link: Link | None) -> None:
+    """The subagent's side: take a form to its parent, and cancel a blocking one if a turn above it is stopped."""
+    cancel, blocking = CancelToken(), publication.form.blocking
+
+    def follow() -> Steps[None]:
+        with gate.waiting(cancel, sender.turn_id if blocking else None, stoppable=blocking):
+            if link:
+                yield from _forward(publication, link, sender, gate.session.system, cancel)
+            yield (cancel.future,)
+            publication.cancel(reasons.why(cancel.reason))
+
+    publication.future.add_done_callback(lambda _: cancel.cancel("The form is closed."))
+    in_background(Job(follow()).advance)
+
+
+def _forward(
     publication: Publication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
 ) -> Steps[None]:
-    """The subagent's side. It ends when the form is closed, or else the token is cancelled."""
     form = publication.form
     forwarded = ForwardedForm.model_validate(form.identity.to_wire() | form.to_wire())
     while not cancel.cancelled:
@@ -73,9 +89,28 @@ def _hand_in(response: ForwardedResponse, publication: Publication, system: Syst
 
 
 def show_form(
+    request: ForwardedRequest, sender: Sender, gate: Gate, link: Link | None, cancel: CancelToken
+) -> Steps[dict[str, Any]]:
+    """The parent's side: show it here, or pass it on over `link`. Returns the fields of the response."""
+    form = ForwardedForm.model_validate(request.form)
+    with gate.waiting(cancel, sender.turn_id if form.blocking else None, stoppable=form.blocking):
+        if not link:
+            outcome = yield from _show(form, sender, request.timeout(), gate.session, cancel)
+            why = None if outcome.state == "accepted" else outcome.why or outcome.state
+            return {"values": outcome.values, "why": why, "decided_by": outcome.by}
+        passed_on = request.model_copy(update={"target_session_id": link.session_id})
+        try:
+            response = yield from link.send(passed_on, math.inf, cancel)
+        except Withdrawn:
+            return {"why": reasons.why(cancel.reason)}
+        except ParentGone:
+            return {"why": "closed"}
+        return response.model_dump(include={"values", "why", "decided_by", "denial_reason"}, by_alias=False)
+
+
+def _show(
     form: ForwardedForm, sender: Sender, timeout: float | None, session: GateSession, cancel: CancelToken
 ) -> Steps[FormOutcome]:
-    """The parent's side."""
     system = session.system
     if form.form_instance_id and (listed := system.forms.get(form.form_instance_id)):
         system.events.emit(FormPublished.channel, FormPublished(**vars(listed.identity)), session)

@@ -76,7 +76,7 @@ class Gate:
     ) -> None:
         """`above` belongs to a parent in this process. `forwarded` has the system's calls that wait for a parent."""
         system, link, has_ui = session.system, setup.parent, setup.ui is not None
-        self._session = session
+        self.session = session
         self._audit = audit
         self._audit_folder = str(audit.folder)
         self._forwarded = forwarded
@@ -217,7 +217,7 @@ class Gate:
 
     def _review(self, call: Call, chain: Sequence[str]) -> authorizers.Review:
         """What the authorizers say. For a call that a host passes through the gate twice, they are asked once."""
-        consult = partial(authorizers.consult, chain, self._session.system.plugins, call.for_authorizer, self._session)
+        consult = partial(authorizers.consult, chain, self.session.system.plugins, call.for_authorizer, self.session)
         deferral = call.deferral
         if deferral is None or deferral.caution:
             return consult()
@@ -248,7 +248,7 @@ class Gate:
 
     def _record(self, call: Call, decision: Decision) -> Decision:
         """The audit log first, then the bus. Returns the decision that stands: nothing is allowed unlogged."""
-        bus = self._session.system.events
+        bus = self.session.system.events
         try:
             audited = self.policies.settings().permission_review_log
         except PolicyError:
@@ -259,7 +259,7 @@ class Gate:
         try:
             masked = MaskedCall(call.input, call.value)
             if audited and decision.audited_in != self._audit_folder:
-                self._audit.append(_audit_entry(call, masked, decision, self._session.project))
+                self._audit.append(_audit_entry(call, masked, decision, self.session.project))
                 decision = replace(decision, audited_in=self._audit_folder) if call.forwarding else decision
         except Exception as error:
             audit.log.error("A decision could not be logged: %r", error)
@@ -269,7 +269,7 @@ class Gate:
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
             decision = replace(decision, reason=masked.without_copies(decision.reason))
         if decision.resolution != "left_to_host" and bus.has_listeners(channels.DECISION):
-            bus.emit(channels.DECISION, _decision_event(call, masked, decision), self._session)
+            bus.emit(channels.DECISION, _decision_event(call, masked, decision), self.session)
         return decision
 
     # Ending waits

@@ -1,17 +1,15 @@
-"""Routes questions and forms, a session's own and its subagents', to the first agent that has a UI."""
+"""Routes questions, a session's own and its subagents', to the first agent that has a UI."""
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from permission_forwarding.folder import BadFile
-from permission_forwarding.models import ForwardedRequest
 from permission_forwarding.requester import ParentGone, Withdrawn
-from permission_system.concurrency import CancelToken, Job, Steps, in_background, timeouts
+from permission_system.concurrency import CancelToken, Steps, timeouts
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
-from permission_system.gate.context import GateSession
 from permission_system.gate.gate import Gate
 from permission_system.gate.ui import NobodyThere
 from permission_system.inbox.checks import check_question
@@ -20,8 +18,6 @@ from permission_system.ledger.models import refusing
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
-
-    from permission_system.inbox.forms import Publication
 
 _GRACE_SECONDS = 1.0  # so that it is the parent that records a timeout
 _CLOSING_SECONDS = 2.0
@@ -48,9 +44,9 @@ class Inquiry(NamedTuple):
 class Inquiries:
     """Takes a session's requests other than approvals to its UI, or else up to its parent."""
 
-    def __init__(self, session: GateSession, gate: Gate, parent: "Inquiries | None", link: Link | None) -> None:
+    def __init__(self, gate: Gate, parent: "Inquiries | None", link: Link | None) -> None:
         """`parent` is in this process. `link` is given if the session has no UI, and its parent is in another."""
-        self._session = session
+        self._session = gate.session
         self._gate = gate
         self._parent = parent
         self._link = link
@@ -62,41 +58,16 @@ class Inquiries:
                 raise Unanswered(reasons.why(inquiry.cancel.reason))
             if self._parent:
                 return (yield from self._parent.put(inquiry, stoppable=False))  # Stop finds it here
-            if link := self._link_for_inquiries():
+            if link := self.link():
                 seconds = self._gate.policies.settings().forwarding_timeout_ms / 1000
                 return (yield from _forward_question(inquiry, link, seconds))
             return (yield from self._show_question(inquiry))
-
-    def follow(self, publication: "Publication", sender: Sender) -> None:
-        """Take a subagent's form to its parent, and cancel a blocking one if a turn above it is stopped."""
-        cancel = CancelToken()
-        publication.future.add_done_callback(lambda _: cancel.cancel("The form is closed."))
-        in_background(Job(self._follow(publication, sender, cancel)).advance)
-
-    def show_form(self, request: ForwardedRequest, sender: Sender, cancel: CancelToken) -> Steps[dict[str, Any]]:
-        """For a subagent in another process. Returns the fields of the response."""
-        from permission_system.gate.forwarded_forms import ForwardedForm, show_form
-
-        form = ForwardedForm.model_validate(request.form)
-        with self._gate.waiting(cancel, sender.turn_id if form.blocking else None, stoppable=form.blocking):
-            if not (link := self._link_for_inquiries()):
-                outcome = yield from show_form(form, sender, request.timeout(), self._session, cancel)
-                why = None if outcome.state == "accepted" else outcome.why or outcome.state
-                return {"values": outcome.values, "why": why, "decided_by": outcome.by}
-            passed_on = request.model_copy(update={"target_session_id": link.session_id})
-            try:
-                response = yield from link.send(passed_on, math.inf, cancel)
-            except Withdrawn:
-                return {"why": reasons.why(cancel.reason)}
-            except ParentGone:
-                return {"why": "closed"}
-            return response.model_dump(include={"values", "why", "decided_by", "denial_reason"}, by_alias=False)
 
     def end_grants_of(self, subagent: Sender) -> Steps[None]:
         """A subagent's session grants are kept where its asks are shown."""
         if self._parent:
             yield from self._parent.end_grants_of(subagent)
-        elif link := self._link_for_inquiries():
+        elif link := self.link():
             request = link.request(subagent, message="A subagent has ended", closing=True)
             with suppress(ParentGone, OSError, ValueError):  # at the latest they end with the parent's session
                 yield from link.send(request, _CLOSING_SECONDS, CancelToken())
@@ -125,20 +96,10 @@ class Inquiries:
             raise Unanswered(outcome.why or outcome.state)
         return outcome.answer
 
-    def _follow(self, publication: "Publication", sender: Sender, cancel: CancelToken) -> Steps[None]:
-        from permission_system.gate.forwarded_forms import forward_form
-
-        blocking = publication.form.blocking
-        with self._gate.waiting(cancel, sender.turn_id if blocking else None, stoppable=blocking):
-            if link := self._link_for_inquiries():
-                yield from forward_form(publication, link, sender, self._session.system, cancel)
-            yield (cancel.future,)
-            publication.cancel(reasons.why(cancel.reason))
-
-    def _link_for_inquiries(self) -> Link | None:
-        """None where the parent takes only approvals, as pi and servers do. The inbox then has the rest."""
+    def link(self) -> Link | None:
+        """To a parent in another process. None if it takes only approvals, as pi and servers do."""
         if self._parent:
-            return self._parent._link_for_inquiries()
+            return self._parent.link()
         return self._link if self._link and self._link.takes_inquiries() else None
 
 

@@ -22,7 +22,7 @@ from permission_system.events.masking import mask, mask_json
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_parent import Link, Sender, policies_to_json
 from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
-from permission_system.gate.context import GateSession, Wait
+from permission_system.gate.context import Wait
 from permission_system.gate.gate import Gate
 from permission_system.gate.inquiries import Inquiries, Inquiry, Unanswered
 from permission_system.inbox.models import ApprovalQuestion, Question
@@ -34,11 +34,11 @@ _remove_abandoned_once = cache(remove_abandoned)
 class Subagents:
     """Takes the requests of a session's subagents, from child sessions and from files, and responds to each."""
 
-    def __init__(self, session: GateSession, gate: Gate, inquiries: Inquiries) -> None:
-        self._session = session
+    def __init__(self, gate: Gate, inquiries: Inquiries) -> None:
+        self._session = gate.session
         self._gate = gate
         self._inquiries = inquiries
-        self._mailbox_id = session.id
+        self._mailbox_id = gate.session.id
         self._root = config.forwarding_dir()
         self._closed = False
         self._reset()
@@ -153,7 +153,9 @@ class Subagents:
                 yield from self._inquiries.end_grants_of(sender)
                 return self._response(approved=True)
             if request.question is None:
-                fields = yield from self._inquiries.show_form(request, sender, cancel)
+                from permission_system.gate.forwarded_forms import show_form
+
+                fields = yield from show_form(request, sender, self._gate, self._inquiries.link(), cancel)
                 return self._response(approved=fields.get("values") is not None, **fields)
             question: Question = TypeAdapter(Question).validate_python(request.question)
             if isinstance(question, ApprovalQuestion):
