@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import defaultdict
 from graphlib import TopologicalSorter
 
@@ -50,3 +52,15 @@ def test_the_walk_through_a_call_names_real_functions_in_few_files():
     steps = re.findall(r"^\d+\. \*\*\[.*?]\(\.\./(\S+?)\), `(?:\w+\.)?(\w+)`", walk, re.MULTILINE)
     assert 0 < len({file for file, _ in steps}) <= 8
     assert [step for step in steps if f"def {step[1]}(" not in (ROOT / step[0]).read_text()] == []
+
+
+def test_a_call_that_a_rule_settles_imports_no_database_code():
+    script = """
+import sys
+from permission_system import PermissionSystem, Policy, gated
+with PermissionSystem(Policy.from_dict({"permission": {"*": "allow"}})) as system, system.session() as session:
+    gated(session, "deploy")(lambda target: None)("staging")
+print(*sys.modules)
+"""
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert {"sqlalchemy", "sqlite3"}.isdisjoint(modules)
