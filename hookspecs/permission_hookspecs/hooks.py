@@ -8,16 +8,7 @@ from typing import Any, Literal
 
 import pluggy
 
-from permission_hookspecs.events import (
-    DecisionEvent,
-    FormClosed,
-    FormPublished,
-    MessageAdmission,
-    PromptClosed,
-    PromptOpened,
-    ReadyEvent,
-    UiPromptEvent,
-)
+from permission_hookspecs import events
 from permission_hookspecs.participants import AuthorizationRequest, Ruling, ToolDescription
 
 PROJECT = "permission_system"
@@ -32,42 +23,42 @@ def plugin_configure(settings: dict[str, Any]) -> str | None:
 
 
 @hookspec
-def permissions_ready(event: ReadyEvent, session: Any) -> None:
+def permissions_ready(event: events.ReadyEvent, session: Any) -> None:
     """A session has started."""
 
 
 @hookspec
-def permissions_ui_prompt(event: UiPromptEvent, session: Any) -> None:
+def permissions_ui_prompt(event: events.UiPromptEvent, session: Any) -> None:
     """A person is about to be asked for permission."""
 
 
 @hookspec
-def permissions_decision(event: DecisionEvent, session: Any) -> None:
+def permissions_decision(event: events.DecisionEvent, session: Any) -> None:
     """A request is settled."""
 
 
 @hookspec
-def prompts_opened(event: PromptOpened, session: Any) -> None:
+def prompts_opened(event: events.PromptOpened, session: Any) -> None:
     """A prompt of any kind can now be answered."""
 
 
 @hookspec
-def prompts_closed(event: PromptClosed, session: Any) -> None:
+def prompts_closed(event: events.PromptClosed, session: Any) -> None:
     """A prompt has reached its final state."""
 
 
 @hookspec
-def forms_published(event: FormPublished, session: Any) -> None:
+def forms_published(event: events.FormPublished, session: Any) -> None:
     """A form can now be submitted."""
 
 
 @hookspec
-def forms_closed(event: FormClosed, session: Any) -> None:
+def forms_closed(event: events.FormClosed, session: Any) -> None:
     """A form instance is over."""
 
 
 @hookspec
-def steering_message_admission(event: MessageAdmission, session: Any) -> None:
+def steering_message_admission(event: events.MessageAdmission, session: Any) -> None:
     """A steering message has met its fate."""
 
 

@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from permission_system.cli.common import (
-    json_option,
-    open_ledger,
-    os_user,
-    print_json,
-    print_table,
-    say,
-    seconds,
-    span_of,
-)
+from permission_system.cli import common
 from permission_system.errors import GuardConflict, Refusal
 
 if TYPE_CHECKING:
@@ -31,7 +22,7 @@ _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn
 
 @click.command()
 @click.argument("session", required=False)
-@json_option
+@common.json_option
 def sessions_command(session: str | None, as_json: bool) -> None:
     """List running agents, and their turns.
 
@@ -39,23 +30,23 @@ def sessions_command(session: str | None, as_json: bool) -> None:
     """
     from permission_system.steering.client import Steering
 
-    with open_ledger(as_json) as ledger:
+    with common.open_ledger(as_json) as ledger:
         steering = Steering(ledger)
         if session is None:
             found = steering.sessions()
-            print_json([each.to_wire() for each in found]) if as_json else _print_sessions(found)
+            common.print_json([each.to_wire() for each in found]) if as_json else _print_sessions(found)
             return
         snapshot = steering.snapshot(_session_id(steering, session))
         settled = steering.history(session_id=snapshot.session.session_id).items
     latest = {ticket.message_id: ticket for ticket in (*snapshot.tickets, *settled)}
     tickets = sorted(latest.values(), key=lambda ticket: ticket.created)
     if as_json:
-        print_json(snapshot.session.to_wire() | {"tickets": [ticket.to_wire() for ticket in tickets]})
+        common.print_json(snapshot.session.to_wire() | {"tickets": [ticket.to_wire() for ticket in tickets]})
         return
     _print_sessions([snapshot.session])
     click.echo("" if tickets else "\nNo messages were sent to it.")
     if tickets:
-        print_table(("MESSAGE", "FATE", "BY", "TEXT"), ((t.message_id, _fate(t), t.by, t.text) for t in tickets))
+        common.print_table(("MESSAGE", "FATE", "BY", "TEXT"), ((t.message_id, _fate(t), t.by, t.text) for t in tickets))
 
 
 def _session_id(steering: "Steering", name: str) -> str:
@@ -90,13 +81,13 @@ def _print_sessions(found: "list[SessionInfo]") -> None:
             each.session_id,
             each.turn_id,
             "closed" if each.closed else each.turn_state,
-            span_of(time.time() - each.opened),
+            common.span_of(time.time() - each.opened),
             each.agent,
             short_path(each.cwd or ""),
         )
         for each in found
     )
-    print_table(("SESSION", "TURN", "STATE", "AGE", "AGENT", "FOLDER"), rows, whole=4)
+    common.print_table(("SESSION", "TURN", "STATE", "AGE", "AGENT", "FOLDER"), rows, whole=4)
 
 
 @click.command()
@@ -108,8 +99,8 @@ def _print_sessions(found: "list[SessionInfo]") -> None:
 @click.option("--next-turn", is_flag=True, help="Hold the message until the running turn has ended.")
 @click.option("--attach", multiple=True, metavar="PATH_OR_URL", help="Something for the agent's host to read.")
 @click.option("--id", "message_id", metavar="ID", help="The message's id. Sending it again makes no second message.")
-@click.option("--wait", type=seconds, default=2, metavar="SECONDS", help="Await its fate (default: 2).")
-@json_option
+@click.option("--wait", type=common.seconds, default=2, metavar="SECONDS", help="Await its fate (default: 2).")
+@common.json_option
 def steer_command(
     session: str,
     text: str,
@@ -135,7 +126,7 @@ def steer_command(
         raise click.UsageError("Give only one of --turn, --guard and --no-guard.")
     if text == "-":
         text = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
-    with open_ledger(as_json) as ledger:
+    with common.open_ledger(as_json) as ledger:
         steering = Steering(ledger)
         target = _session_id(steering, session)
         try:
@@ -146,7 +137,7 @@ def steer_command(
                 guard=None if no_guard else _guard(steering, target, turn, guard),
                 placement="next_turn" if next_turn else "current_turn",
                 attachments=[_located(each) for each in attach],
-                by=os_user(),
+                by=common.os_user(),
             )
         except GuardConflict as conflict:
             if steering.snapshot(target).session.closed:
@@ -160,12 +151,12 @@ def steer_command(
 
         settled = wait_until(ledger, is_settled, wait)
     if as_json:
-        print_json(ticket.to_wire())
+        common.print_json(ticket.to_wire())
     elif settled:
-        say(f"Message {ticket.message_id} was {_fate(ticket)}.")
+        common.say(f"Message {ticket.message_id} was {_fate(ticket)}.")
     else:
-        say(f"Message {ticket.message_id} is queued for {_WAITS_FOR[ticket.disposition]}.")
-        say(f"See its fate with `sessions {target}`.")
+        common.say(f"Message {ticket.message_id} is queued for {_WAITS_FOR[ticket.disposition]}.")
+        common.say(f"See its fate with `sessions {target}`.")
     sys.exit(1 if ticket.state in ("retracted", "abandoned") else 0)
 
 
@@ -189,8 +180,8 @@ def _located(attachment: str) -> str:
 @click.option("--turn", metavar="ID", help="Interrupt this turn, if it is still the running one.")
 @click.option("--message", metavar="ID", help="Retract this message or, if a turn has it, interrupt that turn.")
 @click.option("--id", "operation_id", metavar="ID", help="The Stop's id. Repeating it gives the first result.")
-@click.option("--wait", type=seconds, default=0, metavar="SECONDS", help="Await the end of the turn.")
-@json_option
+@click.option("--wait", type=common.seconds, default=0, metavar="SECONDS", help="Await the end of the turn.")
+@common.json_option
 def stop_command(
     session: str, turn: str | None, message: str | None, operation_id: str | None, wait: float, as_json: bool
 ) -> None:
@@ -200,7 +191,7 @@ def stop_command(
     """
     from permission_system.steering.client import Steering
 
-    with open_ledger(as_json) as ledger:
+    with common.open_ledger(as_json) as ledger:
         steering = Steering(ledger)
         target = _session_id(steering, session)
         if (turn is None) == (message is None):
@@ -208,14 +199,14 @@ def stop_command(
             now = f"The running turn is {running!r}." if running else "No turn is running."
             raise click.UsageError(f"Name what to stop, with either --turn or --message. {now}")
         result = steering.stop(
-            target, turn_id=turn, message_id=message, operation_id=operation_id, wait=wait, by=os_user()
+            target, turn_id=turn, message_id=message, operation_id=operation_id, wait=wait, by=common.os_user()
         )
     if as_json:
-        print_json(result.to_wire())
+        common.print_json(result.to_wire())
     elif result.outcome == "retracted":
-        say(f"Message {result.message_id} was retracted, and never ran.")
+        common.say(f"Message {result.message_id} was retracted, and never ran.")
     else:
-        say(f"Turn {result.turn_id} {'has stopped' if wait else 'was told to stop'}.")
+        common.say(f"Turn {result.turn_id} {'has stopped' if wait else 'was told to stop'}.")
 
 
 @click.command()

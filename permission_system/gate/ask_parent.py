@@ -5,18 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from permission_forwarding import models
 from permission_forwarding.doorbell import has_listener
 from permission_forwarding.folder import BadFile, Folder
-from permission_forwarding.models import (
-    UNKNOWN_AGENT,
-    ForwardedRequest,
-    ForwardedResponse,
-    FullCall,
-    ParentAddress,
-    SessionApproval,
-    new_request_id,
-    now_ms,
-)
 from permission_forwarding.requester import ParentGone, Requester, Withdrawn
 from permission_hookspecs import ALLOWING
 from permission_system.concurrency import CancelToken, Steps
@@ -45,17 +36,17 @@ class Link(NamedTuple):
     """
 
     session_id: str
-    send: Callable[[ForwardedRequest, float, CancelToken], Steps[ForwardedResponse]]
+    send: Callable[[models.ForwardedRequest, float, CancelToken], Steps[models.ForwardedResponse]]
     inherit: Callable[[], list[BoundPolicy]]
     native: bool = True  # False for pi, whose responses have no digest and no resolution
     folder: Folder | None = None  # of a parent of our own in another process
 
-    def request(self, sender: Sender, *, id: str | None = None, **fields: Any) -> ForwardedRequest:
-        return ForwardedRequest(
-            id=id or new_request_id(),
-            created_at=now_ms(),
+    def request(self, sender: Sender, *, id: str | None = None, **fields: Any) -> models.ForwardedRequest:
+        return models.ForwardedRequest(
+            id=id or models.new_request_id(),
+            created_at=models.now_ms(),
             requester_session_id=sender.session_id,
-            requester_agent_name=sender.agent or UNKNOWN_AGENT,
+            requester_agent_name=sender.agent or models.UNKNOWN_AGENT,
             target_session_id=self.session_id,
             turn_id=sender.turn_id,
             **fields,
@@ -66,7 +57,7 @@ class Link(NamedTuple):
         return self.folder is not None and (self.folder.turn.exists() or not has_listener(self.folder.doorbell))
 
 
-def link_by_files(address: ParentAddress) -> Link:
+def link_by_files(address: models.ParentAddress) -> Link:
     requester = Requester(address)
     after_fork(requester.reset)
 
@@ -77,7 +68,7 @@ def link_by_files(address: ParentAddress) -> Link:
             raise ParentGone
         return policies_for_child(_read_policies(requester.folder.policy), address.agent)
 
-    def send(request: ForwardedRequest, seconds: float, cancel: CancelToken) -> Steps[ForwardedResponse]:
+    def send(request: models.ForwardedRequest, seconds: float, cancel: CancelToken) -> Steps[models.ForwardedResponse]:
         with requester.sent(request, seconds) as response:
             yield response, cancel.future
             if cancel.cancelled:
@@ -127,19 +118,19 @@ class AskParent:
             self._forwarded.pop(request.id, None)
         return self._decision(call, request, response)
 
-    def _request(self, call: Call) -> ForwardedRequest:
+    def _request(self, call: Call) -> models.ForwardedRequest:
         whole = well_formed_data({"tool": call.tool, "input": call.input, "cwd": call.cwd, "agent": call.agent})
         return self._link.request(
             Sender(call.session_id, whole["agent"], call.turn_id),
             id=call.request_id,
             session_approval=_proposal(call),
-            call=None if call.description_only else FullCall(**whole),
+            call=None if call.description_only else models.FullCall(**whole),
             asks=tuple(well_formed_data(each.to_wire()) for each in call.asks),
             preview=well_formed_data(call.preview),
             **well_formed_data(call.display._asdict()),
         )
 
-    def _decision(self, call: Call, request: ForwardedRequest, response: ForwardedResponse) -> Decision:
+    def _decision(self, call: Call, request: models.ForwardedRequest, response: models.ForwardedResponse) -> Decision:
         if response.approved != response.state.startswith("approved"):
             return call.unanswered("gate_error", "The parent's response contradicts itself.")
         reason = None if response.approved else response.denial_reason or "The parent agent denied this call."
@@ -156,8 +147,10 @@ class AskParent:
         return call.decide(resolution, response.decided_by or "parent", reason, response.audited_in, for_session)
 
 
-def _proposal(call: Call) -> SessionApproval | None:
+def _proposal(call: Call) -> models.SessionApproval | None:
     """pi shows the grant for one surface only, and a grant that was not shown must not be given."""
     patterns = tuple(well_formed(each.grant_pattern) for each in call.asks if each.grant_pattern)
     surfaces = {each.surface for each in call.asks}
-    return SessionApproval(surface=surfaces.pop(), patterns=patterns) if patterns and len(surfaces) == 1 else None
+    return (
+        models.SessionApproval(surface=surfaces.pop(), patterns=patterns) if patterns and len(surfaces) == 1 else None
+    )

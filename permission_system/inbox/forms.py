@@ -14,19 +14,7 @@ from permission_hookspecs.events import FormIdentity, FormPublished, Why
 from permission_system.concurrency import awaited
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
-from permission_system.inbox.form_models import (
-    MAX_FORM,
-    Description,
-    Form,
-    FormOutcome,
-    FormValue,
-    Reply,
-    Submission,
-    check_values,
-    exact_values,
-    read_schema,
-    shown,
-)
+from permission_system.inbox import form_models
 from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.ledger import entries, fence, journal, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
@@ -36,7 +24,7 @@ from permission_system.ledger.models import Page, checked_name, parse_json, refu
 from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import FORM, SUBMISSION
 
-_VALUES = TypeAdapter(dict[str, FormValue])
+_VALUES = TypeAdapter(dict[str, form_models.FormValue])
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +41,14 @@ class Forms:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Form]:
+    def pending(
+        self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
+    ) -> Page[form_models.Form]:
         """The live forms, oldest first."""
         upkeep.sweep(self._ledger)
         return entries.page(self._ledger, FORM, _form_of, session_id, limit, after, settled=False)
 
-    def get(self, form_instance_id: str) -> Form | None:
+    def get(self, form_instance_id: str) -> form_models.Form | None:
         """The form with this instance id, live or closed."""
         entry = entries.get(self._ledger, FORM, form_instance_id)
         return _form_of(entry) if entry else None
@@ -71,7 +61,7 @@ class Forms:
         by: str | None = None,
         operation_id: str | None = None,
         wait: float = 30.0,
-    ) -> Submission:
+    ) -> form_models.Submission:
         """Submit to exactly this instance, or raise a `Refusal`, and wait up to `wait` seconds for the plugin.
 
         With the same `operation_id`, a retry calls nobody and gets the first attempt's result.
@@ -80,8 +70,8 @@ class Forms:
         with refusing("invalid_answer", "Not a form's values"):
             given = _VALUES.validate_python(parse_json(values) if isinstance(values, str | bytes) else values)
             body = _VALUES.dump_json(dict(sorted(given.items()))).decode()
-            if len(body) > MAX_FORM:
-                raise ValueError(f"they are longer than {MAX_FORM:,} characters")
+            if len(body) > form_models.MAX_FORM:
+                raise ValueError(f"they are longer than {form_models.MAX_FORM:,} characters")
         operation_id = operation_id or fence.new_id()
         id = fence.digest(SUBMISSION.name, identity.form_instance_id, operation_id)
         fingerprint = fence.digest(operation_id, body)  # the operation id is not kept, so values cannot be guessed
@@ -91,7 +81,7 @@ class Forms:
             if receipt is None:
                 fence.require(transaction, form, "open")
                 with refusing("invalid_answer", "The values do not fit the form"):
-                    check_values(_form_of(form).fields, given)
+                    form_models.check_values(_form_of(form).fields, given)
                 fence.move(transaction, form, "submitting", by=by)
                 receipt = replace(form, id=id, kind=SUBMISSION.name, name=form.id, created=transaction.now)
                 receipt = replace(receipt, fingerprint=fingerprint, body=body, summary=None)
@@ -100,7 +90,7 @@ class Forms:
         if receipt.why:
             raise fence.too_late(receipt)
         message = json.loads(receipt.result or "null")
-        return Submission.model_validate(
+        return form_models.Submission.model_validate(
             {"state": receipt.state, "accepted": receipt.state == "accepted", "message": message}
         )
 
@@ -130,15 +120,15 @@ def _find_exact(transaction: Transaction, identity: FormIdentity) -> Entry:
         raise
 
 
-def _form_of(entry: Entry) -> Form:
-    return Form.model_validate_json(entry.content).model_copy(update={"state": entry.state})
+def _form_of(entry: Entry) -> form_models.Form:
+    return form_models.Form.model_validate_json(entry.content).model_copy(update={"state": entry.state})
 
 
 def publish_form(
     owned: OwnedSession,
     plugin_id: str,
     surface_id: str,
-    schema: Description,
+    schema: form_models.Description,
     *,
     on_submit: OnSubmit | None = None,
     timeout: float | None = None,
@@ -164,7 +154,7 @@ def _on_submission(owned: OwnedSession, transaction: Transaction, submission: En
         fence.end(transaction, [submission], (form and form.why) or "cancelled")
 
 
-class Publication(PendingEntry[FormOutcome]):
+class Publication(PendingEntry[form_models.FormOutcome]):
     """A form that this process has published. `identity` names it, `future` gives its outcome, `cancel` withdraws it.
 
     `accepted` is False if the session had been closed or opened again; the outcome is then `cancelled` at once.
@@ -177,13 +167,13 @@ class Publication(PendingEntry[FormOutcome]):
         owned: OwnedSession,
         plugin_id: str,
         surface_id: str,
-        description: Description,
+        description: form_models.Description,
         on_submit: OnSubmit | None,
         timeout: float | None,
     ) -> None:
         super().__init__(owned, None if on_submit else owned.turn_id)
         with refusing("invalid_request", "Not a valid form"):
-            self._schema = read_schema(description)
+            self._schema = form_models.read_schema(description)
         self._model: type[BaseModel] | None = description if isinstance(description, type) else None
         self._on_submit = on_submit
         self._taken: str | None = None
@@ -197,11 +187,11 @@ class Publication(PendingEntry[FormOutcome]):
             form_instance_id=self.id,
         )
         now = self._owner.ledger.backend.now()
-        self.form = Form(
+        self.form = form_models.Form(
             identity=self.identity,
             title=mask(self._schema.title),
             message=mask(self._schema.message),
-            fields=tuple(map(shown, self._schema.fields)),
+            fields=tuple(map(form_models.shown, self._schema.fields)),
             agent=owned.agent,
             project=owned.project,
             blocking=on_submit is None,
@@ -218,7 +208,7 @@ class Publication(PendingEntry[FormOutcome]):
             if refused.code != "stale_binding":
                 raise
             self.accepted = False
-            self._finish(FormOutcome(state="cancelled", why="closed" if owned.closed else "replaced"))
+            self._finish(form_models.FormOutcome(state="cancelled", why="closed" if owned.closed else "replaced"))
 
     def _take(self, submission: Entry) -> None:
         if self._taken != submission.id:
@@ -232,7 +222,7 @@ class Publication(PendingEntry[FormOutcome]):
 
     def _submit(self, submission_id: str, submitted: Mapping[str, Any]) -> None:
         try:
-            reply = self._ask_plugin(exact_values(self._schema.fields, submitted))
+            reply = self._ask_plugin(form_models.exact_values(self._schema.fields, submitted))
             state, message = "accepted" if reply.accepted else "declined", reply.message
         except BaseException as error:  # even an exit must not leave the form submitting
             state, message = "failed", f"{type(error).__name__}: {error}"
@@ -240,18 +230,18 @@ class Publication(PendingEntry[FormOutcome]):
         result = json.dumps(message and mask(message).encode(errors="replace").decode())
         self._owner.write_or_retry(partial(self._record, submission_id, state, result))
 
-    def _ask_plugin(self, values: Any) -> Reply:
+    def _ask_plugin(self, values: Any) -> form_models.Reply:
         if self._model:
             try:
                 with refusing("invalid_answer", "The values do not fit the form"):
                     values = self._model.model_validate(values)
             except Refusal as refused:
-                return Reply(accepted=False, message=refused.message)
+                return form_models.Reply(accepted=False, message=refused.message)
         self._values = values
         reply = awaited(self._on_submit(values)) if self._on_submit else None
-        if isinstance(reply, Reply | Mapping):
-            return Reply.model_validate(reply)
-        return Reply(accepted=reply is None or bool(reply))
+        if isinstance(reply, form_models.Reply | Mapping):
+            return form_models.Reply.model_validate(reply)
+        return form_models.Reply(accepted=reply is None or bool(reply))
 
     def _record(self, submission_id: str, state: str, result: str, transaction: Transaction) -> None:
         """Only this instance is touched, so a slow reply cannot close or reopen the one that replaced it."""
@@ -270,6 +260,6 @@ class Publication(PendingEntry[FormOutcome]):
         else:
             fence.move(transaction, form, state)
 
-    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> FormOutcome:
+    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> form_models.FormOutcome:
         values = self._values if state == "accepted" else None
-        return FormOutcome.model_validate({"state": state, "values": values, "by": by, "why": why})
+        return form_models.FormOutcome.model_validate({"state": state, "values": values, "by": by, "why": why})

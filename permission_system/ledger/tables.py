@@ -5,124 +5,111 @@ Times are seconds since the epoch on the database's clock; `closed` is 0 while a
 
 from pathlib import Path
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Connection,
-    Double,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    inspect,
-    select,
-    text,
-)
+import sqlalchemy as sa
 
 from permission_system.errors import LedgerError
 
 VERSION = "0001"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
-metadata = MetaData()
+metadata = sa.MetaData()
 
-version = Table("ledger_version", metadata, Column("version_num", Text, primary_key=True))
+version = sa.Table("ledger_version", metadata, sa.Column("version_num", sa.Text, primary_key=True))
 
-owners = Table(
+owners = sa.Table(
     "hosts",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("renewed", Double, nullable=False),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("renewed", sa.Double, nullable=False),
 )
 
-sessions = Table(
+sessions = sa.Table(
     "sessions",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("host_id", Text, nullable=False),
-    Column("generation", Integer, nullable=False),
-    Column("epoch", Text, nullable=False),
-    Column("about", Text, nullable=False),
-    Column("starts_turns", Integer, nullable=False),
-    Column("opened", Double, nullable=False),
-    Column("closed", Double, nullable=False),
-    Column("turn_id", Text),
-    Column("turn_state", Text, nullable=False),
-    Column("run", BigInteger, nullable=False),
-    Column("revision", BigInteger, nullable=False),
-    Index("sessions_by_age", "closed"),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("host_id", sa.Text, nullable=False),
+    sa.Column("generation", sa.Integer, nullable=False),
+    sa.Column("epoch", sa.Text, nullable=False),
+    sa.Column("about", sa.Text, nullable=False),
+    sa.Column("starts_turns", sa.Integer, nullable=False),
+    sa.Column("opened", sa.Double, nullable=False),
+    sa.Column("closed", sa.Double, nullable=False),
+    sa.Column("turn_id", sa.Text),
+    sa.Column("turn_state", sa.Text, nullable=False),
+    sa.Column("run", sa.BigInteger, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Index("sessions_by_age", "closed"),
 )
 
 # The columns are explained at `entries.Entry`. The large ones come last, where SQLite need not read past them.
-entries = Table(
+entries = sa.Table(
     "entries",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("kind", Text, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("host_id", Text, nullable=False),
-    Column("session_id", Text, nullable=False),
-    Column("epoch", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("identity", Text, nullable=False),
-    Column("created", Double, nullable=False),
-    Column("closed", Double, nullable=False),
-    Column("expires", Double),
-    Column("turn_id", Text),
-    Column("why", Text),
-    Column("note", Text),
-    Column("by", Text),
-    Column("fingerprint", Text),
-    Column("unread_by", Text),
-    Column("result", Text),
-    Column("action", Text),
-    Column("body", Text),
-    Column("summary", Text),
-    Index("entries_by_age", "kind", "closed", "created"),
-    Index("entries_by_session", "session_id", "kind", "closed", "created"),
-    Index("entries_by_name", "name", "created"),
-    Index(
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("host_id", sa.Text, nullable=False),
+    sa.Column("session_id", sa.Text, nullable=False),
+    sa.Column("epoch", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("identity", sa.Text, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("closed", sa.Double, nullable=False),
+    sa.Column("expires", sa.Double),
+    sa.Column("turn_id", sa.Text),
+    sa.Column("why", sa.Text),
+    sa.Column("note", sa.Text),
+    sa.Column("by", sa.Text),
+    sa.Column("fingerprint", sa.Text),
+    sa.Column("unread_by", sa.Text),
+    sa.Column("result", sa.Text),
+    sa.Column("action", sa.Text),
+    sa.Column("body", sa.Text),
+    sa.Column("summary", sa.Text),
+    sa.Index("entries_by_age", "kind", "closed", "created"),
+    sa.Index("entries_by_session", "session_id", "kind", "closed", "created"),
+    sa.Index("entries_by_name", "name", "created"),
+    sa.Index(
         "entries_unread",
         "unread_by",
-        sqlite_where=text("unread_by IS NOT NULL"),
-        postgresql_where=text("unread_by IS NOT NULL"),
+        sqlite_where=sa.text("unread_by IS NOT NULL"),
+        postgresql_where=sa.text("unread_by IS NOT NULL"),
     ),
 )
 
-journal = Table(
+journal = sa.Table(
     "journal",
     metadata,
-    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
-    Column("channel", Text, nullable=False),
-    Column("session_id", Text, nullable=False),
-    Column("time", Double, nullable=False),
-    Column("payload", Text, nullable=False),
+    sa.Column("seq", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False),
+    sa.Column("channel", sa.Text, nullable=False),
+    sa.Column("session_id", sa.Text, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("payload", sa.Text, nullable=False),
 )
 
-grants = Table(
+grants = sa.Table(
     "grants",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("scope", Text, nullable=False),
-    Column("target", Text, nullable=False),  # the session id or the project, as the scope says
-    Column("created", Double, nullable=False),
-    Column("expires", Double),
-    Column("record", Text, nullable=False),
-    Index("grants_by_target", "target"),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("target", sa.Text, nullable=False),  # the session id or the project, as the scope says
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("expires", sa.Double),
+    sa.Column("record", sa.Text, nullable=False),
+    sa.Index("grants_by_target", "target"),
 )
 
-tokens = Table(
+tokens = sa.Table(
     "tokens",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("role", Text, nullable=False),  # agent or approver
-    Column("digest", Text, nullable=False, unique=True),
-    Column("created", Double, nullable=False),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("role", sa.Text, nullable=False),  # agent or approver
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    sa.Column("created", sa.Double, nullable=False),
 )
 
 
-def is_current(connection: Connection, where: str) -> bool:
+def is_current(connection: sa.Connection, where: str) -> bool:
     """Only reads, so that a ledger from a newer version stays as it is."""
     found = _version(connection)
     if found is not None and found > VERSION:
@@ -134,7 +121,7 @@ def is_current(connection: Connection, where: str) -> bool:
     return found == VERSION
 
 
-def bring_up_to_date(connection: Connection) -> None:
+def bring_up_to_date(connection: sa.Connection) -> None:
     """The caller holds the write lock."""
     if _version(connection) is None:
         metadata.create_all(connection, checkfirst=False)
@@ -147,8 +134,8 @@ def bring_up_to_date(connection: Connection) -> None:
     command.upgrade(settings, VERSION)
 
 
-def _version(connection: Connection) -> str | None:
-    if not inspect(connection).has_table(version.name):
+def _version(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(version.name):
         return None
-    found: str = connection.execute(select(version)).scalar_one()
+    found: str = connection.execute(sa.select(version)).scalar_one()
     return found

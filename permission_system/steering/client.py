@@ -14,17 +14,7 @@ from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Guard, Page, SessionInfo, checked_name, refusing
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import STOP, TICKET, Kind
-from permission_system.steering import turns
-from permission_system.steering.models import (
-    MAX_QUEUE,
-    Disposition,
-    Message,
-    Placement,
-    Snapshot,
-    StopRequest,
-    StopResult,
-    Ticket,
-)
+from permission_system.steering import models, turns
 
 
 class Steering:
@@ -42,7 +32,7 @@ class Steering:
         """The session's turn as it is now, to pass to `steer`."""
         return _find_session(self._ledger, session_id).guard()
 
-    def snapshot(self, session_id: str, message_id: str | None = None) -> Snapshot:
+    def snapshot(self, session_id: str, message_id: str | None = None) -> models.Snapshot:
         """The session with its unsettled tickets, and that of `message_id` in any state, if it was ever recorded."""
         upkeep.sweep(self._ledger)
         with self._ledger.write() as transaction:  # for the lock: these reads must agree
@@ -52,14 +42,16 @@ class Steering:
             cursor = journal.head(transaction)
         if asked and asked.closed:
             tickets.append(asked)
-        return Snapshot(session=session.info(), tickets=tuple(map(turns.ticket_of, tickets)), cursor=cursor)
+        return models.Snapshot(session=session.info(), tickets=tuple(map(turns.ticket_of, tickets)), cursor=cursor)
 
-    def ticket(self, session_id: str, message_id: str) -> Ticket:
+    def ticket(self, session_id: str, message_id: str) -> models.Ticket:
         """What became of one message. `not_found` means that it was never recorded, and so has not run."""
         upkeep.sweep(self._ledger)
         return turns.ticket_of(find_ticket(self._ledger, session_id, message_id))
 
-    def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Ticket]:
+    def history(
+        self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
+    ) -> Page[models.Ticket]:
         """Settled tickets, the latest first."""
         return entries.page(self._ledger, TICKET, turns.ticket_of, session_id, limit, after, settled=True)
 
@@ -70,11 +62,11 @@ class Steering:
         *,
         message_id: str | None = None,
         guard: Guard | Mapping[str, object] | None = None,
-        placement: Placement = "current_turn",
+        placement: models.Placement = "current_turn",
         attachments: Sequence[str] = (),
         origin_epoch: str | None = None,
         by: str | None = None,
-    ) -> Ticket:
+    ) -> models.Ticket:
         """Record a message, in the same step as checking its guard. The same `message_id` again gets the same ticket.
 
         With `origin_epoch`, a message that an earlier owner never recorded is `not_found`, and does not run.
@@ -82,7 +74,7 @@ class Steering:
         message_id = checked_name(fence.new_id() if message_id is None else message_id, "A message id")
         options = {"attachments": attachments, "placement": placement, "guard": guard, "origin_epoch": origin_epoch}
         with refusing("invalid_request", "The message cannot be sent"):
-            message = Message.model_validate({"message_id": message_id, "text": text, **options})
+            message = models.Message.model_validate({"message_id": message_id, "text": text, **options})
         with suppress(fence.OwnerGone), acting(self._ledger) as transaction:
             return _record_message(transaction, session_id, message, by)
         with acting(self._ledger) as transaction:  # the dead owner's session is closed now, so the reply is definite
@@ -98,13 +90,13 @@ class Steering:
         origin_epoch: str | None = None,
         wait: float = 0,
         by: str | None = None,
-    ) -> StopResult:
+    ) -> models.StopResult:
         """Interrupt exactly this turn, or retract exactly this ticket or, if it was admitted, interrupt its turn.
 
         `wait` is how long to await the turn's end. `outcome_unknown` asks for a retry with the same `operation_id`.
         """
         with refusing("invalid_request", "The Stop cannot be sent"):
-            request = StopRequest(
+            request = models.StopRequest(
                 operation_id=operation_id or fence.new_id(),
                 turn_id=turn_id,
                 message_id=message_id,
@@ -114,7 +106,7 @@ class Steering:
             receipt = _record_stop(transaction, session_id, request, by)
         if wait and not wait_until(self._ledger, lambda: _has_ended(self._ledger, receipt), wait):
             raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
-        return StopResult.model_validate_json(receipt.result or "")
+        return models.StopResult.model_validate_json(receipt.result or "")
 
 
 def _find_session(reader: Reader, session_id: str) -> SessionRow:
@@ -133,7 +125,9 @@ def find_ticket(reader: Reader, session_id: str, message_id: str) -> Entry:
     raise Refusal("not_found", f"Session {session_id[:100]!r} never recorded a message {message_id[:100]!r}")
 
 
-def _record_message(transaction: Transaction, session_id: str, message: Message, by: str | None) -> Ticket:
+def _record_message(
+    transaction: Transaction, session_id: str, message: models.Message, by: str | None
+) -> models.Ticket:
     id = ticket_id(session_id, message.message_id)
     fingerprint = fence.digest(message.text, message.placement, *message.attachments)
     if entry := fence.recall(transaction, TICKET, id, fingerprint):
@@ -147,7 +141,7 @@ def _record_message(transaction: Transaction, session_id: str, message: Message,
     admission = MessageAdmission(
         session_id=session_id, runtime_epoch=session.epoch, message_id=message.message_id, state="queued"
     )
-    ticket = Ticket(
+    ticket = models.Ticket(
         **vars(admission),
         text=message.text,
         attachments=message.attachments,
@@ -166,7 +160,7 @@ def _record_message(transaction: Transaction, session_id: str, message: Message,
     return ticket
 
 
-def _record_stop(transaction: Transaction, session_id: str, request: StopRequest, by: str | None) -> Entry:
+def _record_stop(transaction: Transaction, session_id: str, request: models.StopRequest, by: str | None) -> Entry:
     """Returns the receipt. Its note is the run of the turn that it interrupted."""
     id = fence.digest(STOP.name, session_id, request.operation_id)
     fingerprint = fence.digest(request.turn_id, request.message_id)
@@ -199,7 +193,7 @@ def _entry(
     return replace(entry, fingerprint=fingerprint, by=by and checked_name(by, "The sender's name"))
 
 
-def _check_target(transaction: Transaction, session: SessionRow, message: Message) -> None:
+def _check_target(transaction: Transaction, session: SessionRow, message: models.Message) -> None:
     if message.origin_epoch not in (None, session.epoch):
         raise Refusal("not_found", "The program that this message was for never recorded it, and is gone")
     if message.guard and (session.closed or session.turn_state == "stopping" or message.guard != session.guard()):
@@ -209,10 +203,10 @@ def _check_target(transaction: Transaction, session: SessionRow, message: Messag
     fence.require_owner(transaction, session.host_id)
 
 
-def _place(transaction: Transaction, session: SessionRow, entry: Entry, message: Message) -> Disposition:
+def _place(transaction: Transaction, session: SessionRow, entry: Entry, message: models.Message) -> models.Disposition:
     ahead = entries.still_open(transaction, TICKET, session.id)
-    if len(ahead) >= MAX_QUEUE:
-        raise Refusal("session_busy", f"{MAX_QUEUE} messages are already waiting for this session")
+    if len(ahead) >= models.MAX_QUEUE:
+        raise Refusal("session_busy", f"{models.MAX_QUEUE} messages are already waiting for this session")
     if ahead:
         entry.created = max(entry.created, ahead[-1].created + 1e-6)  # in order even if the clock steps back
     if session.turn_state == "idle" and session.starts_turns:
@@ -226,15 +220,15 @@ def _place(transaction: Transaction, session: SessionRow, entry: Entry, message:
     return "followup"
 
 
-def _interrupt(transaction: Transaction, session: SessionRow, turn_id: str | None, epoch: str) -> StopResult:
+def _interrupt(transaction: Transaction, session: SessionRow, turn_id: str | None, epoch: str) -> models.StopResult:
     if session.closed or (session.turn_id, session.epoch) != (turn_id, epoch):
         raise Refusal("operation_conflict", "That turn is not the active one. Nothing was stopped")
     turns.interrupt_turn(transaction, session)
     sessions.save(transaction, session)
-    return StopResult(outcome="interrupted", turn_id=turn_id)
+    return models.StopResult(outcome="interrupted", turn_id=turn_id)
 
 
-def _stop_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -> StopResult:
+def _stop_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -> models.StopResult:
     match ticket.state:
         case "admitted":
             return _interrupt(transaction, session, ticket.turn_id, ticket.epoch)
@@ -247,4 +241,4 @@ def _stop_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -
             if session.turn_state == "starting" and not turns.waiting(transaction, session.id):
                 turns.end_turn(transaction, session)
                 sessions.save(transaction, session)
-    return StopResult(outcome="retracted", message_id=ticket.name)
+    return models.StopResult(outcome="retracted", message_id=ticket.name)
