@@ -121,7 +121,8 @@ class AskPerson:
 def _prompt_event(call: Call) -> UiPromptEvent:
     if call.forwarding:
         return ui_prompt.forwarded_prompt(call.request_id, call.display, call.forwarding)
-    return ui_prompt.direct_prompt(call.request_id, call.display, call.agent)
+    build = ui_prompt.rpc_prompt if call.source == "rpc_prompt" else ui_prompt.direct_prompt
+    return build(call.request_id, call.display, call.agent)
 
 
 def _decision(call: Call, outcome: Outcome) -> Decision:

@@ -51,10 +51,9 @@ _AWS_CHANGES = (
 
 _GCLOUD = (
     ":subcommands any* -h|--help --project= --account= --configuration= --billing-project= --region= --zone= "
-    "--location= "
-    "--format= --filter= --flatten= --limit= --sort-by= --verbosity= --verbosity~debug@unknown -q|--quiet --name= "
-    "--prefix= --impersonate-service-account=@unknown --access-token-file=handed@unknown --flags-file=read@unknown "
-    "--log-http@unknown"
+    "--location= --format= --filter= --flatten= --limit= --sort-by= --verbosity= --verbosity~debug@unknown -q|--quiet "
+    "--name= --prefix= --impersonate-service-account=@unknown --access-token-file=handed@unknown "
+    "--flags-file=read@unknown --log-http@unknown"
 )
 # Groups in which no command has the name of another group.
 _GCLOUD_GROUPS = (

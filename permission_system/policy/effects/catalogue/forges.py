@@ -4,8 +4,7 @@
 _ADDRESS = r"(?!https://git(hub|lab)\.com/).*://.*"
 _FORGE = (
     r":subcommands maybe* -h|--help -R|--repo= -R~(?![\w.-]+/[\w.-]+$).*@unknown --hostname=@unknown -t|--title= "
-    "-b|--body= "
-    "-m|--message= -d|--description=? -q|--jq=jq --json= --template= -S|--search= -F|--body-file=read "
+    "-b|--body= -m|--message= -d|--description=? -q|--jq=jq --json= --template= -S|--search= -F|--body-file=read "
     "--notes-file=read -D|--dir=write -O|--output=write"
 )
 _QUERY = (

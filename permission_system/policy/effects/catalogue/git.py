@@ -66,8 +66,7 @@ COMMANDS = {
     f"-v|--verbose --show-current@read -t|--track --no-track -q|--quiet {_REFS} --contains=?@read "
     "--no-contains=?@read --merged=?@read --no-merged=?@read",
     "git tag": f"@edit 0@read text* {_MESSAGE} -d|--delete@destroy -f|--force@destroy -a|--annotate@edit "
-    "-l|--list@read "
-    f"-n=?@read {_REFS} --contains=?@read --merged=?@read --no-merged=?@read",
+    f"-l|--list@read -n=?@read {_REFS} --contains=?@read --merged=?@read --no-merged=?@read",
     # The working tree and local history.
     "git add|stage": "@edit maybe* -A|--all -f|--force@unknown -u|--update -p|--patch -n|--dry-run@read -v|--verbose "
     "-N|--intent-to-add --pathspec-from-file=read@unknown --renormalize --chmod=",

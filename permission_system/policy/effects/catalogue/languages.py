@@ -65,9 +65,8 @@ COMMANDS = {
     "java": "@run :interpreter :long :ordered any* -version@read -jar=source -cp|-classpath=",
     "kotlinc,scalac,ktlint,detekt": "@check any*",
     "javac": "@check :long any* 0@read -version",
-    "mvn,mvnw": f":vendored :inert :long any* ~{_MAVEN_GOALS}@check "
-    f"~(?!({_MAVEN_GOALS})$).*@unknown ~deploy|release:.*@publish "
-    "-f|-file=read -pl|-projects= -P= -T=",
+    "mvn,mvnw": f":vendored :inert :long any* ~{_MAVEN_GOALS}@check ~(?!({_MAVEN_GOALS})$).*@unknown "
+    "~deploy|release:.*@publish -f|-file=read -pl|-projects= -P= -T=",
     "gradle,gradlew": f"{_TASKS} :vendored -p|--project-dir=folder -x|--exclude-task= --tests= --console= "
     "-I|--init-script=source@run",
     "sbt,lein,mill,ant": f"{_TASKS} {_ALWAYS_LOADS_THE_PROJECT}",

@@ -35,9 +35,8 @@ COMMANDS = {
     "pip cache dir|info|list": "@read text*",
     "pip index versions,pip search": "@query text* --pre",
     "pipdeptree": f"{_REPORTS} -p|--packages= -r|--reverse",
-    "uv": ":subcommands -h|--help --directory=folder --project=named "
-    "--cache-dir=write --config-file=read@unknown --color= "
-    "-q|--quiet -v|--verbose --offline --no-cache --no-progress -V@read",
+    "uv": ":subcommands -h|--help --directory=folder --project=named --cache-dir=write --config-file=read@unknown "
+    "--color= -q|--quiet -v|--verbose --offline --no-cache --no-progress -V@read",
     "uv run": _UV_RUN,
     "uvx,uv tool run": f"{_UV_RUN} :packages @check",
     "uv tool|python|cache|self": ":subcommands",
