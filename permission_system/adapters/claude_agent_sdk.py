@@ -17,22 +17,10 @@ from permission_system.gate.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.session import Session
 
 with needs_extra("claude-agent-sdk"):
-    from claude_agent_sdk import (
-        CanUseTool,
-        ClaudeAgentOptions,
-        ClaudeSDKClient,
-        HookMatcher,
-        Message,
-        PermissionResult,
-        PermissionResultAllow,
-        PermissionResultDeny,
-        ResultMessage,
-        ToolPermissionContext,
-        Transport,
-    )
+    import claude_agent_sdk as sdk
 
-require("claude-agent-sdk", ClaudeAgentOptions, "hooks", "can_use_tool")
-require("claude-agent-sdk", HookMatcher, "on_failure")
+require("claude-agent-sdk", sdk.ClaudeAgentOptions, "hooks", "can_use_tool")
+require("claude-agent-sdk", sdk.HookMatcher, "on_failure")
 
 UserInput = str | AsyncIterable[dict[str, Any]]
 
@@ -41,8 +29,8 @@ _HOOK_TIMEOUT = 24 * 24 * 3600
 
 
 async def query(
-    session: Session, *, prompt: UserInput, options: ClaudeAgentOptions | None = None
-) -> AsyncIterator[Message]:
+    session: Session, *, prompt: UserInput, options: sdk.ClaudeAgentOptions | None = None
+) -> AsyncIterator[sdk.Message]:
     """The SDK's `query`, gated: one prompt, and the messages up to its result."""
     async with GatedClient(session, options) as client:
         await client.query(prompt)
@@ -50,18 +38,18 @@ async def query(
             yield message
 
 
-class GatedClient(ClaudeSDKClient):
+class GatedClient(sdk.ClaudeSDKClient):
     """Takes the place of `ClaudeSDKClient`. A turn lasts from a prompt to its result, and a Stop interrupts it."""
 
     def __init__(
-        self, session: Session, options: ClaudeAgentOptions | None = None, transport: Transport | None = None
+        self, session: Session, options: sdk.ClaudeAgentOptions | None = None, transport: sdk.Transport | None = None
     ) -> None:
         self._session = checked(session)
         self._run: Run | None = None
         self._between_turns = TurnFollower(session)
         self._left = LeftCalls()
         self._interrupting: asyncio.Task[None] | None = None
-        super().__init__(self._gated(options or ClaudeAgentOptions()), transport)
+        super().__init__(self._gated(options or sdk.ClaudeAgentOptions()), transport)
 
     async def connect(self, prompt: UserInput | None = None) -> None:
         try:
@@ -80,10 +68,10 @@ class GatedClient(ClaudeSDKClient):
             await self._end()
             raise
 
-    def receive_messages(self) -> AsyncIterator[Message]:
+    def receive_messages(self) -> AsyncIterator[sdk.Message]:
         return self._ending_turns(super().receive_messages())
 
-    def receive_response(self) -> AsyncIterator[Message]:
+    def receive_response(self) -> AsyncIterator[sdk.Message]:
         return self._ending_turns(super().receive_response())
 
     async def disconnect(self) -> None:
@@ -92,19 +80,19 @@ class GatedClient(ClaudeSDKClient):
         finally:
             await self._end()
 
-    def _gated(self, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
+    def _gated(self, options: sdk.ClaudeAgentOptions) -> sdk.ClaudeAgentOptions:
         """The gate is a hook, because the SDK skips `can_use_tool` for whatever the CLI's own rules allow."""
-        hooks: dict[Any, list[HookMatcher]] = dict((options.hooks or {}).items())
+        hooks: dict[Any, list[sdk.HookMatcher]] = dict((options.hooks or {}).items())
         theirs = [
             replace(matcher, hooks=[partial(self._judging_edits, hook) for hook in matcher.hooks])
             for matcher in hooks.get("PreToolUse", ())
         ]
-        hooks["PreToolUse"] = [*theirs, HookMatcher(hooks=[self._judge], timeout=_HOOK_TIMEOUT, on_failure="block")]
+        hooks["PreToolUse"] = [*theirs, sdk.HookMatcher(hooks=[self._judge], timeout=_HOOK_TIMEOUT, on_failure="block")]
         for event in ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure"):
-            hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[self._steer])]
-        hooks["PostToolBatch"] = [*hooks.get("PostToolBatch", ()), HookMatcher(hooks=[self._after_batch])]
+            hooks[event] = [*hooks.get(event, ()), sdk.HookMatcher(hooks=[self._steer])]
+        hooks["PostToolBatch"] = [*hooks.get("PostToolBatch", ()), sdk.HookMatcher(hooks=[self._after_batch])]
         if not (options.can_use_tool or options.permission_prompt_tool_name):  # a hook would race either of them
-            answering = HookMatcher(hooks=[self._answer_prompt], timeout=_HOOK_TIMEOUT)
+            answering = sdk.HookMatcher(hooks=[self._answer_prompt], timeout=_HOOK_TIMEOUT)
             hooks["PermissionRequest"] = [*hooks.get("PermissionRequest", ()), answering]
         callback = options.can_use_tool and partial(self._judging_callback, options.can_use_tool)
         return replace(options, hooks=hooks, can_use_tool=callback)
@@ -122,22 +110,22 @@ class GatedClient(ClaudeSDKClient):
         return output if _may_go_on(decision) else _ruling(decision)
 
     async def _judging_callback(
-        self, callback: CanUseTool, tool: str, input: dict[str, Any], context: ToolPermissionContext
-    ) -> PermissionResult:
+        self, callback: sdk.CanUseTool, tool: str, input: dict[str, Any], context: sdk.ToolPermissionContext
+    ) -> sdk.PermissionResult:
         event = {"tool_name": tool, "tool_input": input, "agent_id": context.agent_id}
         # With nobody of its own to ask, the session leaves the prompt to the callback.
         if self._session.can_ask:
             decision = await self._ask_for_host(event, suggests_rules=bool(context.suggestions))
             if decision is not None and not decision:
-                return PermissionResultDeny(message=decision.message)
+                return sdk.PermissionResultDeny(message=decision.message)
             if decision and context.suggestions:  # without any, an ask rule wants the callback to see the call
-                return PermissionResultAllow()
+                return sdk.PermissionResultAllow()
         judged = repr(input)
         result = await callback(tool, input, context)
-        if isinstance(result, PermissionResultDeny) or repr(edited := result.updated_input or input) == judged:
+        if isinstance(result, sdk.PermissionResultDeny) or repr(edited := result.updated_input or input) == judged:
             return result
         decision = await self._authorize(event | {"tool_input": edited}, Deferral())
-        return result if _may_go_on(decision) else PermissionResultDeny(message=decision.message)
+        return result if _may_go_on(decision) else sdk.PermissionResultDeny(message=decision.message)
 
     async def _answer_prompt(self, event: Any, *_: object) -> Any:
         decision = await self._ask_for_host(event, suggests_rules=bool(event.get("permission_suggestions")))
@@ -210,11 +198,11 @@ class GatedClient(ClaudeSDKClient):
 
         self._interrupting = asyncio.create_task(interrupt())
 
-    async def _ending_turns(self, messages: Any) -> AsyncIterator[Message]:
+    async def _ending_turns(self, messages: Any) -> AsyncIterator[sdk.Message]:
         try:
             async with aclosing(messages):
                 async for message in messages:
-                    if isinstance(message, ResultMessage):
+                    if isinstance(message, sdk.ResultMessage):
                         await self._end()
                     yield message
         except Exception:

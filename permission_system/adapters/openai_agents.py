@@ -19,21 +19,6 @@ from permission_system.session import Session
 
 with needs_extra("openai-agents"):
     import agents
-    from agents import (
-        Agent,
-        ItemHelpers,
-        ModelResponse,
-        RunConfig,
-        RunHooks,
-        RunInputQueue,
-        Runner,
-        RunResult,
-        RunResultStreaming,
-        RunState,
-        StreamEvent,
-        TResponseInputItem,
-        UserError,
-    )
     from agents import ToolGuardrailFunctionOutput as GuardrailOutput
     from agents.editor import ApplyPatchOperation, ApplyPatchResult
     from agents.lifecycle import RunHooksBase
@@ -59,7 +44,7 @@ _RUN_BY_THE_PROVIDER = (
 )
 _PATCH_HEADERS = {"create_file": "Add File", "update_file": "Update File", "delete_file": "Delete File"}
 _CANNOT_EXECUTE = 126  # a shell's exit status
-Input = str | list[TResponseInputItem] | RunState[Any]
+Input = str | list[agents.TResponseInputItem] | agents.RunState[Any]
 
 
 class GatedRunner:
@@ -69,16 +54,16 @@ class GatedRunner:
         self._session = checked(session)
         _cover()
 
-    async def run(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
+    async def run(self, starting_agent: agents.Agent[Any], input: Input, **options: Any) -> agents.RunResult:
         async with Run(self._session) as run, run.interruptible():
             hooks = _Hooks(run, options)
             try:
                 with hooks.gating():
-                    return await Runner.run(starting_agent, await hooks.first_input(input), **hooks.options)
+                    return await agents.Runner.run(starting_agent, await hooks.first_input(input), **hooks.options)
             finally:
                 hooks.tidy_queue()
 
-    def run_sync(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
+    def run_sync(self, starting_agent: agents.Agent[Any], input: Input, **options: Any) -> agents.RunResult:
         # The SDK's clients stay bound to the thread's loop, so that loop is kept from one run to the next.
         try:
             loop = asyncio.get_event_loop()
@@ -94,13 +79,15 @@ class GatedRunner:
             if task.cancel():  # interrupted from the keyboard
                 loop.run_until_complete(asyncio.wait([task]))
 
-    async def run_streamed(self, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResultStreaming:
+    async def run_streamed(
+        self, starting_agent: agents.Agent[Any], input: Input, **options: Any
+    ) -> agents.RunResultStreaming:
         """Unlike the SDK's it is awaited, because beginning the turn writes to the ledger."""
         run = await Run(self._session).__aenter__()
         try:
             hooks = _Hooks(run, options)
             with hooks.gating():
-                result = Runner.run_streamed(starting_agent, await hooks.first_input(input), **hooks.options)
+                result = agents.Runner.run_streamed(starting_agent, await hooks.first_input(input), **hooks.options)
         except BaseException:
             await run.__aexit__()
             raise
@@ -108,7 +95,7 @@ class GatedRunner:
         return result
 
 
-def _end_with_stream(run: Run, hooks: "_Hooks", result: RunResultStreaming) -> None:
+def _end_with_stream(run: Run, hooks: "_Hooks", result: agents.RunResultStreaming) -> None:
     stream_events: Any = result.stream_events
     task = result.run_loop_task
     assert task is not None
@@ -118,7 +105,7 @@ def _end_with_stream(run: Run, hooks: "_Hooks", result: RunResultStreaming) -> N
         in_background(run.end)
         hooks.tidy_queue()
 
-    async def events_then_end() -> AsyncIterator[StreamEvent]:
+    async def events_then_end() -> AsyncIterator[agents.StreamEvent]:
         try:
             async with aclosing(stream_events()) as events:
                 async for event in events:
@@ -133,18 +120,18 @@ def _end_with_stream(run: Run, hooks: "_Hooks", result: RunResultStreaming) -> N
     result.stream_events = events_then_end  # type: ignore[method-assign]
 
 
-class _Hooks(RunHooks[Any]):
+class _Hooks(agents.RunHooks[Any]):
     """Feeds steering messages to the SDK's input queue, and passes each hook on to the program's own.
 
     The SDK reads that queue before any hook of a request is called, so messages are leased as each tool ends.
     """
 
     def __init__(self, run: Run, options: dict[str, Any]) -> None:
-        config = options.get("run_config") or RunConfig()
-        config = RunConfig(**config) if isinstance(config, dict) else config
+        config = options.get("run_config") or agents.RunConfig()
+        config = agents.RunConfig(**config) if isinstance(config, dict) else config
         self._run = run
-        self._theirs: RunHooks[Any] = options.get("hooks") or RunHooks()
-        self._queue = config.input_queue or RunInputQueue()
+        self._theirs: agents.RunHooks[Any] = options.get("hooks") or agents.RunHooks()
+        self._queue = config.input_queue or agents.RunInputQueue()
         self._leased: list[Ticket] = []
         self._queued: list[str] = []
         self.options: dict[str, Any] = options | {"hooks": self, "run_config": replace(config, input_queue=self._queue)}
@@ -161,14 +148,16 @@ class _Hooks(RunHooks[Any]):
 
     async def first_input(self, input: Input) -> Input:
         """The first request of a new run does not read the queue."""
-        if isinstance(input, RunState):
+        if isinstance(input, agents.RunState):
             await self._fill_queue()
             return input
         self._leased = await on_own_thread(self._run.lease)
         if not self._leased:
             return input
-        messages: list[TResponseInputItem] = [{"role": "user", "content": text_of(each)} for each in self._leased]
-        return ItemHelpers.input_to_new_input_list(input or []) + messages
+        messages: list[agents.TResponseInputItem] = [
+            {"role": "user", "content": text_of(each)} for each in self._leased
+        ]
+        return agents.ItemHelpers.input_to_new_input_list(input or []) + messages
 
     def tidy_queue(self) -> None:
         """What the run did not take is the next turn's, and must not also wait in a queue that the program keeps."""
@@ -184,12 +173,12 @@ class _Hooks(RunHooks[Any]):
         self._leased = [ticket for ticket in self._leased if ticket not in taken]
         await on_own_thread(self._run.request_begins, *taken)
 
-    async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+    async def on_llm_end(self, context: Any, agent: agents.Agent[Any], response: agents.ModelResponse) -> None:
         if any(item.type.endswith("_call") for item in response.output):
             await on_own_thread(self._run.advance)
         await self._theirs.on_llm_end(context, agent, response)
 
-    async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+    async def on_tool_start(self, context: Any, agent: agents.Agent[Any], tool: Any) -> None:
         _require_gated(tool)
         await self._theirs.on_tool_start(context, agent, tool)
 
@@ -218,7 +207,7 @@ class _Hooks(RunHooks[Any]):
         for at, ticket in enumerate(tickets):
             try:
                 self._queue.add_input(text_of(ticket))
-            except UserError:  # it is full, and these wait for a later request
+            except agents.UserError:  # it is full, and these wait for a later request
                 await on_own_thread(self._run.give_back, *tickets[at:])
                 return
             self._leased.append(ticket)

@@ -10,26 +10,16 @@ from permission_system.policy.verdict import Finding, Span
 # How a file is used, as bits.
 READ = 1
 WRITE = 2
-EITHER = READ | WRITE
-"""What an unknown command or tool may do."""
-CHANGE = 4 | WRITE
-"""A known write."""
-REMOVE = 8 | CHANGE
-"""Moves or deletes the path with all that is below it."""
-GUESS = 16
-"""May be no path at all, so only a rule that names it binds."""
-UNKNOWN_BASE = 32
-"""Climbs out of a folder that cannot be known."""
-EXPANDED = 64
-"""One match of a glob: worth a finding only when it asks or denies."""
-SHOW = 128 | READ
-"""A known read whose content may reach the agent or another machine."""
-NAMED = 256
-"""Only its name, size and the like are looked at."""
-HANDED = 512
-"""Read by a program that neither shows nor sends it."""
-COMPUTED = 1024
-"""Which file it is will be known only when the command runs."""
+EITHER = READ | WRITE  # what an unknown command or tool may do
+CHANGE = 4 | WRITE  # a known write
+REMOVE = 8 | CHANGE  # moves or deletes the path with all that is below it
+GUESS = 16  # may be no path at all, so only a rule that names it binds
+UNKNOWN_BASE = 32  # climbs out of a folder that cannot be known
+EXPANDED = 64  # one match of a glob: worth a finding only when it asks or denies
+SHOW = 128 | READ  # a known read whose content may reach the agent or another machine
+NAMED = 256  # only its name, size and the like are looked at
+HANDED = 512  # read by a program that neither shows nor sends it
+COMPUTED = 1024  # which file it is will be known only when the command runs
 
 
 class Name(NamedTuple):

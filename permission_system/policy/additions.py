@@ -24,8 +24,7 @@ class Additions:
     def __init__(self, plugins: "Registry | None" = None) -> None:
         self._plugins = plugins
         self._settled: dict[str, Registered[Any]] = {}
-        self.programs: Mapping[str, Program] = {}
-        """Those that plugins add. Empty until one has been looked for."""
+        self.programs: Mapping[str, Program] = {}  # Those that plugins add. Empty until one has been looked for.
 
     @classmethod
     def from_snapshot(cls, data: Mapping[str, Any] | None) -> "Additions":

@@ -140,8 +140,7 @@ class Evaluator:
         self.tool = tool
         self.line = line
         self.findings: list[Finding] = []
-        self.is_infrastructure = False
-        """Whether `piInfrastructureReadPaths` spared the call an ask or a deny."""
+        self.is_infrastructure = False  # whether `piInfrastructureReadPaths` spared the call an ask or a deny
 
     def evaluate(self, accesses: Sequence[Access]) -> list[Finding]:
         for access in accesses:

@@ -118,8 +118,7 @@ class Block(NamedTuple):
 
     rules: list[Rule]
     effects: dict[Effect, Rule]
-    knows_effects: bool
-    """Whether its author wrote `extends` or `effects`."""
+    knows_effects: bool  # whether its author wrote `extends` or `effects`
 
 
 class Layer(NamedTuple):
@@ -199,8 +198,7 @@ _COARSE_TICK_NS = 2_000_000_000
 class _Seen(NamedTuple):
     stamp: tuple[int, ...] | None
     content: bytes | None
-    outcome: Layer | str
-    """The layer, or why there is none."""
+    outcome: Layer | str  # the layer, or why there is none
 
 
 class PolicyFile:

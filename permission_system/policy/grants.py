@@ -22,8 +22,7 @@ BROAD_OFFERS: dict[Effect | None, str] = {
     "run": "run any code, including this project's checks",
     "install": "install any package",
 }
-EDITING = ("edit", "write")
-"""The surfaces that one grant covers together."""
+EDITING = ("edit", "write")  # the surfaces that one grant covers together
 
 # In a grant, `[*]` and `[?]` are the characters themselves. While matching they stand in as noncharacters.
 _ESCAPES = str.maketrans({"*": "[*]", "?": "[?]"})

@@ -21,8 +21,7 @@ class Environment(NamedTuple):
     state_dir: str
     forwarding_dir: str
     ledger: str
-    host_dirs: Iterable[str]
-    """The folders that hosts' settings were moved to. Going through it may load plugins."""
+    host_dirs: Iterable[str]  # The folders that hosts' settings were moved to. Going through it may load plugins.
 
 
 def find_project(cwd: str) -> str:

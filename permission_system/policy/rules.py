@@ -23,12 +23,9 @@ class Rule(NamedTuple):
     reason: str | None = None
     origin: str = "builtin"
     file: str | None = None
-    deferred: bool = False
-    """Written `defer`: an ask that a host may settle by its own rules."""
-    always: bool = False
-    """An ask that no grant lifts."""
-    secret: bool = False
-    """Written `secret`: a deny that depends on how the file is used."""
+    deferred: bool = False  # written `defer`: an ask that a host may settle by its own rules
+    always: bool = False  # an ask that no grant lifts
+    secret: bool = False  # written `secret`: a deny that depends on how the file is used
 
 
 def holds_patterns(value: Any) -> bool:

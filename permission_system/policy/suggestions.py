@@ -15,8 +15,7 @@ from permission_system.policy.ruleset import DIRECTED, RuleSet
 from permission_system.policy.verdict import BY_EFFECT, Finding, Verdict
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
 
-EFFECTS = "effects"
-"""Stands in for the surface of a rule on an effect."""
+EFFECTS = "effects"  # stands in for the surface of a rule on an effect
 
 # Installing and publishing reach beyond the project, so they are proposed only command by command.
 PROPOSED_EFFECTS: dict[str, str] = {
@@ -33,25 +32,21 @@ class Suggestion(NamedTuple):
 
     surface: str
     pattern: str
-    approvals: int
-    """The accepted calls that it helps to allow."""
+    approvals: int  # the accepted calls that it helps to allow
 
 
 class Proposal(NamedTuple):
     """All that `suggest` proposes, and what it would save."""
 
     suggestions: list[Suggestion]
-    addition: dict[str, Any]
-    """The suggestions as a policy document, to be merged."""
-    prompts: Prompts
-    """Calls that the policy asks about or leaves to the host."""
+    addition: dict[str, Any]  # the suggestions as a policy document, to be merged
+    prompts: Prompts  # calls that the policy asks about or leaves to the host
 
 
 class _Asking(NamedTuple):
     call: PastCall
     times: int
-    choices: list[list[_Rule]]
-    """For each access that asks, the rules that would allow it, widest first."""
+    choices: list[list[_Rule]]  # for each access that asks, the rules that would allow it, widest first
 
 
 def suggest(

@@ -18,8 +18,7 @@ UNKNOWN_CODE = "<unknown-code>"
 SELF_PROTECTION = "<self-protection>"
 UNREADABLE = "<unreadable-call>"
 SEARCH = "<search>"
-BY_EFFECT = "<effect>"
-"""What stands in for a pattern when a rule under `effects` decides."""
+BY_EFFECT = "<effect>"  # what stands in for a pattern when a rule under `effects` decides
 
 _QUOTED_AT_MOST = 200
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from permission_system.events.masking.names import compiled, is_placeholder, is_secret, looks_random, secrecy, word_set
 from permission_system.text import Span
 
-Place = tuple[int, int, int]
-"""An argument's index, and the secret's start and end in it."""
+Place = tuple[int, int, int]  # an argument's index, and the secret's start and end in it
 
 
 def _option(flags: str, value: str = "(.+)") -> str:

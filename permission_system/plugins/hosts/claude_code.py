@@ -13,25 +13,13 @@ from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, DialogTime, HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
+from permission_system.policy import tools as kinds
 from permission_system.policy.accesses import Access, Search
 from permission_system.policy.arguments import first_text, texts
 from permission_system.policy.effects import Effect
 from permission_system.policy.hosts import ToolUse
 from permission_system.policy.paths import find_project
 from permission_system.policy.searches import ripgrep_search
-from permission_system.policy.tools import (
-    VERSION_CONTROL,
-    AgentTool,
-    CommandCarrier,
-    FetchTool,
-    FileTool,
-    OtherTool,
-    ResourceTool,
-    ShellTool,
-    SkillTool,
-    unknown_code,
-    without_folders,
-)
 
 if TYPE_CHECKING:
     from permission_system.gate.deferral import Caution, LeftCalls
@@ -46,7 +34,7 @@ _BOOKKEEPING = """
     ToolSearch"""
 
 
-class _Grep(FileTool):
+class _Grep(kinds.FileTool):
     """`Grep` lists names unless told otherwise. Other agents' `grep` shows lines, and runs ripgrep in either folder."""
 
     def globs(self, call: ToolUse) -> list[str]:
@@ -61,20 +49,20 @@ class _Grep(FileTool):
     def searches(self, call: ToolUse, globs: list[str], root: str) -> Iterator[Search]:
         if call.name == "Grep":
             search = ripgrep_search(root, root, globs, texts(call.input, "type"), hidden=True, advice="'!{}' to glob")
-            yield without_folders(VERSION_CONTROL, search)
+            yield kinds.without_folders(kinds.VERSION_CONTROL, search)
         else:
             yield from (ripgrep_search(root, base, globs, hidden=True, advice="") for base in {root, call.where.cwd})
 
 
-class _Agent(AgentTool):
+class _Agent(kinds.AgentTool):
     default_type = "general-purpose"
 
 
-class _PowerShell(CommandCarrier):
+class _PowerShell(kinds.CommandCarrier):
     def carried(self, call: ToolUse) -> list[Access]:
         """It is read as if it were bash too, so that a deny stands."""
         command = first_text(call.input, ["command"]) or ""
-        return [*super().carried(call), unknown_code(command, "PowerShell code cannot be checked")]
+        return [*super().carried(call), kinds.unknown_code(command, "PowerShell code cannot be checked")]
 
 
 def _effect_of_leaving_worktree(input: Mapping[str, Any]) -> Effect:
@@ -121,26 +109,26 @@ class ClaudeCode(AgentHost):
         "": [".claude.json"],
     }
     tools = {
-        "Bash": ShellTool(),
-        "Write": FileTool("write"),
+        "Bash": kinds.ShellTool(),
+        "Write": kinds.FileTool("write"),
         "Grep": _Grep("grep"),
-        "Glob": FileTool("find", decodes=True),  # as another host's tool of this name does
-        "Skill": SkillTool(),
-        "WebFetch": FetchTool(),
-        "WebSearch": OtherTool("web_search", effect="query"),
-        "Monitor": CommandCarrier(
+        "Glob": kinds.FileTool("find", decodes=True),  # as another host's tool of this name does
+        "Skill": kinds.SkillTool(),
+        "WebFetch": kinds.FetchTool(),
+        "WebSearch": kinds.OtherTool("web_search", effect="query"),
+        "Monitor": kinds.CommandCarrier(
             effect=lambda input: "read" if input.get("command") or input.get("ws") else "unknown"
         ),
         "PowerShell": _PowerShell(),
-        "EnterWorktree": OtherTool(effect="edit"),
-        "ExitWorktree": OtherTool(effect=_effect_of_leaving_worktree),
-        "CronCreate": OtherTool(effect=lambda input: "unknown" if input.get("durable") else "read"),
-        "ListMcpResourcesTool": ResourceTool(effect="read"),
-        "ReadMcpResourceTool ReadMcpResourceDirTool": ResourceTool(),
-        "Read NotebookRead": FileTool("read"),
-        "Edit MultiEdit NotebookEdit": FileTool("edit"),
+        "EnterWorktree": kinds.OtherTool(effect="edit"),
+        "ExitWorktree": kinds.OtherTool(effect=_effect_of_leaving_worktree),
+        "CronCreate": kinds.OtherTool(effect=lambda input: "unknown" if input.get("durable") else "read"),
+        "ListMcpResourcesTool": kinds.ResourceTool(effect="read"),
+        "ReadMcpResourceTool ReadMcpResourceDirTool": kinds.ResourceTool(),
+        "Read NotebookRead": kinds.FileTool("read"),
+        "Edit MultiEdit NotebookEdit": kinds.FileTool("edit"),
         "Agent Task": _Agent(),
-        _BOOKKEEPING: OtherTool(effect="read"),
+        _BOOKKEEPING: kinds.OtherTool(effect="read"),
     }
 
     def decode(self, fields: dict[str, Any]) -> dict[str, Any]:

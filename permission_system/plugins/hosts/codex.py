@@ -22,20 +22,10 @@ from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, DialogTime, HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.settings_file import HookEntry, InstallError, SettingsFile
 from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
+from permission_system.policy import tools as kinds
 from permission_system.policy.arguments import first_text
 from permission_system.policy.effects import Effect
 from permission_system.policy.hosts import ToolUse
-from permission_system.policy.tools import (
-    INTERRUPTS,
-    AgentTool,
-    CommandCarrier,
-    FileTool,
-    OtherTool,
-    PatchTool,
-    ResourceTool,
-    ShellTool,
-    ViewerTool,
-)
 
 if TYPE_CHECKING:
     from permission_system.gate.deferral import Caution
@@ -53,14 +43,14 @@ _BOOKKEEPING = """
     update_goal update_plan wait_agent"""
 
 
-class _GrepFiles(FileTool):
+class _GrepFiles(kinds.FileTool):
     def shows_lines(self, call: ToolUse) -> bool:
         return False
 
 
 def _effect_of_typing(input: Mapping[str, Any]) -> Effect:
     """The program that reads it may be no shell."""
-    return "unknown" if (first_text(input, ["chars"]) or "").strip(INTERRUPTS) else "read"
+    return "unknown" if (first_text(input, ["chars"]) or "").strip(kinds.INTERRUPTS) else "read"
 
 
 class Codex(AgentHost):
@@ -92,16 +82,16 @@ class Codex(AgentHost):
     folder_variable = "CODEX_HOME"
     protected_files = {".codex": ["hooks.json", "config.toml", "rules/*"], "etc/codex": ["*"]}
     tools = {
-        "write_stdin": CommandCarrier(keys=["chars"], effect=_effect_of_typing),
+        "write_stdin": kinds.CommandCarrier(keys=["chars"], effect=_effect_of_typing),
         "grep_files": _GrepFiles("grep"),
-        "list_dir": FileTool("ls"),
-        "view_image": ViewerTool(effect="read"),
-        "read_mcp_resource": ResourceTool(),
-        "list_mcp_resources list_mcp_resource_templates": ResourceTool(effect="read"),
-        "exec_command shell_command local_shell container.exec unified_exec": ShellTool(),
-        "apply_patch applypatch": PatchTool(),
-        "spawn_agent collaborationspawn_agent": AgentTool(),
-        _BOOKKEEPING: OtherTool(effect="read"),
+        "list_dir": kinds.FileTool("ls"),
+        "view_image": kinds.ViewerTool(effect="read"),
+        "read_mcp_resource": kinds.ResourceTool(),
+        "list_mcp_resources list_mcp_resource_templates": kinds.ResourceTool(effect="read"),
+        "exec_command shell_command local_shell container.exec unified_exec": kinds.ShellTool(),
+        "apply_patch applypatch": kinds.PatchTool(),
+        "spawn_agent collaborationspawn_agent": kinds.AgentTool(),
+        _BOOKKEEPING: kinds.OtherTool(effect="read"),
     }
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:

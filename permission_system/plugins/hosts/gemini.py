@@ -14,24 +14,12 @@ from permission_system.hook.agent_host import AgentHost, HookEvent, HookEventKin
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.hook.transcripts import Transcript
 from permission_system.policy import paths, searches
+from permission_system.policy import tools as kinds
 from permission_system.policy.accesses import Access, File, Search
 from permission_system.policy.arguments import first_text, texts
 from permission_system.policy.hosts import ToolUse
 from permission_system.policy.shell.expansion import expand_braces
 from permission_system.policy.shell.state import CallSite
-from permission_system.policy.tools import (
-    VERSION_CONTROL,
-    AgentTool,
-    FetchTool,
-    FileTool,
-    OtherTool,
-    ShellTool,
-    SkillTool,
-    any_search,
-    may_match,
-    unknown_code,
-    without_folders,
-)
 from permission_system.policy.verdict import Unreadable
 
 _CANCELLED = "Request cancelled."
@@ -41,31 +29,31 @@ _BOOKKEEPING = """
     tracker_update_task tracker_visualize update_topic write_todos"""
 
 
-class _Replace(FileTool):
+class _Replace(kinds.FileTool):
     def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
         for file in named if call.input.get("old_string") != "" else ():
             yield from _namesakes(file, call.where)
 
 
-class _ReadManyFiles(FileTool):
+class _ReadManyFiles(kinds.FileTool):
     def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
         yield from super().reached(call, named)
         for glob in [*self.globs(call), *(file.path for file in named)]:
             yield from (_read_many(each, call.input, call.where) for each in expand_braces(glob.replace("\\", "/")))
 
 
-class _SearchFileContent(FileTool):
+class _SearchFileContent(kinds.FileTool):
     def searches(self, call: ToolUse, globs: list[str], root: str) -> Iterator[Search]:
         """It runs ripgrep if there is one, else `git grep --untracked`, else `grep -r`. Ignore rules beat globs."""
         if "output_mode" in call.input:  # LangChain's tool of the same name
             yield from super().searches(call, globs, root)
             return
-        search = any_search(globs, root, call.where)
+        search = kinds.any_search(globs, root, call.where)
         is_an_option = any(pattern.startswith("--no-") for pattern in texts(call.input, "pattern"))  # to git
         if is_an_option or not _only_git_ignores(root):
-            yield without_folders(VERSION_CONTROL | {"node_modules"}, search)
+            yield kinds.without_folders(kinds.VERSION_CONTROL | {"node_modules"}, search)
         else:
-            yield without_folders(VERSION_CONTROL, search._replace(skips="ignored"))
+            yield kinds.without_folders(kinds.VERSION_CONTROL, search._replace(skips="ignored"))
             yield search._replace(skips="untracked")
         if call.input.get("no_ignore"):
             yield searches.ripgrep_search(root, call.where.cwd, globs, ignores=False, advice=search.advice)
@@ -78,11 +66,11 @@ class _GrepSearch(_SearchFileContent):
     def reached(self, call: ToolUse, named: list[File]) -> Iterator[Access]:
         pattern = first_text(call.input, ["pattern"]) or ""
         if re.match(r"-[A-Za-z]*O|--op[a-z-]*=", pattern):  # `git grep` is handed it as it stands
-            yield unknown_code(pattern, "git may take the pattern for a program to run. Start it with [-]")
+            yield kinds.unknown_code(pattern, "git may take the pattern for a program to run. Start it with [-]")
         yield from super().reached(call, named)
 
 
-class _WebFetch(FetchTool):
+class _WebFetch(kinds.FetchTool):
     def addresses(self, call: ToolUse) -> list[str]:
         prompt = " ".join(texts(call.input, "prompt"))
         return super().addresses(call) + re.findall(r"(?i)https?://\S+", prompt)
@@ -119,20 +107,20 @@ class Gemini(AgentHost):
         "etc/gemini-cli": ["*"],
     }
     tools = {
-        "run_shell_command": ShellTool(),
-        "read_file": FileTool("read", decodes=True),
+        "run_shell_command": kinds.ShellTool(),
+        "read_file": kinds.FileTool("read", decodes=True),
         "read_many_files": _ReadManyFiles("read", decodes=True),
-        "write_file": FileTool("write", decodes=True),
+        "write_file": kinds.FileTool("write", decodes=True),
         "replace": _Replace("edit", decodes=True),
         "grep_search": _GrepSearch("grep", decodes=True),
         "search_file_content": _SearchFileContent("grep"),
-        "glob": FileTool("find", decodes=True),
-        "list_directory": FileTool("ls", decodes=True),
-        "activate_skill": SkillTool(),
-        "invoke_agent": AgentTool(),
+        "glob": kinds.FileTool("find", decodes=True),
+        "list_directory": kinds.FileTool("ls", decodes=True),
+        "activate_skill": kinds.SkillTool(),
+        "invoke_agent": kinds.AgentTool(),
         "web_fetch": _WebFetch(),
-        "google_web_search": OtherTool("web_search", effect="query"),
-        _BOOKKEEPING: OtherTool(effect="read"),
+        "google_web_search": kinds.OtherTool("web_search", effect="query"),
+        _BOOKKEEPING: kinds.OtherTool(effect="read"),
     }
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
@@ -205,7 +193,9 @@ def _read_many(glob: str, input: Mapping[str, Any], where: CallSite) -> Search:
 
     def keeps(below: str, is_folder: bool) -> bool | None:
         name = os.path.basename(below)
-        return None if is_folder or (may_match(paths.caseless(below), pattern) and name not in excluded) else False
+        return (
+            None if is_folder or (kinds.may_match(paths.caseless(below), pattern) and name not in excluded) else False
+        )
 
     return Search(
         root,

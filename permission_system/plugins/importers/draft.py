@@ -9,8 +9,7 @@ from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.policy.verdict import Action
 from permission_system.policy.wildcards import Wildcard, is_wild
 
-EVERY_COMMAND = "?*"
-"""Unlike `*`, an ask on this pattern also covers the commands that the starter allows."""
+EVERY_COMMAND = "?*"  # unlike `*`, an ask on this pattern also covers the commands that the starter allows
 
 # Where the starter allows something by itself, a fallback does not reach.
 _STARTER_ALLOWS = "bash read grep find ls edit write task agent todowrite"

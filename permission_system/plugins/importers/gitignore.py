@@ -12,15 +12,13 @@ _MOST_FORMS = 32
 class Roots(NamedTuple):
     """The folders that patterns start from, each as the start of one of our patterns."""
 
-    settings: str = "."
-    """For a pattern with one leading slash."""
+    settings: str = "."  # for a pattern with one leading slash
     working: str = "."
 
 
 class Allowed(NamedTuple):
     patterns: list[str]
-    exceptions: list[str]
-    """What the patterns match only because a `*` crosses a slash."""
+    exceptions: list[str]  # what the patterns match only because a `*` crosses a slash
 
 
 def at_least(specifier: str, roots: Roots) -> list[str]:

@@ -19,8 +19,7 @@ _PLAIN_WORDS: dict[Effect, str] = {
 }
 EFFECTS = tuple(_PLAIN_WORDS)
 SEVERITY = {effect: rank for rank, effect in enumerate(EFFECTS)}
-MILD = frozenset[Effect]({"read", "query", "edit"})
-"""The effects that a call has only when that can be proved."""
+MILD = frozenset[Effect]({"read", "query", "edit"})  # the effects that a call has only when that can be proved
 
 
 def in_plain_words(effect: Effect) -> str:

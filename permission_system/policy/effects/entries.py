@@ -18,14 +18,11 @@ class Option(NamedTuple):
     """An option that an entry lists."""
 
     spellings: Sequence[str]
-    roles: Sequence[str] = ()
-    """One for each value that it takes."""
+    roles: Sequence[str] = ()  # one for each value that it takes
     attached_only: bool = False
-    operand_role: str | None = None
-    """The role that the command's operands take when this option is given."""
+    operand_role: str | None = None  # the role that the command's operands take when this option is given
     effect: Effect | None = None
-    by_value: Sequence[tuple[str, Effect]] = ()
-    """Effects that it has when its value matches a regular expression."""
+    by_value: Sequence[tuple[str, Effect]] = ()  # effects that it has when its value matches a regular expression
 
 
 class Condition(NamedTuple):
@@ -43,16 +40,13 @@ class Usage:
     name: str
     program: "Program"
     roles: Sequence[str]
-    repeated: int
-    """Which role takes the operands that are left over."""
+    repeated: int  # which role takes the operands that are left over
     options: dict[str, Option]
     traits: frozenset[str]
-    command_at: int
-    """How many operands come ahead of the command that it runs; -1 if it runs none."""
+    command_at: int  # how many operands come ahead of the command that it runs; -1 if it runs none
     effect: Effect
     conditions: Sequence[Condition]
-    takes_any_words: bool
-    """Whether it only prints, whatever its words turn out to be."""
+    takes_any_words: bool  # whether it only prints, whatever its words turn out to be
 
     def subcommand(self, word: str, may_be_value: bool) -> "Usage | None":
         """None if the word is an operand. `may_be_value` says that it follows an option that is not listed."""
@@ -80,8 +74,7 @@ class Program:
         return self._usages.get(name) or self._usages.setdefault(name, _parse(self, name))
 
 
-FindProgram = Callable[[str], Program | None]
-"""Finds a program that a plugin has added, by its name."""
+FindProgram = Callable[[str], Program | None]  # finds a program that a plugin has added, by its name
 
 
 def usage_of(name: str, find_added: FindProgram) -> Usage:

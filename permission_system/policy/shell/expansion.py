@@ -34,16 +34,12 @@ class Variables(NamedTuple):
 class Arg(str):
     """One possible value of a word that is not literal. Whatever is not known stays as it was written."""
 
-    written: str | None
-    """The plain reading; None for the second and later words that one variable splits into."""
+    written: str | None  # the plain reading; None for the second and later words that one variable splits into
     computed: bool
     unknown: bool
-    pattern: str | None
-    """Set if it is a glob."""
-    splits = False
-    """Whether bash splits the value into words, or may once it is known."""
-    searches: Sequence[Search] = ()
-    """Where its value comes from, if `find` or `xargs` fills it in."""
+    pattern: str | None  # set if it is a glob
+    splits = False  # whether bash splits the value into words, or may once it is known
+    searches: Sequence[Search] = ()  # where its value comes from, if `find` or `xargs` fills it in
 
     def __new__(
         cls, value: str, written: str | None, computed: bool = True, unknown: bool = True, pattern: str | None = None

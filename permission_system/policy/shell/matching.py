@@ -47,8 +47,7 @@ Options = list[tuple[Sequence[str], str | None]]
 class Arranged(NamedTuple):
     """A command or a pattern with its options taken out of their places."""
 
-    operands: list[str]
-    """From the program's name on."""
+    operands: list[str]  # from the program's name on
     options: Options
     ambiguous: list[tuple[int, str]]
     ends_with_option: bool

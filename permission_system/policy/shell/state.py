@@ -18,8 +18,7 @@ from permission_system.policy.shell.syntax import AnyWord, Budget, Script, Shape
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Action, Finding, Span
 
 Folders = tuple[WorkingFolder, ...]
-Exits = tuple[Folders, Folders]
-"""Where the shell may be after a command has succeeded, and after it has failed."""
+Exits = tuple[Folders, Folders]  # where the shell may be after a command has succeeded, and after it has failed
 
 _MAX_FOLDERS = 8
 _VARIABLES_PER_STEP = 100
@@ -44,30 +43,22 @@ class Context(NamedTuple):
     """How the commands that are being read come to run."""
 
     needs_rules: bool = True
-    local: bool = True
-    """False if the files are on another machine or in a container."""
-    certain: bool = True
-    """False in a branch or a loop, where an assignment may not happen."""
+    local: bool = True  # False if the files are on another machine or in a container
+    certain: bool = True  # False in a branch or a loop, where an assignment may not happen
     input: Sequence[AnyWord] | None = None
     """What can be read of a pipe or heredoc that feeds the command; None if there is neither."""
-    placeholder: str | None = None
-    """The text that `xargs` or `find` will replace."""
-    span: Span | None = None
-    """Set inside quoted code, whose own offsets mean nothing in the line."""
-    listing: "Listing | None" = None
-    """What feeds the command, if that is nothing but the paths of files."""
-    is_piped: bool = False
-    """Whether its output feeds another command."""
-    supplied: bool = False
-    """Whether `xargs` or `find` gives the command some of its words."""
+    placeholder: str | None = None  # the text that `xargs` or `find` will replace
+    span: Span | None = None  # set inside quoted code, whose own offsets mean nothing in the line
+    listing: "Listing | None" = None  # what feeds the command, if that is nothing but the paths of files
+    is_piped: bool = False  # whether its output feeds another command
+    supplied: bool = False  # whether `xargs` or `find` gives the command some of its words
 
 
 class Listing(NamedTuple):
     """The output of a command such as `find`: the paths of the files that these searches reach."""
 
     searches: Sequence[Search]
-    folders: Folders
-    """Where the paths start from."""
+    folders: Folders  # where the paths start from
 
 
 @dataclass(slots=True)
@@ -96,12 +87,9 @@ class ShellState(ABC):
         self.functions: dict[str, tuple[Script, Shape]] = {}
         self.assigned: dict[str, Sequence[str]] = {}
         self.observed = Observed([], [], [])
-        self.listing: Listing | None = None
-        """What the last command printed, if that was nothing but the paths of files."""
-        self.has_proof = True
-        """False once anything in the line keeps all its commands from having a mild effect."""
-        self.sets_environment = False
-        """Whether the line sets a variable that some program may read."""
+        self.listing: Listing | None = None  # what the last command printed, if that was nothing but the paths of files
+        self.has_proof = True  # False once anything in the line keeps all its commands from having a mild effect
+        self.sets_environment = False  # whether the line sets a variable that some program may read
         self.environment_readers: list[Command] = []
         """The commands that any variable may steer: those that are not `standalone`."""
 

@@ -10,8 +10,7 @@ MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 100
 MAX_STEPS = 200_000
 _CHARACTERS_PER_STEP = 25
-MARK = "\0"
-"""Brackets the number of a part in a template. No command can hold it."""
+MARK = "\0"  # Brackets the number of a part in a template. No command can hold it.
 
 
 class Expansion(NamedTuple):
@@ -20,19 +19,16 @@ class Expansion(NamedTuple):
     source: str
     quoted: bool
     name: str | None = None
-    otherwise: Sequence["AnyWord"] = ()
-    """What it may also stand for: a default, or the items of an array."""
+    otherwise: Sequence["AnyWord"] = ()  # what it may also stand for: a default, or the items of an array
     script: "Script | None" = None
 
 
 class Word(NamedTuple):
     """A word that has something to expand."""
 
-    template: str
-    """The unquoted text, in which braces, globs and `~` are live, with a mark for each part."""
+    template: str  # the unquoted text, in which braces, globs and `~` are live, with a mark for each part
     parts: Sequence[str | Expansion]
-    scripts: Sequence["Script"]
-    """Every substitution in the word, however deeply it is tucked away."""
+    scripts: Sequence["Script"]  # every substitution in the word, however deeply it is tucked away
 
 
 AnyWord = str | Word
@@ -73,8 +69,7 @@ class Group(NamedTuple):
     operators: Sequence[str] = ()
 
 
-Shape = int | Group
-"""A number is the place of an item."""
+Shape = int | Group  # a number is the place of an item
 
 
 class Script(NamedTuple):
@@ -82,8 +77,7 @@ class Script(NamedTuple):
 
     shape: Shape
     items: Sequence[ScriptItem]
-    outer_redirects: dict[int, list[Redirect]]
-    """The redirects of compound commands, by the first item inside."""
+    outer_redirects: dict[int, list[Redirect]]  # the redirects of compound commands, by the first item inside
     negates_group: bool
 
 

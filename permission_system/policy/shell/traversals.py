@@ -16,8 +16,7 @@ FIND_OPERATORS = frozenset("()!,")
 _NAME_TESTS = ("-name", "-iname", "-path", "-ipath", "-wholename", "-iwholename")
 _ALWAYS_TRUE = re.compile("-(print[0f]?|prune|ls|true|(max|min)?depth|xdev|[HLP])")
 
-_Test = Callable[[GivenOption], bool | None]
-"""The result of one test on a file, or None if it may be either."""
+_Test = Callable[[GivenOption], bool | None]  # the result of one test on a file, or None if it may be either
 
 _QUIET = ("-l", "-c", "-q", "--files-without-match", "--count-matches", "--files", "--name-only")
 _LINE_FILTERS = {
@@ -34,8 +33,7 @@ class Root(NamedTuple):
 
     written: str
     real: str
-    base: str
-    """The real folder that the command runs in."""
+    base: str  # the real folder that the command runs in
 
 
 class Traversal(NamedTuple):

@@ -34,17 +34,13 @@ class Invocation:
     usage: Usage
     subcommands: list[str]
     options: list[GivenOption]
-    spellings: set[str]
-    """Every spelling of those options."""
+    spellings: set[str]  # every spelling of those options
     operands: list[str]
     ambiguous: list[tuple[int, str]]
     """Places, among subcommands and operands, of words that may be the value of an unlisted option before them."""
-    rest: Sequence[str]
-    """The command that this one runs."""
-    operands_at: int
-    """The place of the first word after the subcommands."""
-    first_operand_at: int
-    """The place of the first operand; past the end if there is none."""
+    rest: Sequence[str]  # the command that this one runs
+    operands_at: int  # the place of the first word after the subcommands
+    first_operand_at: int  # the place of the first operand; past the end if there is none
 
     def has(self, *spellings: str) -> bool:
         return not self.spellings.isdisjoint(spellings)
