@@ -42,7 +42,15 @@ class Protection:
         root = paths.caseless(search.root)
         near = [each for each in self._state if search.links == "all" or paths.is_within(each, root)]
         names = [each.split("/")[-2] for each in near]
-        for path in searches.reached(search, names, self._project) if names else ():
+
+        def keeps(below: str, is_folder: bool) -> bool | None:
+            folder = f"{root.rstrip('/')}/{paths.caseless(below)}/"
+            leads_there = any(each.startswith(folder) or folder.startswith(each) for each in near)
+            return search.keeps(below, is_folder) if leads_there or not is_folder else False
+
+        # Unless it follows links to folders, there is one way to the state, and the rest of the disk need not be read.
+        narrowed = search if search.links == "all" else search._replace(keeps=keeps)
+        for path in searches.reached(narrowed, names, self._project) if names else ():
             real = paths.resolve(path, search.root)
             if f"{paths.caseless(real)}/".startswith(self._state):
                 reason = "This call would reach permission-system's own state. Name a narrower folder"

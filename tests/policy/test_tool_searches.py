@@ -82,3 +82,16 @@ def test_gemini_is_not_taken_to_heed_ripgreps_ignore_file(check, tmp_path):
 )
 def test_no_search_reaches_the_gates_state(check, tool, input, action):
     assert check(tool, input, denied=()).action == action
+
+
+def test_looking_for_the_gates_state_reads_no_other_folder(check, tmp_path, monkeypatch):
+    for number in range(50):
+        (tmp_path / f"app/src/{number}.py").touch()
+    monkeypatch.setattr("permission_system.policy.searches.MAX_SEARCHED", 20)
+    assert check("Bash", {"command": "grep -r --include='*.py' KEY .."}, denied=()).action == "allow"
+
+
+@pytest.mark.parametrize(("command", "action"), [("tar cf a.tar src", "allow"), ("tar chf a.tar src", "deny")])
+def test_an_archive_holds_what_a_link_leads_to_only_if_told_to(check, tmp_path, command, action):
+    (tmp_path / "app/src/link").symlink_to("../.env")
+    assert check("Bash", {"command": command}).action == action

@@ -178,7 +178,11 @@ def _tar(call: Invocation) -> Traversal | None:
     def keeps(below: str, _is_folder: bool) -> bool:
         return not _is_named(below, left_out) and not any(fnmatchcase(f"./{below}", glob) for glob in left_out)
 
-    return Traversal("contents", lambda root: Search(root.real, keeps, links="all", advice="--exclude='{}'"))
+    may_follow_links = not all(given.option for given in call.options)  # as -h does, which is not listed
+    return Traversal(
+        "contents",
+        lambda root: Search(root.real, keeps, links="all" if may_follow_links else "none", advice="--exclude='{}'"),
+    )
 
 
 def _ls(call: Invocation) -> Traversal | None:
