@@ -12,7 +12,7 @@ POLICY = {
 }
 
 
-class Desk:
+class Approver:
     """The person, in another process than the hook's."""
 
     def __init__(self, system):
@@ -56,6 +56,6 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def desk():
+def approver():
     with PermissionSystem() as system:
-        yield Desk(system)
+        yield Approver(system)

@@ -57,7 +57,7 @@ def acme(tmp_path, project):
     return Installation(tmp_path / "environment", project)
 
 
-def test_it_is_installed_gated_examined_and_uninstalled(acme, desk):
+def test_it_is_installed_gated_examined_and_uninstalled(acme, approver):
     assert acme.command("install", "acme").returncode == 0
 
     denied = acme.send("WillRun", tool_name="RunScript", tool_input={"script": "rm x"}).output()
@@ -65,8 +65,8 @@ def test_it_is_installed_gated_examined_and_uninstalled(acme, desk):
     assert "policy_deny" in denied["why"]
 
     asking = acme.send("WillRun", tool_name="RunScript", tool_input={"script": "mkdir x"})
-    assert desk.prompt().agent == "acme"
-    desk.answer(Answer.allow())
+    assert approver.prompt().agent == "acme"
+    approver.answer(Answer.allow())
     assert asking.output()["proceed"] is True
 
     doctor = acme.command("doctor")

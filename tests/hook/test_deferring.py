@@ -35,10 +35,10 @@ def behavior(hook):
 
 
 @pytest.mark.parametrize("name", DEFERRING)
-def test_the_log_says_that_the_host_decided(name, project, desk):
+def test_the_log_says_that_the_host_decided(name, project, approver):
     assert ScriptedHost(name, project).shell("mkdir a", tool_use_id="1").output() == {}
 
-    (entry,) = desk.audit()
+    (entry,) = approver.audit()
     assert (entry.result, entry.resolution, entry.decided_by, entry.effect) == ("defer", "left_to_host", "host", "edit")
 
 
@@ -48,18 +48,18 @@ def test_nothing_is_left_to_the_host_that_cannot_be_logged(headless, home):
     assert "audit log" in denial(headless.shell("mkdir a").output())
 
 
-def test_defer_asks_under_gemini_and_its_own_prompt_logs_nothing(project, desk):
+def test_defer_asks_under_gemini_and_its_own_prompt_logs_nothing(project, approver):
     gemini = ScriptedHost("gemini", project)
     hook = gemini.shell("mkdir a")
-    desk.answer()
+    approver.answer()
     hook.output()
 
     assert gemini.send("Notification", notification_type="ToolPermission", details={"type": "exec"}) == {}
-    assert [entry.resolution for entry in desk.audit()] == ["user_approved"]
+    assert [entry.resolution for entry in approver.audit()] == ["user_approved"]
 
 
 @pytest.mark.parametrize("name", DEFERRING)
-def test_a_hook_that_hears_no_prompts_asks_and_doctor_says_so(name, project, desk):
+def test_a_hook_that_hears_no_prompts_asks_and_doctor_says_so(name, project, approver):
     cli("install", name)
     path = Path.home() / (".codex/hooks.json" if name == "codex" else ".claude/settings.json")
     settings = json.loads(path.read_text())
@@ -67,26 +67,26 @@ def test_a_hook_that_hears_no_prompts_asks_and_doctor_says_so(name, project, des
     path.write_text(json.dumps(settings))
 
     hook = ScriptedHost(name, project).shell("mkdir a")
-    desk.answer(Answer.deny())
+    approver.answer(Answer.deny())
 
     assert "user_denied" in denial(hook.output())
     assert "`defer` asks" in cli("doctor", name).stdout
 
 
-def test_stop_holds_before_the_host_looks_and_at_its_prompt(headless, desk):
+def test_stop_holds_before_the_host_looks_and_at_its_prompt(headless, approver):
     headless.send("UserPromptSubmit", prompt_id="turn-1")
     hook = own_prompt(headless, prompt_id="turn-1")
-    desk.prompt()
+    approver.prompt()
 
-    desk.steering.stop(headless.session, turn_id="turn-1")
+    approver.steering.stop(headless.session, turn_id="turn-1")
 
     assert behavior(hook) == "deny"
     assert "stopped" in denial(headless.shell("mkdir b", prompt_id="turn-1").output())
 
 
-def test_a_steering_message_travels_with_a_call_that_is_left_to_the_host(headless, desk):
+def test_a_steering_message_travels_with_a_call_that_is_left_to_the_host(headless, approver):
     headless.send("UserPromptSubmit", prompt_id="turn-1")
-    desk.steering.steer(headless.session, "Use tabs")
+    approver.steering.steer(headless.session, "Use tabs")
 
     output = headless.shell("mkdir a", prompt_id="turn-1").output()["hookSpecificOutput"]
 
@@ -104,34 +104,34 @@ def test_a_steering_message_travels_with_a_call_that_is_left_to_the_host(headles
     ],
     ids=["plan mode", "sandbox", "own ask rule", "subagent"],
 )
-def test_only_a_grant_from_the_same_kind_of_prompt_gives_a_further_consent(fields, headless, desk):
+def test_only_a_grant_from_the_same_kind_of_prompt_gives_a_further_consent(fields, headless, approver):
     for each in ({"agent_id": fields.get("agent_id")}, fields):
         hook = own_prompt(headless, **each)
-        desk.answer(Answer.allow("session"))
+        approver.answer(Answer.allow("session"))
         hook.output()
 
     assert behavior(own_prompt(headless, **fields)) == "allow"
 
 
-def test_a_no_in_claude_codes_own_dialog_is_recorded(project, desk):
+def test_a_no_in_claude_codes_own_dialog_is_recorded(project, approver):
     claude = ScriptedHost("claude-code", project)
     hook = own_prompt(claude)
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     declined = "The user doesn't want to proceed with this tool use."
 
     claude.send("PostToolBatch", tool_calls=[{"tool_use_id": "1", "tool_response": declined}])
 
     assert hook.output() == {}
-    assert (desk.settled(prompt).state, desk.audit(2)[1].resolution) == ("rejected", "user_denied")
+    assert (approver.settled(prompt).state, approver.audit(2)[1].resolution) == ("rejected", "user_denied")
 
 
-def test_the_prompts_of_identical_calls_are_answered_in_the_dialog_alone(project, desk):
+def test_the_prompts_of_identical_calls_are_answered_in_the_dialog_alone(project, approver):
     claude = ScriptedHost("claude-code", project)
     claude.shell("mkdir a", tool_use_id="1").output()
 
     assert own_prompt(claude, id="2").output() == {}
     assert claude.shell("mkdir a", hook_event_name="PermissionRequest").output() == {}
-    assert [prompt.dialog_only for prompt in desk.pending()] == [True, True]
+    assert [prompt.dialog_only for prompt in approver.pending()] == [True, True]
 
 
 @pytest.mark.parametrize("preset", ["starter", "strict"])

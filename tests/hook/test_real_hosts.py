@@ -56,19 +56,19 @@ def finish(process):
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_calls_are_allowed_denied_asked_about_and_steered(host, begin, model, desk, project, home):
+def test_calls_are_allowed_denied_asked_about_and_steered(host, begin, model, approver, project, home):
     (project / "precious").touch()
     commands = ["touch allowed", "rm precious", "mkdir approved", "mkdir refused", "touch after-error"]
     process = begin(host, *(shell(host, command) for command in commands))
 
-    first = desk.prompt()
-    session = desk.session(first.identity.session_id)
+    first = approver.prompt()
+    session = approver.session(first.identity.session_id)
     assert (session.agent, session.project, session.turn_state) == (host, str(project), "running")
-    desk.steering.steer(session.session_id, "Mind the gap", message_id="m1", guard=session.guard)
-    assert desk.answer(prompt=first).state == "answered"
-    second = desk.prompt()
+    approver.steering.steer(session.session_id, "Mind the gap", message_id="m1", guard=session.guard)
+    assert approver.answer(prompt=first).state == "answered"
+    second = approver.prompt()
     (home / "policy.json").write_text("{broken")
-    desk.answer(Answer.deny("Not that one"), second)
+    approver.answer(Answer.deny("Not that one"), second)
 
     assert DONE in finish(process)
     assert sorted(path.name for path in project.iterdir()) == ["allowed", "approved", "precious"]
@@ -76,20 +76,20 @@ def test_calls_are_allowed_denied_asked_about_and_steered(host, begin, model, de
     assert "Not that one" in model.results[3]
     assert "policy.json" in model.results[4]
     assert [request.text.count("Mind the gap") for request in model.requests[2:5]] == [0, 1, 1]
-    ticket = desk.steering.ticket(session.session_id, "m1")
+    ticket = approver.steering.ticket(session.session_id, "m1")
     assert (ticket.state, ticket.turn_id) == ("admitted", session.turn_id)
-    assert {(entry.session_id, entry.turn_id) for entry in desk.audit(5)} == {(session.session_id, session.turn_id)}
-    eventually(lambda: desk.session(session.session_id) is None)
+    assert {(entry.session_id, entry.turn_id) for entry in approver.audit(5)} == {(session.session_id, session.turn_id)}
+    eventually(lambda: approver.session(session.session_id) is None)
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_a_dead_resident_blocks_one_call_and_stop_ends_the_rest(host, begin, model, desk, project, home):
+def test_a_dead_resident_blocks_one_call_and_stop_ends_the_rest(host, begin, model, approver, project, home):
     process = begin(host, *(shell(host, command) for command in ("mkdir one", "mkdir two", "touch three")))
-    first = desk.prompt()
+    first = approver.prompt()
     end_residents(home)
-    second = eventually(lambda: [prompt for prompt in desk.pending() if prompt.ref != first.ref])[0]
+    second = eventually(lambda: [prompt for prompt in approver.pending() if prompt.ref != first.ref])[0]
 
-    desk.steering.stop(second.identity.session_id, turn_id=second.identity.turn_id)
+    approver.steering.stop(second.identity.session_id, turn_id=second.identity.turn_id)
 
     finish(process)
     assert list(project.iterdir()) == []
@@ -98,7 +98,7 @@ def test_a_dead_resident_blocks_one_call_and_stop_ends_the_rest(host, begin, mod
 
 
 @pytest.mark.parametrize("host", ["claude-code", "codex"])
-def test_a_subagent_asks_under_its_own_id(host, begin, model, desk, project):
+def test_a_subagent_asks_under_its_own_id(host, begin, model, approver, project):
     model.scripts["the subtask"] = [shell(host, "mkdir by-subagent")]
     if host == "codex":
         delegate = Use("spawn_agent", {"message": "the subtask"}, "multi_agent_v1")
@@ -106,12 +106,12 @@ def test_a_subagent_asks_under_its_own_id(host, begin, model, desk, project):
         delegate = Use("Agent", {"description": "help", "prompt": "the subtask", "subagent_type": "general-purpose"})
     process = begin(host, delegate, shell(host, "until test -d by-subagent; do sleep 0.1; done"))
 
-    prompt = desk.prompt()
-    desk.answer(prompt=prompt)
+    prompt = approver.prompt()
+    approver.answer(prompt=prompt)
 
     finish(process)
     subagent = prompt.question.forwarding
-    entry = next(entry for entry in desk.audit() if entry.resolution == "user_approved")
+    entry = next(entry for entry in approver.audit() if entry.resolution == "user_approved")
     assert (entry.session_id, entry.agent_name) == (subagent.requester_session_id, subagent.requester_agent_name)
     assert entry.turn_id and entry.session_id != prompt.identity.session_id
     assert (project / "by-subagent").is_dir()
@@ -131,14 +131,14 @@ def test_every_file_of_a_codex_patch_is_gated_and_a_workdir_does_not_move_the_pr
     assert not (project.parent / "outside").exists()
 
 
-def test_the_starter_policy_allows_codexs_bookkeeping_under_the_names_its_hook_gives(begin, model, desk, home):
+def test_the_starter_policy_allows_codexs_bookkeeping_under_the_names_its_hook_gives(begin, model, approver, home):
     (home / "policy.json").write_text(STARTER.read_text())
     script = "await tools.clock__curr_time({}); await tools.goals__get_goal({}); await tools.list_mcp_resources({})"
     steps = [Use("sleep", {"duration_ms": 1}, "clock"), Use("list_agents", {}, "collaboration"), Use("exec", script)]
 
     finish(begin("codex", *steps, options=["-m", "gpt-6-sol"]))
 
-    assert [entry.resolution for entry in desk.audit()] == ["policy_allow"] * 5
+    assert [entry.resolution for entry in approver.audit()] == ["policy_allow"] * 5
 
 
 def test_codex_itself_confirms_the_trust_that_doctor_reports(model, tmp_path):

@@ -45,8 +45,8 @@ def codex_calls(project):
     return calls | {"escalated": Use("exec_command", escalation), "written": Use("apply_patch", patch)}
 
 
-def run(host, folder, options, calls, desk=None, answer=None):
-    """With a desk, the hook is installed and every prompt is answered. Gives the files made and the inputs asked."""
+def run(host, folder, options, calls, approver=None, answer=None):
+    """With an approver, the hook is installed and each prompt is answered. Gives the files made and inputs asked."""
     with MockModel({}) as model:
         agent = isolated(host, model, folder)
         model.scripts["do the job"] = calls(agent.project)
@@ -57,24 +57,26 @@ def run(host, folder, options, calls, desk=None, answer=None):
             options = ["exec", "--skip-git-repo-check", *options]
         else:
             options = ["--settings", json.dumps(CLAUDE_RULES), *options, "-p"]
-        if desk:
+        if approver:
             assert cli("install", host, env=agent.environment).returncode == 0
         asked = []
         with agent.start(*options, "do the job") as process:
             try:
-                while eventually(lambda: process.poll() is not None or (desk and desk.pending()), 60) is not True:
-                    asked.append(json.dumps((prompt := desk.prompt()).question.input))
-                    desk.answer(answer, prompt)
+                while (
+                    eventually(lambda: process.poll() is not None or (approver and approver.pending()), 60) is not True
+                ):
+                    asked.append(json.dumps((prompt := approver.prompt()).question.input))
+                    approver.answer(answer, prompt)
             finally:
                 process.kill()
     return {path.name for path in agent.project.iterdir()} - {"precious"}, asked
 
 
-def compare(host, options, calls, shell, tmp_path, desk):
+def compare(host, options, calls, shell, tmp_path, approver):
     """What runs with no hook, what runs with it, and what it asks about."""
     alone, _ = run(host, tmp_path / "alone", options, lambda project: list(calls(project).values()))
     ours = [shell(command) for command in OURS.values()]
-    made, asked = run(host, tmp_path, options, lambda project: [*calls(project).values(), *ours], desk)
+    made, asked = run(host, tmp_path, options, lambda project: [*calls(project).values(), *ours], approver)
     names = [*calls(tmp_path), *OURS]
     return alone, made, [next(name for name in names if name in each.replace(str(tmp_path), "")) for each in asked]
 
@@ -90,11 +92,11 @@ def compare(host, options, calls, shell, tmp_path, desk):
         pytest.param("bypassPermissions", [], marks=NOT_AS_ROOT),
     ],
 )
-def test_claude_code_decides_and_its_prompts_become_ours(mode, prompts, tmp_path, desk):
+def test_claude_code_decides_and_its_prompts_become_ours(mode, prompts, tmp_path, approver):
     def shell(command):
         return Use("Bash", {"command": command})
 
-    alone, made, asked = compare("claude-code", ["--permission-mode", mode], claude_calls, shell, tmp_path, desk)
+    alone, made, asked = compare("claude-code", ["--permission-mode", mode], claude_calls, shell, tmp_path, approver)
 
     assert "ruled" in alone
     assert asked == [*prompts, *OURS]
@@ -114,11 +116,11 @@ def test_claude_code_decides_and_its_prompts_become_ours(mode, prompts, tmp_path
     ],
     ids=["read-only", "workspace-write", "full-access", "never", "reviewer", "bypass"],
 )
-def test_codex_decides_and_its_prompts_become_ours(options, prompts, tmp_path, desk):
+def test_codex_decides_and_its_prompts_become_ours(options, prompts, tmp_path, approver):
     def shell(command):
         return Use("exec_command", {"cmd": command})
 
-    alone, made, asked = compare("codex", options, codex_calls, shell, tmp_path, desk)
+    alone, made, asked = compare("codex", options, codex_calls, shell, tmp_path, approver)
 
     assert "ruled" in alone
     assert asked == [*prompts, *OURS]
@@ -127,23 +129,23 @@ def test_codex_decides_and_its_prompts_become_ours(options, prompts, tmp_path, d
 
 
 @pytest.mark.parametrize("host", ["claude-code", "codex"])
-def test_a_grant_answers_the_hosts_next_prompt(host, tmp_path, desk):
+def test_a_grant_answers_the_hosts_next_prompt(host, tmp_path, approver):
     def calls(_):
         if host == "codex":
             return [Use("exec_command", {"cmd": "touch a", "sandbox_permissions": "require_escalated"})] * 2
         return [Use("Bash", {"command": "touch a"})] * 2
 
     options = WORKSPACE if host == "codex" else ["--permission-mode", "default"]
-    run(host, tmp_path, options, calls, desk, Answer.allow("session"))
+    run(host, tmp_path, options, calls, approver, Answer.allow("session"))
 
     resolutions = ["left_to_host", "user_approved_for_session", "left_to_host", "session_approved"]
-    assert [entry.resolution for entry in desk.audit(4)] == resolutions
+    assert [entry.resolution for entry in approver.audit(4)] == resolutions
 
 
 @pytest.mark.anyio
-async def test_a_program_that_answers_claude_codes_prompts_is_followed_like_its_dialog(tmp_path, desk, monkeypatch):
+async def test_a_program_that_answers_claude_codes_prompts_is_followed_like_its_dialog(tmp_path, approver, monkeypatch):
     async def callback(*_):
-        await asyncio.to_thread(desk.prompt)
+        await asyncio.to_thread(approver.prompt)
         return PermissionResultAllow()
 
     monkeypatch.setenv("CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK", "1")
@@ -157,12 +159,12 @@ async def test_a_program_that_answers_claude_codes_prompts_is_followed_like_its_
             await client.query("do the job")
             _ = [message async for message in client.receive_response()]
 
-    assert [entry.resolution for entry in desk.audit(2)] == ["left_to_host", "user_approved"]
+    assert [entry.resolution for entry in approver.audit(2)] == ["left_to_host", "user_approved"]
 
 
-def test_a_call_that_claude_code_may_not_ask_about_is_ours_when_it_is_made_again(tmp_path, desk):
+def test_a_call_that_claude_code_may_not_ask_about_is_ours_when_it_is_made_again(tmp_path, approver):
     again = [Use("Bash", {"command": "touch plain"})] * 2
 
-    made, asked = run("claude-code", tmp_path, ["--permission-mode", "dontAsk"], lambda _: again, desk)
+    made, asked = run("claude-code", tmp_path, ["--permission-mode", "dontAsk"], lambda _: again, approver)
 
     assert (made, len(asked)) == ({"plain"}, 1)

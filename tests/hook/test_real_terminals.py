@@ -70,40 +70,40 @@ def bash(command):
     return Use("Bash", {"command": command})
 
 
-def is_idle(desk, prompt):
-    return desk.session(prompt.identity.session_id).turn_state == "idle"
+def is_idle(approver, prompt):
+    return approver.session(prompt.identity.session_id).turn_state == "idle"
 
 
-def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_screen, desk, project):
+def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_screen, approver, project):
     screen = open_screen("claude-code")
     pane = screen.pane
 
     def ask(words, *steps):
         screen.say(words, *steps)
         pane.wait_for(DIALOG)
-        return desk.prompt()
+        return approver.prompt()
 
     def outcome_of(prompt):
-        outcome = desk.settled(prompt)
-        eventually(lambda: is_idle(desk, prompt) and DIALOG not in pane.capture())
+        outcome = approver.settled(prompt)
+        eventually(lambda: is_idle(approver, prompt) and DIALOG not in pane.capture())
         return outcome.state, outcome.by
 
     prompt = ask("inbox allows", bash("mkdir one"))
     assert "permission-system inbox" in pane.capture()
     assert screen.state() == "waiting"
-    assert desk.answer(prompt=prompt).state in ("resolving", "answered")
+    assert approver.answer(prompt=prompt).state in ("resolving", "answered")
     assert outcome_of(prompt) == ("answered", "tester")
     assert screen.state() == "done"
 
     prompt = ask("inbox denies", bash("mkdir two"))
-    desk.answer(Answer.deny("Use another name"), prompt)
+    approver.answer(Answer.deny("Use another name"), prompt)
     assert outcome_of(prompt) == ("rejected", "tester")
     assert "Use another name" in screen.model.results[-1]
 
     prompt = ask("dialog allows, inbox is late", bash("mkdir three; until test -e go; do sleep 0.1; done"))
     screen.choose("1")
     eventually((project / "three").exists)
-    assert desk.answer(Answer.deny("Too late"), prompt).state == "resolving"
+    assert approver.answer(Answer.deny("Too late"), prompt).state == "resolving"
     (project / "go").touch()
     assert outcome_of(prompt) == ("answered", "Claude Code's dialog")
 
@@ -111,16 +111,16 @@ def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_scr
     screen.choose("2")
     assert outcome_of(prompt) == ("rejected", "Claude Code's dialog")
     with pytest.raises(Refusal, match="already_resolved"):
-        desk.answer(prompt=prompt)
+        approver.answer(prompt=prompt)
 
     prompt = ask("allowed, then interrupted", bash("mkdir five; sleep 60"))
-    desk.answer(prompt=prompt)
+    approver.answer(prompt=prompt)
     eventually((project / "five").exists)
     pane.keys("Escape")
     assert outcome_of(prompt) == ("answered", "tester")
 
     prompt = ask("stopped from elsewhere", bash("mkdir six"))
-    desk.steering.stop(prompt.identity.session_id, turn_id=prompt.identity.turn_id, wait=20)
+    approver.steering.stop(prompt.identity.session_id, turn_id=prompt.identity.turn_id, wait=20)
     assert outcome_of(prompt) == ("cancelled", None)
 
     screen.model.scripts["the subtask"] = [bash("mkdir seven")]
@@ -130,41 +130,41 @@ def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_scr
     assert outcome_of(prompt) == ("rejected", "Claude Code's dialog")
 
     assert sorted(path.name for path in project.iterdir()) == ["five", "go", "one", "three"]
-    assert [entry.resolution for entry in desk.audit(8)] == [
+    assert [entry.resolution for entry in approver.audit(8)] == [
         *("user_approved", "user_denied", "user_approved", "user_denied", "user_approved"),
         *("cancelled", "policy_allow", "user_denied"),
     ]
 
 
-def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(open_screen, desk, project, home):
+def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(open_screen, approver, project, home):
     (home / "policy.json").unlink()
     screen = open_screen("claude-code", "--permission-mode", "default")
 
     screen.say("write two files", *(Use("Write", {"file_path": str(project / "a"), "content": "x"}), bash("mkdir b")))
     screen.pane.wait_for("Do you want to create")
-    desk.answer()
+    approver.answer()
     screen.pane.wait_for(DIALOG)
     screen.pane.wait_for("2. Yes, and")
-    prompt = eventually(lambda: [each for each in desk.pending() if each.question.tool == "Bash"])[0]
+    prompt = eventually(lambda: [each for each in approver.pending() if each.question.tool == "Bash"])[0]
     screen.choose("1")
 
-    assert desk.settled(prompt).by == "Claude Code's dialog"
+    assert approver.settled(prompt).by == "Claude Code's dialog"
     assert sorted(path.name for path in project.iterdir()) == ["a", "b"]
-    assert [entry.decided_by for entry in desk.audit(4)] == ["host", "tester", "host", "Claude Code's dialog"]
+    assert [entry.decided_by for entry in approver.audit(4)] == ["host", "tester", "host", "Claude Code's dialog"]
 
 
-def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, desk, project, home):
+def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, approver, project, home):
     def escalated(command):
         return Use("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "yield_time_ms": 300})
 
     def answer_in_dialog(words, command, key):
         screen.say(words, escalated(command))
         screen.pane.wait_for("Yes, proceed")
-        prompt = desk.prompt()
+        prompt = approver.prompt()
         assert prompt.dialog_only
         screen.choose(key, "Yes, proceed")
-        outcome = desk.settled(prompt)
-        eventually(lambda: is_idle(desk, prompt))
+        outcome = approver.settled(prompt)
+        eventually(lambda: is_idle(approver, prompt))
         return outcome.state, outcome.by
 
     (home / "policy.json").unlink()
@@ -176,27 +176,27 @@ def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, desk, p
     )
     assert answer_in_dialog("is declined", "mkdir one", "Escape") == ("rejected", "Codex's dialog")
 
-    with Follower(desk.system.ledger):
+    with Follower(approver.system.ledger):
         screen.say("with an inbox", escalated("mkdir two"))
-        prompt = desk.prompt()
+        prompt = approver.prompt()
         screen.pane.wait_for("answer in `permission-system inbox`")
-        desk.answer(prompt=prompt)
+        approver.answer(prompt=prompt)
         eventually((project / "two").exists)
 
 
-def test_gemini_asking_again_after_an_approval_logs_no_denial(open_screen, desk, project):
+def test_gemini_asking_again_after_an_approval_logs_no_denial(open_screen, approver, project):
     screen = open_screen("gemini")
     screen.say("make it", Use("run_shell_command", {"command": "mkdir made"}))
-    desk.answer()
+    approver.answer()
     screen.pane.wait_for("Allow once")
     screen.choose("1", "Allow once")
     screen.pane.wait_for(DONE)
 
-    assert [entry.resolution for entry in desk.audit()] == ["user_approved"]
+    assert [entry.resolution for entry in approver.audit()] == ["user_approved"]
 
 
 @pytest.mark.parametrize("host", ["codex", "gemini"])
-def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, open_screen, desk, project):
+def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, open_screen, approver, project):
     if host == "codex":
         screen = open_screen(host)
         call = Use(
@@ -207,16 +207,16 @@ def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, ope
         call = Use("run_shell_command", {"command": "mkdir made"})
 
     screen.say("first try", call)
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     screen.pane.wait_for("answer in `permission-system inbox`")
     eventually(lambda: screen.state() == "waiting")
     screen.pane.keys("Escape")
-    assert desk.settled(prompt).state == "cancelled"
-    eventually(lambda: is_idle(desk, prompt) and screen.state() == "done")
+    assert approver.settled(prompt).state == "cancelled"
+    eventually(lambda: is_idle(approver, prompt) and screen.state() == "done")
     assert not (project / "made").exists()
 
     screen.say("second try", call)
-    desk.answer()
+    approver.answer()
     screen.pane.wait_for(DONE)
-    eventually(lambda: is_idle(desk, prompt))
+    eventually(lambda: is_idle(approver, prompt))
     assert (project / "made").is_dir()

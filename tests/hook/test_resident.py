@@ -48,15 +48,15 @@ def test_twenty_hooks_at_once_share_one_detached_private_resident(project, home)
     assert [path for path in files if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 
-def test_killing_the_resident_blocks_the_waiting_call_and_the_next_works(codex, desk, home):
+def test_killing_the_resident_blocks_the_waiting_call_and_the_next_works(codex, approver, home):
     hook = codex.shell("mkdir a")
-    desk.prompt()
+    approver.prompt()
     end_residents(home)
 
     status, output, errors = hook.finish()
     assert (status, output, "ended before it answered" in errors) == (2, "", True)
     assert codex.shell("ls").output() == {}
-    assert desk.pending() == []
+    assert approver.pending() == []
 
 
 def test_bad_input_blocks_and_names_its_cause(codex):
@@ -138,7 +138,7 @@ def test_a_home_too_long_for_a_socket_path_works(project, tmp_path):
     assert "policy_deny" in denial(ScriptedHost("codex", project, PERMISSION_SYSTEM_HOME=deep).shell("ls").output())
 
 
-def test_each_call_brings_its_own_policy_ledger_folders_and_parent(project, tmp_path, home, desk):
+def test_each_call_brings_its_own_policy_ledger_folders_and_parent(project, tmp_path, home, approver):
     (project / "strict.json").write_text('{"permission": {"*": "deny"}}')
     strict = ScriptedHost("codex", project, PERMISSION_SYSTEM_POLICY="strict.json")
     assert denial(strict.shell("ls").output())
@@ -151,7 +151,7 @@ def test_each_call_brings_its_own_policy_ledger_folders_and_parent(project, tmp_
     hook = ScriptedHost("codex", project, PERMISSION_SYSTEM_LEDGER="sqlite:///other.db").shell("mkdir a")
     with PermissionSystem(ledger=f"sqlite:///{project}/other.db") as other:
         prompt = eventually(lambda: other.inbox.pending().items)[0]
-        assert desk.pending() == []
+        assert approver.pending() == []
         other.inbox.answer(prompt.identity, Answer.allow(), by="tester")
     assert hook.output() == {}
 
@@ -180,22 +180,22 @@ def test_a_tilde_in_the_policy_is_each_hooks_own_home(project, tmp_path, home):
     )
 
 
-def test_an_idle_resident_leaves_but_not_with_a_prompt_and_grants_outlive_it(codex, desk, home):
+def test_an_idle_resident_leaves_but_not_with_a_prompt_and_grants_outlive_it(codex, approver, home):
     (home / "settings.json").write_text('{"hookIdleMs": 300}')
     hook = codex.shell("mkdir a")
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     with pytest.raises(psutil.TimeoutExpired):
         psutil.Process(residents(home)[0]).wait(1.5)
-    desk.answer(Answer.allow("session"), prompt)
+    approver.answer(Answer.allow("session"), prompt)
     assert hook.output() == {}
     eventually(lambda: not residents(home))
 
     assert codex.shell("mkdir a").output() == {}
     codex.send("SessionEnd")
-    assert desk.system.grants.all() == []
+    assert approver.system.grants.all() == []
 
 
-def test_an_upgrade_replaces_the_resident_once_no_prompt_waits(codex, desk, home, tmp_path):
+def test_an_upgrade_replaces_the_resident_once_no_prompt_waits(codex, approver, home, tmp_path):
     # An installation of its own, which borrows this one's libraries.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     (packages,) = (tmp_path / "venv/lib").glob("*/site-packages")
@@ -205,7 +205,7 @@ def test_an_upgrade_replaces_the_resident_once_no_prompt_waits(codex, desk, home
     (ours,) = residents(home)
     codex.command[0] = tmp_path / "venv/bin/python"
     hook = codex.shell("mkdir a")
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     (old,) = set(residents(home)) - {ours}
 
     (packages / "permission_system-9.dist-info").mkdir()
@@ -213,7 +213,7 @@ def test_an_upgrade_replaces_the_resident_once_no_prompt_waits(codex, desk, home
     encoder.write_text(encoder.read_text().replace("reply.reason}", '"upgraded"}'))
 
     assert "policy_deny" in denial(codex.shell("rm a").output())
-    desk.answer(prompt=prompt)
+    approver.answer(prompt=prompt)
     assert hook.output() == {}
     assert denial(codex.shell("rm a").output()) == "upgraded"
     assert old not in residents(home)
@@ -225,33 +225,33 @@ def test_an_upgrade_replaces_the_resident_once_no_prompt_waits(codex, desk, home
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
-def test_a_hook_that_dies_withdraws_its_prompt(ending, codex, desk):
+def test_a_hook_that_dies_withdraws_its_prompt(ending, codex, approver):
     hook = codex.shell("mkdir a")
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     hook.process.send_signal(ending)
 
     assert hook.finish()[0] == {signal.SIGKILL: -9, signal.SIGTERM: 2}[ending]
-    assert desk.settled(prompt).state == "cancelled"
-    assert desk.audit()[0].resolution == "cancelled"
+    assert approver.settled(prompt).state == "cancelled"
+    assert approver.audit()[0].resolution == "cancelled"
 
 
-def test_a_host_that_dies_withdraws_its_prompt_and_its_session(codex, desk):
+def test_a_host_that_dies_withdraws_its_prompt_and_its_session(codex, approver):
     host = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])", *codex.command]
     running = Running(host, json.dumps(codex.shell_call("mkdir a")).encode())
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     running.process.kill()
 
     assert "cancelled" in denial(json.loads(running.finish()[1]))
-    assert desk.settled(prompt).state == "cancelled"
-    eventually(lambda: desk.session(codex.session) is None)
+    assert approver.settled(prompt).state == "cancelled"
+    eventually(lambda: approver.session(codex.session) is None)
 
 
-def test_old_sessions_make_room_but_none_with_a_prompt(codex, desk):
+def test_old_sessions_make_room_but_none_with_a_prompt(codex, approver):
     hook = codex.shell("mkdir a")
-    prompt = desk.prompt()
+    prompt = approver.prompt()
     for number in range(MOST_SESSIONS + 5):
         relay("codex", codex.event("SessionStart", session_id=f"other-{number}"))
 
-    assert len(desk.steering.sessions()) == MOST_SESSIONS
-    desk.answer(prompt=prompt)
+    assert len(approver.steering.sessions()) == MOST_SESSIONS
+    approver.answer(prompt=prompt)
     assert hook.output() == {}

@@ -3,6 +3,7 @@
 _READS = "@read :standalone"
 _INERT = f"{_READS} :inert"
 _EDITS = "@edit :standalone"
+_OF_THE_SYSTEM = r"~/(bin|boot|etc|home|lib|opt|root|sbin|usr|var|Users)?/?\*?@destroy"  # modes and owners are lost
 
 GREP = (
     f"{_READS} :here script read* -e|--regexp=>files -f|--file=read>files -A|--after-context= -B|--before-context= "
@@ -134,8 +135,8 @@ COMMANDS = {
     "truncate": "@destroy :deletes :exact write* -s|--size= -r|--reference=named",
     "mktemp": f"{_EDITS} local* -p=write --tmpdir=?write -d|--directory -t -u -q --suffix=",
     "chmod": f"{_EDITS} :exact script write* -R|--recursive@unknown -f|--silent --reference=named>files -v "
-    r"-x|-w|-r>files ^.*s.*|[2-7]\d{3}@unknown",
-    "chown,chgrp": ":exact script write* -R|--recursive -f|--silent --reference=named>files",
+    rf"-x|-w|-r>files ^.*s.*|[2-7]\d{{3}}@unknown {_OF_THE_SYSTEM}",
+    "chown,chgrp": f":exact script write* -R|--recursive -f|--silent --reference=named>files {_OF_THE_SYSTEM}",
     "dd": ":exact :literal operand* ~of=(?!/dev/(null|stdout)$).*@destroy",
     "sd": f"{_EDITS} 2@read text text rewrite* -f|--flags= -n= -p|--preview>read@read -F|-s|--fixed-strings",
     "patch": ":exact any*",
