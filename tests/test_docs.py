@@ -35,7 +35,8 @@ def check_transcript(text):
 
 def type_errors(*files):
     """As a user's own run reports them: with none of our settings, and nothing about the inside of our packages."""
-    options = ["--strict", "--config-file=", "--follow-imports=silent", "--cache-dir=.mypy_cache/examples"]
+    cache = f".mypy_cache/examples-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}"  # two runs cannot share one
+    options = ["--strict", "--config-file=", "--follow-imports=silent", f"--cache-dir={cache}"]
     command = [sys.executable, "-m", "mypy", *options, "--no-error-summary", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     return (done.stdout + done.stderr).splitlines()

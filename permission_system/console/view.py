@@ -104,8 +104,10 @@ class View(Generic[T]):
         return self._result
 
     def refresh(self) -> None:
-        """From any thread."""
-        self._app.invalidate()
+        """From any thread. `invalidate` itself fails there if the dialog closes meanwhile."""
+        if loop := self._app.loop:
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(self._app.invalidate)
 
     def leave(self, what: str, *, good: bool | None = None) -> None:
         """Write the line that stays behind. Without `good`, the card went away unanswered."""
