@@ -105,9 +105,7 @@ class View(Generic[T]):
 
     def refresh(self) -> None:
         """From any thread. `invalidate` itself fails there if the dialog closes meanwhile."""
-        if loop := self._app.loop:
-            with suppress(RuntimeError):  # the loop has ended
-                loop.call_soon_threadsafe(self._app.invalidate)
+        self._call_on_loop(self._app.invalidate)
 
     def leave(self, what: str, *, good: bool | None = None) -> None:
         """Write the line that stays behind. Without `good`, the card went away unanswered."""
@@ -143,15 +141,15 @@ class View(Generic[T]):
 
     def _start(self, closed: Future[str]) -> None:
         loop = asyncio.get_running_loop()
-
-        def close(_: object) -> None:
-            with suppress(RuntimeError):  # the loop has ended
-                loop.call_soon_threadsafe(self._exit)
-
-        closed.add_done_callback(close)
+        closed.add_done_callback(lambda _: self._call_on_loop(self._exit))
         self._prepare()
         loop.call_soon(self._ignore_keys, AFTER_OPENING)  # after the first drawing
         loop.call_soon(gc.collect)  # earlier views are full of cycles, and a waiting process never collects by itself
+
+    def _call_on_loop(self, callback: Callable[[], None]) -> None:
+        if loop := self._app.loop:
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(callback)
 
     def _exit(self) -> None:
         if self._app.future and not self._app.future.done():

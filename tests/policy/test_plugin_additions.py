@@ -5,7 +5,6 @@ import site
 import subprocess
 import sys
 import venv
-from functools import partial
 
 import pytest
 
@@ -14,6 +13,7 @@ from permission_system import PermissionSystem, Policy, PolicyError
 from permission_system.plugin_manager import PluginError
 from permission_system.policy.offers import asked
 from support import cli
+from support.distributions import install_distribution
 from support.hooks import ScriptedHost, denial, end_residents
 
 ENTRIES = {
@@ -62,17 +62,9 @@ class Acme:
 
 @pytest.fixture
 def install(tmp_path, monkeypatch, request):
-    """Lays a distribution out as pip would."""
-
     def install(name="acme_plugin", entries=ENTRIES, preset=TEAM, prelude=""):
-        (folder := tmp_path / "site").mkdir(exist_ok=True)
-        (folder / f"{name}.py").write_text(prelude + SOURCE.format(entries=entries, preset=preset))
-        request.addfinalizer(partial(sys.modules.pop, name, None))
-        (info := folder / f"{name}-1.0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(f"[permission_system]\n{name} = {name}\n")
-        monkeypatch.syspath_prepend(folder)
-        monkeypatch.setenv("PYTHONPATH", str(folder))
+        source = prelude + SOURCE.format(entries=entries, preset=preset)
+        install_distribution(tmp_path / "site", monkeypatch, request, name, {name: source})
 
     return install
 
