@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import pluggy
 
-from permission_hookspecs import events
+from permission_hookspecs import events, lifecycle
 from permission_hookspecs.participants import AuthorizationRequest, Ruling, ToolDescription
 
 PROJECT = "permission_system"
@@ -20,6 +20,11 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 @hookspec
 def plugin_configure(settings: dict[str, Any]) -> str | None:
     """Take this plugin's section of the user's settings.json. To stay unloaded, return the reason, or raise."""
+
+
+@hookspec
+def plugin_close() -> None:
+    """The program is done with this plugin, which has had its last event. Send what is batched, and let go."""
 
 
 @hookspec
@@ -60,6 +65,26 @@ def forms_closed(event: events.FormClosed, session: Any) -> None:
 @hookspec
 def steering_message_admission(event: events.MessageAdmission, session: Any) -> None:
     """A steering message has met its fate."""
+
+
+@hookspec
+def sessions_started(event: lifecycle.SessionStarted, session: Any) -> None:
+    """An agent has opened a session."""
+
+
+@hookspec
+def sessions_ended(event: lifecycle.SessionEnded, session: Any) -> None:
+    """A session is over."""
+
+
+@hookspec
+def turns_started(event: lifecycle.TurnStarted, session: Any) -> None:
+    """An agent has begun a turn."""
+
+
+@hookspec
+def turns_ended(event: lifecycle.TurnEnded, session: Any) -> None:
+    """A turn is over."""
 
 
 @hookspec
@@ -107,3 +132,8 @@ def register_presets(register: Callable[..., None]) -> None:
 @hookspec
 def register_importers(register: Callable[[Any], None]) -> None:
     """Register an `Importer`, which translates another tool's rules for `permission-system import`."""
+
+
+@hookspec
+def register_services(register: Callable[..., None]) -> None:
+    """Register long-running work, which `permission-system serve` runs once for each ledger."""

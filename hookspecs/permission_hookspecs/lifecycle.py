@@ -1,0 +1,45 @@
+"""The events for the start and the end of a session, and of each of its turns."""
+
+from typing import ClassVar
+
+from permission_hookspecs import channels
+from permission_hookspecs.events import Why, WireModel
+
+
+class SessionStarted(WireModel):
+    """The event `sessions:started`: an agent has opened a session."""
+
+    channel: ClassVar[str] = channels.SESSION_STARTED
+
+    session_id: str
+    agent_name: str | None = None
+    cwd: str | None = None
+    project: str | None = None
+
+
+class SessionEnded(WireModel):
+    """The event `sessions:ended`: a session was `closed` or `replaced`, or its program died (`owner_gone`)."""
+
+    channel: ClassVar[str] = channels.SESSION_ENDED
+
+    session_id: str
+    why: Why = "closed"
+
+
+class TurnStarted(WireModel):
+    """The event `turns:started`: an agent has begun one stretch of work."""
+
+    channel: ClassVar[str] = channels.TURN_STARTED
+
+    session_id: str
+    turn_id: str
+
+
+class TurnEnded(WireModel):
+    """The event `turns:ended`: a turn is over. `why` is None if it finished, else `stopped` or its session's `why`."""
+
+    channel: ClassVar[str] = channels.TURN_ENDED
+
+    session_id: str
+    turn_id: str
+    why: Why | None = None
