@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -22,6 +23,7 @@ from permission_system.concurrency import (
 from permission_system.concurrency.timeouts import Lazy
 from permission_system.errors import LedgerError
 from permission_system.events.audit import AuditLog
+from permission_system.events.tracing import current_traceparent, valid_traceparent
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_parent import Sender
 from permission_system.gate.call import Call, Decision
@@ -29,6 +31,7 @@ from permission_system.gate.context import SystemServices, Wait
 from permission_system.gate.deferral import Deferral
 from permission_system.gate.gate import Gate, Setup
 from permission_system.gate.inquiries import Inquiries, Inquiry
+from permission_system.gate.reasons import NoAnswer
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
 from permission_system.inbox import models
@@ -124,6 +127,9 @@ class Session:
         input: Mapping[str, Any],
         *,
         cwd: _Folder | None = None,
+        call_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        traceparent: str | None = None,
         source: Source = "tool_call",
         cancel: CancelToken | None = None,
         observer: DialogObserver | None = None,
@@ -131,10 +137,13 @@ class Session:
     ) -> Decision:
         """Decide whether a call may run, asking if need be. A failure is a denial, never an exception.
 
+        `call_id` (the model's id for the call) and `metadata` (added to the session's) are repeated in the decision's
+        event. So is `traceparent`, which by default names the current OpenTelemetry span.
+
         Another thread can end the wait through `cancel`. `observer` and `deferral` are for the adapter of a host with
         dialogs and permission rules of its own, which may then get the resolution `left_to_host`.
         """
-        result = self._gate.by_rule(self._call(tool, input, cwd, source, deferral))
+        result = self._gate.by_rule(self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent))
         if isinstance(result, Decision):
             return result
         wait = Wait(result, cancel or CancelToken(), observer=observer)
@@ -146,20 +155,25 @@ class Session:
         input: Mapping[str, Any],
         *,
         cwd: _Folder | None = None,
+        call_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        traceparent: str | None = None,
         source: Source = "tool_call",
         deferral: Deferral | None = None,
     ) -> Decision:
         """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
-        call = self._call(tool, input, cwd, source, deferral)
+        call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent)
         result = call if self.system.plugins.describers else self._gate.by_rule(call)  # a describer may block
         if isinstance(result, Decision):
             return result
         cancel = CancelToken()
         return await finish_async(self._judge_and_settle(result, cancel, running_loop()), cancel)
 
-    def authorize_skill(self, name: str) -> Decision:
+    def authorize_skill(
+        self, name: str, *, call_id: str | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> Decision:
         """For a skill that the user's own input names."""
-        return self.authorize("skill", {"name": name}, source="skill_input")
+        return self.authorize("skill", {"name": name}, call_id=call_id, metadata=metadata, source="skill_input")
 
     def authorize_described(self, request_id: str, display: Display, agent: str | None = None) -> Decision:
         """Ask the person about something that has only a description, to which no rule applies."""
@@ -188,16 +202,32 @@ class Session:
         return self.cwd if cwd is None else os.path.join(self.cwd, cwd)
 
     def _call(
-        self, tool: str, input: Mapping[str, Any], cwd: _Folder | None, source: Source, deferral: Deferral | None
+        self,
+        tool: str,
+        input: Mapping[str, Any],
+        cwd: _Folder | None,
+        source: Source,
+        deferral: Deferral | None,
+        call_id: str | None,
+        metadata: Mapping[str, Any] | None,
+        traceparent: str | None,
     ) -> Call:
+        started, merged = time.monotonic(), self._gate.metadata
         turn_id, refusal = self._gate.turns.state()
-        return Call(
-            new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, deferral, refusal
-        )
+        if isinstance(metadata, Mapping):
+            merged = {**merged, **metadata}
+        elif metadata is not None:
+            refusal = NoAnswer("gate_error", f"metadata must be a mapping, not {type(metadata).__name__}.")
+        what = new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, deferral, refusal
+        return Call(*what, started, call_id, merged, self._traceparent(traceparent))
+
+    def _traceparent(self, given: str | None = None) -> str | None:
+        return (given and valid_traceparent(given)) or current_traceparent() or self._setup.traceparent
 
     def _blank_call(self, request_id: str, agent: str | None) -> Call:
         turn = self.current_turn
-        return Call(request_id, "", {}, self.cwd, agent or self.agent, self.id, turn.id if turn else None)
+        call = Call(request_id, "", {}, self.cwd, agent or self.agent, self.id, turn.id if turn else None)
+        return call._replace(started=time.monotonic(), metadata=self._gate.metadata, traceparent=self._traceparent())
 
     def _judge_and_settle(self, call: Call, cancel: CancelToken, loop: "AbstractEventLoop | None") -> Steps[Decision]:
         result = call if call.verdict else self._gate.by_rule(call)

@@ -14,6 +14,7 @@ from permission_system.config.settings import load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditLog
 from permission_system.events.bus import EventBus
+from permission_system.events.tracing import valid_traceparent
 from permission_system.gate.ask_parent import link_by_files
 from permission_system.gate.ask_server import link_by_http
 from permission_system.gate.gate import Setup
@@ -110,17 +111,21 @@ class PermissionSystem:
         starts_turns: bool = True,
         policy: Policy | None = None,
         grant_keys: GrantKeys | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> Session:
         """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
 
         `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
         `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session that
         acts for another agent can have a `policy` in place of the system's, and keep its grants under `grant_keys`.
+        `metadata` is repeated in the event of each decision.
         """
         if self._closed:
             raise PermissionSystemError("This PermissionSystem is closed")
         if not (ui is None or ui == "inbox" or callable(ui)):
             raise TypeError(f'ui must be a function, "inbox" or None, not {ui!r}')
+        if not isinstance(metadata, Mapping | None):
+            raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
         folder = os.path.realpath(cwd)
         address = find_parent(environment, config.forwarding_dir())
         session_id = checked_name(id, "A session id") if id else new_session_id()
@@ -138,6 +143,8 @@ class PermissionSystem:
             starts_turns=starts_turns,
             grant_keys=grant_keys,
             named=bool(id),
+            metadata=metadata and dict(metadata),
+            traceparent=valid_traceparent(environment.get("TRACEPARENT")),
         )
         return Session(self, self._shared, setup, None)
 

@@ -126,6 +126,13 @@ class ForwardedRequest(WireModel):
     timeout_ms: float | None = Field(None, allow_inf_nan=False)  # of a question or form
     closing: bool = False  # the subagent's session ends, and its session grants with it
     turn_id: str | None = None
+
+    # These only label the decision.
+    call_id: Annotated[str | None, _or_else(None)] = None
+    metadata: Annotated[dict[str, JsonValue] | None, _or_else(None)] = None
+    traceparent: Annotated[str | None, _or_else(None)] = None
+    traced: bool = False  # the requester reports the decision to OpenTelemetry itself
+
     doorbell: bool = False  # the requester listens at one, and is dead if nobody does
 
     def timeout(self) -> float | None:

@@ -3,6 +3,7 @@
 from permission_hookspecs.events import ALLOWING as ALLOWING
 from permission_hookspecs.events import DecisionEvent as DecisionEvent
 from permission_hookspecs.events import Forwarding as Forwarding
+from permission_hookspecs.events import LeftToHostEvent as LeftToHostEvent
 from permission_hookspecs.events import ReadyEvent as ReadyEvent
 from permission_hookspecs.events import Resolution as Resolution
 from permission_hookspecs.events import Source as Source

@@ -4,9 +4,10 @@ Fields may be added, never removed or renamed. An event about a prompt, a form o
 the ledger holds, and may be lost. None of those carries a question, an answer or a message's text.
 """
 
+from datetime import datetime
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from permission_hookspecs import channels
@@ -83,17 +84,48 @@ class UiPromptEvent(WireModel):
     forwarding: Forwarding | None
 
 
-class DecisionEvent(WireModel):
-    """The event `permissions:decision`: a request was allowed or denied, and `resolution` says how."""
+class CallEvent(WireModel):
+    """What is told of a request once the gate is done with it. Secrets are masked.
+
+    `waited_ms` is how long the gate held the call, until `time`. `forwarded` marks a parent's or server's copy of the
+    event: the agent that made the call has its own, with the same `request_id`.
+    """
 
     request_id: str
     surface: str | None
     value: str | None
-    result: Literal["allow", "deny"]
-    resolution: Resolution
     origin: str | None
     agent_name: str | None
     matched_pattern: str | None
+    time: datetime | None = None
+    session_id: str | None = None
+    turn_id: str | None = None
+    call_id: str | None = None  # the model's or the host's
+    effect: str | None = None
+    decided_by: str | None = None
+    reason: str | None = None
+    waited_ms: float = 0
+    forwarded: bool = False
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    traceparent: str | None = None  # the caller's span, in the W3C's form
+    traced_by_requester: bool = False  # it is forwarded, and the agent reports its own event to OpenTelemetry
+
+    def __hash__(self) -> int:
+        return hash(self.request_id)  # `metadata` has no hash
+
+
+class DecisionEvent(CallEvent):
+    """The event `permissions:decision`: a request was allowed or denied, and `resolution` says how."""
+
+    result: Literal["allow", "deny"]
+    resolution: Resolution
+
+
+class LeftToHostEvent(CallEvent):
+    """The event `permissions:left_to_host`: the policy has no opinion on a call, so its host's own rules decide.
+
+    If the host then wants a person's approval, a decision follows with the same `call_id`.
+    """
 
 
 class PromptIdentity(WireModel):

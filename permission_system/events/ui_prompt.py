@@ -1,10 +1,13 @@
 """The only place that builds `permissions:ui_prompt`."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from permission_hookspecs import Forwarding, Source, UiPromptEvent
 from permission_system.events.masking import MaskedCall
 from permission_system.text import visible, well_formed
+
+LONGEST_PREVIEW = 1000
 
 
 class Display(NamedTuple):
@@ -16,26 +19,42 @@ class Display(NamedTuple):
     value: str | None
 
 
-def direct_prompt(request_id: str, display: Display, agent: str | None) -> UiPromptEvent:
-    return _build(request_id, display, agent, None)
+class Preview(NamedTuple):
+    """What a plugin says that a call will do, and the call's input, whose secrets the text may quote."""
+
+    text: str
+    input: Mapping[str, Any]
+
+
+def direct_prompt(
+    request_id: str, display: Display, agent: str | None, preview: Preview | None = None
+) -> UiPromptEvent:
+    return _build(request_id, display, agent, None, preview)
 
 
 def rpc_prompt(request_id: str, display: Display, agent: str | None) -> UiPromptEvent:
-    return _build(request_id, display._replace(source="rpc_prompt"), agent, None)
+    return _build(request_id, display._replace(source="rpc_prompt"), agent, None, None)
 
 
-def forwarded_prompt(request_id: str, display: Display, forwarding: Forwarding) -> UiPromptEvent:
-    return _build(request_id, display, forwarding.requester_agent_name, forwarding)
+def forwarded_prompt(
+    request_id: str, display: Display, forwarding: Forwarding, preview: Preview | None = None
+) -> UiPromptEvent:
+    return _build(request_id, display, forwarding.requester_agent_name, forwarding, preview)
 
 
-def _build(request_id: str, display: Display, agent: str | None, forwarding: Forwarding | None) -> UiPromptEvent:
+def _build(
+    request_id: str, display: Display, agent: str | None, forwarding: Forwarding | None, preview: Preview | None
+) -> UiPromptEvent:
     masked = MaskedCall(None, display.value)
+    message = masked.mask_message(display.message)
+    if preview:
+        message += "\n" + MaskedCall(preview.input).mask_preview(preview.text, LONGEST_PREVIEW)
     return UiPromptEvent(
         request_id=request_id,
         source=display.source,
         surface=display.surface and well_formed(display.surface),
         value=masked.value,
         agent_name=agent and well_formed(agent),
-        message=visible(masked.mask_message(display.message)),
+        message=visible(message),
         forwarding=forwarding,
     )

@@ -12,11 +12,13 @@ from permission_forwarding.requester import ParentGone, Requester, Withdrawn
 from permission_hookspecs import ALLOWING
 from permission_system.concurrency import CancelToken, Steps
 from permission_system.concurrency.forks import after_fork
-from permission_system.gate import reasons
+from permission_system.events import tracing
+from permission_system.gate import reasons, records
 from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
 from permission_system.gate.context import Ask, Wait
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.inbox.models import Answer
+from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
 from permission_system.text import well_formed, well_formed_data
 
@@ -95,10 +97,11 @@ def _read_policies(path: Path) -> list[BoundPolicy]:
 class AskParent:
     """Sends a session's asks over a link, and checks that each response is for the call that was sent."""
 
-    def __init__(self, link: Link, grants: SessionGrants, forwarded: dict[str, Wait]) -> None:
+    def __init__(self, link: Link, grants: SessionGrants, forwarded: dict[str, Wait], plugins: Registry) -> None:
         self._link = link
         self._grants = grants
         self._forwarded = forwarded
+        self._plugins = plugins
 
     def ask(self, ask: Ask) -> Steps[Decision]:
         call, cancel = ask.call, ask.wait.cancel
@@ -127,8 +130,15 @@ class AskParent:
             call=None if call.description_only else models.FullCall(**whole),
             asks=tuple(well_formed_data(each.to_wire()) for each in call.asks),
             preview=well_formed_data(call.preview),
+            call_id=records.shown_call_id(call),
+            metadata=records.shown_metadata(call.metadata) or None,
+            traceparent=call.traceparent,
+            traced=call.traced_by_requester or self._is_traced(),
             **well_formed_data(call.display._asdict()),
         )
+
+    def _is_traced(self) -> bool:
+        return any((each.name, each.state) == (tracing.PLUGIN, "loaded") for each in self._plugins.statuses())
 
     def _decision(self, call: Call, request: models.ForwardedRequest, response: models.ForwardedResponse) -> Decision:
         if response.approved != response.state.startswith("approved"):

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from permission_hookspecs import ALLOWING, AuthorizationRequest, Forwarding, Resolution, Source, ToolDescription
+from permission_hookspecs import (
+    ALLOWING,
+    AuthorizationRequest,
+    Forwarding,
+    Resolution,
+    Source,
+    ToolDescription,
+    UiPromptEvent,
+)
+from permission_system.events import ui_prompt
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.deferral import Deferral
 from permission_system.gate.reasons import NoAnswer
@@ -68,8 +77,15 @@ class Call(NamedTuple):
     deferral: Deferral | None = None  # set under a host that has permission rules of its own
     refusal: NoAnswer | None = None  # set if it was made in a stopped turn, or after the parent had ended
 
+    # These only label its decision.
+    started: float = 0  # by `time.monotonic`
+    call_id: str | None = None  # the model's or the host's
+    metadata: Mapping[str, Any] | None = None
+    traceparent: str | None = None
+
     # For a subagent's call.
     forwarding: Forwarding | None = None
+    traced_by_requester: bool = False
     subagent_asks: tuple[Asked, ...] = ()  # what its own rules ask about
     ancestors: tuple[str | None, ...] = ()  # agents whose denies bind it, though the subagent may not have applied them
     # Set when only a description is known, as for an RPC prompt or a pi subagent. Only a person can answer that.
@@ -105,6 +121,14 @@ class Call(NamedTuple):
         who = f"Agent '{self.agent}'" if self.agent else "The agent"
         subject = "" if (self.value or "").lower() == self.tool.lower() else f": {self.value}"
         return Display(f"{who} wants to use {self.surface}{subject}", self.source, self.surface, self.value)
+
+    def prompt_event(self) -> UiPromptEvent:
+        preview = ui_prompt.Preview(self.preview, self.input) if self.preview else None
+        if self.forwarding:
+            return ui_prompt.forwarded_prompt(self.request_id, self.display, self.forwarding, preview)
+        if self.source == "rpc_prompt":
+            return ui_prompt.rpc_prompt(self.request_id, self.display, self.agent)
+        return ui_prompt.direct_prompt(self.request_id, self.display, self.agent, preview)
 
     def for_authorizer(self) -> AuthorizationRequest:
         return AuthorizationRequest(

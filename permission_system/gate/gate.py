@@ -9,19 +9,19 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
 from permission_forwarding.requester import ParentGone
-from permission_hookspecs import DecisionEvent, channels
+from permission_hookspecs import channels
 from permission_system.concurrency import INTERRUPTED, CancelToken, Steps, running_loop, timeouts
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
 from permission_system.events import audit
-from permission_system.events.masking import MaskedCall, mask, shortened
-from permission_system.gate import authorizers, reasons
+from permission_system.events.masking import MaskedCall, mask
+from permission_system.gate import authorizers, reasons, records
 from permission_system.gate.ask_parent import AskParent, Link
 from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
@@ -31,19 +31,13 @@ from permission_system.gate.ui import Ui
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.grants import Asked
 from permission_system.policy.verdict import SELF_PROTECTION
-from permission_system.text import well_formed
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 MOST_WAITING = 10_000
 
-_LONGEST_VALUE = 500
-_LONGEST_REASON = 4000
-
 log = logging.getLogger("permission_system.gate")
-
-_masked_pattern = lru_cache(256)(mask)  # the same few rules decide most calls
 
 
 class Setup(NamedTuple):
@@ -61,6 +55,8 @@ class Setup(NamedTuple):
     grant_keys: GrantKeys | None
     named: bool  # the caller chose the id, so an earlier session may have kept grants under it
     parallel: bool = False  # it is its parent's own agent, in a second run beside the first
+    metadata: Mapping[str, Any] | None = None  # for the event of each decision
+    traceparent: str | None = None  # of calls that are made under no span
 
 
 class Gate:
@@ -77,6 +73,7 @@ class Gate:
         """`above` belongs to a parent in this process. `forwarded` has the system's calls that wait for a parent."""
         system, link, has_ui = session.system, setup.parent, setup.ui is not None
         self.session = session
+        self.metadata = dict(setup.metadata or {})
         self._audit = audit
         self._audit_folder = str(audit.folder)
         self._forwarded = forwarded
@@ -90,7 +87,7 @@ class Gate:
         if has_ui and self.dialogs:
             self._route = AskPerson(session, self.dialogs, self.grants, self._revision_shown)
         elif link:
-            self._route = AskParent(link, self.grants, forwarded)
+            self._route = AskParent(link, self.grants, forwarded, system.plugins)
         self._closed = False
         self._forget_waiting()
         self._loop = running_loop()
@@ -259,7 +256,7 @@ class Gate:
         try:
             masked = MaskedCall(call.input, call.value)
             if audited and decision.audited_in != self._audit_folder:
-                self._audit.append(_audit_entry(call, masked, decision, self.session.project))
+                self._audit.append(records.audit_entry(call, masked, decision, self.session.project))
                 decision = replace(decision, audited_in=self._audit_folder) if call.forwarding else decision
         except Exception as error:
             audit.log.error("A decision could not be logged: %r", error)
@@ -269,7 +266,7 @@ class Gate:
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
             decision = replace(decision, reason=masked.without_copies(decision.reason))
         if decision.resolution != "left_to_host" and bus.has_listeners(channels.DECISION):
-            bus.emit(channels.DECISION, _decision_event(call, masked, decision), self.session)
+            bus.emit(channels.DECISION, records.decision_event(call, masked, decision), self.session)
         return decision
 
     # Ending waits
@@ -352,45 +349,3 @@ def _failure(call: Call, error: Exception) -> Decision:
     cause = mask(str(error) if isinstance(error, PermissionSystemError) else repr(error))
     log.error("A call was denied because the gate failed: %s", cause)
     return call.unanswered("gate_error", f"The permission gate failed, so the call did not run: {cause}")
-
-
-def _decision_event(call: Call, masked: MaskedCall, decision: Decision) -> DecisionEvent:
-    finding = call.verdict.deciding if call.verdict else None
-    return DecisionEvent(
-        request_id=call.request_id,
-        surface=call.surface and well_formed(call.surface),
-        value=masked.value,
-        result="allow" if decision.allowed else "deny",
-        resolution=decision.resolution,
-        origin=finding.origin if finding else None,
-        agent_name=call.agent and well_formed(call.agent),
-        matched_pattern=finding.pattern and _masked_pattern(finding.pattern) if finding else None,
-    )
-
-
-def _audit_entry(call: Call, masked: MaskedCall, decision: Decision, project: str) -> dict[str, Any]:
-    shown = masked.input
-    entry = {
-        "requestId": call.request_id,
-        "sessionId": call.session_id,
-        "turnId": call.turn_id,
-        "agentName": call.agent,
-        "cwd": call.cwd,
-        "project": project,
-        "source": call.source,
-        "tool": call.tool,
-        "input": shown if isinstance(shown, dict) else {"input": shown},
-        "masked": call.description_only is not None or shown != call.input,
-        "value": masked.value and shortened(masked.value, _LONGEST_VALUE),
-        "result": "defer" if decision.resolution == "left_to_host" else "allow" if decision.allowed else "deny",
-        "resolution": decision.resolution,
-        "decidedBy": decision.decided_by,
-    }
-    if call.verdict and call.first_verdict:
-        entry["effect"] = call.first_verdict.effect
-        finding = call.verdict.deciding
-        entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
-        entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)
-    if decision.reason:
-        entry["reason"] = shortened(masked.mask_copy(decision.reason), _LONGEST_REASON)
-    return entry

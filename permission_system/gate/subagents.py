@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from concurrent.futures import Future, wait
 from functools import cache
 from typing import Any
@@ -19,6 +20,7 @@ from permission_system.concurrency import CancelToken, Job, Steps, in_background
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask, mask_json
+from permission_system.events.tracing import valid_traceparent
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_parent import Link, Sender, policies_to_json
 from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
@@ -91,7 +93,7 @@ class Subagents:
     ) -> Steps[ForwardedResponse]:
         """Settle a subagent's request for approval, however it came. What is denied to `ancestors` is denied to it."""
         try:
-            decision = yield from self._gate.settle(Wait(_call(request, ancestors), cancel))
+            decision = yield from self._gate.settle(Wait(_call(request, ancestors, self._gate.metadata), cancel))
         except ValueError:
             reason = "The forwarded request is corrupt: its asks cannot be read."
             decision = Decision(request.id, False, "gate_error", reason, "nobody")
@@ -183,12 +185,17 @@ def _agent_of(request: ForwardedRequest) -> str | None:
     return None if request.requester_agent_name == UNKNOWN_AGENT else request.requester_agent_name or None
 
 
-def _call(request: ForwardedRequest, ancestors: tuple[str | None, ...]) -> Call:
+def _call(request: ForwardedRequest, ancestors: tuple[str | None, ...], metadata: dict[str, Any]) -> Call:
     agent, session_id = _agent_of(request), request.requester_session_id
     call = Call(request.id, "", {}, "", agent, session_id, request.turn_id, request.source)._replace(
         forwarding=Forwarding(requester_agent_name=agent, requester_session_id=session_id or None),
         subagent_asks=tuple(Asked.model_validate(each) for each in request.asks or ()),
         ancestors=ancestors,
+        started=time.monotonic(),
+        call_id=request.call_id,
+        metadata=metadata | (request.metadata or {}),
+        traceparent=valid_traceparent(request.traceparent),
+        traced_by_requester=request.traced,
     )
     if whole := request.call:
         if request.asks is None:

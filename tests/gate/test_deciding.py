@@ -23,11 +23,23 @@ def test_an_ask_is_announced_with_seven_fields_and_closed_by_its_decision():
             "message": "Agent 'main' wants to use bash: git push",
             "forwarding": None,
         }
-        assert events.on(DECIDED)[0].to_wire() == common | {
+        decided = events.on(DECIDED)[0].to_wire()
+        del decided["time"], decided["waitedMs"]
+        assert decided == common | {
             "result": "allow",
             "resolution": "user_approved",
             "origin": "global",
             "matchedPattern": "*",
+            "sessionId": session.id,
+            "turnId": None,
+            "callId": None,
+            "effect": "publish",
+            "decidedBy": "dialog",
+            "reason": None,
+            "forwarded": False,
+            "metadata": {},
+            "traceparent": None,
+            "tracedByRequester": False,
         }
 
 
