@@ -16,16 +16,23 @@ SESSION_ENDED = "sessions:ended"
 TURN_STARTED = "turns:started"
 TURN_ENDED = "turns:ended"
 
-BROADCASTS = (
-    *(READY, UI_PROMPT, DECISION),
-    *(PROMPT_OPENED, PROMPT_CLOSED, FORM_PUBLISHED, FORM_CLOSED, MESSAGE_ADMISSION),
+# These reach the listeners of other processes too.
+EVERYWHERE = (
+    *(UI_PROMPT, DECISION, PROMPT_OPENED, PROMPT_CLOSED, FORM_PUBLISHED, FORM_CLOSED, MESSAGE_ADMISSION),
     *(SESSION_STARTED, SESSION_ENDED, TURN_STARTED, TURN_ENDED),
 )
+BROADCASTS = (READY, *EVERYWHERE)
+
+# Only the stream across processes has these, for programs that keep a list on display. They have no hook.
+PROMPT_CHANGED = "prompts:changed"
+FORM_CHANGED = "forms:changed"
+SESSION_CHANGED = "sessions:changed"
+CHANGES = (PROMPT_CHANGED, FORM_CHANGED, SESSION_CHANGED)
 
 RPC_CHECK = "permissions:rpc:check"
 RPC_PROMPT = "permissions:rpc:prompt"
 
-BUILT_IN = (*BROADCASTS, RPC_CHECK, RPC_PROMPT)
+BUILT_IN = (*BROADCASTS, *CHANGES, RPC_CHECK, RPC_PROMPT)
 
 
 def hook_name(channel: str) -> str:
