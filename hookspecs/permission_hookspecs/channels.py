@@ -6,6 +6,7 @@ from difflib import get_close_matches
 READY = "permissions:ready"
 UI_PROMPT = "permissions:ui_prompt"
 DECISION = "permissions:decision"
+LEFT_TO_HOST = "permissions:left_to_host"
 PROMPT_OPENED = "prompts:opened"
 PROMPT_CLOSED = "prompts:closed"
 FORM_PUBLISHED = "forms:published"
@@ -18,7 +19,8 @@ TURN_ENDED = "turns:ended"
 
 # These reach the listeners of other processes too.
 EVERYWHERE = (
-    *(UI_PROMPT, DECISION, PROMPT_OPENED, PROMPT_CLOSED, FORM_PUBLISHED, FORM_CLOSED, MESSAGE_ADMISSION),
+    *(UI_PROMPT, DECISION, LEFT_TO_HOST),
+    *(PROMPT_OPENED, PROMPT_CLOSED, FORM_PUBLISHED, FORM_CLOSED, MESSAGE_ADMISSION),
     *(SESSION_STARTED, SESSION_ENDED, TURN_STARTED, TURN_ENDED),
 )
 BROADCASTS = (READY, *EVERYWHERE)
@@ -27,7 +29,8 @@ BROADCASTS = (READY, *EVERYWHERE)
 PROMPT_CHANGED = "prompts:changed"
 FORM_CHANGED = "forms:changed"
 SESSION_CHANGED = "sessions:changed"
-CHANGES = (PROMPT_CHANGED, FORM_CHANGED, SESSION_CHANGED)
+GRANTS_CHANGED = "grants:changed"
+CHANGES = (PROMPT_CHANGED, FORM_CHANGED, SESSION_CHANGED, GRANTS_CHANGED)
 
 RPC_CHECK = "permissions:rpc:check"
 RPC_PROMPT = "permissions:rpc:prompt"

@@ -43,6 +43,11 @@ def permissions_decision(event: events.DecisionEvent, session: Any) -> None:
 
 
 @hookspec
+def permissions_left_to_host(event: events.LeftToHostEvent, session: Any) -> None:
+    """The policy has no opinion on a call, and its host's own rules decide."""
+
+
+@hookspec
 def prompts_opened(event: events.PromptOpened, session: Any) -> None:
     """A prompt of any kind can now be answered."""
 
