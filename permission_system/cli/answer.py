@@ -1,4 +1,4 @@
-"""The commands of the "Answer" section that work in a terminal: `inbox`, `answer` and `grants`."""
+"""The commands of the "Answer" section that work in a terminal: `inbox`, `answer`, `away` and `grants`."""
 
 import os
 import shutil
@@ -253,6 +253,28 @@ def _values(known: Any, given: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(values := parse_json(given["values"]), dict):
             raise ValueError("they must be a JSON object")
         return values
+
+
+@click.command()
+@click.argument("switch", type=click.Choice(["on", "off"]), required=False)
+@json_option
+def away_command(switch: str | None, as_json: bool) -> None:
+    """Say that you are away from the desk, or back.
+
+    While it is on, asks go to the inbox first and wait there for up to a day. With no argument, it says which it is.
+    """
+    from permission_system.inbox.prompts import Inbox
+
+    with open_ledger(as_json) as ledger:
+        inbox = Inbox(ledger)
+        mode = inbox.set_away(switch == "on", by=os_user()) if switch else inbox.away()
+    if as_json:
+        print_json(mode.to_wire())
+    elif mode.on:
+        since = f" ({mode.by}, {span_of(time.time() - mode.since)} ago)" if mode.since and not switch else ""
+        say(f"Away mode is on{since}. Asks go to the inbox first, and wait there for up to a day.")
+    else:
+        say("Away mode is off. Asks show in the agents' own dialogs as well as in the inbox.")
 
 
 @click.group(invoke_without_command=True)

@@ -18,6 +18,8 @@ from permission_system.gate.context import Ask, GateSession, SystemServices
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere, Ui, UiPrompt
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Outcome
+from permission_system.inbox.task_context import TaskContext, branch_of
+from permission_system.policy.files import PolicySettings
 from permission_system.policy.offers import in_one_prompt
 
 if TYPE_CHECKING:
@@ -95,27 +97,36 @@ class AskPerson:
                 self._grants.give(call, answer, by or "user", transaction)
 
         is_granted = partial(self._is_granted, ask)
-        if ask.wait.prompt:
-            return ask.wait.prompt.supersede(question, ask.revision, grant, is_granted)
+        has_dialog = bool(observer and observer.has_dialog)
+        context = TaskContext(branch=None if call.forwarding else branch_of(self._session.project))
         owned = self._session.register()
         return open_prompt(
             owned,
             question,
-            timeout=None if self._dialogs.wait_without_limit else ask.settings.prompt_timeout_ms / 1000,
+            timeout=None if self._dialogs.wait_without_limit else timeout_of(ask.settings, has_dialog=has_dialog),
+            waits_while_away=True,
             request_id=call.request_id,
             agent=call.agent,
             # A subagent with turns of its own may outlive its parent's.
             in_turn=call.turn_id is not None and call.turn_id == owned.turn_id,
             permission_revision=ask.revision,
             current_revision=self._current_revision,
-            needs_confirmation=bool(observer and observer.has_dialog),
+            needs_confirmation=has_dialog,
             dialog_only=bool(observer and observer.dialog_only),
             on_answer=grant,
             is_granted=is_granted,
+            context=context,
+            replaces=ask.wait.prompt,
         )
 
     def _is_granted(self, ask: Ask) -> bool:
         return ask.grants_count and self._grants.covering(ask.call) is not None
+
+
+def timeout_of(settings: PolicySettings, *, has_dialog: bool) -> float | None:
+    """In seconds. A host's dialog waits without limit, and so does its prompt unless the policy sets its own limit."""
+    is_default = settings.prompt_timeout_ms == PolicySettings().prompt_timeout_ms
+    return None if has_dialog and is_default else settings.prompt_timeout_ms / 1000
 
 
 def _prompt_event(call: Call) -> UiPromptEvent:

@@ -15,6 +15,8 @@ from permission_system.policy.grants import Asked, Terms
 
 MAX_ANSWER = 256 * 1024  # characters of JSON
 
+HOST_SANDBOX = "<host-sandbox>"  # stands in for the rule of an ask whose approval lets it leave the host's sandbox
+
 Scope = Literal["once", "session", "project"]
 
 
@@ -237,7 +239,8 @@ class Outcome(WireModel):
 class Prompt(WireModel):
     """A question that waits, or once waited, for a person. Answer it by its `identity`.
 
-    While it is open its question is exact. Once it is settled, secrets in question and answer are masked.
+    While it is open its question is exact. Once it is settled, secrets in question and answer are masked. `task`,
+    `last_message` and `branch` are always masked and cut short, and are erased when it is settled.
     """
 
     model_config = ConfigDict(ser_json_inf_nan="strings")  # or a NaN in the input would be shown as null
@@ -253,6 +256,11 @@ class Prompt(WireModel):
     expires: float | None
     needs_confirmation: bool = False  # an answer counts only once the agent's own program is seen to follow it
     dialog_only: bool = False  # it can be answered only in that program's dialog
+    hint: str | None = None  # with `dialog_only`: where to answer, and why not here
+    leaves_sandbox: bool = False  # an approval lets the call run outside the sandbox of the agent's program
+    task: str | None = None  # what the agent was last told to do
+    last_message: str | None = None  # what it said before it asked
+    branch: str | None = None  # of the git checkout that it works in
     state: PromptState = "pending"
     closed: float | None = None
     outcome: Outcome | None = None

@@ -89,13 +89,16 @@ class PendingEntry(ABC, Generic[T]):
                     fence.end(transaction, [entry], "stopped")
                 elif entry.expires is not None:
                     left = entry.expires - transaction.now
-                    self._owner.timers.set(self.id, left, partial(self._cancel_soon, "timed_out"))
+                    self._owner.timers.set(self.id, left, self._on_deadline)
         except BaseException as error:
             self._forget()
             if not isinstance(error, Exception):  # interrupted: it may have been committed all the same
                 withdraw()
             raise
         self._expires = entry.expires
+
+    def _on_deadline(self) -> None:
+        self._cancel_soon("timed_out")
 
     def _close_replaced(self, transaction: Transaction, entry: Entry) -> None:
         """Close what the new entry replaces."""

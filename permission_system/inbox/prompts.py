@@ -9,13 +9,16 @@ from contextlib import suppress
 from functools import partial
 
 from pydantic_core import to_json
+from sqlalchemy import bindparam
 
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
 from permission_system.concurrency import set_result_once
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import LedgerError, Refusal
-from permission_system.inbox import checks
+from permission_system.inbox import away, checks
+from permission_system.inbox.away import AwayMode
 from permission_system.inbox.models import (
+    HOST_SANDBOX,
     MAX_ANSWER,
     Answer,
     AnyAnswer,
@@ -26,7 +29,8 @@ from permission_system.inbox.models import (
     parse_answer,
 )
 from permission_system.inbox.pending_entry import PendingEntry
-from permission_system.ledger import entries, fence, journal, upkeep
+from permission_system.inbox.task_context import TaskContext
+from permission_system.ledger import entries, fence, journal, tables, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
@@ -35,7 +39,8 @@ from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import PROMPT
 from permission_system.text import well_formed
 
-DIALOG_ONLY = "dialog_only"  # the note of a prompt that the inbox cannot answer
+# The note of a prompt that the inbox cannot answer is its hint. Other prompts have no note.
+DIALOG_ONLY = "It can be answered only in the agent's own dialog."
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +51,7 @@ MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
 
 # The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
 _DIGEST_KEY = secrets.token_bytes(16)
+_EXTEND = tables.entries.update().where(tables.entries.c.id == bindparam("key")).values(expires=bindparam("expires"))
 
 
 class Inbox:
@@ -72,6 +78,19 @@ class Inbox:
         """The latest prompt for a request, open or settled."""
         found = entries.named(self._ledger, PROMPT, request_id)
         return next((_prompt_of(entry) for entry in found if session_id in (None, entry.session_id)), None)
+
+    def away(self) -> AwayMode:
+        """Whether away mode is on for this user's agents."""
+        return away.read()
+
+    def set_away(self, on: bool, *, by: str) -> AwayMode:
+        """While away mode is on, asks go to the inbox first, and wait there for up to a day."""
+        checked_name(by, "The name of who switches it")
+        with self._ledger.write() as transaction:
+            if (mode := away.read()).on != on:
+                mode = away.switch(on, by)
+                journal.append(transaction, mode.channel, "", mode.model_dump_json())
+        return mode
 
     def answer(
         self,
@@ -106,8 +125,8 @@ class Inbox:
             entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented)
             if entry.fingerprint != fingerprint:
                 fence.require(transaction, entry, "pending")
-                if entry.note == DIALOG_ONLY:
-                    raise Refusal("unsupported", "This prompt can be answered only in the agent's own dialog")
+                if entry.note:
+                    raise Refusal("unsupported", entry.note.rstrip("."))
                 fence.move(transaction, entry, "resolving", action=action, fingerprint=fingerprint, by=by)
         entry = wait_for_owner(self._ledger, entry, lambda seen: seen.closed or not seen.unread_by, wait)
         if entry.why:
@@ -131,7 +150,9 @@ def _prompt_of(entry: Entry) -> Prompt:
     return Prompt.model_validate_json(entry.content).model_copy(
         update={
             "state": entry.state,
-            "dialog_only": entry.note == DIALOG_ONLY,
+            "expires": entry.expires,
+            "dialog_only": bool(entry.note),
+            "hint": None if entry.closed else entry.note,
             "closed": entry.closed or None,
             "outcome": _outcome_of(entry) if entry.closed else None,
         }
@@ -148,6 +169,7 @@ def open_prompt(
     question: Question,
     *,
     timeout: float | None,
+    waits_while_away: bool = False,
     request_id: str | None = None,
     agent: str | None = None,
     in_turn: bool = True,
@@ -155,11 +177,16 @@ def open_prompt(
     current_revision: Callable[[], str] | None = None,
     needs_confirmation: bool = False,
     dialog_only: bool = False,
+    hint: str | None = None,
+    context: TaskContext | None = None,
     on_answer: OnAnswer | None = None,
     is_granted: IsGranted | None = None,
     replaces: "PendingPrompt | None" = None,
 ) -> "PendingPrompt":
     """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
+
+    With `waits_while_away`, away mode stretches the timeout to a day, even if it is switched on later. The `hint` of
+    a `dialog_only` prompt says where to answer it. One that `replaces` another keeps that one's deadline.
 
     `current_revision` is called about once a second, and inside the transaction that takes up an allow, so it must
     not use the ledger. When it differs from `permission_revision`, the prompt ends as `superseded`.
@@ -173,6 +200,12 @@ def open_prompt(
     generation = (replaces.prompt.identity.approval_generation or 0) + 1 if replaces else 1
     pending = PendingPrompt(owned, turn_id, current_revision, on_answer, is_granted)
     now = owned.owner.ledger.backend.now()
+    if replaces:
+        replaces.cancel("superseded")
+    if replaces and timeout is not None and replaces._expires is not None:
+        timeout, pending._away_deadline = replaces._expires - now, replaces._away_deadline
+    elif waits_while_away and timeout is not None:
+        timeout, pending._away_deadline = away.stretched(timeout), now + away.AWAY_SECONDS
     with refusing("invalid_request", "The prompt cannot be shown"):
         question = checks.well_formed_question(question)
         checks.check_question(question)
@@ -188,9 +221,11 @@ def open_prompt(
             expires=None if timeout is None else now + timeout,
             needs_confirmation=needs_confirmation,
             dialog_only=dialog_only,
+            hint=(hint or DIALOG_ONLY) if dialog_only else None,
+            leaves_sandbox=question.kind == "approval" and any(ask.pattern == HOST_SANDBOX for ask in question.asks),
         )
         body = checks.storable_json(pending.prompt, MAX_QUESTION)
-    pending._list(body, timeout)
+    pending._list(body, timeout, context)
     return pending
 
 
@@ -218,6 +253,7 @@ class PendingPrompt(PendingEntry[Outcome]):
         self._grants_seen: object = None
         self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
         self._listed = False
+        self._away_deadline: float | None = None
 
     def supersede(
         self,
@@ -227,7 +263,6 @@ class PendingPrompt(PendingEntry[Outcome]):
         is_granted: IsGranted | None = None,
     ) -> "PendingPrompt":
         """Ask again under a new identity, with the same request id and deadline. This one ends as `superseded`."""
-        self.cancel("superseded")
         return open_prompt(
             self._owned,
             question,
@@ -241,6 +276,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             agent=self.prompt.agent,
             needs_confirmation=self.prompt.needs_confirmation,
             dialog_only=self.prompt.dialog_only,
+            hint=self.prompt.hint,
         )
 
     def settle(self, answer: AnyAnswer, *, by: str) -> None:
@@ -258,16 +294,16 @@ class PendingPrompt(PendingEntry[Outcome]):
         self._owner.write_or_retry(record)
         self._finish(Outcome(state="rejected" if answer.rejects else "answered", answer=answer, by=by))
 
-    def mark_dialog_only(self) -> None:
+    def mark_dialog_only(self, hint: str = DIALOG_ONLY) -> None:
         """From now on the inbox refuses answers as `unsupported`."""
 
         def record(transaction: Transaction) -> None:
             entry = entries.get(transaction, PROMPT, self.id)
-            if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
-                fence.move(transaction, entry, "pending", note=DIALOG_ONLY)
+            if entry and entry.state == "pending" and entry.note != hint:
+                fence.move(transaction, entry, "pending", note=hint)
                 journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
 
-        self.prompt = self.prompt.model_copy(update={"dialog_only": True})
+        self.prompt = self.prompt.model_copy(update={"dialog_only": True, "hint": hint})
         self._owner.write_or_retry(record)
 
     def on_change(self, transaction: Transaction, entry: Entry) -> None:
@@ -289,6 +325,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             self._conclude(transaction, entry, answer, entry.by)
 
     def tick(self) -> None:
+        self._extend_if_away()
         super().tick()
         if self._listed and not self.future.done() and self._is_outdated():
             self._cancel_soon("superseded")
@@ -298,20 +335,43 @@ class PendingPrompt(PendingEntry[Outcome]):
                     self._owner.later(self._end_as_granted)
                 self._grants_seen = stamp
 
+    def _on_deadline(self) -> None:
+        if not self._extend_if_away():
+            super()._on_deadline()
+
+    def _extend_if_away(self) -> bool:
+        deadline = self._away_deadline
+        if deadline is None or self._expires is None or self._expires >= deadline or self._ending or not away.is_away():
+            return False
+
+        def record(transaction: Transaction) -> None:
+            entry = entries.get(transaction, PROMPT, self.id)
+            if entry and not entry.closed:
+                transaction.run(_EXTEND, key=self.id, expires=deadline)
+                journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
+
+        self._expires = deadline
+        self._owner.timers.set(self.id, deadline - self._owner.ledger.backend.now(), self._on_deadline)
+        self._owner.later(record)
+        return True
+
     def _end_as_granted(self, transaction: Transaction) -> None:
         """An answer that came first stands, above all a denial. A dialog that we cannot close keeps its prompt."""
         entry = entries.get(transaction, PROMPT, self.id)
-        if entry and entry.state == "pending" and entry.note != DIALOG_ONLY:
+        if entry and entry.state == "pending" and not entry.note:
             fence.end(transaction, [entry], "superseded")
 
-    def _list(self, body: str, timeout: float | None) -> None:
+    def _list(self, body: str, timeout: float | None, context: TaskContext | None) -> None:
         prompt = self.prompt
         event = PromptOpened(**vars(prompt.identity), request_id=prompt.request_id, prompt_legacy=self.turn_id is None)
         self._call = checks.masked_call(prompt.question)
         entry = self._entry(prompt.request_id, "pending", event, prompt.created, prompt.expires)
         entry.body = body
         entry.summary = checks.masked_prompt(prompt, body, self._call)
-        entry.note = DIALOG_ONLY if prompt.dialog_only else None
+        if context and any(context):  # only in the body, which is erased
+            self.prompt = prompt.model_copy(update=context.shown(self._call))
+            entry.body = self.prompt.model_dump_json()
+        entry.note = prompt.hint
         self._start(entry, event, timeout)
         self._listed = True
 
