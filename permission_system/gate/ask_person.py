@@ -7,11 +7,10 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from permission_hookspecs import Resolution, UiPromptEvent, channels
+from permission_hookspecs import Resolution, channels
 from permission_system.concurrency import CancelToken, Steps, in_background, on_own_thread
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import LedgerError, Refusal
-from permission_system.events import ui_prompt
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import Ask, GateSession, SystemServices
@@ -67,7 +66,7 @@ class AskPerson:
             if queued and self._is_granted(ask):
                 pending.cancel("superseded")
             else:
-                self._session.system.events.emit_and_wait(channels.UI_PROMPT, _prompt_event(ask.call), self._session)
+                self._session.system.events.emit_and_wait(channels.UI_PROMPT, ask.call.prompt_event(), self._session)
 
         try:
             outcome = yield from self._dialogs.attend(pending, wait.cancel, wait.loop, before_showing)
@@ -127,13 +126,6 @@ def timeout_of(settings: PolicySettings, *, has_dialog: bool) -> float | None:
     """In seconds. A host's dialog waits without limit, and so does its prompt unless the policy sets its own limit."""
     is_default = settings.prompt_timeout_ms == PolicySettings().prompt_timeout_ms
     return None if has_dialog and is_default else settings.prompt_timeout_ms / 1000
-
-
-def _prompt_event(call: Call) -> UiPromptEvent:
-    if call.forwarding:
-        return ui_prompt.forwarded_prompt(call.request_id, call.display, call.forwarding)
-    build = ui_prompt.rpc_prompt if call.source == "rpc_prompt" else ui_prompt.direct_prompt
-    return build(call.request_id, call.display, call.agent)
 
 
 def _decision(call: Call, outcome: Outcome) -> Decision:
