@@ -60,6 +60,7 @@ from permission_system.hook.settings_file import HookEntry as HookEntry
 from permission_system.hook.settings_file import InstallError as InstallError
 from permission_system.hook.settings_file import SettingsFile as SettingsFile
 from permission_system.hook.transcripts import Transcript as Transcript
+from permission_system.inbox.away import AwayMode as AwayMode
 from permission_system.inbox.form_models import Form as Form
 from permission_system.inbox.form_models import FormField as FormField
 from permission_system.inbox.form_models import FormOutcome as FormOutcome
