@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import Owner
+    from permission_system.ledger.services import Services
     from permission_system.steering.client import Steering
     from permission_system.terminals.sending import Terminals
 
@@ -87,13 +88,14 @@ class PermissionSystem:
 
     @shielded
     def close(self) -> None:
-        """Close every session, and give listeners a bounded time to hear of it."""
+        """Close every session, and give listeners and plugins a bounded time to hear of it."""
         if self._closed:
             return
         self._closed = True
         for session in list(self._shared.sessions.values()):
             session.close()
         self.events.close()
+        self.plugins.close()
         for part in (self._owner.opened, self._ledger.opened):
             if part:
                 part.close()
@@ -173,6 +175,13 @@ class PermissionSystem:
         from permission_system.steering.client import Steering
 
         return Steering(self.ledger)
+
+    @property
+    def services(self) -> "Services":
+        """The services that `serve` runs: `statuses`, and the `state` of each."""
+        from permission_system.ledger.services import Services
+
+        return Services(self.ledger)
 
     @cached_property
     def terminals(self) -> "Terminals":

@@ -141,4 +141,7 @@ def register_importers(register: Callable[[Any], None]) -> None:
 
 @hookspec
 def register_services(register: Callable[..., None]) -> None:
-    """Register long-running work, which `permission-system serve` runs once for each ledger."""
+    """Register long-running work, which `permission-system serve` runs once for each ledger.
+
+    `register(name, run, when=None)`: `run` takes a `Service`, and may be async. It runs only while `when()` is true.
+    """

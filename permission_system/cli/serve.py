@@ -1,13 +1,16 @@
 """The commands of the "Answer" section that concern the server: `serve` and `tokens`."""
 
 import json
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
+from permission_system.cli.common import tidy_on_signals
 from permission_system.errors import needs_extra
 
 if TYPE_CHECKING:
@@ -20,11 +23,16 @@ if TYPE_CHECKING:
 @click.option("--port", type=click.IntRange(0, 65535), default=8477, show_default=True, help="0 picks one.")
 @click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="Another name that clients may call it by.")
 @click.option("--named-tokens-only", is_flag=True, help="Neither accept nor print this user's local token.")
-def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: bool) -> None:
-    """Serve the inbox page and the HTTP API.
+@click.option("--services-only", is_flag=True, help="Run the plugins' services, and open no port.")
+def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: bool, services_only: bool) -> None:
+    """Serve the inbox page and the HTTP API, and run services.
 
     It prints the page's address, which holds your token: whoever has it can answer for you.
     """
+    if services_only:
+        refuse_port_options(click.get_current_context())
+        _run_services()
+        return
     from permission_system import PermissionSystem
     from permission_system.server import wire
     from permission_system.server.wire import LOOPBACK
@@ -43,6 +51,26 @@ def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_onl
                 click.echo("This is plain HTTP. Beyond a private network, put a TLS proxy in front of it.", err=True)
 
         running.serve(system, listener, secret, (reachable, *hosts), announce)
+
+
+def refuse_port_options(context: click.Context) -> None:
+    """For `--services-only`, which would otherwise ignore them."""
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if is_given and option.name != "services_only":
+            raise click.UsageError(f"--services-only opens no port, so it does not go with {option.opts[0]}.", context)
+
+
+def _run_services() -> None:
+    from permission_system import PermissionSystem
+    from permission_system.server.service_runner import ServiceRunner
+
+    with tidy_on_signals(), PermissionSystem() as system, ServiceRunner(system) as runner:
+        if not runner.names:
+            raise click.ClickException("No plugin has a service to run. See why with: permission-system plugins")
+        click.echo(f"Services: {', '.join(runner.names)}")
+        while True:
+            signal.pause()
 
 
 @click.group()

@@ -51,5 +51,21 @@ def forwarding_dir(environment: Mapping[str, str] = os.environ) -> Path:
     return _path(environment.get(FORWARDING_DIR_VARIABLE)) or state_dir() / "forwarding"
 
 
+def systemd_unit() -> Path:
+    """The systemd user unit that `permission-system service install` writes."""
+    return (_path(os.environ.get("XDG_CONFIG_HOME")) or Path.home() / ".config") / f"systemd/user/{APP}.service"
+
+
+def launchd_agent() -> Path:
+    """What it writes on macOS."""
+    return Path.home() / f"Library/LaunchAgents/{APP}.plist"
+
+
+def service_files() -> list[Path]:
+    """The files and folders that decide whether, and how, the user's service manager runs `serve`."""
+    unit = systemd_unit()
+    return [unit, Path(f"{unit}.d"), unit.parent / "default.target.wants" / unit.name, launchd_agent()]
+
+
 def _path(value: str | None) -> Path | None:
     return Path(value).expanduser().absolute() if value else None

@@ -3,13 +3,14 @@
 Times are seconds since the epoch on the database's clock; `closed` is 0 while a row is open.
 """
 
+from importlib import import_module
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from permission_system.errors import LedgerError
 
-VERSION = "0001"
+VERSION = "0002"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 metadata = sa.MetaData()
@@ -108,6 +109,55 @@ tokens = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
 )
 
+services = sa.Table(
+    "services",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("host_id", sa.Text, nullable=False),  # the owner that holds the lease, for as long as it is alive
+    sa.Column("run_id", sa.Text, nullable=False),  # names the one run of the service that may write
+    sa.Column("process", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+    sa.Column("crashes", sa.Integer, nullable=False),
+    sa.Column("problem", sa.Text),
+    sa.Column("position", sa.Text),  # the event stream's cursor after the last event that it handled
+)
+
+service_state = sa.Table(
+    "service_state",
+    metadata,
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+)
+
+sign_ins = sa.Table(
+    "sign_ins",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("token_digest", sa.Text, nullable=False),  # of the token that a browser signed in with
+    sa.Column("created", sa.Double, nullable=False),
+)
+
+# Asked calls whose decision is not in the journal yet. `fallback` is the event to publish if their program dies.
+undecided = sa.Table(
+    "undecided",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("epoch", sa.Text, nullable=False),
+    sa.Column("fallback", sa.Text, nullable=False),
+    sa.Index("undecided_by_epoch", "epoch"),
+)
+
+# The notifications that some process has taken on, so that no other sends them too.
+announcements = sa.Table(
+    "announcements",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Index("announcements_by_age", "created"),
+)
+
 
 def is_current(connection: sa.Connection, where: str) -> bool:
     """Only reads, so that a ledger from a newer version stays as it is."""
@@ -118,6 +168,8 @@ def is_current(connection: sa.Connection, where: str) -> bool:
             f"The ledger at {where} was written by a newer permission-system "
             f"(schema {found}; this one reads up to {VERSION}). Upgrade permission-system to use it",
         )
+    if found is not None and found < VERSION:
+        import_module("alembic.command")  # before the write lock, which PostgreSQL takes back from a slow holder
     return found == VERSION
 
 

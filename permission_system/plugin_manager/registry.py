@@ -22,6 +22,7 @@ from permission_system.plugin_manager import PluginError
 from permission_system.plugin_manager.sources import might_implement
 
 IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
+CLOSE_SECONDS = 3.0  # how long closing waits for `plugin_close`, of all plugins together
 # A plugin that might have one of these is loaded even if another has its name.
 _NEVER_SKIPPED = ("permissions_describe_tool", *(name for name in dir(hooks) if name.startswith("register_")))
 
@@ -75,6 +76,7 @@ class Registry:
         self._manager.add_hookspecs(hooks)
         self._make_lock()
         self._statuses: dict[str, PluginStatus] = {}
+        self._closed = False
         self.describers: list[pluggy.HookImpl] = []
         before_fork(self._wait_for_describers)
         after_fork(self._make_lock)
@@ -99,7 +101,7 @@ class Registry:
         if not running.wait(limit / 1000):
             raise PluginError(f"Plugin {name} gave no answer in {limit} ms")
         if running.error:
-            raise PluginError(f"Plugin {name} failed: {_described(running.error)}") from running.error
+            raise PluginError(f"Plugin {name} failed: {described(running.error)}") from running.error
         return running.result
 
     def gather(self, hook: str) -> list[Any]:
@@ -172,11 +174,27 @@ class Registry:
                 warn("Plugin %s is still loading after %g s, and joins when it is ready", name, IMPORT_SECONDS)
             self._stand_in_if_absent(name, entry, loading)
 
+    def close(self) -> None:
+        """Call each plugin's `plugin_close`, once and side by side. One that fails or takes too long is logged."""
+        with self._lock:
+            was_closed, self._closed = self._closed, True
+        closing = []
+        for implementation in () if was_closed else self.implementations("plugin_close"):
+            work = partial(_close, implementation)
+            try:
+                closing.append((implementation.plugin_name, TimedWork(work)))
+            except RuntimeError:  # Python 3.12 starts no thread in an `atexit` function
+                work()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        for name, running in closing:
+            if not running.wait(deadline - time.monotonic()):
+                log.warning("Plugin %s is still closing after %g s", name, CLOSE_SECONDS)
+
     def _load(self, name: str, source: str, entry: EntryPoint, warn: Callable[..., None]) -> None:
         try:
             self._register(name, source, entry.load(), section=entry.name)
         except BaseException as error:
-            problem = _described(error)
+            problem = described(error)
             self._statuses[name] = PluginStatus(name, source, "failed", problem=problem)
             warn("Plugin %s was not loaded: %s", name, problem)
 
@@ -263,7 +281,15 @@ def _checked_hooks(name: str, plugin: object) -> dict[str, list[pluggy.HookImpl]
     return found
 
 
-def _described(error: BaseException) -> str:
+def _close(implementation: pluggy.HookImpl) -> None:
+    try:
+        awaited(_invoke(implementation, {}))
+    except Exception as error:
+        log.warning("Plugin %s failed to close: %s", implementation.plugin_name, described(error))
+
+
+def described(error: BaseException) -> str:
+    """A plugin's error in words that are fit to show and to store."""
     return mask(f"{type(error).__name__}: {error}")
 
 

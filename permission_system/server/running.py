@@ -22,6 +22,7 @@ from permission_system.server.auth import Auth, handle_failures
 from permission_system.server.event_streams import EventStreams
 from permission_system.server.remote_asks import LongReplies, RemoteAsks
 from permission_system.server.routes import ROUTERS, InjectedContext
+from permission_system.server.service_runner import ServiceRunner
 from permission_system.server.tokens import Tokens
 from permission_system.server.wire import CAPABILITIES, Caller, Capabilities, Problem
 from permission_system.system import PermissionSystem
@@ -61,6 +62,7 @@ def serve(
     # FastAPI silences this only while it sets up, and our models are built later, on first use.
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
     streams = EventStreams(system.ledger)
+    services = ServiceRunner(system)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -71,7 +73,8 @@ def serve(
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             await streams.close()
             await super().shutdown(sockets)
-            await asyncio.to_thread(system.close)  # here, because uvicorn then lets the signal end the process
+            for part in (services, system):  # here, because uvicorn then lets the signal end the process
+                await asyncio.to_thread(part.close)
 
     config = uvicorn.Config(
         create_app(system, streams, local_secret, hosts),
@@ -87,7 +90,7 @@ def serve(
         timeout_keep_alive=75,
         timeout_graceful_shutdown=2,
     )
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), services:
         Server(config).run([listener])
 
 

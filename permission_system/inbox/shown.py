@@ -1,0 +1,85 @@
+"""An open prompt as it may leave the machine, and the way back from an answer to it.
+
+History cuts what it masks. Here nothing is cut, because a person decides from it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from permission_system.events.masking import MaskedCall
+from permission_system.inbox.models import AnyAnswer, ApprovalQuestion, AskAnswer, AskQuestion, Prompt, parse_answer
+
+_FIXED_WORDS = frozenset(["kind", "action", "surface", "effect", "origin", "source"])  # they never quote an agent
+_DOCUMENTS = frozenset(["preview", "plan"])
+
+
+class ShownPrompt(Prompt):
+    """A prompt as a service reads it. Tell the person if it `hides_secrets`: an answer is for the exact call."""
+
+    hides_secrets: bool = False
+
+
+def shown_prompt(prompt: Prompt, exact: bool = False) -> ShownPrompt:
+    if exact or prompt.closed:
+        return ShownPrompt(**vars(prompt))
+    question = prompt.question
+    is_call = isinstance(question, ApprovalQuestion)
+    call = MaskedCall(getattr(question, "input", None), getattr(question, "value", None), cut=False)
+    fields = question.model_dump(by_alias=False)
+    masked = {name: _masked(item, call, name) for name, item in fields.items() if name != "input"}
+    if is_call:
+        masked |= {"input": call.input, "value": call.value, "message": call.mask_message(fields["message"])}
+        if call.value != fields["value"]:  # masking moved the text that they pointed at
+            masked["asks"] = [ask | {"span": None} for ask in masked["asks"]]
+    elif isinstance(question, AskQuestion):
+        for item, shown in zip(question.questions, masked["questions"], strict=True):
+            shown |= {"id": _distinct(_ids(question))[item.id], "options": list(_distinct(item.options).values())}
+    elif fields.get("requested_schema"):
+        masked["requested_schema"] = MaskedCall(fields["requested_schema"], cut=False).input
+    hidden = question.model_validate(masked)
+    return ShownPrompt(**vars(prompt) | {"question": hidden}, hides_secrets=hidden.to_wire() != question.to_wire())
+
+
+def exact_answer(prompt: Prompt, given: AnyAnswer | Mapping[str, object]) -> AnyAnswer | Mapping[str, object]:
+    """The answer with the exact ids and options of an agent's questions in place of those that were shown."""
+    if not isinstance(prompt.question, AskQuestion) or not isinstance(answer := parse_answer("ask", given), AskAnswer):
+        return given
+    ids = _reversed(_ids(prompt.question))
+    options = {item.id: _reversed(item.options) for item in prompt.question.questions}
+    answers: dict[str, tuple[str, ...] | str] = {}
+    for shown, chosen in answer.answers.items():
+        id = ids.get(shown, shown)
+        exact = options.get(id, {})
+        answers[id] = chosen if isinstance(chosen, str) else tuple(exact.get(each, each) for each in chosen)
+    return AskAnswer(answers=answers)
+
+
+def _masked(data: Any, call: MaskedCall, name: str) -> Any:
+    if isinstance(data, str) and name not in _FIXED_WORDS:
+        return call.mask_preview(data, len(data)) if name in _DOCUMENTS else call.mask_copy(data)
+    if isinstance(data, list | tuple):
+        return [_masked(item, call, name) for item in data]
+    if isinstance(data, dict):
+        return {key: _masked(item, call, key) for key, item in data.items()}
+    return data
+
+
+def _ids(question: AskQuestion) -> tuple[str, ...]:
+    return tuple(item.id for item in question.questions)
+
+
+def _distinct(texts: tuple[str, ...]) -> dict[str, str]:
+    """How each text is shown. A masked one is numbered, so that it never reads like another."""
+    shown = {text: text for text in texts}
+    taken, call = set(texts), MaskedCall(None)
+    for number, text in enumerate(texts, 1):
+        if (masked := call.mask_copy(text)) != text:
+            while (masked := f"{masked} ({number})") in taken:
+                pass
+            shown[text] = masked
+            taken.add(masked)
+    return shown
+
+
+def _reversed(texts: tuple[str, ...]) -> dict[str, str]:
+    return {shown: text for text, shown in _distinct(texts).items()}

@@ -1,0 +1,50 @@
+"""Adds the tables of services, announcements, sign-ins and undecided calls.
+
+It only adds, so that a process of the version before, which has the ledger open, can go on.
+"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "services",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("host_id", sa.Text, nullable=False),
+        sa.Column("run_id", sa.Text, nullable=False),
+        sa.Column("process", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("since", sa.Double, nullable=False),
+        sa.Column("crashes", sa.Integer, nullable=False),
+        sa.Column("problem", sa.Text),
+        sa.Column("position", sa.Text),
+    )
+    op.create_table(
+        "service_state",
+        sa.Column("service", sa.Text, primary_key=True),
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "announcements",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("created", sa.Double, nullable=False),
+    )
+    op.create_index("announcements_by_age", "announcements", ["created"])
+    op.create_table(
+        "sign_ins",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("token_digest", sa.Text, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "undecided",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("epoch", sa.Text, nullable=False),
+        sa.Column("fallback", sa.Text, nullable=False),
+    )
+    op.create_index("undecided_by_epoch", "undecided", ["epoch"])
