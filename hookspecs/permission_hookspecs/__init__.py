@@ -9,6 +9,10 @@ from permission_hookspecs.events import Resolution as Resolution
 from permission_hookspecs.events import Source as Source
 from permission_hookspecs.events import UiPromptEvent as UiPromptEvent
 from permission_hookspecs.events import WireModel as WireModel
+from permission_hookspecs.lifecycle import SessionEnded as SessionEnded
+from permission_hookspecs.lifecycle import SessionStarted as SessionStarted
+from permission_hookspecs.lifecycle import TurnEnded as TurnEnded
+from permission_hookspecs.lifecycle import TurnStarted as TurnStarted
 from permission_hookspecs.participants import AuthorizationRequest as AuthorizationRequest
 from permission_hookspecs.participants import Ruling as Ruling
 from permission_hookspecs.participants import ToolDescription as ToolDescription

@@ -17,6 +17,7 @@ from permission_system.gate import reasons, records
 from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
 from permission_system.gate.context import Ask, Wait
 from permission_system.gate.session_grants import SessionGrants
+from permission_system.inbox import away
 from permission_system.inbox.models import Answer
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
@@ -106,9 +107,10 @@ class AskParent:
     def ask(self, ask: Ask) -> Steps[Decision]:
         call, cancel = ask.call, ask.wait.cancel
         request = self._request(call)
+        seconds = away.stretched(ask.settings.forwarding_timeout_ms / 1000)
         self._forwarded[request.id] = ask.wait
         try:
-            response = yield from self._link.send(request, ask.settings.forwarding_timeout_ms / 1000, cancel)
+            response = yield from self._link.send(request, seconds, cancel)
         except ParentGone:
             return call.unanswered(*reasons.PARENT_GONE)
         except Withdrawn:

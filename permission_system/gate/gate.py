@@ -250,7 +250,7 @@ class Gate:
             audited = self.policies.settings().permission_review_log
         except PolicyError:
             audited = True
-        if not (audited or decision.reason or bus.has_listeners(channels.DECISION)):
+        if not (audited or decision.reason or bus.has_listeners(_channel(decision))):
             return decision
         masked = None
         try:
@@ -265,8 +265,8 @@ class Gate:
         masked = masked or MaskedCall(None, call.value)
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
             decision = replace(decision, reason=masked.without_copies(decision.reason))
-        if decision.resolution != "left_to_host" and bus.has_listeners(channels.DECISION):
-            bus.emit(channels.DECISION, records.decision_event(call, masked, decision), self.session)
+        if bus.has_listeners(channel := _channel(decision)):
+            bus.emit(channel, records.decision_event(call, masked, decision), self.session)
         return decision
 
     # Ending waits
@@ -318,6 +318,11 @@ class Gate:
         self._waiting: dict[CancelToken, tuple[str | None, bool]] = {}  # each with its turn, and whether Stop ends it
         self._changed = threading.Condition()
         self._loop = None
+
+
+def _channel(decision: Decision) -> str:
+    """A call that is left to the host is neither allowed nor denied, as every event on `DECISION` is."""
+    return channels.LEFT_TO_HOST if decision.resolution == "left_to_host" else channels.DECISION
 
 
 def _is_for_host(call: Call) -> bool:

@@ -12,6 +12,7 @@ from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.gate import Gate
 from permission_system.gate.ui import NobodyThere
+from permission_system.inbox import away
 from permission_system.inbox.checks import check_question
 from permission_system.inbox.models import AnyAnswer, Question, parse_answer
 from permission_system.ledger.models import refusing
@@ -59,7 +60,7 @@ class Inquiries:
             if self._parent:
                 return (yield from self._parent.put(inquiry, stoppable=False))  # Stop finds it here
             if link := self.link():
-                seconds = self._gate.policies.settings().forwarding_timeout_ms / 1000
+                seconds = away.stretched(self._gate.policies.settings().forwarding_timeout_ms / 1000)
                 return (yield from _forward_question(inquiry, link, seconds))
             return (yield from self._show_question(inquiry))
 
@@ -87,7 +88,14 @@ class Inquiries:
         with timeouts.within(timeout):
             owned = self._session.register()
             in_turn = sender.turn_id == owned.turn_id
-            pending = open_prompt(owned, question, timeout=timeout, agent=sender.agent, in_turn=in_turn)
+            pending = open_prompt(
+                owned,
+                question,
+                timeout=timeout,
+                agent=sender.agent,
+                in_turn=in_turn,
+                waits_while_away=inquiry.timeout is None,
+            )
             try:
                 outcome = yield from dialogs.attend(pending, cancel, loop)
             except NobodyThere as error:
