@@ -112,7 +112,12 @@ class GatedClient(sdk.ClaudeSDKClient):
     async def _judging_callback(
         self, callback: sdk.CanUseTool, tool: str, input: dict[str, Any], context: sdk.ToolPermissionContext
     ) -> sdk.PermissionResult:
-        event = {"tool_name": tool, "tool_input": input, "agent_id": context.agent_id}
+        event = {
+            "tool_name": tool,
+            "tool_input": input,
+            "agent_id": context.agent_id,
+            "tool_use_id": context.tool_use_id,
+        }
         # With nobody of its own to ask, the session leaves the prompt to the callback.
         if self._session.can_ask:
             decision = await self._ask_for_host(event, suggests_rules=bool(context.suggestions))
@@ -159,14 +164,18 @@ class GatedClient(sdk.ClaudeSDKClient):
         self._left.end(left.id)
         left.deferral.host_asks = True
         left.deferral.caution = claude_code.caution(left.mode, left.input, suggests_rules=suggests_rules)
-        return await self._authorize(event | {"cwd": left.cwd}, left.deferral)
+        return await self._authorize(
+            event | {"cwd": left.cwd, "tool_use_id": event.get("tool_use_id") or left.id}, left.deferral
+        )
 
     async def _authorize(self, event: dict[str, Any], deferral: Deferral) -> Decision:
         agent = self._run or self._between_turns
         if event.get("agent_id"):
             agent = agent.subagent(event["agent_id"], event.get("agent_type"))
         cwd = event.get("cwd", self.options.cwd)
-        return await agent.session.authorize_async(event["tool_name"], event["tool_input"], cwd=cwd, deferral=deferral)
+        return await agent.session.authorize_async(
+            event["tool_name"], event["tool_input"], cwd=cwd, call_id=event.get("tool_use_id"), deferral=deferral
+        )
 
     async def _steer(self, event: Any, *_: object) -> Any:
         run = self._run

@@ -127,7 +127,7 @@ def _gated(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest
             call, folder = _shell_call_of(request) if locks else (_call_of(request), None)
         except _FolderUnknown as error:
             return _failure(request, str(error))
-        if not (decision := run.session.authorize(*call, cwd=folder)):
+        if not (decision := run.session.authorize(*call, cwd=folder, call_id=request.tool_call["id"])):
             return _failure(request, decision.message)
         with _inside(run, stepping=False):
             return execute(node, request, *rest)
@@ -141,7 +141,8 @@ async def _gated_async(execute: Callable[..., Any], node: ToolNode, request: Too
     try:
         async with run.interruptible(), locks.async_lock if locks else nullcontext():
             call, folder = await asyncio.to_thread(_shell_call_of, request) if locks else (_call_of(request), None)
-            if not (decision := await run.session.authorize_async(*call, cwd=folder)):
+            decision = await run.session.authorize_async(*call, cwd=folder, call_id=request.tool_call["id"])
+            if not decision:
                 return _failure(request, decision.message)
             with _inside(run, stepping=False):
                 return await execute(node, request, *rest)

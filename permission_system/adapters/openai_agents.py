@@ -31,7 +31,9 @@ require("openai-agents", agents.AgentBase, "get_all_tools")
 require("openai-agents", agents.FunctionTool, "tool_input_guardrails", "_mcp_tool_binding")
 require("openai-agents", RunHooksBase, "on_tool_start")
 
-_authorizer: ContextVar[Callable[[ToolCall], Awaitable[Decision]] | None] = ContextVar("authorizer", default=None)
+_Authorizer = Callable[[ToolCall, str | None], Awaitable[Decision]]  # also takes the model's id for the call
+
+_authorizer: ContextVar[_Authorizer | None] = ContextVar("authorizer", default=None)
 
 _RUN_BY_THE_PROVIDER = (
     agents.CodeInterpreterTool,
@@ -196,8 +198,8 @@ class _Hooks(agents.RunHooks[Any]):
     async def on_agent_end(self, *arguments: Any) -> None:
         await self._theirs.on_agent_end(*arguments)
 
-    async def _authorize(self, call: ToolCall) -> Decision:
-        decision = await self._run.session.authorize_async(*call)
+    async def _authorize(self, call: ToolCall, call_id: str | None) -> Decision:
+        decision = await self._run.session.authorize_async(*call, call_id=call_id)
         if not decision:  # a function that is denied has no `on_tool_end`
             await self._fill_queue()
         return decision
@@ -296,7 +298,7 @@ async def _judge_function(mcp: tuple[Any, ...] | None, data: agents.ToolInputGua
     if not isinstance(arguments, dict):
         return GuardrailOutput.reject_content("The call did not run: its arguments must be a JSON object.")
     call = mcp_call(mcp[0], mcp[1], arguments) if mcp else ToolCall(data.context.qualified_tool_name, arguments)
-    decision = await authorize(call)
+    decision = await authorize(call, data.context.tool_call_id)
     return GuardrailOutput.allow() if decision else GuardrailOutput.reject_content(decision.message)
 
 
@@ -310,8 +312,8 @@ class _Gated:
         authorize = _authorizer.get()
         return self._if_allowed(authorize, arguments) if authorize else self._execute(*arguments)
 
-    async def _if_allowed(self, authorize: Callable[[ToolCall], Awaitable[Decision]], arguments: Any) -> Any:
-        decision = await authorize(self._describe(*arguments))
+    async def _if_allowed(self, authorize: _Authorizer, arguments: Any) -> Any:
+        decision = await authorize(self._describe(*arguments), _call_id(arguments[0]))
         if not decision:
             return self._denial(decision.message)
         result = self._execute(*arguments)
@@ -324,6 +326,11 @@ class _Editor:
         self.create_file = _Gated(editor.create_file, _patch_call, denial)
         self.update_file = _Gated(editor.update_file, _patch_call, denial)
         self.delete_file = _Gated(editor.delete_file, _patch_call, denial)
+
+
+def _call_id(request: Any) -> str | None:
+    """From an executor's first argument: a shell's request, a patch's operation or a custom tool's context."""
+    return getattr(getattr(request, "data", request), "call_id", None) or getattr(request, "tool_call_id", None)
 
 
 def _shell_call(request: agents.ShellCommandRequest) -> ToolCall:

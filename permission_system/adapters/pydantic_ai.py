@@ -95,7 +95,7 @@ class Permissions(AbstractCapability[Any]):
             if not isinstance(input, dict):  # the value of its only parameter
                 input = dict.fromkeys(output_context.object_def.json_schema.get("properties", ["output"]), input)
             call = ToolCall(output_context.function_name or "final_result", input)
-            if not (decision := await self._run.session.authorize_async(*call)):
+            if not (decision := await self._run.session.authorize_async(*call, call_id=ctx.tool_call_id)):
                 raise ModelRetry(decision.message)
         return output
 
@@ -134,7 +134,7 @@ class _GatedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         call = _mcp_call(self.wrapped, name, tool_args, tool) or ToolCall(name, _input(tool_args, tool))
-        decision = await self.run.session.authorize_async(*call)
+        decision = await self.run.session.authorize_async(*call, call_id=ctx.tool_call_id)
         if not decision:
             return ToolDenied(decision.message)
         with self.run.enclosing():

@@ -34,6 +34,13 @@ async def test_an_allowed_call_runs_and_the_model_learns_why_another_did_not(Age
 
 
 @every
+async def test_each_decision_names_the_models_call(Agent, session):
+    events = EventRecorder(session.system)
+    await Agent(session, ["echo hi", "rm -rf data"]).run()
+    assert len({event.call_id for event in events.on("permissions:decision")} - {None}) == 2
+
+
+@every
 async def test_asks_are_answered_from_another_process(Agent, session, prompts, answer_elsewhere):
     agent = Agent(session, ["make a", "make b"])
     running = asyncio.create_task(agent.run())
