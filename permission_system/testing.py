@@ -19,6 +19,10 @@ class ScriptedUI:
         self.prompts: list[UiPrompt] = []
         self._answers = deque(answers)
 
+    def add(self, *answers: AnyAnswer) -> None:
+        """Give these after the answers that it still has."""
+        self._answers.extend(answers)
+
     def __call__(self, prompt: UiPrompt) -> AnyAnswer:
         self.prompts.append(prompt)
         if not self._answers:
