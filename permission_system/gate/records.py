@@ -92,7 +92,8 @@ def shown_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
         entries = [json.dumps({key: value}, ensure_ascii=False) for key, value in masked.items() if key != CUT]
     except Exception:  # an object of the caller's has no text, which is no reason to lose the decision
         entries = []
-    shown, room = {}, LONGEST_METADATA
+    shown: dict[str, Any] = {}
+    room = LONGEST_METADATA
     for entry in entries:
         if len(entry) <= room:
             room -= len(entry)

@@ -1,0 +1,25 @@
+"""Which MCP requests are judged, and as what. The FastMCP middleware and the stdio proxy both ask here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from permission_system.adapters.common import mcp_call
+from permission_system.events.tracing import current_traceparent
+from permission_system.gate.call import Decision
+from permission_system.session import Session
+
+_CALL_IDS = ("claudecode/toolUseId", "callId")  # where Claude Code and Codex put the model's id in `_meta`
+
+
+async def authorize_tool(
+    session: Session, server: str, tool: str, arguments: Mapping[str, Any], meta: Mapping[str, Any]
+) -> Decision:
+    """Judge `tools/call` as `server:tool`. `meta` is the request's `_meta`."""
+    call_id = next((meta[key] for key in _CALL_IDS if isinstance(meta.get(key), str)), None)
+    traceparent = current_traceparent() or meta.get("traceparent")
+    return await session.authorize_async(*mcp_call(server, tool, arguments), call_id=call_id, traceparent=traceparent)
+
+
+async def authorize_resource(session: Session, server: str, uri: str, meta: Mapping[str, Any]) -> Decision:
+    """Judge `resources/read` as `server:read_resource`, and a `file:` address as a read of that file too."""
+    return await authorize_tool(session, server, "read_resource", {"uri": uri}, meta)
