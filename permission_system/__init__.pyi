@@ -87,11 +87,15 @@ from permission_system.inbox.models import Question as Question
 from permission_system.inbox.models import RecoveryAnswer as RecoveryAnswer
 from permission_system.inbox.models import RecoveryQuestion as RecoveryQuestion
 from permission_system.inbox.prompts import Inbox as Inbox
+from permission_system.inbox.shown import ShownPrompt as ShownPrompt
 from permission_system.ledger.models import Guard as Guard
 from permission_system.ledger.models import JournalEvent as JournalEvent
 from permission_system.ledger.models import Page as Page
 from permission_system.ledger.models import SessionChanged as SessionChanged
 from permission_system.ledger.models import SessionInfo as SessionInfo
+from permission_system.ledger.services import Services as Services
+from permission_system.ledger.services import ServiceState as ServiceState
+from permission_system.ledger.services import ServiceStatus as ServiceStatus
 from permission_system.plugin_manager import PluginError as PluginError
 from permission_system.plugins.importers import Importer as Importer
 from permission_system.plugins.importers import RulesFile as RulesFile
@@ -122,6 +126,9 @@ from permission_system.policy.verdict import PolicyError as PolicyError
 from permission_system.policy.verdict import Verdict as Verdict
 from permission_system.rpc import Rpc as Rpc
 from permission_system.rpc import RpcError as RpcError
+from permission_system.server.service_context import Service as Service
+from permission_system.server.service_events import EventIterable as EventIterable
+from permission_system.server.service_runner import ServiceRunner as ServiceRunner
 from permission_system.session import Session as Session
 from permission_system.steering.client import Steering as Steering
 from permission_system.steering.models import Snapshot as Snapshot
