@@ -97,11 +97,15 @@ def _described(item: "Waiting") -> dict[str, Any]:
 def _print_list(items: Sequence["Waiting"]) -> None:
     from permission_system.console.wording import effect, kind_of, ref_of, subject
 
+    def about(item: "Waiting") -> str:
+        marks = {"dialog_only": "[only in its dialog] ", "leaves_sandbox": "[outside the sandbox] "}
+        return "".join(mark for name, mark in marks.items() if getattr(item, name, False)) + subject(item)
+
     if not items:
         click.echo("Nothing is waiting. Prompts arrive from `run`, `exec`, hooks and sessions with a ui.")
         return
     rows = (
-        (ref_of(item), kind_of(item), span_of(time.time() - item.created), item.agent, effect(item), subject(item))
+        (ref_of(item), kind_of(item), span_of(time.time() - item.created), item.agent, effect(item), about(item))
         for item in items
     )
     print_table(("REF", "KIND", "AGE", "AGENT", "EFFECT", "ABOUT"), rows, whole=3)
@@ -114,6 +118,8 @@ def _print_whole(item: "Waiting") -> None:
 
     card = cards.of_item(item)
     lines = [*card.head, *card.body(), *card.foot, *cards.fields_of(item), fact("State", ("", item.state))]
+    if hint := getattr(item, "hint", None):
+        lines.append(fact("Answer", ("", hint)))
     for row in rows(lines, shutil.get_terminal_size((120, 24)).columns - 1):
         click.echo("".join(text for _, text in row))
 
@@ -191,11 +197,13 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
             body["content"] = values if "values" in given else fields.mcp_content(request, values)
     answer = models.parse_answer(prompt.kind, {key: value for key, value in body.items() if value is not None})
     outcome = Inbox(ledger).answer(prompt.identity, answer, by=os_user())
-    note = " (recorded; the agent has yet to confirm it)" * (outcome.state == "resolving")
+    outcome = waiting.confirmed(ledger, prompt, outcome, os_user())
+    if outcome.state == "resolving":
+        return outcome.to_wire(), f"{wording.UNCONFIRMED}. See `inbox {prompt.ref}`.", True
     words = wording.answered(answer)
     if isinstance(answer, models.Answer) and answer.scope != "once" and prompt.question.kind == "approval":
         words = _granted(prompt.question, words, broad=answer.broad)
-    return outcome.to_wire(), f"{words}{note}.", True
+    return outcome.to_wire(), f"{words}.", True
 
 
 def _granted(question: "ApprovalQuestion", words: str, *, broad: bool) -> str:

@@ -26,7 +26,7 @@ _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn
 def sessions_command(session: str | None, as_json: bool) -> None:
     """List running agents, and their turns.
 
-    With SESSION, an id or an agent's name, also list the messages sent to it and what became of each.
+    With SESSION (an id, the start of one, or an agent's name), also list its messages and their fates.
     """
     from permission_system.steering.client import Steering
 
@@ -36,7 +36,7 @@ def sessions_command(session: str | None, as_json: bool) -> None:
             found = steering.sessions()
             common.print_json([each.to_wire() for each in found]) if as_json else _print_sessions(found)
             return
-        snapshot = steering.snapshot(_session_id(steering, session))
+        snapshot = steering.snapshot(steering.resolve(session))
         settled = steering.history(session_id=snapshot.session.session_id).items
     latest = {ticket.message_id: ticket for ticket in (*snapshot.tickets, *settled)}
     tickets = sorted(latest.values(), key=lambda ticket: ticket.created)
@@ -49,22 +49,11 @@ def sessions_command(session: str | None, as_json: bool) -> None:
         common.print_table(("MESSAGE", "FATE", "BY", "TEXT"), ((t.message_id, _fate(t), t.by, t.text) for t in tickets))
 
 
-def _session_id(steering: "Steering", name: str) -> str:
-    """An id stands for itself, also after its session has closed. An agent's name must fit one open session."""
-    found = steering.sessions()
-    named = [each.session_id for each in found if each.agent == name]
-    if not named or any(each.session_id == name for each in found):
-        return name
-    if len(named) > 1:
-        raise Refusal("invalid_request", f"{len(named)} agents are called {name!r}. Name one: {', '.join(named[:10])}")
-    return named[0]
-
-
 def _fate(ticket: "Ticket") -> str:
     from permission_system.ledger.states import ENDINGS
 
     if ticket.state == "admitted":
-        return f"admitted to turn {ticket.turn_id}"
+        return f"admitted to turn {ticket.turn_id}" if ticket.turn_id else "typed into the agent's terminal"
     if ticket.state in ("retracted", "abandoned"):
         return f"{ticket.state}, never run" + (f": {ENDINGS[ticket.why]}" if ticket.why else "")
     return "being taken by a turn" if ticket.state == "in_flight" else "queued"
@@ -115,8 +104,8 @@ def steer_command(
 ) -> None:
     """Send a message to a running agent's turn.
 
-    SESSION is an id or an agent's name from `sessions`. With - as TEXT, it is read from standard input. Exits with 1 if
-    the turn has moved on, or the message will never run.
+    SESSION is an id from `sessions`, the start of one, or an agent's name. With - as TEXT, it is read from standard
+    input. Exits with 1 if the turn has moved on, or the message will never run.
     """
     from permission_system.ledger.clients import wait_until
     from permission_system.steering.client import Steering
@@ -128,7 +117,7 @@ def steer_command(
         text = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
     with common.open_ledger(as_json) as ledger:
         steering = Steering(ledger)
-        target = _session_id(steering, session)
+        target = steering.resolve(session)
         try:
             ticket = steering.steer(
                 target,
@@ -187,13 +176,14 @@ def stop_command(
 ) -> None:
     """Interrupt one exact turn, or retract one message.
 
-    SESSION is an id or an agent's name from `sessions`. Exits with 1, and stops nothing, if that turn is over.
+    SESSION is an id from `sessions`, the start of one, or an agent's name. Exits with 1, and stops nothing, if that
+    turn is over.
     """
     from permission_system.steering.client import Steering
 
     with common.open_ledger(as_json) as ledger:
         steering = Steering(ledger)
-        target = _session_id(steering, session)
+        target = steering.resolve(session)
         if (turn is None) == (message is None):
             running = steering.snapshot(target).session.turn_id
             now = f"The running turn is {running!r}." if running else "No turn is running."

@@ -31,6 +31,7 @@ _TITLES = {
 }
 _EDIT_KEYS = [(f"old{end}", f"new{end}") for end in ("_string", "String", "Text", "_text", "_str")]
 _MOST_LINES_COMPARED = 1000  # comparing is quadratic; a larger edit is shown as all removed, then all added
+_LONGEST_CONTEXT = 200  # characters of the task and of the last message, so that the call stays in view
 _SIGNS = {"-": "class:removed", "+": "class:added", " ": ""}
 _INDENTED = ("class:dim", "│   ")
 
@@ -59,7 +60,18 @@ def of_prompt(prompt: models.Prompt) -> Card:
         card.foot = list(asking(question, offered(question)))
     else:
         card.head = [_agent(prompt.agent, f"session {prompt.identity.session_id}"), *_folder(prompt.cwd)]
+    card.head = [*card.head, *_surroundings(prompt)]
     return card
+
+
+def _surroundings(prompt: models.Prompt) -> Iterator[Line]:
+    for label, text in (("Branch", prompt.branch), ("Task", prompt.task), ("Said", prompt.last_message)):
+        if text:
+            words = " ".join(text.split())
+            is_cut_at_start = label == "Said" and len(words) > _LONGEST_CONTEXT
+            yield fact(
+                label, ("", f"…{words[-_LONGEST_CONTEXT:]}" if is_cut_at_start else clipped(words, _LONGEST_CONTEXT))
+            )
 
 
 def of_form(form: Form) -> Card:
@@ -104,6 +116,8 @@ def asking(question: ApprovalQuestion, patterns: Sequence[str], *, broad: bool =
     """The effect, each access that asks with its rule, and what a grant would cover."""
     if effect := question.effect:
         yield fact("Effect", ("class:danger" if effect == "destroy" else "bold", f"It {in_plain_words(effect)}"))
+    if question.leaves_sandbox:
+        yield fact("Sandbox", ("class:danger", "It may run outside the agent's sandbox"))
     for _, alike in groupby(question.asks if question.cwd is not None else (), lambda ask: list(_rule(ask))):
         yield from _under_one_rule(question, list(alike))
     yield from granting(question, patterns, broad=broad)

@@ -14,7 +14,7 @@ from permission_system.console.lines import Line
 from permission_system.console.steps import Flow, Keys
 from permission_system.console.terminal import AFTER_A_KEY
 from permission_system.console.view import View, send_form
-from permission_system.console.waiting import Waiting, everything, get, is_pending
+from permission_system.console.waiting import Waiting, confirmed, everything, get, is_pending
 from permission_system.errors import LedgerError, Refusal
 from permission_system.inbox.form_models import Form
 from permission_system.inbox.forms import Forms
@@ -76,12 +76,15 @@ class LiveInbox:
 
     def _answer(self, prompt: Prompt) -> None:
         card = cards.of_prompt(prompt)
-        view, answer = self._show(prompt, card, _only_shown() if prompt.dialog_only else flows.for_prompt(prompt, card))
+        flow = _only_shown(prompt.hint) if prompt.hint else flows.for_prompt(prompt, card)
+        view, answer = self._show(prompt, card, flow)
         if answer:
             with self._reporting(view, prompt.ref):
                 outcome = Inbox(self._ledger).answer(prompt.identity, answer, by=self._by)
-                unconfirmed = ", not yet confirmed" * (outcome.state == "resolving")
-                view.leave(wording.answered(answer) + unconfirmed, good=not answer.rejects)
+                if confirmed(self._ledger, prompt, outcome, self._by).state == "resolving":
+                    view.leave(wording.UNCONFIRMED)
+                else:
+                    view.leave(wording.answered(answer), good=not answer.rejects)
 
     def _fill(self, form: Form) -> None:
         ref = wording.ref_of(form)
@@ -198,6 +201,6 @@ def _idle() -> Flow[bool]:
     return True
 
 
-def _only_shown() -> Flow[None]:
+def _only_shown(hint: str) -> Flow[None]:
     while True:
-        yield Keys({}, "Action required in the agent's own dialog: it cannot be answered here.")
+        yield Keys({}, hint)

@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from permission_system.console import wording
 from permission_system.errors import Refusal
 from permission_system.inbox.form_models import Form
 from permission_system.inbox.forms import Forms
-from permission_system.inbox.models import Prompt
+from permission_system.inbox.models import Outcome, Prompt
 from permission_system.inbox.prompts import Inbox
 from permission_system.ledger import entries, fence
+from permission_system.ledger.clients import wait_until
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import MAX_PAGE, Page
 from permission_system.ledger.states import FORM, PROMPT
 
 T = TypeVar("T")
 Waiting = Prompt | Form
+
+_CONFIRMING_SECONDS = 2
 
 
 def prompts(ledger: Ledger) -> list[Prompt]:
@@ -49,7 +53,21 @@ def require_pending(ledger: Ledger, item: Waiting) -> None:
     """The ledger lets a repeated answer share the first one's result. A person should be told that theirs came late."""
     kind, id = (FORM, item.identity.form_instance_id) if isinstance(item, Form) else (PROMPT, item.ref)
     if not is_pending(item) and (entry := entries.get(ledger, kind, id)):
-        raise fence.too_late(entry)
+        refusal = fence.too_late(entry)
+        answer = item.outcome.answer if isinstance(item, Prompt) and item.outcome else None
+        raise Refusal(refusal.code, refusal.message + (f" ({wording.answered(answer).lower()})" if answer else ""))
+
+
+def confirmed(ledger: Ledger, prompt: Prompt, outcome: Outcome, by: str) -> Outcome:
+    """Give the agent a moment to follow the answer that was just given `by` someone. Refuses if it went another way."""
+    if outcome.state != "resolving":
+        return outcome
+    inbox = Inbox(ledger)
+    wait_until(ledger, lambda: bool((inbox.get(prompt.ref) or prompt).closed), _CONFIRMING_SECONDS)
+    now = inbox.get(prompt.ref) or prompt
+    if now.outcome and now.outcome.by != by:
+        require_pending(ledger, now)
+    return now.outcome or outcome
 
 
 def _every(list_page: Callable[..., Page[T]]) -> Iterator[T]:

@@ -7,6 +7,8 @@ from permission_system.inbox.form_models import Form, Submission
 from permission_system.ledger.states import ENDINGS
 from permission_system.policy.effects import in_plain_words
 
+UNCONFIRMED = "Sent, but not yet confirmed: an answer in the agent's own dialog may have come first"
+
 _ACTIONS = {
     "start_execution": "Plan accepted",
     "revise_plan": "Plan sent back",

@@ -40,6 +40,10 @@ class ApprovalQuestion(WireModel):
     def always_asks(self) -> bool:
         return any(ask.always for ask in self.asks)
 
+    @property
+    def leaves_sandbox(self) -> bool:
+        return any(ask.pattern == HOST_SANDBOX for ask in self.asks)
+
 
 class AskItem(WireModel):
     """One question of an `AskQuestion`. The person picks one option, or several if `multi`, or writes text."""
@@ -282,3 +286,4 @@ class Grant(Terms):
     expires: float | None
     by: str | None
     answer_id: str | None = None  # shared by the grants that one answer created
+    agent: str | None = None  # the name of the agent whose call was answered

@@ -11,6 +11,7 @@ from functools import partial
 from pydantic_core import to_json
 from sqlalchemy import bindparam
 
+from permission_hookspecs import channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
 from permission_system.concurrency import set_result_once
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
@@ -18,7 +19,6 @@ from permission_system.errors import LedgerError, Refusal
 from permission_system.inbox import away, checks
 from permission_system.inbox.away import AwayMode
 from permission_system.inbox.models import (
-    HOST_SANDBOX,
     MAX_ANSWER,
     Answer,
     AnyAnswer,
@@ -222,7 +222,7 @@ def open_prompt(
             needs_confirmation=needs_confirmation,
             dialog_only=dialog_only,
             hint=(hint or DIALOG_ONLY) if dialog_only else None,
-            leaves_sandbox=question.kind == "approval" and any(ask.pattern == HOST_SANDBOX for ask in question.asks),
+            leaves_sandbox=question.kind == "approval" and question.leaves_sandbox,
         )
         body = checks.storable_json(pending.prompt, MAX_QUESTION)
     pending._list(body, timeout, context)
@@ -301,7 +301,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             entry = entries.get(transaction, PROMPT, self.id)
             if entry and entry.state == "pending" and entry.note != hint:
                 fence.move(transaction, entry, "pending", note=hint)
-                journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
+                journal.append(transaction, channels.PROMPT_CHANGED, entry.session_id, entry.identity)
 
         self.prompt = self.prompt.model_copy(update={"dialog_only": True, "hint": hint})
         self._owner.write_or_retry(record)
@@ -348,7 +348,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             entry = entries.get(transaction, PROMPT, self.id)
             if entry and not entry.closed:
                 transaction.run(_EXTEND, key=self.id, expires=deadline)
-                journal.append(transaction, PromptOpened.channel, entry.session_id, entry.identity)
+                journal.append(transaction, channels.PROMPT_CHANGED, entry.session_id, entry.identity)
 
         self._expires = deadline
         self._owner.timers.set(self.id, deadline - self._owner.ledger.backend.now(), self._on_deadline)

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from sqlalchemy import Integer, bindparam, func, select
+
 from permission_hookspecs.events import MessageAdmission
 from permission_system.errors import GuardConflict, Refusal
 from permission_system.events.masking import mask
-from permission_system.ledger import entries, fence, journal, sessions, upkeep
+from permission_system.ledger import entries, fence, journal, sessions, tables, upkeep
 from permission_system.ledger.clients import acting, wait_until
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.entries import Entry
@@ -15,6 +17,9 @@ from permission_system.ledger.models import Guard, Page, SessionInfo, checked_na
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import STOP, TICKET, Kind
 from permission_system.steering import models, turns
+
+_ID = tables.sessions.c.id
+_STARTING_WITH = select(_ID).where(func.substr(_ID, 1, bindparam("length", type_=Integer)) == bindparam("start"))
 
 
 class Steering:
@@ -27,6 +32,22 @@ class Steering:
         """The open sessions of live owners, oldest first."""
         upkeep.sweep(self._ledger)
         return [session.info() for session in sessions.still_open(self._ledger)]
+
+    def resolve(self, name: str) -> str:
+        """The id of the session that a person means: by its id, its agent's name or the start of its id.
+
+        An open session comes before a closed one. A name that fits several is refused, with their ids.
+        """
+        running = self.sessions()
+        known = self._ledger.rows(_STARTING_WITH, start=name, length=len(name)) if name and name.isprintable() else []
+        ids = {id for (id,) in known}
+        if name in ids:
+            return name
+        named = [each.session_id for each in running if each.agent == name]
+        found = named or [each.session_id for each in running if each.session_id in ids] or sorted(ids)
+        if not found:
+            raise Refusal("not_found", f"There is no session {name[:100]!r}")
+        return models.only_match(name, found)
 
     def guard(self, session_id: str) -> Guard:
         """The session's turn as it is now, to pass to `steer`."""

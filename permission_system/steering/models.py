@@ -1,10 +1,12 @@
 """Tickets, Stops and snapshots as clients see them."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from permission_hookspecs.events import TicketState, Why, WireModel
+from permission_system.errors import Refusal
 from permission_system.ledger.models import Guard, SessionInfo, StrictModel
 
 MAX_QUEUE = 64  # unsettled tickets of one session
@@ -87,3 +89,11 @@ class Snapshot(WireModel):
     session: SessionInfo
     tickets: tuple[Ticket, ...]
     cursor: int
+
+
+def only_match(name: str, session_ids: Sequence[str]) -> str:
+    """The one session that a name fits. Several are refused, and listed."""
+    if len(session_ids) > 1:
+        listed = ", ".join(session_ids[:10]) + ", ..." * (len(session_ids) > 10)
+        raise Refusal("invalid_request", f"{len(session_ids)} sessions fit {name[:100]!r}. Name one: {listed}")
+    return session_ids[0]
