@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
+from permission_hookspecs.events import Why
 from permission_system.concurrency import (
     CancelToken,
     Steps,
@@ -23,6 +24,7 @@ from permission_system.concurrency import (
 from permission_system.concurrency.timeouts import Lazy
 from permission_system.errors import LedgerError
 from permission_system.events.audit import AuditLog
+from permission_system.events.spool import Spool
 from permission_system.events.tracing import current_traceparent, valid_traceparent
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_parent import Sender
@@ -55,6 +57,7 @@ class Shared(NamedTuple):
     """What the sessions of one system have in common, and its users do not see."""
 
     audit: AuditLog
+    spool: Spool
     owner: "Lazy[Owner]"  # what holds this process's sessions in the ledger
     sessions: "dict[str, Session]"  # the open ones, by id
     forwarded: dict[str, Wait]  # their calls that wait for a parent, by request id
@@ -80,8 +83,11 @@ class Session:
         self._closed = False
         self._opened_by = os.getpid()
         self._was_registered = False
+        self._was_replaced = False
         self._registration = Lazy(self._register)
-        self._gate: Gate = Gate(self, setup, shared.audit, shared.forwarded, parent._gate if parent else None)
+        self._gate: Gate = Gate(
+            self, setup, shared.audit, shared.spool, shared.forwarded, parent._gate if parent else None
+        )
         link = None if self.has_ui else setup.parent
         self._inquiries: Inquiries = Inquiries(self._gate, parent._inquiries if parent else None, link)
         self._subagents = Subagents(self._gate, self._inquiries)
@@ -91,6 +97,7 @@ class Session:
             self._subagents.serve()
         shared.sessions[self.id] = self
         system.events.emit(channels.READY, ReadyEvent(), self)
+        self._gate.publisher.start(self.cwd, in_ledger=bool(self._registration.opened))
 
     def __enter__(self) -> Self:
         return self
@@ -110,6 +117,8 @@ class Session:
         self._subagents.close()
         if registered := self._registration.opened:
             registered[0].close()
+        why: Why = "replaced" if self._was_replaced else "closed"
+        self._gate.publisher.end(why, in_spool=not (registered or self._is_borrowed()))
         with suppress(LedgerError):  # they are pruned later
             if not (keep_grants or self._is_held_elsewhere()):
                 self._drop_grants()
@@ -435,7 +444,12 @@ class Session:
         # Forked workers must not take the session from a parent that still runs, or from each other.
         id = f"{self.id}.{os.getpid()}" if self._is_borrowed() else self.id
         owned = self._shared.owner.get().open_session(
-            id, agent=self.agent, cwd=self.cwd, project=self.project, starts_turns=self._setup.starts_turns
+            id,
+            agent=self.agent,
+            cwd=self.cwd,
+            project=self.project,
+            starts_turns=self._setup.starts_turns,
+            started_in=self._gate.publisher.started_in if id == self.id else None,
         )
         return owned, Turns(owned)
 
@@ -456,6 +470,7 @@ class Session:
         with suppress(LedgerError):
             if is_ours and previous._was_registered:
                 self.register()
+        previous._was_replaced = True
         previous.close(keep_grants=True)
         with suppress(LedgerError):
             if is_ours:

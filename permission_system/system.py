@@ -1,7 +1,7 @@
 """What a program opens first: one policy, its plugins, its bus, its ledger and its sessions."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -14,6 +14,7 @@ from permission_system.config.settings import load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditLog
 from permission_system.events.bus import EventBus
+from permission_system.events.spool import Spool
 from permission_system.events.tracing import valid_traceparent
 from permission_system.gate.ask_parent import link_by_files
 from permission_system.gate.ask_server import link_by_http
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import Owner
     from permission_system.ledger.services import Services
+    from permission_system.ledger.stream import Stream
     from permission_system.steering.client import Steering
     from permission_system.terminals.sending import Terminals
 
@@ -65,7 +67,7 @@ class PermissionSystem:
         if policy is None:
             policy = Policy.load(named, environment=environment) if named else Policy.discover(environment=environment)
         self.settings = load_settings()
-        self.events = EventBus()
+        self.events = EventBus(self._open_stream)
         self.plugins = Registry(self.events, self.settings)
         self.plugins.add(plugins)
         if installed_plugins:
@@ -76,7 +78,7 @@ class PermissionSystem:
         self._owner = Lazy(self._open_owner)
         for part in (self._ledger, self._owner):  # a forked process could never finish another thread's import
             before_fork(part.finish_opening)
-        self._shared = Shared(AuditLog(self.settings.audit_days), self._owner, sessions={}, forwarded={})
+        self._shared = Shared(AuditLog(self.settings.audit_days), Spool(), self._owner, sessions={}, forwarded={})
         self.rpc = Rpc(self.events, self._shared.sessions)
         self._closed = False
 
@@ -100,6 +102,7 @@ class PermissionSystem:
             if part:
                 part.close()
         self._shared.audit.close()
+        self._shared.spool.close()
 
     def session(
         self,
@@ -183,6 +186,15 @@ class PermissionSystem:
 
         return Services(self.ledger)
 
+    def stream(self, after: str | None = None, *, channels: Iterable[str] | None = None) -> "Stream":
+        """The events of all this user's processes that follow a cursor, or from now on. Close it, or use a `with`.
+
+        Without `channels` it has those of every broadcast but `permissions:ready`. It opens the ledger.
+        """
+        from permission_system.ledger.stream import chosen
+
+        return self._open_stream(chosen(channels), after)
+
     @cached_property
     def terminals(self) -> "Terminals":
         from permission_system.terminals.sending import Terminals
@@ -215,6 +227,13 @@ class PermissionSystem:
         from permission_system.ledger.database import Ledger
 
         return Ledger(self._ledger_url)
+
+    def _open_stream(self, channels: Container[str], after: str | None = None) -> "Stream":
+        from permission_system.ledger.stream import Stream
+
+        if self._closed:
+            raise PermissionSystemError("This PermissionSystem is closed")
+        return Stream(self.ledger, after, channels)
 
     def _open_owner(self) -> "Owner":
         from permission_system.ledger.owner import Owner

@@ -30,7 +30,9 @@ PROMPT_CHANGED = "prompts:changed"
 FORM_CHANGED = "forms:changed"
 SESSION_CHANGED = "sessions:changed"
 GRANTS_CHANGED = "grants:changed"
-CHANGES = (PROMPT_CHANGED, FORM_CHANGED, SESSION_CHANGED, GRANTS_CHANGED)
+AWAY_CHANGED = "inbox:away_changed"
+MESSAGE_QUEUED = "steering:message_queued"
+CHANGES = (PROMPT_CHANGED, FORM_CHANGED, SESSION_CHANGED, GRANTS_CHANGED, AWAY_CHANGED, MESSAGE_QUEUED)
 
 RPC_CHECK = "permissions:rpc:check"
 RPC_PROMPT = "permissions:rpc:prompt"

@@ -4,7 +4,7 @@ import inspect
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
@@ -17,6 +17,8 @@ from permission_system.concurrency import as_coroutine, shielded
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
 from permission_system.events.masking import mask
+from permission_system.events.records import StreamEvent
+from permission_system.events.relay import Readable, StreamRelay
 
 EventHandler = Callable[[Any, Any], Any]  # takes the event and its session
 
@@ -37,26 +39,45 @@ class EventBus:
     Delivery is best effort: a listener that fails or lags is logged. Plugins may use channels of their own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, open_stream: Callable[[Container[str]], Readable] | None = None) -> None:
         self._signals = blinker.Namespace()
+        self._stream_signals = blinker.Namespace()  # for the events of every process
+        self._open_stream = open_stream
+        self._relay: StreamRelay | None = None
+        self._relay_lock = threading.RLock()
         self._lock = threading.Lock()
         # By owner, so that one that listens on several channels gets their events in order.
         self._listeners: dict[object, tuple[ListenerQueue, set[object]]] = {}
         after_fork(self._start_afresh)
 
-    def on(self, channel: str, function: Callable[[Any], Any]) -> Callable[[], None]:
-        """Call `function(event)`, sync or async, on a thread of its own. Returns the function that unsubscribes."""
+    def on(self, channel: str, function: Callable[[Any], Any], *, everywhere: bool = False) -> Callable[[], None]:
+        """Call `function(event)`, sync or async, on a thread of its own. Returns the function that unsubscribes.
+
+        With `everywhere` it hears every process on the ledger, this one included, and not only this system.
+        That opens the ledger. A plugin's own channels and `permissions:ready` never leave their process.
+        """
         name = getattr(function, "__qualname__", type(function).__qualname__)
         # Each `thing.method` is a new object, and `thing` may not be hashable.
         owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
-        return self.attach(owner, name, channel, lambda event, _session: function(event))
+        subscribe = partial(self._attach, owner, name, channel, lambda event, _session: function(event))
+        check_channel(channel)
+        if everywhere and self._open_stream and channel in (*channels.EVERYWHERE, *channels.CHANGES):
+            return self._follow(self._open_stream, subscribe)
+        if everywhere:
+            log.warning("Listener %s hears only this process: %s does not cross processes", name, channel)
+        return subscribe(self._signals)
 
     def attach(self, owner: object, name: str, channel: str, handler: EventHandler) -> Callable[[], None]:
         """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
         check_channel(channel)
+        return self._attach(owner, name, channel, handler, self._signals)
+
+    def _attach(
+        self, owner: object, name: str, channel: str, handler: EventHandler, signals: blinker.Namespace
+    ) -> Callable[[], None]:
         with self._lock:
             listener, subscriptions = self._listeners.setdefault(owner, (ListenerQueue(name), set()))
-            signal = self._signals.signal(channel)
+            signal = signals.signal(channel)
             receiver = signal.connect(partial(listener.put, handler), weak=False)
 
             def unsubscribe() -> None:
@@ -66,12 +87,35 @@ class EventBus:
                     subscriptions.remove(unsubscribe)
                     signal.disconnect(receiver)
                     if not signal.receivers:
-                        del self._signals[channel]  # every RPC call has a reply channel of its own
+                        del signals[channel]  # every RPC call has a reply channel of its own
                     if not subscriptions:
                         del self._listeners[owner]
                         listener.close()
 
             subscriptions.add(unsubscribe)
+        return unsubscribe
+
+    def _follow(
+        self,
+        open_stream: Callable[[Container[str]], Readable],
+        subscribe: Callable[[blinker.Namespace], Callable[[], None]],
+    ) -> Callable[[], None]:
+        """One relay serves all the `everywhere` listeners, and runs for as long as there are any."""
+        with self._relay_lock:
+            if self._relay:
+                self._relay.catch_up(time.monotonic() + FLUSH_SECONDS)  # what came before is not for this listener
+                detach = subscribe(self._stream_signals)
+            else:
+                stream = open_stream(self._stream_signals)
+                detach = subscribe(self._stream_signals)
+                self._relay = StreamRelay(stream, self._send_from_stream)
+
+        def unsubscribe() -> None:
+            with self._relay_lock:
+                detach()
+                if not self._stream_signals:
+                    self._stop_relay()
+
         return unsubscribe
 
     def has_listeners(self, channel: str) -> bool:
@@ -92,10 +136,11 @@ class EventBus:
     def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
         """Wait for all that was emitted so far. False if some listener did not finish in time."""
         deadline = time.monotonic() + timeout
+        is_read = relay.catch_up(deadline) if (relay := self._relay) else True
         late = [listener for listener in self.listeners() if not listener.catch_up(deadline)]
         for listener in late:
             log.warning("Listener %s is still busy after %g s", listener.name, timeout)
-        return not late
+        return is_read and not late
 
     def listeners(self) -> "list[ListenerQueue]":
         with self._lock:
@@ -103,11 +148,25 @@ class EventBus:
 
     def close(self) -> None:
         self.flush()
+        self._stop_relay()
         for listener in self.listeners():
             listener.close()
 
+    def _stop_relay(self) -> None:
+        with self._relay_lock:
+            relay, self._relay = self._relay, None
+            if relay:
+                relay.close(FLUSH_SECONDS)
+
+    def _send_from_stream(self, event: StreamEvent) -> None:
+        with self._lock:
+            if signal := self._stream_signals.get(event.channel):
+                signal.send(None, event=event.payload, session=None)
+
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
+        self._relay_lock = threading.RLock()
+        self._relay = None  # the parent goes on following, and each worker would only repeat it
         for listener, _ in self._listeners.values():
             listener.start_afresh()
 

@@ -109,6 +109,7 @@ class AskParent:
         request = self._request(call)
         seconds = away.stretched(ask.settings.forwarding_timeout_ms / 1000)
         self._forwarded[request.id] = ask.wait
+        ask.wait.parent_took_it = self._link.native  # pi puts nothing on our stream
         try:
             response = yield from self._link.send(request, seconds, cancel)
         except ParentGone:
@@ -121,6 +122,7 @@ class AskParent:
             return call.unanswered("gate_error", f"The file exchanged with the parent agent cannot be used: {error}")
         finally:
             self._forwarded.pop(request.id, None)
+        ask.wait.parent_took_it &= bool(response.responder_session_id)
         return self._decision(call, request, response)
 
     def _request(self, call: Call) -> models.ForwardedRequest:

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import socket
+import threading
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
@@ -59,8 +60,9 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
         home, folder = well_formed(os.path.abspath(os.path.expanduser("~"))), well_formed(project)
         body = RemoteAsk(request=request, session_id=session_id, project=folder, home=home).model_dump_json().encode()
         over: Future[None] = Future()
+        taken = threading.Event()
         # On its own thread, so that not even a stuck name lookup outlasts the deadline.
-        reply = in_background(_exchange, url, token, body, over)
+        reply = in_background(_exchange, url, token, body, over, taken)
         awaited: list[Future[Any]] = [reply, cancel.future]
         try:
             wait(awaited, seconds, FIRST_COMPLETED)
@@ -70,7 +72,8 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
                 return denial_of(request, "timed_out", reasons.TIMED_OUT)
             return reply.result()
         except _ServerFailed as error:
-            return denial_of(request, "confirmation_unavailable", f"This call needs approval, but {error}")
+            denial = denial_of(request, "confirmation_unavailable", f"This call needs approval, but {error}")
+            return denial if taken.is_set() else denial.model_copy(update={"responder_session_id": ""})
         finally:
             over.set_result(None)
 
@@ -78,7 +81,7 @@ def link_by_http(environment: Mapping[str, str], session_id: str, project: str) 
     return Link(environment.get(RESUME_VARIABLE) or secrets.token_hex(8), send, list)
 
 
-def _exchange(url: str, token: str, body: bytes, over: Future[None]) -> ForwardedResponse:
+def _exchange(url: str, token: str, body: bytes, over: Future[None], taken: threading.Event) -> ForwardedResponse:
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
     if not (token.isascii() and token.isprintable() and token):
@@ -98,6 +101,8 @@ def _exchange(url: str, token: str, body: bytes, over: Future[None]) -> Forwarde
             over.add_done_callback(partial(_hang_up, connection.sock))
             connection.request("POST", address.path.rstrip("/") + ASK_PATH, body, headers)
             with connection.getresponse() as reply:
+                if reply.status == 200:
+                    taken.set()
                 return _response(reply)
     except (OSError, HTTPException) as error:
         raise _ServerFailed(

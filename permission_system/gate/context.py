@@ -1,6 +1,6 @@
 """What the parts of the gate know about a call's surroundings: its system, its session, its caller and its turn."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -76,6 +76,9 @@ class Wait:
     loop: "AbstractEventLoop | None" = None  # of an async caller; an async UI runs there
     observer: DialogObserver | None = None
     prompt: "PendingPrompt | None" = None  # the latest, which the next one supersedes
+    # How the decision reaches other processes: through the ledger once a person is asked, or by the parent.
+    publish: Callable[[str, str], None] | None = None
+    parent_took_it: bool = False
 
 
 class Ask(NamedTuple):

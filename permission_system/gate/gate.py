@@ -21,11 +21,13 @@ from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
 from permission_system.events import audit
 from permission_system.events.masking import MaskedCall, mask
+from permission_system.events.spool import Spool
 from permission_system.gate import authorizers, reasons, records
 from permission_system.gate.ask_parent import AskParent, Link
 from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
 from permission_system.gate.context import STOPPED, Ask, GateSession, TurnChain, Wait
+from permission_system.gate.publisher import Publisher
 from permission_system.gate.session_grants import GrantKeys, SessionGrants
 from permission_system.gate.ui import Ui
 from permission_system.policy import Policy, PolicyError
@@ -67,6 +69,7 @@ class Gate:
         session: GateSession,
         setup: Setup,
         audit: audit.AuditLog,
+        spool: Spool,
         forwarded: dict[str, Wait],
         above: "Gate | None",
     ) -> None:
@@ -77,6 +80,7 @@ class Gate:
         self._audit = audit
         self._audit_folder = str(audit.folder)
         self._forwarded = forwarded
+        self.publisher = Publisher(session, spool, self._is_audited)
         own_policy = BoundPolicy(setup.policy, setup.project)
         self.policies = PolicyChain(own_policy, link.inherit if link else list, setup.skills, system.plugins)
         self.grants = SessionGrants(session, setup.grant_keys, top_level=link is None, asks_here=has_ui)
@@ -136,7 +140,7 @@ class Gate:
             finally:
                 if os.getpid() == process:  # a forked process unwinds its copy of this call as it exits
                     decision = wait.observer.confirm(decision) if wait.observer else decision
-                    decision = decision if original else self._record(wait.call, decision)
+                    decision = self._record(wait.call, decision, wait, stream_only=original is not None)
         return decision
 
     def _decide(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
@@ -201,6 +205,8 @@ class Gate:
                 return call.decide("authorizer_allowed", review.by)
         if self._route is None:
             return _nobody_to_ask(call)
+        if isinstance(self._route, AskPerson):
+            self.publisher.expect_decision(ask.wait)
         return (yield from self._route.ask(ask._replace(call=call, grants_count=not failed)))
 
     def _leave_to_host(self, call: Call, chain: Sequence[str]) -> Decision | None:
@@ -243,19 +249,15 @@ class Gate:
 
     # Recording
 
-    def _record(self, call: Call, decision: Decision) -> Decision:
-        """The audit log first, then the bus. Returns the decision that stands: nothing is allowed unlogged."""
-        bus = self.session.system.events
-        try:
-            audited = self.policies.settings().permission_review_log
-        except PolicyError:
-            audited = True
-        if not (audited or decision.reason or bus.has_listeners(_channel(decision))):
+    def _record(self, call: Call, decision: Decision, wait: Wait | None = None, stream_only: bool = False) -> Decision:
+        """Log it, then tell the stream and the bus. Returns the decision that stands: nothing is allowed unlogged."""
+        bus, audited = self.session.system.events, self._is_audited()
+        if not (self.publisher.uses_spool(audited) or wait or decision.reason or bus.has_listeners(_channel(decision))):
             return decision
         masked = None
         try:
             masked = MaskedCall(call.input, call.value)
-            if audited and decision.audited_in != self._audit_folder:
+            if audited and not stream_only and decision.audited_in != self._audit_folder:
                 self._audit.append(records.audit_entry(call, masked, decision, self.session.project))
                 decision = replace(decision, audited_in=self._audit_folder) if call.forwarding else decision
         except Exception as error:
@@ -265,9 +267,17 @@ class Gate:
         masked = masked or MaskedCall(None, call.value)
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
             decision = replace(decision, reason=masked.without_copies(decision.reason))
-        if bus.has_listeners(channel := _channel(decision)):
-            bus.emit(channel, records.decision_event(call, masked, decision), self.session)
+        event = records.decision_event(call, masked, decision)
+        self.publisher.decided(event, wait, audited)
+        if not stream_only and bus.has_listeners(channel := _channel(decision)):
+            bus.emit(channel, event, self.session)
         return decision
+
+    def _is_audited(self) -> bool:
+        try:
+            return self.policies.settings().permission_review_log
+        except PolicyError:
+            return True
 
     # Ending waits
 

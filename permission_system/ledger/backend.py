@@ -7,6 +7,7 @@ from sqlalchemy import Engine
 
 READERS = 4  # reads that one process runs at a time; its one writer takes a further connection
 FOLLOWERS = "followers"  # the name that notifies everyone who follows the journal; other names are owners' ids
+OBSERVERS = "observers"  # to listen under: it is notified with the followers, but is not taken for an inbox
 
 
 class Listener(Protocol):

@@ -21,6 +21,7 @@ from permission_system import config
 from permission_system.concurrency import forks, shielded, shielded_context
 from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
+from permission_system.events.spool import Spool
 from permission_system.ledger import tables
 from permission_system.ledger.backend import READERS, Backend, Listener
 from permission_system.ledger.sqlite import SQLite
@@ -55,6 +56,8 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._failed = 0.0  # when the database last could not be used
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
+        self.is_failing = False  # nothing was written since it last could not be used
+        self.spool = Spool()
         self._make_locks()
         forks.after_fork(self._leave_inherited)
         with _opening:
@@ -68,6 +71,7 @@ class Ledger(AbstractContextManager["Ledger"]):
     def close(self) -> None:
         """Closes the connections. Using it again opens new ones."""
         self._engine.pool.dispose()  # the pool stays, so a connection that is in use now is closed the next time
+        self.spool.close()
 
     @shielded
     def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
@@ -100,6 +104,8 @@ class Ledger(AbstractContextManager["Ledger"]):
                 if isinstance(error, self._failures):
                     raise self._unavailable(error) from None
                 raise
+            self.is_failing = False
+            self.spool.mark_commit(now)
             if transaction.erases_secret:
                 with suppress(*self._failures):  # the owner tries again
                     self.backend.scrub(cursor)
@@ -221,6 +227,7 @@ class Ledger(AbstractContextManager["Ledger"]):
 
     def _unavailable(self, cause: object) -> LedgerError:
         self._failed = self.backend.now()
+        self.is_failing = True
         # Only the driver's first line: the rest may quote the statement's values.
         reason = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
         return LedgerError("unavailable", f"The ledger at {self.backend.where} cannot be used: {reason}")

@@ -12,12 +12,13 @@ from typing import Any
 
 from sqlalchemy import ClauseElement, bindparam, select
 
+from permission_hookspecs import channels
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, journal
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.states import ENDINGS, KINDS, Kind
+from permission_system.ledger.states import ENDINGS, KINDS, TICKET, Kind
 from permission_system.ledger.tables import owners
 
 Closed = PromptClosed | FormClosed | MessageAdmission
@@ -44,6 +45,9 @@ def digest(*parts: str | None) -> str:
 
 def issue(transaction: Transaction, entry: Entry) -> None:
     _write(transaction, entry, entries.INSERT)
+    if entry.kind == TICKET.name and not entry.closed:
+        queued = MessageAdmission.model_validate({**json.loads(entry.identity), "state": entry.state})
+        journal.append(transaction, channels.MESSAGE_QUEUED, entry.session_id, queued.model_dump_json())
 
 
 def move(transaction: Transaction, entry: Entry, state: str, **changes: Any) -> None:

@@ -4,12 +4,14 @@ import json
 
 from sqlalchemy import bindparam, func, select
 
+from permission_hookspecs.lifecycle import SessionEnded, SessionStarted, TurnEnded, TurnStarted
 from permission_system.ledger.backend import FOLLOWERS
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import MAX_PAGE, JournalEvent, JournalPage
 from permission_system.ledger.tables import journal
 
 HEAD = select(func.coalesce(func.max(journal.c.seq), 0))
+_BEGINNING = select(func.coalesce(func.min(journal.c.seq) - 1, 0))
 _APPEND = (
     journal.insert()
     .values(seq=HEAD.scalar_subquery() + 1, **{name: bindparam(name) for name in journal.c.keys()[1:]})
@@ -23,9 +25,19 @@ def append(transaction: Transaction, channel: str, session_id: str, payload: str
     transaction.to_notify.add(FOLLOWERS)
 
 
+def publish(transaction: Transaction, event: SessionStarted | SessionEnded | TurnStarted | TurnEnded) -> None:
+    append(transaction, event.channel, event.session_id, event.model_dump_json())
+
+
 def head(reader: Reader) -> int:
     """The cursor of the newest event. Take it before reading the state that later events are to update."""
     cursor: int = reader.rows(HEAD)[0][0]
+    return cursor
+
+
+def beginning(reader: Reader) -> int:
+    """The cursor before the oldest event that is kept."""
+    cursor: int = reader.rows(_BEGINNING)[0][0]
     return cursor
 
 

@@ -14,11 +14,13 @@ from typing import Any, ClassVar, Protocol
 
 from sqlalchemy import bindparam, func, select
 
-from permission_hookspecs.events import Why
-from permission_system.concurrency import shielded, shielded_context
+from permission_hookspecs.events import Why, WireModel
+from permission_hookspecs.lifecycle import SessionStarted, TurnStarted
+from permission_system.concurrency import shielded, shielded_context, timeouts
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT, Timers
 from permission_system.errors import LedgerError, Refusal
-from permission_system.ledger import entries, fence, sessions, upkeep
+from permission_system.events.records import payload_json
+from permission_system.ledger import entries, fence, journal, sessions, upkeep
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
@@ -89,14 +91,15 @@ class Owner(AbstractContextManager["Owner"]):
         cwd: str | None = None,
         project: str | None = None,
         starts_turns: bool = True,
+        started_in: str | None = None,
     ) -> "OwnedSession":
         """Take the session over from whoever had it, and settle what they left open.
 
         `starts_turns=False` is for a program that cannot begin a turn on demand: a message to its idle session is a
-        `followup` and reserves nothing.
+        `followup` and reserves nothing. `started_in` is the id of a spool that has the session's start already.
         """
         owned = OwnedSession(self, checked_name(session_id, "A session id"), agent, cwd, project)
-        owned.take_over(starts_turns)
+        owned.take_over(starts_turns, started_in)
         return owned
 
     @shielded
@@ -145,6 +148,18 @@ class Owner(AbstractContextManager["Owner"]):
                 job(transaction)
         except LedgerError:
             self.later(job)
+
+    def write_event(self, job: Write) -> None:
+        """Like `write_or_retry`, for what is only news: it does not wait for a database that is known to be down."""
+        if self.ledger.is_failing:
+            self.later(job)
+        elif not self.ledger.is_replaced():  # closing must not make a deleted folder again
+            with timeouts.within(0), suppress(Refusal):
+                self.write_or_retry(job)
+
+    def with_next_write(self, job: Write) -> None:
+        """Begin this owner's next transaction with the job, which saves it one of its own."""
+        self._backlog[job] = None
 
     def later(self, job: Write) -> None:
         """Have the thread write it, as soon as the database allows."""
@@ -350,7 +365,7 @@ class OwnedSession:
         self.handlers: dict[str, Callable[[Transaction, Entry], None]] = {}  # by kind, for entries that clients issue
         self.on_release: list[Callable[[], object]] = []
 
-    def take_over(self, starts_turns: bool) -> None:
+    def take_over(self, starts_turns: bool, started_in: str | None) -> None:
         owner, id = self.owner, self.session_id
         about = json.dumps(well_formed_data({"agent": self.agent, "cwd": self.cwd, "project": self.project}))
         with owner.write() as transaction:
@@ -362,6 +377,7 @@ class OwnedSession:
             row = SessionRow(id, owner.id, self.generation, self.epoch, about, int(starts_turns), transaction.now)
             with refusing("invalid_request", "The session cannot be recorded"):
                 sessions.save(transaction, row)
+                self._publish_start(transaction, row, started_in)
         self._last_row = row  # as it was last read or written here, in case the ledger is deleted
         owner.sessions[self.epoch] = self
 
@@ -385,6 +401,19 @@ class OwnedSession:
             row = sessions.get(transaction, self.session_id) or row
         self._last_row = row
         return row
+
+    def publish(self, channel: str, event: WireModel) -> None:
+        """Put a masked event into the journal, unless the session is over."""
+
+        def append(transaction: Transaction) -> None:
+            self.row(transaction)
+            if not written:
+                journal.append(transaction, channel, self.session_id, payload)
+                transaction.if_unconfirmed.append(partial(written.append, True))  # rather lost than repeated
+
+        payload = payload_json(event)
+        written: list[bool] = []
+        self.owner.write_event(append)
 
     def on_change(self, transaction: Transaction, entry: Entry) -> None:
         if pending := self.pending.get(entry.id):
@@ -421,8 +450,17 @@ class OwnedSession:
             state: TurnState = "stopping" if last.turn_state == "stopping" else "running"
             row = replace(last, closed=0, turn_id=self.turn_id, revision=last.revision + 1)
             row.turn_state = "idle" if self.turn_id is None else state
-            sessions.save(transaction, row)
         elif row.epoch == self.epoch and row.closed:
             row.closed = 0
-            sessions.save(transaction, row)
+        else:
+            return row
+        sessions.save(transaction, row)
+        self._publish_start(transaction, row, None)
         return row
+
+    def _publish_start(self, transaction: Transaction, row: SessionRow, started_in: str | None) -> None:
+        about = row.info()
+        event = SessionStarted(session_id=row.id, agent_name=about.agent, cwd=about.cwd, project=about.project)
+        journal.append(transaction, event.channel, row.id, json.dumps(event.to_wire() | {"spool": started_in}))
+        if row.turn_id and row.turn_state != "starting":
+            journal.publish(transaction, TurnStarted(session_id=row.id, turn_id=row.turn_id))

@@ -17,7 +17,7 @@ from sqlalchemy import URL, create_engine
 from permission_system.concurrency import timeouts
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import needs_extra
-from permission_system.ledger.backend import READERS
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, READERS
 
 with needs_extra("postgres"):
     import psycopg
@@ -124,7 +124,7 @@ class PostgreSQL:
         return time.time() + self._clock_offset
 
     def listen(self, name: str) -> "_PostgresListener":
-        return _PostgresListener(self._connect, name)
+        return _PostgresListener(self._connect, FOLLOWERS if name == OBSERVERS else name)
 
     def has_followers(self) -> bool:
         return True  # the database does not tell who listens

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, select
 
 from permission_hookspecs.events import Why
+from permission_hookspecs.lifecycle import SessionEnded, TurnEnded
 from permission_system.errors import Refusal
-from permission_system.ledger import entries, fence, journal
+from permission_system.ledger import entries, fence, journal, undecided
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import Guard, SessionChanged, SessionInfo
 from permission_system.ledger.states import KINDS, TURN_MOVES, TurnState
@@ -94,5 +95,10 @@ def close(transaction: Transaction, session: SessionRow, why: Why) -> None:
     for kind in KINDS.values():
         if kind.moves:
             fence.end(transaction, entries.still_open(transaction, kind, session.id), why)
+    undecided.deny_all(transaction, session.id, session.epoch, why)
+    if session.turn_id and session.turn_state != "starting":
+        ending = "stopped" if session.turn_state == "stopping" else why
+        journal.publish(transaction, TurnEnded(session_id=session.id, turn_id=session.turn_id, why=ending))
+    journal.publish(transaction, SessionEnded(session_id=session.id, why=why))
     session.closed = transaction.now
     save(transaction, session)

@@ -17,7 +17,7 @@ from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.files import private_dir
 from permission_system.concurrency import timeouts
 from permission_system.errors import LedgerError
-from permission_system.ledger.backend import FOLLOWERS, READERS
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, READERS
 
 OLDEST_VERSION = (3, 15)  # for row values, which page through entries
 
@@ -130,10 +130,11 @@ class SQLite:
         return time.time()
 
     def listen(self, name: str) -> "_DoorbellListener":
-        return _DoorbellListener(self._followers / secrets.token_hex(8) if name == FOLLOWERS else self._bells / name)
+        follows = name in (FOLLOWERS, OBSERVERS)
+        return _DoorbellListener(self._followers / f"{secrets.token_hex(8)}.{name}" if follows else self._bells / name)
 
     def has_followers(self) -> bool:
-        return self._followers.is_dir() and any(map(has_listener, self._followers.iterdir()))
+        return any(map(has_listener, self._followers.glob(f"*.{FOLLOWERS}")))
 
     def is_alive(self, owner_id: str, renewed: float) -> bool:
         bell = self._bells / owner_id

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from permission_hookspecs import channels
 from permission_system.concurrency import CancelToken
 from permission_system.errors import LedgerError
 from permission_system.ledger import journal
@@ -23,6 +24,13 @@ STOPPING = "The server is shutting down."
 
 _LOOK_EVERY = 0.25  # seconds; a revocation notifies nobody
 _EVENTS_KEPT = 2000  # a stream that is further behind reads the ledger
+
+# `/api/events` has no text of a call, and says that a prompt or form has changed by announcing it again.
+_LEFT_OUT = {
+    *(channels.UI_PROMPT, channels.DECISION, channels.LEFT_TO_HOST, channels.MESSAGE_QUEUED),
+    *(channels.SESSION_STARTED, channels.SESSION_ENDED, channels.TURN_STARTED, channels.TURN_ENDED),
+}
+_ANNOUNCED_AS = {channels.PROMPT_CHANGED: channels.PROMPT_OPENED, channels.FORM_CHANGED: channels.FORM_PUBLISHED}
 
 log = logging.getLogger("permission_system.server")
 
@@ -86,9 +94,11 @@ class EventStreams:
             else:
                 page = await asyncio.to_thread(journal.read, self._ledger, cursor)
             cursor = page.cursor
-            if page.events or page.gap:
+            if events := tuple(filter(None, map(_as_in_journal_stream, page.events))):
+                yield page.model_copy(update={"events": events})
+            elif page.gap:
                 yield page
-            else:
+            elif not page.events:
                 await changed.wait()
 
     def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -123,3 +133,9 @@ class EventStreams:
                 ended.cancel(reason)
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def _as_in_journal_stream(event: JournalEvent) -> JournalEvent | None:
+    if event.channel in _ANNOUNCED_AS:
+        return event.model_copy(update={"channel": _ANNOUNCED_AS[event.channel]})
+    return None if event.channel in _LEFT_OUT else event

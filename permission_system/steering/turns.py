@@ -9,9 +9,11 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 
+from permission_hookspecs.events import Why
+from permission_hookspecs.lifecycle import TurnEnded, TurnStarted
 from permission_system.concurrency import set_result_once, shielded
 from permission_system.errors import LedgerError, Refusal
-from permission_system.ledger import entries, fence, sessions
+from permission_system.ledger import entries, fence, journal, sessions
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
@@ -32,6 +34,7 @@ class Turns:
         self.current: Turn | None = None
         self._owned = owned
         self._changed = threading.Event()
+        self._unended: set[Turn] = set()  # announced as started, and not yet as ended
         owned.handlers[TICKET.name] = lambda transaction, _: transaction.afterwards.append(self._changed.set)
         owned.handlers[STOP.name] = self._on_stop_recorded
         owned.on_release.append(self._on_release)
@@ -56,6 +59,7 @@ class Turns:
             session.move_turn("running", turn_id or session.turn_id)
             sessions.save(transaction, session)
             turn = Turn(self, str(session.turn_id), session.run)
+            journal.publish(transaction, TurnStarted(session_id=session.id, turn_id=turn.id))
             transaction.in_order.append(partial(self._set_current, turn))
         self._owned.owner.wake()
         return turn
@@ -83,7 +87,20 @@ class Turns:
         self._owned.turn_id = turn.id if turn else None
         self._changed.set()
         if previous:
+            self._announce_end(previous, None)
             set_result_once(previous._over, None)
+        if turn:
+            self._unended.add(turn)
+            self._announce(TurnStarted(session_id=self._owned.session_id, turn_id=turn.id))
+
+    def _announce_end(self, turn: "Turn", why: Why | None) -> None:
+        with suppress(KeyError):
+            self._unended.remove(turn)
+            why = "stopped" if turn.stopped else why
+            self._announce(TurnEnded(session_id=self._owned.session_id, turn_id=turn.id, why=why))
+
+    def _announce(self, event: TurnStarted | TurnEnded) -> None:
+        self._owned.owner.announce(event.channel, event, event.session_id)
 
     def _on_stop_recorded(self, transaction: Transaction, stop: Entry) -> None:
         turn = self.current
@@ -92,8 +109,9 @@ class Turns:
 
     def _on_release(self) -> None:
         self._changed.set()
-        if self.current:
-            self.current._mark_stopped()
+        if turn := self.current:
+            self._announce_end(turn, "closed")
+            turn._mark_stopped()
 
 
 class Turn(AbstractContextManager["Turn"]):
@@ -271,12 +289,22 @@ def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
         if ticket.state == "queued":
             _return_ticket(transaction, session, ticket)
     if not begun:
-        end_turn(transaction, session)
+        _pass_on(transaction, session, ())
 
 
 def end_turn(transaction: Transaction, session: SessionRow, stored: Collection[str] = ()) -> None:
-    """Leases lapse, except of the `stored` messages; what is left starts a successor. The caller saves the session."""
+    """End the session's turn, or give up the one that is reserved. The caller saves the session."""
+    has_begun = session.turn_state != "starting"
+    why: Why | None = "stopped" if session.turn_state == "stopping" else None
+    ended = TurnEnded(session_id=session.id, turn_id=str(session.turn_id), why=why)
     _end_prompts_and_forms(transaction, session)
+    _pass_on(transaction, session, stored)
+    if has_begun:
+        journal.publish(transaction, ended)
+
+
+def _pass_on(transaction: Transaction, session: SessionRow, stored: Collection[str]) -> None:
+    """Leases lapse, except of the `stored` messages; what is left starts a successor."""
     tickets = waiting(transaction, session.id)
     for ticket in tickets:
         if ticket.state == "in_flight" and ticket.name in stored:

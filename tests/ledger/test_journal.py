@@ -9,7 +9,7 @@ from support.ledgers import PROCESSES, Rig
 
 
 def test_every_follower_gets_every_event_of_racing_processes_once_and_in_order(rig):
-    start, total = journal.head(rig.ledger), 3 * (2 * 40 + 2)
+    start, total = journal.head(rig.ledger), 3 * (2 * 40 + 4)
 
     def follow(_):
         events = []
@@ -27,7 +27,7 @@ def test_every_follower_gets_every_event_of_racing_processes_once_and_in_order(r
         first, *others = followed
     assert [event.cursor for event in first] == list(range(start + 1, start + total + 1))
     assert others == [first, first]
-    assert [event.channel for event in first if event.session_id == "a"][1:-1] == [
+    assert [event.channel for event in first if event.session_id == "a"][2:-2] == [
         "prompts:opened",
         "prompts:closed",
     ] * 40

@@ -1,0 +1,46 @@
+"""What the stream across processes holds and yields. Importing this loads no database code."""
+
+import json
+from typing import Any, NamedTuple
+
+from permission_hookspecs import WireModel
+from permission_system.events.masking import LONGEST_TEXT, shortened
+
+
+class StreamEvent(NamedTuple):
+    """One event from any process. `payload` is the model that a listener on `channel` gets.
+
+    A stream that is opened after `cursor` goes on with the next event. `time` is in seconds since the epoch.
+    """
+
+    cursor: str
+    channel: str
+    session_id: str
+    time: float
+    payload: Any
+
+    def to_json(self) -> str:
+        """One line of ASCII, with camelCase names."""
+        head = {"cursor": self.cursor, "channel": self.channel, "sessionId": self.session_id, "time": self.time}
+        return json.dumps(head | {"payload": self.payload.to_wire()}, separators=(",", ":"))
+
+
+class StreamPage(NamedTuple):
+    """The next events of a stream, and the cursor to go on from.
+
+    `gap` says that events were missed, so the current state must be read again. `more` says that others wait already.
+    """
+
+    events: tuple[StreamEvent, ...]
+    cursor: str
+    gap: bool = False
+    more: bool = False
+
+
+def payload_json(event: WireModel) -> str:
+    """A masked event as it is stored. Very long texts are cut, so that a bound on events is a bound on bytes."""
+    text = event.model_dump_json()
+    if len(text) <= LONGEST_TEXT:
+        return text
+    cut = {name: shortened(value, LONGEST_TEXT) for name, value in event if isinstance(value, str)}
+    return event.model_copy(update=cut).model_dump_json()

@@ -1,0 +1,174 @@
+"""The spool: files that carry the events which must not open a database, such as the decisions of rules.
+
+Each process of a user appends to it with one write, whoever listens, and listeners read at their own pace. It is a row
+of numbered segments, of which the oldest are deleted. A segment ends with the line that reaches `SEGMENT_BYTES`. A
+line that landed after that one does not count, and its writer repeats it in the next segment, so no lock is needed.
+
+A line is an event or a *commit mark*. Each write to the ledger leaves a mark with its time, which tells a reader where
+the journal's events belong among the spool's.
+"""
+
+import fcntl
+import logging
+import os
+import secrets
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from permission_forwarding.files import private_dir, write_atomically
+from permission_system import config
+from permission_system.concurrency.forks import after_fork
+
+SEGMENT_BYTES = 1024 * 1024
+KEEP_SEGMENTS = 32
+KEEP_SECONDS = 24 * 3600
+
+_START = b"\x1e"  # begins each line, so that half a line, as a full disk leaves it, does not spoil the next
+_ATTEMPTS = 4
+
+log = logging.getLogger("permission_system.events")
+
+
+class SpoolLine(NamedTuple):
+    """An event in the spool, or a commit mark, which has no `channel`. `end` is the position that follows it."""
+
+    end: int
+    time: float
+    channel: str
+    session_id: bytes
+    payload: bytes
+
+
+class Spool:
+    """The spool in the user's state folder. A *position* in it counts bytes as if no segment was ever deleted."""
+
+    def __init__(self) -> None:
+        self._folder = config.state_dir() / "events"
+        self._followed = str(self._folder / "followed")
+        self._descriptor: int | None = None
+        self._has_failed = False
+        self._start_afresh()
+        after_fork(self._start_afresh)
+
+    def id(self) -> str:
+        """Tells this spool from another machine's, and from one that was deleted."""
+        path = self._folder / "id"
+        with suppress(FileNotFoundError):
+            return path.read_text()
+        folder = os.open(private_dir(self._folder), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if not path.exists():
+                write_atomically(path, secrets.token_hex(4).encode())
+        finally:
+            os.close(folder)
+        return path.read_text()
+
+    # Writing. It never raises, and never waits for a reader.
+
+    def append(self, channel: str, session_id: str, payload: str, *, create: bool = True) -> bool:
+        """True if the event was written. Without `create`, a spool that does not exist is not made."""
+        return self._write(f"\x1e{time.time():.6f}\t{channel}\t{session_id}\t{payload}\n".encode(), create)
+
+    def mark_commit(self, ledger_time: float) -> None:
+        self._write(f"\x1e{ledger_time!r}\t\t\t\n".encode(), create=False)
+
+    def is_followed(self) -> bool:
+        """Whether anybody has read it lately, and so may come back for more."""
+        return os.access(self._followed, os.F_OK) and _is_recent(self._followed)
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def _write(self, line: bytes, create: bool) -> bool:
+        with self._lock:
+            try:
+                for _ in range(_ATTEMPTS):
+                    if self._descriptor is None:
+                        if not (create or self._folder.is_dir()):
+                            return False
+                        self._descriptor = self._open_newest()
+                    if os.write(self._descriptor, line) < len(line):
+                        raise OSError(f"No room left in {self._folder}")
+                    status = os.fstat(self._descriptor)
+                    if status.st_nlink and status.st_size < SEGMENT_BYTES:
+                        return True
+                    began = os.lseek(self._descriptor, 0, os.SEEK_CUR) - len(line)
+                    self._release()
+                    if status.st_nlink and began < SEGMENT_BYTES:
+                        return True
+            except OSError as error:
+                if not self._has_failed:
+                    log.warning("Other processes may miss events of this one: %s", error)
+                self._has_failed = True
+        return False
+
+    def _open_newest(self) -> int:
+        private_dir(self._folder)
+        newest = self.end() // SEGMENT_BYTES
+        descriptor = os.open(self._path(newest), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        for number in self._segments()[:-1]:
+            if number > newest - KEEP_SEGMENTS and _is_recent(self._path(number)):
+                break
+            with suppress(OSError):
+                os.unlink(self._path(number))
+        return descriptor
+
+    def _release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _start_afresh(self) -> None:
+        """A forked child shares its parent's file offset, by which a writer learns where its own line landed."""
+        self._lock = threading.Lock()
+        self._release()
+
+    # Reading
+
+    def mark_followed(self) -> None:
+        (private_dir(self._folder) / "followed").touch(0o600)
+
+    def beginning(self) -> int:
+        return min(self._segments(), default=0) * SEGMENT_BYTES
+
+    def end(self) -> int:
+        newest, size = max(self._segments(), default=0), 0
+        with suppress(FileNotFoundError):
+            size = os.path.getsize(self._path(newest))
+        return newest * SEGMENT_BYTES + min(size, SEGMENT_BYTES)
+
+    def read(self, position: int) -> tuple[list[SpoolLine], int]:
+        """The whole lines from there to the end of that segment, and the position after them."""
+        number, offset = divmod(position, SEGMENT_BYTES)
+        limit = (number + 1) * SEGMENT_BYTES
+        lines = []
+        with suppress(FileNotFoundError), open(self._path(number), "rb") as file:
+            file.seek(offset)
+            for line in file:
+                if position == limit or not line.endswith(b"\n"):  # it does not count, or is still being written
+                    break
+                position = min(position + len(line), limit)
+                with suppress(ValueError):
+                    when, channel, session_id, payload = line[line.rindex(_START) + 1 :].split(b"\t", 3)
+                    lines.append(SpoolLine(position, float(when), channel.decode(), session_id, payload))
+        return lines, position
+
+    def _segments(self) -> list[int]:
+        try:
+            return sorted(int(name) for name in os.listdir(self._folder) if name.isdecimal())
+        except FileNotFoundError:
+            return []
+
+    def _path(self, number: int) -> str:
+        return f"{self._folder}/{number:08}"
+
+
+def _is_recent(path: str) -> bool:
+    try:
+        return os.path.getmtime(path) > time.time() - KEEP_SECONDS
+    except OSError:
+        return False

@@ -1,0 +1,80 @@
+"""Puts a session's start, decisions and end on the stream across processes, each by one way only.
+
+What needs the ledger anyway goes into its journal. The rest goes into the spool, which opens no database. Of the
+agents that a forwarded request passes through, the one that decides it publishes the decision.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from permission_hookspecs import DecisionEvent, LeftToHostEvent, SessionEnded, SessionStarted, channels
+from permission_hookspecs.events import Why
+from permission_system.events.masking import MaskedCall
+from permission_system.events.records import payload_json
+from permission_system.events.spool import Spool
+from permission_system.gate import reasons, records
+from permission_system.gate.context import GateSession, Wait
+from permission_system.text import well_formed
+
+if TYPE_CHECKING:
+    from permission_system.ledger.owner import OwnedSession
+
+
+class Publisher:
+    """One session's way to the listeners of other processes."""
+
+    def __init__(self, session: GateSession, spool: Spool, is_audited: Callable[[], bool]) -> None:
+        self._session = session
+        self._spool = spool
+        self._is_audited = is_audited
+        self.started_in: str | None = None  # the id of the spool that has the session's start
+
+    def uses_spool(self, audited: bool) -> bool:
+        """Whoever turns the audit log off wants no record of calls, unless they also follow the stream."""
+        return audited or self._spool.is_followed()
+
+    def start(self, cwd: str, *, in_ledger: bool) -> None:
+        """Tell this process too. The ledger itself publishes the start and the end of a session that it lists."""
+        session = self._session
+        event = SessionStarted(
+            session_id=session.id,
+            agent_name=session.agent and well_formed(session.agent),
+            cwd=well_formed(cwd),
+            project=well_formed(session.project),
+        )
+        session.system.events.emit(event.channel, event, session)
+        if not in_ledger and self.uses_spool(self._is_audited()):
+            with suppress(OSError):
+                if self._spool.append(event.channel, session.id, event.model_dump_json()):
+                    self.started_in = self._spool.id()
+
+    def end(self, why: Why, *, in_spool: bool) -> None:
+        event = SessionEnded(session_id=self._session.id, why=why)
+        self._session.system.events.emit(event.channel, event, self._session)
+        if in_spool and (self.started_in or self._spool.is_followed()):
+            self._spool.append(event.channel, event.session_id, event.model_dump_json(), create=False)
+
+    def expect_decision(self, wait: Wait) -> None:
+        """Call it before a person is asked. From then on the call gets its decision even if this process dies."""
+        from permission_system.ledger.undecided import UndecidedCall
+
+        if wait.publish is None:
+            call, owned = wait.call, self._session.register()
+            denial = call.unanswered("cancelled", reasons.SESSION_ENDED)
+            fallback = records.decision_event(call, MaskedCall(call.input, call.value), denial)
+            undecided = UndecidedCall(owned, payload_json(fallback))
+            owned.owner.with_next_write(undecided.add)
+            wait.publish = partial(_write, owned, undecided.decide)
+
+    def decided(self, event: DecisionEvent | LeftToHostEvent, wait: Wait | None, audited: bool) -> None:
+        channel = channels.DECISION if isinstance(event, DecisionEvent) else channels.LEFT_TO_HOST
+        if wait and wait.publish:
+            wait.publish(channel, payload_json(event))
+        elif not (wait and wait.parent_took_it) and self.uses_spool(audited):
+            self._spool.append(channel, self._session.id, payload_json(event))
+
+
+def _write(owned: "OwnedSession", decide: Callable[..., None], channel: str, payload: str) -> None:
+    owned.owner.write_event(partial(decide, channel, payload))

@@ -1,0 +1,67 @@
+"""Puts exactly one decision into the journal for each call that a person is asked about, even if its program dies.
+
+The call's row is written no later than its first prompt. Whoever deletes the row publishes the decision: the gate, or
+else whoever closes the session, with a denial that the gate left there.
+"""
+
+from datetime import UTC, datetime
+from functools import partial
+from typing import Protocol
+
+from sqlalchemy import bindparam, select
+
+from permission_hookspecs import DecisionEvent, channels
+from permission_hookspecs.events import Why
+from permission_system.ledger import fence, journal
+from permission_system.ledger.database import Transaction
+from permission_system.ledger.states import ENDINGS
+from permission_system.ledger.tables import undecided
+
+_INSERT = undecided.insert().inline()
+_DELETE = undecided.delete().where(undecided.c.id == bindparam("id"))
+_OF_SESSION = select(undecided.c.id, undecided.c.fallback).where(undecided.c.epoch == bindparam("epoch"))
+
+
+class HeldSession(Protocol):
+    """The part of an `OwnedSession` that an undecided call uses."""
+
+    session_id: str
+    epoch: str
+
+    def row(self, transaction: Transaction) -> object: ...
+
+
+class UndecidedCall:
+    """The row of one asked call. Both of its writes are harmless to repeat."""
+
+    def __init__(self, session: HeldSession, fallback: str) -> None:
+        self._session = session
+        self._fallback = fallback
+        self._id = fence.new_id()
+        self._is_listed = False
+
+    def add(self, transaction: Transaction) -> None:
+        self._session.row(transaction)  # refuses if the session is over, as nobody would then remove the row
+        transaction.run(_DELETE, id=self._id)
+        transaction.run(_INSERT, id=self._id, epoch=self._session.epoch, fallback=self._fallback)
+        transaction.in_order.append(partial(setattr, self, "_is_listed", True))
+
+    def decide(self, channel: str, payload: str, transaction: Transaction) -> None:
+        if transaction.run(_DELETE, id=self._id) or not self._is_listed:
+            journal.append(transaction, channel, self._session.session_id, payload)
+            transaction.if_unconfirmed.append(partial(setattr, self, "_is_listed", True))
+
+
+def deny_all(transaction: Transaction, session_id: str, epoch: str, why: Why) -> None:
+    """Publish a denial for each call of a session that is being closed."""
+    now = datetime.fromtimestamp(transaction.now, UTC)
+    for id, fallback in transaction.rows(_OF_SESSION, epoch=epoch):
+        event = DecisionEvent.model_validate_json(fallback)
+        ending = {
+            "resolution": "confirmation_unavailable" if why == "owner_gone" else "cancelled",
+            "reason": f"The call was not decided: {ENDINGS[why]}.",
+            "time": now,
+            "waited_ms": round(event.waited_ms + max((now - (event.time or now)).total_seconds(), 0) * 1000, 3),
+        }
+        transaction.run(_DELETE, id=id)
+        journal.append(transaction, channels.DECISION, session_id, event.model_copy(update=ending).model_dump_json())
