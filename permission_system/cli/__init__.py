@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Section, module, commands. The command `run` is the function `run_command`.
 SECTIONS = {
-    "Gate agents": {"running": "run exec", "hosts": "install uninstall doctor hook"},
+    "Gate agents": {"running": "run exec", "mcp": "mcp", "hosts": "install uninstall doctor hook"},
     "Write a policy": {"policy": "init check lint trust schema", "importing": "import replay suggest"},
     "Answer": {"answer": "inbox answer away grants", "serve": "serve tokens"},
     "Steer": {"steer": "sessions steer stop send"},
