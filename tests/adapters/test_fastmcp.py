@@ -30,7 +30,7 @@ def client(request, session, ran):
     upstream = FastMCP("upstream")
     for name in ("show", "erase", "share"):
         upstream.tool(lambda path: ran.append(path) or "ok", name=name)
-    upstream.resource("file:///{path*}")(lambda path: ran.append(path) or "content")
+    upstream.resource("file:///{path*}", name="file")(lambda path: ran.append(path) or "content")
     proxy = create_proxy(upstream)
     proxy.add_middleware(Permissions(session, "files"))
     return Client(proxy, mode=request.param)
