@@ -41,6 +41,8 @@ from permission_system.errors import UnsendableText as UnsendableText
 from permission_system.events.bus import EventBus as EventBus
 from permission_system.events.bus import ListenerQueue as ListenerQueue
 from permission_system.events.bus import MisspeltChannel as MisspeltChannel
+from permission_system.events.records import StreamEvent as StreamEvent
+from permission_system.events.records import StreamPage as StreamPage
 from permission_system.events.ui_prompt import Display as Display
 from permission_system.gate.call import Decision as Decision
 from permission_system.gate.context import SystemServices as SystemServices
@@ -53,7 +55,9 @@ from permission_system.gate.ui import NobodyThere as NobodyThere
 from permission_system.gate.ui import Ui as Ui
 from permission_system.gate.ui import UiPrompt as UiPrompt
 from permission_system.hook.agent_host import AgentHost as AgentHost
+from permission_system.hook.agent_host import DialogTime as DialogTime
 from permission_system.hook.agent_host import HookEvent as HookEvent
+from permission_system.hook.agent_host import HookEventKind as HookEventKind
 from permission_system.hook.agent_host import HookReply as HookReply
 from permission_system.hook.agent_host import ObservedResult as ObservedResult
 from permission_system.hook.settings_file import HookEntry as HookEntry
@@ -96,6 +100,7 @@ from permission_system.ledger.models import SessionInfo as SessionInfo
 from permission_system.ledger.services import Services as Services
 from permission_system.ledger.services import ServiceState as ServiceState
 from permission_system.ledger.services import ServiceStatus as ServiceStatus
+from permission_system.ledger.stream import Stream as Stream
 from permission_system.plugin_manager import PluginError as PluginError
 from permission_system.plugins.importers import Importer as Importer
 from permission_system.plugins.importers import RulesFile as RulesFile
