@@ -41,9 +41,9 @@ class EventRecorder:
             self._bus.attach(self, "EventRecorder", channel, partial(self._record, channel))
 
     def channels(self) -> list[str]:
-        """The channel of each event emitted so far, in order."""
+        """The channel of each event emitted so far, in order, but for the starts and ends of sessions and turns."""
         self._bus.flush()
-        return [channel for channel, _ in self._events]
+        return [channel for channel, _ in self._events if not channel.startswith(("sessions:", "turns:"))]
 
     def on(self, channel: str) -> list[Any]:
         """The events emitted so far on one channel."""
