@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from permission_hookspecs.events import Forwarding, Source, WireModel
 
@@ -17,6 +17,8 @@ class ToolDescription(WireModel):
     writes: tuple[str, ...] = ()
     command: str | None = None
     preview: str | None = None
+    facts: dict[str, Any] = Field(default_factory=dict)  # named values, which the conditions of rules see as `facts`
+    sql: str | None = None  # that the call runs. What it does becomes the call's effect
 
 
 class AuthorizationRequest(WireModel):

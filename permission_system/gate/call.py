@@ -281,11 +281,17 @@ class PolicyChain:
             if not isinstance(description, ToolDescription | None):
                 raise PluginError(f"Plugin {describer.plugin_name} must return a ToolDescription or None")
             found += [description] if description else []
+        facts: dict[str, Any] = {}
+        for name, value in (fact for each in found for fact in each.facts.items()):
+            if facts.setdefault(name, value) != value:
+                raise PluginError(f"Two plugins give the fact {name!r} different values")
         return ToolDescription(
             reads=tuple(path for each in found for path in each.reads),
             writes=tuple(path for each in found for path in each.writes),
             command="\n".join(each.command for each in found if each.command) or None,
             preview="\n".join(each.preview for each in found if each.preview) or None,
+            facts=facts,
+            sql="\n;\n".join(each.sql for each in found if each.sql) or None,  # one may end in a comment
         )
 
 
