@@ -1,6 +1,6 @@
 """The errors that several parts of the product share, and the root of all that it raises on purpose."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
 
@@ -29,12 +29,16 @@ class PermissionSystemError(Exception):
 
 
 class Refusal(PermissionSystemError):
-    """An answer, a submission, a message or a Stop was turned down. `code` says why, and `message` says it in words."""
+    """An answer, a submission, a message or a Stop was turned down. `code` says why, and `message` says it in words.
 
-    def __init__(self, code: Code, message: str) -> None:
+    If fields were filled in wrongly, `fields` has a sentence for the key of each.
+    """
+
+    def __init__(self, code: Code, message: str, fields: Mapping[str, str] | None = None) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
+        self.fields = dict(fields or {})
 
     def __str__(self) -> str:
         return f"{self.message} ({self.code})"

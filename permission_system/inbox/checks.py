@@ -1,4 +1,4 @@
-"""What questions and answers pass on their way into the ledger: checks, which raise ValueError, and masking."""
+"""What questions and answers pass on their way into the ledger: checks, which raise, and masking."""
 
 import json
 from typing import Any
@@ -8,8 +8,10 @@ from pydantic_core import from_json
 
 from permission_system.events.masking import LONGEST_TEXT, MaskedCall, mask, mask_json, shortened
 from permission_system.inbox import models
+from permission_system.inbox.field_checks import check_content, check_schema
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Prompt, Question
 from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
+from permission_system.policy.offers import for_each_ask
 from permission_system.text import well_formed_data
 
 # What history keeps of a prompt's lists (asks, questions, options), and of each text in them.
@@ -23,7 +25,7 @@ def check_question(question: Question) -> None:
         case models.AskQuestion(questions=items) if len({item.id for item in items}) < len(items):
             raise ValueError("two questions have the same id")
         case models.McpQuestion(requested_schema=dict() as schema):
-            _check_content(schema, None)
+            check_schema(schema)
 
 
 def check_answer(prompt: Prompt, answer: AnyAnswer) -> None:
@@ -35,7 +37,7 @@ def check_answer(prompt: Prompt, answer: AnyAnswer) -> None:
         case models.RecoveryQuestion(offers_continue_task=False), models.RecoveryAnswer(action="continue_task"):
             raise ValueError("continue_task was not offered")
         case models.McpQuestion(requested_schema=dict() as schema), models.McpAnswer(action="accept", content=content):
-            _check_content(schema, content or {})
+            check_content(schema, content or {})
 
 
 def check_pattern(question: ApprovalQuestion, ask: Asked, pattern: str, project: str | None) -> None:
@@ -53,9 +55,7 @@ def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None
     if answer.patterns is None:
         return
     offered = [ask for ask in question.asks if ask.grant_pattern is not None]
-    if len(answer.patterns) != len(offered):
-        raise ValueError(f"it takes {len(offered)} pattern(s), not {len(answer.patterns)}")
-    for ask, pattern in zip(offered, answer.patterns, strict=True):
+    for ask, pattern in zip(offered, for_each_ask(offered, answer.patterns), strict=True):
         check_pattern(question, ask, pattern, project)
 
 
@@ -70,25 +70,6 @@ def _check_replies(question: models.AskQuestion, answer: models.AskAnswer) -> No
             raise ValueError(f"{item.id}: a selection is repeated or was not offered")
         if not item.multi and len(chosen) != 1:
             raise ValueError(f"{item.id}: select one option, or give text")
-
-
-def _check_content(schema: dict[str, Any], content: dict[str, Any] | None) -> None:
-    import jsonschema  # slow to import, and only MCP prompts need it
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    dialect = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    try:
-        if content is None:
-            dialect.check_schema(schema)
-        else:
-            dialect(schema, registry=Registry()).validate(content)  # an empty registry fetches no remote $ref
-    except jsonschema.SchemaError as error:
-        raise ValueError(f"its schema is not valid: {error.message}") from None
-    except jsonschema.ValidationError as error:
-        raise ValueError(f"{error.json_path} must meet {error.validator}: {error.validator_value}") from None
-    except Unresolvable:
-        raise ValueError("the prompt's schema refers to one that it does not hold") from None
 
 
 def storable_json(model: BaseModel, longest: int) -> str:

@@ -1,18 +1,35 @@
-"""Forms as plugins describe them and clients see them, and their checks, which raise ValueError. A form is data."""
+"""Forms as plugins describe them and clients see them, and their checks. A form is data."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, StrictBool, StrictStr
+from pydantic import BaseModel, Field, StrictBool, StrictStr, ValidationError
 
 from permission_hookspecs.events import FormIdentity, FormState, Why, WireModel
 from permission_system.events.masking import mask, mask_json
+from permission_system.inbox.field_checks import faults_of, read_number, refuse_faults
 from permission_system.ledger.models import StrictModel
 
 MAX_FIELDS = 100
 MAX_FORM = 256 * 1024  # characters of JSON, for a form and for a submission
 
 FormValue = StrictBool | StrictStr | list[StrictStr]
+
+
+class Limits(WireModel):
+    """What a field's value must meet, in the words of JSON Schema. A number is still submitted as text."""
+
+    type: Literal["integer", "number"] | None = None
+    format: str | None = None
+    minimum: int | float | None = None
+    maximum: int | float | None = None
+    exclusive_minimum: int | float | None = None
+    exclusive_maximum: int | float | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+    min_items: int | None = None
+    max_items: int | None = None
 
 
 class FormField(StrictModel):
@@ -24,6 +41,7 @@ class FormField(StrictModel):
     options: tuple[str, ...] = ()
     default: FormValue | None = None
     required: bool = False
+    limits: Limits | None = Field(None, exclude_if=operator.not_)
 
 
 class FormSchema(StrictModel):
@@ -54,6 +72,7 @@ class Reply(WireModel):
 
     accepted: bool
     message: str | None = None
+    fields: dict[str, str] = Field({})  # a sentence for the key of each field that is wrong
 
 
 class Submission(WireModel):
@@ -62,6 +81,7 @@ class Submission(WireModel):
     state: Literal["submitting", "accepted", "declined", "failed"]
     accepted: bool
     message: str | None = None
+    fields: dict[str, str] = Field({}, exclude_if=operator.not_)  # as in the plugin's `Reply`
 
 
 class FormOutcome(WireModel):
@@ -88,19 +108,56 @@ def read_schema(description: Description) -> FormSchema:
     for field in schema.fields:
         if bool(field.options) != field.kind.endswith("select") or len(set(field.options)) < len(field.options):
             raise ValueError(f"{field.key}: select and multiselect, and only they, need options that differ")
-        if field.default is not None:
-            _check_value(field, field.default)
+        if field.default is not None and (fault := _wrong_kind(field, field.default)):
+            raise ValueError(f"{field.key} {fault}")
     return schema
 
 
 def check_values(fields: Sequence[FormField], values: Mapping[str, Any]) -> None:
     if unknown := values.keys() - {field.key for field in fields}:
         raise ValueError(f"there is no field {min(map(str, unknown))[:100]!r}")
+    faults = {}
     for field in fields:
-        if field.key in values:
-            _check_value(field, values[field.key])
-        if field.required and values.get(field.key, field.default) in (None, "", []):
-            raise ValueError(f"{field.key} is required")
+        value = values.get(field.key, field.default)
+        if field.required and value in (None, "", []):
+            faults[field.key] = "is required"
+        elif field.key in values and not _is_cleared(field, value) and (fault := _wrong_kind(field, value)):
+            faults[field.key] = fault
+    _refuse(fields, faults)
+
+
+def within_limits(fields: Sequence[FormField], values: dict[str, Any], model: type[BaseModel] | None) -> Any:
+    """The exact values, as an instance of the model if there is one. Raises a `Refusal` that names the wrong fields."""
+    limits = {field.key: field.limits.model_dump(exclude_none=True) for field in fields if field.limits}
+    given = {key: value for key, value in values.items() if value is not None}
+    faults = faults_of({"properties": limits}, given) if limits else {}
+    try:
+        checked = model.model_validate(values) if model else values
+    except ValidationError as error:
+        for each in error.errors():
+            key, why = str(each["loc"][0]) if each["loc"] else "", each["msg"].removeprefix("Value error, ")
+            faults.setdefault(key, "is required" if key and key not in given else f"is not valid: {why}")
+    _refuse(fields, faults)
+    return checked
+
+
+def _refuse(fields: Sequence[FormField], faults: Mapping[str, str]) -> None:
+    refuse_faults("The values do not fit the form", faults, {field.key: field.label for field in fields})
+
+
+def _is_cleared(field: FormField, value: Any) -> bool:
+    """Empty text stands for no value in a field that cannot hold it."""
+    if value != "" or "" in field.options:
+        return False
+    return field.kind == "select" or (field.kind == "input" and field.limits is not None and _needs_text(field.limits))
+
+
+def _needs_text(limits: Limits) -> bool:
+    return bool(limits.type or limits.format or limits.min_length)
+
+
+def _typed(field: FormField, value: Any) -> Any:
+    return read_number(value) if field.limits and field.limits.type and isinstance(value, str) else value
 
 
 def shown(field: FormField) -> FormField:
@@ -116,28 +173,31 @@ def shown(field: FormField) -> FormField:
 
 
 def exact_values(fields: Sequence[FormField], submitted: Mapping[str, Any]) -> dict[str, Any]:
-    """What the plugin gets: defaults filled in, and masked options restored."""
+    """What the plugin gets: defaults filled in, masked options restored, numbers read, None for what was cleared."""
     values: dict[str, Any] = {}
     for field in fields:
         exact = dict(zip(shown(field).options, field.options, strict=True))
-        if field.key in submitted:
-            value = submitted[field.key]
+        if _is_cleared(field, submitted.get(field.key)):
+            values[field.key] = None
+        elif field.key in submitted:
+            value = _typed(field, submitted[field.key])
             values[field.key] = [exact[each] for each in value] if isinstance(value, list) else exact.get(value, value)
         elif field.default is not None:
             values[field.key] = field.default
     return values
 
 
-def _check_value(field: FormField, value: Any) -> None:
+def _wrong_kind(field: FormField, value: Any) -> str | None:
     match field.kind:
         case "confirm" if not isinstance(value, bool):
-            raise ValueError(f"{field.key} must be true or false")
+            return "must be true or false"
         case "input" if not isinstance(value, str):
-            raise ValueError(f"{field.key} must be text")
+            return "must be text"
         case "select" if value not in field.options:
-            raise ValueError(f"{field.key} must be one of its options")
+            return "must be one of its options"
         case "multiselect" if not isinstance(value, list) or len(value) != sum(o in value for o in field.options):
-            raise ValueError(f"{field.key} must be a list of its options, each at most once")
+            return "must be a list of its options, each at most once"
+    return None
 
 
 def form_of_json_schema(model: dict[str, Any]) -> dict[str, Any]:
@@ -160,9 +220,17 @@ def form_of_json_schema(model: dict[str, Any]) -> dict[str, Any]:
                 "options": options,
                 "default": str(default) if kind == "input" and default is not None else default,
                 "required": key in model.get("required", ()),
+                "limits": _limits(part),
             }
         )
     return {"title": model.get("title", ""), "message": model.get("description", ""), "fields": fields}
+
+
+def _limits(part: dict[str, Any]) -> Limits | None:
+    """A model takes more spellings of an address or a time than JSON Schema does, so it checks those itself."""
+    kept = {"type": ("integer", "number"), "format": ("email", "date", "password")}
+    limits = Limits.model_validate({key: item for key, item in part.items() if item in kept.get(key, [item])})
+    return limits if limits.model_fields_set else None
 
 
 def _kind(key: str, part: dict[str, Any], items: dict[str, Any]) -> tuple[str, list[str]]:
@@ -175,6 +243,6 @@ def _kind(key: str, part: dict[str, Any], items: dict[str, Any]) -> tuple[str, l
             return "multiselect", items["enum"]
         case {"type": "boolean"}:
             return "confirm", []
-        case {"type": "string" | "integer" | "number"}:
-            return "input", []
+        case {"type": "string" | "integer" | "number"} | {"anyOf": [{"type": "number"}, {"type": "string"}, *_]}:
+            return "input", []  # the second is a Decimal
     raise ValueError(f"{key} must be a bool, text, a number, a choice of texts or a list of such choices")

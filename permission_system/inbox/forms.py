@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from permission_hookspecs import channels
 from permission_hookspecs.events import FormIdentity, FormPublished, Why
 from permission_system.concurrency import awaited
 from permission_system.errors import Refusal
@@ -23,6 +24,7 @@ from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, parse_json, refusing
 from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import FORM, SUBMISSION
+from permission_system.text import well_formed_data
 
 _VALUES = TypeAdapter(dict[str, form_models.FormValue])
 
@@ -89,9 +91,10 @@ class Forms:
         receipt = wait_for_owner(self._ledger, receipt, lambda seen: seen.closed, wait)
         if receipt.why:
             raise fence.too_late(receipt)
-        message = json.loads(receipt.result or "null")
+        said = json.loads(receipt.result or "null")
+        said = said if isinstance(said, dict) else {"message": said}
         return form_models.Submission.model_validate(
-            {"state": receipt.state, "accepted": receipt.state == "accepted", "message": message}
+            {"state": receipt.state, "accepted": receipt.state == "accepted", **said}
         )
 
     def dismiss(self, identity: FormIdentity | Mapping[str, object], *, by: str | None = None) -> None:
@@ -223,20 +226,18 @@ class Publication(PendingEntry[form_models.FormOutcome]):
     def _submit(self, submission_id: str, submitted: Mapping[str, Any]) -> None:
         try:
             reply = self._ask_plugin(form_models.exact_values(self._schema.fields, submitted))
-            state, message = "accepted" if reply.accepted else "declined", reply.message
+            state, message, fields = "accepted" if reply.accepted else "declined", reply.message, reply.fields
         except BaseException as error:  # even an exit must not leave the form submitting
-            state, message = "failed", f"{type(error).__name__}: {error}"
+            state, message, fields = "failed", f"{type(error).__name__}: {error}", {}
             log.error("Plugin %s failed on a submission: %s", self.identity.plugin_id, mask(message))
-        result = json.dumps(message and mask(message).encode(errors="replace").decode())
-        self._owner.write_or_retry(partial(self._record, submission_id, state, result))
+        said = {"message": message and mask(message), "fields": {key: mask(text) for key, text in fields.items()}}
+        self._owner.write_or_retry(partial(self._record, submission_id, state, json.dumps(well_formed_data(said))))
 
     def _ask_plugin(self, values: Any) -> form_models.Reply:
-        if self._model:
-            try:
-                with refusing("invalid_answer", "The values do not fit the form"):
-                    values = self._model.model_validate(values)
-            except Refusal as refused:
-                return form_models.Reply(accepted=False, message=refused.message)
+        try:
+            values = form_models.within_limits(self._schema.fields, values, self._model)
+        except Refusal as refused:
+            return form_models.Reply(accepted=False, message=refused.message, fields=refused.fields)
         self._values = values
         reply = awaited(self._on_submit(values)) if self._on_submit else None
         if isinstance(reply, form_models.Reply | Mapping):
@@ -256,7 +257,7 @@ class Publication(PendingEntry[form_models.FormOutcome]):
             return
         if state == "declined":
             fence.move(transaction, form, "open", by=None)
-            journal.append(transaction, FormPublished.channel, form.session_id, form.identity)
+            journal.append(transaction, channels.FORM_CHANGED, form.session_id, form.identity)
         else:
             fence.move(transaction, form, state)
 

@@ -58,11 +58,35 @@ def in_one_prompt(asks: Sequence[Asked]) -> tuple[Asked, ...]:
     return tuple(asks)
 
 
+def narrow_offers(asks: Iterable[Asked]) -> list[list[Asked]]:
+    """The asks that have a narrow offer, gathered so that each offer is shown, and edited, once."""
+    alike: dict[tuple[str, str], list[Asked]] = {}
+    for ask in asks:
+        if ask.grant_pattern is not None:
+            alike.setdefault(_offer_of(ask), []).append(ask)
+    return list(alike.values())
+
+
+def for_each_ask(asks: Iterable[Asked], patterns: Sequence[str]) -> list[str]:
+    """An answer's patterns, one for each ask that has a narrow offer. It may give one for each distinct offer."""
+    offers = [_offer_of(ask) for ask in asks if ask.grant_pattern is not None]
+    if len(patterns) == len(offers):
+        return list(patterns)
+    if len(patterns) != len(distinct := dict.fromkeys(offers)):
+        raise ValueError(f"it takes {len(distinct)} pattern(s), not {len(patterns)}")
+    edited = dict(zip(distinct, patterns, strict=True))
+    return [edited[each] for each in offers]
+
+
+def _offer_of(ask: Asked) -> tuple[str, str]:
+    return "edit" if ask.surface in EDITING else ask.surface, ask.grant_pattern or ""
+
+
 def chosen(
-    asks: Iterable[Asked], checkout: str | None, patterns: Sequence[str] | None = None, *, broad: bool = False
+    asks: Sequence[Asked], checkout: str | None, patterns: Sequence[str] | None = None, *, broad: bool = False
 ) -> list[Terms]:
     """The grants that an answer gives. `patterns` replace the narrow offers, in their order."""
-    edited = iter(patterns or ())
+    edited = iter(for_each_ask(asks, patterns) if patterns else ())
     terms = []
     for ask in asks:
         if broad and ask.broad_offer:

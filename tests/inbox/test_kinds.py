@@ -83,7 +83,7 @@ def test_invalid_answers_are_refused_with_their_cause(rig):
         (ASK, {"answers": {"one": ["a", "b"], "many": []}}, "select one"),
         (ASK, {"answers": {"one": None, "many": []}}, "one"),
         (RECOVERY, {"action": "continue_task"}, "not offered"),
-        (MCP, {"action": "accept", "content": {"code": 5}}, r"\$.code must meet type"),
+        (MCP, {"action": "accept", "content": {"code": 5}}, "code must be text"),
         (MCP, {"action": "accept"}, "required"),
         (MCP, {"action": "decline", "content": {}}, "only accept"),
         (MCP.model_copy(update={"requested_schema": {"$ref": "other.json"}}), {"action": "accept"}, "does not hold"),
