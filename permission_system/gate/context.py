@@ -12,7 +12,7 @@ from permission_system.concurrency import CancelToken
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.gate import reasons
-from permission_system.gate.call import Call
+from permission_system.gate.call import Call, PolicyChain
 from permission_system.gate.ui import DialogObserver
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy
@@ -76,6 +76,7 @@ class Wait:
     loop: "AbstractEventLoop | None" = None  # of an async caller; an async UI runs there
     observer: DialogObserver | None = None
     prompt: "PendingPrompt | None" = None  # the latest, which the next one supersedes
+    policies: PolicyChain | None = None  # of the session that made the call, if that is in this process
     # How the decision reaches other processes: through the ledger once a person is asked, or by the parent.
     publish: Callable[[str, str], None] | None = None
     parent_took_it: bool = False

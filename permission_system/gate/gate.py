@@ -127,10 +127,11 @@ class Gate:
         original = self._forwarded.get(call.request_id) if call.forwarding else None
         if call.forwarding:
             wait.loop = original.loop if original else self.running_loop()
+        wait.policies = None if call.forwarding else self.policies
         stoppable = bool(call.forwarding or call.turn_id or self.turns.has_parent)
         if original and original.cancel is wait.cancel:
             # It comes from a child session, whose gate cancels it, and knows whether a Stop is meant for it.
-            wait.observer, stoppable = original.observer, False
+            wait.observer, wait.policies, stoppable = original.observer, original.policies, False
         with self.waiting(wait.cancel, call.turn_id, stoppable=stoppable):
             try:
                 with timeouts.within(self.policies.settings().prompt_timeout_ms / 1000):
