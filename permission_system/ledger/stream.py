@@ -19,7 +19,6 @@ from pydantic import ConfigDict, ValidationError
 from permission_hookspecs import channels as names
 from permission_hookspecs import events, lifecycle
 from permission_system.errors import LedgerError, Refusal
-from permission_system.events.bus import check_channel
 from permission_system.events.records import StreamEvent, StreamPage
 from permission_system.events.spool import SEGMENT_BYTES, SpoolLine
 from permission_system.ledger import journal, upkeep
@@ -61,7 +60,7 @@ MODELS: dict[str, type[events.WireModel]] = {
 
 _SPOOLED = (names.DECISION, names.LEFT_TO_HOST, names.SESSION_STARTED, names.SESSION_ENDED)
 _CURSOR = re.compile(r"(\d{1,18})-([0-9a-f]{8})-(\d{1,18})")  # the journal's number, the spool's id, a position there
-_MARK_EVERY = 60.0  # seconds between a reader's signs of life in the spool
+MARK_EVERY = 60.0  # seconds between a reader's signs of life in the spool
 
 log = logging.getLogger("permission_system.events")
 
@@ -72,8 +71,9 @@ def chosen(channels: Iterable[str] | str | None) -> frozenset[str]:
         return frozenset(names.EVERYWHERE)
     wanted = frozenset([channels] if isinstance(channels, str) else channels)
     for channel in sorted(wanted - MODELS.keys()):
-        check_channel(channel)
-        raise Refusal("invalid_request", f"The stream has no channel {channel!r}. It has {', '.join(MODELS)}")
+        meant = names.misspelling_of(channel)
+        hint = f"Did you mean {meant!r}?" if meant in MODELS else f"It has {', '.join(MODELS)}"
+        raise Refusal("invalid_request", f"The stream has no channel {channel[:100]!r}. {hint}")
     return wanted
 
 
@@ -168,7 +168,7 @@ class StreamReader:
     def _look_at_spool(self) -> tuple[str, int]:
         if time.monotonic() >= self._next_mark or not self._spool.is_followed():
             self._spool.mark_followed()
-            self._next_mark = time.monotonic() + _MARK_EVERY
+            self._next_mark = time.monotonic() + MARK_EVERY
         return self._spool.id(), self._spool.end()
 
     def _guarded(self, work: Callable[[], Any]) -> Any:

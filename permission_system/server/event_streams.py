@@ -5,16 +5,18 @@ import logging
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from permission_hookspecs import channels
 from permission_system.concurrency import CancelToken
 from permission_system.errors import LedgerError
+from permission_system.events.records import StreamPage
 from permission_system.ledger import journal
 from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import JournalEvent, JournalPage
+from permission_system.ledger.stream import MARK_EVERY, StreamReader
 from permission_system.server.tokens import Tokens
 
 KEEP_ALIVE_SECONDS = 5  # between comments on a quiet stream: proxies cut silent connections
@@ -22,7 +24,7 @@ KEEP_ALIVE_SECONDS = 5  # between comments on a quiet stream: proxies cut silent
 REVOKED = "The token was revoked."
 STOPPING = "The server is shutting down."
 
-_LOOK_EVERY = 0.25  # seconds; a revocation notifies nobody
+_LOOK_EVERY = 0.25  # seconds; neither a revocation nor the spool notifies anybody
 _EVENTS_KEPT = 2000  # a stream that is further behind reads the ledger
 
 # `/api/events` has no text of a call, and says that a prompt or form has changed by announcing it again.
@@ -101,8 +103,29 @@ class EventStreams:
             elif not page.events:
                 await changed.wait()
 
+    async def stream_pages(
+        self, reader: StreamReader, digest: str | None, ended: CancelToken
+    ) -> AsyncIterator[StreamPage]:
+        """Everything that a reader of the stream across processes finds, as it happens."""
+
+        def poll() -> StreamPage | None:
+            page = reader.poll()
+            # Looked up after the read, as in `_follow`.
+            return None if page.events and digest and digest not in self._tokens.digests() else page
+
+        while not ended.cancelled:
+            changed = self._changed
+            if (page := await asyncio.to_thread(poll)) is None:
+                return
+            if page.events or page.gap:
+                yield page
+            if not page.more:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), MARK_EVERY)
+
     def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
         page, failing = None, False
+        seen = end = 0  # of the spool
         while not self._closed.is_set():
             try:
                 page = page or self._follower.read(_LOOK_EVERY)
@@ -115,9 +138,11 @@ class EventStreams:
                 failing = True
                 self._closed.wait(_LOOK_EVERY)
                 continue
-            if (page.events or page.gap or revoked) and not self._closed.is_set():
+            with suppress(OSError):
+                end = self._ledger.spool.end()
+            if (page.events or page.gap or revoked or end != seen) and not self._closed.is_set():
                 loop.call_soon_threadsafe(self._publish, page, revoked)
-            page, failing = None, False
+            page, failing, seen = None, False, end
 
     def _publish(self, page: JournalPage, revoked: Iterable[str]) -> None:
         if page.gap:

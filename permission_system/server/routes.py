@@ -1,6 +1,7 @@
 """The endpoints of the HTTP API. Each hands its request to the library, which does all the checking."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import Grant, Outcome, Prompt
 from permission_system.ledger import journal
 from permission_system.ledger.models import MAX_PAGE, Page, SessionInfo
+from permission_system.ledger.stream import StreamReader, chosen
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.server.remote_asks import SESSION_PREFIX, LongReply, RemoteAsks
 from permission_system.server.wire import Answering, Caller, Dismissing, Submitting, TerminalSend
@@ -204,7 +206,7 @@ async def send_to_terminal(context: InjectedContext, body: TerminalSend) -> Send
     return await on_own_thread(partial(context.system.terminals.send, body.provider, body.target, body.text))
 
 
-# The journal as server-sent events.
+# The journal, and the stream across processes, as server-sent events.
 
 
 @_events.get("/events", response_class=EventSourceResponse, status_code=200)
@@ -224,9 +226,29 @@ async def events(
     return EventSourceResponse(frames(), ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
 
 
-def _signal(name: str, cursor: int) -> bytes:
-    return _frame(name, cursor, f'{{"cursor":{cursor}}}')
+@_events.get("/stream", response_class=EventSourceResponse, status_code=200)
+async def stream(
+    context: InjectedContext,
+    channel: Annotated[list[str] | None, Query()] = None,
+    after: str | None = None,
+    last_event_id: Annotated[str | None, Header()] = None,
+) -> EventSourceResponse:
+    """The events of every process, decisions included, after `Last-Event-ID`, else `after`, else from now on."""
+    reader = await asyncio.to_thread(StreamReader, context.system.ledger, last_event_id or after, chosen(channel))
+
+    async def frames() -> AsyncIterator[bytes]:
+        with context.streams.cancel_token(context.digest) as ended, suppress(LedgerError):  # the client reconnects
+            yield _signal("ready", reader.cursor)
+            async for page in context.streams.stream_pages(reader, context.digest, ended):
+                events = (_frame(event.channel, event.cursor, event.to_json()) for event in page.events)
+                yield _signal("gap", page.cursor) if page.gap else b"".join(events)
+
+    return EventSourceResponse(frames(), ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
 
 
-def _frame(name: str, cursor: int, data: str) -> bytes:
+def _signal(name: str, cursor: int | str) -> bytes:
+    return _frame(name, cursor, f'{{"cursor":{json.dumps(cursor)}}}')
+
+
+def _frame(name: str, cursor: int | str, data: str) -> bytes:
     return f"id: {cursor}\nevent: {name}\ndata: {data}\n\n".encode()

@@ -1,0 +1,68 @@
+"""The command `events`, of the "Inspect" section: the stream across processes as JSON lines."""
+
+import json
+import select
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from permission_system.cli.common import open_ledger, tidy_on_signals, warn
+from permission_system.errors import LedgerError
+
+if TYPE_CHECKING:
+    from permission_system.events.records import StreamPage
+    from permission_system.ledger.stream import Stream
+
+_LOOK_EVERY = 0.5  # seconds between checks that the output still has a reader, and between tries of a failing ledger
+
+
+@click.command()
+@click.option("-f", "--follow", is_flag=True, help="Start at the present, or at --after, and keep printing.")
+@click.option("--channel", "channels", multiple=True, metavar="NAME", help="Only this channel. Can be repeated.")
+@click.option("--session", "session_id", metavar="ID", help="Only this session's events.")
+@click.option("--after", metavar="CURSOR", help='Go on after the line with this cursor, or from the "beginning".')
+def events_command(follow: bool, channels: tuple[str, ...], session_id: str | None, after: str | None) -> None:
+    """Print the events of all your agents as JSON lines.
+
+    Without --follow, it prints those that are still kept, oldest first, and ends.
+    A line on the channel "gap" says that events were deleted before they could be printed.
+    """
+    with tidy_on_signals():
+        from permission_system.ledger.stream import BEGINNING, Stream, chosen
+
+        wanted = chosen(channels or None)
+        start = BEGINNING if after is None and not follow else after
+        with open_ledger(as_json=False) as ledger, Stream(ledger, start, wanted) as stream:
+            while True:
+                page = _next_page(stream) if follow else stream.read(0)
+                lines = [each.to_json() for each in page.events if session_id in (None, each.session_id)]
+                if page.gap:
+                    lines.append(json.dumps({"cursor": page.cursor, "channel": "gap"}, separators=(",", ":")))
+                if lines:
+                    click.echo("\n".join(lines))
+                if not (page.more or (follow and _has_reader())):
+                    return
+
+
+def _next_page(stream: "Stream") -> "StreamPage":
+    """Waits out a database that is down, and says so once."""
+    has_warned = False
+    while True:
+        try:
+            return stream.read(_LOOK_EVERY)
+        except LedgerError as error:
+            if not has_warned:
+                warn(f"{error.message}. Trying again")
+            has_warned = True
+            time.sleep(_LOOK_EVERY)
+
+
+def _has_reader() -> bool:
+    """Without this, `events --follow | head -1` would last until the event after."""
+    if sys.stdout is None:
+        return False
+    output = select.poll()
+    output.register(sys.stdout, 0)
+    return not any(state & (select.POLLERR | select.POLLHUP) for _, state in output.poll(0))
