@@ -219,7 +219,9 @@ def test_turns_and_sessions_say_why_they_ended():
         system.session(id="unlisted")
         system.session(id="unlisted").close()
         events = drain(stream)
-        ended = {channel: [each.payload for each in events if each.channel == channel] for channel in (TURN_ENDED, ENDED)}
+        ended = {
+            channel: [each.payload for each in events if each.channel == channel] for channel in (TURN_ENDED, ENDED)
+        }
         assert [each.why for each in ended[TURN_ENDED]] == [None, "stopped", "closed"]
         assert [each.why for each in ended[ENDED]] == ["closed", "replaced", "closed"]
         assert ended == {channel: local.on(channel) for channel in ended}
