@@ -4,18 +4,20 @@ import json
 import logging
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from permission_hookspecs import Resolution
 from permission_system.cli.common import COLOURS, since_option
+from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditEntry, AuditReader
 from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.verdict import BY_EFFECT
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
+    from permission_system.plugin_manager.registry import PluginStatus
     from permission_system.system import PermissionSystem
 
 _FOLLOW_SECONDS = 0.2
@@ -85,7 +87,7 @@ def _details(entry: AuditEntry) -> str:
 @click.option("--test", is_flag=True, help="Send a sample prompt to the plugins that listen, and report on each.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def plugins_command(test: bool, as_json: bool) -> None:
-    """List the plugins that loaded, and why any did not."""
+    """List the plugins and their services, and why any is not working."""
     from permission_system import PermissionSystem, Policy
     from permission_system.cli import plugin_commands
     from permission_system.plugins.importers import IMPORTERS
@@ -97,19 +99,64 @@ def plugins_command(test: bool, as_json: bool) -> None:
     with PermissionSystem(Policy.from_dict({})) as system:
         for point in (plugin_commands(), IMPORTERS, PROGRAMS, PRESETS, HOSTS):
             point.added(system.plugins)  # so that a mistake in what a plugin registers shows in its status
+        services = _services_by_plugin(system)
         statuses = system.plugins.statuses()
         if as_json:
-            click.echo(json.dumps([status._asdict() for status in statuses], indent=2))
+            listed = [each._asdict() | {"services": services.get(each.name, [])} for each in statuses]
+            click.echo(json.dumps(listed, indent=2))
         else:
-            width = max((len(status.name) for status in statuses), default=0)
-            for status in statuses:
-                state = click.style(f"{status.state:7}", fg=_STATE_COLOURS[status.state])
-                click.echo(f"{one_line(status.name):{width}}  {state}  {one_line(status.source)}")
-                click.secho(f"  {one_line(status.problem or ', '.join(status.hooks))}", dim=not status.problem)
+            _list_plugins(statuses, services)
         for name in system.settings.plugins.keys() - {status.name for status in statuses}:
             click.echo(f"settings.json has a section for {one_line(name)}, which is not installed.", err=True)
         if test:
             _send_sample(system)
+
+
+def _services_by_plugin(system: "PermissionSystem") -> dict[str | None, list[dict[str, Any]]]:
+    """Each as its status's wire form. Under None are those that a server runs with a plugin that is not loaded here."""
+    from permission_system.server.service_runner import SERVICES
+
+    names = SERVICES.added(system.plugins).items
+    found = {name: {"name": name, "state": "stopped", "crashes": 0, "problem": None} for name in names}
+    try:
+        for status in system.services.statuses() if system.has_ledger() else ():
+            if status.name in names or status.state != "stopped":
+                found[status.name] = status.to_wire()
+    except PermissionSystemError as error:
+        click.echo(f"How the services fare is not known. {one_line(str(error))}", err=True)
+        found = {name: each | {"state": "unknown"} for name, each in found.items()}
+    by_plugin: dict[str | None, list[dict[str, Any]]] = {}
+    for name in sorted(found):
+        by_plugin.setdefault(system.plugins.providers.get((SERVICES.hook, name)), []).append(found[name])
+    return by_plugin
+
+
+def _list_plugins(statuses: "list[PluginStatus]", services: dict[str | None, list[dict[str, Any]]]) -> None:
+    width = max((len(status.name) for status in statuses), default=0)
+    for status in statuses:
+        state = click.style(f"{status.state:7}", fg=_STATE_COLOURS[status.state])
+        click.echo(f"{one_line(status.name):{width}}  {state}  {one_line(status.source)}")
+        click.secho(f"  {one_line(status.problem or ', '.join(status.hooks))}", dim=not status.problem)
+        _list_services(services.get(status.name, []))
+    if None in services:
+        click.echo("From plugins that only a server has loaded:")
+        _list_services(services[None])
+
+
+def _list_services(services: list[dict[str, Any]]) -> None:
+    for service in services:
+        state, crashes = service["state"], service["crashes"]
+        details = ""
+        if state == "stopped":
+            details = " (`permission-system serve` runs it, once it is set up)"
+        elif "since" in service:
+            details = f" since {datetime.fromtimestamp(service['since']):%Y-%m-%d %H:%M:%S}, in {service['process']}"
+        if crashes:
+            details += f"; it has crashed {crashes} time{'s' * (crashes > 1)}"
+        colour = {"running": "green", "restarting": "red"}.get(state)
+        click.echo(f"  service {one_line(service['name'])}: {click.style(state, fg=colour)}{one_line(details)}")
+        if service["problem"]:
+            click.echo(f"    {one_line(service['problem'])}")
 
 
 def _send_sample(system: "PermissionSystem") -> None:

@@ -42,15 +42,22 @@ def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_onl
 
     with running.listen(host, port) as listener, PermissionSystem() as system:
         secret = None if named_tokens_only else wire.ensure_local_token()
-        reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
-        name = f"[{reachable}]" if ":" in reachable else reachable
 
         def announce() -> None:
-            click.echo(f"Inbox: http://{name}:{listener.getsockname()[1]}/" + (f"#token={secret}" if secret else ""))
+            click.echo(f"Inbox: {inbox_address(host, listener.getsockname()[1], secret)}")
             if host not in LOOPBACK:
                 click.echo("This is plain HTTP. Beyond a private network, put a TLS proxy in front of it.", err=True)
 
-        running.serve(system, listener, secret, (reachable, *hosts), announce)
+        running.serve(system, listener, secret, (_reachable(host), *hosts), announce)
+
+
+def inbox_address(host: str, port: int, secret: str | None) -> str:
+    name = f"[{_reachable(host)}]" if ":" in host else _reachable(host)
+    return f"http://{name}:{port}/" + (f"#token={secret}" if secret else "")
+
+
+def _reachable(host: str) -> str:
+    return {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
 
 
 def refuse_port_options(context: click.Context) -> None:

@@ -1,6 +1,7 @@
 """Where configuration and state live, and the environment variables that say so. Each is read when it is needed."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,6 +45,11 @@ def ledger_file() -> Path:
 def has_ledger() -> bool:
     """False if opening the user's ledger would create it, as far as that can be told without opening it."""
     return bool(os.environ.get(LEDGER_VARIABLE)) or ledger_file().exists()
+
+
+def anchored_ledger_url(url: str, folder: str) -> str:
+    """The URL for a process that works elsewhere: a SQLite file that is named relative to `folder` gets its path."""
+    return re.sub(r"^sqlite[^:]*:///(?![/~])", lambda start: f"{start[0]}{folder}/", url)
 
 
 def forwarding_dir(environment: Mapping[str, str] = os.environ) -> Path:

@@ -35,7 +35,7 @@ _STATUSES = (
 )
 _ROW = select(_c.host_id, _c.run_id, _c.position).where(_NAMED)
 _INSERT = services.insert().inline()
-_RUN = {name: bindparam(name) for name in ("run_id", "state", "since", "crashes", "problem")}
+_RUN: dict[str, Any] = {name: bindparam(name) for name in ("run_id", "state", "since", "crashes", "problem")}
 _TAKE = services.update().where(_NAMED).values(host_id=bindparam("host_id"), process=bindparam("process"), **_RUN)
 _END = services.update().where(_NAMED).values(_RUN)
 _RELEASE = services.update().where(_NAMED).values(host_id="")
@@ -77,9 +77,6 @@ class Services:
                 ServiceStatus(name=name, state=state, process=process, since=since, crashes=crashes, problem=problem)
             )
         return found
-
-    def is_running(self, name: str) -> bool:
-        return any(each.name == name and each.state == "running" for each in self.statuses())
 
     def state(self, name: str) -> "ServiceState":
         """The service's state, to read or change whether or not it runs. This is how its own commands reach it."""

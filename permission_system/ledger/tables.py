@@ -154,8 +154,9 @@ announcements = sa.Table(
     "announcements",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("created", sa.Double, nullable=False),
-    sa.Index("announcements_by_age", "created"),
+    sa.Column("sent", sa.Integer, nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+    sa.Index("announcements_by_age", "expires"),
 )
 
 

@@ -93,6 +93,7 @@ class ExtensionPoint(Generic[T]):
             except PluginError as error:
                 problems.append(f"{self.hook}: {error}")
                 plugins.report(implementation.plugin_name, problems[-1])
+        plugins.providers |= {(self.hook, name): plugin for plugin, name, _ in found}
         counts = Counter(name for _, name, _ in found)
         for name in (name for name in counts if counts[name] > 1):  # neither wins, as their order is an accident
             rivals = sorted(plugin for plugin, each, _ in found if each == name)

@@ -77,6 +77,7 @@ class Registry:
         self._make_lock()
         self._statuses: dict[str, PluginStatus] = {}
         self._closed = False
+        self.providers: dict[tuple[str, str], str] = {}  # the plugin behind each hook's registered names
         self.describers: list[pluggy.HookImpl] = []
         before_fork(self._wait_for_describers)
         after_fork(self._make_lock)

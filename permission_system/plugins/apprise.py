@@ -2,20 +2,32 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from permission_hookspecs import UiPromptEvent, channels
+from permission_hookspecs.events import FormPublished
 from permission_hookspecs.hooks import hookimpl
+from permission_hookspecs.lifecycle import TurnEnded
 from permission_system.errors import needs_extra
 from permission_system.events.masking import mask, shortened
+from permission_system.gate.context import SystemServices
+from permission_system.inbox import models
+from permission_system.inbox.shown import shown_prompt
 from permission_system.plugin_manager import PluginError
-from permission_system.plugins.notifier import Notifier
+from permission_system.plugins.notifier import Notifier, Waiting, needs_a_person
 from permission_system.session import Session
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
+    from permission_system.server.service_context import Service
+
+FRESH_SECONDS = 60.0  # what is over and older than this is no news to `serve`, which may have been down
+_WEEK = 7 * 24 * 3600.0
 LONGEST_TEXT = 400
 
 # Chat services act on these even in what Apprise calls plain text, and they share no way of escaping them.
@@ -33,17 +45,34 @@ _TO_FULL_WIDTH = {code: code + 0xFEE0 for code in range(ord("!"), ord("~") + 1)}
 _LOOK_ALIKES = _TO_FULL_WIDTH | {ord("."): ord("\N{ONE DOT LEADER}"), ord(" "): ord("\N{NO-BREAK SPACE}")}
 
 
+class AppriseNotice(NamedTuple):
+    """One notification, masked."""
+
+    id: str | None  # the same in every process; None if only this one knows of it
+    title: str
+    text: str
+    ref: str | None = None  # of the prompt that it links to
+    is_open: bool = False  # somebody still waits
+    remember_seconds: float = _WEEK
+
+
 class AppriseNotifier(Notifier):
+    """Announces the events of its own process and, as a service, those of all. The ledger says who sends which."""
+
     _urls: list[str]
+    _announces_turns: bool
     _opened: "list[Apprise] | None" = None
 
     @hookimpl
     def plugin_configure(self, settings: dict[str, Any]) -> str | None:
-        if unknown := settings.keys() - {"urls", "enabled"}:
-            raise PluginError(f'unknown setting "{min(unknown)}"; the addresses go in "urls"')
+        if unknown := settings.keys() - {"urls", "finishedTurns", "enabled"}:
+            raise PluginError(f'unknown setting "{min(unknown)}"; the settings are "urls" and "finishedTurns"')
         self._urls = settings.get("urls", [])
         if not isinstance(self._urls, list) or not all(isinstance(url, str) for url in self._urls):
             raise PluginError('"urls" must be a list of Apprise addresses')
+        self._announces_turns = settings.get("finishedTurns", False)
+        if not isinstance(self._announces_turns, bool):
+            raise PluginError('"finishedTurns" must be true or false')
         if not self._urls:
             return 'set "plugins": {"apprise": {"urls": [...]}} in settings.json'
         with needs_extra("notify"):
@@ -51,16 +80,81 @@ class AppriseNotifier(Notifier):
                 raise ModuleNotFoundError(name="apprise")
         return None
 
-    def notify(self, title: str, text: str, session: Session, request_id: str | None) -> None:
-        prompt = session.find_prompt(request_id) if request_id else None
-        title, text = _without_markup(f"{title} in {mask(os.path.basename(session.project))}", text)
-        body = f"{text}\n{session.system.settings.inbox_link(prompt.ref if prompt else None)}"
-        # An address is a secret, so a failure names only its place and scheme.
-        failed = [
-            f"address {number} ({url.partition(':')[0][:12]}) {'did not take it' if len(target) else 'is not valid'}"
-            for number, (url, target) in enumerate(zip(self._urls, self._targets(), strict=True), 1)
-            if not target.notify(body=body, title=title, body_format="text")
-        ]
+    @hookimpl
+    def turns_ended(self, event: TurnEnded, session: Session | None) -> None:
+        if session:
+            self.notify(event, session)
+
+    def notify(self, event: Waiting | TurnEnded, session: Session) -> None:
+        if notice := self._notice(session.system, event, session.id, session.agent):
+            self._send(session.system, notice, session.project)
+
+    @hookimpl
+    def register_services(self, register: Callable[..., None]) -> None:
+        register("apprise", self._serve)
+
+    def _serve(self, service: "Service") -> None:
+        system = service.system
+        for event in service.events(
+            channels.UI_PROMPT, channels.PROMPT_OPENED, channels.FORM_PUBLISHED, channels.TURN_ENDED
+        ):
+            if not isinstance(event.payload, Waiting | TurnEnded) or not (session := service.session(event.session_id)):
+                continue
+            notice = self._notice(system, event.payload, session.session_id, session.agent)
+            if notice and notice.id and (notice.is_open or system.ledger.backend.now() - event.time < FRESH_SECONDS):
+                try:
+                    self._send(system, notice, session.project)
+                    service.report(None)
+                except PluginError as error:
+                    service.report(str(error))
+
+    def _notice(
+        self, system: SystemServices, event: Waiting | TurnEnded, session_id: str, agent: str | None
+    ) -> AppriseNotice | None:
+        if isinstance(event, TurnEnded):
+            if event.why or not self._announces_turns:
+                return None
+            text = f"{mask(agent or 'The agent')} has finished its turn."
+            # Not for long, because a later turn may have the same id.
+            return AppriseNotice(
+                f"{event.session_id} {event.turn_id}", "Finished", text, None, False, 2 * FRESH_SECONDS
+            )
+        if isinstance(event, FormPublished):
+            form = system.forms.get(event.form_instance_id)
+            text = f"From the plugin {event.plugin_id}."
+            return AppriseNotice(
+                event.form_instance_id, "A form is waiting", text, is_open=bool(form and form.state == "open")
+            )
+        if not needs_a_person(event):
+            return None
+        if isinstance(event, UiPromptEvent):
+            prompt, words = system.inbox.find(event.request_id), ("Permission required", event.message)
+        elif prompt := system.inbox.get(event.prompt_id):
+            words = _in_words(shown_prompt(prompt).question)
+        else:
+            return None
+        ref = prompt.ref if prompt else None
+        return AppriseNotice(ref, *words, ref, is_open=bool(prompt and not prompt.closed))
+
+    def _send(self, system: SystemServices, notice: AppriseNotice, project: str | None) -> None:
+        from permission_system.ledger.announcements import announce_once
+        from permission_system.ledger.fence import digest
+
+        where = f" in {mask(os.path.basename(project))}" if project else ""
+        title, text = _without_markup(notice.title + where, notice.text)
+        body = f"{text}\n{system.settings.inbox_link(notice.ref)}"
+
+        def send(target: "Apprise") -> bool:
+            return bool(target.notify(body=body, title=title, body_format="text"))
+
+        failed = []
+        for number, (url, target) in enumerate(zip(self._urls, self._targets(), strict=True), 1):
+            # Once for each address: those who share a ledger may each have their own.
+            id, work = digest(notice.id, url), partial(send, target)
+            if not (announce_once(system.ledger, id, work, notice.remember_seconds) if notice.id else work()):
+                # An address is a secret, so a failure names only its place and scheme.
+                fault = "did not take it" if len(target) else "is not valid"
+                failed.append(f"address {number} ({url.partition(':')[0][:12]}) {fault}")
         if failed:
             raise PluginError("; ".join(failed))
 
@@ -70,6 +164,19 @@ class AppriseNotifier(Notifier):
 
         self._opened = self._opened or [Apprise(url) for url in self._urls]
         return self._opened
+
+
+def _in_words(question: models.Question) -> tuple[str, str]:
+    match question:
+        case models.AskQuestion():
+            return "An agent has a question", " ".join(item.text for item in question.questions)
+        case models.PlanQuestion():
+            return "A plan needs your review", question.plan.strip().partition("\n")[0].lstrip("# ")
+        case models.RecoveryQuestion():
+            return "An agent needs help after a failure", f"{question.tool}: {question.diagnosis}"
+        case models.McpQuestion():
+            return "An MCP server needs your input", f"{question.server}: {question.message}"
+    return "Permission required", question.message
 
 
 def _without_markup(*lines: str) -> list[str]:

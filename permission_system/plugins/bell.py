@@ -3,7 +3,7 @@
 from typing import Any
 
 from permission_hookspecs.hooks import hookimpl
-from permission_system.plugins.notifier import Notifier
+from permission_system.plugins.notifier import Notifier, Waiting
 from permission_system.session import Session
 
 _TERMINAL = "/dev/tty"
@@ -20,6 +20,6 @@ class Bell(Notifier):
             return "this process has no terminal"
         return None
 
-    def notify(self, title: str, text: str, session: Session, request_id: str | None) -> None:
+    def notify(self, event: Waiting, session: Session) -> None:
         with open(_TERMINAL, "wb", buffering=0) as terminal:
             terminal.write(b"\a")

@@ -7,29 +7,28 @@ from permission_hookspecs.events import FormPublished, PromptOpened
 from permission_hookspecs.hooks import hookimpl
 from permission_system.session import Session
 
-_TITLES = {
-    "ask": "An agent has a question",
-    "plan": "A plan needs your review",
-    "recovery": "An agent needs help after a failure",
-    "mcp": "An MCP server needs your input",
-}
+Waiting = UiPromptEvent | PromptOpened | FormPublished
+
+
+def needs_a_person(event: Waiting) -> bool:
+    """An approval may be queued when it opens. Its `ui_prompt` comes when the person is asked."""
+    return not (isinstance(event, PromptOpened) and event.prompt_kind == "approval")
 
 
 class Notifier(ABC):
     @abstractmethod
-    def notify(self, title: str, text: str, session: Session, request_id: str | None) -> None:
-        """`text` is masked."""
+    def notify(self, event: Waiting, session: Session) -> None: ...
 
     @hookimpl
     def permissions_ui_prompt(self, event: UiPromptEvent, session: Session) -> None:
-        self.notify("Permission required", event.message, session, event.request_id)
+        self.notify(event, session)
 
     @hookimpl
     def prompts_opened(self, event: PromptOpened, session: Session | None) -> None:
-        if session and event.prompt_kind in _TITLES:
-            self.notify(_TITLES[event.prompt_kind], "It is waiting for you.", session, event.request_id)
+        if session and needs_a_person(event):
+            self.notify(event, session)
 
     @hookimpl
     def forms_published(self, event: FormPublished, session: Session | None) -> None:
         if session:
-            self.notify("A form is waiting", f"From the plugin {event.plugin_id}.", session, None)
+            self.notify(event, session)

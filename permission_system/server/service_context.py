@@ -9,6 +9,7 @@ from permission_system.events.masking import mask, shortened
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import AnyAnswer, Outcome
 from permission_system.inbox.shown import ShownPrompt, exact_answer, shown_prompt
+from permission_system.ledger import sessions
 from permission_system.ledger.models import MAX_PAGE, Guard, Page, SessionInfo, checked_name, refusing
 from permission_system.ledger.services import Lease, ServiceState
 from permission_system.server.service_events import EventIterable, ServiceEvents
@@ -51,7 +52,7 @@ class Service:
     def prompt(self, ref: str, *, exact: bool = False) -> ShownPrompt | None:
         """The prompt with this `ref`, which events call `promptId`. A settled one is as history keeps it."""
         found = self.system.inbox.get(ref)
-        return found and shown_prompt(found, exact)
+        return shown_prompt(found, exact) if found else None
 
     def forms(self) -> list[Form]:
         """Every live form, oldest first."""
@@ -63,6 +64,11 @@ class Service:
     def sessions(self) -> list[SessionInfo]:
         """The open sessions, oldest first. Each has the `guard` that binds a message to the turn that it is in."""
         return self.system.steering.sessions()
+
+    def session(self, session_id: str) -> SessionInfo | None:
+        """The session with this id, open or closed."""
+        row = sessions.get(self.system.ledger, session_id)
+        return row.info() if row else None
 
     def answer(
         self,

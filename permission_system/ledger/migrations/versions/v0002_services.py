@@ -32,9 +32,10 @@ def upgrade() -> None:
     op.create_table(
         "announcements",
         sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("sent", sa.Integer, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
     )
-    op.create_index("announcements_by_age", "announcements", ["created"])
+    op.create_index("announcements_by_age", "announcements", ["expires"])
     op.create_table(
         "sign_ins",
         sa.Column("digest", sa.Text, primary_key=True),

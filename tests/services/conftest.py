@@ -1,0 +1,1 @@
+from support.ledgers import url  # noqa: F401
