@@ -35,10 +35,10 @@ class Service:
         self.state = ServiceState(lease.ledger, lease.name, lease)
         self.stopping = threading.Event()  # set when the service is to return
         self._lease = lease
-        self._events = ServiceEvents(system, lease, self.state, self.stopping)
+        self._events = ServiceEvents(lease, self.state, self.stopping)
 
     def events(self, *channels: str) -> EventIterable:
-        """The events of every process on these channels, or on all, for `for` or `async for`.
+        """The events of every process on these channels, or on every broadcast's, for `for` or `async for`.
 
         It goes on after the last event that this service has handled, or else from when it was first started. An event
         is handled when the loop's body ends without an exception.

@@ -3,24 +3,22 @@
 import asyncio
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from functools import partial
 from typing import TypeVar
 
 from permission_system.concurrency import on_own_thread
-from permission_system.errors import LedgerError
-from permission_system.events.bus import check_channel
-from permission_system.ledger.clients import Follower
-from permission_system.ledger.models import JournalEvent
+from permission_system.errors import LedgerError, PermissionSystemError
+from permission_system.events.records import StreamEvent
 from permission_system.ledger.services import Lease, ServiceState
-from permission_system.system import PermissionSystem
+from permission_system.ledger.stream import Stream, StreamReader, chosen
 
 T = TypeVar("T")
 
 GAP = "stream:gap"
 _RETRY_SECONDS = 0.5
-_SKIPPED_SECONDS = 10.0  # how often a place that only passes over unwanted events is saved
+_IDLE_SECONDS = 10.0  # how often a place that only passes over unwanted events is saved
 
 log = logging.getLogger("permission_system.services")
 
@@ -28,60 +26,75 @@ log = logging.getLogger("permission_system.services")
 class ServiceEvents:
     """Reads the stream for one run of a service, and hands out one event at a time."""
 
-    def __init__(self, system: PermissionSystem, lease: Lease, state: ServiceState, stopping: threading.Event) -> None:
+    def __init__(self, lease: Lease, state: ServiceState, stopping: threading.Event) -> None:
+        self._ledger = lease.ledger
         self._state = state
         self._stopping = stopping
         self._lock = threading.Lock()  # held to read; a cancelled `async for` leaves its read behind
-        self._follower = Follower(system.ledger, None if lease.position is None else int(lease.position))
-        self._closed = False
-        self._read: deque[JournalEvent] = deque()
-        self._saved = time.monotonic()
-        self.in_hand: JournalEvent | None = None  # handed out, and not yet recorded as handled
+        self._reader: object = None  # the latest to want the lock, to which an earlier one gives way
+        self._stream: Stream | None = None
+        self._channels: frozenset[str] = frozenset()
+        self._read: deque[StreamEvent] = deque()
+        self.in_hand: StreamEvent | None = None  # handed out, and not yet recorded as handled
+        self._position = lease.position or StreamReader(self._ledger, None, ()).cursor
         if lease.position is None:
-            state._commit(str(self._follower.cursor))
+            state._commit(self._position)
 
-    def wait_for_next(self, channels: Collection[str]) -> bool:
+    def wait_for_next(self, channels: frozenset[str]) -> bool:
         """False if the service is to stop."""
+        self._reader = reader = object()
+        if self._lock.locked() and (stream := self._stream):
+            stream.interrupt()
         with self._lock:
-            while not self._stopping.is_set():
-                while self._read and channels and self._read[0].channel not in (GAP, *channels):
-                    skipped = self._read.popleft()
-                    if time.monotonic() - self._saved > _SKIPPED_SECONDS:
-                        self._save(skipped)
-                if self._read:
+            while not self._stopping.is_set() and self._reader is reader:
+                if self._read and channels == self._channels:
                     return True
-                if page := self._through_outages(self._follower.read):
-                    gap = JournalEvent(cursor=page.cursor, channel=GAP, session_id="", time=time.time(), payload={})
-                    self._read.extend([gap] if page.gap else page.events)
+                self._through_outages(partial(self._read_page, channels))
+        if not self._stopping.is_set():
+            raise PermissionSystemError("A service can have only one loop over its events at a time")
         return False
 
-    def take(self) -> JournalEvent:
+    def take(self) -> StreamEvent:
         self.in_hand = self._read.popleft()
         self._state._hold_writes(self.in_hand)
         return self.in_hand
 
-    def leave(self, event: JournalEvent | None) -> None:
+    def leave(self, event: StreamEvent | None) -> None:
         """The loop has ended in this event's body. Whether that was a crash shows only later."""
         if event is self.in_hand:
-            self._state._event = None
+            self._state._hold_writes(None)
 
-    def finish(self, event: JournalEvent | None) -> None:
+    def finish(self, event: StreamEvent | None) -> None:
         if event is not None and event is self.in_hand:
-            self._save(event)
+            self._through_outages(partial(self._save, event.cursor))
             self.in_hand = None
-
-    def interrupt(self) -> None:
-        self._follower.interrupt()
 
     def close(self) -> None:
         """`stopping` is set."""
-        self.interrupt()
+        if stream := self._stream:
+            stream.interrupt()
         with self._lock:
-            self._follower.close()
+            if self._stream:
+                self._stream.close()
 
-    def _save(self, event: JournalEvent) -> None:
-        self._through_outages(lambda: self._state._commit(str(event.cursor)))
-        self._saved = time.monotonic()
+    def _read_page(self, channels: frozenset[str]) -> None:
+        if self._stream is None or channels != self._channels:
+            earlier, self._stream = self._stream, Stream(self._ledger, self._position, channels)
+            self._channels = channels
+            self._read.clear()
+            if earlier:
+                earlier.close()
+            return  # to look at `stopping`, as `close` may have missed this stream
+        page = self._stream.read(_IDLE_SECONDS)
+        if page.gap:
+            self._read.append(StreamEvent(page.cursor, GAP, "", self._ledger.backend.now(), None))
+        self._read.extend(page.events)
+        if not self._read and page.cursor != self._position:  # or it would fall behind what is kept
+            self._save(page.cursor)
+
+    def _save(self, position: str) -> None:
+        self._state._commit(position)
+        self._position = position
 
     def _through_outages(self, work: Callable[[], T]) -> T:
         """Waits for the ledger to come back, since a crash would repeat the event in hand."""
@@ -98,12 +111,10 @@ class EventIterable:
     """What `Service.events` returns, for `for` or `async for`. A service has one such loop at a time."""
 
     def __init__(self, events: ServiceEvents, channels: Collection[str]) -> None:
-        for channel in channels:
-            check_channel(channel)
         self._events = events
-        self._channels = channels
+        self._channels = chosen(channels or None)
 
-    def __iter__(self) -> Iterator[JournalEvent]:
+    def __iter__(self) -> Iterator[StreamEvent]:
         events, event = self._events, self._events.in_hand
         try:
             while self._advance(event):
@@ -111,7 +122,7 @@ class EventIterable:
         finally:
             events.leave(event)
 
-    async def __aiter__(self) -> AsyncIterator[JournalEvent]:
+    async def __aiter__(self) -> AsyncIterator[StreamEvent]:
         events, event = self._events, self._events.in_hand
         try:
             while await on_own_thread(self._advance, event):
@@ -120,6 +131,6 @@ class EventIterable:
             events.leave(event)
         await asyncio.Future()  # the service is about to be cancelled, which must not hit what follows the loop
 
-    def _advance(self, handled: JournalEvent | None) -> bool:
+    def _advance(self, handled: StreamEvent | None) -> bool:
         self._events.finish(handled)
         return self._events.wait_for_next(self._channels)
