@@ -43,7 +43,7 @@ def install_command(name: str, dry_run: bool) -> None:
 
     host = _host(name)
     if files := install.installation(host):
-        _save(files, dry_run)
+        _save(files, dry_run, is_own=install.own_text(host) is not None)
     else:
         click.echo(f"The hook is already installed in {visible(str(host.settings_file()))}.\n")
     has_policy = config.policy_file().exists()
@@ -58,15 +58,19 @@ def install_command(name: str, dry_run: bool) -> None:
         click.echo(f"Restart {host.title} if it is running. `permission-system doctor` checks the hook.")
 
 
-def _save(files: "list[SettingsFile]", dry_run: bool) -> None:
+def _save(files: "list[SettingsFile]", dry_run: bool, *, is_own: bool) -> None:
+    """The lines of a file that is all our own are not shown: none of them is the user's."""
     from permission_system.events.masking import mask
     from permission_system.hook import install
 
     if not dry_run:
         install.save(files)
     for file in files:
-        click.secho(f"{'Would change' if dry_run else 'Changed'} {visible(str(file.path))}", bold=True)
-        for line in file.diff():
+        would, did = ("change", "Changed")
+        if is_own:
+            would, did = ("delete", "Deleted") if file.is_deleted else ("write", "Wrote")
+        click.secho(f"{f'Would {would}' if dry_run else did} {visible(str(file.path))}", bold=True)
+        for line in () if is_own else file.diff():
             click.secho(visible(mask(line)), fg="green" if line.startswith("+") else "red")
         click.echo()
 
@@ -85,7 +89,7 @@ def uninstall_command(name: str, dry_run: bool) -> None:
     if not (files := install.removal(host)):
         click.echo(f"The hook is not installed in {visible(str(host.settings_file()))}.")
         return
-    _save(files, dry_run)
+    _save(files, dry_run, is_own=install.own_text(host) is not None)
     if not dry_run:
         click.echo(f"Once {host.title} is restarted, only its own rules and prompts apply.")
 

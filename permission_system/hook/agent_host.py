@@ -117,11 +117,18 @@ class AgentHost(HostProfile, ABC):
 
     @abstractmethod
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
-        """The user's JSON file, under whose "hooks" the hook is installed."""
+        """Where the hook is installed: under "hooks" in the user's JSON settings, or else in an `own_file`."""
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         """The entry in that file that runs the hook."""
         return {"type": "command", "command": command, "timeout": seconds * self.timeout_unit}
+
+    def own_file(self, handlers: Mapping[str, dict[str, Any]]) -> str | None:
+        """For a host that loads every file in a folder: all the text of ours, given the `handler` for each event.
+
+        It can be in any language. `install` writes it to `settings_file`, and `uninstall` deletes that.
+        """
+        return None
 
     def parse_settings(self, text: str) -> object:
         """As strictly as the host does. Raises ValueError."""

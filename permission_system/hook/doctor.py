@@ -19,7 +19,7 @@ _PROBE_SECONDS = 60
 
 def is_installed(host: AgentHost) -> bool:
     try:
-        return bool(_own_entries(host))
+        return bool(install.installed_entries(host))
     except (InstallError, OSError):
         return True  # so that it is examined, and the cause is shown
 
@@ -44,8 +44,12 @@ def examine(host: AgentHost) -> Iterator[tuple[str, str | None]]:
 
 
 def _installed(host: AgentHost) -> str | None:
-    install.check_readable(SettingsFile(host.settings_file()), host)
-    events = [entry.event for entry in _own_entries(host) if entry.is_for_every_tool]
+    file, own_text = SettingsFile(host.settings_file()), install.own_text(host)
+    if own_text is None:
+        install.check_readable(file, host)
+    elif file.text and (file.text != own_text or file.has_bom):
+        return f"it was edited, or written by another release or installation. {_reinstall(host)}"
+    events = [entry.event for entry in install.installed_entries(host) if entry.is_for_every_tool]
     if missing := [event for event in host.events if events.count(event) != 1]:
         what = f"{', '.join(missing)} must run it once, for every tool" if events else "it is not there"
         if events and host.prompt_event and not install.hears_prompts(host, os.environ):
@@ -94,12 +98,8 @@ def _run(host: AgentHost, event: str, **variables: str) -> subprocess.CompletedP
     return subprocess.run(_gating_entry(host).handler["command"], shell=True, capture_output=True, text=True, **options)
 
 
-def _own_entries(host: AgentHost) -> list[HookEntry]:
-    return SettingsFile(host.settings_file()).our_hooks(host.name)
-
-
 def _gating_entry(host: AgentHost) -> HookEntry:
-    return next(entry for entry in _own_entries(host) if host.events.get(entry.event) == "before_tool")
+    return next(entry for entry in install.installed_entries(host) if host.events.get(entry.event) == "before_tool")
 
 
 def _reinstall(host: AgentHost) -> str:

@@ -27,11 +27,26 @@ def installation(host: AgentHost) -> list[SettingsFile]:
             "The hook runs with `python -I`, which does not find this installation, as happens with `pip install "
             "--user` and PYTHONPATH. Install permission-system in a virtual environment, or with pipx or uv."
         )
-    return _changes(host, _wanted(host))
+    text = own_text(host)
+    return _changes(host, _wanted(host)) if text is None else _own_file_changes(host, text)
 
 
 def removal(host: AgentHost) -> list[SettingsFile]:
-    return _changes(host, {})
+    return _changes(host, {}) if own_text(host) is None else _own_file_changes(host, "")
+
+
+def own_text(host: AgentHost) -> str | None:
+    """What belongs in our own file, if the host takes one instead of entries in the user's settings."""
+    return host.own_file({event: group["hooks"][0] for event, group in _wanted(host).items()})
+
+
+def installed_entries(host: AgentHost) -> list[HookEntry]:
+    """The hook's entries. Those in our own file are taken to be the ones that belong there."""
+    file = SettingsFile(host.settings_file())
+    if own_text(host) is None:
+        return file.our_hooks(host.name)
+    groups = _wanted(host) if _runs_the_hook(file, host) else {}
+    return [HookEntry(event, 0, 0, group, group["hooks"][0]) for event, group in groups.items()]
 
 
 def save(files: list[SettingsFile]) -> None:
@@ -65,6 +80,8 @@ def hears_prompts(host: AgentHost, variables: Mapping[str, str]) -> bool:
 
 @lru_cache(16)
 def _hears_prompts(host: AgentHost, path: Path, _version: object) -> bool:
+    if own_text(host) is not None:
+        return True
     try:
         ours = SettingsFile(path).our_hooks(host.name)
     except (InstallError, OSError):
@@ -80,6 +97,22 @@ def _changes(host: AgentHost, groups: dict[str, dict[str, Any]]) -> list[Setting
         check_readable(settings, host)
     _set_entries(settings, host, groups)
     return [file for file in (settings, *host.other_changes(before, settings.hooks())) if file.changed]
+
+
+def _own_file_changes(host: AgentHost, text: str) -> list[SettingsFile]:
+    file = SettingsFile(host.settings_file())
+    if not text:
+        if _runs_the_hook(file, host):
+            file.delete()
+    elif _runs_the_hook(file, host) or not file.text.strip():
+        file.text, file.has_bom = text, False
+    else:
+        raise file.refusal("`install` did not write it. Give it another name, and try again")
+    return [file] if file.changed else []
+
+
+def _runs_the_hook(file: SettingsFile, host: AgentHost) -> bool:
+    return f"permission_system hook {host.name}" in file.text
 
 
 def _wanted(host: AgentHost) -> dict[str, dict[str, Any]]:

@@ -61,10 +61,15 @@ class SettingsFile:
         self.has_bom = self._had_bom = (self._stored or b"").startswith(codecs.BOM_UTF8)
         self._newline = "\r\n" if 0 < text.count("\n") == text.count("\r\n") else "\n"
         self.original = self.text = text.replace(self._newline, "\n")
+        self.is_deleted = False  # once it is saved
 
     @property
     def changed(self) -> bool:
         return (self.text, self.has_bom) != (self.original, self._had_bom)
+
+    def delete(self) -> None:
+        """Have `save` delete it."""
+        self.text, self.is_deleted = "", True
 
     def refusal(self, cause: object) -> InstallError:
         return InstallError(f"{self.path} was left as it is: {cause}")
@@ -103,6 +108,9 @@ class SettingsFile:
             raise self.refusal("it is read-only")
 
     def save(self) -> None:
+        if self.is_deleted:
+            self.path.unlink()
+            return
         target = Path(os.path.realpath(self.path))
         data = self.text.replace("\n", self._newline).encode("utf-8-sig" if self.has_bom else "utf-8")
         status = None if self._stored is None else target.stat()

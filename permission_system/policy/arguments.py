@@ -19,6 +19,9 @@ _MOST_DECODINGS = 8
 _FILE_ADDRESS = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
 _ROOTED = ("/", "./", "../", *(f"{spelling}/" for spelling in paths.HOME_SPELLINGS))
 _ONE_NAME = re.compile(r"[^\s*?|<>:\\]+")
+_ODD_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_BEFORE_HOUR = re.compile(r" (?=[AP]M\.)", re.IGNORECASE)  # in the name of a macOS screenshot
+_HAS_LOOK_ALIKES = re.compile(r"[^\0-\x7f]|'| [AP]M\.", re.IGNORECASE)
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 # The last word of a key that says what its value is.
 _SAYS_PATH = re.compile(
@@ -137,7 +140,19 @@ def _readings(path: str, where: CallSite, decodes: bool) -> list[str]:
         folded = paths.fold(each, where.cwd)
         if paths.resolve(folded, where.cwd) != paths.resolve(each, where.cwd):
             found.append(folded)
+    found += [twin for each in found for twin in _look_alikes(each, where.cwd)]
     return list(dict.fromkeys(found))
+
+
+def _look_alikes(path: str, cwd: str) -> list[str]:
+    """Where a path names nothing, a host may open a file whose name has other spaces, accents or apostrophes."""
+    if not _HAS_LOOK_ALIKES.search(path) or "\0" in path or paths.exists(paths.resolve(path, cwd)):
+        return []
+    twins = []
+    for each in (path, _ODD_SPACES.sub(" ", path)):
+        accents = (each, normalize("NFD", each))
+        twins += [*accents, *(form.replace("'", "\u2019") for form in accents), _BEFORE_HOUR.sub("\u202f", each)]
+    return [twin for twin in twins if paths.exists(paths.resolve(twin, cwd))]
 
 
 def _use_of(key: str, path: str, cwd: str) -> int | None:

@@ -11,8 +11,8 @@ _NESTED_WORKTREE = re.compile(r"/\.claude/worktrees/[^/]+(?=/)")
 _RUNS_LATER = re.compile(
     r"""/(?:
         \.(?:git|husky|githooks|circleci|buildkite|vscode|idea|zed|devcontainer|claude|codex|gemini|cursor|opencode|mvn
-            |agents|cargo|yarn|ssh|config|permission-system)
-      | \.(?:github|gitea|forgejo)/(?:workflows|actions) | node_modules/\.bin | [.\w-]*env[\w.-]*/bin
+            |agents|pi|copilot|cargo|yarn|ssh|config|permission-system)
+      | \.(?:github|gitea|forgejo)/(?:workflows|actions|agents) | node_modules/\.bin | [.\w-]*env[\w.-]*/bin
     )(?:/|$)
     | /(?:
         \.(?:github|gitea|forgejo|mcp\.json|envrc|gitconfig|gitmodules|npmrc|yarnrc(?:\.yml)?|pnpmfile\.cjs|ripgreprc

@@ -293,12 +293,12 @@ class ResourceTool(OtherTool):
 
 
 def hosted_mcp_target(tool: str) -> Name:
-    """`mcp__server__tool`, or `mcp_server_tool`, in which the end of the server's name is anyone's guess."""
+    """`mcp__server__tool`, or `mcp_server_tool`, in which the server's name may end at any `_` or `-`."""
     if tool[3:5] == "__":
         server, _, name = tool[5:].partition("__")
         return _mcp_tool(server, name)
     name = tool[4:]
-    cuts = [found.start() for found in re.finditer("_", name[:200])]
+    cuts = [found.start() for found in re.finditer("[_-]", name[:200])]
     return Name("mcp", name, (), tuple(form for at in cuts for form in (name[:at], f"{name[:at]}:{name[at + 1 :]}")))
 
 

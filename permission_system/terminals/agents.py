@@ -19,7 +19,8 @@ from permission_system.terminals import processes
 if TYPE_CHECKING:
     from permission_hookspecs.terminals import AgentState
 
-AGENT_NAMES = ("claude", "codex", "codex-", "gemini")
+# Not pi, which hides its arguments, so that only its hook can tell whether it takes messages.
+AGENT_NAMES = ("claude", "codex", "codex-", "gemini", "opencode", "copilot")
 SHELLS = frozenset(
     {"sh", "bash", "zsh", "fish", "nu", "cmd", "powershell", "pwsh"}
     | {"dash", "ash", "ksh", "mksh", "csh", "tcsh", "xonsh", "elvish", "busybox"}
@@ -45,6 +46,16 @@ _ONE_SHOT = {
     "claude": re.compile(r"-[cd]*p[cd]*|mcp|agents|auth|plugins?|doctor|update|install|setup-token|remote-control"),
     "codex": re.compile(r"exec|e|review|apply|a|login|logout|cloud|sandbox|mcp|(mcp|app|exec)-server"),
     "gemini": re.compile(r"-[dsy]*p.*|--prompt|--(experimental-)?acp|mcp|extensions", re.S),
+    "opencode": re.compile(
+        r"run|serve|web|acp|mcp|debug|providers|auth|agent|upgrade|uninstall|models|stats|export|import|github"
+        r"|session|plug(in)?|db|completion"
+    ),
+    "copilot": re.compile(
+        r"-s?p.*|--prompt|--acp|--server|--headless|app|login|help|init|config|update|version|workflow|sessions"
+        r"|memories|plugin|mcp|skill|instruction|lsp|sandbox|completion",
+        re.S,
+    ),
+    "qwen": re.compile(r"-[dsy]*p.*|--prompt|--acp|serve|mcp|extensions", re.S),
 }
 
 

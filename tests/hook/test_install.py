@@ -192,7 +192,7 @@ def test_doctor_passes_sound_hooks_and_names_each_fault(project, home):
     assert "No agent is gated" in run("doctor", status=1)
     for name in agent_hosts():
         run("install", name)
-    assert run("doctor").count(" ok ") == 15
+    assert run("doctor").count(" ok ") == 5 * len(agent_hosts())
 
     def fault(name, path, old, new):
         sound = path.read_text()

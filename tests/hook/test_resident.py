@@ -96,8 +96,10 @@ def test_a_failure_blocks_calls_but_never_keeps_an_agent_from_finishing(codex, h
 
 
 def test_the_clients_lists_agree_with_the_hosts():
-    blocking = {name for host in agent_hosts().values() for name in host.events} - set(client.NOTHING_TO_BLOCK)
-    assert blocking == {"PreToolUse", "BeforeTool", "PermissionRequest"}
+    gating = {name for host in agent_hosts().values() for name, kind in host.events.items() if kind == "before_tool"}
+    assert gating.isdisjoint(client.NOTHING_TO_BLOCK)
+    first = {name for host in ("claude-code", "codex", "gemini") for name in agent_hosts()[host].events}
+    assert first - set(client.NOTHING_TO_BLOCK) == {"PreToolUse", "BeforeTool", "PermissionRequest"}
     assert list(HOST.choices) == list(agent_hosts())
 
 

@@ -1,6 +1,9 @@
 """Plugins that are found as installed ones are."""
 
+import subprocess
 import sys
+import sysconfig
+import venv
 from functools import partial
 
 
@@ -16,3 +19,13 @@ def install_distribution(folder, monkeypatch, request, name, modules, entry=None
     (info / "entry_points.txt").write_text(f"[permission_system]\n{name} = {entry or name}\n")
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", str(folder))
+
+
+def environment_with(package, folder):
+    """The Python of a new environment that has all that this one has, and the package in a folder, really installed."""
+    venv.create(folder, symlinks=True)
+    outer = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    (next(folder.glob("lib/*/site-packages")) / "outer.pth").write_text(outer)
+    install = ["pip", "install", "--quiet", "--offline", "--no-cache", "--python", folder, package]
+    subprocess.run([sys.executable, "-m", "uv", *install], check=True)
+    return folder / "bin/python"

@@ -11,6 +11,8 @@ import sys
 from contextlib import chdir, suppress
 from pathlib import Path
 
+import psutil
+
 from permission_system.hook import client
 from support import eventually
 
@@ -91,6 +93,14 @@ def end_residents(home):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
         eventually(lambda pid=pid: pid not in residents(home))
+
+
+def kill_with_its_hooks(host):
+    """A last hook would start a resident process after the test."""
+    with suppress(psutil.NoSuchProcess):
+        for process in [host, *host.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 def relay(host, event):

@@ -22,6 +22,8 @@ from support.mock_models import PORT, URL
 KEY = "made-up-key-for-a-mock-model"
 _UNSHARE = ["unshare", "--user", "--map-current-user", "--keep-caps", "--net"]
 _PACKAGES = Path(sys.prefix, "agents/node_modules/.bin")
+_NODE_22 = Path(sys.prefix, "agents/node22/bin/node")
+_NEED_NODE_22 = ("pi", "qwen")
 
 # Runs inside the new namespace, then becomes the agent, so that a terminal sees nothing else in its foreground.
 _ENTER = """
@@ -65,6 +67,20 @@ _GEMINI_SETTINGS = {
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     "model": {"name": "gemini-2.5-pro"},
 }
+_OPENCODE_SETTINGS = {
+    "model": "mock/mock",
+    "provider": {
+        "mock": {"npm": "@ai-sdk/anthropic", "options": {"baseURL": f"{URL}/v1", "apiKey": KEY}, "models": {"mock": {}}}
+    },
+}
+_PI_MODELS = {
+    "providers": {"mock": {"baseUrl": URL, "api": "anthropic-messages", "apiKey": KEY, "models": [{"id": "mock"}]}}
+}
+_QWEN_SETTINGS = {
+    "security": {"auth": {"selectedType": "anthropic"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "general": {"enableAutoUpdate": False},
+}
 _VARIABLES = {
     "claude-code": {
         "ANTHROPIC_BASE_URL": URL,
@@ -73,6 +89,16 @@ _VARIABLES = {
     },
     "codex": {"MOCK_KEY": KEY},
     "gemini": {"GOOGLE_GEMINI_BASE_URL": URL, "GEMINI_API_KEY": KEY, "GEMINI_CLI_TRUST_WORKSPACE": "true"},
+    "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"},
+    "pi": {"PI_OFFLINE": "1"},
+    "copilot": {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_PROVIDER_TYPE": "anthropic",
+        "COPILOT_PROVIDER_BASE_URL": URL,
+        "COPILOT_PROVIDER_API_KEY": KEY,
+        "COPILOT_MODEL": "claude-sonnet-4.5",
+    },
+    "qwen": {"ANTHROPIC_BASE_URL": URL, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_MODEL": "mock"},
 }
 
 
@@ -97,7 +123,7 @@ class Agent(NamedTuple):
 
 
 def isolated(host, model, folder, **variables):
-    """Prepare "claude-code", "codex" or "gemini" under `folder`. It shares the test's product home."""
+    """Prepare a host, by the name that `install` takes, under `folder`. It shares the test's product home."""
     program = _program(host)
     if not _can_isolate():
         pytest.skip("this system gives no private network namespace")
@@ -106,7 +132,7 @@ def isolated(host, model, folder, **variables):
     for name, text in _first_run_files(host, project).items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
-    node = shutil.which("node")
+    node = _node(host)
     environment = {
         "HOME": str(home),
         "PATH": os.pathsep.join([*([os.path.dirname(node)] if node else []), "/usr/bin", "/bin"]),
@@ -129,10 +155,22 @@ def _program(host):
         sdk = importlib.util.find_spec("claude_agent_sdk")
         program = Path(sdk.origin).with_name("_bundled") / "claude" if sdk else None
     else:
-        program = _PACKAGES / host if shutil.which("node") else None
+        program = _PACKAGES / host if _node(host) else None
     if not (program and program.exists()):
         pytest.skip(f"the {host} CLI is not installed in this environment")
     return program
+
+
+@cache
+def _node(host):
+    node = shutil.which("node")
+    if host not in _NEED_NODE_22:
+        return node
+    if _NODE_22.exists():
+        return str(_NODE_22)
+    if not node or int(subprocess.check_output([node, "--version"])[1:].split(b".")[0]) < 22:
+        pytest.skip(f"{host} needs Node.js 22")
+    return node
 
 
 @cache
@@ -146,6 +184,18 @@ def _first_run_files(host, project):
         return {".codex/config.toml": f'{_CODEX_SETTINGS}\n[projects."{project}"]\ntrust_level = "trusted"\n'}
     if host == "gemini":
         return {".gemini/settings.json": json.dumps(_GEMINI_SETTINGS, indent=2)}
+    if host == "opencode":
+        # Before it loads any plugin it fetches this package, unless that seems to be there.
+        fetched = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+        files = {"opencode.json": _OPENCODE_SETTINGS, "package-lock.json": fetched, "node_modules/.keep": {}}
+        return {f".config/opencode/{name}": json.dumps(content) for name, content in files.items()}
+    if host == "pi":
+        settings = {"defaultProvider": "mock", "defaultModel": "mock"}
+        return {".pi/agent/models.json": json.dumps(_PI_MODELS), ".pi/agent/settings.json": json.dumps(settings)}
+    if host == "copilot":
+        return {".copilot/config.json": json.dumps({"trustedFolders": [str(project)]})}
+    if host == "qwen":
+        return {".qwen/settings.json": json.dumps(_QWEN_SETTINGS, indent=2)}
     state = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [KEY[-20:]], "rejected": []},
