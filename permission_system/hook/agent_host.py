@@ -113,6 +113,10 @@ class AgentHost(HostProfile, ABC):
         """Where the session was started, wherever its calls run. `argv` is the host's command line."""
         return variables.get(self.project_variable)
 
+    def is_headless(self, event: HookEvent) -> bool:
+        """Whether it reads no messages from its terminal, where its command line cannot tell `send` so."""
+        return False
+
     # Installing
 
     @abstractmethod

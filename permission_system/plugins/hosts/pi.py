@@ -63,6 +63,9 @@ class Pi(ShimHost):
             reply = reply._replace(reason=f"{reply.reason}\n\n{_shown(event)}")
         return super().encode(event, reply)
 
+    def is_headless(self, event: HookEvent) -> bool:
+        return event.permission_mode != "tui"
+
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         return agent_host.folder_in(self.folder_variable, "~/.pi/agent", variables) / "extensions/permission-system.js"
 
