@@ -95,6 +95,8 @@ def _json_object(_context: click.Context, _parameter: click.Parameter, text: str
 @click.option("--tool", default="bash", metavar="NAME", help="Another tool; the argument is then its path or name.")
 @click.option("--input", "input", metavar="JSON", callback=_json_object, help="The tool's whole input.")
 @click.option("--agent", metavar="NAME", help="Judge as this agent.")
+@click.option("--tenant", metavar="NAME", help="Judge for this tenant.")
+@click.option("--metadata", metavar="JSON", callback=_json_object, help="The session's metadata, for conditions.")
 @click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="Judge as if run here.")
 @click.option("--policy", "file", metavar="FILE", envvar=config.POLICY_VARIABLE, help="Use only this policy.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
@@ -103,6 +105,8 @@ def check_command(
     tool: str,
     input: dict[str, Any] | None,
     agent: str | None,
+    tenant: str | None,
+    metadata: dict[str, Any] | None,
     cwd: str,
     file: str | None,
     as_json: bool,
@@ -118,9 +122,9 @@ def check_command(
     policy = Policy.load(file) if file else Policy.discover()
     project = find_project(cwd)
     if input is None:
-        verdict = policy.lookup(tool, value, cwd=cwd, project=project, agent=agent)
+        verdict = policy.lookup(tool, value, cwd=cwd, project=project, agent=agent, tenant=tenant, metadata=metadata)
     else:
-        verdict = policy.check(tool, input, cwd=cwd, project=project, agent=agent)
+        verdict = policy.check(tool, input, cwd=cwd, project=project, agent=agent, tenant=tenant, metadata=metadata)
     grants = _grants_for(verdict, project) if verdict.action == "ask" else {}
     verdict = _counting(verdict, grants)
     click.echo(json.dumps(_as_json(verdict, grants), indent=2) if as_json else _as_text(verdict, grants))
@@ -247,7 +251,8 @@ def lint_command(files: tuple[str, ...]) -> None:
         if rule.file != file:
             file = rule.file
             click.secho(one_line(file or "the starter policy"), bold=True)
-        keys = ([f"agent {agent}"] if agent else []) + [f'"{key}"' for key in rule[:2] if key is not None]
+        keys = [f"agent {agent}"] if agent else []
+        keys += [f'"{key}"' for key in (rule.surface, rule.label) if key is not None]
         say(f"  {' > '.join(keys)} {message}{'' if message.endswith('?') else '.'}")
     click.echo(f"{len(problems) or 'No'} problem{'' if len(problems) == 1 else 's'} found.")
     sys.exit(bool(problems))
@@ -276,10 +281,10 @@ def trust_command(folder: str, revoke: bool) -> None:
     write_atomically(record, layer.digest.encode())
     say(f"Trusted {layer.file} until it changes.")
     for agent, block in layer.blocks():
-        for rule in [*block.effects.values(), *block.rules]:
+        for rule in [*block.effects, *block.rules]:
             if rule.action != "deny":
                 action, whose = "defer" if rule.deferred else rule.action, f" (agent {agent})" if agent else ""
-                say(f"  {action:5}  {rule.surface}  {rule.pattern or ''}{whose}")
+                say(f"  {action:5}  {rule.surface}  {rule.label or ''}{whose}")
     for name, value in layer.data.items():
         if name not in ("permission", "effects", "agents", "$schema"):
             say(f"  sets   {name} = {json.dumps(value)}")

@@ -1,6 +1,7 @@
 """Reads a tool's arguments: their text, and the files and web addresses that they name, as any host may read them."""
 
 import ipaddress
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,6 +30,7 @@ _SAYS_PATH = re.compile(
     r"|sources?|src|destination|dest|dst|target|output|attachments?"
 )
 _SAYS_TEXT = re.compile(r"query|q|search|terms?|keywords?|pattern|regexp?|text|message|content|body|title|prompt")
+_COMMENT = r"(?s)/\*.*?(?:\*/|\Z)|--[^\n]*+"
 _PATCH_HEADER = re.compile(r"^[^\S\n]*+\*\*\* (Add File|Update File|Delete File|Move to):(.+)", re.MULTILINE)
 _COUNTS_AS = {
     "Add File": ("write", CHANGE),
@@ -69,6 +71,44 @@ def all_texts(input: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             pending += [(key, each) for each in value]
             if isinstance(value, Mapping):
                 pending += [(str(inner), each) for inner, each in value.items()]
+
+
+def readings_of(text: str) -> set[str]:
+    """What an ask or deny pattern sees of a text argument: all of it, and each line or statement in it."""
+    wholes = {text, re.sub(_COMMENT, " ", text)}
+    parts = (part for whole in wholes for separator in (";", r"[;\r\n]") for part in re.split(separator, whole))
+    return {text, *(" ".join(each.split()) for each in (*wholes, *parts))}
+
+
+def as_json(value: Any) -> Any:
+    """A copy of Python arguments as JSON data. Paths and bytes become text, so that the rules on files see them."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None or (kind is float and math.isfinite(value)):
+        return value
+    if kind is dict or isinstance(value, Mapping):
+        return dict(zip(map(str, value), map(as_json, value.values()), strict=True))
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(as_json, value))
+    return _other_as_json(value)
+
+
+def _other_as_json(value: Any) -> Any:
+    from decimal import Decimal  # these two are slow to import, and `check` does without them
+
+    from pydantic_core import to_jsonable_python
+
+    match value:
+        case os.PathLike():
+            return as_json(os.fspath(value))
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case Iterator():  # reading it would use it up
+            return repr(value)
+        case float() if not math.isfinite(value):  # no comparison with NaN is true, so it would slip under any limit
+            return str(value)
+        case Decimal() if value.is_finite() and Decimal(repr(float(value))) == value:
+            return float(value)  # so that a condition can compare an amount
+    return to_jsonable_python(value, fallback=repr, inf_nan_mode="strings", bytes_mode="base64")
 
 
 def patched_files(patch: str, base: str, home: str, span: Span | None = None) -> Iterator[File]:

@@ -1,8 +1,9 @@
 """Gives the verdict on a call: looks each of its accesses up in the rules, and takes the strictest finding."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -28,20 +29,32 @@ from permission_system.policy.accesses import (
     Search,
 )
 from permission_system.policy.additions import Additions
+from permission_system.policy.arguments import all_texts, as_json, readings_of
+from permission_system.policy.conditions import Subject
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import Layer, PolicySettings, digest_of
 from permission_system.policy.paths import Environment
 from permission_system.policy.protection import Protection
 from permission_system.policy.repository import is_editable
-from permission_system.policy.rules import PathRules, Rule
-from permission_system.policy.ruleset import RuleSet
-from permission_system.policy.verdict import SEARCH, SELF_PROTECTION, STRICTNESS, UNKNOWN_CODE, Finding, Lift, Verdict
+from permission_system.policy.rules import NameRules, PathRules, Rule
+from permission_system.policy.ruleset import PATH_SURFACES, RuleSet
+from permission_system.policy.verdict import (
+    BY_EFFECT,
+    SEARCH,
+    SELF_PROTECTION,
+    STRICTNESS,
+    UNKNOWN_CODE,
+    Finding,
+    Lift,
+    Verdict,
+)
 from permission_system.policy.wildcards import is_wild
 from permission_system.text import Span
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
 
 _MOST_DENIED = 30
+_OWN_PATTERNS = {"bash", "skill", "web_fetch", *hosts.VALUE_KEYS, *hosts.FILE_TOOLS}  # these name no argument
 _BUILT_IN = (UNKNOWN_CODE, SELF_PROTECTION)
 _PEM_LABEL = re.compile(rb"-----BEGIN ([^-\n]*)-----")
 _PUBLIC_LABELS = (b"CERTIFICATE", b"CERTIFICATE REQUEST", b"PUBLIC KEY", b"PUBLIC KEY BLOCK", b"PARAMETERS", b"CRL")
@@ -88,11 +101,13 @@ class LayerStack:
             self._rulesets[agent] = [RuleSet(view, agent, self.project, self._home, self._additions) for view in views]
         return self._rulesets[agent]
 
-    def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], agent: str | None) -> Verdict:
+    def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], subject: Subject) -> Verdict:
         findings: list[Finding] = []
         is_infrastructure = False
-        for ruleset in self.rulesets(agent):
-            evaluator = Evaluator(self, ruleset, tool, value)
+        for ruleset in self.rulesets(subject.agent):
+            if ruleset.has_conditions:
+                ruleset = ruleset.for_call(_surfaces_used(tool, accesses), subject)
+            evaluator = Evaluator(self, ruleset, tool, value, subject.input)
             found = evaluator.evaluate(accesses)
             findings = _tightened(findings, found) if findings else found
             is_infrastructure = is_infrastructure or evaluator.is_infrastructure
@@ -109,6 +124,12 @@ class LayerStack:
         verdict = Verdict(deciding.action, surface, value, findings, deciding, lifted)
         verdict._added_programs = self._additions.programs
         return verdict
+
+
+def _surfaces_used(tool: str, accesses: Sequence[Access]) -> tuple[str, ...]:
+    """Those under which the accesses may be looked up."""
+    names = [access.surface for access in accesses if type(access) is Name]
+    return (tool, *names) if len(names) == len(accesses) else (tool, *names, "bash", *PATH_SURFACES)
 
 
 def _strictest(findings: list[Finding]) -> Finding:
@@ -133,12 +154,13 @@ def _tightened(without: list[Finding], with_project: list[Finding]) -> list[Find
 class Evaluator:
     """Looks one call's accesses up in one rule set. `tool` is the host's own name for the tool, in lower case."""
 
-    def __init__(self, stack: LayerStack, ruleset: RuleSet, tool: str, line: str) -> None:
+    def __init__(self, stack: LayerStack, ruleset: RuleSet, tool: str, line: str, input: Mapping[str, Any]) -> None:
         self.stack = stack
         self.ruleset = ruleset
         self.project = stack.project
         self.tool = tool
         self.line = line
+        self.input = input
         self.findings: list[Finding] = []
         self.is_infrastructure = False  # whether `piInfrastructureReadPaths` spared the call an ask or a deny
 
@@ -157,7 +179,8 @@ class Evaluator:
         aliases: tuple[str, ...] = (),
         line: str | None = None,
     ) -> None:
-        _, pattern, action, reason, origin, file, deferred, always, _ = rule
+        _, pattern, action, reason, origin, file, deferred, always, _, when = rule
+        pattern = rule.label if when else pattern
         fields = surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line
         self.findings.append(Finding._make(fields))
 
@@ -165,8 +188,23 @@ class Evaluator:
         rules = self.ruleset.names(name.surface, self.tool)
         # A file tool without a path has nothing for a path pattern to match.
         match = -1 if name.surface in hosts.FILE_TOOLS else rules.last((name.value, *name.aliases), name.others)
+        if rules.on_arguments and name.surface not in _OWN_PATTERNS and self._arguments(name, rules, match):
+            return
         rule = self.ruleset.decide(rules, match, name.effect)
         self._add(name.surface, name.value, rule, None, name.effect, name.aliases)
+
+    def _arguments(self, name: Name, rules: NameRules, match: int) -> bool:
+        """Apply the patterns on a custom tool's text arguments. True if they leave nothing for its name to decide."""
+        readings = {reading for _, text in all_texts(self.input) for reading in readings_of(text)}
+        matching = rules.matching_arguments(readings)
+        # The value is the whole input, so that a grant for it is for no other call.
+        first, *others = [*self.input.values()] or [None]
+        value = first if isinstance(first, str) and not others else json.dumps(as_json(self.input), ensure_ascii=False)
+        value = f"{name.value} {value}" if name.surface == "mcp" else value
+        for rule in matching:
+            self._add(name.surface, value, rule, None, name.effect)
+        by_effect = self.ruleset.decide(rules, -1, name.effect).pattern == BY_EFFECT
+        return bool(matching) and match <= rules.catch_all and not by_effect
 
     def _command(self, command: Command) -> None:
         rules = self.ruleset.commands

@@ -10,14 +10,13 @@ import re
 import stat
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
 import jsonc
 
-from permission_system.policy import repository
-from permission_system.policy.effects import Effect
+from permission_system.policy import conditions, repository
 from permission_system.policy.rules import Rule, holds_patterns
 from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError
 from permission_system.policy.wildcards import is_catch_all
@@ -117,8 +116,16 @@ class Block(NamedTuple):
     """The rules of a document for everyone, or for one agent."""
 
     rules: list[Rule]
-    effects: dict[Effect, Rule]
+    effects: list[Rule]  # the surface of each is its effect
     knows_effects: bool  # whether its author wrote `extends` or `effects`
+
+    def given(self, outcomes: Callable[[Rule], bool | None]) -> "Block":
+        """Without the rules whose conditions keep them from matching."""
+
+        def matching(rules: list[Rule]) -> list[Rule]:
+            return [kept for rule in rules if (kept := rule.given(outcomes(rule)) if rule.when else rule)]
+
+        return Block(matching(self.rules), matching(self.effects), self.knows_effects)
 
 
 class Layer(NamedTuple):
@@ -136,9 +143,12 @@ class Layer(NamedTuple):
         name = name or file or "the policy"
         data = validate(decode(content, name), name)
         layer = cls(data, origin, file, digest_of(content))
-        for rule in (rule for _, block in layer.blocks() for rule in block.rules):
-            if problem := _misplaced(rule):
-                raise PolicyError(f"{name}: {' > '.join(json.dumps(key) for key in rule[:2] if key)} {problem}.")
+        for agent, block in layer.blocks():
+            for rule in (*block.rules, *block.effects):
+                if problem := _mistake(rule):
+                    keys = ("effects", rule.surface) if rule.pattern == BY_EFFECT else rule[:2]
+                    place = " > ".join(json.dumps(key) for key in (agent and "agents", agent, *keys) if key)
+                    raise PolicyError(f"{name}: {place} {problem}.")
         return layer
 
     @property
@@ -149,10 +159,11 @@ class Layer(NamedTuple):
     def block(self, agent: str | None = None) -> Block:
         data = self.data if agent is None else self.data.get("agents", {}).get(agent, {})
         origin = self.origin if agent is None else _AGENT_ORIGINS.get(self.origin, self.origin)
-        effects = {
-            effect: _rule(effect, BY_EFFECT, stated, origin, self.file)
-            for effect, stated in data.get("effects", {}).items()
-        }
+        effects = [
+            _rule(effect, BY_EFFECT, stated, origin, self.file)
+            for effect, written in data.get("effects", {}).items()
+            for stated in each_rule(written)
+        ]
         rules = list(_rules(data.get("permission", {}), origin, self.file))
         return Block(rules, effects, "extends" in data or "effects" in data)
 
@@ -168,19 +179,30 @@ def digest_of(content: bytes) -> str:
 def _rules(permission: Mapping[str, Any], origin: str, file: str | None) -> Iterator[Rule]:
     for surface, value in permission.items():
         surface = surface.strip()
-        for pattern, rule in value.items() if holds_patterns(value) else [(None if surface == "*" else "*", value)]:
-            yield _rule(surface, pattern and pattern.strip(), rule, origin, file)
+        for pattern, written in value.items() if holds_patterns(value) else [(None if surface == "*" else "*", value)]:
+            for stated in each_rule(written):
+                yield _rule(surface, pattern and pattern.strip(), stated, origin, file)
+
+
+def each_rule(written: Any) -> list[Any]:
+    """A list of rules may stand wherever one may."""
+    return written if isinstance(written, list) else [written]
 
 
 def _rule(surface: str, pattern: str | None, written: Any, origin: str, file: str | None) -> Rule:
     stated: Mapping[str, Any] = {"action": written} if isinstance(written, str) else written
     word = stated["action"]
     action, always = _KINDS_OF.get(word, word), stated.get("always", False)
-    return Rule(surface, pattern, action, stated.get("reason"), origin, file, word == "defer", always, word == "secret")
+    rule = Rule(surface, pattern, action, stated.get("reason"), origin, file, word == "defer", always, word == "secret")
+    return rule._replace(when=stated["when"].strip()) if "when" in stated else rule
 
 
-def _misplaced(rule: Rule) -> str | None:
-    if rule.deferred and not is_catch_all(rule.pattern):
+def _mistake(rule: Rule) -> str | None:
+    if rule.when is not None and (problem := conditions.problem_with(rule.when)):
+        return f"has the condition {json.dumps(rule.when[:80], ensure_ascii=False)}, which {problem}"
+    if rule.always and rule.action == "allow":
+        return 'allows, and has "always", which only an ask takes. Remove it'
+    if rule.deferred and not is_catch_all(rule.pattern) and rule.pattern != BY_EFFECT:
         return 'is "defer", which only "*" takes. Remove the rule, or write "allow", "ask" or "deny"'
     if rule.secret and rule.surface.lower() != "path":
         return 'is "secret", which only a pattern under "path" takes. Move it there, or write "deny"'

@@ -9,6 +9,7 @@ from permission_hookspecs.events import WireModel
 from permission_system.policy import paths
 from permission_system.policy.additions import Additions
 from permission_system.policy.effects import SEVERITY, Effect
+from permission_system.policy.rules import has_condition
 from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES
 from permission_system.policy.shell.lines import effect_of_line
 from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError, Unreadable
@@ -83,6 +84,8 @@ class Terms(WireModel):
         """The broad offer that was taken, or else what limits the pattern."""
         if self.broad:
             return BROAD_OFFERS.get(self.effect, "nothing") + (f", also where '{self.rule}' asks" if self.rule else "")
+        if has_condition(self.rule):
+            return f"only where the rule '{self.rule}' asks"
         if self.line is not None:
             return f"only in `{self.line}`"
         if self.effect == "destroy":
@@ -208,6 +211,8 @@ def is_written(pattern: str) -> bool:
 
 
 def _no_more_specific(asking: str | None, prompted: str | None) -> bool:
+    if has_condition(asking) or has_condition(prompted):
+        return asking == prompted
     asking = named_rule(asking)
     if asking is None or asking == prompted:
         return True

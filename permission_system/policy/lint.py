@@ -23,6 +23,7 @@ _CHAINED = re.compile(r" (?:&&|\|\||&) |(?<!\\);\s")
 _REDIRECTED = re.compile(r"(?:^| )\d?(?:>>?|<)")
 _FOREIGN_GLOB = re.compile(r"\{[^}]*,[^}]*}|\[[^]]+]")
 _HOME_SECRET = re.compile(r"\.(?:ssh|aws|gnupg|kube|netrc)\b|id_(?:rsa|ecdsa|ed25519)")
+_WITH_ARGUMENT = re.compile(r"[(={\[]|:[^:]*[\s:]")  # as in `db:query(DROP *)` or `db:query DROP *`
 _ANY_TEXT = "\0" * 16
 _OTHER_WAYS = {"read": ("grep", "path_read"), "edit": ("write", "path_write"), "write": ("edit", "path_write")}
 
@@ -48,7 +49,7 @@ def lint(layers: Sequence[Layer], project: str) -> list[LintProblem]:
             found += _left_open(rules, ruleset, project, home)
             problems += [LintProblem(rule, agent, message) for rule, message in found]
     ruleset = RuleSet(layers, None, project, home, additions)
-    if ruleset.fallback.action == "allow" and ruleset.commands.catch_all < 0:
+    if ruleset.fallback.action == "allow" and not ruleset.fallback.when and ruleset.commands.catch_all < 0:
         message = 'allows every command that no `bash` rule names. If you mean that, add "*": "allow" under `bash`'
         problems.append(LintProblem(ruleset.fallback, None, message))
     return problems
@@ -67,8 +68,12 @@ def _mistake(rule: Rule, ruleset: RuleSet, project: str, home: str) -> str | Non
     surface = hosts.surfaces().get(surface, surface)
     if surface in PATH_SURFACES:
         return _path_mistake(rule, pattern, project, home)
-    if surface == "bash" or (surface not in _MATCHED_SURFACES and not is_wild(surface)):
-        return "never matches: this tool takes one action. Put patterns under `bash` or `path`"
+    if surface == "bash":
+        return "never matches: this tool takes one action. Put patterns under `bash`"
+    if surface == "mcp" and _WITH_ARGUMENT.search(pattern):
+        return 'never matches: an `mcp` pattern names a server and a tool. To judge an argument, give the rule a "when"'
+    if surface not in _MATCHED_SURFACES and not is_wild(surface) and rule.action == "allow":
+        return 'never matches: only an ask or deny pattern sees the arguments of this tool. To allow some, use "when"'
     return None
 
 
@@ -177,7 +182,7 @@ def _shadowed(rules: Sequence[Rule], project: str, home: str) -> Iterator[tuple[
         separator = "/" if surface in PATH_SURFACES else " "
         texts = [_comparable(rule.pattern or "", surface, project, home) for rule in rivals]
         wildcards = [Wildcard(text, separator) for text in texts]
-        index = Index(enumerate(wildcards))
+        index = Index((at, each) for at, each in enumerate(wildcards) if not rivals[at].when)
         for at, (rule, text) in enumerate(zip(rivals, texts, strict=True)):
             samples = [text.replace("*", _ANY_TEXT), text.replace("*", ""), text.removesuffix(f"{separator}*")]
             later = index.last(samples[0].replace("?", "\1"), at)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from permission_system.policy import hosts, json_text
+from permission_system.policy.files import each_rule
 from permission_system.policy.json_text import PathStep
 from permission_system.policy.rules import holds_patterns
 from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES
@@ -67,7 +68,9 @@ class _PolicyEditor:
 
     def _merge_fallback(self, path: list[PathStep], written: Any, inherited: Any) -> None:
         own = self._at(path).get("*", inherited)
-        if _strictness(written) > _strictness(own or "defer"):
+        if _is_conditional(own):
+            self._notes.append(f"* ({_word(written)}): not added: your own fallback has conditions")
+        elif _strictness(written) > _strictness(own or "defer"):
             self.replace(path, "*", written)
         elif written != own:
             self._notes.append(f"* ({_word(written)}): not added: your own fallback stays")
@@ -111,7 +114,11 @@ class _PolicyEditor:
 
     def _place(self, entry: _WrittenRule, rules: list[_WrittenRule], above: list[_WrittenRule]) -> None:
         """Put a rule as early as it can be and still decide, so that the stricter rules after it keep their say."""
-        if twin := next((each for each in rules if each.pattern == entry.pattern), None):
+        twin = next((each for each in rules if each.pattern == entry.pattern), None)
+        if twin and _is_conditional(twin.written):
+            self._tighten(twin, entry, rules)
+            return
+        if twin:
             if twin.strictness > entry.strictness:
                 self._notes.append(f"{entry}: not added: your own {twin} is stricter")
             if twin.strictness >= entry.strictness:
@@ -136,6 +143,16 @@ class _PolicyEditor:
             self._notes.append(f"{entry}: added as a deny, since it would lift part of your own {stricter[-1]}")
         else:
             self._notes.append(f"{entry}: not added: it would lift part of your own {stricter[-1]}")
+
+    def _tighten(self, twin: _WrittenRule, entry: _WrittenRule, rules: list[_WrittenRule]) -> None:
+        """Put a rule ahead of a list with conditions, of which only those that are as strict keep their say."""
+        own = each_rule(twin.written)
+        kept = [each for each in own if _strictness(each) >= entry.strictness]
+        if not entry.strictness:
+            self._notes.append(f"{entry}: not added: your own rule there has conditions")
+        elif kept != own or _is_conditional(own[0]):
+            self._notes.append(f"{entry}: put ahead of your own rule's conditions, and replaces the milder ones")
+            rules[rules.index(twin)] = twin._replace(written=[entry.written, *kept])
 
     def _write(self, path: list[PathStep], before: list[_WrittenRule], after: list[_WrittenRule]) -> None:
         if before == after:
@@ -178,7 +195,13 @@ def _all_entries(permission: Mapping[str, Any]) -> list[_WrittenRule]:
 
 
 def _word(written: Any) -> str:
-    return str(written["action"] if isinstance(written, dict) else written).strip().lower()
+    """Of a list, the strictest."""
+    words = (str(each["action"] if isinstance(each, dict) else each).strip().lower() for each in each_rule(written))
+    return max(words, key=_STRICTNESS.__getitem__)
+
+
+def _is_conditional(written: Any) -> bool:
+    return any(isinstance(each, dict) and "when" in each for each in each_rule(written))
 
 
 def _strictness(written: Any) -> int:
@@ -209,7 +232,7 @@ def _would_lift(entry: _WrittenRule, other: _WrittenRule, earlier: list[_Written
     # An allow is meant as an exception to a catch-all. So is an ask that only narrows one of the file's own allows.
     if is_catch_all(other.pattern) and not is_catch_all(entry.pattern) and not entry.strictness:
         return False
-    later = earlier[earlier.index(other) + 1 :]
+    later = [each for each in earlier[earlier.index(other) + 1 :] if not _is_conditional(each.written)]
     return not any(not each.strictness and Wildcard(each.pattern).matches(entry.pattern) for each in later)
 
 

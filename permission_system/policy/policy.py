@@ -10,14 +10,16 @@ from permission_system import config
 from permission_system.policy import files, hosts, paths, tools
 from permission_system.policy.accesses import CHANGE, EITHER, SHOW, WRITE, Access, File, Name
 from permission_system.policy.additions import Additions
+from permission_system.policy.conditions import Subject
 from permission_system.policy.effects import EFFECTS, Effect
 from permission_system.policy.effects.entries import PROGRAMS
-from permission_system.policy.evaluation import LayerStack
+from permission_system.policy.evaluation import Evaluator, LayerStack
 from permission_system.policy.files import Layer, PolicyFile, PolicySettings
 from permission_system.policy.paths import Environment
 from permission_system.policy.presets import PRESETS, misspelling_of
 from permission_system.policy.rules import Rules
 from permission_system.policy.ruleset import DIRECTED, RuleSet
+from permission_system.policy.shell.languages import sql_effect
 from permission_system.policy.shell.lines import accesses_of
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import UNREADABLE, Finding, PolicyError, Unreadable, Verdict
@@ -139,20 +141,26 @@ class Policy:
         project: str | None = None,
         agent: str | None = None,
         described: "ToolDescription | None" = None,
+        tenant: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Verdict:
-        """Judge a call. One that is malformed or past a limit is denied, with the cause as its reason."""
+        """Judge a call. One that is malformed or past a limit is denied, with the cause as its reason.
+
+        `tenant` and `metadata` are for the conditions of rules.
+        """
         stack, where = self._place(cwd, project)
         name = tool.lower() if isinstance(tool, str) else ""
         try:
             if not name or not isinstance(input, Mapping):
                 raise Unreadable("A call needs a tool name, and an object as its input")
             surface, value, accesses = tools.break_down(tool, input, stack.settings, where)
+            subject = Subject(input, agent or "", tenant or "", metadata or {}, described.facts if described else {})
             if surface == "bash" and name != surface:
-                accesses += _under_own_name(name, stack.rulesets(agent))
+                accesses += _under_own_name(name, stack.rulesets(agent), subject)
             if described is not None:
-                accesses += _described(described, where)
+                accesses = _described(accesses, described, where)
                 value = described.command or next(iter(described.writes or described.reads), value)
-            return stack.verdict(name, surface, value, accesses, agent)
+            return stack.verdict(name, surface, value, accesses, subject)
         except Unreadable as error:
             cause = str(error)
         except RecursionError:
@@ -171,6 +179,8 @@ class Policy:
         cwd: str | os.PathLike[str],
         project: str | None = None,
         agent: str | None = None,
+        tenant: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Verdict:
         """Judge the call that a surface and a value stand for, such as `bash` and a command."""
         stack, where = self._place(cwd, project)
@@ -179,24 +189,28 @@ class Policy:
             use = SHOW if name.endswith("_read") else WRITE if name.endswith("_write") else EITHER | SHOW
             outside = name.startswith("external_directory")
             path = paths.expand_home(value or ("/*" if outside else "*"), where.home)
-            return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], agent)
+            subject = Subject({"path": value}, agent or "", tenant or "", metadata or {}, {})
+            return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], subject)
         if hosts.is_patch(surface) or name == "bash":
             surface = name
         key = _LOOKUP_KEYS.get(name, "path" if name in hosts.FILE_TOOLS else "value")
-        return self.check(surface, {key: value or ""}, cwd=cwd, project=project, agent=agent)
+        input = {key: value or ""}
+        return self.check(surface, input, cwd=cwd, project=project, agent=agent, tenant=tenant, metadata=metadata)
 
     def denies_outright(self, tool: str, *, project: str, agent: str | None = None) -> bool:
         """Whether no input could be allowed or asked about, so that a host may hide the tool."""
         stack = self.stack(project)
         name = tool.lower()
         surface = tools.surface_of(name, stack.settings)
+        rulesets = [ruleset.most_lenient for ruleset in stack.rulesets(agent)]
         if surface == "mcp" and name != surface:
-            return stack.verdict(name, surface, name, [tools.hosted_mcp_target(tool)], agent).action == "deny"
+            target = [tools.hosted_mcp_target(tool)]
+            return any(Evaluator(stack, each, name, name, {}).evaluate(target)[0].action == "deny" for each in rulesets)
         own = self.check(tool, {}, cwd=project, project=project, agent=agent).effect
         surfaces = ("edit", "write") if hosts.is_patch(name) else (surface,)
         return any(
             all(_only_denies(Rules(ruleset.on(each, name)), ruleset, _EFFECTS_OF.get(each, [own])) for each in surfaces)
-            for ruleset in stack.rulesets(agent)
+            for ruleset in rulesets
         )
 
     def _checked(self) -> "Policy":
@@ -234,13 +248,18 @@ def _only_denies(rules: Rules, ruleset: RuleSet, effects: Sequence[Effect]) -> b
     return all(rule.action == "deny" for rule in [*unmatched, *rules.rules[rules.catch_all + 1 :]])
 
 
-def _under_own_name(name: str, rulesets: list[RuleSet]) -> list[Access]:
+def _under_own_name(name: str, rulesets: list[RuleSet], subject: Subject) -> list[Access]:
     """A rule on a shell tool's own name can tighten the `bash` rules, and never stands in for them."""
-    rules = [ruleset.names(name, name).winner(-1) for ruleset in rulesets]
+    applying = (each.for_call((name,), subject) if each.has_conditions else each for each in rulesets)
+    rules = [ruleset.names(name, name).winner(-1) for ruleset in applying]
     return [Name(name, name)] if any(rule and rule.action != "allow" for rule in rules) else []
 
 
-def _described(described: "ToolDescription", where: CallSite) -> list[Access]:
+def _described(own: list[Access], described: "ToolDescription", where: CallSite) -> list[Access]:
+    """The call's accesses, with what its describers know."""
+    if described.sql is not None:
+        effect = sql_effect(described.sql)
+        own = [each._replace(effect=effect) if isinstance(each, Name) else each for each in own]
     uses = [(path, SHOW) for path in described.reads] + [(path, CHANGE) for path in described.writes]
-    accesses: list[Access] = [File(paths.expand_home(path, where.home), where.cwd, use) for path, use in uses]
+    accesses = [*own, *(File(paths.expand_home(path, where.home), where.cwd, use) for path, use in uses)]
     return accesses + accesses_of(described.command, where) if described.command else accesses

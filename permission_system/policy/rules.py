@@ -3,15 +3,18 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from permission_system.policy import paths
 from permission_system.policy.effects import Effect
-from permission_system.policy.verdict import Action
+from permission_system.policy.verdict import BY_EFFECT, Action
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
 _LINKS_TRUSTED_FOR_S = 1.0
+_RULE_KEYS = {"action", "reason", "always", "when"}
+_NOT_EVALUATED = "The condition could not be evaluated, as when a field is missing or has another type"
+_ENDS_IN_CONDITION = re.compile(r"(?s)(?:^| )when \(.*\)$")
 
 
 class Rule(NamedTuple):
@@ -26,11 +29,31 @@ class Rule(NamedTuple):
     deferred: bool = False  # written `defer`: an ask that a host may settle by its own rules
     always: bool = False  # an ask that no grant lifts
     secret: bool = False  # written `secret`: a deny that depends on how the file is used
+    when: str | None = None  # the condition under which it matches
+
+    @property
+    def label(self) -> str | None:
+        """How findings, logs and grants name the rule: by its pattern, and by its condition if it has one."""
+        if self.when is None:
+            return self.pattern
+        pattern = "" if is_catch_all(self.pattern) or self.pattern == BY_EFFECT else f"{self.pattern} "
+        return f"{pattern}when ({self.when})"
+
+    def given(self, outcome: bool | None) -> "Rule | None":
+        """The rule as it applies once its condition is true, false or, for None, could not be evaluated."""
+        if outcome is not None or self.action == "allow":
+            return self if outcome else None
+        reason = f"{self.reason.rstrip('.')}. {_NOT_EVALUATED}" if self.reason else _NOT_EVALUATED
+        return self._replace(reason=reason, deferred=False, always=self.action == "ask")
+
+
+def has_condition(label: str | None) -> bool:
+    return label is not None and _ENDS_IN_CONDITION.search(label) is not None
 
 
 def holds_patterns(value: Any) -> bool:
-    """Whether what stands under a surface is a map of patterns, rather than one action."""
-    return isinstance(value, dict) and not ("action" in value and value.keys() <= {"action", "reason", "always"})
+    """Whether what stands under a surface is a map of patterns, rather than one rule or a list of them."""
+    return isinstance(value, dict) and not ("action" in value and value.keys() <= _RULE_KEYS)
 
 
 class Rules:
@@ -61,6 +84,9 @@ class NameRules(Rules):
         self._fold: Callable[[str], str] = str.lower if allows_any_case else str
         self._all = Index((at, Wildcard(self._fold(pattern))) for at, pattern in self.patterns.items())
         self._strict = Index((at, Wildcard(self.patterns[at].lower())) for at in self.strict)
+        # Under `mcp`, a pattern names a tool. Under one tool's own name it can only mean an argument.
+        self.on_arguments = [at for at in self.strict if at > self.catch_all and rules[at].surface.lower() != "mcp"]
+        self._arguments = Index((at, Wildcard(" ".join(self.patterns[at].lower().split()))) for at in self.on_arguments)
 
     def last(self, plain: Sequence[str], others: Sequence[str]) -> int:
         best = -1
@@ -69,6 +95,10 @@ class NameRules(Rules):
         for value in (*plain, *others):
             best = self._strict.last(value.lower(), best)
         return best
+
+    def matching_arguments(self, readings: Iterable[str]) -> list[Rule]:
+        """The last ask or deny to match each of the readings."""
+        return [self.rules[at] for at in sorted({self._arguments.last(each.lower()) for each in readings} - {-1})]
 
 
 class PathRules(Rules):

@@ -1,15 +1,15 @@
 """The rules in force for one agent in one project, by surface."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 
-from permission_system.policy import hosts
+from permission_system.policy import conditions, hosts
 from permission_system.policy.additions import Additions
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import Block, Layer
 from permission_system.policy.rules import NameRules, PathRules, Rule, Rules
 from permission_system.policy.shell.matching import CommandRules
-from permission_system.policy.verdict import STRICTNESS
+from permission_system.policy.verdict import BY_EFFECT, STRICTNESS
 from permission_system.policy.wildcards import Wildcard, is_catch_all
 
 ASK_BY_DEFAULT = Rule("*", None, "ask")
@@ -22,19 +22,32 @@ class RuleSet:
     """The rules of some layers, and of their presets, as they apply to one agent in one project.
 
     Each surface is indexed when first used. A host's own name for a tool brings in the rules under that name.
+    Without `outcomes`, which say how the conditions came out for a call, every rule is in it.
     """
 
     def __init__(
-        self, layers: Sequence[Layer], agent: str | None, project: str, home: str, additions: Additions
+        self,
+        layers: Sequence[Layer],
+        agent: str | None,
+        project: str,
+        home: str,
+        additions: Additions,
+        outcomes: Callable[[Rule], bool | None] | None = None,
     ) -> None:
         extends: list[str] = next((layer.extends for layer in reversed(layers) if layer.extends is not None), [])
         presets = additions.preset_layers(extends)
         blocks = [layer.block() for layer in [*presets, *layers]] + [layer.block(agent) for layer in layers if agent]
+        self._conditional = [rule for block in blocks for rule in (*block.rules, *block.effects) if rule.when]
+        if outcomes:
+            blocks = [block.given(outcomes) for block in blocks]
         written = [rule for block in blocks for rule in block.rules]
         self._effects = {
-            effect: (rule, {each for later in blocks[at + 1 :] for each in later.rules if _tightens(each, later, rule)})
+            rule.surface: (
+                rule,
+                {each for later in blocks[at + 1 :] for each in later.rules if _tightens(each, later, rule)},
+            )
             for at, block in enumerate(blocks)
-            for effect, rule in block.effects.items()
+            for rule in block.effects
         }
         self.fallback = next((rule for rule in reversed(written) if rule.pattern is None), ASK_BY_DEFAULT)
         self.home = home
@@ -55,6 +68,20 @@ class RuleSet:
             self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, *where)
 
         self.restricts_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
+        self.has_conditions = bool(self._conditional)
+        self._with_outcomes = partial(RuleSet, layers, agent, project, home, additions)
+        self._conditions_on = kept(self._find_conditions)
+        self._given = kept(self._make_given)
+
+    def for_call(self, surfaces: tuple[str, ...], subject: conditions.Subject) -> "RuleSet":
+        """The rules that hold for one call. Only the conditions on the surfaces that it looks up are evaluated."""
+        relevant = self._conditions_on(surfaces)
+        return self._given(relevant, conditions.evaluate(relevant, subject) if relevant else ())
+
+    @cached_property
+    def most_lenient(self) -> "RuleSet":
+        """As if each condition came out in the call's favour."""
+        return self._with_outcomes(lambda rule: rule.action != "deny") if self.has_conditions else self
 
     def decide(self, rules: Rules, match: int, effect: Effect) -> Rule:
         """The rule that decides an access with this effect, given the last of `rules` that matches it."""
@@ -75,6 +102,15 @@ class RuleSet:
             if any(wildcard.matches(name) or hosts.SPELLINGS.get(surface.lower()) == name for name in names)
         }
         return [rule for rule in self._rules if rule.surface in wanted]
+
+    def _find_conditions(self, surfaces: tuple[str, ...]) -> tuple[str, ...]:
+        own = set(self.on(*surfaces))
+        rules = (rule for rule in self._conditional if rule in own or rule.pattern in (None, BY_EFFECT))
+        return tuple(dict.fromkeys(rule.when for rule in rules if rule.when))
+
+    def _make_given(self, evaluated: tuple[str, ...], outcomes: tuple[bool | None, ...]) -> "RuleSet":
+        known: dict[str | None, bool | None] = dict(zip(evaluated, outcomes, strict=True))
+        return self._with_outcomes(lambda rule: known.get(rule.when))
 
 
 def _tightens(rule: Rule, block: Block, on_effect: Rule) -> bool:

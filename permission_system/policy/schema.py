@@ -14,8 +14,9 @@ from permission_system.policy.rules import holds_patterns
 from permission_system.policy.verdict import PolicyError
 
 _ERRORS_SHOWN = 5
+_LONGEST_CONDITION = 4000
 _OTHER_PRODUCTS = {"permissions", "agent", "provider", "tools", "mcp", "model"}
-_FORMS = ("<action>", "<object>", "<rule>", "<patterns>", "<preset>", "<presets>")
+_FORMS = ("<action>", "<object>", "<conditional>", "<list>", "<rule>", "<patterns>", "<preset>", "<presets>")
 """The names of alternatives, which show in the place of an error but are no keys."""
 
 
@@ -49,14 +50,29 @@ _RULE_KEYS = {
     "action": _field(_word("ask", "deny"), "Only an ask or a deny takes this form.", required=True),
     "reason": _field(core_schema.nullable_schema(core_schema.str_schema(max_length=500)), "Shown with the verdict."),
     "always": _field(_FLAG, "Ask every time: no grant lifts this rule."),
+    "when": _field(
+        core_schema.str_schema(max_length=_LONGEST_CONDITION),
+        "A condition in CEL over `input`, `agent`, `tenant`, `metadata` and `facts`, such as `input.amount > 100`.",
+    ),
 }
 
 
 def _rule(*actions: str) -> CoreSchema:
-    return core_schema.tagged_union_schema(
-        {"<action>": _word(*actions), "<object>": _object(_RULE_KEYS)},
-        lambda value: "<object>" if isinstance(value, dict) else "<action>",
+    """A word, an object, or a list of them."""
+    any_action = _field(_word(*actions), "What happens to a call that the rule matches.", required=True)
+    word, conditional = _word(*actions), _object(_RULE_KEYS | {"action": any_action})
+    listed = core_schema.tagged_union_schema(
+        {"<action>": word, "<conditional>": conditional},
+        lambda value: "<conditional>" if isinstance(value, dict) else "<action>",
     )
+    forms = {"<action>": word, "<object>": _object(_RULE_KEYS), "<conditional>": conditional}
+    return core_schema.tagged_union_schema(forms | {"<list>": core_schema.list_schema(listed, min_length=1)}, _form_of)
+
+
+def _form_of(value: Any) -> str:
+    if isinstance(value, dict):
+        return "<conditional>" if "when" in value else "<object>"
+    return "<list>" if isinstance(value, list) else "<action>"
 
 
 _RULE = _rule("allow", "ask", "deny", "defer", "secret")
@@ -131,8 +147,10 @@ def json_schema() -> dict[str, Any]:
 
 
 def _problem(error: ErrorDetails) -> str:
-    keys = [str(key) for key in error["loc"] if key not in _FORMS]
-    where = " > ".join(map(_quote, keys)) or "the top level"
+    steps = [step for step in error["loc"] if step not in _FORMS]
+    keys = list(map(str, steps))
+    where = " > ".join(f"item {step + 1}" if isinstance(step, int) else _quote(step) for step in steps)
+    where = where or "the top level"
     found = _quote(error["input"])[:60]
     match error["type"]:
         case "extra_forbidden":

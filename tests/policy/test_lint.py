@@ -39,7 +39,7 @@ def problems(world, policy):
         ({"bash": {"for *": "ask"}}, "inside `for`"),
         ({"bash": {"xargs grep *": "allow"}}, 'Write "grep *"'),
         ({"bash": {"git push:*": "deny"}}, 'Write "git push *"'),
-        ({"todo": {"add": "deny"}}, "takes one action"),
+        ({"run_shell_command": {"rm *": "deny"}}, "takes one action"),
         ({"*": {"*": "deny"}}, "takes one action"),
         ({"*": "allow"}, "every command"),
     ],
