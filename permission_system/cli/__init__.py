@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 SECTIONS = {
     "Gate agents": {"running": "run exec", "mcp": "mcp", "hosts": "install uninstall doctor hook"},
     "Write a policy": {"policy": "init check lint trust schema", "importing": "import replay suggest"},
-    "Answer": {"answer": "inbox answer away grants", "serve": "serve tokens"},
+    "Answer": {"answer": "inbox answer away grants", "serve": "serve tokens", "service": "service"},
     "Steer": {"steer": "sessions steer stop send"},
-    "Inspect": {"inspect": "log plugins"},
+    "Inspect": {"inspect": "log plugins", "events": "events"},
 }
 BUILT_IN = {name: module for each in SECTIONS.values() for module, names in each.items() for name in names.split()}
 
