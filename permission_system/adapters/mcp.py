@@ -21,5 +21,5 @@ async def authorize_tool(
 
 
 async def authorize_resource(session: Session, server: str, uri: str, meta: Mapping[str, Any]) -> Decision:
-    """Judge `resources/read` as `server:read_resource`, and a `file:` address as a read of that file too."""
+    """Judge `resources/read` as `server:read_resource`, and a `file:` address by the rules on that file too."""
     return await authorize_tool(session, server, "read_resource", {"uri": uri}, meta)

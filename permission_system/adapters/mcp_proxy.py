@@ -28,7 +28,7 @@ _CALL, _READ, _CANCEL = "tools/call", "resources/read", "notifications/cancelled
 _PARSE_ERROR, _INVALID_REQUEST, _INVALID_PARAMS = -32700, -32600, -32602
 _DENIED = 403  # JSON-RPC leaves the codes outside its own range to applications
 _LAST_SECONDS = 1.0  # for what is still under way when one side has ended
-_PROGRESS_STEP = 1e-6  # progress must rise, also from our last report to the server's first
+_STEPS_IN_ONE = 1_000_000  # progress must rise, also from our last report to the server's first
 
 _Message = dict[str, Any]
 _Authorize = Callable[[], Coroutine[Any, Any, Decision]]
@@ -160,7 +160,7 @@ class McpProxy:
         if _is_id(token := _object(request["params"], "_meta").get("progressToken")):
             await asyncio.sleep(FIRST_PROGRESS_SECONDS)
             for step in count(1):
-                params = {"progressToken": token, "progress": step * _PROGRESS_STEP, "message": "Waiting for approval"}
+                params = {"progressToken": token, "progress": step / _STEPS_IN_ONE, "message": "Waiting for approval"}
                 await self._to_client.send({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
                 await asyncio.sleep(PROGRESS_SECONDS)
 

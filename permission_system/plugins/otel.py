@@ -6,8 +6,9 @@ import threading
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, ValidationError
 
+from permission_forwarding.folder import first_fault
 from permission_hookspecs import DecisionEvent, LeftToHostEvent
 from permission_hookspecs.hooks import hookimpl
 from permission_system.concurrency.forks import after_fork
@@ -19,10 +20,10 @@ _SDK = ("opentelemetry.sdk.trace", "opentelemetry.sdk.metrics")
 
 
 class OtelSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     enabled: bool = False  # also before the program has imported the SDK
-    endpoint: str | None = Field(None, pattern=r"^https?://[^/\s]\S*$")
+    endpoint: str | None = None
     headers: dict[str, str] = {}
     values: bool = True  # whether spans have the command or path, and the reason
 
@@ -38,7 +39,7 @@ class OpenTelemetry:
         in_program = any(name in sys.modules for name in _SDK)
         if not (settings or in_program or _signals_in_environment()):
             return 'set "plugins": {"otel": {"endpoint": "http://localhost:4318"}} in settings.json'
-        self._settings = OtelSettings.model_validate(settings)
+        self._settings = _read(settings)
         endpoint = self._settings.endpoint
         self._endpoints: dict[str, str | None] = dict.fromkeys(_signals_in_environment())
         if endpoint:
@@ -79,6 +80,16 @@ class OpenTelemetry:
 
     def _make_lock(self) -> None:
         self._lock = threading.Lock()
+
+
+def _read(settings: dict[str, Any]) -> OtelSettings:
+    try:
+        read = OtelSettings.model_validate(settings)
+    except ValidationError as error:
+        raise ValueError(first_fault(error)) from None
+    if read.endpoint is not None and not read.endpoint.startswith(("http://", "https://")):
+        raise ValueError("endpoint must be an address such as http://localhost:4318")
+    return read
 
 
 def _signals_in_environment() -> list[str]:

@@ -8,6 +8,7 @@ from claude_agent_sdk import ClaudeAgentOptions, HookMatcher, PermissionResultAl
 
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system.adapters.claude_agent_sdk import GatedClient, query
+from permission_system.testing import EventRecorder
 from support.isolation import isolated
 from support.mock_models import DONE, MockModel, Use
 
@@ -50,6 +51,7 @@ async def run(session, options):
 async def test_rules_and_answers_from_another_process_decide(claude, session, made, prompts, answer_elsewhere):
     steps = bash("touch allowed"), bash("touch denied"), bash("mkdir approved")
     model, options = claude(*steps, allowed_tools=["Bash(touch denied)"])
+    events = EventRecorder(session.system)
     running = asyncio.create_task(run(session, options))
     (prompt,) = await prompts()
     assert session.current_turn
@@ -57,6 +59,7 @@ async def test_rules_and_answers_from_another_process_decide(claude, session, ma
     answer_elsewhere(prompt)
     assert (await running).result == DONE
     assert made() == ["allowed", "approved"]
+    assert len({event.call_id for event in events.on("permissions:decision")} - {None}) == 3
     assert "policy_deny" in model.results[1]
     assert model.requests[-1].text.count("use tabs") == 1
     assert session.system.steering.ticket(session.id, ticket.message_id).state == "admitted"

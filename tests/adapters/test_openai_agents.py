@@ -11,6 +11,7 @@ from openai.types.responses import ResponseApplyPatchToolCall, ResponseCustomToo
 from openai.types.responses.response_output_item import LocalShellCall
 
 from permission_system.adapters.openai_agents import GatedRunner, UngatedTool
+from permission_system.testing import EventRecorder
 from support.frameworks import OpenAI, call_id
 
 pytestmark = pytest.mark.anyio
@@ -132,6 +133,25 @@ async def test_a_custom_tool_is_gated(session_with, ran):
     agent = Agent("worker", model=calling(*calls), tools=tools)
     await GatedRunner(session_with({"*": "allow", "sql": "deny"})).run(agent, "go")
     assert ran == ["note"] and "policy_deny" in told(agent)
+
+
+async def test_the_decision_on_each_kind_of_tool_names_the_models_call(session):
+    class Editor:
+        create_file = update_file = delete_file = staticmethod(lambda _: "ok")
+
+    calls = [
+        shell("echo a"),
+        item(ResponseApplyPatchToolCall, "apply_patch_call", operation={"type": "delete_file", "path": "a"}),
+        item(ResponseCustomToolCall, "custom_tool_call", name="note", input="a"),
+    ]
+    tools = [
+        agents.ShellTool(lambda _: "ok"),
+        agents.ApplyPatchTool(Editor()),
+        agents.CustomTool("note", "", lambda *_: "ok"),
+    ]
+    events = EventRecorder(session.system)
+    await GatedRunner(session).run(Agent("worker", model=calling(*calls), tools=tools), "go")
+    assert [event.call_id for event in events.on("permissions:decision")] == [call.call_id for call in calls]
 
 
 async def test_a_sandbox_agents_own_tools_are_gated(session_with):
