@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SECTIONS = {
     "Gate agents": {"running": "run exec", "mcp": "mcp", "hosts": "install uninstall doctor hook"},
     "Write a policy": {"policy": "init check lint trust schema", "importing": "import replay suggest"},
-    "Answer": {"answer": "inbox answer away grants", "serve": "serve tokens", "service": "service"},
+    "Answer": {"answer": "inbox answer away grants", "serve": "serve tokens", "chat": "chat", "service": "service"},
     "Steer": {"steer": "sessions steer stop send"},
     "Inspect": {"inspect": "log plugins", "events": "events"},
 }
