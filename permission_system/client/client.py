@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import NoneType
+from typing import Any
 from urllib.parse import quote
 
 from permission_hookspecs.events import FormIdentity, PromptIdentity
@@ -11,9 +12,12 @@ from permission_hookspecs.terminals import SendResult
 from permission_system.client.connection import Connection, EventStream
 from permission_system.errors import Refusal
 from permission_system.events.audit import AuditEntry
+from permission_system.events.audit_search import AuditQuery, DecisionPage, Overview
+from permission_system.inbox.away import AwayMode
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import AnyAnswer, Grant, Outcome, Prompt
-from permission_system.ledger.models import MAX_PAGE, Guard, Page, SessionInfo, T
+from permission_system.ledger.models import MAX_PAGE, Guard, Page, SessionInfo, T, refusing
+from permission_system.policy.prompt_causes import PromptCauses
 from permission_system.server.wire import FORM_INSTANCES, PROMPT_TARGETS, Caller, Capabilities
 from permission_system.steering.models import Placement, Snapshot, StopResult, Ticket
 
@@ -75,6 +79,32 @@ class Client(AbstractContextManager["Client"]):
 
     def decisions(self, limit: int = 100) -> list[AuditEntry]:
         return self._call(list[AuditEntry], "GET", "decisions", limit=limit)
+
+    def search_decisions(self, **conditions: Any) -> Iterator[AuditEntry]:
+        """The server's audit log, the latest first. The conditions are the fields of `AuditQuery`."""
+        query, after = _audit_query(conditions), None
+        while True:
+            page = self._call(DecisionPage, "GET", "decisions/search", **query, after=after)
+            yield from page.items
+            if (after := page.next) is None:
+                return
+
+    def overview(self, **conditions: Any) -> Overview:
+        """How many decisions meet the conditions, and when people were asked."""
+        while not (counted := self._call(Overview, "GET", "decisions/overview", **_audit_query(conditions))).complete:
+            pass  # each request indexes more of the log
+        return counted
+
+    def prompt_causes(self, **conditions: Any) -> PromptCauses:
+        """What asks most, and the rules that would quiet it."""
+        return self._call(PromptCauses, "GET", "decisions/causes", **_audit_query(conditions))
+
+    def away(self) -> AwayMode:
+        """Whether away mode is on for the server's machine."""
+        return self._call(AwayMode, "GET", "away")
+
+    def set_away(self, on: bool) -> AwayMode:
+        return self._call(AwayMode, "POST", "away", {"on": on})
 
     def grants(self) -> list[Grant]:
         return self._call(list[Grant], "GET", "grants")
@@ -177,6 +207,11 @@ class Client(AbstractContextManager["Client"]):
 
 def new_id() -> str:
     return secrets.token_hex(12)
+
+
+def _audit_query(conditions: Mapping[str, Any]) -> dict[str, Any]:
+    with refusing("invalid_request", "The log cannot be searched"):
+        return AuditQuery.model_validate(conditions).model_dump(mode="json", exclude_defaults=True)
 
 
 def _segment(text: str) -> str:

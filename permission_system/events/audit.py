@@ -2,13 +2,14 @@
 
 import json
 import logging
+import math
 import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,12 +20,26 @@ from permission_system.concurrency.forks import after_fork
 from permission_system.text import MAX_DEPTH, well_formed_data
 
 VERSION = 1
-_DAY_SECONDS = 86_400
-_TAIL_BYTES = 4 * 1024 * 1024
+DAY_SECONDS = 86_400
+
+_DAY = "????-??-??"
 _ENTRY_START = b'{"v":'
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 log = logging.getLogger("permission_system.audit")
+
+
+class GrantUsed(WireModel):
+    """A grant that allowed a call, as it was at that time. `by` is who gave it, and `created` when."""
+
+    id: str
+    scope: Literal["session", "project"]
+    surface: str
+    pattern: str
+    description: str
+    broad: bool
+    by: str | None
+    created: float
 
 
 class AuditEntry(WireModel):
@@ -38,6 +53,7 @@ class AuditEntry(WireModel):
     request_id: str
     session_id: str
     turn_id: str | None = None
+    call_id: str | None = None
     agent_name: str | None = None
     cwd: str
     project: str
@@ -55,6 +71,8 @@ class AuditEntry(WireModel):
     origin: str | None = None
     file: str | None = None
     reason: str | None = None
+    waited_ms: float | None = None
+    grants: tuple[GrantUsed, ...] = ()
 
 
 def audit_dir() -> Path:
@@ -79,7 +97,7 @@ class AuditLog:
             now = datetime.now(UTC)
             line = f'{{"v":{VERSION},"time":"{now:%Y-%m-%dT%H:%M:%S.%f}Z",{body[1:]}\n'.encode()
             # One write to a file opened for appending: lines of different processes never mix.
-            if os.write(self._open(int(now.timestamp()) // _DAY_SECONDS), line) < len(line):
+            if os.write(self._open(int(now.timestamp()) // DAY_SECONDS), line) < len(line):
                 raise OSError(f"No room left for the audit log in {self.folder}")
 
     def close(self) -> None:
@@ -92,12 +110,13 @@ class AuditLog:
     def _open(self, day: int) -> int:
         if self._descriptor is None or day != self._day or not os.fstat(self._descriptor).st_nlink:
             self._release()
-            path = private_dir(self.folder) / _file_name(day * _DAY_SECONDS)
+            path = private_dir(self.folder) / _file_name(day * DAY_SECONDS)
             self._descriptor, self._day = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), day
-            oldest_kept = _file_name(max(day - self._keep_days, 0) * _DAY_SECONDS)
-            for old in _day_files(self.folder):
+            oldest_kept = _file_name(max(day - self._keep_days, 0) * DAY_SECONDS)
+            for old in day_files(self.folder):
                 if old.name < oldest_kept:
                     old.unlink(missing_ok=True)
+            remove_stray_indexes(self.folder)
         return self._descriptor
 
     def _release(self) -> None:
@@ -106,76 +125,33 @@ class AuditLog:
             self._descriptor = None
 
 
-class AuditReader:
-    """Each `read` yields the entries that were added since the last one, oldest first."""
-
-    def __init__(self, since: datetime | None = None) -> None:
-        self._folder = audit_dir()
-        self._since = since and since.astimezone(UTC)
-        self._offsets: dict[str, int] = {}
-
-    def read(self) -> Iterator[AuditEntry]:
-        for path in self._files():
-            with path.open("rb") as file:
-                file.seek(self._offsets.setdefault(path.name, 0))
-                for line in file:
-                    if line.endswith(b"\n"):  # else it is still being written
-                        self._offsets[path.name] += len(line)
-                        yield from self._entries(line, path)
-
-    def read_last(self, count: int, wanted: Callable[[AuditEntry], bool]) -> list[AuditEntry]:
-        """The latest wanted entries, oldest first. It reads backwards, and no further than it must."""
-        files = self._files()
-        self._offsets = {path.name: next(_lines_backwards(path), (0, b""))[0] for path in files}
-        lines = ((line, path) for path in files[::-1] for _, line in _lines_backwards(path, self._offsets[path.name]))
-        entries = chain.from_iterable(starmap(self._entries, lines))
-        return list(islice(filter(wanted, entries), count))[::-1]
-
-    def _files(self) -> list[Path]:
-        first = _file_name(self._since.timestamp()) if self._since else ""
-        return [path for path in _day_files(self._folder) if path.name >= first]
-
-    def _entries(self, line: bytes, path: Path) -> list[AuditEntry]:
-        """The line's entry, unless it is unreadable or too old."""
-        entry = _parse(line, path)
-        return [entry] if entry and (self._since is None or entry.time >= self._since) else []
-
-
 def read_entries(since: datetime | None = None) -> Iterator[AuditEntry]:
-    return AuditReader(since).read()
+    """Every entry from that time on, oldest first. `audit_search` finds particular ones."""
+    first = _file_name(since.timestamp()) if since else ""
+    for path in day_files():
+        if path.name >= first:
+            with path.open("rb") as file:
+                entries = (parse(line, path) for line in file if line.endswith(b"\n"))  # else it is still being written
+                yield from (each for each in entries if each and (since is None or each.time >= since.astimezone(UTC)))
 
 
-def latest_entries(count: int) -> list[AuditEntry]:
-    """The latest first. Only the end of the log is read, so there are fewer if entries are very long."""
-    entries: list[AuditEntry] = []
-    budget = _TAIL_BYTES
-    for path in reversed(_day_files(audit_dir())):
-        for _, line in _lines_backwards(path):
-            budget -= len(line)
-            if len(entries) == count or budget < 0:
-                return entries
-            if entry := _parse(line, path):
-                entries.append(entry)
-    return entries
-
-
-def _lines_backwards(path: Path, end: int | None = None) -> Iterator[tuple[int, bytes]]:
-    """Each whole line before `end`, the last first, with the offset at which it ends."""
+def whole_size(path: Path) -> int:
+    """The offset at which a day's last whole line ends."""
     with path.open("rb") as file:
         if not os.fstat(file.fileno()).st_size:
-            return  # an empty file cannot be mapped
+            return 0  # an empty file cannot be mapped
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            end = content.rfind(b"\n", 0, len(content) if end is None else end) + 1
-            while end:
-                start = content.rfind(b"\n", 0, end - 1) + 1
-                yield end, content[start:end]
-                end = start
+            return content.rfind(b"\n") + 1
 
 
-def _parse(line: bytes, path: Path) -> AuditEntry | None:
+def parse(line: bytes, path: Path) -> AuditEntry | None:
+    """The line's entry. If it has none, a warning names the file."""
     # A full disk leaves half a line, to which the next whole entry is then joined.
     start = 0
     is_odd = b"\\ud" in line or line.count(b"{") + line.count(b"[") > MAX_DEPTH
+    if not is_odd:
+        with suppress(ValueError):
+            return AuditEntry.model_validate_json(line)
     while start >= 0:
         try:
             fields = json.loads(line[start:])
@@ -191,5 +167,25 @@ def _file_name(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d.jsonl", time.gmtime(timestamp))
 
 
-def _day_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("????-??-??.jsonl"))
+def day_files(folder: Path | None = None) -> list[Path]:
+    """The files of the log, oldest first."""
+    return sorted((folder or audit_dir()).glob(f"{_DAY}.jsonl"))
+
+
+def start_of_day(path: Path) -> float:
+    try:
+        return datetime.fromisoformat(path.stem).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return math.nan  # a stray file, which is in no range of time
+
+
+def index_of(path: Path) -> Path:
+    return path.with_suffix(".index")
+
+
+def remove_stray_indexes(folder: Path | None = None) -> None:
+    """An index lasts no longer than its day's log."""
+    for index in (folder or audit_dir()).glob(f"{_DAY}.index*"):
+        if not index.with_suffix(".jsonl").exists():
+            with suppress(OSError):
+                index.unlink()

@@ -9,13 +9,15 @@ from sqlalchemy import bindparam, or_, select
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
 from permission_system.inbox.models import Grant
-from permission_system.ledger import fence
+from permission_system.ledger import fence, journal
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.models import refusing
 from permission_system.ledger.tables import grants
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Terms
 from permission_system.text import well_formed
+
+CHANGED = "grants:changed"  # the journal's channel; its event says only that the grants must be listed again
 
 _c = grants.c
 _OF_SESSION = (_c.scope == "session") & (_c.target == bindparam("session_id"))
@@ -48,6 +50,7 @@ class Grants:
         line: str | None = None,
         broad: bool = False,
         by: str | None = None,
+        agent: str | None = None,
         expires_in: float | None = None,
         answer_id: str | None = None,
         within: Transaction | None = None,
@@ -79,6 +82,7 @@ class Grants:
                 created=transaction.now,
                 expires=None if expires_in is None else transaction.now + expires_in,
                 by=by,
+                agent=agent and well_formed(agent),
                 answer_id=answer_id or fence.new_id(),
             )
             stored = _read(transaction.rows(_OF_TARGET, now=transaction.now, scope=scope, target=target))
@@ -87,6 +91,7 @@ class Grants:
                 grant = same.model_copy(update={"expires": expires})
                 transaction.run(_DELETE, id=grant.id)
             transaction.run(_INSERT, **vars(grant), target=target, record=grant.model_dump_json())
+            _announce(transaction, session_id)
         return grant
 
     def in_force(self, session_id: str | None, project: str | None, checkout: str | None = None) -> list[Grant]:
@@ -116,12 +121,14 @@ class Grants:
             revoked = [grant for grant in stored.values() if _answer_of(grant) in answers]
             for grant in revoked:
                 transaction.run(_DELETE, id=grant.id)
+                _announce(transaction, grant.session_id)
         return revoked
 
     def drop_session(self, session_id: str) -> None:
         """End all the grants for one session."""
         with self._ledger.write() as transaction:
-            transaction.run(_DROP_SESSION, session_id=session_id)
+            if transaction.run(_DROP_SESSION, session_id=session_id):
+                _announce(transaction, session_id)
 
     def drop_holder(self, session_id: str, holder: str) -> None:
         """End one subagent's grants in a session."""
@@ -129,6 +136,11 @@ class Grants:
             with self._ledger.write() as transaction:
                 for grant in held:
                     transaction.run(_DELETE, id=grant.id)
+                _announce(transaction, session_id)
+
+
+def _announce(transaction: Transaction, session_id: str | None) -> None:
+    journal.append(transaction, CHANGED, session_id or "", "{}")
 
 
 def _read(rows: Sequence[Sequence[str]]) -> list[Grant]:

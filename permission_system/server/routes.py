@@ -13,16 +13,29 @@ from sse_starlette import EventSourceResponse
 from permission_hookspecs.terminals import SendResult
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import LedgerError, Refusal
-from permission_system.events.audit import AuditEntry, latest_entries
+from permission_system.events import audit_search
+from permission_system.events.audit import AuditEntry
+from permission_system.events.audit_search import AuditQuery, DecisionPage, Overview
 from permission_system.gate.ask_server import RemoteAsk
+from permission_system.inbox.away import AwayMode
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import Grant, Outcome, Prompt
 from permission_system.ledger import journal
 from permission_system.ledger.models import MAX_PAGE, Page, SessionInfo
 from permission_system.ledger.stream import StreamReader, chosen
+from permission_system.policy import PolicyError
+from permission_system.policy.prompt_causes import PromptCauses, prompt_causes
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.server.remote_asks import SESSION_PREFIX, LongReply, RemoteAsks
-from permission_system.server.wire import Answering, Caller, Dismissing, Submitting, TerminalSend
+from permission_system.server.wire import (
+    Answering,
+    AwaySwitch,
+    Caller,
+    DecisionSearch,
+    Dismissing,
+    Submitting,
+    TerminalSend,
+)
 from permission_system.steering.models import Message, Snapshot, StopRequest, StopResult, Ticket
 from permission_system.system import PermissionSystem
 
@@ -107,7 +120,39 @@ def get_prompt(context: InjectedContext, ref: str) -> Prompt:
 @_prompts.get("/decisions")
 def recent_decisions(limit: Limit = 100) -> list[AuditEntry]:
     """The end of the audit log on the server's machine, latest first, masked."""
-    return latest_entries(limit)
+    return list(audit_search.search(AuditQuery(), limit).items)
+
+
+@_prompts.get("/decisions/search")
+def search_decisions(query: Annotated[DecisionSearch, Query()]) -> DecisionPage:
+    """The audit log on the server's machine, latest first, masked."""
+    return audit_search.search(query, query.limit, query.after)
+
+
+@_prompts.get("/decisions/overview")
+def count_decisions(query: Annotated[AuditQuery, Query()]) -> Overview:
+    """How many decisions there are, and when people were asked."""
+    return audit_search.overview(query)
+
+
+@_prompts.get("/decisions/causes")
+def causes_of_prompts(context: InjectedContext, query: Annotated[AuditQuery, Query()]) -> PromptCauses:
+    """What asks most under the server's policy, and the rules that would quiet it."""
+    try:
+        return prompt_causes(query, context.system.policy)
+    except PolicyError as error:
+        raise Refusal("unsupported", f"Past calls cannot be judged: {error}") from None
+
+
+@_prompts.get("/away")
+def away(context: InjectedContext) -> AwayMode:
+    """Whether away mode is on for the server's machine."""
+    return context.system.inbox.away()
+
+
+@_prompts.post("/away")
+def set_away(context: InjectedContext, body: AwaySwitch) -> AwayMode:
+    return context.system.inbox.set_away(body.on, by=context.caller.name)
 
 
 @_prompts.get("/grants")

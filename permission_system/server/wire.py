@@ -4,16 +4,17 @@ import secrets
 from pathlib import Path
 from typing import Literal
 
-from pydantic import SkipValidation
+from pydantic import Field, SkipValidation, StrictBool
 
 from permission_forwarding.files import private_dir, write_atomically
 from permission_hookspecs import WireModel
 from permission_hookspecs.events import FormIdentity, PromptIdentity
 from permission_system import config
 from permission_system.errors import PermissionSystemError
+from permission_system.events.audit_search import AuditQuery
 from permission_system.inbox.form_models import FormValue
 from permission_system.inbox.models import AnyAnswer
-from permission_system.ledger.models import StrictModel
+from permission_system.ledger.models import MAX_PAGE, StrictModel
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 LOCAL_NAME = "local"  # of the local token
@@ -79,6 +80,15 @@ class TerminalSend(StrictModel):
     provider: str = "tmux"
     target: str
     text: str
+
+
+class AwaySwitch(StrictModel):
+    on: StrictBool
+
+
+class DecisionSearch(AuditQuery):
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+    after: str | None = None
 
 
 def new_secret() -> str:

@@ -6,6 +6,7 @@ import pytest
 from permission_system import PermissionSystem, Policy
 from permission_system.concurrency import in_background
 from permission_system.events import audit
+from permission_system.events.audit_search import AuditQuery, search
 from permission_system.inbox.forms import publish_form
 from permission_system.inbox.models import McpQuestion
 from permission_system.ledger import journal, upkeep
@@ -106,9 +107,9 @@ def test_recent_decisions_read_only_the_end_of_the_log(monkeypatch):
     audit.audit_dir().mkdir(parents=True)
     (audit.audit_dir() / "2030-01-01.jsonl").write_text("".join(lines[:4]))
     (audit.audit_dir() / "2030-01-02.jsonl").write_text("".join(lines[4:]) + '{"v":')
-    assert [entry.request_id for entry in audit.latest_entries(3)] == ["5", "4", "3"]
-    monkeypatch.setattr(audit, "_TAIL_BYTES", len(lines[0]) * 9 // 2)
-    assert [entry.request_id for entry in audit.latest_entries(100)] == ["5", "4", "3", "2"]
+    assert [entry.request_id for entry in search(AuditQuery(), 3).items] == ["5", "4", "3"]
+    monkeypatch.setattr("permission_system.events.audit_search._PAGE_BYTES", len(lines[0]) * 4)
+    assert [entry.request_id for entry in search(AuditQuery(), 100).items] == ["5", "4", "3", "2"]
 
 
 def frames(reply):

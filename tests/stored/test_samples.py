@@ -12,6 +12,7 @@ from alembic.migration import MigrationContext
 
 from permission_system import Answer, PermissionSystem
 from permission_system.events import audit
+from permission_system.events.audit_search import AuditQuery, search
 from permission_system.ledger import journal, tables
 from permission_system.server.tokens import Tokens
 from support import cli
@@ -120,4 +121,4 @@ def test_audit_log_reads_whole(sample):
     ]
     for before, after in zip(written, printed, strict=True):
         assert before | {"time": after["time"]} == {name: after[name] for name in before}
-    assert [entry.request_id for entry in audit.latest_entries(100)] == [each["requestId"] for each in written[::-1]]
+    assert [entry.request_id for entry in search(AuditQuery()).items] == [each["requestId"] for each in written[::-1]]

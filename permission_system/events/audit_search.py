@@ -1,0 +1,249 @@
+"""Searches and counts the audit log, for the page, the API and `permission-system log`."""
+
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import ConfigDict, Field
+
+from permission_hookspecs import WireModel
+from permission_system.errors import Refusal
+from permission_system.events import audit
+from permission_system.events.audit import AuditEntry
+from permission_system.events.audit_index import FIELDS, DayIndex, with_index
+from permission_system.text import well_formed
+
+INDEXING_SECONDS = 1.0  # after which a request replies with what it has, and says where to go on
+SLOT_SECONDS = 900  # prompts are counted by quarters of an hour, which add up to hours and days in every time zone
+
+_PAGE_BYTES = 4 * 1024 * 1024
+_BATCH = 1000
+_END = 2**62
+_CURSOR = re.compile(r"(\d{4}-\d\d-\d\d)_(\d{1,18})", re.ASCII)
+
+
+class AuditQuery(WireModel):
+    """Which decisions are wanted: those that meet every condition that is given. Upper and lower case are alike.
+
+    `contains` is text in the command, path or target. Each word of `search` must be there, or in the reason, the tool,
+    the agent, the project, the session, the rule, the grant or who decided. `prompted` keeps the calls for which a
+    person was asked. `project` is a path, or the name of its last folder. `since` is included, and `until` is not.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    agent_name: str | None = None
+    project: str | None = None
+    session_id: str | None = None
+    tool: str | None = None
+    result: Literal["allow", "deny", "defer"] | None = None
+    resolution: str | None = None
+    effect: str | None = None
+    prompted: bool = False
+    since: datetime | None = None
+    until: datetime | None = None
+    contains: str = ""
+    search: str = Field("", max_length=500)
+
+
+class DecisionPage(WireModel):
+    """Decisions, the latest first. Pass `next` as `after` to go on: while there is one, a short page is not the end."""
+
+    items: tuple[AuditEntry, ...]
+    next: str | None = None
+
+
+class Overview(WireModel):
+    """What the decisions that a query finds add up to. Unless it is `complete`, ask again: the log is being indexed."""
+
+    decisions: int
+    prompts: dict[int, int]  # by the start of each quarter of an hour that had any, in seconds since the epoch
+    agents: tuple[str, ...]
+    projects: tuple[str, ...]
+    complete: bool
+
+
+class _Cursor(NamedTuple):
+    """A place between two lines of the log."""
+
+    day: str
+    offset: int
+
+    @classmethod
+    def parse(cls, text: str) -> "_Cursor":
+        if found := _CURSOR.fullmatch(text):
+            return cls(found[1], int(found[2]))
+        raise Refusal("invalid_request", "Not a page's cursor")
+
+    def __str__(self) -> str:
+        return f"{self.day}_{self.offset}"
+
+
+def search(query: AuditQuery, limit: int = 100, after: str | None = None) -> DecisionPage:
+    """One page. It is short if entries are very long, or if much of the log had to be indexed first."""
+    entries, cursor, is_end = _walk(query, limit, _Cursor.parse(after) if after else None, backwards=True)
+    return DecisionPage(items=tuple(entries), next=None if is_end else str(cursor))
+
+
+def latest(query: AuditQuery, count: int, after: str | None = None) -> Iterator[AuditEntry]:
+    """That many, the latest first, however long it takes."""
+    while count:
+        page = search(query, min(count, _BATCH), after)
+        yield from page.items
+        count, after = count - len(page.items) if page.next else 0, page.next
+
+
+class AuditFollower:
+    """Each `read` yields the decisions that a query finds and that were added since the last one, oldest first."""
+
+    def __init__(self, query: AuditQuery) -> None:
+        self._query = query
+        self._cursor: _Cursor | None = None
+
+    def read(self) -> Iterator[AuditEntry]:
+        is_end = False
+        while not is_end:
+            entries, self._cursor, is_end = _walk(self._query, _BATCH, self._cursor, backwards=False)
+            yield from entries
+
+    def read_last(self, count: int) -> list[AuditEntry]:
+        """Only the latest, oldest first. `read` then goes on from the present."""
+        files = _files(AuditQuery())
+        if not files:
+            return []
+        self._cursor = _Cursor(files[-1].stem, audit.whole_size(files[-1]))
+        return list(latest(self._query, count, str(self._cursor)))[::-1]
+
+
+def overview(query: AuditQuery) -> Overview:
+    deadline = time.monotonic() + INDEXING_SECONDS
+    decisions, prompts, names, complete = 0, Counter[int](), set[tuple[str, str]](), True
+
+    def count(day: DayIndex) -> tuple[int, list[Any], list[Any], bool]:
+        lowest = min((low for low, _ in day.ranges(0, _END, deadline, backwards=True)), default=0)
+        where, values = _conditions(query, day)
+        slots = f"SELECT CAST(time / {SLOT_SECONDS} AS INTEGER), count(*) FROM entries WHERE prompted AND {where}"
+        return (
+            day.rows("SELECT count(*) FROM entries" + (f" WHERE {where}" if where != "1" else ""), values)[0][0],
+            day.rows(f"{slots} GROUP BY 1", values),
+            day.rows("SELECT DISTINCT agent_name, project FROM kinds"),
+            lowest == 0,
+        )
+
+    for path in reversed(_files(query)):
+        total, slots, pairs, complete = with_index(path, count) or (0, [], [], True)
+        decisions += total
+        prompts.update({slot * SLOT_SECONDS: number for slot, number in slots})
+        names.update(pairs)
+        if not complete:
+            break
+    agents, projects = (tuple(sorted({pair[at] for pair in names} - {""})) for at in (0, 1))
+    return Overview(decisions=decisions, prompts=prompts, agents=agents, projects=projects, complete=complete)
+
+
+def sessions_starting_with(prefix: str) -> list[str]:
+    def find(day: DayIndex) -> list[Any]:
+        list(day.ranges(0, _END, math.inf, backwards=True))
+        return day.rows("SELECT DISTINCT session_id FROM kinds WHERE instr(session_id, ?) = 1", [well_formed(prefix)])
+
+    return sorted({id for path in _files(AuditQuery()) for (id,) in with_index(path, find) or ()})
+
+
+def _walk(
+    query: AuditQuery, limit: int, cursor: _Cursor | None, *, backwards: bool
+) -> tuple[list[AuditEntry], _Cursor | None, bool]:
+    """The next entries in one direction, the place after them, and whether the log ends there."""
+    deadline = time.monotonic() + INDEXING_SECONDS
+    entries: list[AuditEntry] = []
+    room = _PAGE_BYTES
+
+    def read(low: int, high: int, day: DayIndex) -> tuple[list[AuditEntry], int, int, bool]:
+        found: list[AuditEntry] = []
+        size, reached = 0, high if backwards else low
+        for first, last in day.ranges(low, high, deadline, backwards=backwards):
+            where, values = _conditions(query, day)
+            order = f"ORDER BY start {'DESC' if backwards else 'ASC'} LIMIT {limit + 1}"
+            statement = f"SELECT start FROM entries WHERE {where} AND start >= ? AND start < ? {order}"
+            for (start,) in day.rows(statement, (*values, first, last)):
+                if len(entries) + len(found) == limit or size >= room:
+                    return found, size, start + 1 if backwards else start, False
+                entry, length = day.entry(start)
+                found.append(entry)
+                size += length
+            reached = first if backwards else last
+            if len(entries) + len(found) == limit:
+                break
+        return found, size, reached, not day.size or (reached == 0 if backwards else reached >= day.size)
+
+    files = [path for path in _files(query) if not cursor or _is_ahead(path.stem, cursor.day, backwards=backwards)]
+    for path in reversed(files) if backwards else files:
+        if len(entries) == limit:
+            return entries, cursor, False
+        low, high = 0, _END
+        if cursor and cursor.day == path.stem:
+            low, high = (0, cursor.offset) if backwards else (cursor.offset, _END)
+        found, size, reached, is_done = with_index(path, partial(read, low, high)) or ([], 0, 0, True)
+        entries += found
+        room -= size
+        cursor = _Cursor(path.stem, reached)
+        if not is_done:
+            return entries, cursor, False
+    return entries, cursor, True
+
+
+def _is_ahead(day: str, of: str, *, backwards: bool) -> bool:
+    return day <= of if backwards else day >= of
+
+
+def _files(query: AuditQuery) -> list[Path]:
+    audit.remove_stray_indexes()
+    since, until = _seconds(query)
+    return [path for path in audit.day_files() if since - audit.DAY_SECONDS < audit.start_of_day(path) < until]
+
+
+def _seconds(query: AuditQuery) -> tuple[float, float]:
+    since, until = query.since, query.until
+    try:
+        return since.timestamp() if since else -math.inf, until.timestamp() if until else math.inf
+    except (ValueError, OverflowError):
+        raise Refusal("invalid_request", "That time is out of range") from None
+
+
+def _conditions(query: AuditQuery, day: DayIndex) -> tuple[str, list[object]]:
+    """SQL that picks the query's rows of `entries`, and its values."""
+    conditions: list[str] = []
+    values: list[object] = []
+
+    def of_kind(condition: str, *given: object) -> str:
+        """The kinds are few, and where none fits, no entry needs to be looked at."""
+        kinds = ",".join(str(id) for (id,) in day.rows(f"SELECT id FROM kinds WHERE {condition}", given))
+        return f"kind IN ({kinds})" if kinds else "0"
+
+    if wanted := {name: _folded(value) for name in FIELDS if (value := getattr(query, name)) is not None}:
+        tests = {name: f"folded({name}) = ?" for name in wanted}
+        if "/" not in wanted.get("project", "/"):
+            tests["project"] = "folded(basename(project)) = ?"
+        conditions.append(of_kind(" AND ".join(tests.values()), *wanted.values()))
+    if query.prompted:
+        conditions.append("prompted")
+    if query.since or query.until:
+        conditions.append("time >= ? AND time < ?")
+        values += _seconds(query)
+    if query.contains:
+        conditions.append("instr(value, ?)")
+        values.append(_folded(query.contains))
+    for word in dict.fromkeys(_folded(query.search).split()):
+        shared = of_kind("instr(words, ?)", word)
+        conditions.append(f"({shared} OR instr(value, ?) OR (words != '' AND instr(words, ?)))")
+        values += word, word
+    return ("0", []) if "0" in conditions else (" AND ".join(conditions) or "1", values)
+
+
+def _folded(text: str) -> str:
+    return well_formed(text).lower()
