@@ -69,14 +69,14 @@ class Overview(WireModel):
     complete: bool
 
 
-class _Cursor(NamedTuple):
+class _LogPosition(NamedTuple):
     """A place between two lines of the log."""
 
     day: str
     offset: int
 
     @classmethod
-    def parse(cls, text: str) -> "_Cursor":
+    def parse(cls, text: str) -> "_LogPosition":
         if found := _CURSOR.fullmatch(text):
             return cls(found[1], int(found[2]))
         raise Refusal("invalid_request", "Not a page's cursor")
@@ -87,7 +87,7 @@ class _Cursor(NamedTuple):
 
 def search(query: AuditQuery, limit: int = 100, after: str | None = None) -> DecisionPage:
     """One page. It is short if entries are very long, or if much of the log had to be indexed first."""
-    entries, cursor, is_end = _walk(query, limit, _Cursor.parse(after) if after else None, backwards=True)
+    entries, cursor, is_end = _walk(query, limit, _LogPosition.parse(after) if after else None, backwards=True)
     return DecisionPage(items=tuple(entries), next=None if is_end else str(cursor))
 
 
@@ -104,7 +104,7 @@ class AuditFollower:
 
     def __init__(self, query: AuditQuery) -> None:
         self._query = query
-        self._cursor: _Cursor | None = None
+        self._cursor: _LogPosition | None = None
 
     def read(self) -> Iterator[AuditEntry]:
         is_end = False
@@ -117,7 +117,7 @@ class AuditFollower:
         files = _files(AuditQuery())
         if not files:
             return []
-        self._cursor = _Cursor(files[-1].stem, audit.whole_size(files[-1]))
+        self._cursor = _LogPosition(files[-1].stem, audit.whole_size(files[-1]))
         return list(latest(self._query, count, str(self._cursor)))[::-1]
 
 
@@ -156,8 +156,8 @@ def sessions_starting_with(prefix: str) -> list[str]:
 
 
 def _walk(
-    query: AuditQuery, limit: int, cursor: _Cursor | None, *, backwards: bool
-) -> tuple[list[AuditEntry], _Cursor | None, bool]:
+    query: AuditQuery, limit: int, cursor: _LogPosition | None, *, backwards: bool
+) -> tuple[list[AuditEntry], _LogPosition | None, bool]:
     """The next entries in one direction, the place after them, and whether the log ends there."""
     deadline = time.monotonic() + INDEXING_SECONDS
     entries: list[AuditEntry] = []
@@ -191,7 +191,7 @@ def _walk(
         found, size, reached, is_done = with_index(path, partial(read, low, high)) or ([], 0, 0, True)
         entries += found
         room -= size
-        cursor = _Cursor(path.stem, reached)
+        cursor = _LogPosition(path.stem, reached)
         if not is_done:
             return entries, cursor, False
     return entries, cursor, True

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from permission_hookspecs import (
     ALLOWING,
@@ -29,6 +29,9 @@ from permission_system.policy.offers import asked
 from permission_system.policy.verdict import STRICTNESS
 from permission_system.policy.wildcards import is_catch_all
 
+if TYPE_CHECKING:
+    from permission_system.inbox.models import Grant
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:
@@ -48,6 +51,7 @@ class Decision:
     # For a subagent: the log that its parent wrote this to, and whether the person gave the offered grant unchanged.
     audited_in: str | None = field(default=None, repr=False, compare=False)
     grant_as_offered: bool = field(default=False, repr=False, compare=False)
+    grants: "tuple[Grant, ...]" = field(default=(), repr=False, compare=False)  # that allowed it, for the audit log
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from permission_system.inbox.forms import Forms
     from permission_system.inbox.grants import Grants
+    from permission_system.inbox.models import Grant
     from permission_system.inbox.prompts import Inbox, PendingPrompt
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import OwnedSession
@@ -80,6 +81,7 @@ class Wait:
     # How the decision reaches other processes: through the ledger once a person is asked, or by the parent.
     publish: Callable[[str, str], None] | None = None
     parent_took_it: bool = False
+    grants: "tuple[Grant, ...]" = ()  # of a parent in this system, if they allowed the call
 
 
 class Ask(NamedTuple):

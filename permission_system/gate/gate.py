@@ -142,6 +142,8 @@ class Gate:
                 if os.getpid() == process:  # a forked process unwinds its copy of this call as it exits
                     decision = wait.observer.confirm(decision) if wait.observer else decision
                     decision = self._record(wait.call, decision, wait, stream_only=original is not None)
+                    if original:
+                        original.grants = decision.grants
         return decision
 
     def _decide(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
@@ -166,9 +168,10 @@ class Gate:
             if answer is not None and set(call.asks) <= set(shown):
                 if _frozen(callers_input) != call.input:
                     return call.unanswered("gate_error", "The call's input was changed while it waited for approval.")
-                return call.decide(
+                decision = call.decide(
                     answer.resolution, answer.decided_by, None, answer.audited_in, answer.grant_as_offered
                 )
+                return replace(decision, grants=answer.grants or wait.grants)
             if by_policy is not None and not self._needs_authorizers(by_policy):
                 return by_policy
             settings = self.policies.settings()

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from permission_hookspecs import DecisionEvent, LeftToHostEvent
+from permission_system.events.audit import GrantUsed
 from permission_system.events.masking import CUT, MaskedCall, mask, shortened
 from permission_system.gate.call import Call, Decision
 from permission_system.text import well_formed
@@ -76,6 +77,8 @@ def audit_entry(call: Call, masked: MaskedCall, decision: Decision, project: str
         entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)
     if decision.reason:
         entry["reason"] = _reason(masked, decision)
+    if decision.grants:
+        entry["grants"] = [grant.model_dump(include=set(GrantUsed.model_fields)) for grant in decision.grants]
     return entry
 
 

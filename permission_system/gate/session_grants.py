@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from secrets import token_hex
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,7 +51,8 @@ class SessionGrants:
         if not found or len(found) < len(call.asks):
             return None
         lasting = all(grant.scope == "project" for grant in found)
-        return call.decide("project_approved" if lasting else "session_approved", f"grant {found[0].id}")
+        decision = call.decide("project_approved" if lasting else "session_approved", f"grant {found[0].id}")
+        return replace(decision, grants=tuple({grant.id: grant for grant in found}.values()))
 
     def give(self, call: Call, answer: Answer, by: str, within: "Transaction | None" = None) -> None:
         if answer.scope == "once":
@@ -65,6 +67,7 @@ class SessionGrants:
                     session_id=self._keys.session,
                     project=self._project,
                     by=by,
+                    agent=call.agent,
                     expires_in=answer.expires_in,
                     within=transaction,
                 )

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from fastapi import FastAPI
@@ -19,7 +19,7 @@ from permission_system.errors import Code, LedgerError, PermissionSystemError, R
 from permission_system.gate.ask_server import ASK_PATH, MAX_ASK_BYTES
 from permission_system.ledger.database import Transaction, write_check
 from permission_system.ledger.models import parse_json, refusing
-from permission_system.server.tokens import Tokens, digest_of
+from permission_system.server.tokens import SIGN_IN_PREFIX, Tokens, digest_of
 from permission_system.server.wire import LOCAL_NAME, LOOPBACK, AuthCode, Caller, TurnedAway
 from permission_system.text import one_line
 
@@ -27,6 +27,7 @@ MAX_BODY_BYTES = 2 * 1024 * 1024
 MAX_NESTING = 128
 
 _UNKNOWN = "The token is unknown or was revoked"
+_LOCAL = Caller(name=LOCAL_NAME, role="approver")
 _OPEN = ("/api/capabilities", "/api/openapi.json")
 _ANSWERS = ("/api/prompts/answer", "/api/forms/submit")
 _HOST = re.compile(r"\[([^]]+)](?::\d+)?|([^:]+)(?::\d+)?")
@@ -53,8 +54,17 @@ _STATUS: dict[Code | AuthCode, int] = {
 }
 
 
+class Credential(NamedTuple):
+    """What a request carries: a token, or a browser's sign-in."""
+
+    digest: str
+    is_sign_in: bool
+
+
 class Auth:
-    """Middleware that admits a request. It leaves `caller` in its state, with `digest` if the token can be revoked.
+    """Middleware that admits a request. It leaves `caller` and `credential` in the request's state.
+
+    With them goes `digest`, which is the credential's if that can be revoked, and else None.
 
     A token is checked again once the body has come, and once more in the transaction that carries out the action.
     """
@@ -90,7 +100,7 @@ class Auth:
                     await self._admit(request)
                 # An ask must still be able to close its prompt; `EventStreams` ends those of a revoked token.
                 if request.state.digest and request.method != "GET" and scope["path"] != ASK_PATH:
-                    write_check.set(partial(self._require_token, request.state.digest))
+                    write_check.set(partial(self._require_token, request.state.credential))
         except ClientDisconnect:
             return None
         except (Refusal, TurnedAway) as refusal:
@@ -110,13 +120,13 @@ class Auth:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise TurnedAway("unauthorized", "Send a token, as `Authorization: Bearer TOKEN`")
-        digest = digest_of(secret.strip())
-        is_local = digest == self._local_digest
+        credential = Credential(digest_of(secret.strip()), secret.strip().startswith(SIGN_IN_PREFIX))
+        is_local = credential.digest == self._local_digest
         if is_local:
-            caller: Caller | None = Caller(name=LOCAL_NAME, role="approver")
+            caller: Caller | None = _LOCAL
         else:
             try:
-                caller = await asyncio.to_thread(self._tokens.holder, digest)
+                caller = await asyncio.to_thread(self._holder, credential)
             except LedgerError:  # its message says where the ledger is, and this may be anyone
                 raise LedgerError("unavailable", "The server cannot reach its ledger to check the token") from None
         if caller is None:
@@ -127,10 +137,17 @@ class Auth:
         if caller.role == "approver" and path == ASK_PATH:
             raise TurnedAway("forbidden", "Asking needs an agent's token: with an approver's, it could answer itself")
         request.state.caller = caller
-        request.state.digest = None if is_local else digest
+        request.state.credential = credential
+        request.state.digest = None if is_local else credential.digest
 
-    def _require_token(self, digest: str, transaction: Transaction) -> None:
-        if self._tokens.holder(digest, transaction) is None:
+    def _holder(self, credential: Credential, within: Transaction | None = None) -> Caller | None:
+        digest = self._tokens.token_of(credential.digest, within) if credential.is_sign_in else credential.digest
+        if digest is None:
+            return None
+        return _LOCAL if digest == self._local_digest else self._tokens.holder(digest, within)
+
+    def _require_token(self, credential: Credential, transaction: Transaction) -> None:
+        if self._holder(credential, transaction) is None:
             raise TurnedAway("unauthorized", _UNKNOWN)
 
 

@@ -25,14 +25,18 @@ from permission_system.ledger.models import MAX_PAGE, Page, SessionInfo
 from permission_system.ledger.stream import StreamReader, chosen
 from permission_system.policy import PolicyError
 from permission_system.policy.prompt_causes import PromptCauses, prompt_causes
+from permission_system.server.activity import Activity, ListedGrant, activity, listed_grants
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
 from permission_system.server.remote_asks import SESSION_PREFIX, LongReply, RemoteAsks
+from permission_system.server.tokens import Tokens
 from permission_system.server.wire import (
     Answering,
     AwaySwitch,
     Caller,
     DecisionSearch,
     Dismissing,
+    SignIn,
+    SigningIn,
     Submitting,
     TerminalSend,
 )
@@ -48,7 +52,8 @@ _prompts = APIRouter(tags=["prompts"])
 _steering = APIRouter(tags=["steering"])
 _forms = APIRouter(tags=["forms"])
 _events = APIRouter(tags=["events"])
-ROUTERS = (_asks, _prompts, _steering, _forms, _events)
+_sign_ins = APIRouter(tags=["browsers"])
+ROUTERS = (_sign_ins, _asks, _prompts, _steering, _forms, _events)
 
 
 class RequestContext(NamedTuple):
@@ -77,6 +82,22 @@ def _found(item: T | None, what: str) -> T:
     if item is None:
         raise Refusal("not_found", f"There is no such {what}")
     return item
+
+
+@_sign_ins.post("/sign-in")
+def sign_in(context: InjectedContext, request: Request, body: SigningIn) -> SignIn:
+    """Exchange the request's token for a secret that a browser can keep, and end by itself."""
+    if request.state.credential.is_sign_in:
+        raise Refusal("invalid_request", "Signing in takes a token, not another sign-in")
+    return SignIn(secret=Tokens(context.system.ledger).sign_in(request.state.credential.digest, body.previous))
+
+
+@_sign_ins.delete("/sign-in", status_code=204)
+def sign_out(context: InjectedContext, request: Request) -> None:
+    """End the sign-in that the request carries, and its streams. The token stays valid."""
+    if not request.state.credential.is_sign_in:
+        raise Refusal("invalid_request", "This is a token, not a sign-in. Use `permission-system tokens revoke`")
+    Tokens(context.system.ledger).sign_out(request.state.credential.digest)
 
 
 @_asks.post("/asks", response_class=LongReply, status_code=200)
@@ -156,8 +177,9 @@ def set_away(context: InjectedContext, body: AwaySwitch) -> AwayMode:
 
 
 @_prompts.get("/grants")
-def list_grants(context: InjectedContext) -> list[Grant]:
-    return context.system.grants.all()
+def list_grants(context: InjectedContext) -> list[ListedGrant]:
+    """Oldest first."""
+    return listed_grants(context.system)
 
 
 @_prompts.delete("/grants/{id}")
@@ -201,6 +223,12 @@ def dismiss_form(context: InjectedContext, body: Dismissing) -> None:
 def open_sessions(context: InjectedContext) -> list[SessionInfo]:
     """Those that can be steered, oldest first."""
     return [each for each in context.system.steering.sessions() if not each.session_id.startswith(SESSION_PREFIX)]
+
+
+@_steering.get("/sessions/activity")
+def session_activity(context: InjectedContext) -> Activity:
+    """What each session waits for, its latest call, and the messages that wait for it."""
+    return activity(context.system)
 
 
 @_steering.get("/sessions/snapshot")

@@ -1,4 +1,7 @@
-"""Named tokens. The ledger holds their digests, so every server on it honours the same ones."""
+"""Named tokens, and browsers' sign-ins. The ledger holds their digests, so every server on it honours the same ones.
+
+A browser exchanges a token for a sign-in, a second secret that stands for the token until one of the two is ended.
+"""
 
 import hashlib
 import re
@@ -7,8 +10,11 @@ from sqlalchemy import bindparam, select
 
 from permission_system.errors import Refusal
 from permission_system.ledger.database import Ledger, Reader
-from permission_system.ledger.tables import tokens
+from permission_system.ledger.tables import sign_ins, tokens
 from permission_system.server.wire import LOCAL_NAME, Caller, Role, new_secret
+
+SIGN_IN_PREFIX = "pst_page_"
+MOST_SIGN_INS = 100  # of one token; the oldest ends to make room
 
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 # The audit log uses these for deciders that are not named tokens.
@@ -18,9 +24,16 @@ _c = tokens.c
 _ALL = select(_c.name, _c.role, _c.created).order_by(_c.name)
 _NAMED = _ALL.where(_c.name == bindparam("name"))
 _HOLDER = _ALL.where(_c.digest == bindparam("digest"))
-_DIGESTS = select(_c.digest)
+_DIGESTS = select(_c.digest).union_all(select(sign_ins.c.digest))
 _INSERT = tokens.insert().inline()
 _DELETE = tokens.delete().where(_c.name == bindparam("name"))
+
+_s = sign_ins.c
+_SIGN_IN = sign_ins.insert().inline()
+_SIGN_OUT = sign_ins.delete().where(_s.digest == bindparam("digest"))
+_SIGN_OUT_ALL = sign_ins.delete().where(_s.token_digest.in_(select(_c.digest).where(_c.name == bindparam("name"))))
+_TOKEN_OF = select(_s.token_digest).where(_s.digest == bindparam("digest"))
+_SIGN_INS_OF = select(_s.digest).where(_s.token_digest == bindparam("token_digest")).order_by(_s.created.desc())
 
 
 class Token(Caller):
@@ -57,12 +70,35 @@ class Tokens:
 
     def revoke(self, name: str) -> None:
         with self._ledger.write(durable=True) as transaction:
-            if not (_NAME.fullmatch(name) and transaction.run(_DELETE, name=name)):
+            if not (_NAME.fullmatch(name) and transaction.rows(_NAMED, name=name)):
                 raise Refusal("not_found", f"There is no token {name!r}")
+            transaction.run(_SIGN_OUT_ALL, name=name)
+            transaction.run(_DELETE, name=name)
+
+    def sign_in(self, token_digest: str, previous: str | None = None) -> str:
+        """The secret of a new sign-in. A browser's `previous` one is kept if it is for this token, and else ended."""
+        secret = new_secret(SIGN_IN_PREFIX)
+        with self._ledger.write() as transaction:
+            held = [digest for (digest,) in transaction.rows(_SIGN_INS_OF, token_digest=token_digest)]
+            if previous and digest_of(previous) in held:
+                return previous
+            for digest in [digest_of(previous or ""), *held[MOST_SIGN_INS - 1 :]]:
+                transaction.run(_SIGN_OUT, digest=digest)
+            transaction.run(_SIGN_IN, digest=digest_of(secret), token_digest=token_digest, created=transaction.now)
+        return secret
+
+    def sign_out(self, digest: str) -> None:
+        with self._ledger.write(durable=True) as transaction:
+            transaction.run(_SIGN_OUT, digest=digest)
+
+    def token_of(self, digest: str, within: Reader | None = None) -> str | None:
+        """The digest of the token that a sign-in stands for. None if this is no sign-in's digest."""
+        return next((token for (token,) in (within or self._ledger).rows(_TOKEN_OF, digest=digest)), None)
 
     def holder(self, digest: str, within: Reader | None = None) -> Caller | None:
         rows = (within or self._ledger).rows(_HOLDER, digest=digest)
         return next((Caller(name=name, role=role) for name, role, _ in rows), None)
 
     def digests(self) -> set[str]:
+        """Of the tokens and the sign-ins."""
         return {digest for (digest,) in self._ledger.rows(_DIGESTS)}

@@ -91,8 +91,18 @@ class DecisionSearch(AuditQuery):
     after: str | None = None
 
 
-def new_secret() -> str:
-    return f"pst_{secrets.token_urlsafe(32)}"
+class SigningIn(StrictModel):
+    previous: str | None = Field(None, max_length=200)
+
+
+class SignIn(WireModel):
+    """What a browser keeps, and sends in place of its token."""
+
+    secret: str
+
+
+def new_secret(prefix: str = "pst_") -> str:
+    return prefix + secrets.token_urlsafe(32)
 
 
 def _local_token_file() -> Path:

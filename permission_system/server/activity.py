@@ -1,0 +1,70 @@
+"""What the ledger and the audit log say of sessions beyond their turns: what each is doing, and which have ended."""
+
+from functools import cache
+
+from sqlalchemy import select
+
+from permission_hookspecs import WireModel
+from permission_system.events import audit_search
+from permission_system.events.audit import AuditEntry
+from permission_system.inbox.models import Grant
+from permission_system.ledger import entries, sessions, tables, upkeep
+from permission_system.ledger.models import MAX_PAGE
+from permission_system.ledger.states import PROMPT, TICKET
+from permission_system.steering import turns
+from permission_system.steering.models import Ticket
+from permission_system.system import PermissionSystem
+
+_RECENT_CALLS = 200
+
+_c = tables.entries.c
+_WAITING = select(_c.session_id, _c.id).where(_c.kind == PROMPT.name, _c.closed == 0).order_by(_c.created)
+
+
+class Waiting(WireModel):
+    """The number of a session's open prompts, and the id of the oldest."""
+
+    count: int
+    prompt_id: str
+
+
+class Activity(WireModel):
+    """What the open sessions are doing, by their ids."""
+
+    waiting: dict[str, Waiting]
+    last_calls: dict[str, AuditEntry]  # without their input, and only those among the log's latest 200
+    tickets: tuple[Ticket, ...]  # the oldest 1,000 that are not settled
+
+
+class ListedGrant(Grant):
+    """A grant in force. If `session_closed`, it covers nothing unless a session with that id is opened again."""
+
+    session_closed: bool = False
+
+
+def activity(system: PermissionSystem) -> Activity:
+    are_open = {each.session_id for each in system.steering.sessions()}
+    prompts: dict[str, list[str]] = {}
+    for session_id, id in system.ledger.rows(_WAITING):
+        prompts.setdefault(session_id, []).append(id)
+    recent = audit_search.search(audit_search.AuditQuery(), _RECENT_CALLS).items if are_open else ()
+    last_calls = {each.session_id: each for each in reversed(recent) if each.session_id in are_open}
+    return Activity(
+        waiting={session_id: Waiting(count=len(ids), prompt_id=ids[0]) for session_id, ids in prompts.items()},
+        last_calls={session_id: each.model_copy(update={"input": {}}) for session_id, each in last_calls.items()},
+        tickets=entries.page(system.ledger, TICKET, turns.ticket_of, None, MAX_PAGE, None, settled=False).items,
+    )
+
+
+def listed_grants(system: PermissionSystem) -> list[ListedGrant]:
+    upkeep.sweep(system.ledger)
+
+    @cache
+    def is_closed(session_id: str) -> bool:
+        session = sessions.get(system.ledger, session_id)
+        return bool(session and session.closed)
+
+    return [
+        ListedGrant(**vars(each), session_closed=each.scope == "session" and is_closed(each.session_id or ""))
+        for each in system.grants.all()
+    ]
