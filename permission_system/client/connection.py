@@ -87,7 +87,9 @@ class Connection:
         if problem.code in get_args(AuthCode):
             raise TurnedAway(cast(AuthCode, problem.code), problem.message)
         kind = GuardConflict if problem.code == "guard_conflict" else Refusal
-        raise (LedgerError if reply.status_code == 503 else kind)(cast(Code, problem.code), problem.message)
+        raise (LedgerError if reply.status_code == 503 else kind)(
+            cast(Code, problem.code), problem.message, problem.fields
+        )
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ from permission_system.ledger.database import Transaction, write_check
 from permission_system.ledger.models import parse_json, refusing
 from permission_system.server.tokens import SIGN_IN_PREFIX, Tokens, digest_of
 from permission_system.server.wire import LOCAL_NAME, LOOPBACK, AuthCode, Caller, TurnedAway
-from permission_system.text import one_line
+from permission_system.text import one_line, well_formed_data
 
 MAX_BODY_BYTES = 2 * 1024 * 1024
 MAX_NESTING = 128
@@ -197,7 +197,10 @@ def problem(error: Exception) -> JSONResponse:
     """A status and `{code, message}`. No message quotes a request's values."""
     status, code, message = _described(error)
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"code": code, "message": one_line(message[:_LONGEST_MESSAGE])}, status, headers)
+    body: dict[str, object] = {"code": code, "message": one_line(message[:_LONGEST_MESSAGE])}
+    if isinstance(error, Refusal) and error.fields:
+        body["fields"] = well_formed_data(error.fields)
+    return JSONResponse(body, status, headers)
 
 
 def handle_failures(app: FastAPI) -> None:

@@ -56,6 +56,9 @@ class Problem(WireModel):
 
     code: str
     message: str
+    fields: dict[str, str] = Field(
+        default_factory=dict
+    )  # only for a form's values: what is wrong with each, by its key
 
 
 # The ledger validates identities, answers and values, so that each fault has the same code as in the library.
