@@ -109,5 +109,5 @@ def answer(http, prompt, **given):
 
 
 def refusal_of(reply):
-    assert set(reply.json()) == {"code", "message"}, reply.text
+    assert set(reply.json()) - {"fields"} == {"code", "message"}, reply.text
     return reply.status_code, reply.json()["code"]
