@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from functools import partial
 from itertools import groupby, pairwise
 from typing import Any
@@ -12,6 +11,7 @@ from permission_system.console.fields import ask_fields, mcp_fields
 from permission_system.console.lines import Fragment, Line, block, clipped, fact, prose, quoted, split
 from permission_system.console.wording import short_path, subject
 from permission_system.inbox import models
+from permission_system.inbox.changes import Change, changes_of
 from permission_system.inbox.form_models import Form, FormField
 from permission_system.inbox.models import ApprovalQuestion
 from permission_system.policy import hosts
@@ -29,8 +29,6 @@ _TITLES = {
     "recovery": "A tool failed",
     "mcp": "An MCP server asks",
 }
-_EDIT_KEYS = [(f"old{end}", f"new{end}") for end in ("_string", "String", "Text", "_text", "_str")]
-_MOST_LINES_COMPARED = 1000  # comparing is quadratic; a larger edit is shown as all removed, then all added
 _LONGEST_CONTEXT = 200  # characters of the task and of the last message, so that the call stays in view
 _SIGNS = {"-": "class:removed", "+": "class:added", " ": ""}
 _INDENTED = ("class:dim", "│   ")
@@ -210,7 +208,8 @@ def input_lines(question: ApprovalQuestion) -> Iterator[Line]:
         arguments = {key: value for key, value in arguments.items() if key not in shown}
     elif not arguments:
         yield quoted(("class:dim", "{}"))
-    yield from _arguments(arguments, is_patch=hosts.is_patch(question.tool))
+    changes = question.changes or changes_of(question.input)
+    yield from _arguments(arguments, changes, is_patch=hosts.is_patch(question.tool))
     if question.preview:
         yield Line(("class:dim", "Preview"), [])
         yield from block(question.preview)
@@ -227,41 +226,36 @@ def _command(command: str, spans: Sequence[Span]) -> Iterator[Line]:
         yield quoted(*parts, gutter=("class:dim", "│ " if line.start() else "$ "))
 
 
-def _arguments(arguments: dict[str, Any], *, is_patch: bool = False) -> Iterator[Line]:
-    edit = _edit_keys(arguments)
+def _arguments(arguments: dict[str, Any], changes: Sequence[Change], *, is_patch: bool = False) -> Iterator[Line]:
+    own = [change for change in changes if change.within is None]
+    yield from (quoted(("class:danger", change.note)) for change in own if change.note)
     # Paths and short arguments come first, so that a long one cannot push them out of sight.
     for key, value in sorted(arguments.items(), key=lambda each: (each[0] not in hosts.PATH_KEYS, _is_long(each[1]))):
-        if key in edit:
+        if any(key in change.keys for change in own):
             continue
-        if isinstance(value, list) and value and all(map(_edit_keys, value)):
-            for number, each in enumerate(value, 1):
-                yield quoted(("class:key", f"{key} {number} of {len(value)}:"))
-                yield from _arguments(each)
+        if any(change.within and change.within[0] == key for change in changes):
+            for index, edit in enumerate(value):
+                yield quoted(("class:key", f"{key} {index + 1} of {len(value)}:"))
+                its = [each.model_copy(update={"within": None}) for each in changes if each.within == (key, index)]
+                yield from _arguments(edit, its)
         elif "\n" not in (text := _as_text(value)):
             yield quoted(("class:key", f"{key}: "), ("bold" if key in hosts.PATH_KEYS else "", text))
         else:
             yield quoted(("class:key", f"{key}:"))
             for line in split(text):
                 yield quoted((_SIGNS.get(line[0][:1], "") if is_patch else "", line[0]), gutter=_INDENTED)
-    if edit:
-        yield from _diff(*(arguments[key].split("\n") if arguments[key] else [] for key in edit))
+    yield from (line for change in own if not change.note for line in _diff(change))
 
 
-def _edit_keys(arguments: Any) -> tuple[str, ...]:
-    pairs = _EDIT_KEYS if isinstance(arguments, dict) else []
-    return next((pair for pair in pairs if all(isinstance(arguments.get(key), str) for key in pair)), ())
-
-
-def _diff(old: list[str], new: list[str]) -> Iterator[Line]:
-    whole = [("replace", 0, len(old), 0, len(new))]
-    small = len(old) + len(new) <= _MOST_LINES_COMPARED
-    for change, old_start, old_end, new_start, new_end in (
-        SequenceMatcher(None, old, new).get_opcodes() if small else whole
-    ):
-        before, after = old[old_start:old_end], new[new_start:new_end]
-        for sign, lines in [(" ", before)] if change == "equal" else [("-", before), ("+", after)]:
-            style = _SIGNS[sign]
-            yield from (quoted((style, line), gutter=(style or "class:dim", f"│ {sign} ")) for line in lines)
+def _diff(change: Change) -> Iterator[Line]:
+    if change.in_file or len(change.hunks) != 1:
+        yield quoted(("class:dim", f"{change.added:,} added, {change.removed:,} removed"))
+    for hunk in change.hunks:
+        if change.in_file or hunk.old_start > 1:
+            yield quoted(("class:dim", f"at line {hunk.old_start}{'' if change.in_file else ' of the replaced text'}:"))
+        for line in hunk.lines:
+            style = _SIGNS[line[0]]
+            yield quoted((style, line[1:].removesuffix("\n")), gutter=(style or "class:dim", f"│ {line[0]} "))
 
 
 def _is_long(value: Any) -> bool:

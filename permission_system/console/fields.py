@@ -1,10 +1,9 @@
 """Questions and MCP schemas as form fields, so that one dialog and one set of options fill in all three."""
 
-import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
+from permission_system.inbox.field_checks import read_number
 from permission_system.inbox.form_models import FormField, form_of_json_schema
 from permission_system.inbox.models import AskQuestion, McpQuestion
 
@@ -45,8 +44,7 @@ def mcp_content(question: McpQuestion, values: Mapping[str, Any]) -> dict[str, A
     content = dict(values)
     for key, part in (question.requested_schema or {}).get("properties", {}).items():
         if isinstance(content.get(key), str) and _is_numeric(part):
-            with suppress(ValueError):
-                content[key] = json.loads(content[key], parse_constant=str)
+            content[key] = read_number(content[key])
     return content
 
 

@@ -16,6 +16,7 @@ from permission_system.inbox.form_models import Form, FormField
 from permission_system.inbox.models import Answer, AskAnswer, AskQuestion, McpAnswer, PlanAnswer, RecoveryAnswer, Scope
 from permission_system.ledger.models import parse_json
 from permission_system.policy.grants import Asked
+from permission_system.policy.offers import for_each_ask, narrow_offers
 from permission_system.text import one_line
 
 _OWN_WORDS = "Something else…"
@@ -84,24 +85,25 @@ def _approval_choices(question: models.ApprovalQuestion, project: str | None, br
 
 
 def _edit(question: models.ApprovalQuestion, project: str | None, patterns: Sequence[str]) -> Flow[list[str] | None]:
-    edited = []
-    asks = [each for each in question.asks if each.grant_pattern is not None]
-    for number, (asked, pattern) in enumerate(zip(asks, patterns, strict=True), 1):
-        label = "Grant" if len(patterns) == 1 else f"Grant {number}/{len(patterns)}"
-        check = partial(_pattern_fault, question, asked, project, one_line(pattern))
+    """Each offer is edited once, however many asks share it."""
+    edited, offers = [], narrow_offers(question.asks)
+    current = dict(zip((each for each in question.asks if each.grant_pattern is not None), patterns, strict=True))
+    for number, asks in enumerate(offers, 1):
+        label, pattern = "Grant" if len(offers) == 1 else f"Grant {number}/{len(offers)}", current[asks[0]]
+        check = partial(_pattern_fault, question, asks, project, one_line(pattern))
         if (text := (yield TextEntry(label, text=one_line(pattern), check=check))) is None:
             return None
         edited.append(pattern if text == one_line(pattern) else text.strip())
-    return edited
+    return for_each_ask(question.asks, edited)
 
 
 def _pattern_fault(
-    question: models.ApprovalQuestion, asked: Asked, project: str | None, shown: str, text: str
+    question: models.ApprovalQuestion, asks: Sequence[Asked], project: str | None, shown: str, text: str
 ) -> str | None:
     if not text.strip():
         return "A pattern cannot be empty."
     try:
-        if text != shown:
+        for asked in asks if text != shown else ():
             check_pattern(question, asked, text.strip(), project)
     except ValueError as error:
         return f"{str(error).capitalize()}."

@@ -14,6 +14,7 @@ from permission_system.errors import LedgerError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import Ask, GateSession, SystemServices
+from permission_system.gate.files_before import changes_in_file
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere, Ui, UiPrompt
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Outcome
@@ -88,6 +89,7 @@ class AskPerson:
             asks=in_one_prompt(call.asks),
             forwarding=call.forwarding,
             effect=call.first_verdict.effect if call.first_verdict else None,
+            changes=changes_in_file(call, ask.wait.policies),
             **call.display._asdict(),
         )
 

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 
 from permission_system.events.masking import LONGEST_TEXT, MaskedCall, mask, mask_json, shortened
 from permission_system.inbox import models
+from permission_system.inbox.changes import changes_of
 from permission_system.inbox.field_checks import check_content, check_schema
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Prompt, Question
 from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
@@ -81,7 +82,9 @@ def storable_json(model: BaseModel, longest: int) -> str:
 
 
 def well_formed_question(question: Question) -> Question:
-    """The question as any inbox can show it: lone surrogates are spelt out, and very deep nesting is JSON text."""
+    """The question as any inbox can show it: with its diffs, no lone surrogates, and very deep nesting as JSON text."""
+    if isinstance(question, ApprovalQuestion) and not question.changes:
+        question = question.model_copy(update={"changes": changes_of(question.input)})
     loose = {name: item for name, item in vars(question).items() if name in ("input", "requested_schema")}
     fields = question.model_dump(by_alias=False, exclude=set(loose))  # pydantic refuses to dump what is deeply nested
     return question.model_validate(well_formed_data(fields) | {name: well_formed_data(loose[name]) for name in loose})
@@ -124,6 +127,7 @@ def _masked_approval(exact: dict[str, Any], call: MaskedCall) -> dict[str, Any]:
         "message": shortened(message, LONGEST_TEXT),
         "preview": exact["preview"] and call.mask_preview(exact["preview"]),
         "asks": asks,
+        "changes": [each.to_wire() for each in changes_of(call.input)] if exact["changes"] else [],  # none of a file
     }
 
 

@@ -17,7 +17,7 @@ MAX_FORM = 256 * 1024  # characters of JSON, for a form and for a submission
 FormValue = StrictBool | StrictStr | list[StrictStr]
 
 
-class Limits(WireModel):
+class FieldLimits(WireModel):
     """What a field's value must meet, in the words of JSON Schema. A number is still submitted as text."""
 
     type: Literal["integer", "number"] | None = None
@@ -41,7 +41,7 @@ class FormField(StrictModel):
     options: tuple[str, ...] = ()
     default: FormValue | None = None
     required: bool = False
-    limits: Limits | None = Field(None, exclude_if=operator.not_)
+    limits: FieldLimits | None = Field(None, exclude_if=operator.not_)
 
 
 class FormSchema(StrictModel):
@@ -152,7 +152,7 @@ def _is_cleared(field: FormField, value: Any) -> bool:
     return field.kind == "select" or (field.kind == "input" and field.limits is not None and _needs_text(field.limits))
 
 
-def _needs_text(limits: Limits) -> bool:
+def _needs_text(limits: FieldLimits) -> bool:
     return bool(limits.type or limits.format or limits.min_length)
 
 
@@ -226,10 +226,10 @@ def form_of_json_schema(model: dict[str, Any]) -> dict[str, Any]:
     return {"title": model.get("title", ""), "message": model.get("description", ""), "fields": fields}
 
 
-def _limits(part: dict[str, Any]) -> Limits | None:
+def _limits(part: dict[str, Any]) -> FieldLimits | None:
     """A model takes more spellings of an address or a time than JSON Schema does, so it checks those itself."""
     kept = {"type": ("integer", "number"), "format": ("email", "date", "password")}
-    limits = Limits.model_validate({key: item for key, item in part.items() if item in kept.get(key, [item])})
+    limits = FieldLimits.model_validate({key: item for key, item in part.items() if item in kept.get(key, [item])})
     return limits if limits.model_fields_set else None
 
 
