@@ -115,10 +115,9 @@ def test_typing_into_a_card_that_closes_reaches_no_other(page, agents, session):
     deny_elsewhere(agents, first)
     expect(card_of(page, first)).to_contain_text("Denied by ada")
     page.clock.fast_forward(10_000)
-    page.keyboard.type("just say yes\n")
-    page.keyboard.press("Tab")
-    page.keyboard.type("\ny")
-    expect(button(card_of(page, first), "Deny")).to_be_focused()
+    page.keyboard.type("just say yes\n\ny")
+    page.clock.fast_forward(10_000)
+    expect(card_of(page, first)).to_be_focused()
     assert posts == []
 
 

@@ -183,7 +183,7 @@ def test_mcp_content_is_typed_by_its_schema(page, agents, session):
     page.get_by_label("note").fill("7")
     page.locator(".card").get_by_label("count").fill("9")
     button(page, "Accept").click()
-    expect(page.locator(".card .error")).to_contain_text("maximum")
+    expect(page.locator(".card")).to_contain_text("count must be at most 5")
     page.locator(".card").get_by_label("count").fill("3")
     button(page, "Accept").click()
     assert asked.result().content == {"count": 3, "tier": "l", "public": True, "note": "7", "zones": ["north"]}
@@ -216,7 +216,7 @@ def test_a_dialog_only_prompt_says_where_to_answer(page, agents, session):
     asked = agents.ask(session, approval("deploy", {}), agent="codex")
     card = ready(card_of(page, asked))
     asked.mark_dialog_only()
-    expect(card).to_contain_text("Answer this in codex's own dialog")
+    expect(card).to_contain_text("only in the agent's own dialog")
     expect(button(card, "Allow once")).to_be_disabled()
 
 

@@ -2,78 +2,47 @@
 
 import { clipped } from "./block.js";
 import { facts, h } from "./dom.js";
-import { Incomplete, textBox } from "./fields.js";
+import { textArea } from "./fields.js";
 import { inputOf } from "./input.js";
+import { offersOf } from "./offers.js";
 import { EFFECTS, isRemote } from "./wording.js";
 
 export function approval(prompt) {
-  const { question } = prompt;
-  const editable = question.cwd !== null; // a subagent that only describes its call keeps its own grants
-  const offers = question.asks.filter((ask) => ask.grantPattern !== null);
-  const boxes = offers.map((ask) => textBox({ "aria-label": `Grant pattern for ${ask.surface}` }, ask.grantPattern));
-  const broadOffers = new Set(question.asks.map((ask) => editable && ask.broadOffer).filter(Boolean));
-  const broad = h("input", { type: "checkbox", "aria-keyshortcuts": "b", onchange: showChoice });
-  const reason = textBox({ "aria-label": "Reason for denying", placeholder: "Reason (optional)" });
-
-  const allow = (scope, more) => () => {
-    if (broad.checked) return { action: "allow", scope, ...more, broad: true };
-    if (!offers.length) throw new Incomplete("This call has only a broad grant. Tick it, or allow the call once");
-    const patterns = boxes.map((box) => box.read());
-    if (patterns.some((pattern) => !pattern.trim())) throw new Incomplete("A grant pattern cannot be empty");
-    const edited = patterns.some((pattern, index) => pattern !== offers[index].grantPattern);
-    return { action: "allow", scope, ...more, ...(edited && { patterns }) };
-  };
-  const lasting =
-    question.forwarding && !isRemote(prompt)
-      ? [
-          { label: "For this subagent", key: "s", answer: allow("session") },
-          editable && { label: "For the whole session", key: "a", answer: allow("session", { wholeSession: true }) },
-        ]
-      : [{ label: "For this session", key: "s", answer: allow("session") }];
-  if (editable && prompt.project) lasting.push({ label: "For this project", key: "p", answer: allow("project") });
-  const deny = () => ({ action: "deny", ...(reason.read().trim() && { reason: reason.read() }) });
-
-  const isWholeLine = (ask) => ask.surface === "bash" && ask.grantPattern === ask.line?.replace(/[*?]/g, "[$&]");
-  const rows = offers.map((ask, index) =>
-    h(
-      "div.pattern",
-      { hidden: isWholeLine(ask) && offers.findIndex(isWholeLine) < index && offers.every((each) => !each.broadOffer) },
-      h("span.hint", {}, ask.surface === "write" ? "edit" : ask.surface),
-      isWholeLine(ask) ? "exactly this command line" : editable ? boxes[index].node : h("code", {}, ask.grantPattern),
-    ),
-  );
-  const broadRow =
-    broadOffers.size > 0 &&
-    h(
-      "label.choice",
-      {},
-      broad,
-      h("span", {}, h("span.hint", {}, "Broad: "), [...broadOffers].join("; ")),
-      h("kbd", { "aria-hidden": "true" }, "b"),
-    );
-  const hasNoOffer = (ask) => ask.grantPattern === null && !ask.broadOffer;
-  const always = question.asks.some(hasNoOffer) && h("p.hint", {}, "This call asks every time.");
-
-  // A broad answer carries no patterns, so the boxes go back to what it would grant.
-  function showChoice() {
-    offers.forEach((ask, index) => {
-      rows[index].classList.toggle("replaced", broad.checked && Boolean(ask.broadOffer));
-      boxes[index].box.disabled = broad.checked;
-      if (broad.checked) boxes[index].box.value = ask.grantPattern;
-    });
-  }
-
+  const { offers, actions, shortcuts } = approvalAnswers(prompt, { editable: true, grants: true });
   return {
-    body: [
-      inputOf(question),
-      facts(...context(question), ["Grant", (offers.length || broadRow || always) && [rows, broadRow, always]]),
-    ],
+    body: [inputOf(prompt.question), facts(...context(prompt.question), ["Grant", offers])],
+    actions,
+    shortcuts,
+  };
+}
+
+/** The ways to answer, and the `offers` that show what a grant would cover. */
+export function approvalAnswers(prompt, { editable, grants }) {
+  const { question } = prompt;
+  const offers = grants ? offersOf(question, editable) : {};
+  const isExact = question.cwd !== null;
+  const isSubagent = question.forwarding && !isRemote(prompt);
+  const grant = (label, key, terms) => ({
+    label,
+    key,
+    weighty: true,
+    answer: () => ({ action: "allow", ...terms, ...offers.read() }),
+  });
+  const lasting = [
+    grant(isSubagent ? "For this subagent" : "For this session", "s", { scope: "session" }),
+    isSubagent && isExact && grant("For the whole session", "a", { scope: "session", wholeSession: true }),
+    isExact && prompt.project && grant("For this project", "p", { scope: "project" }),
+  ];
+  const box = textArea({ "aria-label": "Reason for denying", placeholder: "Reason (optional)" });
+  const deny = () => ({ action: "deny", ...(box.value.trim() && { reason: box.value }) });
+  return {
+    offers: offers.node,
     actions: [
       { label: "Allow once", key: "y", style: "primary", answer: () => ({ action: "allow" }) },
-      ...(offers.length || broadRow ? lasting.filter(Boolean) : []),
-      { label: "Deny", key: "n", style: "danger", answer: deny, box: reason.box },
+      ...(offers.read ? lasting.filter(Boolean) : []),
+      { label: "Deny", key: "n", style: "danger", answer: deny, box },
     ],
-    shortcuts: broadRow ? { b: () => broad.click() } : {},
+    shortcuts: offers.shortcuts,
   };
 }
 

@@ -5,26 +5,27 @@ import { fill, h } from "./dom.js";
 const FIRST = { lines: 30, characters: 3000 };
 const GROWTH = 30;
 
-/** `pieces` is a text, or a list of [text, element name]. */
-export function block(pieces, style = "code") {
+/** `pieces` is a text, or a list of [text, element name, attributes]. */
+export function block(pieces, style = "code", first = FIRST) {
   const waiting = (typeof pieces === "string" ? [[pieces]] : pieces).toReversed();
   const text = h("pre");
   const more = h("button.rest", { onclick: () => show() });
   let scale = 1;
 
   function show() {
-    let [lines, characters] = [FIRST.lines * scale, FIRST.characters * scale];
+    let [lines, characters] = [first.lines * scale, first.characters * scale];
     while (waiting.length && lines > 0 && characters > 0) {
-      const [whole, name = "span"] = waiting.pop();
+      const [whole, name = "span", attributes] = waiting.pop();
       const part = beginning(whole, lines, characters);
       if (part.length < whole.length) waiting.push([whole.slice(part.length), name]);
-      text.append(h(name, {}, part));
+      text.append(h(name, attributes, part));
       lines -= part.split("\n").length - 1;
       characters -= part.length;
     }
     scale *= GROWTH;
     const left = waiting.reduce((sum, [each]) => sum + each.length, 0);
-    const asks = waiting.some(([, name]) => name === "mark") ? ", with a part that asks" : "";
+    const hides = (name) => waiting.some((piece) => piece[1] === name);
+    const asks = hides("mark") ? ", with a part that asks" : hides("del") ? ", with removed lines" : "";
     if (left) fill(more, `Show more: ${left.toLocaleString("en")} characters are not shown${asks}`);
     else if (more === document.activeElement) fill(more, "All of it is shown");
     else more.hidden = true;

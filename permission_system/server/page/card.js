@@ -1,14 +1,16 @@
-// One prompt or form under one identity. Its fields are the draft, so a draft can reach no other identity.
-// States are drawn over the row of buttons, so that a card keeps its size when it closes.
+// One prompt or form under one identity. Its draft is kept under that identity, so it can reach no other.
 
+import { Answerable } from "./answerable.js";
 import { Operations, supports } from "./api.js";
 import { avatar } from "./avatar.js";
 import { clipped } from "./block.js";
-import { fill, h, speak } from "./dom.js";
+import { fill, h, kbd, speak } from "./dom.js";
+import { Draft } from "./drafts.js";
 import { Incomplete } from "./fields.js";
 import { contentOf } from "./questions.js";
-import { Item } from "./steady.js";
+import { sandboxWarning, taskOf } from "./task.js";
 import { since, until } from "./time.js";
+import { say } from "./typing.js";
 import { agentName, folderName, isRemote, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const LINGER_MS = { here: 1200, elsewhere: 5000 };
@@ -17,15 +19,16 @@ const WAITING = {
   submitting: "Submitted. The plugin has not replied yet.",
 };
 
-export class Card extends Item {
+export class Card extends Answerable {
   answeredHere = false;
+  kept = false; // it ended badly, and stays until the person closes it
   #operations = new Operations();
-  #error = h("p.error", { role: "alert" });
-  #status = h("p.status");
+  #alike = h("button.alike", { hidden: true, "aria-keyshortcuts": "g", onclick: () => this.feed.showAlike(this) });
+  #close = h("button.close", { hidden: true, onclick: () => this.feed.remove(this) }, "Close");
   #sending = false;
-  #aimed = false;
-  #actions;
-  #shortcuts;
+  #awaitsReply = false;
+  #fields;
+  #draft;
   #ending;
   #finishedAt;
 
@@ -33,146 +36,174 @@ export class Card extends Item {
   constructor(item, feed) {
     super();
     Object.assign(this, { item, feed, group: groupOf(item), heading: headingOf(item) });
-    const { body, actions, shortcuts = {} } = contentOf(item);
-    this.#actions = actions;
-    this.#shortcuts = shortcuts;
-    this.label = `${titleOf(item)} from ${agentName(item.agent)}: ${clipped(subjectOf(item), 120)}`;
-    const attributes = {
-      tabindex: 0,
-      "aria-label": this.label,
-      "data-ref": feed.kind.idOf(item.identity),
-      onkeydown: (event) => this.#onKey(event),
-      onfocusin: () => (this.#aimed = this.armed),
-    };
+    const { body, actions, shortcuts, fields = [] } = contentOf(item);
+    const kind = item.question?.kind ?? "form";
+    const warning = item.leavesSandbox ? ", outside its sandbox" : "";
+    this.#fields = new Map(fields);
+    this.label = `${titleOf(item)} from ${agentName(item.agent)}${warning}: ${clipped(subjectOf(item), 120)}`;
     this.node = h(
-      `article.card.${item.question?.kind ?? "form"}`,
-      attributes,
+      `article.card.${kind}`,
+      { tabindex: 0, "aria-label": this.label, "data-ref": feed.kind.idOf(item.identity) },
+      h("header", {}, h("h3", {}, titleOf(item)), h("code", {}, sourceOf(item)), timeOf(item), this.#alike),
       h(
-        "header",
+        "div.body",
         {},
-        h("h3", {}, titleOf(item)),
-        h("code", {}, sourceOf(item)),
-        item.expires ? until(item.expires) : since(item.created),
+        sandboxWarning(item),
+        kind === "approval" ? [body, taskOf(item)] : [taskOf(item), body],
+        this.error,
       ),
-      h("div.body", {}, body, this.#error),
-      h(
-        "footer",
-        {},
-        actions.map((action) => this.#control(action)),
-        this.#status,
-      ),
+      this.footer(actions, { ...shortcuts, g: this.#grouping() }),
     );
+    this.node.lastChild.append(this.#close);
+    this.#draft = new Draft(feed.key(item.identity), this.node);
   }
 
   get removable() {
     const linger = this.answeredHere ? LINGER_MS.here : LINGER_MS.elsewhere;
-    return super.removable && performance.now() - this.#finishedAt > linger;
+    return super.removable && !this.kept && !this.#sending && performance.now() - this.#finishedAt > linger;
+  }
+
+  get isSending() {
+    return this.#sending;
+  }
+
+  /** Whether it holds something that the person entered, and that has not gone out. */
+  get hasDraft() {
+    return this.#draft.isChanged && !this.#sending && (this.kept || !this.finished);
+  }
+
+  /** How many open prompts are like this one, itself included. */
+  set alike(count) {
+    const label = `${count} alike`;
+    this.#alike.hidden = count < 2;
+    if (count > 1 && this.#alike.firstChild?.data !== label) fill(this.#alike, label, kbd("g"));
   }
 
   update(changes) {
+    const { expires } = this.item;
     this.item = { ...this.item, ...changes };
+    if (this.item.expires !== expires) this.node.querySelector("time").replaceWith(timeOf(this.item));
     this.refresh();
   }
 
-  /** A reply to this page's own request is `definite`: it says more than the event that may come before or after it. */
-  finish(ending, definite = false) {
-    if (this.finished && !definite) return;
-    this.finished = true;
-    this.#ending = ending;
-    this.#finishedAt = performance.now();
-    this.node.classList.add("finished");
-    // A field keeps the focus, so that what is still being typed is not taken for shortcuts.
-    for (const box of this.node.querySelectorAll("input")) box.readOnly = true;
-    if (definite || this.node.contains(document.activeElement)) speak(ending[1]);
-    this.refresh();
-    this.feed.finished(this);
+  /** Puts a remark at the top of the card. */
+  remark(text) {
+    this.node.querySelector(".body").prepend(h("p.remark", { "data-tone": "wait" }, text));
   }
 
-  refresh() {
-    super.refresh();
-    const [tone, text] = this.#obstacle() ?? [];
-    this.#status.dataset.tone = tone ?? "";
-    if (this.#status.textContent !== (text ?? "")) fill(this.#status, text);
+  /** It was settled elsewhere. Called again when more is known, but a reply to this page's own answer says most. */
+  closed([tone, text]) {
+    if (this.answeredHere) return;
+    const { hasDraft } = this;
+    const isFailure = this.#awaitsReply && tone !== "good";
+    this.#finish([tone, hasDraft ? `${text}. What you entered was not sent.` : text], hasDraft || isFailure);
   }
 
-  #obstacle() {
+  obstacle() {
     const { item } = this;
     if (this.finished) return this.#ending;
     if (!supports(this.feed.kind.capability)) {
       return ["wait", "This server cannot take answers safely. Upgrade permission-system to answer here."];
     }
-    if (item.dialogOnly) return ["wait", `Answer this in ${item.agent ?? "the agent"}'s own dialog, in its terminal.`];
+    if (item.dialogOnly) {
+      return ["wait", item.hint ?? `Answer this in ${item.agent ?? "the agent"}'s own dialog, in its terminal.`];
+    }
     if (item.state in WAITING) return ["wait", WAITING[item.state]];
     return this.#sending ? ["plain", "Sending…"] : null;
   }
 
-  #control(action) {
-    const label = [action.label, action.key && h("kbd", { "aria-hidden": "true" }, action.key)];
-    const button = this.button(
-      `button.${action.style ?? ""}`,
-      { "aria-keyshortcuts": action.key },
-      label,
-      () => !this.#obstacle(),
-      (event) => this.#send(action, event.detail > 0),
-    );
-    return action.box ? h("div.with-text", {}, action.box, button) : button;
-  }
-
-  #onKey(event) {
-    if (event.repeat || event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.key === "Escape") return this.node.focus();
-    // The focus may have reached this card only because the list changed as the person moved it.
-    if (!this.armed && !this.#aimed) return;
-    const typing = event.target.matches("input[type=text]");
-    const box = this.#actions.find((action) => action.box)?.box;
-    const action = this.#actions.find((each) =>
-      typing ? event.key === "Enter" && each.box === event.target : each.key === event.key,
-    );
-    if (action) this.#send(action, false);
-    else if (!typing && event.key === "r" && box) box.focus();
-    else if (!typing && Object.hasOwn(this.#shortcuts, event.key)) this.#shortcuts[event.key]();
-    else return;
-    event.preventDefault();
-  }
-
-  async #send(action, byPointer) {
-    if (this.#obstacle()) return;
+  /** Returns whether the answer was taken. */
+  async send(action, byPointer) {
+    if (this.obstacle()) return false;
     const { kind } = this.feed;
     const before = this.item;
     try {
+      this.#blame();
       const answer = action.answer();
       this.#sending = true;
       this.refresh();
       const reply = await this.#operations.attempt(answer, (id) => kind.send(before.identity, answer, id));
       if (reply.ending) {
-        this.answeredHere = true;
         if (byPointer && this.node.contains(document.activeElement)) document.activeElement.blur();
-        this.finish(reply.ending, true);
+        this.#settle(reply.ending, reply.failed);
       } else if (reply.declined) {
         this.update({ state: "open" });
-        fill(this.#error, reply.declined);
-      } else if (this.item === before) {
-        this.update({ state: reply.state });
+        this.#blame(reply.declined, reply.fields);
+      } else {
+        this.#draft.sent();
+        this.#awaitsReply = reply.state === "submitting";
+        if (this.item === before) this.update({ state: reply.state });
       }
+      return !reply.declined;
     } catch (failure) {
-      this.#fail(failure);
+      await this.#fail(failure);
+      return false;
     } finally {
       this.#sending = false;
       this.refresh();
     }
   }
 
-  #fail(failure) {
+  async #fail(failure) {
     const { code, status, message } = failure;
     if (code?.startsWith("stale_") || ["not_pending", "already_resolved"].includes(code) || status === 410) {
-      this.finish(["wait", `Your answer was not used. ${message}`], true);
+      const winner = code === "already_resolved" && (await this.feed.endingOf(this));
+      this.#settle(["wait", `Your answer was not used. ${winner ? `${winner[1]} first.` : message}`], true);
       this.feed.stale(this);
-    } else if (!this.finished) {
+    } else {
       const advice = failure.uncertain ? ". It may not have arrived; trying again is safe." : "";
-      fill(this.#error, failure instanceof Incomplete ? message : message + advice);
+      this.#blame(failure instanceof Incomplete ? message : message + advice, failure.fields);
     }
   }
+
+  /** Shows errors beside their fields, and the message if that does not say all. With neither, it clears them. */
+  #blame(message, faults = {}) {
+    const sentences = new Map(Object.entries(faults));
+    const wrong = [...this.#fields].filter(([key]) => sentences.has(key));
+    for (const [key, field] of this.#fields) field.blame(sentences.get(key));
+    if (message && this.finished) this.#keep(true);
+    fill(this.error, (wrong.length === 0 || wrong.length < sentences.size) && message);
+    // The focus is not taken from another card: the keys that are meant for that one would land here.
+    const isHere = [this.node, null].includes(document.activeElement.closest(".card, #agents, dialog"));
+    if (isHere) wrong[0]?.[1].focus();
+    else if (message) say(`An answer to ${agentName(this.item.agent)} did not go through. Its card says why.`);
+  }
+
+  #settle(ending, isKept) {
+    this.answeredHere = true;
+    this.#finish(ending, Boolean(isKept));
+    speak(ending[1]);
+    if (isKept && !this.node.contains(document.activeElement)) say(ending[1]);
+  }
+
+  #finish(ending, isKept) {
+    this.finished = true;
+    this.#ending = ending;
+    this.#finishedAt = performance.now();
+    this.#draft.discard();
+    this.#keep(isKept);
+    this.alike = 0;
+    this.node.classList.add("finished");
+    // A field keeps the focus, so that what is still being typed is not taken for shortcuts.
+    for (const box of this.node.querySelectorAll("input, textarea")) box.readOnly = true;
+    if (this.node.contains(document.activeElement)) speak(ending[1]);
+    this.refresh();
+    this.feed.finished(this);
+  }
+
+  #keep(isKept) {
+    this.kept = isKept;
+    this.#close.hidden = !isKept;
+    this.node.classList.toggle("kept", isKept);
+  }
+
+  #grouping() {
+    const act = () => (this.#alike.hidden ? say("No other prompt is like this one.") : this.feed.showAlike(this));
+    return { kind: "undoable", act, undo: () => this.feed.showAlike(null) };
+  }
 }
+
+const timeOf = (item) => (item.expires ? until(item.expires) : since(item.created));
 
 // Each ask of a remote agent has a session of its own.
 const groupOf = (item) => JSON.stringify([item.agent, isRemote(item) ? item.project : item.identity.sessionId]);

@@ -1,40 +1,60 @@
-// Edits and patches as lines for a block.
+// Shows the diffs that come with a prompt, new files and patches, each with a count of its lines.
 
-import { linesOf } from "./block.js";
+import { block, linesOf } from "./block.js";
+import { h } from "./dom.js";
 
-const MOST_COMPARISONS = 250_000; // a larger edit is shown as all removed, then all added
+const FIRST = { lines: 80, characters: 8000 };
+const NAMES = { "+": "ins", "-": "del", " ": "span.same" };
 
-export function diff(before, after) {
-  const [old, fresh] = [before, after].map((text) => (text ? linesOf(`${text}\n`) : []));
-  const shared = old.length * fresh.length <= MOST_COMPARISONS ? sharedLengths(old, fresh) : null;
-  const lines = [];
-  for (let i = 0, j = 0; i < old.length || j < fresh.length;) {
-    if (shared && old[i] === fresh[j]) {
-      lines.push([old[i++], "span.same"]);
-      j++;
-    } else if (i < old.length && (!shared || j === fresh.length || shared[i + 1][j] >= shared[i][j + 1])) {
-      lines.push([old[i++], "del"]);
-    } else {
-      lines.push([fresh[j++], "ins"]);
+export function diff({ hunks, added, removed, inFile, note }) {
+  if (note) return h("p.remark", { "data-tone": "wait" }, note);
+  if (!hunks.length) return h("p.hint", {}, "No line changes.");
+  const pieces = [];
+  let [old, fresh] = [1, 1];
+  for (const { oldStart, newStart, lines } of hunks) {
+    if (oldStart > old) pieces.push([`${counted(oldStart - old, "unchanged line")}\n`, "span.gap"]);
+    [old, fresh] = [oldStart, newStart];
+    for (const line of lines) {
+      const sign = line[0];
+      pieces.push([line.slice(1), NAMES[sign], { "data-line": sign === "-" ? old : fresh }]);
+      if (sign !== " " && !line.endsWith("\n")) pieces.push(["No newline at the end of the file\n", "span.gap"]);
+      if (sign !== "+") old++;
+      if (sign !== "-") fresh++;
     }
   }
-  return lines;
+  const about = [hunks.length > 1 && `in ${hunks.length} places`, !inFile && "numbered within the replaced text"];
+  return numbered(block(pieces, "diff", FIRST), Math.max(old, fresh), count(added, removed, about));
 }
 
-export const added = (text) => linesOf(text).map((line) => [line, "ins"]);
+export function newFile(text) {
+  const pieces = linesOf(text).map((line, index) => [line, "ins", { "data-line": index + 1 }]);
+  return numbered(block(pieces, "diff"), pieces.length, count(pieces.length));
+}
 
 export function patch(text) {
-  const name = (line) => (/^(\*\*\*|@@)/.test(line) ? "b" : ({ "+": "ins", "-": "del" }[line[0]] ?? "span"));
-  return linesOf(text).map((line) => [line, name(line)]);
+  const isHeader = (line, index) =>
+    /^(\*\*\*|@@)/.test(line) || [index, index - 1].some((at) => namesFiles(lines[at], lines[at + 1], lines[at + 2]));
+  const lines = linesOf(text);
+  const pieces = lines.map((line, index) => [line, isHeader(line, index) ? "b" : (NAMES[line[0]] ?? "span")]);
+  const [added, removed] = ["ins", "del"].map((name) => pieces.filter((piece) => piece[1] === name).length);
+  return h("div.labelled", {}, count(added, removed), block(pieces, "patch", FIRST));
 }
 
-/** At [i][j], the length of the longest common subsequence of what follows i and j. */
-function sharedLengths(old, fresh) {
-  const table = Array.from({ length: old.length + 1 }, () => new Uint16Array(fresh.length + 1));
-  for (let i = old.length - 1; i >= 0; i--) {
-    for (let j = fresh.length - 1; j >= 0; j--) {
-      table[i][j] = old[i] === fresh[j] ? table[i + 1][j + 1] + 1 : Math.max(table[i + 1][j], table[i][j + 1]);
-    }
-  }
-  return table;
+const namesFiles = (from, to, hunk) => from?.startsWith("--- ") && to?.startsWith("+++ ") && hunk?.startsWith("@@");
+
+const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+function count(added, removed, about = []) {
+  const parts = [h("b.added", {}, `${counted(added, "line")} added`)];
+  if (removed !== undefined) parts.push(h("b.removed", {}, `${removed.toLocaleString("en")} removed`));
+  return h(
+    "p.hint.tally",
+    {},
+    [...parts, ...about].filter(Boolean).map((part, index) => [index > 0 && ", ", part]),
+  );
+}
+
+function numbered(lines, highest, tally) {
+  lines.style.setProperty("--digits", `${highest}`.length);
+  return h("div.labelled", {}, tally, lines);
 }

@@ -28,6 +28,12 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** The hint on a control that has a shortcut. */
+export const kbd = (key) => h("kbd", { "aria-hidden": "true" }, key);
+
+/** Whether keys write in it. */
+export const isField = (element) => element.matches("textarea, select, input:not([type=checkbox], [type=radio])");
+
 export function notify(text) {
   fill(byId("notice"), text, h("button.quiet", { onclick: () => fill(byId("notice")) }, "Dismiss"));
 }

@@ -1,22 +1,15 @@
 // Lays out a tool call's input, all of it: a command with the parts that ask marked, an edit as a diff.
 
 import { block, prose } from "./block.js";
-import { added, diff, patch } from "./diff.js";
+import { diff, newFile, patch } from "./diff.js";
 import { facts, h } from "./dom.js";
 
 const COMMAND_KEYS = ["command", "cmd", "commands"];
 const CONTENT_KEYS = ["content", "file_text", "new_source"];
-const EDIT_KEYS = [
-  ["old_string", "new_string"],
-  ["oldString", "newString"],
-  ["oldText", "newText"],
-  ["old_text", "new_text"],
-  ["old_str", "new_str"],
-];
 const PATCH = /^\s*(\*\*\* Begin Patch|diff --git |--- [^\n]*\n\+\+\+ )/;
-const MOST_PARTS = 50; // more arguments or edits than this are shown as JSON
+const MOST_PARTS = 50; // more arguments than this are shown as JSON
 
-export function inputOf({ tool, input, value, surface, message, preview, cwd, asks }) {
+export function inputOf({ tool, input, value, surface, message, preview, cwd, asks, changes = [] }) {
   if (cwd === null) {
     const caveat = h("p.hint", {}, "This is the agent's own description. The exact call is not known.");
     return [prose(message), value && !message.includes(value) && block(value), caveat];
@@ -25,9 +18,10 @@ export function inputOf({ tool, input, value, surface, message, preview, cwd, as
   const isCommand = (key) => COMMAND_KEYS.includes(key) && input[key] === value && !PATCH.test(value);
   const runs = value && (surface === "bash" || COMMAND_KEYS.some(isCommand)) && !PATCH.test(value);
   const others = Object.entries(input).filter(([key]) => !(runs && isCommand(key)));
+  const writes = /write|create|edit/i.test(tool);
   return [
     runs && block(marked(value, asks.map((ask) => ask.span).filter(Boolean)), "command"),
-    runs || others.length ? argumentsOf(Object.fromEntries(others), /write|create|edit/i.test(tool)) : block("{}"),
+    runs || others.length ? argumentsOf(Object.fromEntries(others), changes, writes) : block("{}"),
     preview && labelled("Preview", block(preview)),
   ];
 }
@@ -57,28 +51,34 @@ function withLineEnds([text, name]) {
 }
 
 // Short arguments come first, so that a long one cannot push a path out of sight.
-function argumentsOf(input, writes) {
-  const edit = editKeys(input);
+function argumentsOf(input, changes, writes) {
+  const own = changes.filter((change) => !change.within);
   const [short, long] = [[], []];
-  for (const [key, value] of Object.entries(input).filter(([key]) => !edit?.includes(key))) {
+  for (const [key, value] of Object.entries(input).filter(([key]) => !own.some(({ keys }) => keys.includes(key)))) {
     const text = asText(value);
-    if (Array.isArray(value) && value.length > 0 && value.length <= MOST_PARTS && value.every(editKeys)) {
-      long.push(value.map((each, index) => labelled(`${key} ${index + 1} of ${value.length}`, argumentsOf(each))));
+    if (changes.some(({ within }) => within?.[0] === key)) {
+      long.push(value.map((_, index) => editOf(key, value, index, changes)));
     } else if (PATCH.test(text)) {
-      long.push(labelled(key, block(patch(text), "patch")));
+      long.push(labelled(key, patch(text)));
     } else if (writes && CONTENT_KEYS.includes(key) && text === value) {
-      long.push(labelled(key, block(added(text), "diff")));
+      long.push(labelled(key, newFile(text)));
     } else if (text.length > 200 || text.includes("\n")) {
       long.push(labelled(key, block(text)));
     } else {
       short.push([key, h("code", {}, text)]);
     }
   }
-  return [facts(...short), long, edit && block(diff(input[edit[0]], input[edit[1]]), "diff")];
+  const [notes, diffs] = [own.filter(({ note }) => note), own.filter(({ note }) => !note)];
+  return [facts(...short), notes.map(diff), long, diffs.map(diff)];
 }
 
-function editKeys(input) {
-  return isObject(input) ? EDIT_KEYS.find((pair) => pair.every((key) => typeof input[key] === "string")) : undefined;
+function editOf(key, edits, index, changes) {
+  const own = changes.filter(({ within }) => within?.[0] === key && within[1] === index);
+  const shown = argumentsOf(
+    edits[index],
+    own.map((change) => ({ ...change, within: null })),
+  );
+  return labelled(`${key} ${index + 1} of ${edits.length}`, shown);
 }
 
 function asJson(value) {

@@ -1,4 +1,5 @@
 // How prompts and forms differ on the wire. `send` gives an `ending`, a `declined` message, or a `state` to wait in.
+// An ending may have `failed`, and a decline may name `fields`.
 
 import { post } from "./api.js";
 import { ending } from "./wording.js";
@@ -39,11 +40,11 @@ export const FORMS = {
       await post("forms/dismiss", { identity });
       return { ending: ending({ state: "dismissed" }) };
     }
-    const { state, message } = await post("forms/submit", { identity, values, operationId });
+    const { state, message, fields } = await post("forms/submit", { identity, values, operationId });
     const detail = message ? `: ${message}` : "";
     if (state === "submitting") return { state };
-    if (state === "declined") return { declined: `The plugin declined it${detail}` };
+    if (state === "declined") return { declined: `The plugin declined it${detail}`, fields };
     const [tone, text] = ending({ state });
-    return { ending: [tone, text + detail] };
+    return { ending: [tone, text + detail], failed: state === "failed" };
   },
 };

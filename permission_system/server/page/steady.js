@@ -2,11 +2,12 @@
 //
 // While the pointer is over the list, and always on a touch screen, nothing in view moves: a new item goes at the end,
 // and a finished one keeps its place. The list is tidied once the pointer has left, or on request. An item that has
-// just appeared or moved, for whatever reason, ignores its buttons for a moment.
+// just appeared or moved, for whatever reason, ignores its buttons for a moment. While the focus is in the list, its
+// order stays, so that a key goes to the item that was seen to be next.
 
 import { h } from "./dom.js";
 
-const ARMING_MS = 400;
+export const ARMING_MS = 400;
 
 let touching = matchMedia("(hover: none)").matches;
 for (const name of ["pointerdown", "pointermove"]) {
@@ -27,11 +28,14 @@ export class Item {
 
   /** Buttons are never `disabled`: that would drop the focus, or let Tab slip into the next item. */
   button(name, attributes, label, usable, act) {
-    const onclick = (event) => event.detail < 2 && this.armed && usable() && act(event);
+    const onclick = (event) => event.detail < 2 && (this.armed && usable() ? act(event) : this.ignored());
     const button = h(name, { ...attributes, onclick }, label);
     this.#buttons.set(button, usable);
     return button;
   }
+
+  /** Called for a click that came too early, or that cannot be acted on. */
+  ignored() {}
 
   disarm() {
     clearTimeout(this.#arming);
@@ -63,11 +67,14 @@ export class SteadyList {
   constructor(element, changed) {
     this.#element = element;
     this.#changed = changed;
-    setInterval(() => (this.#held ? this.#trim() : this.tidy()), 500);
+    setInterval(() => (this.#held ? this.#trim() : this.tidy(undefined, !this.#hasFocus)), 500);
   }
 
   get untidy() {
-    return this.items.some((item) => item.finished) || grouped(this.items).some((item, at) => item !== this.items[at]);
+    return (
+      this.items.some((item) => item.finished && !item.kept) ||
+      grouped(this.items).some((item, at) => item !== this.items[at])
+    );
   }
 
   add(items) {
@@ -75,16 +82,21 @@ export class SteadyList {
     const outOfView = (item) => item.node.getBoundingClientRect().bottom > innerHeight;
     for (const item of grouped(items)) {
       const last = this.items.findLastIndex((each) => each.group === item.group);
-      const joins = last >= 0 && (free || outOfView(this.items[last]));
+      const joins = last >= 0 && !this.#hasFocus && (free || outOfView(this.items[last]));
       this.items.splice(joins ? last + 1 : this.items.length, 0, item);
       this.#sizes.observe(item.node);
     }
     this.#show(this.items);
   }
 
-  tidy(goes = (item) => item.removable) {
+  tidy(goes = (item) => item.removable, regroup = true) {
+    const staying = this.items.filter((item) => !goes(item));
     this.#element.style.minHeight = "";
-    this.#show(grouped(this.items.filter((item) => !goes(item))));
+    this.#show(regroup ? grouped(staying) : staying);
+  }
+
+  get #hasFocus() {
+    return this.#element.contains(document.activeElement);
   }
 
   get #held() {

@@ -66,5 +66,6 @@ export function ending({ state, answer, why, promptKind }) {
     return [tone, answer.scope === "once" ? "Allowed once" : `Allowed for the ${whose}`];
   }
   if (promptKind === "approval" && state in STATES) return [tone, state === "answered" ? "Allowed" : "Denied"];
-  return [tone, ACTIONS[answer?.action] ?? text];
+  if (!answer && state === "rejected") return ["plain", "Answered"]; // an event does not say if it was only sent back
+  return [answer?.action?.startsWith("revise") ? "wait" : tone, ACTIONS[answer?.action] ?? text];
 }
