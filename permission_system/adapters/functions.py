@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, TypeVar, cast
 
-from permission_system.adapters.common import as_json, checked
+from permission_system.adapters.common import checked
 from permission_system.adapters.runs import enclosing_run
 from permission_system.errors import PermissionSystemError
 from permission_system.gate.call import Decision
+from permission_system.policy.arguments import as_json
 from permission_system.session import Session
 
 Function = TypeVar("Function", bound=Callable[..., Any])

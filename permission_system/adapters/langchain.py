@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from permission_system.adapters.common import ToolCall, UnsupportedFramework, as_json, checked, mcp_call, require
+from permission_system.adapters.common import ToolCall, UnsupportedFramework, checked, mcp_call, require
 from permission_system.adapters.runs import Run, TurnStopped, enclosing_run, text_of
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import PermissionSystemError, needs_extra
+from permission_system.policy.arguments import as_json
 from permission_system.session import Session
 
 with needs_extra("langchain"):

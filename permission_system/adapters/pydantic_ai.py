@@ -5,10 +5,11 @@ import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from permission_system.adapters.common import ToolCall, as_json, checked, mcp_call, require
+from permission_system.adapters.common import ToolCall, checked, mcp_call, require
 from permission_system.adapters.runs import Run, enclosing_run, text_of
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import needs_extra
+from permission_system.policy.arguments import as_json
 from permission_system.session import Session
 
 with needs_extra("pydantic-ai"):

@@ -21,6 +21,7 @@ from permission_system.inbox import away
 from permission_system.inbox.models import Answer
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
+from permission_system.policy.arguments import as_json
 from permission_system.text import well_formed, well_formed_data
 
 
@@ -83,14 +84,22 @@ def link_by_files(address: models.ParentAddress) -> Link:
 
 def policies_to_json(policies: Iterable[BoundPolicy]) -> bytes:
     """The file from which subagents in other processes learn what binds them."""
-    return json.dumps([[bound.policy.snapshot(), bound.project, bound.ancestors] for bound in policies]).encode()
+    return json.dumps([_entry(bound) for bound in policies]).encode()
+
+
+def _entry(bound: BoundPolicy) -> list[Any]:
+    entry = [bound.policy.snapshot(), bound.project, bound.ancestors]
+    return [*entry, as_json(bound.metadata)] if bound.metadata else entry
 
 
 def _read_policies(path: Path) -> list[BoundPolicy]:
     try:
         if not (entries := json.loads(path.read_bytes())):
             raise ValueError("it is empty")
-        return [BoundPolicy(Policy.from_snapshot(each), project, tuple(above)) for each, project, above in entries]
+        return [
+            BoundPolicy(Policy.from_snapshot(each), project, tuple(above), dict(*metadata))
+            for each, project, above, *metadata in entries
+        ]
     except (OSError, ValueError, TypeError) as error:
         raise PolicyError(f"The parent's policy cannot be read: {error}") from error
 

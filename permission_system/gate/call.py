@@ -178,6 +178,7 @@ class BoundPolicy(NamedTuple):
     policy: Policy
     project: str
     ancestors: tuple[str | None, ...] = ()
+    metadata: Mapping[str, Any] = {}  # of the session whose policy it is, so that no subagent can slip past a condition
 
 
 def policies_for_child(policies: Iterable[BoundPolicy], agent: str | None) -> list[BoundPolicy]:
@@ -207,7 +208,7 @@ class PolicyChain:
         own, inherited = self._own, self._inherit()
         if any(bound.policy is own.policy and bound.project == own.project for bound in inherited):
             return inherited
-        return [own, *inherited]
+        return [own._replace(metadata={**inherited[0].metadata, **own.metadata}) if inherited else own, *inherited]
 
     def settings(self) -> PolicySettings:
         return self._own.policy.settings(self._own.project)
@@ -242,7 +243,9 @@ class PolicyChain:
 
     def lookup(self, surface: str, value: str | None, cwd: str, agent: str | None) -> Verdict:
         def look_up(bound: BoundPolicy, name: str | None) -> Verdict:
-            return bound.policy.lookup(surface, value, cwd=cwd, project=bound.project, agent=name)
+            return bound.policy.lookup(
+                surface, value, cwd=cwd, project=bound.project, agent=name, metadata=bound.metadata
+            )
 
         return _strictest(self._verdicts(agent, look_up))
 
@@ -259,7 +262,13 @@ class PolicyChain:
         return self._verdicts(
             call.agent,
             lambda bound, name: bound.policy.check(
-                tool, input, cwd=call.cwd, project=bound.project, agent=name, described=described
+                tool,
+                input,
+                cwd=call.cwd,
+                project=bound.project,
+                agent=name,
+                described=described,
+                metadata=bound.metadata,
             ),
         )
 

@@ -12,8 +12,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pydantic_core import to_jsonable_python
-
 from permission_forwarding.requester import ParentGone
 from permission_hookspecs import channels
 from permission_system.concurrency import INTERRUPTED, CancelToken, Steps, running_loop, timeouts
@@ -31,6 +29,7 @@ from permission_system.gate.publisher import Publisher
 from permission_system.gate.session_grants import GrantKeys, SessionGrants
 from permission_system.gate.ui import Ui
 from permission_system.policy import Policy, PolicyError
+from permission_system.policy.arguments import as_json
 from permission_system.policy.grants import Asked
 from permission_system.policy.verdict import SELF_PROTECTION
 
@@ -57,7 +56,7 @@ class Setup(NamedTuple):
     grant_keys: GrantKeys | None
     named: bool  # the caller chose the id, so an earlier session may have kept grants under it
     parallel: bool = False  # it is its parent's own agent, in a second run beside the first
-    metadata: Mapping[str, Any] | None = None  # for the event of each decision
+    metadata: Mapping[str, Any] | None = None  # for the conditions of rules, and the event of each decision
     traceparent: str | None = None  # of calls that are made under no span
 
 
@@ -81,7 +80,7 @@ class Gate:
         self._audit_folder = str(audit.folder)
         self._forwarded = forwarded
         self.publisher = Publisher(session, spool, self._is_audited)
-        own_policy = BoundPolicy(setup.policy, setup.project)
+        own_policy = BoundPolicy(setup.policy, setup.project, metadata=self.metadata)
         self.policies = PolicyChain(own_policy, link.inherit if link else list, setup.skills, system.plugins)
         self.grants = SessionGrants(session, setup.grant_keys, top_level=link is None, asks_here=has_ui)
         turns_above = above.turns if above else None
@@ -150,7 +149,7 @@ class Gate:
         """Judge and ask in turn, until an answer stands under the rules as they are then."""
         # What is shown is a copy, so that the caller cannot change it under the person's eyes.
         callers_input = wait.call.input
-        call = wait.call = wait.call._replace(input=_frozen(callers_input))
+        call = wait.call = wait.call._replace(input=as_json(callers_input))
         is_judged = bool(call.asks)  # by `by_rule`, just now
         answer: Decision | None = None
         shown: tuple[Asked, ...] = ()
@@ -166,7 +165,7 @@ class Gate:
                 return by_policy
             # Rules and links may have changed during the wait: an approval stands only for what was shown.
             if answer is not None and set(call.asks) <= set(shown):
-                if _frozen(callers_input) != call.input:
+                if as_json(callers_input) != call.input:
                     return call.unanswered("gate_error", "The call's input was changed while it waited for approval.")
                 decision = call.decide(
                     answer.resolution, answer.decided_by, None, answer.audited_in, answer.grant_as_offered
@@ -342,15 +341,6 @@ def _channel(decision: Decision) -> str:
 def _is_for_host(call: Call) -> bool:
     """Whether the policy has no opinion, and a host with rules of its own has yet to look."""
     return bool(call.deferral and not call.deferral.host_asks and call.verdict and call.verdict.deferred)
-
-
-def _frozen(input: Any) -> Any:
-    """A copy as JSON data. Pydantic alone refuses deep nesting, and a key with a lone surrogate."""
-    if isinstance(input, dict) and all(isinstance(key, str) for key in input):
-        return dict(zip(input, map(_frozen, input.values()), strict=True))
-    if isinstance(input, list):
-        return list(map(_frozen, input))
-    return to_jsonable_python(input, fallback=repr, inf_nan_mode="strings", bytes_mode="base64")
 
 
 def _nobody_to_ask(call: Call) -> Decision:

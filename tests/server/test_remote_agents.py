@@ -61,7 +61,7 @@ def answered(server, session, **given):
 def test_a_remote_ask_is_answered_in_the_inbox_and_logged_on_both_machines(server, owner, connect, token, tmp_path):
     approver, secret = owner.token("approver")
     session = connect()
-    deciding = push(session)
+    deciding = in_background(lambda: session.authorize("bash", PUSH, call_id="call-1"))
     prompt = only_prompt(server)
     assert (prompt["agent"], prompt["project"], prompt["question"]["input"]) == (token[0], session.cwd, PUSH)
     with server.client(secret) as http:
@@ -71,6 +71,7 @@ def test_a_remote_ask_is_answered_in_the_inbox_and_logged_on_both_machines(serve
     (there,), (here,) = server.http.get("/api/decisions?limit=1").json(), read_entries()
     assert (there["sessionId"], there["decidedBy"]) == (f"{token[0]}:{session.id}", approver)
     assert (here.request_id, here.decided_by) == (there["requestId"], approver)
+    assert (here.call_id, there["callId"]) == ("call-1", "call-1")
     assert not list((tmp_path / "home").rglob("ledger*"))
 
 
