@@ -74,7 +74,11 @@ def ready(card):
 def posts_of(page):
     """The bodies that the page posts from now on."""
     bodies = []
-    page.on("request", lambda sent: sent.method == "POST" and bodies.append(sent.post_data_json))
+
+    def is_action(sent):
+        return sent.method == "POST" and not sent.url.endswith("/sign-in")
+
+    page.on("request", lambda sent: is_action(sent) and bodies.append(sent.post_data_json))
     return bodies
 
 
@@ -88,7 +92,8 @@ def deafen(page):
           tell("ready");
         },
       });
-      window.fetch = async (url, options) => (url === "api/events" ? new Response(silent()) : real(url, options));
+      window.fetch = async (url, options) =>
+        url.startsWith("api/stream") ? new Response(silent()) : real(url, options);
     """)
 
 

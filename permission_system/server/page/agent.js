@@ -1,47 +1,51 @@
-// One running agent: its turn, a box to steer it, Stop, and what became of each message.
+// One running agent: what it is doing, a box to steer it, Stop, and its messages.
 
 import { Operations, post, supports } from "./api.js";
 import { avatar } from "./avatar.js";
 import { clipped } from "./block.js";
 import { fill, h } from "./dom.js";
+import { Messages, isSettled } from "./messages.js";
 import { Item } from "./steady.js";
-import { WHY, agentName, folderName } from "./wording.js";
+import { exact, since } from "./time.js";
+import { agentName, folderName, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const CAPABILITY = "steering-v1";
-const SETTLED_SHOWN = 4;
+const SAVED = "agent:"; // in sessionStorage, before a session's id
 const TURNS = { idle: "Idle", starting: "Starting", running: "Working", stopping: "Stopping" };
-const WAITING = {
-  steering: "Queued for this turn",
-  followup: "Queued for the next turn",
-  turn_started: "Starting a turn",
-};
-const FATES = { admitted: "Delivered", retracted: "Withdrawn, never delivered", abandoned: "Never delivered" };
-
-export const isSettled = (ticket) => ticket.state in FATES;
 
 export class Agent extends Item {
-  tickets = new Map();
+  messages = new Messages(this);
+  lastCall; // null if it has made none; undefined until that is known
+  waiting = null; // the number of its open prompts, and the oldest
   #operations = new Operations();
+  #title = h("h2");
   #turn = h("span.turn");
+  #doing = h("p.doing");
+  #doingShown;
   #note = h("p.note", { role: "status" });
-  #messages = h("ul.messages", { "aria-label": "Messages" });
+  #noteHolds = null;
   #seen = null; // the guard when typing began
   #warned = false;
   #sending = false;
   #stopping = new Set();
-  #box;
+  #box = h("textarea", {
+    rows: 2,
+    placeholder: "Steer this agent…",
+    oninput: () => this.#onInput(),
+    onkeydown: (event) => this.#onKey(event),
+  });
 
-  constructor(session) {
+  /** Those that had undelivered text before the page was loaded. Each counts as ended until the server lists it. */
+  static saved() {
+    const keys = Object.keys(sessionStorage).filter((key) => key.startsWith(SAVED));
+    const all = keys.map((key) => JSON.parse(sessionStorage.getItem(key)));
+    return all.map(({ session, ...text }) => new Agent({ ...session, generation: 0, closed: true }, text));
+  }
+
+  constructor(session, { draft = "", seen = null, tickets = [] } = {}) {
     super();
     this.session = session;
-    const name = agentName(session.agent);
-    this.#box = h("textarea", {
-      rows: 2,
-      "aria-label": `Message to ${name}`,
-      placeholder: "Steer this agent…",
-      oninput: () => this.#onInput(),
-      onkeydown: (event) => this.#onKey(event),
-    });
+    [this.#box.value, this.#seen] = [draft, seen];
     const send = this.button(
       "button",
       {},
@@ -49,34 +53,38 @@ export class Agent extends Item {
       () => this.#canSend(),
       () => this.#send(),
     );
-    const running = () => this.#usable() && ["starting", "running"].includes(this.session.turnState);
-    const stop = this.button("button.danger", {}, "Stop", running, () => this.#stop({ turnId: this.session.turnId }));
-    const where = [folderName(session.project), clipped(session.sessionId, 12)].filter(Boolean).join(" · ");
+    const running = () => this.usable && ["starting", "running"].includes(this.session.turnState);
+    const stop = this.button("button.danger", {}, "Stop", running, () => this.stop({ turnId: this.session.turnId }));
+    const where = [folderName(session.project), `since ${exact(session.opened)}`].filter(Boolean).join(" · ");
+    const about = h("p.hint", { title: `${session.cwd}\nSession ${session.sessionId}` }, where);
     this.node = h(
       "section.agent",
-      { "aria-label": name },
-      h(
-        "header",
-        {},
-        avatar(name),
-        h("div", {}, h("h2", {}, name), h("p.hint", { title: session.cwd }, where)),
-        this.#turn,
-      ),
+      {},
+      h("header", {}, avatar(agentName(session.agent)), h("div", {}, this.#title, about), this.#turn),
+      this.#doing,
       this.#box,
       h("div.buttons", {}, send, stop),
       this.#note,
-      this.#messages,
+      this.messages.node,
     );
+    for (const ticket of tickets) this.messages.record(ticket);
     this.update(session);
   }
 
-  // Text that never reached the agent stays until the person has taken it.
   get removable() {
-    return (
-      super.removable &&
-      !this.#box.value &&
-      ![...this.tickets.values()].some((each) => each.state !== "admitted" && each.mine)
-    );
+    return super.removable && !this.#box.value && !this.messages.kept.length;
+  }
+
+  get usable() {
+    return supports(CAPABILITY) && !this.finished;
+  }
+
+  /** `id` is as much of its session's id as tells it from the others. */
+  label(id, hasNamesake) {
+    const name = agentName(this.session.agent);
+    fill(this.#title, h("span", {}, name), " ", h("code.hint", {}, id));
+    this.node.ariaLabel = (hasNamesake ? this.#title : this.#title.firstChild).textContent;
+    this.#box.ariaLabel = `Message to ${this.node.ariaLabel}`;
   }
 
   update(session) {
@@ -84,69 +92,81 @@ export class Agent extends Item {
     if (!sameTurn(session.guard, this.session.guard)) this.disarm();
     this.session = session;
     this.finished = Boolean(session.closed);
-    this.#turn.dataset.turn = this.finished ? "ended" : session.turnState;
-    fill(this.#turn, this.finished ? "Ended" : TURNS[session.turnState]);
-    if (!supports(CAPABILITY)) this.#say("This server cannot steer agents. Upgrade permission-system.");
-    this.refresh();
+    this.messages.show();
+    this.showActivity();
+    const isOutdated = () => !supports(CAPABILITY) && !this.finished;
+    if (isOutdated()) this.#say("This server cannot steer agents. Upgrade permission-system.", isOutdated);
+    this.#changed();
   }
 
-  /** A fate is final: a slower reply that still says "queued" changes nothing. */
-  record(ticket, mine = false) {
-    const known = this.tickets.get(ticket.messageId);
-    this.tickets.set(ticket.messageId, { ...(known && isSettled(known) ? known : ticket), mine: mine || known?.mine });
-    if (known && (isSettled(known) || known.state === ticket.state)) return;
-    const latest = [...this.tickets.values()].sort((a, b) => b.created - a.created);
-    for (const old of latest.filter(isSettled).slice(SETTLED_SHOWN)) this.tickets.delete(old.messageId);
-    fill(
-      this.#messages,
-      latest.filter((each) => this.tickets.has(each.messageId)).map((each) => this.#row(each)),
-    );
+  showActivity() {
+    const { sessionId, turnState } = this.session;
+    const [waiting, call] = [!this.finished && this.waiting, this.lastCall];
+    const [state, words] = this.finished ? ["ended", "Ended"] : [turnState, TURNS[turnState]];
+    this.#turn.dataset.turn = state;
+    fill(this.#turn, words);
+    const shown = JSON.stringify([waiting?.count, waiting?.prompt?.ref, call?.requestId, call === null]);
+    if (shown === this.#doingShown) return;
+    this.#doingShown = shown;
+    this.#doing.classList.toggle("waiting", Boolean(waiting));
+    if (waiting) {
+      const { count, prompt } = waiting;
+      const label = `Waiting for you${count > 1 ? ` (${count})` : ""}`;
+      const link = h("a", { href: `#prompt=${prompt.ref}` }, label);
+      fill(this.#doing, link, h("code", {}, `${sourceOf(prompt) ?? titleOf(prompt)} ${clipped(subjectOf(prompt))}`));
+    } else if (call) {
+      const link = h("a", { href: `#history&${new URLSearchParams({ show: "decisions", search: sessionId })}` });
+      const what = h("code", {}, call.value && call.value !== call.tool ? `${call.tool} ${call.value}` : call.tool);
+      const label = call.result === "deny" ? "Denied" : "Last call";
+      fill(this.#doing, fill(link, label), what, since(Date.parse(call.time) / 1000));
+    } else {
+      fill(this.#doing, call === null ? "No calls in the log" : "");
+    }
+  }
+
+  messagesChanged() {
     this.disarm();
+    this.#changed();
   }
 
-  #row(ticket) {
-    const { messageId, state, text, why } = ticket;
-    const fate = FATES[state] ?? WAITING[ticket.disposition];
-    const hint = "If the agent has just taken it, this stops that turn";
-    const action = !isSettled(ticket)
-      ? this.button(
-          "button.quiet",
-          { title: hint },
-          "Withdraw",
-          () => this.#usable(),
-          () => this.#stop({ messageId }),
-        )
-      : state !== "admitted" &&
-        this.button(
-          "button.quiet",
-          {},
-          "Edit again",
-          () => true,
-          () => this.#restore(ticket),
-        );
-    const cause = why && state !== "admitted" ? `: ${WHY[why]}` : "";
-    return h("li", { "data-state": state }, h("p", {}, clipped(text, 400)), h("span.fate", {}, fate + cause), action);
-  }
-
-  #restore({ messageId, text }) {
-    this.tickets.get(messageId).mine = false;
+  restore(text) {
     this.#box.value = [this.#box.value, text].filter(Boolean).join("\n");
     this.#box.focus();
     this.#onInput();
   }
 
-  #usable() {
-    return supports(CAPABILITY) && !this.finished;
+  async stop(target) {
+    const { sessionId, runtimeEpoch: originEpoch, guard } = this.session;
+    const key = JSON.stringify([target, originEpoch]);
+    if (this.#stopping.has(key)) return;
+    this.#stopping.add(key);
+    const isIn = (turn) => !this.finished && sameTurn(turn, this.session.guard);
+    try {
+      const send = (operationId) => post("sessions/stop", { operationId, originEpoch, ...target }, { sessionId });
+      const { outcome, turnId } = await this.#operations.attempt(key, send);
+      const late = target.messageId ? "The agent had already taken the message. " : "";
+      const isStopping = () => !this.finished && this.session.turnId === turnId;
+      this.#say(outcome === "retracted" ? "" : `${late}The turn was told to stop.`, isStopping);
+    } catch (failure) {
+      const now = this.session.guard;
+      const isUnstopped = () =>
+        target.messageId
+          ? this.messages.all.some((each) => each.messageId === target.messageId && !isSettled(each))
+          : isIn(guard) && this.session.turnState !== "stopping";
+      if (failure.uncertain) this.#say(`${failure.message}. It is not known to have stopped; try again.`, isUnstopped);
+      else this.#say(failure.message, () => isIn(now));
+    }
+    this.#stopping.delete(key);
   }
 
   #canSend() {
-    return this.#usable() && !this.#sending && this.#box.value.trim() !== "";
+    return this.usable && !this.#sending && this.#box.value.trim() !== "";
   }
 
   #onInput() {
     if (!this.#box.value) [this.#seen, this.#warned] = [null, false];
     else this.#seen ??= this.session.guard;
-    this.refresh();
+    this.#changed();
   }
 
   #onKey(event) {
@@ -166,51 +186,43 @@ export class Agent extends Item {
     this.#sending = this.#box.readOnly = true;
     this.refresh();
     try {
-      this.record(await this.#operations.attempt(text, send), true);
+      this.messages.record(await this.#operations.attempt(text, send), { mine: true, sentIn: guard.turnId });
       this.#box.value = "";
       this.#say("");
     } catch (failure) {
-      this.#refused(failure, guard);
+      this.#say(this.#whyUnsent(failure, guard), () => this.#box.value !== "");
     }
     this.#sending = this.#box.readOnly = false;
     this.#onInput();
   }
 
-  #refused(failure, guard) {
-    if (failure.code === "guard_conflict" || (failure.code === "not_found" && !this.finished)) {
-      const what = sameTurn(guard, this.session.guard) ? "the agent has moved on" : "the turn has changed";
-      this.#say(`Not sent: ${what} since you began typing. Send it again if it still applies.`);
-      [this.#seen, this.#warned] = [this.session.guard, true];
-      this.disarm();
-    } else {
-      this.#say(
-        failure.uncertain
-          ? `${failure.message}. Sending the same text again cannot deliver it twice.`
-          : failure.message,
-      );
+  #whyUnsent({ code, message, uncertain }, guard) {
+    if (code !== "guard_conflict" && (code !== "not_found" || this.finished)) {
+      return uncertain ? `${message}. Sending the same text again cannot deliver it twice.` : message;
     }
+    const what = sameTurn(guard, this.session.guard) ? "the agent has moved on" : "the turn has changed";
+    [this.#seen, this.#warned] = [this.session.guard, true];
+    this.disarm();
+    return `Not sent: ${what} since you began typing. Send it again if it still applies.`;
   }
 
-  async #stop(target) {
-    const { sessionId, runtimeEpoch: originEpoch } = this.session;
-    const key = JSON.stringify([target, originEpoch]);
-    if (this.#stopping.has(key)) return;
-    this.#stopping.add(key);
+  /** The note is shown for as long as it `holds`. */
+  #say(text, holds) {
+    this.#noteHolds = text ? holds : null;
+    fill(this.#note, text && holds() && text);
+  }
+
+  #changed() {
+    if (this.#noteHolds?.() === false) this.#say("");
+    this.refresh();
+    const [key, draft, tickets] = [SAVED + this.session.sessionId, this.#box.value, this.messages.kept];
+    sessionStorage.removeItem(key);
+    if (!draft && !tickets.length) return;
     try {
-      const send = (operationId) => post("sessions/stop", { operationId, originEpoch, ...target }, { sessionId });
-      const { outcome } = await this.#operations.attempt(key, send);
-      const late = target.messageId ? "The agent had already taken the message. " : "";
-      this.#say(outcome === "retracted" ? "" : `${late}The turn was told to stop.`);
-    } catch (failure) {
-      this.#say(
-        failure.uncertain ? `${failure.message}. It is not known to have stopped; try again.` : failure.message,
-      );
+      sessionStorage.setItem(key, JSON.stringify({ session: this.session, draft, seen: this.#seen, tickets }));
+    } catch {
+      this.#say("This text is too long to be kept across a reload.", () => this.#box.value === draft);
     }
-    this.#stopping.delete(key);
-  }
-
-  #say(text) {
-    fill(this.#note, text);
   }
 }
 

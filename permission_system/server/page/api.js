@@ -5,10 +5,11 @@ const PATIENCE_MS = 45_000; // the server waits up to 30 s for a form's plugin
 export const server = { token: null, capabilities: [], clockAhead: 0 };
 
 export class Failure extends Error {
-  constructor(status, code, message) {
+  constructor(status, code, message, fields = {}) {
     super(message);
     this.status = status;
     this.code = code;
+    this.fields = fields; // for a form's values: what is wrong with each, by its key
   }
 
   /** The request may have taken effect, so a retry must be the same operation. */
@@ -33,14 +34,16 @@ export async function find(path, query) {
   }
 }
 
-export async function request(method, path, query, body, signal) {
-  const search = new URLSearchParams(Object.entries(query ?? {}).filter(([, value]) => value != null));
-  const headers = { Authorization: `Bearer ${server.token}`, ...(body && { "Content-Type": "application/json" }) };
+export async function request(method, path, query, body, signal, token = server.token) {
+  const pairs = Object.entries(query ?? {}).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
+  const search = new URLSearchParams(pairs);
+  const headers = { Authorization: `Bearer ${token}`, ...(body && { "Content-Type": "application/json" }) };
   const options = { method, headers, body: JSON.stringify(body), signal, cache: "no-store" };
   const response = await fetch(`api/${path}${search.size ? "?" : ""}${search}`, options).catch(noReply);
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new Failure(response.status, problem.code, problem.message ?? `The server replied ${response.status}`);
+  const message = problem.message ?? `The server replied ${response.status}`;
+  throw new Failure(response.status, problem.code, message, problem.fields);
 }
 
 /** Gives an operation the same id each time it is tried, until its outcome is certain. */

@@ -1,37 +1,48 @@
 // Wires the views to the address bar and the event stream.
 
+// First, because it clears the drafts of an earlier sign-in before any other module reads them.
+import * as signIn from "./sign-in.js";
+
 import * as agents from "./agents.js";
-import { server } from "./api.js";
+import * as away from "./away.js";
 import { byId, fill, notify } from "./dom.js";
 import * as grants from "./grants.js";
 import * as past from "./history.js";
 import * as inbox from "./inbox.js";
 import "./keys.js";
-import * as signIn from "./sign-in.js";
-import { follow, reconnect } from "./stream.js";
+import { follow } from "./stream.js";
 
 const VIEWS = ["inbox", "agents", "history", "grants"];
 const STATES = { connecting: "Connecting", live: "Live", offline: "Offline" };
 const LISTENERS = {
-  "prompts:opened": (event) => inbox.prompts.opened(event),
-  "prompts:closed": (event) => inbox.prompts.closed(event),
-  "forms:published": (event) => inbox.forms.opened(event),
-  "forms:closed": (event) => inbox.forms.closed(event),
-  "sessions:changed": agents.changed,
-  "steering:message_admission": agents.settled,
+  "prompts:opened": [(event) => inbox.prompts.opened(event), agents.watch],
+  "prompts:changed": [(event) => inbox.prompts.opened(event)],
+  "prompts:closed": [(event) => inbox.prompts.closed(event), agents.watch],
+  "forms:published": [(event) => inbox.forms.opened(event)],
+  "forms:changed": [(event) => inbox.forms.opened(event)],
+  "forms:closed": [(event) => inbox.forms.closed(event)],
+  "sessions:changed": [agents.changed, grants.refresh],
+  "steering:message_queued": [agents.fetchTicket],
+  "steering:message_admission": [agents.fetchTicket],
+  "grants:changed": [grants.refresh],
+  "inbox:away_changed": [away.list],
 };
 
 const page = document.body.dataset;
 let loadView = null; // what the address asks for, until there is a connection
 
+/** A link's token, which is taken out of the address. */
+function takeToken() {
+  const address = new URLSearchParams(location.hash.slice(1));
+  const token = address.get("token");
+  address.delete("token");
+  const rest = address.size ? `#${address}` : "";
+  if (token !== null) history.replaceState(null, "", location.pathname + location.search + rest);
+  return token;
+}
+
 function route() {
   const address = new URLSearchParams(location.hash.slice(1));
-  if (address.has("token")) {
-    signIn.use(address.get("token"));
-    address.delete("token");
-    history.replaceState(null, "", location.pathname + location.search + (address.size ? `#${address}` : ""));
-    reconnect();
-  }
   const view = VIEWS.find((name) => address.has(name)) ?? "inbox";
   if (view !== page.view) scrollTo(0, 0);
   page.view = view;
@@ -39,7 +50,7 @@ function route() {
     link.ariaCurrent = link.hash === `#${page.view}` ? "page" : null;
   const ref = address.get("prompt");
   const goToCard = () => inbox.goTo(inbox.prompts, ref).catch((failure) => notify(failure.message));
-  loadView = ref ? goToCard : { history: past.show, grants: grants.show }[page.view];
+  loadView = ref ? goToCard : { history: () => past.show(address), grants: grants.show, agents: agents.watch }[view];
   if (page.state === "live") load();
 }
 
@@ -55,10 +66,11 @@ function setState(state, problem) {
 }
 
 async function list() {
-  signIn.accepted();
-  await Promise.all([inbox.list(), agents.list()]);
+  await Promise.all([inbox.list(), agents.list(), away.list()]);
   setState("live");
   load();
+  grants.refresh();
+  past.retry();
 }
 
 function lost(failure) {
@@ -66,10 +78,16 @@ function lost(failure) {
   setState("offline", `${cause}. What you see may be out of date. Reconnecting…`);
 }
 
-addEventListener("hashchange", route);
+const hear = async (name, payload) => Promise.all(LISTENERS[name]?.map((listener) => listener(payload)) ?? []);
+
+addEventListener("hashchange", () => {
+  const token = takeToken();
+  fill(byId("notice")); // it was about the view that is left
+  if (token) signIn.use(token);
+  route();
+});
+const token = takeToken();
 route();
-if (!server.token) await signIn.ask();
-for (;;) {
-  setState("connecting");
-  await signIn.ask(await follow({ list, lost, hear: async (name, payload) => LISTENERS[name]?.(payload) }));
-}
+await signIn.begin(token);
+setState("connecting");
+signIn.refused(await follow({ channels: Object.keys(LISTENERS), list, lost, hear }));

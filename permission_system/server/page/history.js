@@ -1,102 +1,90 @@
-// Settled prompts, and the end of the audit log. Both are masked by the server.
+// History: settled prompts, the decisions in the audit log, and an overview of both. The server has masked them.
 
 import { get } from "./api.js";
-import { context, effectFact } from "./approval.js";
-import { block, clipped, prose } from "./block.js";
-import { byId, facts, fill, h, notify } from "./dom.js";
-import { asText, inputOf } from "./input.js";
-import { since } from "./time.js";
-import { agentName, ending, sourceOf, subjectOf, titleOf } from "./wording.js";
+import { byId, fill } from "./dom.js";
+import * as filters from "./filters.js";
+import { decisionRow, promptRow } from "./history-rows.js";
+import { overview } from "./overview.js";
 
 const PAGE = 50;
-const DECISIONS = 300;
-const RESULTS = { allow: ["good", "Allowed"], defer: ["plain", "Left to the host"] };
+const PROMPTS_SIFTED = 250; // in one request, when filters are set
 
-const [rows, older, ofPrompts, ofDecisions] = ["past", "older", "past-prompts", "past-decisions"].map(byId);
-let next = null;
-let latest = 0;
+const [rows, older, status, summary] = ["past", "older", "past-status", "overview"].map(byId);
+const SOURCES = { prompts, decisions };
+const buttons = Object.fromEntries(["prompts", "decisions", "overview"].map((name) => [name, byId(`past-${name}`)]));
 
-for (const button of [ofPrompts, ofDecisions]) {
-  button.addEventListener("click", () => {
-    for (const each of [ofPrompts, ofDecisions]) each.ariaPressed = each === button;
-    show();
-  });
+let shown = "prompts";
+let listing = null; // the query, how far it has come, and whether it failed
+
+for (const [name, button] of Object.entries(buttons)) button.addEventListener("click", () => start(name));
+older.addEventListener("click", () => load(listing));
+filters.onChange(() => start(shown));
+
+export async function show(address) {
+  filters.fromAddress(address);
+  await start(Object.hasOwn(buttons, address.get("show")) ? address.get("show") : shown);
+  filters.listNames();
 }
-older.addEventListener("click", () => show(next));
 
-export async function show(after = null) {
-  const request = ++latest;
-  try {
-    const page = await (ofPrompts.ariaPressed === "true" ? prompts(after) : decisions());
-    if (request !== latest) return;
-    if (!after) fill(rows);
-    rows.append(...page.rows);
-    next = page.next;
-    older.hidden = !next;
-  } catch (failure) {
-    notify(`The history could not be read. ${failure.message}`);
+export const retry = () => listing?.failed && document.body.dataset.view === "history" && load(listing);
+
+function start(name) {
+  shown = name;
+  for (const [each, button] of Object.entries(buttons)) button.ariaPressed = each === name;
+  const chosen = filters.chosen();
+  if (document.body.dataset.view === "history") {
+    history.replaceState(null, "", `#history&${new URLSearchParams([["show", name], ...chosen])}`);
   }
+  listing = { query: filters.query(), isFiltered: chosen.length > 0, next: null, count: 0 };
+  fill(rows);
+  fill(summary);
+  older.hidden = true;
+  return load(listing);
 }
 
-async function prompts(after) {
-  const page = await get("prompts/history", { limit: PAGE, after });
-  return { rows: page.items.map(promptRow), next: page.next };
+async function load(own) {
+  if (own.isLoading) return;
+  const isCurrent = () => own === listing;
+  Object.assign(own, { isLoading: true, failed: false });
+  say("Loading…");
+  try {
+    if (shown === "overview") await overview(summary, own.query, isCurrent, say);
+    else await addPage(own, isCurrent);
+  } catch (failure) {
+    own.failed = true;
+    if (isCurrent()) say(`The history could not be read. ${failure.message}`, "error");
+  }
+  own.isLoading = false;
 }
 
-async function decisions() {
-  return { rows: (await get("decisions", { limit: DECISIONS })).map(decisionRow) };
+// A reply can be short without being the last, so it asks until the page is full.
+async function addPage(own, isCurrent) {
+  const wanted = own.count + PAGE;
+  do {
+    const page = await SOURCES[shown](own, wanted - own.count);
+    if (!isCurrent()) return;
+    rows.append(...page.rows);
+    Object.assign(own, { next: page.next, count: own.count + page.rows.length });
+    say(`Searching further back… ${own.count} so far`);
+  } while (own.next && own.count < wanted && document.body.dataset.view === "history");
+  older.hidden = !own.next;
+  const count = own.count.toLocaleString("en");
+  if (own.count) say(own.next ? `The latest ${count} are shown.` : `That is all: ${count}.`);
+  else say(own.isFiltered ? "Nothing matches these filters." : "Nothing has been settled yet.", "empty");
 }
 
-function promptRow(prompt) {
-  const { question, outcome } = prompt;
-  const { reason, feedback, answers, patterns, broad } = outcome.answer ?? {};
-  const granted = broad ? [...new Set(question.asks.map((ask) => ask.broadOffer ?? ask.grantPattern))] : patterns;
-  const isApproval = question.kind === "approval";
-  return row(
-    ending(outcome),
-    sourceOf(prompt) ?? titleOf(prompt),
-    subjectOf(prompt),
-    prompt.agent,
-    prompt.closed,
-    () => [
-      isApproval
-        ? inputOf(question)
-        : prose(question.plan ?? question.questions?.map((each) => each.text).join("\n") ?? subjectOf(prompt)),
-      facts(
-        ...(isApproval ? context(question) : []),
-        ["Outcome", ending(outcome)[1]],
-        ["Answered by", outcome.by],
-        ["Reason", prose(reason ?? feedback)],
-        ["Answer", answers && block(asText(answers))],
-        ["Granted", granted && block(granted.filter(Boolean).join("\n"))],
-      ),
-    ],
-  );
+async function prompts({ query, isFiltered, next: after }, limit) {
+  const { items, next } = await get("prompts/history", { limit: isFiltered ? PROMPTS_SIFTED : limit, after });
+  filters.offerNames({ agents: items.map((each) => each.agent), projects: items.map((each) => each.project) });
+  const isPast = items.at(-1)?.closed * 1000 < Date.parse(query.since);
+  return { rows: items.filter((each) => filters.finds(query, each)).map(promptRow), next: isPast ? null : next };
 }
 
-function decisionRow(entry) {
-  const result = RESULTS[entry.result] ?? ["bad", "Denied"];
-  return row(result, entry.tool, entry.value ?? "", entry.agentName, Date.parse(entry.time) / 1000, () => [
-    block(asText(entry.input)),
-    facts(
-      effectFact(entry.effect),
-      ["Directory", h("code", {}, entry.cwd)],
-      ["Decided by", `${entry.decidedBy} (${entry.resolution.replaceAll("_", " ")})`],
-      ["Rule", entry.matchedPattern && [h("code.chip", {}, entry.matchedPattern), entry.file && ` in ${entry.file}`]],
-      ["Reason", prose(entry.reason)],
-    ),
-  ]);
+async function decisions({ query, next: after }, limit) {
+  const { items, next } = await get("decisions/search", { ...query, limit, after });
+  return { rows: items.map(decisionRow), next };
 }
 
-function row([tone, result], source, subject, agent, time, details) {
-  const summary = h(
-    "summary.row",
-    {},
-    h("span.result", { "data-tone": tone, title: result }, result.split(":")[0]),
-    h("span.subject", {}, h("span.hint", {}, `${source} `), h("code", {}, clipped(subject))),
-    h("span.hint", {}, `${agentName(agent)} · `, since(time)),
-  );
-  const node = h("details", {}, summary);
-  node.addEventListener("toggle", () => node.append(h("div.body", {}, details())), { once: true });
-  return node;
+function say(text, style = "hint") {
+  fill(status, text).className = style;
 }

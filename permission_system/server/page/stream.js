@@ -1,8 +1,9 @@
 // Follows the server's events. Each connection, and each gap, begins with a fresh list, so nothing is ever missed.
 
-import { find, request, server } from "./api.js";
+import { Failure, find, request, server } from "./api.js";
 
 const SILENCE_MS = 20_000; // the server pings every 5 s
+const BETWEEN_RUNS_MS = 200;
 const RETRY_MS = [250, 500, 1000, 2000, 3000];
 
 let connection = new AbortController();
@@ -12,8 +13,26 @@ export const reconnect = () => connection.abort();
 document.addEventListener("visibilitychange", reconnect);
 window.addEventListener("online", reconnect);
 
+/** A function that starts the work, or has it done once more if it is under way. After a failure, the next call tries. */
+export function coalesced(work) {
+  let [isRunning, isWanted] = [false, false];
+  async function run() {
+    for (isRunning = true; isWanted; await pause(BETWEEN_RUNS_MS)) {
+      isWanted = false;
+      await work().catch((failure) => failure instanceof Failure || reportError(failure));
+    }
+    isRunning = false;
+  }
+  return () => {
+    isWanted = true;
+    if (!isRunning) run();
+  };
+}
+
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
+
 /** Runs until the token is refused, and returns that failure. */
-export async function follow({ list, hear, lost }) {
+export async function follow({ channels, list, hear, lost }) {
   let failures = 0;
   const listed = async () => {
     await list();
@@ -23,7 +42,7 @@ export async function follow({ list, hear, lost }) {
     connection = new AbortController();
     const { signal } = connection;
     try {
-      const listen = () => read(signal, listed, hear);
+      const listen = () => read(signal, channels, listed, hear);
       // A browser opens only six connections to a server, so of all the tabs in the background one listens.
       await (document.hidden && navigator.locks ? navigator.locks.request("events", { signal }, listen) : listen());
     } catch (failure) {
@@ -31,15 +50,15 @@ export async function follow({ list, hear, lost }) {
       if (!signal.aborted || signal.reason === "silent") lost(failure);
     }
     reconnect();
-    await new Promise((resume) => setTimeout(resume, RETRY_MS[Math.min(failures++, RETRY_MS.length - 1)]));
+    await pause(RETRY_MS[Math.min(failures++, RETRY_MS.length - 1)]);
   }
 }
 
-async function read(signal, list, hear) {
+async function read(signal, channels, list, hear) {
   const giveUp = () => setTimeout(() => signal.aborted || connection.abort("silent"), SILENCE_MS);
   let watchdog = giveUp();
   const [response, offered] = await Promise.all([
-    request("GET", "events", {}, undefined, signal),
+    request("GET", "stream", { channel: channels }, undefined, signal),
     find("capabilities"),
   ]);
   server.capabilities = offered?.capabilities ?? [];

@@ -5,10 +5,17 @@ import { h } from "./dom.js";
 
 const URGENT_SECONDS = 30;
 
-export const since = (seconds) => shown(h("time", { "data-since": seconds, title: dated(seconds) }));
-export const until = (seconds) => shown(h("time", { "data-until": seconds, title: `Until ${dated(seconds)}` }));
+export const since = (seconds) => shown(h("time", { "data-since": seconds, title: exact(seconds) }));
+export const until = (seconds) => shown(h("time", { "data-until": seconds, title: `Until ${exact(seconds)}` }));
 
-setInterval(() => document.querySelectorAll("time").forEach(shown), 1000);
+/** The local date and time, as 2027-01-31 09:30:12. */
+export function exact(seconds) {
+  const date = new Date(seconds * 1000);
+  const local = new Date(date - date.getTimezoneOffset() * 60_000);
+  return local.toJSON()?.slice(0, 19).replace("T", " ") ?? "a distant time";
+}
+
+setInterval(() => document.querySelectorAll("time:not([datetime])").forEach(shown), 1000);
 
 function shown(element) {
   const now = Date.now() / 1000 + server.clockAhead;
@@ -29,5 +36,3 @@ function roughly(seconds) {
   const [size, unit] = seconds >= 86_400 ? [86_400, "d"] : seconds >= 3600 ? [3600, "h"] : [60, "min"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
-
-const dated = (seconds) => new Date(seconds * 1000).toLocaleString();

@@ -1,0 +1,102 @@
+// A row of History: a line that says what happened, which opens to show the rest.
+
+import { get } from "./api.js";
+import { context, effectFact } from "./approval.js";
+import { block, clipped, prose } from "./block.js";
+import { facts, fill, h } from "./dom.js";
+import { termsOf } from "./grants.js";
+import { asText, inputOf } from "./input.js";
+import { exact } from "./time.js";
+import { agentName, ending, folderName, sourceOf, subjectOf, titleOf } from "./wording.js";
+
+const RESULTS = { allow: ["good", "Allowed"], defer: ["plain", "Left to the host"], deny: ["bad", "Denied"] };
+const DECIDERS = { policy: "by the policy", host: null, nobody: "nobody answered" };
+
+export function promptRow(prompt) {
+  const { question, outcome, agent, project, identity } = prompt;
+  const { reason, feedback, answers, patterns, broad } = outcome.answer ?? {};
+  const granted = broad ? [...new Set(question.asks.map((ask) => ask.broadOffer ?? ask.grantPattern))] : patterns;
+  const isApproval = question.kind === "approval";
+  const about = { agent, project, sessionId: identity.sessionId, time: prompt.closed, by: outcome.by && `by ${outcome.by}` };
+  return row(ending(outcome), sourceOf(prompt) ?? titleOf(prompt), subjectOf(prompt), about, () => [
+    isApproval
+      ? inputOf(question)
+      : prose(question.plan ?? question.questions?.map((each) => each.text).join("\n") ?? subjectOf(prompt)),
+    facts(
+      ...(isApproval ? context(question) : []),
+      ["Outcome", ending(outcome)[1]],
+      ["Answered by", outcome.by],
+      ["Reason", prose(reason ?? feedback)],
+      ["Answer", answers && block(asText(answers))],
+      ["Granted", granted && block(granted.filter(Boolean).join("\n"))],
+      ...whereabouts(about),
+    ),
+  ]);
+}
+
+export function decisionRow(entry) {
+  const { project, sessionId, decidedBy, grants, matchedPattern } = entry;
+  const about = { agent: entry.agentName, project, sessionId, time: Date.parse(entry.time) / 1000, by: decider(entry) };
+  const rule = matchedPattern === "<effect>" ? `effects: ${entry.effect}` : matchedPattern;
+  const grantId = decidedBy.match(/^grant (\w+)$/)?.[1];
+  return row(RESULTS[entry.result], entry.tool, entry.value ?? "", about, () => [
+    block(asText(entry.input)),
+    facts(
+      ["Decided by", `${decidedBy} (${entry.resolution.replaceAll("_", " ")})`],
+      ["Grant", grants.length ? grants.map(grantUsed) : grantId && grantInForce(grantId)],
+      ["Rule", rule && h("p", {}, h("code.chip", {}, rule), entry.file && ` in ${entry.file}`)],
+      ["Reason", prose(entry.reason)],
+      effectFact(entry.effect),
+      ["Directory", entry.cwd !== project && h("code", {}, entry.cwd)],
+      ...whereabouts(about),
+    ),
+  ]);
+}
+
+function decider({ decidedBy, grants }) {
+  const givers = [...new Set(grants.map((grant) => grant.by))].filter(Boolean);
+  if (givers.length) return `by a grant from ${givers.join(" and ")}`;
+  return Object.hasOwn(DECIDERS, decidedBy) ? DECIDERS[decidedBy] : `by ${decidedBy}`;
+}
+
+function grantUsed(grant) {
+  const given = `Given${grant.by ? ` by ${grant.by}` : ""} for the ${grant.scope} on ${exact(grant.created)}`;
+  return h("div", {}, h("p", {}, termsOf(grant)), h("p.hint", {}, given, " · ", link(grant.id, "Calls it allowed")));
+}
+
+// For an entry that has only the grant's id.
+function grantInForce(id) {
+  const node = h("div");
+  get("grants").then(
+    (all) => {
+      const grant = all.find((each) => each.id === id);
+      fill(node, grant ? grantUsed(grant) : "It has ended, and this entry does not say who gave it.");
+    },
+    (failure) => fill(node, failure.message),
+  );
+  return node;
+}
+
+const link = (search, text) => h("a", { href: `#history&${new URLSearchParams({ show: "decisions", search })}` }, text);
+
+function whereabouts({ project, sessionId }) {
+  return [
+    ["Project", project && h("code", {}, project)],
+    ["Session", h("p", {}, h("code", {}, sessionId), h("span.hint", {}, " · ", link(sessionId, "All its calls")))],
+  ];
+}
+
+function row([tone, result], source, subject, { agent, project, sessionId, time, by }, details) {
+  const about = [agentName(agent), folderName(project), `session ${clipped(sessionId, 12)}`, by];
+  const summary = h(
+    "summary.row",
+    {},
+    h("span.result", { "data-tone": tone, title: result }, result.split(":")[0]),
+    h("span.subject", {}, h("span.hint", {}, `${source} `), h("code", {}, clipped(subject))),
+    h("time.hint", { datetime: new Date(time * 1000).toISOString() }, exact(time)),
+    h("span.hint.about", {}, about.filter(Boolean).join(" · ")),
+  );
+  const node = h("details", {}, summary);
+  node.addEventListener("toggle", () => node.append(h("div.body", {}, details())), { once: true });
+  return node;
+}
