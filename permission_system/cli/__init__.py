@@ -27,7 +27,7 @@ SECTIONS = {
     "Write a policy": {"policy": "init check lint trust schema", "importing": "import replay suggest"},
     "Answer": {"answer": "inbox answer away grants", "serve": "serve tokens", "chat": "chat", "service": "service"},
     "Steer": {"steer": "sessions steer stop send"},
-    "Inspect": {"inspect": "log plugins", "events": "events"},
+    "Inspect": {"log": "log", "events": "events", "inspect": "plugins"},
 }
 BUILT_IN = {name: module for each in SECTIONS.values() for module, names in each.items() for name in names.split()}
 

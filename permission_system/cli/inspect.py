@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from permission_system.cli.log import log_command as log_command
 from permission_system.errors import PermissionSystemError
 from permission_system.text import one_line
 
