@@ -67,7 +67,9 @@ class AskPerson:
             if queued and self._is_granted(ask):
                 pending.cancel("superseded")
             else:
-                self._session.system.events.emit_and_wait(channels.UI_PROMPT, ask.call.prompt_event(), self._session)
+                event = ask.call.prompt_event()
+                self._session.register().publish(channels.UI_PROMPT, event)
+                self._session.system.events.emit_and_wait(channels.UI_PROMPT, event, self._session)
 
         try:
             outcome = yield from self._dialogs.attend(pending, wait.cancel, wait.loop, before_showing)
@@ -99,7 +101,9 @@ class AskPerson:
 
         is_granted = partial(self._is_granted, ask)
         has_dialog = bool(observer and observer.has_dialog)
-        context = TaskContext(branch=None if call.forwarding else branch_of(self._session.project))
+        context = observer.context() if observer else None
+        if context is None and not call.forwarding:
+            context = TaskContext(branch=branch_of(self._session.project))
         owned = self._session.register()
         return open_prompt(
             owned,
@@ -113,7 +117,8 @@ class AskPerson:
             permission_revision=ask.revision,
             current_revision=self._current_revision,
             needs_confirmation=has_dialog,
-            dialog_only=bool(observer and observer.dialog_only),
+            dialog_only=has_dialog and bool(observer and observer.dialog_only),
+            hint=observer.hint if observer else None,
             on_answer=grant,
             is_granted=is_granted,
             context=context,

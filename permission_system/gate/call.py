@@ -228,6 +228,8 @@ class PolicyChain:
         if self._skills and first.tool == "read" and (skill := self._skill_holding(call.cwd, first.value)):
             call = call._replace(source="skill_read")
             verdicts += self._check(call, "skill", {"name": skill}, None)
+        if call.deferral and call.deferral.caution:
+            verdicts = call.deferral.as_asks(verdicts)
         verdict = _strictest(verdicts)
         asks: tuple[Asked, ...] = ()
         if verdict.action == "ask" or (verdict.action == "allow" and call.subagent_asks):

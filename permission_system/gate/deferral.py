@@ -2,6 +2,7 @@
 
 Such a call can pass the gate twice. Before the host has looked at it, a call on which the policy has no opinion is
 logged and left to the host. If the host then wants a person's approval, the call passes again, as an ordinary ask.
+So does a call that the policy allows, when the host asks about it all the same.
 """
 
 from collections.abc import Mapping
@@ -9,7 +10,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from permission_system.gate.authorizers import Review
-from permission_system.policy.grants import Asked
+from permission_system.inbox.models import HOST_SANDBOX
+from permission_system.policy import Verdict
+from permission_system.policy.grants import Asked, named_rule
 
 MOST_REMEMBERED = 256
 
@@ -33,11 +36,30 @@ class Deferral:
     review: Review | None = None  # the authorizers' on the first pass, so that they are not asked twice
     reviewed_under: str | None = None  # the policy's revision then
 
+    def as_asks(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """A rule that allows a call does not consent to the `caution`, so the parts that it allowed ask too."""
+        is_allowed = all(verdict.action == "allow" for verdict in verdicts)
+        leaves_sandbox = self.caution is not None and self.caution.pattern == HOST_SANDBOX
+        if not (self.host_asks if is_allowed else leaves_sandbox) or verdicts[0].action == "deny":
+            return verdicts
+        first = verdicts[0]
+        allowed = [each for each in first.findings if each.action == "allow" and each.effect]
+        lifted = {each for each in allowed if each.effect != "read"}
+        if is_allowed:
+            lifted = lifted or set(allowed) or {first.deciding}
+        findings = [each._replace(action="ask", deferred=True) if each in lifted else each for each in first.findings]
+        if asking := [each for each in findings if each.action == "ask"]:
+            deciding = first.deciding if first.action == "ask" else asking[0]
+            first = first._replace(action="ask", findings=findings, deciding=deciding, lifted=None)
+            first._added_programs = verdicts[0]._added_programs
+        return [first, *verdicts[1:]]
+
     def cautioned(self, asks: tuple[Asked, ...]) -> tuple[Asked, ...]:
+        """Each access asks under the caution. One that a rule names also goes on asking under that rule."""
         if not self.caution:
             return asks
-        update = self.caution._asdict()
-        return tuple(ask.model_copy(update=update) if ask.deferred else ask for ask in asks)
+        by_rule = [ask for ask in asks if not ask.deferred and named_rule(ask.pattern)]
+        return tuple(dict.fromkeys([*by_rule, *(ask.model_copy(update=self.caution._asdict()) for ask in asks)]))
 
 
 class LeftCall(NamedTuple):

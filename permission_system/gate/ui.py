@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from permission_system.errors import PermissionSystemError
 from permission_system.gate.call import Decision
 from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
+from permission_system.inbox.task_context import TaskContext
 
 if TYPE_CHECKING:
     from permission_system.inbox.prompts import PendingPrompt
@@ -52,6 +53,11 @@ class DialogObserver:
 
     has_dialog = False  # the agent shows a dialog, so an answer from the inbox stands only once it is confirmed
     dialog_only = False  # no answer from the inbox could reach that dialog
+    hint: str | None = None  # then says where to answer, and why
+
+    def context(self) -> TaskContext | None:
+        """What the agent is working on, for the prompt's card."""
+        return None
 
     def opened(self, prompt: "PendingPrompt") -> None:
         """Called when a prompt for the call is in the inbox, and again for each prompt that replaces it."""

@@ -7,6 +7,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -17,6 +18,7 @@ from permission_system.policy.hosts import HOSTS, HostProfile
 
 if TYPE_CHECKING:
     from permission_system.gate.deferral import Caution, LeftCalls
+    from permission_system.inbox.models import AnyAnswer, Question
     from permission_system.policy.history import PastCall
 
 WAITING_NOTICE = "permission-system (if this waits, answer in `permission-system inbox`)"
@@ -56,6 +58,7 @@ class HookEvent:
     tool_input: dict[str, Any] = field(default_factory=dict)
     tool_use_id: str | None = None
     permission_suggestions: Any = None
+    prompt: Any = None  # the person's words, in a `message` event
     tool_calls: list[dict[str, Any]] = field(default_factory=list)  # a batch's `tool_use_id`s and `tool_response`s
 
     def specific_output(self, **fields: Any) -> dict[str, Any]:
@@ -71,6 +74,7 @@ class HookReply(NamedTuple):
     reason: str = ""
     context: str = ""  # steering messages for the model
     halt: str = ""  # why the turn must end now, if it must
+    input: dict[str, Any] | None = None  # with an allow: what the call is to run with, from `answered_input`
 
 
 class ObservedResult(NamedTuple):
@@ -100,6 +104,8 @@ class AgentHost(HostProfile, ABC):
     subagents_have_turns = False
     hides_subagents_in: Sequence[str] = ()  # tools during which a subagent's events look like its parent's
     has_past_calls = False
+    asks_questions_at: HookEventKind = "host_prompt"  # the last event before the dialog of a `question_in` opens
+    command_wrappers: Sequence[str] = ()  # how a command, {}, shows in the arguments of its process, without quotes
 
     def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The hook's input, with the names that `HookEvent` has for its fields."""
@@ -164,6 +170,22 @@ class AgentHost(HostProfile, ABC):
         """What an approval at its prompt consents to, besides the call."""
         return None
 
+    def leaves_sandbox(self, call: HookEvent) -> "Caution | None":
+        """The `caution` for leaving its sandbox, if the call is known to want that before the host asks."""
+        return None
+
+    def question_in(self, call: HookEvent) -> "Question | None":
+        """The question or plan that the call puts to the person, if that is what its tool does."""
+        return None
+
+    def answered_input(self, call: HookEvent, answer: "AnyAnswer") -> dict[str, Any] | None:
+        """The input with which such a call goes ahead, already answered. None if a hook cannot answer it."""
+        return None
+
+    def answer_in(self, after: HookEvent) -> "AnyAnswer | None":
+        """What the person answered in the dialog, given the `after_tool` event."""
+        return None
+
     def why_not_run(self, response: object) -> ObservedResult:
         """Given what the model was told of a call that did not run."""
         return ObservedResult("refused")
@@ -182,6 +204,10 @@ class AgentHost(HostProfile, ABC):
         """What became of a call in its dialog, where no event tells."""
         return None
 
+    def last_message(self, call: HookEvent) -> str | None:
+        """What the agent said last before it made the call."""
+        return None
+
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         """For a host that has no event for it."""
         return False
@@ -189,6 +215,26 @@ class AgentHost(HostProfile, ABC):
     def past_calls(self) -> "Iterator[PastCall]":
         """The calls in all its transcripts, for `suggest` and `replay`. Set `has_past_calls` with it."""
         return iter(())
+
+
+def multiple_choice(input: Mapping[str, Any]) -> "Question | None":
+    """Reads `questions`, each a `question` with `options` that have a `label` and a `description`. Ids count from 1."""
+    from permission_system.inbox.models import AskItem, AskQuestion
+
+    items = []
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        for number, asked in enumerate(input["questions"], 1):
+            options = {each["label"]: each.get("description") for each in asked.get("options") or ()}
+            text = "\n".join([asked["question"], *(f"- {label}: {said}" for label, said in options.items() if said)])
+            is_multi = bool(options and asked.get("multiSelect"))
+            items.append(AskItem(id=str(number), text=text, options=tuple(options), multi=is_multi))
+        return AskQuestion(questions=tuple(items))
+    return None
+
+
+def as_text(chosen: str | Sequence[str]) -> str:
+    """The answer to one question."""
+    return chosen if isinstance(chosen, str) else ", ".join(chosen)
 
 
 def agent_hosts() -> dict[str, AgentHost]:

@@ -94,7 +94,7 @@ class Resident:
         elif self._socket_file.changed():
             return not self._clients
         else:
-            due = quiet > self._idle_seconds
+            due = quiet > self._idle_seconds and not self._sessions.can_be_woken()
         if not due or self._sessions.hold_something():
             return False
         deadline = time.monotonic() + _TICK
@@ -165,6 +165,10 @@ class HostSessions:
     def hold_something(self) -> bool:
         return any(each.holds_something() for each in self._all())
 
+    def can_be_woken(self) -> bool:
+        """Whether some agent's terminal is known, so that a message could reach it however long it has been idle."""
+        return any(each.typist.has_terminal for each in self._all())
+
     def tick(self) -> None:
         for host_session in self._all():
             if host_session.process.has_ended():
@@ -209,7 +213,7 @@ class HostSessions:
                     ui=None if parent or server else "inbox",
                     agent=(parent and parent.agent) or request.host.name,
                     id=id,
-                    environment=variables,
+                    environment={name: value for name, value in variables.items() if name != "TRACEPARENT"},
                     starts_turns=False,
                 )
                 host_session = HostSession(request, session)

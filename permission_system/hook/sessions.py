@@ -3,20 +3,28 @@
 import logging
 import threading
 import time
+from collections.abc import Collection
 from concurrent.futures import wait
 from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple
 
 import psutil
 
 from permission_hookspecs.terminals import AgentState
 from permission_system.adapters.runs import TurnFollower
+from permission_system.concurrency import in_background, set_result_once
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
-from permission_system.gate.deferral import LeftCalls
+from permission_system.gate.call import Decision
+from permission_system.gate.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.hook.agent_host import HookEvent
-from permission_system.hook.calls import DialogCall, HookCall
+from permission_system.hook.calls import DialogCall, FollowedCall, HookCall, is_about
 from permission_system.hook.request import HookRequest
 from permission_system.hook.transcripts import Transcript
+from permission_system.hook.typing_in import Typist
+from permission_system.inbox.task_context import TaskContext, branch_of
+from permission_system.policy import find_project
 from permission_system.session import Session
 from permission_system.terminals.agents import record_agent_state
 
@@ -24,6 +32,7 @@ MOST_SUBAGENTS = 64
 MOST_CALLS = 256
 
 _RESTATE_SECONDS = 60
+_BY_GRANT = ("session_approved", "project_approved")
 
 log = logging.getLogger("permission_system.hook")
 
@@ -45,6 +54,14 @@ class HostProcess:
             return True
 
 
+class PassedCall(NamedTuple):
+    """A call that the hook did not refuse, and that the host may still ask about."""
+
+    event: HookEvent
+    approved: bool  # by a person, just now
+    may_leave_sandbox: bool  # by an approval or a grant that said so
+
+
 class HostSession:
     """One session of a host, as its hook events have described it so far."""
 
@@ -57,10 +74,12 @@ class HostSession:
         self.lock = threading.RLock()
         self.requests: set[HookRequest] = set()
         self.calls: set[HookCall] = set()
-        self.approved: list[HookEvent] = []  # by a person, so that the host need not ask again
+        self.passed: list[PassedCall] = []  # used under the lock
         self.left = LeftCalls()  # used under the lock
         self.hidden_subagents = 0
         self.host_turn_id: str | None = None  # the latest that the host began
+        self.typist = Typist(session, lambda: self._finished or session.current_turn is None)
+        self._task: str | None = None
         self._transcript = Transcript(None)
         self._finished = False  # the host's own agent is through with the turn
         self._at_work: dict[str | None, bool] = {}  # the agents heard from in this turn, and whether each is blocked
@@ -71,6 +90,7 @@ class HostSession:
         if request.host_pid != self.process.pid:
             self.process = HostProcess(request.host_pid)
             self._stated = None, 0
+        self.typist.locate(request)
 
     def agent_of(self, event: HookEvent) -> TurnFollower:
         if not event.agent_id:
@@ -83,13 +103,47 @@ class HostSession:
                     self._at_work.pop(spare, None)
             return self.main.subagent(event.agent_id, event.agent_type, session_id=event.agent_id)
 
-    def add(self, call: HookCall) -> None:
+    def add(self, call: HookCall, cwd: str) -> None:
         if len(self.calls) >= MOST_CALLS:
             raise PermissionSystemError(f"the session already has its limit of {MOST_CALLS} calls waiting")
+        call.describe = cache(partial(self._context_of, call.event, cwd))
         self.calls.add(call)
 
+    def remove(self, call: HookCall) -> None:
+        self.calls.discard(call)
+        set_result_once(call.over, None)
+        if call.prompt:
+            in_background(self.report)  # it takes the lock, whose holder may be waiting for this call
+
+    def followed(self) -> list[FollowedCall]:
+        """The calls that a dialog of the host shows."""
+        return [call for call in list(self.calls) if isinstance(call, FollowedCall) and call.shown.done()]
+
     def dialogs(self) -> list[DialogCall]:
-        return [call for call in list(self.calls) if isinstance(call, DialogCall) and call.prompt]
+        """Those of them that wait at the gate."""
+        return [call for call in self.followed() if isinstance(call, DialogCall)]
+
+    def unclaimed_like(self, event: HookEvent) -> list[DialogCall]:
+        alike = (each for each in self.dialogs() if is_about(event, each.event))
+        return [each for each in alike if not each.claimed and each.event.tool_input == event.tool_input]
+
+    def let_pass(self, event: HookEvent, decision: Decision, deferral: Deferral | None) -> None:
+        approved = decision.resolution.startswith("user_approved")
+        was_told = bool(deferral and deferral.caution) and (approved or decision.resolution in _BY_GRANT)
+        with self.lock:
+            self.passed = [*self.passed[-MOST_CALLS:], PassedCall(event, approved, was_told)]
+            if deferral and decision.resolution == "left_to_host":
+                self.left.add(LeftCall(event.tool_use_id, event.agent_id, event.tool_name, event.tool_input, deferral))
+
+    def forget_passed(self, ids: Collection[str | None]) -> None:
+        self.passed = [each for each in self.passed if each.event.tool_use_id not in ids]
+
+    def remember_task(self, message: HookEvent) -> None:
+        if isinstance(message.prompt, str) and message.prompt.strip() and not message.agent_id:
+            self._task = message.prompt
+
+    def _context_of(self, call: HookEvent, cwd: str) -> TaskContext:
+        return TaskContext(self._task, self.host.last_message(call), branch_of(find_project(cwd)))
 
     def holds_something(self) -> bool:
         """Whether closing it would lose a prompt, a Stop or a steering message."""
@@ -142,10 +196,11 @@ class HostSession:
         with self.lock:
             turn = self.main.session.current_turn
             interrupted = turn and not self.closed and self.host.was_interrupted(self._transcript, self.host_turn_id)
-            for dialog in self.dialogs():
-                dialog.read_transcript()
+            for call in list(self.calls):
+                call.look()
             if interrupted:
                 self.finish_turn(broken_off=True)
+        self.typist.tick()
 
     def close(self) -> None:
         """The session's grants stay, for when it is opened again."""
@@ -179,8 +234,8 @@ class HostSession:
 
     def _drop_subagents_in_doubt(self) -> None:
         """An interruption ends some of them without a word. Those that go on are heard from again."""
-        for dialog in self.dialogs():
-            if dialog.proposal.done():
+        for dialog in self.followed():
+            if not isinstance(dialog, DialogCall) or dialog.proposal.done():
                 dialog.abandon("The turn was interrupted.")
         asking = {call.event.agent_id for call in list(self.calls) if not call.cancel.cancelled}
         self._at_work = {agent: blocked for agent, blocked in self._at_work.items() if agent in asking}
@@ -203,7 +258,7 @@ class HostSession:
         self._abandon(None)
         self._finished = False
         self.hidden_subagents = 0
-        self.approved = []
+        self.passed = [each for each in self.passed if each.event.agent_id]
         self._at_work = {}
         self.main.end_turn()
 
@@ -211,4 +266,4 @@ class HostSession:
         calls = [call for call in list(self.calls) if call.event.agent_id == agent_id]
         for call in calls:
             call.abandon(reasons.TURN_ENDED)
-        wait([call.decision for call in calls], 2)
+        wait([call.over for call in calls], 2)

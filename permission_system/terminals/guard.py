@@ -66,6 +66,7 @@ class SendGuard:
         self.binding = binding
         self._agents = known
         self._hook_folder = agents.state_folder()
+        self.also_check: Callable[[Observation], None] = lambda seen: None  # may raise SendRefusal
 
     def evaluate(self) -> None:
         """Raise SendRefusal unless an agent takes messages. Cheap evidence comes first, and a scan only if needed."""
@@ -83,6 +84,7 @@ class SendGuard:
         seen = self._read(lambda: self.provider.observe(self.binding))
         if seen is None:
             raise SendRefusal("not_writable", "The terminal cannot be read, or is not passing input to one program.")
+        self.also_check(seen)
         if title_asks(seen.title, self._agents.names):
             raise SendRefusal("permission", "The terminal's title says that the agent is waiting for an answer.")
         reader = what_takes_keys(seen.screen)

@@ -1,6 +1,7 @@
 """Processes and terminal devices of this machine: /proc on Linux, psutil and ps elsewhere."""
 
 import fcntl
+import glob
 import os
 import subprocess
 import sys
@@ -53,6 +54,22 @@ def members(group: int | None) -> Iterator[LocalProcess]:
         with suppress(OSError):
             if os.getpgid(pid) == group and (process := in_group(pid, group)):
                 yield process
+
+
+def children(pid: int) -> list[int]:
+    """The pids of a process's own children."""
+    if HAS_PROC and os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        found: list[int] = []
+        for path in glob.glob(f"/proc/{pid}/task/*/children"):
+            with suppress(OSError):  # a thread has just ended
+                found += map(int, _read(path).split())
+        return found
+    import psutil
+
+    try:
+        return [child.pid for child in psutil.Process(pid).children()]
+    except (psutil.Error, ValueError):
+        return []
 
 
 def foreground_group(pid: int) -> int | None:

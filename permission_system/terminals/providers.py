@@ -49,8 +49,8 @@ class TmuxProvider(LocalProvider):
 
     name = "tmux"
 
-    def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
-        self._command = ["tmux", "-u", *(["-S", os.fspath(socket)] if socket is not None else [])]
+    def __init__(self, socket: str | os.PathLike[str] | None = None, *, program: str = "tmux") -> None:
+        self._command = [program, "-u", *(["-S", os.fspath(socket)] if socket is not None else [])]
         self._paste = "paste-buffer -dr"
 
     def bind(self, target: str) -> Binding | None:

@@ -1,13 +1,15 @@
 """What a person at each real CLI sees and can do while a prompt waits."""
 
 import os
+import re
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
-from permission_system import Answer, Refusal
+from permission_system import Answer, AskAnswer, PlanAnswer, Refusal
 from permission_system.ledger.clients import Follower
 from permission_system.terminals.agents import recorded_state, state_folder
 from support import cli, eventually
@@ -19,6 +21,9 @@ pytestmark = needs_tmux
 
 READY = {"claude-code": "mode on", "codex": "GPT-5.5", "gemini": "Type your message"}
 DIALOG = "Do you want to proceed?"
+OPTIONS = [{"label": "SQLite", "description": "small"}, {"label": "Postgres", "description": "large"}]
+QUESTIONS = {"questions": [{"question": "Which database?", "header": "Database", "options": OPTIONS}]}
+QUESTION = Use("AskUserQuestion", QUESTIONS)
 
 
 class Screen:
@@ -56,7 +61,7 @@ def open_screen(tmp_path):
     with MockModel({}) as model, Tmux() as tmux, ExitStack() as hosts:
 
         def open_screen(host, *arguments):
-            agent = isolated(host, model, tmp_path)
+            agent = isolated(host, model, tmp_path, TMUX=f"{tmux.socket},0,0", TMUX_PANE="%0")
             assert cli("install", host, env=agent.environment).returncode == 0
             pane = tmux.start(agent.launcher, *arguments, cwd=agent.project, width=140, height=50)
             hosts.callback(kill_with_its_hooks, psutil.Process(int(pane.show("pane_pid"))))
@@ -103,7 +108,10 @@ def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_scr
     prompt = ask("dialog allows, inbox is late", bash("mkdir three; until test -e go; do sleep 0.1; done"))
     screen.choose("1")
     eventually((project / "three").exists)
-    assert approver.answer(Answer.deny("Too late"), prompt).state == "resolving"
+    late = cli("answer", prompt.ref, "--deny")
+    assert (late.returncode, late.stdout) == (1, "")
+    assert "already answered, by Claude Code's dialog" in late.stderr
+    eventually(lambda: screen.state() == "working")
     (project / "go").touch()
     assert outcome_of(prompt) == ("answered", "Claude Code's dialog")
 
@@ -153,6 +161,65 @@ def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(o
     assert [entry.decided_by for entry in approver.audit(4)] == ["host", "tester", "host", "Claude Code's dialog"]
 
 
+def test_claude_code_is_answered_and_woken_from_afar(open_screen, approver, project, home):
+    (home / "policy.json").unlink()
+    screen = open_screen("claude-code", "--permission-mode", "default")
+    model = screen.model
+
+    def wake(words, *steps):
+        model.scripts[words] = list(steps)
+        return approver.steering.steer(session, words).message_id
+
+    def answer(given):
+        prompt = approver.prompt()
+        approver.answer(given, prompt)
+        outcome = approver.settled(prompt)
+        eventually(lambda: is_idle(approver, prompt))
+        return outcome.state, outcome.by
+
+    screen.say("ask at the desk", QUESTION)
+    prompt = approver.prompt()
+    session = prompt.identity.session_id
+    screen.pane.wait_for("Type something")
+    screen.choose("2", "Type something")
+    assert approver.settled(prompt).answer == AskAnswer(answers={"1": "Postgres"})
+    eventually(lambda: is_idle(approver, prompt))
+
+    message = wake("ask from afar", QUESTION, Use("EnterPlanMode", {}))
+    prompt = approver.prompt()
+    assert (prompt.task, prompt.last_message, prompt.expires) == ("ask from afar", DONE, None)
+    assert approver.steering.ticket(session, message).turn_id == prompt.identity.turn_id
+    assert answer(AskAnswer(answers={"1": ["SQLite"]})) == ("answered", "tester")
+    assert '"Which database?"="SQLite"' in model.results[-2]
+    assert model.requests[-1].text.count("ask from afar") == 1
+
+    plan = Path(re.findall(r"/\S+/plans/\S+\.md", model.requests[-1].text)[-1])
+    plan.parent.mkdir(exist_ok=True)
+    plan.write_text("1. Make a folder")
+    wake("show the plan", Use("ExitPlanMode", {}), Use("ExitPlanMode", {}))
+    prompt = approver.prompt()
+    assert prompt.question.plan == "1. Make a folder"
+    approver.answer(PlanAnswer(action="revise_plan", feedback="Make two"), prompt)
+    assert approver.settled(prompt).by == "tester"
+    assert answer(PlanAnswer(action="start_execution")) == ("answered", "tester")
+    assert "Make two" in model.results[-2]
+    assert "approved your plan" in model.results[-1]
+
+    model.scripts["the subtask"] = [bash("mkdir one"), bash("mkdir two; sleep 60")]
+    approver.inbox.set_away(True, by="tester")
+    wake("delegate", Use("Agent", {"description": "help", "prompt": "the subtask"}))
+    approver.answer()
+    eventually((project / "one").exists)
+    held = approver.prompt()
+    approver.inbox.set_away(False, by="tester")
+    screen.pane.wait_for(DIALOG)
+    assert approver.settled(held).why == "superseded"
+    prompt = approver.prompt()
+    assert "Claude Code's own dialog" in prompt.hint
+    screen.choose("1")
+    assert approver.settled(prompt).by == "Claude Code's dialog"
+
+
 def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, approver, project, home):
     def escalated(command):
         return Use("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "yield_time_ms": 300})
@@ -177,22 +244,34 @@ def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, approve
     assert answer_in_dialog("is declined", "mkdir one", "Escape") == ("rejected", "Codex's dialog")
 
     with Follower(approver.system.ledger):
-        screen.say("with an inbox", escalated("mkdir two"))
+        screen.model.scripts["with an inbox"] = [escalated("mkdir two")]
+        approver.steering.steer(approver.steering.resolve("codex"), "with an inbox")
         prompt = approver.prompt()
+        assert (prompt.task, prompt.leaves_sandbox) == ("with an inbox", True)
         screen.pane.wait_for("answer in `permission-system inbox`")
         approver.answer(prompt=prompt)
         eventually((project / "two").exists)
 
 
-def test_gemini_asking_again_after_an_approval_logs_no_denial(open_screen, approver, project):
+def test_geminis_own_prompts_are_listed_and_log_nothing(open_screen, approver, project):
     screen = open_screen("gemini")
-    screen.say("make it", Use("run_shell_command", {"command": "mkdir made"}))
+    screen.say("make it", Use("run_shell_command", {"command": "mkdir made; until test -e go; do sleep 0.1; done"}))
     approver.answer()
     screen.pane.wait_for("Allow once")
+    prompt = approver.prompt()
+    assert prompt.hint == "Answer it in Gemini CLI's own dialog. It lets no hook answer that."
     screen.choose("1", "Allow once")
-    screen.pane.wait_for(DONE)
-
+    assert approver.settled(prompt).by == "Gemini CLI's dialog"
+    (project / "go").touch()
+    eventually(lambda: is_idle(approver, prompt))
     assert [entry.resolution for entry in approver.audit()] == ["user_approved"]
+
+    approver.inbox.set_away(True, by="tester")
+    screen.model.scripts["ask me"] = [Use("ask_user", {"questions": [QUESTIONS["questions"][0] | {"type": "choice"}]})]
+    approver.steering.steer(prompt.identity.session_id, "ask me")
+    assert approver.prompt().last_message == DONE
+    approver.answer(AskAnswer(answers={"1": ["SQLite"]}))
+    eventually(lambda: "Which database? SQLite" in screen.model.results[-1])
 
 
 @pytest.mark.parametrize("host", ["codex", "gemini"])
@@ -208,6 +287,7 @@ def test_a_waiting_host_says_where_to_answer_and_one_approval_suffices(host, ope
 
     screen.say("first try", call)
     prompt = approver.prompt()
+    assert prompt.leaves_sandbox == (host == "codex")
     screen.pane.wait_for("answer in `permission-system inbox`")
     eventually(lambda: screen.state() == "waiting")
     screen.pane.keys("Escape")

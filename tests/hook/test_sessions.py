@@ -94,7 +94,7 @@ def test_a_call_that_ran_is_logged_as_run_whatever_the_policy_has_become(claude,
     ]
 
 
-def test_a_dead_hook_beside_the_dialog_withdraws_the_prompt(claude, approver):
+def test_a_prompt_whose_hook_has_died_is_settled_by_the_dialog(claude, approver):
     ask(claude, "1")
     prompt = approver.prompt()
     reader, writer = os.pipe()
@@ -104,7 +104,8 @@ def test_a_dead_hook_beside_the_dialog_withdraws_the_prompt(claude, approver):
     approver.answer(prompt=prompt)
 
     assert hook.finish()[0] == 2
-    assert approver.settled(prompt).state == "cancelled"
+    claude.send("PostToolUse", tool_use_id="1")
+    assert approver.settled(prompt).by == DIALOG
 
 
 def test_a_background_subagents_prompt_outlives_its_parents_turn(claude, approver):
@@ -129,27 +130,14 @@ def test_an_allow_leaves_plan_mode_the_sandbox_and_questions_to_claude_code(clau
         assert claude.shell("ls", **fields).output() == {}
 
 
-def test_an_unanswered_prompt_is_denied_in_time_on_every_host(project, approver):
+def test_an_unanswered_prompt_is_denied_in_time_unless_a_dialog_shows_it(project, approver):
     hosts = [ScriptedHost(name, project, name, ["--wait", "1"]) for name in ("codex", "gemini", "claude-code")]
     ask(hosts[2], "1")
     hooks = [hosts[0].shell("mkdir a"), hosts[1].shell("mkdir a"), beside_dialog(hosts[2])]
 
     assert ["timed_out" in denial(hook.output()) for hook in hooks[:2]] == [True, True]
-    assert "timed_out" in hooks[2].output()["hookSpecificOutput"]["decision"]["message"]
-    assert approver.pending() == []
-
-
-def test_only_a_persons_approval_answers_codexs_own_prompt_and_only_once(project, approver):
-    codex = ScriptedHost("codex", project)
-    codex.shell("ls", tool_use_id="1").output()
-    assert beside_dialog(codex, "ls").output() == {}
-
-    hook = codex.shell("mkdir a", tool_use_id="2")
-    approver.answer()
-    hook.output()
-    assert beside_dialog(codex, "mkdir b").output() == {}
-    assert behavior(beside_dialog(codex, tool_input={"command": "mkdir a", "description": "why"})) == "allow"
-    assert beside_dialog(codex).output() == {}
+    assert hooks[2].output() == {}
+    assert [(each.dialog_only, each.expires) for each in approver.pending()] == [(True, None)]
 
 
 def test_a_message_is_admitted_only_once_the_hook_has_written_it(claude, approver):
@@ -252,5 +240,4 @@ def test_calls_that_trail_a_halt_are_refused_until_the_next_message(name, begins
 def test_a_hosts_own_prompt_for_a_denied_call_that_was_never_gated_is_refused(name, project, approver):
     host = ScriptedHost(name, project)
     assert behavior(beside_dialog(host, "rm -rf x")) == "deny"
-    assert beside_dialog(host, "mkdir a").output() == {}
     assert ([entry.resolution for entry in approver.audit()], list(approver.pending())) == (["policy_deny"], [])

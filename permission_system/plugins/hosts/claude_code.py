@@ -4,7 +4,9 @@
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,7 @@ from permission_system.adapters.claude_code import CONVERSING, caution, invite_r
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, DialogTime, HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.settings_file import SettingsFile
-from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
+from permission_system.hook.transcripts import Record, Transcript, calls_in, latest_records, past_call, result_text
 from permission_system.policy import tools as kinds
 from permission_system.policy.accesses import Access, Search
 from permission_system.policy.arguments import first_text, texts
@@ -23,11 +25,14 @@ from permission_system.policy.searches import ripgrep_search
 
 if TYPE_CHECKING:
     from permission_system.gate.deferral import Caution, LeftCalls
+    from permission_system.inbox.models import AnyAnswer, Question
     from permission_system.policy.history import PastCall
 
 _INTERRUPTED = "[Request interrupted by user"
 _DECLINED = ("The user doesn't want to proceed with this tool use", "Permission for this tool use was denied")
 _NOT_RUN = r"<tool_use_error>|Permission to use |Claude requested permissions|\[Request interrupted"
+_NO_PLAN = "The plan is in the agent's last message."
+_WRITING_SECONDS = 0.5  # it writes its transcript a moment after it calls the hook
 _BOOKKEEPING = """
     AskUserQuestion BashOutput CronDelete CronList EnterPlanMode ExitPlanMode KillShell ListAgents ReportFindings
     ScheduleWakeup StructuredOutput TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoRead TodoWrite
@@ -93,6 +98,7 @@ class ClaudeCode(AgentHost):
     project_variable = "CLAUDE_PROJECT_DIR"
     reads_bom = True
     prompt_event = "PermissionRequest"
+    command_wrappers = ("eval {} < /dev/null", "eval {} && pwd")
     what_changes = (
         "Where your policy has no opinion, Claude Code's own rules, mode and sandbox decide as before. "
         "Its prompts and ours show in its dialog and in `permission-system inbox`, and one answer is enough."
@@ -132,7 +138,8 @@ class ClaudeCode(AgentHost):
     }
 
     def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"turn_id": fields.get("prompt_id")} | fields
+        is_its_own = str(fields.get("prompt")).startswith("<task-notification>")
+        return {"turn_id": fields.get("prompt_id")} | fields | ({"prompt": None} if is_its_own else {})
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
         kind = self.events[event.hook_event_name]
@@ -141,7 +148,8 @@ class ClaudeCode(AgentHost):
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         if kind == "host_prompt":
             denial = {"message": reply.reason, "interrupt": bool(reply.halt)} if reply.verdict == "deny" else {}
-            return event.specific_output(decision=reply.verdict and {"behavior": reply.verdict, **denial})
+            answers = {} if reply.input is None else {"updatedInput": reply.input}
+            return event.specific_output(decision=reply.verdict and {"behavior": reply.verdict, **denial, **answers})
         if reply.verdict == "allow" and _must_ask_itself(event):
             reply = HookReply(context=reply.context)
         return halting | event.specific_output(
@@ -154,7 +162,7 @@ class ClaudeCode(AgentHost):
         return agent_host.folder_in("CLAUDE_CONFIG_DIR", "~/.claude", variables) / "settings.json"
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
-        closed = {"onFailure": "block"} if kind == "before_tool" else {}
+        closed = {"onFailure": "block", "statusMessage": agent_host.WAITING_NOTICE} if kind == "before_tool" else {}
         return super().handler(kind, command, seconds) | closed
 
     def checks(self) -> Mapping[str, Callable[[], str | None]]:
@@ -184,6 +192,32 @@ class ClaudeCode(AgentHost):
     def caution(self, prompt: HookEvent) -> "Caution | None":
         return caution(prompt.permission_mode, prompt.tool_input, suggests_rules=bool(prompt.permission_suggestions))
 
+    def leaves_sandbox(self, call: HookEvent) -> "Caution | None":
+        return caution(None, call.tool_input)
+
+    def question_in(self, call: HookEvent) -> "Question | None":
+        from permission_system.inbox.models import PlanQuestion
+
+        if call.tool_name == "ExitPlanMode":
+            return PlanQuestion(plan=first_text(call.tool_input, ["plan"]) or _NO_PLAN)
+        return agent_host.multiple_choice(call.tool_input) if call.tool_name == "AskUserQuestion" else None
+
+    def answered_input(self, call: HookEvent, answer: "AnyAnswer") -> dict[str, Any]:
+        """It ignores an allow that brings no input, even for a plan."""
+        if answer.kind != "ask":
+            return call.tool_input
+        texts = {str(number): each["question"] for number, each in enumerate(call.tool_input["questions"], 1)}
+        answers = {texts[id]: agent_host.as_text(chosen) for id, chosen in answer.answers.items()}
+        return call.tool_input | {"answers": answers}
+
+    def answer_in(self, after: HookEvent) -> "AnyAnswer | None":
+        from permission_system.inbox.models import AskAnswer
+
+        with suppress(LookupError, TypeError):
+            given, asked = after.tool_input["answers"], enumerate(after.tool_input["questions"], 1)
+            return AskAnswer(answers={str(n): str(given[q["question"]]) for n, q in asked if q["question"] in given})
+        return None
+
     def why_not_run(self, response: object) -> ObservedResult:
         if isinstance(response, str) and response.startswith(_DECLINED):
             feedback = response.partition("the user said:\n")[2].partition("\n\nNote:")[0]
@@ -194,11 +228,24 @@ class ClaudeCode(AgentHost):
         return invite_retries(left, responses)
 
     def transcript_of(self, event: HookEvent) -> Transcript:
-        return Transcript(str(_subagent_file(event, "jsonl")) if event.agent_id else event.transcript_path)
+        return Transcript(_transcript_file(event))
+
+    def last_message(self, call: HookEvent) -> str | None:
+        path, deadline = _transcript_file(call), time.monotonic() + _WRITING_SECONDS
+        while call.transcript_path and call.tool_use_id and time.monotonic() < deadline:
+            if any(latest_records(path, call.tool_use_id)):
+                break
+            time.sleep(0.02)
+        for record in latest_records(path, '"type":"text"'):
+            if said := [str(each.get("text")) for each in _blocks(record, "assistant") if each.get("type") == "text"]:
+                return "\n".join(said)
+        return None
 
     def result_in(self, transcript: Transcript, call_id: str) -> ObservedResult | None:
-        """No event follows a No, or an Esc while the call runs. Only the transcript tells of those."""
+        """No event follows a No, or a Yes until the call ends. Only the transcript tells of those."""
         for record in transcript.news(call_id):
+            if (record.get("type"), record.get("toolUseId")) == ("call-started", call_id):
+                return ObservedResult("ran")
             for block in _blocks(record):
                 if block.get("tool_use_id") == call_id and record.get("toolDenialKind"):
                     has_run = not record.get("toolDenialBeforeRun")
@@ -242,11 +289,15 @@ def _must_ask_itself(event: HookEvent) -> bool:
     return event.tool_name in CONVERSING or caution(event.permission_mode, event.tool_input) is not None
 
 
-def _blocks(record: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _blocks(record: Mapping[str, Any], role: str = "user") -> list[dict[str, Any]]:
     match record:
-        case {"type": "user", "message": {"content": list(blocks)}}:
+        case {"type": type, "message": {"content": list(blocks)}} if type == role:
             return [block for block in blocks if isinstance(block, dict)]
     return []
+
+
+def _transcript_file(event: HookEvent) -> str | None:
+    return str(_subagent_file(event, "jsonl")) if event.agent_id else event.transcript_path
 
 
 def _subagent_file(event: HookEvent, suffix: str) -> Path:

@@ -21,7 +21,7 @@ from urllib.parse import unquote
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, DialogTime, HookEvent, HookEventKind, HookReply, ObservedResult
 from permission_system.hook.settings_file import HookEntry, InstallError, SettingsFile
-from permission_system.hook.transcripts import Record, Transcript, calls_in, past_call, result_text
+from permission_system.hook.transcripts import Record, Transcript, calls_in, latest_records, past_call, result_text
 from permission_system.policy import tools as kinds
 from permission_system.policy.arguments import first_text
 from permission_system.policy.effects import Effect
@@ -29,11 +29,13 @@ from permission_system.policy.hosts import ToolUse
 
 if TYPE_CHECKING:
     from permission_system.gate.deferral import Caution
+    from permission_system.inbox.models import Question
     from permission_system.policy.history import PastCall
 
 _PARTING_SECONDS = 3  # the most that it gives a hook as a turn or session breaks off
 _HEADLESS = frozenset({"exec", "e", "review"})
 _ANSWER_SECONDS = 20
+_QUESTION_TOOL = "request_user_input"
 _CALL_TYPES = ("function_call", "custom_tool_call", "local_shell_call")
 _NOT_RUN = r"\w+ failed|Command blocked|unsupported call|failed to parse|patch rejected"
 _BOOKKEEPING = """
@@ -73,11 +75,13 @@ class Codex(AgentHost):
     has_past_calls = True
     asks_again = True
     subagents_have_turns = True
+    asks_questions_at = "before_tool"
+    command_wrappers = ("-lc {}\n", "-c {}\n")
     prompt_event = "PermissionRequest"
     what_changes = (
         "Where your policy has no opinion, Codex's own rules, mode and sandbox decide as before. Our asks wait in "
         "`permission-system inbox`, and so do Codex's own prompts while an inbox is open or under `codex exec`. "
-        "A call that you approve there may run outside the sandbox."
+        "A prompt says so when your approval may let the call run outside the sandbox."
     )
     folder_variable = "CODEX_HOME"
     protected_files = {".codex": ["hooks.json", "config.toml", "rules/*"], "etc/codex": ["*"]}
@@ -139,7 +143,25 @@ class Codex(AgentHost):
         from permission_system.gate.deferral import Caution
 
         sandbox = Caution("<host-sandbox>", "Codex asks about it, and may then run it outside its sandbox")
-        return sandbox if prompt.tool_name == "Bash" else None
+        return sandbox if prompt.tool_name in ("Bash", "apply_patch") else None
+
+    def leaves_sandbox(self, call: HookEvent) -> "Caution | None":
+        """The hook is given the command alone. The transcript has all the arguments."""
+        arguments: Any = call.tool_input
+        if call.tool_name == "Bash" and call.tool_use_id:
+            for record in latest_records(call.transcript_path, f'"call_id":{json.dumps(call.tool_use_id)}'):
+                with suppress(LookupError, TypeError, ValueError, RecursionError):
+                    arguments = json.loads(record["payload"]["arguments"]) | call.tool_input
+        return self.caution(call) if arguments.get("sandbox_permissions") not in (None, "use_default") else None
+
+    def question_in(self, call: HookEvent) -> "Question | None":
+        return agent_host.multiple_choice(call.tool_input) if call.tool_name == _QUESTION_TOOL else None
+
+    def last_message(self, call: HookEvent) -> str | None:
+        for record in latest_records(call.transcript_path, '"role":"assistant"'):
+            with suppress(LookupError, TypeError):
+                return "\n".join(part["text"] for part in record["payload"]["content"])
+        return None
 
     def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTime | None:
         return "without_inbox" if _is_codex(argv) and _HEADLESS.isdisjoint(argv) else None
@@ -152,6 +174,8 @@ class Codex(AgentHost):
                     return ObservedResult("declined")
                 case {"call_id": id, "output": str(output)} if id == call_id and output.startswith("Chunk ID"):
                     return ObservedResult("ran")
+                case {"call_id": id, "output": str(output)} if id == call_id and _QUESTION_TOOL in output[:100]:
+                    return ObservedResult("refused")  # it asks questions only in some modes
         return None
 
     def past_calls(self) -> "Iterator[PastCall]":

@@ -5,14 +5,14 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jsonc
 
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, HookEvent, HookEventKind, HookReply
 from permission_system.hook.settings_file import SettingsFile
-from permission_system.hook.transcripts import Transcript
+from permission_system.hook.transcripts import Transcript, latest_records
 from permission_system.policy import paths, searches
 from permission_system.policy import tools as kinds
 from permission_system.policy.accesses import Access, File, Search
@@ -21,6 +21,9 @@ from permission_system.policy.hosts import ToolUse
 from permission_system.policy.shell.expansion import expand_braces
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Unreadable
+
+if TYPE_CHECKING:
+    from permission_system.inbox.models import Question
 
 _CANCELLED = "Request cancelled."
 _BOOKKEEPING = """
@@ -93,6 +96,8 @@ class Gemini(AgentHost):
     timeout_unit = 1000
     project_variable = "GEMINI_PROJECT_DIR"
     hides_subagents_in = ("invoke_agent",)
+    asks_questions_at = "before_tool"
+    command_wrappers = ("\n{}\n",)
     what_changes = (
         "Whatever your policy does not allow or deny waits in `permission-system inbox`. "
         "No hook can skip Gemini CLI's own prompt, so it may ask again. "
@@ -122,6 +127,17 @@ class Gemini(AgentHost):
         "google_web_search": kinds.OtherTool("web_search", effect="query"),
         _BOOKKEEPING: kinds.OtherTool(effect="read"),
     }
+
+    def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Its notice of a prompt has no tool and input, but what the dialog shows."""
+        match fields.get("details"):
+            case {"type": "exec", "command": command}:
+                return fields | {"tool_name": "run_shell_command", "tool_input": {"command": command}}
+            case {"type": "edit", "filePath": path, "fileDiff": diff}:
+                return fields | {"tool_name": "edit", "tool_input": {"file_path": path, "diff": diff}}
+            case {"type": str(kind), **shown} if kind != "ask_user":  # a question is listed before its call
+                return fields | {"tool_name": str(shown.get("toolName") or kind), "tool_input": shown}
+        return fields
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
         if self.events[event.hook_event_name] == "finishing":
@@ -162,6 +178,13 @@ class Gemini(AgentHost):
         if holding and rules[max(holding, key=len)] == "DO_NOT_TRUST":
             return f"Gemini CLI runs no hooks in this folder, which {path} does not trust"
         return None
+
+    def question_in(self, call: HookEvent) -> "Question | None":
+        return agent_host.multiple_choice(call.tool_input) if call.tool_name == "ask_user" else None
+
+    def last_message(self, call: HookEvent) -> str | None:
+        records = latest_records(call.transcript_path, '"type":"gemini"')
+        return next((said for each in records if isinstance(said := each.get("content"), str) and said), None)
 
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
         news = transcript.news(_CANCELLED)

@@ -1,0 +1,100 @@
+"""The steps that the handlers of a hook's events share: taking a call to the gate, and replying to the host."""
+
+from concurrent.futures import wait
+from functools import partial
+
+from permission_system.adapters.runs import as_context
+from permission_system.concurrency import CancelToken, in_background
+from permission_system.gate import reasons
+from permission_system.gate.call import Decision
+from permission_system.gate.deferral import Deferral
+from permission_system.hook.agent_host import HookEvent, HookReply
+from permission_system.hook.calls import HOOK_GONE, DialogCall, HookCall
+from permission_system.hook.request import HookRequest
+from permission_system.hook.sessions import HostSession
+
+RECORDING_SECONDS = 5
+
+
+class HookExchange:
+    """One request of the hook and its reply, within the host's session that it belongs to."""
+
+    def __init__(self, session: HostSession, request: HookRequest) -> None:
+        self.session = session
+        self.request = request
+        self.event = request.event
+        self.host = request.host
+
+    def authorize(self, call: HookCall, deferral: Deferral | None) -> None:
+        """Send the call through the gate, and return once it is settled or waits for a person."""
+        ask = self.gate_for(call.event, call.cancel)
+
+        def authorize() -> None:
+            try:
+                decision = ask(observer=call, deferral=deferral)
+            except BaseException as error:
+                self.session.remove(call)
+                call.decision.set_exception(error)
+            else:
+                self.session.remove(call)
+                call.decision.set_result(decision)
+
+        self.session.add(call, self.request.cwd)
+        in_background(authorize)
+        self.request.wait_for(call.decision, call.asked)
+        self.session.note(call.event)
+
+    def gate_for(self, call: HookEvent, cancel: CancelToken) -> "partial[Decision]":
+        return partial(
+            self.session.agent_of(call).session.authorize,
+            call.tool_name,
+            call.tool_input,
+            cwd=self.request.cwd,
+            cancel=cancel,
+            call_id=call.tool_use_id,
+            traceparent=self.request.variables.get("TRACEPARENT"),
+        )
+
+    def goes_to_dialog(self, call: DialogCall) -> bool:
+        """Whether the host's dialog is to ask too. While the person is away that is not known yet, and this waits."""
+        self.request.wait_for(call.decision, call.shown)
+        return call.shown.done() and not call.decision.done()
+
+    def decision(self, call: HookCall) -> Decision:
+        """Wait for it, as long as the host waits for its hook."""
+        if not self.request.wait_for(call.decision):
+            call.time_out()
+            if not wait([call.decision], 1).done:
+                call.abandon(HOOK_GONE)
+        return call.decision.result(RECORDING_SECONDS)
+
+    def answer(self, reply: HookReply) -> bool:
+        """Add the steering messages that wait, or a halt if the turn was stopped. True once the host has the reply."""
+        if self.steer(reply):
+            return self.request.connection.ended.result()
+        halt = self.session.main.stopped and self.request.kind in self.host.halts_at
+        may_run = reply.verdict == "allow" or (reply.verdict is None and self.request.kind == "before_tool")
+        if self.session.main.stopped and may_run:
+            reply = HookReply("deny", f"Permission denied (cancelled): {reasons.STOPPED}")
+        written = self.request.reply(reply._replace(halt=reasons.STOPPED) if halt else reply)
+        if halt and written:
+            if self.event.agent_id:
+                self.session.end_subagent(self.event.agent_id)
+            else:
+                self.session.finish_turn()
+        return written
+
+    def steer(self, reply: HookReply) -> bool:
+        """If messages wait and this reply can carry them, send it. They are admitted only once the host has them."""
+        agent = self.session.agent_of(self.event)
+        is_for_subagent = self.session.hidden_subagents and self.request.kind == "after_tool"
+        if is_for_subagent or self.request.kind not in self.host.carries_context or not (tickets := agent.lease()):
+            return False
+        context = "\n\n".join(filter(None, [reply.context, as_context(tickets)]))
+        written = self.request.reply(reply._replace(context=context))
+        (agent.advance if written else agent.give_back)(*tickets)
+        return True
+
+
+def reply_to(decision: Decision) -> HookReply:
+    return HookReply("allow") if decision.allowed else HookReply("deny", decision.message)
