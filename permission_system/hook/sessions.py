@@ -79,6 +79,7 @@ class HostSession:
         self.hidden_subagents = 0
         self.host_turn_id: str | None = None  # the latest that the host began
         self.typist = Typist(session, lambda: self._finished or session.current_turn is None)
+        self._is_headless = False
         self._task: str | None = None
         self._transcript = Transcript(None)
         self._finished = False  # the host's own agent is through with the turn
@@ -90,7 +91,9 @@ class HostSession:
         if request.host_pid != self.process.pid:
             self.process = HostProcess(request.host_pid)
             self._stated = None, 0
-        self.typist.locate(request)
+        self._is_headless = self.host.is_headless(request.event)
+        if not self._is_headless:
+            self.typist.locate(request)
 
     def agent_of(self, event: HookEvent) -> TurnFollower:
         if not event.agent_id:
@@ -225,7 +228,8 @@ class HostSession:
                 state = "waiting"
             elif any(self._at_work.values()):
                 state = "blocked"
-            if state != self._stated[0] or time.monotonic() - self._stated[1] > _RESTATE_SECONDS:
+            is_news = state != self._stated[0] or time.monotonic() - self._stated[1] > _RESTATE_SECONDS
+            if is_news and not self._is_headless:
                 try:
                     record_agent_state(state, self.process.pid)
                     self._stated = state, time.monotonic()
