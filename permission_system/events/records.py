@@ -3,8 +3,10 @@
 import json
 from typing import Any, NamedTuple
 
-from permission_hookspecs import WireModel
+from pydantic_core import PydanticSerializationError, to_json
+
 from permission_system.events.masking import LONGEST_TEXT, shortened
+from permission_system.text import well_formed_data
 
 
 class StreamEvent(NamedTuple):
@@ -37,10 +39,12 @@ class StreamPage(NamedTuple):
     more: bool = False
 
 
-def payload_json(event: WireModel) -> str:
+def payload_json(fields: dict[str, Any]) -> bytes:
     """A masked event as it is stored. Very long texts are cut, so that a bound on events is a bound on bytes."""
-    text = event.model_dump_json()
-    if len(text) <= LONGEST_TEXT:
-        return text
-    cut = {name: shortened(value, LONGEST_TEXT) for name, value in event if isinstance(value, str)}
-    return event.model_copy(update=cut).model_dump_json()
+    try:
+        if len(encoded := to_json(fields)) <= LONGEST_TEXT:
+            return encoded
+    except PydanticSerializationError:  # a text is not well formed
+        pass
+    cut = {name: shortened(value, LONGEST_TEXT) for name, value in fields.items() if isinstance(value, str)}
+    return to_json(well_formed_data(fields | cut), fallback=str)

@@ -10,6 +10,7 @@ the journal's events belong among the spool's.
 
 import fcntl
 import logging
+import math
 import os
 import secrets
 import threading
@@ -26,7 +27,10 @@ KEEP_SEGMENTS = 32
 KEEP_SECONDS = 24 * 3600
 
 _START = b"\x1e"  # begins each line, so that half a line, as a full disk leaves it, does not spoil the next
+_LINE = _START + b"%d\t%b\t%b\t%b\n"  # nanoseconds since the epoch, channel, session id, payload
+_ROUNDING = 1000  # nanoseconds, so that a mark's time is never read back as earlier than its transaction's
 _ATTEMPTS = 4
+_CHECK_EVERY = 0.05  # seconds between a busy writer's checks that its segment was not deleted
 
 log = logging.getLogger("permission_system.events")
 
@@ -49,6 +53,7 @@ class Spool:
         self._followed = str(self._folder / "followed")
         self._descriptor: int | None = None
         self._has_failed = False
+        self._next_check = 0.0
         self._start_afresh()
         after_fork(self._start_afresh)
 
@@ -68,12 +73,12 @@ class Spool:
 
     # Writing. It never raises, and never waits for a reader.
 
-    def append(self, channel: str, session_id: str, payload: str, *, create: bool = True) -> bool:
+    def append(self, channel: str, session_id: str, payload: bytes, *, create: bool = True) -> bool:
         """True if the event was written. Without `create`, a spool that does not exist is not made."""
-        return self._write(f"\x1e{time.time():.6f}\t{channel}\t{session_id}\t{payload}\n".encode(), create)
+        return self._write(_LINE % (time.time_ns(), channel.encode(), session_id.encode(), payload), create)
 
     def mark_commit(self, ledger_time: float) -> None:
-        self._write(f"\x1e{ledger_time!r}\t\t\t\n".encode(), create=False)
+        self._write(_LINE % (math.ceil(ledger_time * 1e9) + _ROUNDING, b"", b"", b""), create=False)
 
     def is_followed(self) -> bool:
         """Whether anybody has read it lately, and so may come back for more."""
@@ -87,19 +92,19 @@ class Spool:
         with self._lock:
             try:
                 for _ in range(_ATTEMPTS):
+                    if self._descriptor is not None and (now := time.monotonic()) > self._next_check:
+                        self._next_check = now + _CHECK_EVERY
+                        if not os.fstat(self._descriptor).st_nlink:
+                            self._release()
                     if self._descriptor is None:
                         if not (create or self._folder.is_dir()):
                             return False
                         self._descriptor = self._open_newest()
                     if os.write(self._descriptor, line) < len(line):
                         raise OSError(f"No room left in {self._folder}")
-                    status = os.fstat(self._descriptor)
-                    if status.st_nlink and status.st_size < SEGMENT_BYTES:
+                    if os.lseek(self._descriptor, 0, os.SEEK_CUR) - len(line) < SEGMENT_BYTES:
                         return True
-                    began = os.lseek(self._descriptor, 0, os.SEEK_CUR) - len(line)
                     self._release()
-                    if status.st_nlink and began < SEGMENT_BYTES:
-                        return True
             except OSError as error:
                 if not self._has_failed:
                     log.warning("Other processes may miss events of this one: %s", error)
@@ -154,7 +159,7 @@ class Spool:
                 position = min(position + len(line), limit)
                 with suppress(ValueError):
                     when, channel, session_id, payload = line[line.rindex(_START) + 1 :].split(b"\t", 3)
-                    lines.append(SpoolLine(position, float(when), channel.decode(), session_id, payload))
+                    lines.append(SpoolLine(position, int(when) / 1e9, channel.decode(), session_id, payload))
         return lines, position
 
     def _segments(self) -> list[int]:

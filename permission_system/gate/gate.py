@@ -255,25 +255,28 @@ class Gate:
     def _record(self, call: Call, decision: Decision, wait: Wait | None = None, stream_only: bool = False) -> Decision:
         """Log it, then tell the stream and the bus. Returns the decision that stands: nothing is allowed unlogged."""
         bus, audited = self.session.system.events, self._is_audited()
-        if not (self.publisher.uses_spool(audited) or wait or decision.reason or bus.has_listeners(_channel(decision))):
+        spooled = self.publisher.uses_spool(audited)
+        if not (spooled or wait or decision.reason or bus.has_listeners(_channel(decision))):
             return decision
         masked = None
         try:
             masked = MaskedCall(call.input, call.value)
+            fields = records.event_fields(call, masked, decision)
             if audited and not stream_only and decision.audited_in != self._audit_folder:
-                self._audit.append(records.audit_entry(call, masked, decision, self.session.project))
+                self._audit.append(records.audit_entry(call, masked, decision, self.session.project, fields))
                 decision = replace(decision, audited_in=self._audit_folder) if call.forwarding else decision
         except Exception as error:
             audit.log.error("A decision could not be logged: %r", error)
             if decision.allowed or decision.resolution == "left_to_host":
                 decision = call.unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
-        masked = masked or MaskedCall(None, call.value)
+            masked = masked or MaskedCall(None, call.value)
+            fields = records.event_fields(call, masked, decision)
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
             decision = replace(decision, reason=masked.without_copies(decision.reason))
-        event = records.decision_event(call, masked, decision)
-        self.publisher.decided(event, wait, audited)
-        if not stream_only and bus.has_listeners(channel := _channel(decision)):
-            bus.emit(channel, event, self.session)
+        channel = _channel(decision)
+        self.publisher.decided(channel, fields, wait, spooled)
+        if not stream_only and bus.has_listeners(channel):
+            bus.emit(channel, records.decision_event(fields), self.session)
         return decision
 
     def _is_audited(self) -> bool:

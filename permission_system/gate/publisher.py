@@ -7,9 +7,9 @@ agents that a forwarded request passes through, the one that decides it publishe
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from permission_hookspecs import DecisionEvent, LeftToHostEvent, SessionEnded, SessionStarted, channels
+from permission_hookspecs import SessionEnded, SessionStarted
 from permission_hookspecs.events import Why
 from permission_system.events.masking import MaskedCall
 from permission_system.events.records import payload_json
@@ -47,14 +47,14 @@ class Publisher:
         session.system.events.emit(event.channel, event, session)
         if not in_ledger and self.uses_spool(self._is_audited()):
             with suppress(OSError):
-                if self._spool.append(event.channel, session.id, event.model_dump_json()):
+                if self._spool.append(event.channel, session.id, payload_json(event.to_wire())):
                     self.started_in = self._spool.id()
 
     def end(self, why: Why, *, in_spool: bool) -> None:
         event = SessionEnded(session_id=self._session.id, why=why)
         self._session.system.events.emit(event.channel, event, self._session)
         if in_spool and (self.started_in or self._spool.is_followed()):
-            self._spool.append(event.channel, event.session_id, event.model_dump_json(), create=False)
+            self._spool.append(event.channel, event.session_id, payload_json(event.to_wire()), create=False)
 
     def expect_decision(self, wait: Wait) -> None:
         """Call it before a person is asked. From then on the call gets its decision even if this process dies."""
@@ -63,17 +63,16 @@ class Publisher:
         if wait.publish is None:
             call, owned = wait.call, self._session.register()
             denial = call.unanswered("cancelled", reasons.SESSION_ENDED)
-            fallback = records.decision_event(call, MaskedCall(call.input, call.value), denial)
-            undecided = UndecidedCall(owned, payload_json(fallback))
+            fallback = records.event_fields(call, MaskedCall(call.input, call.value), denial)
+            undecided = UndecidedCall(owned, payload_json(fallback).decode())
             owned.owner.with_next_write(undecided.add)
             wait.publish = partial(_write, owned, undecided.decide)
 
-    def decided(self, event: DecisionEvent | LeftToHostEvent, wait: Wait | None, audited: bool) -> None:
-        channel = channels.DECISION if isinstance(event, DecisionEvent) else channels.LEFT_TO_HOST
+    def decided(self, channel: str, fields: dict[str, Any], wait: Wait | None, spooled: bool) -> None:
         if wait and wait.publish:
-            wait.publish(channel, payload_json(event))
-        elif not (wait and wait.parent_took_it) and self.uses_spool(audited):
-            self._spool.append(channel, self._session.id, payload_json(event))
+            wait.publish(channel, payload_json(fields).decode())
+        elif spooled and not (wait and wait.parent_took_it):
+            self._spool.append(channel, self._session.id, payload_json(fields))
 
 
 def _write(owned: "OwnedSession", decide: Callable[..., None], channel: str, payload: str) -> None:

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -22,34 +21,47 @@ _LONGEST_REASON = 4000
 _masked_pattern = lru_cache(256)(mask)  # the same few rules decide most calls
 
 
-def decision_event(call: Call, masked: MaskedCall, decision: Decision) -> DecisionEvent | LeftToHostEvent:
+def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str, Any]:
+    """The event's fields, less some that have their defaults. Most calls need no model, which is slow to make."""
     finding = call.verdict.deciding if call.verdict else None
     fields: dict[str, Any] = {
-        "request_id": call.request_id,
-        "surface": call.surface and well_formed(call.surface),
+        "requestId": call.request_id,
+        "surface": call.surface,
         "value": masked.value,
-        "origin": finding.origin if finding else None,
-        "agent_name": call.agent and well_formed(call.agent),
-        "matched_pattern": finding.pattern and _masked_pattern(finding.pattern) if finding else None,
-        "time": datetime.now(UTC),
-        "session_id": well_formed(call.session_id),
-        "turn_id": call.turn_id and well_formed(call.turn_id),
-        "call_id": shown_call_id(call),
+        "origin": finding and finding.origin,
+        "agentName": call.agent,
+        "matchedPattern": finding and finding.pattern and _masked_pattern(finding.pattern),
+        "time": time.time(),
+        "sessionId": call.session_id,
+        "turnId": call.turn_id,
         "effect": call.first_verdict.effect if call.first_verdict else None,
-        "decided_by": well_formed(decision.decided_by),
-        "reason": _reason(masked, decision),
-        "waited_ms": _waited_ms(call),
-        "forwarded": call.forwarding is not None,
-        "metadata": shown_metadata(call.metadata),
-        "traceparent": call.traceparent,
-        "traced_by_requester": call.traced_by_requester,
+        "result": "allow" if decision.allowed else "deny",
+        "resolution": decision.resolution,
+        "decidedBy": decision.decided_by,
+        "waitedMs": round((time.monotonic() - call.started) * 1e6) / 1000,
     }
-    if decision.resolution == "left_to_host":
-        return LeftToHostEvent(**fields)
-    return DecisionEvent(result="allow" if decision.allowed else "deny", resolution=decision.resolution, **fields)
+    if call.call_id is not None:
+        fields["callId"] = shown_call_id(call)
+    if decision.reason:
+        fields["reason"] = shortened(masked.mask_copy(decision.reason), _LONGEST_REASON)
+    if call.metadata:
+        fields["metadata"] = shown_metadata(call.metadata)
+    if call.traceparent:
+        fields["traceparent"] = call.traceparent
+    if call.forwarding:
+        fields |= {"forwarded": True, "tracedByRequester": call.traced_by_requester}
+    return fields
 
 
-def audit_entry(call: Call, masked: MaskedCall, decision: Decision, project: str) -> dict[str, Any]:
+def decision_event(fields: dict[str, Any]) -> DecisionEvent | LeftToHostEvent:
+    model = LeftToHostEvent if fields["resolution"] == "left_to_host" else DecisionEvent
+    return model.model_validate({name: well_formed(it) if isinstance(it, str) else it for name, it in fields.items()})
+
+
+def audit_entry(
+    call: Call, masked: MaskedCall, decision: Decision, project: str, fields: dict[str, Any]
+) -> dict[str, Any]:
+    """`fields` are those of the call's event."""
     shown = masked.input
     entry = {
         "requestId": call.request_id,
@@ -63,20 +75,19 @@ def audit_entry(call: Call, masked: MaskedCall, decision: Decision, project: str
         "input": shown if isinstance(shown, dict) else {"input": shown},
         "masked": call.description_only is not None or shown != call.input,
         "value": masked.value and shortened(masked.value, _LONGEST_VALUE),
-        "result": "defer" if decision.resolution == "left_to_host" else "allow" if decision.allowed else "deny",
+        "result": "defer" if decision.resolution == "left_to_host" else fields["result"],
         "resolution": decision.resolution,
         "decidedBy": decision.decided_by,
-        "waitedMs": _waited_ms(call),
+        "waitedMs": fields["waitedMs"],
     }
     if call.call_id is not None:
-        entry["callId"] = shown_call_id(call)
+        entry["callId"] = fields["callId"]
     if call.verdict and call.first_verdict:
-        entry["effect"] = call.first_verdict.effect
         finding = call.verdict.deciding
+        entry["effect"], entry["matchedPattern"] = fields["effect"], fields["matchedPattern"]
         entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
-        entry["matchedPattern"] = finding.pattern and _masked_pattern(finding.pattern)
     if decision.reason:
-        entry["reason"] = _reason(masked, decision)
+        entry["reason"] = fields["reason"]
     if decision.grants:
         entry["grants"] = [grant.model_dump(include=set(GrantUsed.model_fields)) for grant in decision.grants]
     return entry
@@ -103,11 +114,3 @@ def shown_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
             shown |= json.loads(entry, parse_constant=str)  # JSON has no NaN
     left_out = len(metadata) - len(shown)
     return shown | {CUT: f"{left_out:,} more"} if left_out else shown
-
-
-def _reason(masked: MaskedCall, decision: Decision) -> str | None:
-    return shortened(masked.mask_copy(decision.reason), _LONGEST_REASON) if decision.reason else None
-
-
-def _waited_ms(call: Call) -> float:
-    return round((time.monotonic() - call.started) * 1000, 3)

@@ -411,7 +411,7 @@ class OwnedSession:
                 journal.append(transaction, channel, self.session_id, payload)
                 transaction.if_unconfirmed.append(partial(written.append, True))  # rather lost than repeated
 
-        payload = payload_json(event)
+        payload = payload_json(event.model_dump()).decode()
         written: list[bool] = []
         self.owner.write_event(append)
 

@@ -20,11 +20,11 @@ def write_in_two_processes(home, name, barrier):
     os.environ["PERMISSION_SYSTEM_HOME"] = home
     spool.SEGMENT_BYTES, spool.KEEP_SEGMENTS = 4096, 1000
     writer = Spool()
-    writer.append("first", name, "0")
+    writer.append("first", name, b"0")
     barrier.wait()
     child = os.fork()
     for number in range(1000):
-        writer.append("c", f"{name}{bool(child)}", str(number))
+        writer.append("c", f"{name}{bool(child)}", b"%d" % number)
     os.waitpid(child, 0) if child else os._exit(0)
 
 
@@ -45,20 +45,20 @@ def test_it_keeps_only_its_newest_segments(home, monkeypatch):
     monkeypatch.setattr(spool, "SEGMENT_BYTES", 10)
     writer, folder = Spool(), home / "state/events"
     for number in range(100):
-        writer.append("c", "s", str(number))
+        writer.append("c", "s", b"%d" % number)
     assert len(list(folder.iterdir())) == spool.KEEP_SEGMENTS
     for file in folder.iterdir():
         os.utime(file, (0, time.time() - spool.KEEP_SECONDS - 1))
-    writer.append("c", "s", "100")
+    writer.append("c", "s", b"100")
     assert [int(line.payload) for line in read_all(writer)] == [100]
 
 
 def test_half_a_line_spoils_no_other(home):
     writer = Spool()
-    writer.append("c", "s", "1")
+    writer.append("c", "s", b"1")
     with (home / "state/events/00000000").open("ab") as file:
-        file.write(b"\xff junk\n\x1e18000.5\tc\ts\t{")
-    writer.append("c", "s", "2")
+        file.write(b"\xff junk\n\x1e18000\tc\ts\t{")
+    writer.append("c", "s", b"2")
     writer.close()
     assert [int(line.payload) for line in read_all(writer)] == [1, 2]
 
@@ -67,5 +67,5 @@ def test_a_spool_that_cannot_be_written_is_reported_once(home, caplog):
     (home / "state").mkdir()
     (home / "state/events").touch()
     writer = Spool()
-    assert [writer.append("c", "s", "1") for _ in range(2)] == [False, False]
+    assert [writer.append("c", "s", b"1") for _ in range(2)] == [False, False]
     assert caplog.text.count("may miss events") == 1

@@ -256,10 +256,18 @@ def test_what_is_kept_is_masked_cut_and_private(home):
     assert {stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.iterdir())} == {0o700, 0o600}
 
 
+def test_text_that_is_no_unicode_arrives_spelt_out():
+    with following() as (system, stream), system.session(agent="a\udcff", ui=allow) as session:
+        for command in ("ls \udcff", "make \udcff"):
+            session.authorize(*bash(command))
+        assert [each.agent_name for each in decisions(stream)] == ["a\\udcff"] * 2
+
+
 def test_events_that_were_deleted_are_a_gap(home, monkeypatch):
     for module in (spool, stream_module):
         monkeypatch.setattr(module, "SEGMENT_BYTES", 1000)
-    monkeypatch.setattr(spool, "KEEP_SEGMENTS", 2)
+    monkeypatch.setattr(spool, "KEEP_SEGMENTS", 4)
+    monkeypatch.setattr(spool, "_CHECK_EVERY", 0)
     with following() as (system, stream), system.session(ui=allow) as session:
 
         def old_calls():
@@ -273,6 +281,7 @@ def test_events_that_were_deleted_are_a_gap(home, monkeypatch):
         for lose in (old_calls, old_prompts, lambda: shutil.rmtree(home / "state/events")):
             lose()
             assert stream.read(0).gap
+            drain(stream)
             session.authorize(*bash("ls again"))
             assert decisions(stream)[-1].value == "ls again"
 
