@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -148,6 +148,8 @@ def remove(service: str, name: str | None, bot: bool) -> None:
         raise click.UsageError("Give either a NAME or --bot.")
     if bot:
         account_file(service).unlink(missing_ok=True)
+        with suppress(OSError):  # with the last bot goes the gate's extra care for the folder
+            account_file(service).parent.rmdir()
     with common.open_ledger(False) as ledger:
         state = Services(ledger).state(service)
         if name is None:

@@ -2,15 +2,31 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
 from permission_system.policy import hosts, paths, searches
-from permission_system.policy.accesses import READ, REMOVE, WRITE, File, Search
+from permission_system.policy.accesses import (
+    GUESS,
+    NAMED,
+    READ,
+    REMOVE,
+    SHOW,
+    UNKNOWN_BASE,
+    WRITE,
+    Access,
+    Command,
+    File,
+    Search,
+)
 from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
 
 _PATH_MAX = 4096
 _CONFIG_FILES = ("policy.json", "policy.jsonc", "settings.json")
+# What a service manager reads to run `serve`: a unit with its drop-ins and links, or a launchd agent.
+_AUTOSTART = re.compile(
+    r"/(?:systemd/(?:[^/]+/){1,2}|launchagents/)permission-system\.(?:service|plist)(?:\.d(?:/|$)|$)"
+)
 
 
 class Protection:
@@ -33,6 +49,8 @@ class Protection:
                 return _floor("deny", file, real, "It is permission-system's own state, which no agent may touch")
             if file.use & WRITE and self._is_setting(lower):
                 return _floor("ask", file, real, "Only a person may change a policy or a host's hook settings")
+            if file.use & WRITE and _AUTOSTART.search(lower[-_PATH_MAX:]):
+                return _floor("ask", file, real, "Only a person may change how permission-system's server is run")
             if file.use & REMOVE == REMOVE and self._holds_something_kept(path):
                 return _floor("ask", file, real, "It holds a policy, a host's hook settings or the gate's state")
         return None
@@ -56,6 +74,38 @@ class Protection:
                 reason = "This call would reach permission-system's own state. Name a narrower folder"
                 return _floor("deny", File(path, search.root, READ, None, search.span), real, reason)
         return None
+
+    def token_findings(self, value: str, accesses: Sequence[Access]) -> Iterator[Finding]:
+        """While a chat bot's token is stored, whoever reads it can pose as the bot from anywhere, so more is refused.
+
+        That is a command whose text names the state folder, even inside code, and a call that is handed a whole
+        folder above it. What a search reaches is known, and `search_finding` judges that.
+        """
+        if not self._has_token():
+            return
+        if any(type(each) is Command for each in accesses) and self._state_name in paths.caseless(value):
+            reason = "It names permission-system's own state, which holds a chat bot's token"
+            yield Finding("bash", value, "deny", SELF_PROTECTION, "builtin", None, reason, None)
+        searched = {each.root for each in accesses if type(each) is Search}
+        for file in accesses:
+            if type(file) is File and file.use & READ and not file.use & (NAMED | GUESS | UNKNOWN_BASE):
+                real, is_shown = paths.resolve(file.path, file.base), file.use & SHOW == SHOW
+                holds_token = any(paths.is_within(each, paths.caseless(real)) for each in self._token_folders)
+                if holds_token and real not in searched and (is_shown or real != "/"):  # more often a URL's path
+                    reason = "This folder holds a chat bot's token, in permission-system's state. Name a narrower one"
+                    yield _floor("deny" if is_shown else "ask", file, real, reason)
+
+    def _has_token(self) -> bool:
+        return os.access(f"{self._environment.state_dir}/chat", os.F_OK)
+
+    @cached_property
+    def _token_folders(self) -> set[str]:
+        return _spellings([f"{self._environment.state_dir}/chat"])
+
+    @cached_property
+    def _state_name(self) -> str:
+        """The end of its path, which stays the same however the beginning is spelt."""
+        return paths.caseless("/".join(self._environment.state_dir.split("/")[-2:]))
 
     # Only a write needs what follows, and with it the hosts.
 
