@@ -20,7 +20,7 @@ from permission_system.plugins.chat import ChatSettings, actions, layout
 from permission_system.plugins.chat.accounts import Pairings, Person, load_account, messenger_class
 from permission_system.plugins.chat.layout import Item
 from permission_system.plugins.chat.messages import ChatError, ChatMessage, Incoming, MessagePart, Messenger, cut
-from permission_system.plugins.chat.outbox import LONGEST_BACK_OFF, Outbox, Post
+from permission_system.plugins.chat.outbox import FIRST_BACK_OFF, LONGEST_BACK_OFF, Outbox, Post
 from permission_system.server.service_context import Service
 
 BURST, BURST_SECONDS = 4, 30.0  # after so many unanswered messages in so short a time, the rest are grouped
@@ -111,7 +111,7 @@ class ChatBot:
     # Receiving
 
     def _receive(self) -> None:
-        back_off = 1.0
+        back_off = FIRST_BACK_OFF
         while not self._closing.is_set():
             try:
                 arrived = self._messenger.receive()
@@ -121,7 +121,7 @@ class ChatBot:
                 back_off = min(2 * back_off, LONGEST_BACK_OFF)
                 continue
             self._set_receiving_problem(None)
-            back_off = 1.0
+            back_off = FIRST_BACK_OFF
             for incoming in arrived:
                 with self._lock:
                     if self._closing.is_set():

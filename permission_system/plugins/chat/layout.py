@@ -67,6 +67,7 @@ def of_item(item: Item, draft: FormDraft | None, attached: bool | None) -> ChatM
     """The whole of a prompt or form or, if that is too long, its beginning and an attachment."""
     card = cards.of_item(item)
     head, (tail, buttons) = list(_context(item)), _choices(item, draft)
+    card.foot = [line for line in card.foot if line.gutter[1] != "Sandbox "]  # the head has it, where it is never cut
 
     def details() -> Iterator[MessagePart]:
         return chain(_parts(card.body()), _fields(draft), _parts(card.foot))
@@ -110,7 +111,7 @@ def ending(item: Item | None) -> tuple[str, str | None]:
             return "Submitted, and the plugin has not replied yet", None
         return _FORM_ENDINGS.get(item.state, "Closed: the form was replaced or withdrawn"), None
     if not item.outcome:
-        return "An answer was sent, and the agent has yet to confirm it", None
+        return wording.UNCONFIRMED if item.needs_confirmation else "An answer was sent", None
     if item.outcome.why:
         return f"Closed: {ENDINGS[item.outcome.why]}", None
     return wording.answered(item.outcome.answer) if item.outcome.answer else "Answered", item.outcome.by
@@ -134,8 +135,10 @@ def _context(item: Item) -> Iterator[MessagePart]:
         return
     if item.leaves_sandbox:
         yield MessagePart("⚠ It may run outside the agent's sandbox.")
-    facts = {"Branch": (item.branch, 80), "Task": (item.task, 200), "Said": (item.last_message, 300)}
-    yield from (fact(label, text, longest) for label, (text, longest) in facts.items() if text)
+    said = " ".join((item.last_message or "").split())
+    said = said if len(said) < 300 else f"…{said[-290:]}"  # its end is what leads up to the question
+    facts = {"Branch": (item.branch, 80), "Task": (item.task, 200), "Said": (said, 300)}
+    yield from (fact(label, " ".join(text.split()), longest) for label, (text, longest) in facts.items() if text)
     if isinstance(question := item.question, models.ApprovalQuestion):
         if question.cwd and question.cwd != item.project:
             yield fact("Folder", wording.short_path(question.cwd))

@@ -24,7 +24,7 @@ from permission_system.plugins.chat.messages import Button, ChatError, ChatMessa
 KEEP_SECONDS = 3 * 24 * 3600
 MOST_STORED = 500_000  # characters of JSON
 AT_ONCE = 5  # requests for one person before the rate applies
-LONGEST_BACK_OFF = 30.0
+FIRST_BACK_OFF, LONGEST_BACK_OFF = 1.0, 30.0
 
 log = logging.getLogger("permission_system.chat")
 
@@ -69,7 +69,7 @@ class Outbox:
         self._sizes = {each["key"]: len(json.dumps(each)) for each in stored}
         self._busy_until: dict[str, float] = {}  # when each person's requests so far would be through, at the rate
         self._paused_until = 0.0
-        self._back_off = 1.0
+        self._back_off = FIRST_BACK_OFF
 
     def get(self, key: str) -> Post | None:
         return self._posts.get(key)
@@ -92,7 +92,9 @@ class Outbox:
         users, excess = {person.user for person in people}, sum(self._sizes.values()) - MOST_STORED
         for post in list(self._posts.values()):
             is_old = excess > 0 or post.created < time.time() - KEEP_SECONDS
-            if post.user not in users or (is_old and not is_waiting(post)):
+            if post.user not in users or (
+                is_old and not is_waiting(post) and not (post.is_live and post.delivery == "due")
+            ):
                 self._state.pop(f"post:{post.key}", None)
                 del self._posts[post.key]
                 excess -= self._sizes.pop(post.key)
@@ -111,7 +113,7 @@ class Outbox:
                     return wait
                 try:
                     request(person, post, message)
-                    self.problem, self._back_off = None, 1.0
+                    self.problem, self._back_off = None, FIRST_BACK_OFF
                 except ChatError as error:
                     self._on_failure(error)
                     return 0

@@ -1,25 +1,27 @@
-"""Slack's Web API, and Socket Mode for what people tap and write."""
+"""Slack's Web API, and Socket Mode for what people tap and write.
+
+The socket is read with `websockets`. Slack's own socket client does not notice a connection that ends without a closing
+frame, and keeps a core busy until its pings have gone unanswered for 20 seconds.
+"""
 
 import html
+import json
 import logging
-import queue
 import re
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPException
 from typing import Any, ClassVar
 from urllib.error import URLError
 
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
-from slack_sdk.socket_mode import SocketModeClient
-from slack_sdk.socket_mode.client import BaseSocketModeClient
-from slack_sdk.socket_mode.request import SocketModeRequest
+from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.sync.client import ClientConnection, connect
 
 from permission_system.plugins.chat.messages import ChatError, ChatMessage, Incoming, MessagePart, Messenger
 
-# The library's debug lines hold tickets and whole payloads, and its errors reach us as exceptions.
+# The libraries' debug lines hold tickets and whole payloads, and their errors reach us as exceptions.
 _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)
 _BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
 _MAY_HAVE_WORKED = ("internal_error", "fatal_error", "request_timeout")
@@ -37,9 +39,8 @@ class Slack(Messenger):
         bot_token, self._app_token = tokens
         # The library's own retry would post a message again after a broken connection.
         self._web = WebClient(bot_token, f"{api_url}/", timeout=15, logger=_SILENT, retry_handlers=[])
-        self._socket: SocketModeClient | None = None
-        self._arrived: queue.SimpleQueue[Incoming] = queue.SimpleQueue()
-        self._lock = threading.Lock()
+        self._socket: ClientConnection | None = None
+        self._open = ExitStack()
         self._closed = False
 
     def identify(self) -> tuple[str, str]:
@@ -49,21 +50,22 @@ class Slack(Messenger):
         return f"{me['team_id']}/{me['user_id']}", f"@{me['user']} in {me['team']}"
 
     def receive(self) -> list[Incoming]:
-        with self._lock:
-            if self._closed:
-                return []
-            if not self._socket:
-                self._socket = SocketModeClient(self._app_token, _SILENT, self._web, False, concurrency=1)
-                self._socket.socket_mode_request_listeners.append(self._on_request)
-        if not self._socket.is_connected():
+        """Slack wants each envelope acknowledged within three seconds, so that is done at once."""
+        if not self._socket:
             with _as_chat_errors():
-                self._socket.connect_to_new_endpoint()
-            if not self._socket.is_connected():
-                raise ChatError("Slack's socket cannot be reached", "not_done")
+                url = self._web.apps_connections_open(app_token=self._app_token)["url"]
+                self._socket = self._open.enter_context(connect(url, close_timeout=1, logger=_SILENT))
         try:
-            return [self._arrived.get(timeout=0.5)]
-        except queue.Empty:
-            return []
+            envelope = {} if self._closed else json.loads(self._socket.recv())
+            if self._closed or envelope.get("type") == "disconnect":  # Slack replaces each connection after some hours
+                self._disconnect()
+                return []
+            if "envelope_id" in envelope:
+                self._socket.send(json.dumps({"envelope_id": envelope["envelope_id"]}))
+        except (ConnectionClosed, ValueError):
+            self._disconnect()
+            raise ChatError("The connection to Slack was lost", "not_done") from None
+        return list(filter(None, [_incoming(envelope.get("payload"))]))
 
     def send(self, conversation: str, message: ChatMessage, *, silent: bool) -> str:
         """Slack has no silent messages."""
@@ -88,16 +90,12 @@ class Slack(Messenger):
                 self._web.chat_postEphemeral(channel=tap.conversation, user=tap.user, **content)
 
     def close(self) -> None:
-        with self._lock:
-            was_open, self._closed = not self._closed, True
-        if was_open and self._socket:  # it takes seconds, as it waits for its own reads to time out
-            threading.Thread(target=self._socket.close, daemon=True).start()
+        self._closed = True
+        self._open.close()
 
-    def _on_request(self, client: BaseSocketModeClient, request: SocketModeRequest) -> None:
-        if not self._closed:  # or Slack offers it to the next connection
-            if incoming := _incoming(request):
-                self._arrived.put(incoming)
-            client.send_socket_mode_response({"envelope_id": request.envelope_id})
+    def _disconnect(self) -> None:
+        self._open.close()
+        self._socket = None
 
 
 @contextmanager
@@ -106,7 +104,7 @@ def _as_chat_errors() -> Iterator[None]:
         yield
     except SlackApiError as failure:
         raise _chat_error(failure.response) from None
-    except (OSError, HTTPException, SlackClientError) as failure:
+    except (OSError, HTTPException, SlackClientError, WebSocketException) as failure:
         never_left = isinstance(failure, URLError)
         raise ChatError(f"Slack cannot be reached: {failure}"[:300], "not_done" if never_left else "unknown") from None
 
@@ -123,8 +121,8 @@ def _chat_error(response: Any) -> ChatError:
     return ChatError(f"Slack refused a request: {said}", "not_done" if said == "service_unavailable" else "refused")
 
 
-def _incoming(request: SocketModeRequest) -> Incoming | None:
-    match request.payload:
+def _incoming(payload: Any) -> Incoming | None:
+    match payload:
         case {"type": "block_actions", "user": {"id": user}, "container": place, "actions": [{"value": action} as tap]}:
             channel = place.get("channel_id", "")
             id = f"{user}/{tap.get('action_ts')}"

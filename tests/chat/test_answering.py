@@ -1,0 +1,234 @@
+"""Prompts and forms, answered through the real client libraries."""
+
+import pytest
+
+from permission_system import (
+    Answer,
+    AskItem,
+    AskQuestion,
+    McpQuestion,
+    PlanQuestion,
+    RecoveryQuestion,
+    Reply,
+)
+from permission_system.events.audit import read_entries
+from support import eventually
+from support.chat_services import ANN, BOB, STRANGER
+
+SECRET = "ghp_" + "a1B2" * 9
+
+
+def test_a_double_tap_answers_once_and_the_log_names_who(on_both, desk, chat):
+    decision = desk.ask("git push origin main")
+    card = chat.find(ANN, "Permission required", "builder in shop", "$ git push origin main")
+
+    chat.tap(ANN, card, "Allow once")
+    chat.tap(ANN, card, "Allow once")
+    chat.tap(ANN, card, "Deny")
+
+    by = f"ann ({chat.name.title()})"
+    assert decision.result(30).resolution == "user_approved"
+    assert [entry.decided_by for entry in read_entries()] == [by]
+    assert chat.edited(card, "Allowed once").buttons == {}
+    eventually(lambda: chat.remarks == [f"Nothing more was done. Allowed once by {by}"] * 2)
+
+
+def test_strangers_and_groups_see_and_do_nothing(on_both, desk, chat):
+    decision = desk.ask("git push")
+    card = chat.find(ANN, "git push")
+
+    chat.tap(STRANGER, card, "Allow once")
+    chat.tap(ANN, card, "Allow once", in_group=True)
+    chat.say(STRANGER, "no", card)
+    for user, in_group in ((STRANGER, False), (ANN, True)):
+        chat.say(user, "agents", in_group=in_group)
+        chat.say(user, "away on", in_group=in_group)
+    desk.catch_up()
+
+    assert not decision.done()
+    assert not desk.system.inbox.away().on
+    assert [each.title for each in chat.shown] == ["Paired as ann", "Permission required"]
+    assert chat.remarks == []
+
+
+def test_a_reply_denies_with_its_exact_words(on_both, desk, chat):
+    decision = desk.ask("git push")
+    chat.say(ANN, "Run a < b && c, see https://example.com/x?a=1", chat.find(ANN, "git push"))
+    assert "Run a < b && c, see https://example.com/x?a=1" in decision.result(30).reason
+
+
+def test_grant_buttons_say_what_they_grant(desk, chat):
+    session = desk.session()
+    for command, label in (("git push origin main", 2), ("pytest -q", 3)):
+        decision = desk.ask(command, session)
+        card = chat.find(ANN, "Permission required", command)
+        chat.tap(ANN, card, words := list(card.buttons)[label])
+        assert decision.result(30).resolution == "user_approved_for_session"
+        grant = max(desk.system.grants.all(), key=lambda each: each.created)
+        assert (grant.description if grant.broad else grant.pattern) in words
+        assert grant.broad == (label == 3)
+
+
+def test_everyones_message_is_edited_when_the_prompt_is_settled(desk, chat):
+    desk.pair(BOB, desk.invite("bob"))
+    desk.ask("git push")
+    cards = [chat.find(user, "git push") for user in (ANN, BOB)]
+    chat.tap(BOB, cards[0], "Allow once")
+    eventually(lambda: chat.remarks)
+
+    desk.system.inbox.answer(desk.pending()[0].identity, Answer.deny(), by="cy")
+
+    assert "not meant for you" in chat.remarks[0]
+    assert [chat.edited(card, "By: cy").title for card in cards] == ["Denied", "Denied"]
+
+
+def test_questions_are_answered_one_by_one(on_both, desk, chat):
+    items = (
+        AskItem(id="db", text="Which database?", options=("SQLite", f"Hosted {SECRET}")),
+        AskItem(id="os", text="Which systems?", options=("Linux", "macOS", "BSD"), multi=True),
+        AskItem(id="name", text="What name?"),
+    )
+    answer = desk.later(desk.session().prompt, AskQuestion(questions=items))
+    card = chat.find(ANN, "Which database?")
+    for _ in range(2):
+        chat.tap(ANN, card, list(card.buttons)[1])
+    card = chat.edited(card, "Now 2 of 3")
+    for label in ("☐ 3. BSD", "☐ 1. Linux", "☐ 1. Linux", "Done"):
+        chat.tap(ANN, card, label)
+    chat.say(ANN, "shop", chat.edited(card, "Now 3 of 3"))
+    chat.tap(ANN, chat.edited(card, "Send"), "Send")
+
+    assert answer.result(30).answers == {"db": (f"Hosted {SECRET}",), "os": ("Linux", "BSD"), "name": "shop"}
+    assert SECRET not in repr(card)
+
+
+def test_each_kind_takes_a_tap_or_a_reply(desk, chat):
+    which = AskQuestion(questions=[AskItem(id="n", text="How many?", options=("One", "Two"))])
+    plan = PlanQuestion(plan="# Ship it\n1. Test")
+    failure = RecoveryQuestion(tool="make", diagnosis="No rule", next_action="Add one", offers_continue_task=True)
+    visit = McpQuestion(server="docs", message="Sign in", url="https://example.com/login")
+    session = desk.session()
+    for question, how, what, expected in (
+        (which, chat.tap, "2. Two", {"answers": {"n": ["Two"]}}),
+        (which, chat.say, "1", {"answers": {"n": "1"}}),
+        (plan, chat.tap, "Start", {"action": "start_execution"}),
+        (plan, chat.say, "Lint first", {"action": "revise_plan", "feedback": "Lint first"}),
+        (failure, chat.tap, "Continue for the task", {"action": "continue_task"}),
+        (visit, chat.tap, "Accept", {"action": "accept"}),
+    ):
+        count = len(chat.shown)
+        answer = desk.later(session.prompt, question)
+        card = chat.now(eventually(lambda count=count: chat.shown[count:])[0])
+        how(ANN, *((card, what) if how == chat.tap else (what, card)))
+        assert answer.result(30).to_wire() == {"kind": question.kind, **expected}
+
+
+def test_what_is_given_to_an_mcp_server_is_checked_and_not_stored(desk, chat):
+    schema = {"type": "object", "properties": {"pin": {"type": "integer"}}, "required": ["pin"]}
+    answer = desk.later(desk.session().prompt, McpQuestion(server="bank", message="Log in", requested_schema=schema))
+    card = chat.find(ANN, "Log in")
+    chat.say(ANN, "soon", card)
+    wrong = chat.edited(card, "soon")
+    chat.tap(ANN, wrong, "Send")
+    chat.tap(ANN, wrong, "Start again")
+    chat.say(ANN, "48151623", card)
+    chat.tap(ANN, wrong, "Send")
+    right = chat.edited(card, "48151623")
+    desk.catch_up()
+    stored = repr(dict(desk.system.services.state(chat.name)))
+    chat.tap(ANN, right, "Send")
+
+    assert answer.result(30).content == {"pin": 48151623}
+    assert "pin must be" in chat.remarks[0]
+    assert "no longer those" in chat.remarks[1]
+    assert "48151623" not in stored
+
+
+def test_a_tap_on_a_replaced_form_reaches_nobody(on_both, desk, chat):
+    session, submitted = desk.session(), []
+
+    def publish(title):
+        fields = [{"key": "go", "kind": "confirm", "label": title, "required": True}]
+        session.publish_form("deploy", "confirm", fields, on_submit=lambda values: submitted.append((title, values)))
+        card = chat.find(ANN, title)
+        chat.tap(ANN, card, "Yes")
+        return chat.edited(card, "Send")
+
+    old, new = publish("Deploy to staging?"), publish("Deploy to production?")
+    chat.tap(ANN, old, "Send")
+    eventually(lambda: chat.remarks)
+    assert submitted == []
+    assert "replaced" in chat.remarks[0]
+    assert chat.now(old).buttons == {}
+
+    chat.tap(ANN, new, "Send")
+    chat.tap(ANN, new, "Send")
+    chat.edited(new, "Submitted")
+    desk.catch_up()
+    assert submitted == [("Deploy to production?", {"go": True})]
+
+
+def test_a_declined_form_says_why_and_is_not_submitted_twice(desk, chat):
+    calls = []
+    fields = [{"key": "tag", "default": "v1"}]
+    decline = Reply(accepted=False, message="That tag exists")
+    desk.session().publish_form("release", "tag", fields, on_submit=lambda values: calls.append(values) or decline)
+    card = chat.find(ANN, "Form")
+    chat.tap(ANN, card, "Keep the default")
+    card = chat.edited(card, "Send")
+    for label in ("Send", "Send", "Dismiss"):
+        chat.tap(ANN, card, label)
+
+    chat.edited(card, "Dismissed")
+    assert calls == [{"tag": "v1"}]
+    assert "That tag exists" in chat.remarks[0]
+
+
+def test_text_is_masked_and_stays_text(on_both, desk, chat):
+    tricks = "😀 <!channel> @all /away https://evil.example *b* \u202etxt.exe \x1b[2J"
+    desk.ask(f"GITHUB_TOKEN={SECRET} echo '{tricks}'", desk.session(agent="@all\nTool: ls"))
+    card = chat.find(ANN, "Permission required")
+
+    assert SECRET not in repr(card)
+    assert r"😀 <!channel> @all /away https://evil.example *b* \u202etxt.exe \x1b[2J" in card.text
+    assert r"@all\nTool: ls" in card.text
+    assert "shown as ***" in card.text
+    assert not set(card.active) & set("@/<")
+
+
+@pytest.mark.parametrize("fault", [None, "refused"])
+def test_a_long_call_is_attached_in_full_before_it_can_be_allowed(fault, on_both, desk, chat):
+    chat.faults["attach"].append(fault)
+    middle = "\n".join(f"echo 😀 line {number}" for number in range(400))
+    desk.ask(f"export API_TOKEN={SECRET}\n{middle}\nrm -rf build")
+    card = chat.find(ANN, "Too long to show whole")
+    if fault:
+        assert list(card.buttons) == ["Try to attach it again", "Deny"]
+        chat.tap(ANN, card, "Try to attach it again")
+        chat.edited(card, "Allow once")
+
+    ((user, text),) = chat.files
+    assert user == ANN
+    assert f"$ export API_TOKEN=***\n{middle}\nrm -rf build" in text
+    assert SECRET not in text
+
+
+def test_a_burst_is_grouped_and_nothing_is_approved_from_the_list(desk, chat):
+    decisions = [desk.ask(f"deploy service-{number}") for number in range(9)]
+    group = chat.find(ANN, "5 waiting")
+    cards = [chat.now(each) for each in chat.to(ANN) if "Deny" in each.buttons]
+    assert len(cards) == 4
+    assert list(group.buttons) == [f"Show {number}" for number in range(1, 6)]
+
+    chat.tap(ANN, group, "Show 5")
+    chat.tap(ANN, group, "Show 5")
+    chat.edited(group, "4 waiting")
+    desk.catch_up()
+    assert len(chat.shown) == 7
+
+    for _ in decisions:
+        card = chat.now(eventually(lambda: [each for each in chat.shown if "Deny" in each.buttons])[0])
+        chat.tap(ANN, card, "Deny")
+        chat.edited(card, "Denied")
+    chat.edited(group, "Nothing is left")
+    assert [each.silent for each in chat.shown[1:]] == [False] * 5 + [True] * 5
