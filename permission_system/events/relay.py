@@ -7,7 +7,6 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Protocol
 
-from permission_system.errors import LedgerError
 from permission_system.events.records import StreamEvent, StreamPage
 
 RETRY_SECONDS = 0.25
@@ -54,9 +53,9 @@ class StreamRelay:
             waiting += [self._waiting.get() for _ in range(self._waiting.qsize())]
             try:
                 page = self._stream.read(0 if waiting else None)
-            except LedgerError as error:
+            except Exception as error:
                 if not failing:
-                    log.warning("The events of other processes are held up: %s", error.message)
+                    log.warning("The events of other processes are held up: %s", error)
                 failing = True
                 time.sleep(RETRY_SECONDS)
                 continue

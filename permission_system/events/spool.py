@@ -29,7 +29,6 @@ KEEP_SECONDS = 24 * 3600
 _START = b"\x1e"  # begins each line, so that half a line, as a full disk leaves it, does not spoil the next
 _LINE = _START + b"%d\t%b\t%b\t%b\n"  # nanoseconds since the epoch, channel, session id, payload
 _ROUNDING = 1000  # nanoseconds, so that a mark's time is never read back as earlier than its transaction's
-_ATTEMPTS = 4
 _CHECK_EVERY = 0.05  # seconds between a busy writer's checks that its segment was not deleted
 
 log = logging.getLogger("permission_system.events")
@@ -52,6 +51,7 @@ class Spool:
         self._folder = config.state_dir() / "events"
         self._followed = str(self._folder / "followed")
         self._descriptor: int | None = None
+        self._number = 0  # of the segment that is open
         self._has_failed = False
         self._next_check = 0.0
         self._start_afresh()
@@ -91,7 +91,8 @@ class Spool:
     def _write(self, line: bytes, create: bool) -> bool:
         with self._lock:
             try:
-                for _ in range(_ATTEMPTS):
+                full = -1
+                while True:  # it comes round only if others have filled a segment meanwhile
                     if self._descriptor is not None and (now := time.monotonic()) > self._next_check:
                         self._next_check = now + _CHECK_EVERY
                         if not os.fstat(self._descriptor).st_nlink:
@@ -99,11 +100,12 @@ class Spool:
                     if self._descriptor is None:
                         if not (create or self._folder.is_dir()):
                             return False
-                        self._descriptor = self._open_newest()
+                        self._descriptor = self._open_newest(full)
                     if os.write(self._descriptor, line) < len(line):
                         raise OSError(f"No room left in {self._folder}")
                     if os.lseek(self._descriptor, 0, os.SEEK_CUR) - len(line) < SEGMENT_BYTES:
                         return True
+                    full = self._number
                     self._release()
             except OSError as error:
                 if not self._has_failed:
@@ -111,12 +113,14 @@ class Spool:
                 self._has_failed = True
         return False
 
-    def _open_newest(self) -> int:
+    def _open_newest(self, full: int) -> int:
+        """Only a write shows a segment to be `full`. That write also ends half a line, at which readers would wait."""
         private_dir(self._folder)
-        newest = self.end() // SEGMENT_BYTES
-        descriptor = os.open(self._path(newest), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        newest = max(self._segments(), default=0)
+        self._number = newest + (newest == full)
+        descriptor = os.open(self._path(self._number), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         for number in self._segments()[:-1]:
-            if number > newest - KEEP_SEGMENTS and _is_recent(self._path(number)):
+            if number > self._number - KEEP_SEGMENTS and _is_recent(self._path(number)):
                 break
             with suppress(OSError):
                 os.unlink(self._path(number))
@@ -137,8 +141,11 @@ class Spool:
     def mark_followed(self) -> None:
         (private_dir(self._folder) / "followed").touch(0o600)
 
-    def beginning(self) -> int:
-        return min(self._segments(), default=0) * SEGMENT_BYTES
+    def first_kept(self, position: int = 0) -> int:
+        """The position itself if it can be read from. If it was deleted, the next that can, or else the end."""
+        end = self.end()
+        later = (number * SEGMENT_BYTES for number in self._segments() if number >= position // SEGMENT_BYTES)
+        return min(max(position, next(later, end)), end)
 
     def end(self) -> int:
         newest, size = max(self._segments(), default=0), 0
@@ -156,10 +163,12 @@ class Spool:
             for line in file:
                 if position == limit or not line.endswith(b"\n"):  # it does not count, or is still being written
                     break
-                position = min(position + len(line), limit)
+                start = line.rfind(_START)
+                counts, position = 0 <= start < limit - position, min(position + len(line), limit)
                 with suppress(ValueError):
-                    when, channel, session_id, payload = line[line.rindex(_START) + 1 :].split(b"\t", 3)
-                    lines.append(SpoolLine(position, int(when) / 1e9, channel.decode(), session_id, payload))
+                    when, channel, session_id, payload = line[start + 1 :].split(b"\t", 3)
+                    if counts:
+                        lines.append(SpoolLine(position, int(when) / 1e9, channel.decode(), session_id, payload))
         return lines, position
 
     def _segments(self) -> list[int]:

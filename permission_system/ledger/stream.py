@@ -91,7 +91,7 @@ class StreamReader:
         if after is None:
             self._number = journal.head(ledger)
         elif after == BEGINNING:
-            self._number, self._position = journal.beginning(ledger), self._guarded(self._spool.beginning)
+            self._number, self._position = journal.beginning(ledger), self._guarded(self._spool.first_kept)
         elif isinstance(after, str) and (parts := _CURSOR.fullmatch(after)):
             self._number = int(parts[1])
             if parts[2] == self._spool_id:
@@ -126,8 +126,8 @@ class StreamReader:
         if is_wanted:
             # After the journal, so that every line which was written before one of its events is seen.
             lines, reached = self._spool.read(self._position)
-            if reached == self._position != self._end and not self._spool.beginning() <= reached <= self._spool.end():
-                self._position, self._has_gap = min(max(reached, self._spool.beginning()), self._end), True
+            if reached == self._position != self._end and (kept := self._spool.first_kept(reached)) != reached:
+                self._position, self._has_gap = kept, True
         if self._has_gap:
             self._has_gap = False
             return StreamPage((), self.cursor, gap=True, more=True)

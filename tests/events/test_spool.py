@@ -3,13 +3,15 @@
 import os
 import time
 
+import pytest
+
 from permission_system.events import spool
 from permission_system.events.spool import Spool
 from support.ledgers import PROCESSES
 
 
 def read_all(reader):
-    position, found = reader.beginning(), []
+    position, found = reader.first_kept(), []
     while position != reader.end():
         lines, position = reader.read(position)
         found += lines
@@ -50,12 +52,15 @@ def test_it_keeps_only_its_newest_segments(home, monkeypatch):
     for file in folder.iterdir():
         os.utime(file, (0, time.time() - spool.KEEP_SECONDS - 1))
     writer.append("c", "s", b"100")
-    assert [int(line.payload) for line in read_all(writer)] == [100]
+    assert [int(line.payload) for line in read_all(writer)] == [99, 100]  # finding a segment full touches it
 
 
-def test_half_a_line_spoils_no_other(home):
+@pytest.mark.parametrize("segment_bytes", [40, 1000], ids=["at a segment's end", "within one"])
+def test_half_a_line_spoils_no_other(home, monkeypatch, segment_bytes):
+    monkeypatch.setattr(spool, "SEGMENT_BYTES", segment_bytes)
     writer = Spool()
     writer.append("c", "s", b"1")
+    writer.close()
     with (home / "state/events/00000000").open("ab") as file:
         file.write(b"\xff junk\n\x1e18000\tc\ts\t{")
     writer.append("c", "s", b"2")
