@@ -4,8 +4,9 @@ import pytest
 
 from policy.conftest import world
 from support.distributions import install_distribution
+from support.ledgers import url
 
-__all__ = ["world"]
+__all__ = ["url", "world"]
 
 
 @pytest.fixture

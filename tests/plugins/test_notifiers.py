@@ -8,8 +8,18 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from permission_system import PermissionSystem, PlanQuestion
+from permission_system import (
+    AskItem,
+    AskQuestion,
+    McpQuestion,
+    PermissionSystem,
+    PlanQuestion,
+    RecoveryQuestion,
+    ServiceRunner,
+)
 from permission_system.concurrency import in_background
+from permission_system.ledger.announcements import announce_once
+from permission_system.ledger.database import Ledger
 from support import COMMAND, cli
 from support.gating import bash, policy
 
@@ -73,3 +83,54 @@ def test_the_bell_rings_in_a_terminal(home):
 def test_the_example_plugin_copes_with_missing_null_and_new_fields():
     describe = pytest.importorskip("example_notifier", reason="docs/examples/notifier is not installed").describe
     assert describe({"value": None, "new": 1}) == "'an agent' asks for 'permission': 'something'"
+
+
+def titles(received, count):
+    return sorted(received.get(timeout=60)["title"].rpartition(" in ")[0] for _ in range(count))
+
+
+def test_with_a_server_everything_is_announced_once_whether_or_not_its_agent_has_the_plugin(received, home):
+    settings = json.loads((home / "settings.json").read_text())
+    settings["plugins"]["apprise"]["finishedTurns"] = True
+    (home / "settings.json").write_text(json.dumps(settings))
+    questions = [
+        AskQuestion(questions=[AskItem(id="a", text="Which?")]),
+        PlanQuestion(plan="Build"),
+        RecoveryQuestion(tool="bash", diagnosis="No network", next_action="Retry"),
+        McpQuestion(server="files", message="Sign in"),
+    ]
+    with PermissionSystem(policy()) as server, ServiceRunner(server):
+        for has_plugin in (True, False):
+            with (
+                PermissionSystem(policy(), installed_plugins=has_plugin) as agent,
+                agent.session(ui="inbox") as session,
+            ):
+                session.turn().end()
+                session.publish_form("deploy", "where", [{"key": "region"}])
+                in_background(session.authorize, *bash("make"))
+                for question in questions:
+                    in_background(session.prompt, question)
+                assert titles(received, 7) == [
+                    "A form is waiting",
+                    "A plan needs your review",
+                    "An MCP server needs your input",
+                    "An agent has a question",
+                    "An agent needs help after a failure",
+                    "Finished",
+                    "Permission required",
+                ]
+    assert received.empty()
+
+
+def test_a_second_sender_waits_for_the_first_and_steps_in_only_if_that_fails(url):
+    with Ledger(url) as ledger:
+        for works in (True, False):
+            sent, second = [], []
+
+            def first(sent=sent, second=second, works=works):
+                second.append(in_background(announce_once, ledger, str(works), lambda: not sent.append(1), 60))
+                return works
+
+            announce_once(ledger, str(works), first, 60)
+            assert second[0].result(60)
+            assert len(sent) == (0 if works else 1)

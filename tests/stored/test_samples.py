@@ -1,19 +1,24 @@
 """What earlier versions stored still reads. `write_samples.py` made the data."""
 
 import json
+import os
 import re
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 from permission_system import Answer, PermissionSystem
 from permission_system.events import audit
 from permission_system.events.audit_search import AuditQuery, search
 from permission_system.ledger import journal, tables
+from permission_system.ledger.database import Ledger
 from permission_system.server.tokens import Tokens
 from support import cli
 from support.gating import bash, policy
@@ -22,14 +27,18 @@ from support.ledgers import postgres
 DATA = Path(__file__).with_name("data")
 
 
-@pytest.fixture(params=sorted(DATA.glob("ledger-*.sql")), ids=lambda path: path.stem)
-def system(request, url):
-    script = request.param.read_text() + "UPDATE hosts SET renewed = 0;"  # whatever this machine's clock says
+def load(sample, url):
+    script = sample.read_text() + "UPDATE hosts SET renewed = 0;"  # whatever this machine's clock says
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
             connection.executescript(script)
     else:
         postgres().execute(script.replace("DOUBLE", "DOUBLE PRECISION").replace("seq INTEGER", "seq BIGINT"), url)
+
+
+@pytest.fixture(params=sorted(DATA.glob("ledger-*.sql")), ids=lambda path: path.stem)
+def system(request, url):
+    load(request.param, url)
     with PermissionSystem(policy(), installed_plugins=False, ledger=url) as opened:
         opened.ledger.backend.lease = opened.ledger.backend.lease and 0.001
         yield opened
@@ -122,3 +131,26 @@ def test_audit_log_reads_whole(sample):
     for before, after in zip(written, printed, strict=True):
         assert before | {"time": after["time"]} == {name: after[name] for name in before}
     assert [entry.request_id for entry in search(AuditQuery()).items] == [each["requestId"] for each in written[::-1]]
+
+
+def test_a_migration_that_is_killed_half_way_changes_nothing_and_a_whole_one_only_adds(url):
+    load(DATA / "ledger-0001.sql", url)
+    before = contents(url)
+    if not (child := os.fork()):
+        try:
+            Operations.create_index = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            Ledger(url)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    assert contents(url) == before
+    Ledger(url).close()
+    # A process of the version before, which has the ledger open, finds its tables as it left them.
+    assert contents(url).items() >= (before | {"ledger_version": [(tables.VERSION,)]}).items()
+
+
+def contents(url):
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
+    with engine.connect() as connection:
+        names = sa.inspect(connection).get_table_names()
+        return {name: list(map(tuple, connection.exec_driver_sql(f"SELECT * FROM {name}"))) for name in names}
