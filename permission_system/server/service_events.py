@@ -16,7 +16,7 @@ from permission_system.ledger.stream import Stream, StreamReader, chosen
 
 T = TypeVar("T")
 
-GAP = "stream:gap"
+GAP = "gap"
 _RETRY_SECONDS = 0.5
 _IDLE_SECONDS = 10.0  # how often a place that only passes over unwanted events is saved
 

@@ -11,6 +11,7 @@ import pytest
 from permission_system import PermissionSystem, hookimpl
 from permission_system.plugin_manager import registry
 from support import cli, eventually
+from support.distributions import add_plugin, new_environment
 from support.gating import policy
 from support.hooks import ScriptedHost, end_residents, residents
 
@@ -69,7 +70,8 @@ def test_exec_closes_plugins_before_the_command_starts(sent):
 
 def test_the_hooks_resident_process_closes_plugins_as_it_leaves(sent, home, tmp_path):
     host = ScriptedHost("claude-code", tmp_path)
-    host.command.remove("-I")
+    host.command[0] = python = new_environment(tmp_path / "venv")
+    add_plugin(python, "batcher", BATCHER)
     try:
         host.shell("ls").output()
         os.kill(*residents(home), signal.SIGTERM)

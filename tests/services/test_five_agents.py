@@ -1,16 +1,20 @@
 """Real agents and real servers. Only the servers' environment has the plugins, one of which is the example."""
 
 import os
+import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
 from contextlib import ExitStack
+
+import pytest
 
 from permission_system import Answer, PermissionSystem
 from support import ROOT, eventually
+from support.distributions import add_plugin, environment_with
 from support.gating import policy
 from support.ledgers import postgres
+
+EXAMPLE = ROOT / "docs/examples/timekeeper"
 
 # It asks once on each ledger, whenever it reads a line.
 AGENT = """
@@ -42,22 +46,24 @@ def register_services(register):
 """
 
 
-def other_environment(folder):
-    """A virtual environment with this one's libraries, and plugins of its own."""
-    venv.create(folder, symlinks=True)
-    (packages,) = folder.glob("lib/*/site-packages")
-    (packages / "libraries.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n")
-    (packages / "listener.py").write_text(LISTENER)
-    (packages / "example_timekeeper.py").symlink_to(ROOT / "docs/examples/timekeeper/example_timekeeper.py")
-    (info := packages / "listener-1.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: listener\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[permission_system]\nlistener = listener\ntimes = example_timekeeper\n")
-    return folder / "bin/python"
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    """The Python of another virtual environment."""
+    python = environment_with(EXAMPLE, tmp_path_factory.mktemp("venv"))
+    add_plugin(python, "listener", LISTENER)
+    return python
 
 
-def test_one_service_hears_each_prompt_of_five_agents_open_and_close_once(tmp_path):
+def test_the_example_passes_its_own_test(other, tmp_path):
+    test = shutil.copy(EXAMPLE / "test_timekeeper.py", tmp_path)
+    command = [other, "-m", "pytest", "-p", "permission_system.plugins.pytest_fixtures", test]
+    variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # the frameworks' plugins take seconds to load
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_one_service_hears_each_prompt_of_five_agents_open_and_close_once(other, tmp_path):
     urls = [f"sqlite:///{tmp_path}/ledger.db", postgres().new_database()]
-    other = other_environment(tmp_path / "venv")
     command = [other, "-m", "permission_system"]
     with ExitStack() as stack:
 
