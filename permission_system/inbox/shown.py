@@ -32,8 +32,9 @@ def shown_prompt(prompt: Prompt, exact: bool = False) -> ShownPrompt:
         if call.value != fields["value"]:  # masking moved the text that they pointed at
             masked["asks"] = [ask | {"span": None} for ask in masked["asks"]]
     elif isinstance(question, AskQuestion):
+        ids = _distinct(_ids(question))
         for item, shown in zip(question.questions, masked["questions"], strict=True):
-            shown |= {"id": _distinct(_ids(question))[item.id], "options": list(_distinct(item.options).values())}
+            shown |= {"id": ids[item.id], "options": list(map(_distinct(item.options).get, item.options))}
     elif fields.get("requested_schema"):
         masked["requested_schema"] = MaskedCall(fields["requested_schema"], cut=False).input
     hidden = question.model_validate(masked)

@@ -38,7 +38,7 @@ _INSERT = services.insert().inline()
 _RUN: dict[str, Any] = {name: bindparam(name) for name in ("run_id", "state", "since", "crashes", "problem")}
 _TAKE = services.update().where(_NAMED).values(host_id=bindparam("host_id"), process=bindparam("process"), **_RUN)
 _END = services.update().where(_NAMED).values(_RUN)
-_RELEASE = services.update().where(_NAMED).values(host_id="")
+_RELEASE = services.update().where(_NAMED, _c.host_id == bindparam("owner")).values(host_id="")
 _REPORT = services.update().where(_NAMED).values(problem=bindparam("problem"))
 _ADVANCE = services.update().where(_NAMED).values(position=bindparam("position"))
 _ITS, _KEYED = _item.service == bindparam("service"), _item.key == bindparam("key")
@@ -120,6 +120,12 @@ class Lease:
             )
         return lease
 
+    @staticmethod
+    def release(owner: Owner, name: str) -> None:
+        """Leave the service to other owners, if this one has it."""
+        with owner.write() as transaction:
+            transaction.run(_RELEASE, service=name, owner=owner.id)
+
     def is_held(self, reader: Reader) -> bool:
         return any(row[1] == self.run_id for row in reader.rows(_ROW, service=self.name))
 
@@ -137,12 +143,10 @@ class Lease:
             transaction.run(_REPORT, service=self.name, problem=problem)
 
     def end_run(self, state: RunState, crashes: int, problem: str | None) -> None:
-        """A thread that the run left behind can write no more. Unless it is `stopped`, the owner keeps the service."""
+        """A thread that the run left behind can write no more. The owner still has the service."""
         with self.required(), self.ledger.write() as transaction:
             values = {"state": state, "since": transaction.now, "crashes": crashes, "problem": problem}
             transaction.run(_END, service=self.name, run_id="", **values)
-            if state == "stopped":
-                transaction.run(_RELEASE, service=self.name)
 
     def _require(self, transaction: Transaction) -> None:
         if not self.is_held(transaction):

@@ -93,29 +93,36 @@ class Supervisor:
         self._definition = definition
         self._name = definition.name
         self._closing = closing
+        self._state: RunState | None = None  # of the last run here; None if the service is not this server's
         self._crashes = 0
         self._problem: str | None = None
         self._back_off = FIRST_BACK_OFF
 
     def supervise(self) -> None:
         while not self._closing.done():
-            pause: float | None = LOOK_EVERY
             try:
-                if self._is_wanted() and (lease := Lease.take(self._owner, self._name, self._crashes, self._problem)):
-                    pause = self._run(lease)
+                pause = self._step()
             except Refusal as error:  # the ledger is down, or the lease is lost
                 log.info("Service %s: %s", self._name, error)
+                pause = LOOK_EVERY
             except Exception as error:
                 log.warning("Service %s cannot be started: %s", self._name, described(error))
                 pause = LONGEST_BACK_OFF
             self.has_tried.set()
-            if pause is None:
-                self._wait_until_unwanted()
-            else:
-                wait([self._closing], pause)
+            wait([self._closing], pause)
 
-    def _run(self, lease: Lease) -> float | None:
-        """Returns how long to wait before the next run, or None if the service has finished."""
+    def _step(self) -> float:
+        """Returns how long to wait before the next."""
+        if not self._is_wanted():
+            if self._state:
+                Lease.release(self._owner, self._name)
+                self._state = None
+        elif self._state != "finished" and (lease := Lease.take(self._owner, self._name, self._crashes, self._problem)):
+            self._state = "running"
+            return self._run(lease)
+        return LOOK_EVERY
+
+    def _run(self, lease: Lease) -> float:
         began = time.monotonic()
         service = Service(self._system, lease)
         self.has_tried.set()
@@ -129,6 +136,7 @@ class Supervisor:
             log.warning("Service %s was told to stop, but has not returned", self._name)
         error = running.exception()  # it waits: two runs never share a process
         state: RunState = "stopped" if not ended_itself else "restarting" if error else "finished"
+        self._state = state
         pause = LOOK_EVERY
         if error and ended_itself:
             pause = self._back_off = FIRST_BACK_OFF if time.monotonic() - began > LONGEST_BACK_OFF else self._back_off
@@ -138,7 +146,7 @@ class Supervisor:
             log.warning("Service %s crashed, and starts again in %g s: %s", self._name, pause, self._problem)
         with suppress(LedgerError):
             lease.end_run(state, self._crashes, self._problem)
-        return None if state == "finished" else pause
+        return pause
 
     def _call(self, service: Service) -> None:
         if inspect.isawaitable(result := self._definition.run(service)):
@@ -167,10 +175,6 @@ class Supervisor:
         with suppress(Exception):
             return self._definition.when is None or bool(self._definition.when())
         return True
-
-    def _wait_until_unwanted(self) -> None:
-        while not wait([self._closing], LOOK_EVERY).done and self._is_wanted():
-            pass
 
 
 async def _until_stopped(work: Awaitable[object], service: Service) -> None:

@@ -231,6 +231,14 @@ def test_a_service_runs_only_while_it_is_wanted():
         eventually(lambda: status(system).state == "stopped")
 
 
+def test_a_service_goes_on_with_the_ledger_that_replaces_a_deleted_one(home):
+    with serving(idle := Idle()) as system:
+        idle.next().state["before"] = 1
+        (home / "state").rename(home / "deleted")
+        idle.next().state["after"] = 1
+        assert list(system.services.state("probe")) == ["after"]
+
+
 @pytest.mark.parametrize(("name", "run", "cause"), [("a b", print, "takes a name"), ("a", 1, "must be functions")])
 def test_a_wrong_registration_is_reported(name, run, cause):
     with serving(run, name=name) as system:
