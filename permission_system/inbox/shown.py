@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from permission_system.events.masking import MaskedCall
+from permission_system.inbox.changes import FileBefore, changes_of
 from permission_system.inbox.models import AnyAnswer, ApprovalQuestion, AskAnswer, AskQuestion, Prompt, parse_answer
 
 _FIXED_WORDS = frozenset(["kind", "action", "surface", "effect", "origin", "source"])  # they never quote an agent
@@ -23,11 +24,10 @@ def shown_prompt(prompt: Prompt, exact: bool = False) -> ShownPrompt:
     if exact or prompt.closed:
         return ShownPrompt(**vars(prompt))
     question = prompt.question
-    is_call = isinstance(question, ApprovalQuestion)
     call = MaskedCall(getattr(question, "input", None), getattr(question, "value", None), cut=False)
-    fields = question.model_dump(by_alias=False)
+    fields = question.model_dump(by_alias=False, exclude={"changes"})
     masked = {name: _masked(item, call, name) for name, item in fields.items() if name != "input"}
-    if is_call:
+    if isinstance(question, ApprovalQuestion):
         masked |= {"input": call.input, "value": call.value, "message": call.mask_message(fields["message"])}
         if call.value != fields["value"]:  # masking moved the text that they pointed at
             masked["asks"] = [ask | {"span": None} for ask in masked["asks"]]
@@ -38,7 +38,13 @@ def shown_prompt(prompt: Prompt, exact: bool = False) -> ShownPrompt:
     elif fields.get("requested_schema"):
         masked["requested_schema"] = MaskedCall(fields["requested_schema"], cut=False).input
     hidden = question.model_validate(masked)
-    return ShownPrompt(**vars(prompt) | {"question": hidden}, hides_secrets=hidden.to_wire() != question.to_wire())
+    differs = hidden.model_dump_json() != question.model_copy(update={"changes": ()}).model_dump_json()
+    if isinstance(question, ApprovalQuestion) and question.changes:
+        # Made again without the file: a few lines of it are too little to tell a secret by.
+        removes = any(each.removed or each.note for each in question.changes)
+        file = FileBefore(None, "it may hold secrets") if removes else FileBefore("")
+        hidden = hidden.model_copy(update={"changes": changes_of(call.input, file)})
+    return ShownPrompt(**vars(prompt) | {"question": hidden}, hides_secrets=differs)
 
 
 def exact_answer(prompt: Prompt, given: AnyAnswer | Mapping[str, object]) -> AnyAnswer | Mapping[str, object]:

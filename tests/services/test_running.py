@@ -272,6 +272,18 @@ def test_a_call_is_shown_masked_but_whole_and_the_answer_names_the_person(servic
         assert decision.result(60).decided_by == "ada"
 
 
+@pytest.mark.parametrize("change", [{"content": "new"}, {"old_string": "old", "new_string": "new"}])
+def test_a_diff_is_shown_with_nothing_from_the_file(service, tmp_path, change):
+    (file := tmp_path / "notes.txt").write_text("correct horse\nold\n")
+    with service.system.session(tmp_path, ui="inbox") as session:
+        in_background(session.authorize, "write" if "content" in change else "edit", {"path": str(file), **change})
+        (prompt,) = eventually(service.prompts)
+        assert "correct horse" in service.prompt(prompt.ref, exact=True).model_dump_json()
+        assert "correct horse" not in prompt.model_dump_json()
+        assert prompt.question.changes
+        assert not prompt.hides_secrets
+
+
 def test_a_masked_option_is_answered_as_the_exact_one(service):
     item = AskItem(id=f"Replace {KEYS[0]}?", text="Which?", options=["*** (3)", *KEYS])
     with service.system.session(ui="inbox") as session:
