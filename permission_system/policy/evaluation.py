@@ -111,6 +111,7 @@ class LayerStack:
             found = evaluator.evaluate(accesses)
             findings = _tightened(findings, found) if findings else found
             is_infrastructure = is_infrastructure or evaluator.is_infrastructure
+        findings += self.protection.token_findings(value, accesses)
         if len(findings) != 1:
             findings = list(dict.fromkeys(findings)) or [Finding(surface, value, "allow")]
         deciding = _strictest(findings)
