@@ -119,6 +119,10 @@ class AgentHost(HostProfile, ABC):
         """Where the session was started, wherever its calls run. `argv` is the host's command line."""
         return variables.get(self.project_variable)
 
+    def allow_overreaches(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        """Whether our allow could skip more than its prompt, such as a deny rule of its own. If so, it gets none."""
+        return False
+
     def is_headless(self, event: HookEvent) -> bool:
         """Whether it reads no messages from its terminal, where its command line cannot tell `send` so."""
         return False
@@ -195,6 +199,10 @@ class AgentHost(HostProfile, ABC):
         return ""
 
     # Transcripts
+
+    def transcript_path(self, event: HookEvent, variables: Mapping[str, str]) -> str | None:
+        """The session's. Override it for a host whose events do not name it."""
+        return event.transcript_path
 
     def transcript_of(self, event: HookEvent) -> Transcript:
         """That of the agent which makes the call."""

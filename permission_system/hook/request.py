@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -92,7 +93,8 @@ class HookRequest:
         self.connection = connection
         self.variables: Mapping[str, str] = connection.variables
         self.host, seconds = _read_arguments(connection.arguments)
-        self.event = event = _read_event(self.host, connection.input)
+        event = _read_event(self.host, connection.input)
+        self.event = replace(event, transcript_path=self.host.transcript_path(event, self.variables))
         self.kind = self.host.events[event.hook_event_name]
         self._deadline = connection.began + seconds
         self.host_pid, self.host_argv = _host_process(connection.parent_pid)
@@ -102,6 +104,8 @@ class HookRequest:
 
     def reply(self, reply: HookReply) -> bool:
         """True once the host has it."""
+        if reply.verdict == "allow" and self.host.allow_overreaches(self.event, self.variables, self.host_argv):
+            reply = reply._replace(verdict=None)
         return self.connection.answer(self.host.encode(self.event, reply))
 
     def wait_for(self, *futures: Future[Any]) -> bool:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, HookEvent, HookEventKind, HookReply
 from permission_system.hook.settings_file import SettingsFile
+from permission_system.hook.transcripts import Transcript
 from permission_system.plugins.hosts.claude_code import ClaudeCode
 from permission_system.policy import tools as kinds
 from permission_system.policy.effects import Effect
@@ -21,7 +22,7 @@ from permission_system.policy.paths import find_project
 
 _BOOKKEEPING = """
     ask_user context_board exit_plan_mode fetch_copilot_cli_documentation list_agents list_bash list_powershell
-    read_agent read_bash read_inbox read_powershell report_intent send_inbox stop_bash stop_powershell task_complete
+    list_canvas_capabilities read_agent read_bash read_inbox read_powershell report_intent send_inbox stop_bash stop_powershell task_complete
     tool_search_tool update_todo write_agent"""
 _FIELDS = {
     "sessionId": "session_id",
@@ -31,6 +32,7 @@ _FIELDS = {
     "toolArgs": "tool_input",
 }
 _BLOCKED = "The call is blocked, because the permission-system hook failed. `permission-system doctor` may say why."
+_WAITING = "This call waits for your answer in `permission-system inbox`"
 _GITHUB_SERVER = "github-mcp-server"
 _MOST_SUBAGENTS = 4096
 
@@ -123,12 +125,19 @@ class Copilot(AgentHost):
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         return {"additionalContext": reply.context} if reply.context else {}
 
+    def allow_overreaches(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        """A hook's allow beats even its deny rules."""
+        if call.tool_input.get("requestSandboxBypass") or any(word.startswith("--deny-") for word in argv):
+            return True
+        may_fetch = call.tool_name == "web_fetch" or "command" in call.tool_input
+        return may_fetch and self._file_that_sets("deniedUrls", variables, call.cwd or ".") is not None
+
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         return agent_host.folder_in(self.folder_variable, "~/.copilot", variables) / "hooks/permission-system.json"
 
     def handler(self, kind: HookEventKind, command: str, seconds: int) -> dict[str, Any]:
         if kind == "before_tool":
-            command = _insisting_on_a_decision(command)
+            command = _wrapped(command)
         dialogs = {"matcher": "permission_prompt|elicitation_dialog"} if kind == "host_prompt" else {}
         return super().handler(kind, command, seconds) | dialogs
 
@@ -140,19 +149,33 @@ class Copilot(AgentHost):
         return {agent_host.SWITCHED_ON: self._why_switched_off}
 
     def _why_switched_off(self) -> str | None:
-        home, local = self.settings_file().parents[1], Path(find_project("."), ".github/copilot")
-        for path in (home / "settings.json", home / "config.json", *sorted(local.glob("settings*.json"))):
-            if SettingsFile(path).load().get("disableAllHooks"):
-                return f"disableAllHooks in {path} switches it off"
-        return None
+        path = self._file_that_sets("disableAllHooks", os.environ, ".")
+        return f"disableAllHooks in {path} switches it off" if path else None
+
+    def _file_that_sets(self, setting: str, variables: Mapping[str, str], cwd: str) -> Path | None:
+        home, local = self.settings_file(variables).parents[1], Path(find_project(cwd), ".github/copilot")
+        files = (home / "settings.json", home / "config.json", local / "settings.json", local / "settings.local.json")
+        return next((path for path in files if SettingsFile(path).load().get(setting)), None)
+
+    def transcript_path(self, event: HookEvent, variables: Mapping[str, str]) -> str | None:
+        return f"{self.settings_file(variables).parents[1]}/session-state/{event.session_id}/events.jsonl"
+
+    def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:
+        """Ctrl-C sends no event, and Copilot CLI goes on waiting for its hook."""
+        return any(record.get("type") == "abort" and not record.get("agentId") for record in transcript.news('"abort"'))
 
 
-def _insisting_on_a_decision(command: str) -> str:
-    """Copilot CLI goes on after output that it cannot read, and tells the model nothing of standard error."""
+def _wrapped(command: str) -> str:
+    """Copilot CLI shows nothing while a hook waits, goes on after output that it cannot read, and hides errors."""
     hook, _, failing = command.rpartition(" || ")
+    notice = shlex.quote(json.dumps({"type": "progress", "message": _WAITING, "temporary": True}))
     denial = shlex.quote(json.dumps({"permissionDecision": "deny", "permissionDecisionReason": _BLOCKED}))
-    passing_on = """case $reply in '{"permissionDecision": "'*'}') printf %s "$reply";; *) false;; esac"""
-    return f"reply=$(exec {hook}) && {passing_on} || ! printf %s {denial} || {failing}"
+    steps = [
+        f"(sleep 2 >&- && printf '%s\\n' {notice}) 2>&- & reply=$(exec {hook}) || reply=",
+        "{ kill $!; wait; } 2>&-",
+        """case $reply in '{"permissionDecision": '*'}') printf %s "$reply";; *) false;; esac""",
+    ]
+    return f"{'; '.join(steps)} || ! printf %s {denial} || {failing}"
 
 
 def _tool_name(name: str) -> str:
