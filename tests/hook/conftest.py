@@ -41,6 +41,8 @@ class Approver:
 def surroundings(home, tmp_path, monkeypatch):
     for name in ("CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_ENTRYPOINT", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("XDG_CONFIG_HOME", "PI_CODING_AGENT_DIR", "COPILOT_HOME"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     (tmp_path / "user").mkdir()
     (home / "policy.json").write_text(json.dumps(POLICY))

@@ -115,7 +115,7 @@ def test_one_run_is_allowed_denied_asked_about_steered_and_stopped(
     delegated = prompt_for(approver, "mkdir delegated")
     approver.answer(prompt=delegated)
     stopped = prompt_for(approver, "mkdir stopped")
-    results = model.results
+    results, requests = model.results, len(model.requests)
     approver.steering.stop(session.session_id, turn_id=stopped.identity.turn_id)
     process.communicate(timeout=90)
 
@@ -126,7 +126,7 @@ def test_one_run_is_allowed_denied_asked_about_steered_and_stopped(
     assert [request.text.count("Mind the gap") for request in model.requests[2:5]] == [0, 1, 1]
     assert delegated.identity.session_id == session.session_id
     assert (delegated.question.forwarding is not None) == (host != "pi")
-    assert (len(model.results) == len(results)) == (host in ("opencode", "pi"))  # no hook ends the others' turns
+    assert (len(model.requests) == requests) == (host in ("opencode", "pi"))  # no hook ends the others' turns
     assert as_names(offered(model.requests[0].body)) - classed(host) == set()
     eventually(lambda: approver.session(session.session_id) is None)
 
@@ -177,7 +177,8 @@ def test_opencodes_own_prompt_is_answered_in_its_dialog_or_the_inbox(
     prepare, open_pane, model, approver, project, home
 ):
     (home / "policy.json").write_text('{"extends": "starter", "permission": {"bash": {"mkdir *": "ask"}}}')
-    commands = ["touch unasked", "ls", "mkdir once", "cp unasked there", "cp unasked here", "mkdir escaped"]
+    commands = ["touch unasked", "ls", "mkdir once", "cp unasked there", "cp unasked no", "cp unasked here"]
+    commands.append("mkdir escaped")
     model.scripts["do the job"] = [shell("opencode", command) for command in commands]
     agent = prepare("opencode")
     settings = agent.home / ".config/opencode/opencode.json"
@@ -189,14 +190,16 @@ def test_opencodes_own_prompt_is_answered_in_its_dialog_or_the_inbox(
     there = prompt_for(approver, "cp unasked there")
     pane.wait_for("Permission required")
     approver.answer(prompt=there)
+    approver.answer(Answer.deny("Not that one"), prompt_for(approver, "cp unasked no"))
     here = prompt_for(approver, "cp unasked here")
     eventually(lambda: "cp unasked here" in pane.capture().partition("Permission required")[2])
     pane.keys("Enter")
     escaped = prompt_for(approver, "mkdir escaped")
-    pane.wait_for("waits for your answer")
+    pane.wait_for("keeps waiting")
     eventually(lambda: pane.keys("Escape") or not approver.pending())
 
     assert sorted(path.name for path in project.iterdir()) == ["here", "once", "there", "unasked"]
+    assert "Not that one" in model.results[4]
     assert approver.settled(there).by == "tester"
     assert approver.settled(here).by == "opencode's dialog"
     assert approver.settled(escaped).state == "cancelled"

@@ -21,9 +21,9 @@ from permission_system.policy.hosts import BrokenDownCall, ToolUse
 from permission_system.policy.paths import find_project
 
 _BOOKKEEPING = """
-    ask_user context_board exit_plan_mode fetch_copilot_cli_documentation list_agents list_bash list_powershell
-    list_canvas_capabilities read_agent read_bash read_inbox read_powershell report_intent send_inbox stop_bash stop_powershell task_complete
-    tool_search_tool update_todo write_agent"""
+    ask_user context_board exit_plan_mode fetch_copilot_cli_documentation list_agents list_bash
+    list_canvas_capabilities list_powershell read_agent read_bash read_inbox read_powershell report_intent
+    send_inbox stop_bash stop_powershell task_complete tool_search_tool update_todo write_agent"""
 _FIELDS = {
     "sessionId": "session_id",
     "agentId": "agent_id",
@@ -32,7 +32,7 @@ _FIELDS = {
     "toolArgs": "tool_input",
 }
 _BLOCKED = "The call is blocked, because the permission-system hook failed. `permission-system doctor` may say why."
-_WAITING = "This call waits for your answer in `permission-system inbox`"
+_WAITING = "If this call keeps waiting, answer it in `permission-system inbox`"
 _GITHUB_SERVER = "github-mcp-server"
 _MOST_SUBAGENTS = 4096
 

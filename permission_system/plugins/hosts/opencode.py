@@ -34,11 +34,12 @@ class Opencode(ShimHost):
         "dialog_closed": "after_batch",
         "tool.execute.after": "after_tool",
         "chat.message": "message",
-        "session.idle": "broken_off",  # by then the turn cannot be given more to do
+        "session.idle": "finishing",
+        "session.error": "broken_off",
         "subagent.idle": "subagent_end",
         "dispose": "end",
     }
-    carries_context = ("message", "after_tool")
+    carries_context = ("message", "after_tool")  # once it is idle, `opencode run` has gone
     halts_at = ("before_tool", "host_prompt", "after_tool")
     prompt_event = "permission.asked"
     what_changes = (

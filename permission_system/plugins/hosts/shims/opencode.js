@@ -25,7 +25,7 @@ export async function PermissionSystem({ client, directory }) {
   }
 
   function showNotice() {
-    const message = "This call waits for your answer in `permission-system inbox`";
+    const message = "If this call keeps waiting, answer it in `permission-system inbox`";
     client.tui.showToast({ body: { message, variant: "warning", duration: 10_000 } }).catch(() => {});
   }
 
@@ -35,15 +35,16 @@ export async function PermissionSystem({ client, directory }) {
     const call = session.calls.get(tool?.callID) ?? {
       fields: { ...session.about, tool_name: permission, tool_input: metadata ?? {}, tool_use_id: id },
     };
-    const respond = (response) =>
-      client.postSessionIdPermissionsPermissionId({ path: { id: sessionID, permissionID: id }, body: { response } });
-    if (call.allowed) return respond("once");
+    // The method's own route takes no reason, and a refusal without one ends the turn.
+    const respond = (body) => client.postSessionIdPermissionsPermissionId({ url: `/permission/${id}/reply`, body });
+    if (call.allowed) return respond({ reply: "once" });
     const prompt = { call, over: new AbortController() };
     session.prompts.set(id, prompt);
-    const reply = await relay("permission.asked", call.fields, AbortSignal.any([prompt.over.signal, session.turn.signal]));
+    const signal = AbortSignal.any([prompt.over.signal, session.turn.signal]);
+    const reply = await relay("permission.asked", call.fields, signal);
     if (!reply.verdict || !session.prompts.has(id)) return;
     call.allowed = reply.verdict === "allow"; // opencode may ask about one call twice
-    await respond(call.allowed ? "once" : "reject");
+    await respond(call.allowed ? { reply: "once" } : { reply: "reject", message: reply.reason });
     heed(reply, session);
   }
 
@@ -59,11 +60,16 @@ export async function PermissionSystem({ client, directory }) {
   async function onIdle({ sessionID }) {
     const session = await sessionOf(sessionID);
     session.turn.abort(); // after Esc, a call may still wait for the hook
-    Object.assign(session, { turn: new AbortController(), calls: new Map() });
-    session.idle = relay(session.about.agent_id ? "subagent.idle" : "session.idle", session.about);
+    const name = session.about.agent_id ? "subagent.idle" : session.failed ? "session.error" : "session.idle";
+    Object.assign(session, { turn: new AbortController(), calls: new Map(), idle: relay(name, session.about) });
   }
 
-  const listeners = { "permission.asked": onPrompt, "permission.replied": onAnswer, "session.idle": onIdle };
+  const listeners = {
+    "permission.asked": onPrompt,
+    "permission.replied": onAnswer,
+    "session.error": async ({ sessionID }) => sessionID && ((await sessionOf(sessionID)).failed = true),
+    "session.idle": onIdle,
+  };
 
   return {
     config: async (config) => {
@@ -77,6 +83,7 @@ export async function PermissionSystem({ client, directory }) {
     "chat.message": async ({ sessionID }, { message, parts }) => {
       const session = await sessionOf(sessionID);
       if (session.about.agent_id) session.about.agent_type = message.agent;
+      session.failed = false;
       await session.idle;
       const { context } = await relay("chat.message", session.about);
       const id = `${parts.at(-1)?.id ?? "prt_"}0`; // parts are ordered by id
