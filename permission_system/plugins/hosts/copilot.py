@@ -8,17 +8,20 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import AgentHost, HookEvent, HookEventKind, HookReply
 from permission_system.hook.settings_file import SettingsFile
-from permission_system.hook.transcripts import Transcript
+from permission_system.hook.transcripts import Transcript, latest_records
 from permission_system.plugins.hosts.claude_code import ClaudeCode
 from permission_system.policy import tools as kinds
 from permission_system.policy.effects import Effect
 from permission_system.policy.hosts import BrokenDownCall, ToolUse
 from permission_system.policy.paths import find_project
+
+if TYPE_CHECKING:
+    from permission_system.inbox.models import Question
 
 _BOOKKEEPING = """
     ask_user context_board exit_plan_mode fetch_copilot_cli_documentation list_agents list_bash
@@ -71,6 +74,7 @@ class Copilot(AgentHost):
         "SessionEnd": "end",
     }
     carries_context = ("message", "after_tool", "finishing")
+    asks_questions_at = "before_tool"
     default_timeout = 30
     project_variable = "COPILOT_PROJECT_DIR"
     what_changes = (
@@ -156,6 +160,16 @@ class Copilot(AgentHost):
         home, local = self.settings_file(variables).parents[1], Path(find_project(cwd), ".github/copilot")
         files = (home / "settings.json", home / "config.json", local / "settings.json", local / "settings.local.json")
         return next((path for path in files if SettingsFile(path).load().get(setting)), None)
+
+    def question_in(self, call: HookEvent) -> "Question | None":
+        question = {"question": call.tool_input.get("message")}
+        return agent_host.multiple_choice({"questions": [question]}) if call.tool_name == "ask_user" else None
+
+    def last_message(self, call: HookEvent) -> str | None:
+        for record in latest_records(call.transcript_path, '"type":"assistant.message"'):
+            if record.get("agentId") == call.agent_id and (said := record.get("data", {}).get("content")):
+                return str(said)
+        return None
 
     def transcript_path(self, event: HookEvent, variables: Mapping[str, str]) -> str | None:
         return f"{self.settings_file(variables).parents[1]}/session-state/{event.session_id}/events.jsonl"

@@ -5,13 +5,16 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import DialogTime, HookEvent
 from permission_system.plugins.hosts.shims import ShimHost
 from permission_system.policy import tools as kinds
 from permission_system.policy.hosts import BrokenDownCall, ToolUse
+
+if TYPE_CHECKING:
+    from permission_system.inbox.models import Question
 
 _CODE = ["plugin/*", "plugins/*", "tool/*", "tools/*", "package.json", "node_modules/*"]  # it runs beside the shim
 _SETTINGS = ["opencode.json*", "agent/*", "agents/*", "mode/*", "modes/*", *_CODE]
@@ -41,6 +44,7 @@ class Opencode(ShimHost):
     }
     carries_context = ("message", "after_tool")  # once it is idle, `opencode run` has gone
     halts_at = ("before_tool", "host_prompt", "after_tool")
+    asks_questions_at = "before_tool"
     prompt_event = "permission.asked"
     what_changes = (
         "Where your policy has no opinion, opencode's own rules decide as before, and by default they allow nearly "
@@ -77,6 +81,12 @@ class Opencode(ShimHost):
 
     def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTime | None:
         return "beside_hook"
+
+    def question_in(self, call: HookEvent) -> "Question | None":
+        if call.tool_name != "question" or not isinstance(questions := call.tool_input.get("questions"), list):
+            return None
+        asked = [each | {"multiSelect": each.get("multiple")} for each in questions if isinstance(each, dict)]
+        return agent_host.multiple_choice({"questions": asked})
 
 
 def _mcp_name(tool: str, servers: list[object]) -> str:

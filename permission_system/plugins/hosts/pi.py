@@ -3,7 +3,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from permission_system.hook import agent_host
 from permission_system.hook.agent_host import DialogTime, HookEvent, HookReply
 from permission_system.hook.settings_file import SettingsFile
+from permission_system.hook.transcripts import latest_records
 from permission_system.plugins.hosts.shims import ShimHost
 from permission_system.policy import tools as kinds
 from permission_system.text import as_json_text, visible
@@ -86,9 +87,13 @@ class Pi(ShimHost):
     def ask_dialog(self, call: HookEvent, variables: Mapping[str, str]) -> DialogTime | None:
         return "beside_hook" if call.tool_use_id and call.permission_mode in ("tui", "rpc") else None
 
-    def prompt_dialog(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> DialogTime | None:
-        """For a dialog that was opened just before the resident process was replaced."""
-        return "beside_hook"
+    def last_message(self, call: HookEvent) -> str | None:
+        for record in latest_records(call.transcript_path, '"role":"assistant"'):
+            match record:
+                case {"message": {"role": "assistant", "content": list(parts)}}:
+                    if said := [part["text"] for part in parts if isinstance(part, dict) and part.get("text")]:
+                        return "\n".join(map(str, said))
+        return None
 
 
 def _shown(call: HookEvent) -> str:

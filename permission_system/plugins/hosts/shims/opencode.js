@@ -85,7 +85,8 @@ export async function PermissionSystem({ client, directory }) {
       if (session.about.agent_id) session.about.agent_type = message.agent;
       session.failed = false;
       await session.idle;
-      const { context } = await relay("chat.message", session.about);
+      const prompt = parts.find((part) => part.type === "text" && !part.synthetic)?.text;
+      const { context } = await relay("chat.message", { ...session.about, prompt });
       const id = `${parts.at(-1)?.id ?? "prt_"}0`; // parts are ordered by id
       if (context) parts.push({ id, sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
     },

@@ -2,6 +2,7 @@ export default function permissionSystem(pi) {
   const about = (ctx) => ({ session_id: ctx.sessionManager.getSessionId(), cwd: ctx.cwd, permission_mode: ctx.mode });
   const callOf = (event, ctx) => ({
     ...about(ctx),
+    transcript_path: ctx.sessionManager.getSessionFile(),
     tool_name: event.toolName,
     tool_input: event.input,
     tool_use_id: event.toolCallId,
@@ -41,8 +42,8 @@ export default function permissionSystem(pi) {
     if (halt) ctx.abort();
   });
 
-  pi.on("before_agent_start", async (_, ctx) => {
-    const { context } = await relay("before_agent_start", about(ctx));
+  pi.on("before_agent_start", async ({ prompt }, ctx) => {
+    const { context } = await relay("before_agent_start", { ...about(ctx), prompt });
     if (context) return { message: message(context) };
   });
 
