@@ -11,7 +11,7 @@ from permission_system.console.fields import ask_fields, mcp_fields
 from permission_system.console.lines import Fragment, Line, block, clipped, fact, prose, quoted, split
 from permission_system.console.wording import short_path, subject
 from permission_system.inbox import models
-from permission_system.inbox.changes import Change, changes_of
+from permission_system.inbox.changes import FileChange, changes_of
 from permission_system.inbox.form_models import Form, FormField
 from permission_system.inbox.models import ApprovalQuestion
 from permission_system.policy import hosts
@@ -226,7 +226,7 @@ def _command(command: str, spans: Sequence[Span]) -> Iterator[Line]:
         yield quoted(*parts, gutter=("class:dim", "│ " if line.start() else "$ "))
 
 
-def _arguments(arguments: dict[str, Any], changes: Sequence[Change], *, is_patch: bool = False) -> Iterator[Line]:
+def _arguments(arguments: dict[str, Any], changes: Sequence[FileChange], *, is_patch: bool = False) -> Iterator[Line]:
     own = [change for change in changes if change.within is None]
     yield from (quoted(("class:danger", change.note)) for change in own if change.note)
     # Paths and short arguments come first, so that a long one cannot push them out of sight.
@@ -247,7 +247,7 @@ def _arguments(arguments: dict[str, Any], changes: Sequence[Change], *, is_patch
     yield from (line for change in own if not change.note for line in _diff(change))
 
 
-def _diff(change: Change) -> Iterator[Line]:
+def _diff(change: FileChange) -> Iterator[Line]:
     if change.in_file or len(change.hunks) != 1:
         yield quoted(("class:dim", f"{change.added:,} added, {change.removed:,} removed"))
     for hunk in change.hunks:

@@ -4,14 +4,14 @@ import os
 import stat
 
 from permission_system.gate.call import Call, PolicyChain
-from permission_system.inbox.changes import Change, FileBefore, changes_of
+from permission_system.inbox.changes import FileBefore, FileChange, changes_of
 from permission_system.policy.grants import EDITING, named_rule
 from permission_system.policy.verdict import Finding
 
 MOST_BYTES = 256 * 1024
 
 
-def changes_in_file(call: Call, policies: PolicyChain | None) -> tuple[Change, ...]:
+def changes_in_file(call: Call, policies: PolicyChain | None) -> tuple[FileChange, ...]:
     """The call's diffs against its file, or none if it changes no file that exists.
 
     `policies` bind the agent that makes the call. They are None if that is in another process: its files may be on

@@ -27,7 +27,7 @@ class Hunk(WireModel):
     lines: tuple[str, ...]
 
 
-class Change(WireModel):
+class FileChange(WireModel):
     """One edit or write in a call's input, as a diff that an interface shows in place of the arguments `keys`.
 
     With a `note` there is no diff, and the note says why.
@@ -49,7 +49,7 @@ class FileBefore(NamedTuple):
     withheld: str = ""
 
 
-def changes_of(input: Any, file: FileBefore | None = None) -> tuple[Change, ...]:
+def changes_of(input: Any, file: FileBefore | None = None) -> tuple[FileChange, ...]:
     """The diffs of a tool's input. An edit that is too large to compare has none, and is shown as it was given."""
     if not isinstance(input, Mapping):
         return ()
@@ -89,12 +89,12 @@ def _applied(text: str | None, old: str, new: str, *, everywhere: bool) -> str |
     return text.replace(old, new) if text and fits else None
 
 
-def _of_write(input: Mapping[str, Any], file: FileBefore, comparer: "_Comparer") -> Iterator[Change]:
+def _of_write(input: Mapping[str, Any], file: FileBefore, comparer: "_Comparer") -> Iterator[FileChange]:
     for key in _CONTENT_KEYS:
         if isinstance(content := input.get(key), str):
             change = None if file.text is None else comparer.change(file.text, content, keys=(key,), in_file=True)
             why = file.withheld or "the change is too large"
-            yield change or Change(note=f"This replaces a file that exists. What it removes is not shown: {why}.")
+            yield change or FileChange(note=f"This replaces a file that exists. What it removes is not shown: {why}.")
 
 
 class _Comparer:
@@ -104,7 +104,7 @@ class _Comparer:
         self._lines, self._characters = _MOST_LINES, _MOST_CHARACTERS
         self._matcher = _BoundedMatcher()
 
-    def change(self, before: str, after: str, **fields: Any) -> Change | None:
+    def change(self, before: str, after: str, **fields: Any) -> FileChange | None:
         if (size := before.count("\n") + after.count("\n")) > self._lines:
             return None
         self._lines -= size
@@ -115,7 +115,7 @@ class _Comparer:
             return None
         self._characters -= size
         signs = Counter(line[0] for line in lines)
-        return Change(added=signs["+"], removed=signs["-"], hunks=hunks, **fields)
+        return FileChange(added=signs["+"], removed=signs["-"], hunks=hunks, **fields)
 
 
 def _lines(text: str) -> list[str]:
@@ -143,7 +143,7 @@ class _BoundedMatcher(SequenceMatcher[str]):
         self._steps = _MOST_STEPS
 
     def groups(self, old: list[str], new: list[str]) -> Iterator[_Group]:
-        self._old, self._new, self._counts = old, new, Counter(new)
+        self._old, self._new = old, new
         self._anchors = _anchors(old, new) if len(old) + len(new) > _FEW_LINES else []
         self.set_seqs(old, new)
         return iter(self.get_grouped_opcodes(CONTEXT))
@@ -160,10 +160,14 @@ class _BoundedMatcher(SequenceMatcher[str]):
         first, last = (bisect_left(self._anchors, (edge,)) for edge in (alo, ahi))
         if first < last and blo <= (anchor := self._anchors[(first + last) // 2])[1] < bhi:
             return Match(*anchor, 1)
-        if self._steps < ahi - alo or (steps := sum(self._counts[line] + 1 for line in old[alo:ahi])) > self._steps:
+        if (ahi - alo) * (bhi - blo) > _FEW_LINES**2:  # long, and with no line of its own: go through it bit by bit
+            ahi, bhi = min(ahi, alo + _FEW_LINES // 2), min(bhi, blo + _FEW_LINES // 2)
+        counts = Counter(new[blo:bhi])
+        self._steps -= sum(counts[line] + 1 for line in old[alo:ahi]) + bhi - blo
+        if self._steps < 0:
             return Match(alo + most // 2, blo + most // 2, int(old[alo + most // 2] == new[blo + most // 2]))
-        self._steps -= steps
-        return super().find_longest_match(alo, ahi, blo, bhi)
+        found = SequenceMatcher(None, old[alo:ahi], new[blo:bhi], autojunk=False).find_longest_match()
+        return Match(alo + found.a, blo + found.b, found.size)
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:

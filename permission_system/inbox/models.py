@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from permission_hookspecs import Forwarding, Source
 from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why, WireModel
-from permission_system.inbox.changes import Change
+from permission_system.inbox.changes import FileChange
 from permission_system.ledger.models import StrictModel, parse_json, refusing
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Asked, Terms
@@ -36,7 +36,7 @@ class ApprovalQuestion(WireModel):
     asks: tuple[Asked, ...] = ()
     forwarding: Forwarding | None = None
     effect: Effect | None = None  # the worst that any part of the call does, unless it is only described
-    changes: tuple[Change, ...] = ()  # its edits and writes as diffs; what a file held is erased with the prompt
+    changes: tuple[FileChange, ...] = ()  # its edits and writes as diffs; what a file held is erased with the prompt
 
     @property
     def always_asks(self) -> bool:

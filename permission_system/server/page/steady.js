@@ -37,10 +37,11 @@ export class Item {
   /** Called for a click that came too early, or that cannot be acted on. */
   ignored() {}
 
-  disarm() {
-    clearTimeout(this.#arming);
+  /** Items that move together share one `moment`. */
+  disarm(moment = aMoment()) {
+    this.#arming = moment;
     this.#arm(false);
-    this.#arming = setTimeout(() => this.#arm(true), ARMING_MS);
+    moment.then(() => this.#arming === moment && this.#arm(true));
   }
 
   refresh() {
@@ -126,12 +127,15 @@ export class SteadyList {
 
   #disarmMoved() {
     const tops = this.items.map(({ node }) => (node.offsetParent ? node.offsetTop : null));
+    let moment;
     this.items.forEach((item, at) => {
-      if (this.#tops.get(item) !== tops[at]) item.disarm();
+      if (this.#tops.get(item) !== tops[at]) item.disarm((moment ??= aMoment()));
       this.#tops.set(item, tops[at]);
     });
   }
 }
+
+const aMoment = () => new Promise((resolve) => setTimeout(resolve, ARMING_MS));
 
 const grouped = (items) => [...Map.groupBy(items, (item) => item.group).values()].flat();
 

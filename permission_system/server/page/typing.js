@@ -19,7 +19,7 @@ const FOLLOWERS = {
   grant: [],
   refused: ["next", "page"],
   undoable: ["grant"],
-  page: ["next", "previous", "page"],
+  page: ["next", "page"],
 };
 
 const notice = h("p", { id: "key-notice", role: "status" });
@@ -43,9 +43,7 @@ export function say(text, lasts = 6000) {
 
 /** Returns whether it counted as a shortcut. `command` is null for a key that is none. */
 export function press(command) {
-  const isRepeated = last !== null && command?.key === last.key;
-  if (isRepeated && last.kind === "answer") return true;
-  const follows = !last || isRepeated || (FOLLOWERS[last.kind]?.includes(command?.kind) ?? true);
+  const follows = FOLLOWERS[last?.kind]?.includes(command?.kind) ?? true;
   if (typing || !command || !follows) return mistyped();
   withdraw();
   if (command.kind === "next" || command.kind === "write") release();
