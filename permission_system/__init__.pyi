@@ -65,7 +65,7 @@ from permission_system.hook.settings_file import InstallError as InstallError
 from permission_system.hook.settings_file import SettingsFile as SettingsFile
 from permission_system.hook.transcripts import Transcript as Transcript
 from permission_system.inbox.away import AwayMode as AwayMode
-from permission_system.inbox.changes import Change as Change
+from permission_system.inbox.changes import FileChange as FileChange
 from permission_system.inbox.changes import Hunk as Hunk
 from permission_system.inbox.form_models import FieldLimits as FieldLimits
 from permission_system.inbox.form_models import Form as Form
