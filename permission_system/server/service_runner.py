@@ -6,6 +6,7 @@ import logging
 import re
 import threading
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -13,12 +14,14 @@ from typing import NamedTuple, Self
 
 from permission_system.concurrency import in_background, set_result_once
 from permission_system.errors import LedgerError, Refusal
+from permission_system.events.masking import mask
 from permission_system.ledger.owner import Owner
 from permission_system.ledger.services import Lease, RunState
 from permission_system.plugin_manager.extensions import ExtensionPoint
 from permission_system.plugin_manager.registry import described
 from permission_system.server.service_context import Service, as_problem
 from permission_system.system import PermissionSystem
+from permission_system.text import visible
 
 LOOK_EVERY = 1.0  # seconds between looks at who holds a lease
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 1.0, 60.0  # it doubles, and starts over after a run that outlasts the longest
@@ -143,7 +146,9 @@ class Supervisor:
             self._back_off = min(2 * pause, LONGEST_BACK_OFF)
             self._crashes += 1
             self._problem = as_problem(described(error))
-            log.warning("Service %s crashed, and starts again in %g s: %s", self._name, pause, self._problem)
+            log.warning("Service %s crashed, and starts again in %g s:\n%s", self._name, pause, _traceback(error))
+        elif isinstance(error, Exception) and not isinstance(error, Refusal):
+            log.warning("Service %s failed as it stopped:\n%s", self._name, _traceback(error))
         with suppress(LedgerError):
             lease.end_run(state, self._crashes, self._problem)
         return pause
@@ -175,6 +180,10 @@ class Supervisor:
         with suppress(Exception):
             return self._definition.when is None or bool(self._definition.when())
         return True
+
+
+def _traceback(error: BaseException) -> str:
+    return visible(mask("".join(traceback.format_exception(error)).rstrip()))
 
 
 async def _until_stopped(work: Awaitable[object], service: Service) -> None:

@@ -206,7 +206,8 @@ def test_crashes_back_off_and_another_process_shows_them_masked(caplog):
     with serving(run) as system:
         eventually(lambda: (status(system).crashes, status(system).state) == (3, "running"))
         shown = cli("plugins").stdout
-    assert [record.args[1] for record in caplog.records] == [0.01, 0.02, 0.04]
+    assert [record.args[1] for record in caplog.records][:3] == [0.01, 0.02, 0.04]
+    assert KEYS[0] not in caplog.text
     assert "service probe: running since" in shown
     assert "it has crashed 3 times\n    ValueError: bad token ***" in shown
     assert "\x1b" not in shown
