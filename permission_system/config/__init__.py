@@ -67,11 +67,5 @@ def launchd_agent() -> Path:
     return Path.home() / f"Library/LaunchAgents/{APP}.plist"
 
 
-def service_files() -> list[Path]:
-    """The files and folders that decide whether, and how, the user's service manager runs `serve`."""
-    unit = systemd_unit()
-    return [unit, Path(f"{unit}.d"), unit.parent / "default.target.wants" / unit.name, launchd_agent()]
-
-
 def _path(value: str | None) -> Path | None:
     return Path(value).expanduser().absolute() if value else None

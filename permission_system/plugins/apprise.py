@@ -17,7 +17,7 @@ from permission_system.gate.context import SystemServices
 from permission_system.inbox import models
 from permission_system.inbox.shown import shown_prompt
 from permission_system.plugin_manager import PluginError
-from permission_system.plugins.notifier import Notifier, Waiting, needs_a_person
+from permission_system.plugins.notifier import Notifier, Waiting
 from permission_system.session import Session
 from permission_system.text import one_line
 
@@ -125,11 +125,10 @@ class AppriseNotifier(Notifier):
             return AppriseNotice(
                 event.form_instance_id, "A form is waiting", text, is_open=bool(form and form.state == "open")
             )
-        if not needs_a_person(event):
-            return None
         if isinstance(event, UiPromptEvent):
             prompt, words = system.inbox.find(event.request_id), ("Permission required", event.message)
-        elif prompt := system.inbox.get(event.prompt_id):
+        # An approval waits for its `ui_prompt`, but one that only a host's own dialog can answer may have none.
+        elif (prompt := system.inbox.get(event.prompt_id)) and (prompt.kind != "approval" or prompt.dialog_only):
             words = _in_words(shown_prompt(prompt).question)
         else:
             return None
@@ -176,7 +175,7 @@ def _in_words(question: models.Question) -> tuple[str, str]:
             return "An agent needs help after a failure", f"{question.tool}: {question.diagnosis}"
         case models.McpQuestion():
             return "An MCP server needs your input", f"{question.server}: {question.message}"
-    return "Permission required", question.message
+    return "Permission required", question.message or question.tool
 
 
 def _without_markup(*lines: str) -> list[str]:

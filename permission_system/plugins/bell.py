@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from permission_hookspecs.events import PromptOpened
 from permission_hookspecs.hooks import hookimpl
 from permission_system.plugins.notifier import Notifier, Waiting
 from permission_system.session import Session
@@ -21,5 +22,7 @@ class Bell(Notifier):
         return None
 
     def notify(self, event: Waiting, session: Session) -> None:
+        if isinstance(event, PromptOpened) and event.prompt_kind == "approval":
+            return
         with open(_TERMINAL, "wb", buffering=0) as terminal:
             terminal.write(b"\a")

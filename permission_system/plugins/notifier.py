@@ -10,14 +10,10 @@ from permission_system.session import Session
 Waiting = UiPromptEvent | PromptOpened | FormPublished
 
 
-def needs_a_person(event: Waiting) -> bool:
-    """An approval may be queued when it opens. Its `ui_prompt` comes when the person is asked."""
-    return not (isinstance(event, PromptOpened) and event.prompt_kind == "approval")
-
-
 class Notifier(ABC):
     @abstractmethod
-    def notify(self, event: Waiting, session: Session) -> None: ...
+    def notify(self, event: Waiting, session: Session) -> None:
+        """An approval comes twice: when it opens, perhaps behind others, and as `ui_prompt` when its turn comes."""
 
     @hookimpl
     def permissions_ui_prompt(self, event: UiPromptEvent, session: Session) -> None:
@@ -25,7 +21,7 @@ class Notifier(ABC):
 
     @hookimpl
     def prompts_opened(self, event: PromptOpened, session: Session | None) -> None:
-        if session and needs_a_person(event):
+        if session:
             self.notify(event, session)
 
     @hookimpl

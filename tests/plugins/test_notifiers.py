@@ -18,10 +18,12 @@ from permission_system import (
     ServiceRunner,
 )
 from permission_system.concurrency import in_background
+from permission_system.inbox.prompts import open_prompt
 from permission_system.ledger.announcements import announce_once
 from permission_system.ledger.database import Ledger
 from support import COMMAND, cli
 from support.gating import bash, policy
+from support.ledgers import PUSH
 
 
 @pytest.fixture
@@ -108,16 +110,17 @@ def test_with_a_server_everything_is_announced_once_whether_or_not_its_agent_has
                 session.turn().end()
                 session.publish_form("deploy", "where", [{"key": "region"}])
                 in_background(session.authorize, *bash("make"))
+                open_prompt(session.register(), PUSH, timeout=None, dialog_only=True)
                 for question in questions:
                     in_background(session.prompt, question)
-                assert titles(received, 7) == [
+                assert titles(received, 8) == [
                     "A form is waiting",
                     "A plan needs your review",
                     "An MCP server needs your input",
                     "An agent has a question",
                     "An agent needs help after a failure",
                     "Finished",
-                    "Permission required",
+                    *["Permission required"] * 2,
                 ]
     assert received.empty()
 
