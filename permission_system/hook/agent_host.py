@@ -174,6 +174,10 @@ class AgentHost(HostProfile, ABC):
         """What an approval at its prompt consents to, besides the call."""
         return None
 
+    def waiting_for(self, pid: int, variables: Mapping[str, str]) -> str | None:
+        """What the host's process says that it is waiting at a dialog for, if it keeps such a status."""
+        return None
+
     def leaves_sandbox(self, call: HookEvent) -> "Caution | None":
         """The `caution` for leaving its sandbox, if the call is known to want that before the host asks."""
         return None
@@ -233,7 +237,8 @@ def multiple_choice(input: Mapping[str, Any]) -> "Question | None":
     with suppress(AttributeError, LookupError, TypeError, ValueError):
         for number, asked in enumerate(input["questions"], 1):
             options = {each["label"]: each.get("description") for each in asked.get("options") or ()}
-            text = "\n".join([asked["question"], *(f"- {label}: {said}" for label, said in options.items() if said)])
+            described = "; ".join(f"{label}: {said}" for label, said in options.items() if said)
+            text = f"{asked['question']} ({described})" if described else asked["question"]
             is_multi = bool(options and asked.get("multiSelect"))
             items.append(AskItem(id=str(number), text=text, options=tuple(options), multi=is_multi))
         return AskQuestion(questions=tuple(items))

@@ -29,6 +29,7 @@ AFTER_HOOK = "While away mode is on, new prompts like it wait here instead."
 TWINS = "It does not say which of several identical calls that is for."
 UNKNOWN_CALL = "It does not say which call that is for."
 HOOK_ENDED = "The hook that could have answered it has ended."
+NOT_REPORTED = "The hook is not told what it asks."
 NO_HOOK_ANSWERS = "It lets no hook answer that."
 
 _TRANSCRIPT_LOOKS = 20
@@ -37,6 +38,10 @@ _NOT_SEEN = {
     "unknown": "{host}'s turn ended without showing whether the call ran.",
 }
 _UNQUOTED = str.maketrans("", "", "'\"\\")
+
+
+def hint_for(host_title: str, why: str) -> str:
+    return f"Answer it in {host_title}'s own dialog. {why}"
 
 
 class HookCall(DialogObserver):
@@ -117,11 +122,8 @@ class FollowedCall(HookCall, ABC):
         ours, theirs = ((each.agent_id, each.tool_input.get("command")) for each in (self.event, after))
         return ours == theirs
 
-    def hint_for(self, why: str) -> str:
-        return f"Answer it in {self._host.title}'s own dialog. {why}"
-
     def leave_to_dialog(self, why: str) -> None:
-        self.dialog_only, self.hint = True, self.hint_for(why)
+        self.dialog_only, self.hint = True, hint_for(self._host.title, why)
         if self.prompt:
             self.prompt.mark_dialog_only(self.hint)
 
@@ -141,7 +143,7 @@ class FollowedCall(HookCall, ABC):
     def _command_has_started(self) -> bool:
         """Most hosts report a Yes only when the command ends. Its process tells sooner."""
         command = self.event.tool_input.get("command")
-        if self._earlier_children is None or not isinstance(command, str) or self.hint == self.hint_for(TWINS):
+        if self._earlier_children is None or not isinstance(command, str) or TWINS in (self.hint or ""):
             return False
         new = map(processes.running, set(processes.children(self._host_pid)) - self._earlier_children)
         return any(child and _runs(child.argv, command, self._host) for child in new)

@@ -13,6 +13,7 @@ from permission_system.errors import PermissionSystemError
 from permission_system.hook import install
 from permission_system.hook.agent_host import AgentHost
 from permission_system.hook.settings_file import HookEntry, InstallError, SettingsFile
+from permission_system.inbox.away import is_away
 
 _PROBE_SECONDS = 60
 
@@ -63,6 +64,8 @@ def _in_time(host: AgentHost) -> str | None:
     found = entry.ours(host.name)
     ours = int(found["wait"]) if found and found["wait"] else host.default_timeout - install.MARGIN
     theirs = entry.handler.get("timeout", host.default_timeout * host.timeout_unit)
+    if ours < install.LONGEST_WAIT and is_away():
+        return f"away mode is on, but it refuses a call after {ours} s instead of a day. {_reinstall(host)}"
     if isinstance(theirs, int | float) and theirs / host.timeout_unit >= ours + install.MARGIN:
         return None
     return f"its timeout is not well above the {ours} s that a prompt may wait. {_reinstall(host)}"

@@ -121,7 +121,7 @@ class QuestionHandler(HookExchange):
                 in_turn=not (asked.event.agent_id and self.host.subagents_have_turns),
                 needs_confirmation=has_dialog,
                 dialog_only=why is not None,
-                hint=why and asked.hint_for(why),
+                hint=why and calls.hint_for(self.host.title, why),
                 context=asked.context(),
             )
         except Refusal:
@@ -175,6 +175,6 @@ class QuestionHandler(HookExchange):
                     self.session.agent_of(asked.event).session.steer(answer.feedback, by=outcome.by)
                 return HookReply("allow", input=input)
             case AskQuestion(questions=items), AskAnswer(answers=answers):
-                lines = (item.text.partition("\n")[0] + " " + as_text(answers[item.id]) for item in items)
+                lines = (f"{item.text} Answer: {as_text(answers[item.id])}" for item in items)
                 return HookReply("deny", "\n".join(["The user answered from elsewhere, so do not ask again:", *lines]))
         return HookReply("deny", reasons.STOPPED if outcome.why == "stopped" else "The user did not answer.")

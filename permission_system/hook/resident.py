@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import resource
 import select
 import signal
@@ -32,7 +31,6 @@ MOST_SESSIONS = 256
 
 _TICK = 0.5
 _SPARE_SYSTEMS = 8
-_RELATIVE_SQLITE = re.compile(r"^sqlite[^:]*:///(?![/~])")
 _OWN_PACKAGES = ("permission_system", "permission_hookspecs", "permission_forwarding")
 
 log = logging.getLogger("permission_system.hook")
@@ -251,7 +249,7 @@ class Systems:
             name: os.path.join(folder, os.path.expanduser(variables[name])) for name in paths if variables.get(name)
         }
         if url := variables.get(config.LEDGER_VARIABLE):
-            named[config.LEDGER_VARIABLE] = _RELATIVE_SQLITE.sub(lambda start: f"{start[0]}{folder}/", url)
+            named[config.LEDGER_VARIABLE] = config.anchored_ledger_url(url, folder)
         key = tuple(named.items())
         if key not in self._built:
             self._built[key] = PermissionSystem(environment=os.environ | named)

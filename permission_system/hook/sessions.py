@@ -23,6 +23,7 @@ from permission_system.hook.calls import DialogCall, FollowedCall, HookCall, is_
 from permission_system.hook.request import HookRequest
 from permission_system.hook.transcripts import Transcript
 from permission_system.hook.typing_in import Typist
+from permission_system.hook.unreported import UnreportedDialog
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.policy import find_project
 from permission_system.session import Session
@@ -79,6 +80,8 @@ class HostSession:
         self.hidden_subagents = 0
         self.host_turn_id: str | None = None  # the latest that the host began
         self.typist = Typist(session, lambda: self._finished or session.current_turn is None)
+        self._unreported = UnreportedDialog(session, self.host.title)
+        self._variables = request.variables
         self._is_headless = False
         self._task: str | None = None
         self._transcript = Transcript(None)
@@ -88,6 +91,7 @@ class HostSession:
 
     def receive(self, request: HookRequest) -> None:
         self.requests.add(request)
+        self._variables = request.variables
         if request.host_pid != self.process.pid:
             self.process = HostProcess(request.host_pid)
             self._stated = None, 0
@@ -203,7 +207,15 @@ class HostSession:
                 call.look()
             if interrupted:
                 self.finish_turn(broken_off=True)
+            self._look_for_dialog()
         self.typist.tick()
+
+    def _look_for_dialog(self) -> None:
+        session = self.main.session
+        may_be_unseen = session.current_turn and session.has_ui and not self.closed
+        may_be_unseen = may_be_unseen and not any(call.prompt for call in list(self.calls))
+        waiting_for = self.host.waiting_for(self.process.pid, self._variables) if may_be_unseen else None
+        self._unreported.update(waiting_for, lambda: TaskContext(self._task, branch=branch_of(session.project)))
 
     def close(self) -> None:
         """The session's grants stay, for when it is opened again."""

@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from permission_system.events.masking import CUT, MaskedCall, shortened
+from permission_system.events.masking import CUT, MASK, MaskedCall, shortened
 from permission_system.text import well_formed
 
 LONGEST_MESSAGE = 1000
 _LONGEST_BRANCH = 200
+_MOST_SEARCHED = 32_768  # for secrets, one of which may begin before the part that is shown
 
 
 class TaskContext(NamedTuple):
@@ -21,7 +22,8 @@ class TaskContext(NamedTuple):
     def shown(self, call: MaskedCall) -> dict[str, str]:
         """Those that have a value, masked and cut. The call knows secrets that they may quote."""
         task, message, branch = (well_formed(each or "").strip() for each in self)
-        message = call.mask_preview(message)
+        message = message[-_MOST_SEARCHED:]
+        message = call.mask_preview(message, len(message) * len(MASK))
         fields = {
             "task": shortened(call.mask_preview(task), LONGEST_MESSAGE),
             # A message leads up to the call, so its end says most.

@@ -128,6 +128,26 @@ def test_a_message_reaches_the_turn_that_was_seen_and_no_other(agent):
     assert "64000" in here("steer", "builder", "x" * 64_001).stderr
 
 
+def test_a_session_is_named_by_any_unique_prefix(agent):
+    for id in ("abc-1", "abc-12", "abd%"):
+        agent.session.system.session(id=id).register()
+
+    def named(name):
+        return json.loads(here("sessions", name, "--json").stdout).get("sessionId")
+
+    assert [named("abc-1"), named("abd"), named("ABD"), named("a%"), named("")] == ["abc-1", "abd%", None, None, None]
+    for command in (("sessions", "abc"), ("steer", "abc", "hi"), ("stop", "abc", "--turn", "t")):
+        assert "2 sessions fit 'abc'. Name one: abc-1, abc-12" in here(*command).stderr
+
+
+def test_away_is_switched_and_shown(project):
+    assert [json.loads(here("away", *each, "--json").stdout)["on"] for each in (["on"], [], ["off"])] == [
+        True,
+        True,
+        False,
+    ]
+
+
 def test_stop_takes_an_exact_turn_or_message(agent):
     with agent.session.turn("t1") as turn:
         here("steer", "builder", "oops", "--id", "m1", "--wait", "0")

@@ -1,6 +1,7 @@
 """Answering from afar, event by event: away mode, the host's own prompts, its sandbox and its questions."""
 
 import json
+import os
 
 import pytest
 
@@ -87,7 +88,7 @@ def test_the_dialogs_answer_to_a_question_beats_a_late_one_and_a_dropped_plan_en
         return claude.start(claude.event("PermissionRequest", tool_name=tool, tool_input=input)), approver.prompt()
 
     hook, prompt = put("AskUserQuestion", QUESTIONS, "1")
-    assert prompt.question.questions[0].text == "Which?\n- a: first"
+    assert prompt.question.questions[0].text == "Which? (a: first)"
     approver.answer(AskAnswer(answers={"1": ["a"]}), prompt)
     assert decision(hook)["updatedInput"] == QUESTIONS | {"answers": {"Which?": "a"}}
     claude.send("PostToolUse", tool_use_id="1", tool_input=QUESTIONS | {"answers": {"Which?": "b"}})
@@ -107,7 +108,7 @@ def test_codexs_question_is_answered_while_away_and_else_only_listed(project, ap
     approver.inbox.set_away(True, by="tester")
     hook = codex.start(question)
     approver.answer(AskAnswer(answers={"1": "neither"}))
-    assert denial(hook.output()).endswith("Which? neither")
+    assert denial(hook.output()).endswith("Which? (a: first) Answer: neither")
 
     hook = codex.start(question)
     approver.prompt()
@@ -116,6 +117,18 @@ def test_codexs_question_is_answered_while_away_and_else_only_listed(project, ap
     assert approver.prompt().dialog_only
     codex.send("PostToolUse", tool_use_id="1")
     eventually(lambda: not approver.pending())
+
+
+def test_a_dialog_that_no_event_reports_is_listed_while_it_is_open(project, approver, tmp_path):
+    claude = ScriptedHost("claude-code", project)
+    (status := tmp_path / f"user/.claude/sessions/{os.getpid()}.json").parent.mkdir(parents=True)
+    status.write_text('{"status": "waiting", "waitingFor": "input needed"}')
+    claude.send("UserPromptSubmit", prompt="Book a room")
+
+    prompt = approver.prompt()
+    assert (prompt.dialog_only, prompt.task) == (True, "Book a room")
+    status.write_text('{"status": "busy"}')
+    assert approver.settled(prompt).state == "cancelled"
 
 
 @pytest.mark.parametrize(

@@ -271,7 +271,7 @@ def test_geminis_own_prompts_are_listed_and_log_nothing(open_screen, approver, p
     approver.steering.steer(prompt.identity.session_id, "ask me")
     assert approver.prompt().last_message == DONE
     approver.answer(AskAnswer(answers={"1": ["SQLite"]}))
-    eventually(lambda: "Which database? SQLite" in screen.model.results[-1])
+    eventually(lambda: "Answer: SQLite" in screen.model.results[-1])
 
 
 @pytest.mark.parametrize("host", ["codex", "gemini"])

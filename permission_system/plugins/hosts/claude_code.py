@@ -192,6 +192,13 @@ class ClaudeCode(AgentHost):
     def caution(self, prompt: HookEvent) -> "Caution | None":
         return caution(prompt.permission_mode, prompt.tool_input, suggests_rules=bool(prompt.permission_suggestions))
 
+    def waiting_for(self, pid: int, variables: Mapping[str, str]) -> str | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            status = json.loads((self.settings_file(variables).parent / f"sessions/{pid}.json").read_bytes())
+            if status["status"] == "waiting" and status["waitingFor"] != "dialog open":  # which the person opened
+                return str(status["waitingFor"])[:100]
+        return None
+
     def leaves_sandbox(self, call: HookEvent) -> "Caution | None":
         return caution(None, call.tool_input)
 
