@@ -90,7 +90,8 @@ def _applied(text: str | None, old: str, new: str, *, everywhere: bool) -> str |
 
 
 def _of_write(input: Mapping[str, Any], file: FileBefore, comparer: "_Comparer") -> Iterator[FileChange]:
-    for key in _CONTENT_KEYS:
+    appends = input.get("append") is True or input.get("mode") == "append"
+    for key in () if appends else _CONTENT_KEYS:
         if isinstance(content := input.get(key), str):
             change = None if file.text is None else comparer.change(file.text, content, keys=(key,), in_file=True)
             why = file.withheld or "the change is too large"

@@ -183,7 +183,7 @@ def exact_values(fields: Sequence[FormField], submitted: Mapping[str, Any]) -> d
             value = _typed(field, submitted[field.key])
             values[field.key] = [exact[each] for each in value] if isinstance(value, list) else exact.get(value, value)
         elif field.default is not None:
-            values[field.key] = field.default
+            values[field.key] = _typed(field, field.default)
     return values
 
 

@@ -258,3 +258,14 @@ def test_secrets_are_masked_on_display_and_exact_for_the_plugin(rig):
     rig.forms.submit(form.identity, {"db": form.fields[1].options[1], "typed": "hunter6"})
     assert publication.future.result(10).values == {"password": "hunter4", "db": urls[1], "typed": "hunter6"}
     assert "hunter" not in repr([form, rig.dump(), rig.announced])
+
+
+def test_a_number_that_is_left_out_gets_its_default_and_a_wrong_one_is_named(rig):
+    class Order(BaseModel):
+        copies: int = Field(3, le=12)
+
+    got = []
+    publication = publish(rig, got.append, Order)
+    assert rig.forms.submit(publication.identity, {"copies": "40"}).fields == {"copies": "Copies must be at most 12"}
+    assert rig.forms.submit(publication.identity, {}).accepted
+    assert got == [Order(copies=3)]

@@ -210,6 +210,7 @@ def test_an_unconfirmed_answer_is_not_shown_as_success(page, agents, session):
     expect(page).to_have_title("(1) Inbox · permission-system")
     asked.settle(Answer.deny(), by="its dialog")
     expect(page.locator(".status")).to_have_text("Denied by its dialog")
+    expect(page.locator(".kept")).to_contain_text("Your answer was not used")
 
 
 def test_a_dialog_only_prompt_says_where_to_answer(page, agents, session):

@@ -77,6 +77,7 @@ def test_a_form_from_a_model_has_its_limits_and_can_be_cleared(page, session):
     class Order(BaseModel):
         copies: int = Field(le=12)
         price: Decimal
+        boxes: int = 1
         zone: Literal["eu", "us"] | None = "us"
 
     form = session.publish_form("shop", "panel", Order, on_submit=lambda order: True)

@@ -241,3 +241,10 @@ def test_more_agents_than_any_pool_has_threads_wait_on_connections_that_are_neve
         eventually(lambda: any(chunk.startswith(b": ping") for chunk in proxy.chunks))
         assert all(reply.is_success for reply in map(partial(answer, server.http), pending(server)))
         assert {each.result().resolution for each in deciding} == {"user_approved"}
+
+
+def test_the_server_reads_none_of_its_own_files_for_a_remote_write(server, connect, tmp_path):
+    (tmp_path / "notes.txt").write_text("the server's own")
+    with connect(cwd=tmp_path) as session:
+        in_background(session.authorize, "write", {"path": "notes.txt", "content": "new"})
+        assert only_prompt(server)["question"]["changes"] == []

@@ -101,6 +101,7 @@ class Group extends Answerable {
       if (!card.obstacle() || box.disabled) continue;
       Object.assign(box, { checked: false, disabled: true });
       fill(fate, `Left out. ${card.obstacle()[1]}`);
+      this.disarm(); // the buttons have moved
     }
     const title = `Answer ${this.#chosen.length} of ${this.#rows.length} alike prompts`;
     if (this.#title.textContent !== title) fill(this.#title, title);

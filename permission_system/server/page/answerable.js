@@ -62,7 +62,10 @@ export class Answerable extends Item {
   /** Enter in an action's box sends it, and frees the keys for shortcuts. Returns whether it is such a box. */
   sendFrom(box) {
     const action = this.#find((each) => each.box === box);
-    if (!action) return false;
+    if (!action) {
+      say("Enter sends nothing from this field. Press Esc to leave it, and then a shortcut.");
+      return false;
+    }
     this.leaveField();
     this.#try(action);
     return true;

@@ -26,7 +26,7 @@ export class Card extends Answerable {
   #alike = h("button.alike", { hidden: true, "aria-keyshortcuts": "g", onclick: () => this.feed.showAlike(this) });
   #close = h("button.close", { hidden: true, onclick: () => this.feed.remove(this) }, "Close");
   #sending = false;
-  #awaitsReply = false;
+  #hoped = null; // the tone of the ending that an unconfirmed answer or submission should have
   #fields;
   #draft;
   #ending;
@@ -95,7 +95,8 @@ export class Card extends Answerable {
   closed([tone, text]) {
     if (this.answeredHere) return;
     const { hasDraft } = this;
-    const isFailure = this.#awaitsReply && tone !== "good";
+    const isFailure = this.#hoped !== null && tone !== this.#hoped;
+    if (isFailure && this.item.question) fill(this.error, "Your answer was not used.");
     this.#finish([tone, hasDraft ? `${text}. What you entered was not sent.` : text], hasDraft || isFailure);
   }
 
@@ -131,7 +132,7 @@ export class Card extends Answerable {
         this.#blame(reply.declined, reply.fields);
       } else {
         this.#draft.sent();
-        this.#awaitsReply = reply.state === "submitting";
+        this.#hoped = { allow: "good", deny: "bad" }[answer.action] ?? (answer.values ? "good" : null);
         if (this.item === before) this.update({ state: reply.state });
       }
       return !reply.declined;

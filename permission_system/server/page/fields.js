@@ -25,9 +25,9 @@ export class Incomplete extends Error {
 
 /**
  * `kind` is confirm, input, select or multiselect. Options are [value, label]. `limits` are in JSON Schema's words.
- * A confirm that `mayBeUnset` has no value until it is ticked.
+ * `request` is the text above all fields. A confirm that `mayBeUnset` has no value until it is ticked.
  */
-export function field({ key, label, hint, kind, options, preset, required, limits, mayBeUnset }) {
+export function field({ key, request, label, hint, kind, options, preset, required, limits, mayBeUnset }) {
   const id = `field-${++ids}`;
   const title = [label, required && kind !== "confirm" && h("span.hint", {}, " (required)")];
   const help = [hint, inWords(limits ?? {})].filter(Boolean).join(" · ");
@@ -38,7 +38,7 @@ export function field({ key, label, hint, kind, options, preset, required, limit
   }
   const control =
     kind === "input"
-      ? textBox({ id, ...inputAttributes(`${key} ${label}`, limits ?? {}) }, preset ?? "")
+      ? textBox({ id, ...inputAttributes(`${key} ${label} ${hint} ${request}`, limits ?? {}) }, preset ?? "")
       : choices(
           kind === "select" && !required ? [...options, [undefined, "No choice"]] : options,
           kind !== "select",

@@ -9,7 +9,7 @@ export function mcp({ question: { message, requestedSchema: schema, url } }) {
   const required = [schema?.required].flat();
   const fields = Object.entries(schema?.properties ?? {}).map(([key, part]) => [
     key,
-    schemaField(key, resolved(part, schema), required.includes(key)),
+    schemaField(key, resolved(part, schema), required.includes(key), message),
   ]);
   const accept = () => ({ action: "accept", ...(schema && { content: valuesOf(fields) }) });
   return {
@@ -48,8 +48,9 @@ function resolved(part, schema) {
   };
 }
 
-function schemaField(key, part, required) {
+function schemaField(key, part, required, request) {
   const common = {
+    request,
     key,
     label: part.title ?? key,
     hint: part.description,
@@ -68,6 +69,7 @@ function schemaField(key, part, required) {
 // Left out, a field would get its default back. So one that was cleared is sent empty, where the schema has a way to.
 function emptyValue({ type, nullable, default: preset, ...limits }, required) {
   if (preset === undefined && !required) return undefined;
+  if (preset?.length === 0) return preset;
   if (nullable) return null;
   if (type === "array") return !required && limits.minItems ? undefined : [];
   const takesEmpty = type === "string" && !optionsOf(limits) && !(limits.format || limits.minLength || limits.pattern);

@@ -76,14 +76,14 @@ function withFeedback(placeholder) {
 }
 
 // A field that is left out gets its default, so one that was cleared is sent empty.
-function formField(described) {
+function formField(described, request) {
   const { kind, default: preset, options } = described;
-  const made = field({ ...described, preset, options: options.map((option) => [option, option]) });
-  return { ...made, read: () => made.read() ?? (preset == null ? undefined : kind === "multiselect" ? [] : "") };
+  const made = field({ ...described, request, preset, options: options.map((option) => [option, option]) });
+  return { ...made, read: () => made.read() ?? (!preset?.length ? undefined : kind === "multiselect" ? [] : "") };
 }
 
 function form({ title, message, fields: described }) {
-  const fields = described.map((each) => [each.key, formField(each)]);
+  const fields = described.map((each) => [each.key, formField(each, `${title} ${message}`)]);
   return {
     fields,
     body: [title && h("p.caption", {}, title), prose(message), fields.map(([, { node }]) => node)],

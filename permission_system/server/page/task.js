@@ -12,7 +12,7 @@ export function taskOf({ task, lastMessage, branch }) {
   const end = lastMessage && `…${Array.from(lastMessage).slice(-BRIEF).join("")}`; // it leads up to the question
   return facts(
     ["Task", task && folded(task, clipped(task, BRIEF))],
-    ["Agent said", lastMessage && folded(lastMessage, end)],
+    ["It said", lastMessage && folded(lastMessage, end)],
     ["Branch", branch && h("code", {}, branch)],
   );
 }

@@ -134,6 +134,7 @@ function takeBack() {
 // A timer that is late shows that the page was busy, and the rest of a word may be waiting in line behind it.
 function after(delay, act) {
   const due = performance.now() + delay;
+  const actOrWait = () => (performance.now() - due > LATE_MS ? (timer = setTimeout(act, LATE_MS)) : act());
   clearTimeout(timer);
-  timer = setTimeout(() => (performance.now() - due > LATE_MS ? after(LATE_MS, act) : act()), delay);
+  timer = setTimeout(actOrWait, delay);
 }
