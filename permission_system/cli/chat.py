@@ -55,7 +55,7 @@ def setup(service: str, name: str | None, new_token: bool, api_url: str | None) 
     with common.open_ledger(False) as ledger:
         state = Services(ledger).state(service)
         if state.get("bot") != account.bot_id:  # people and messages belong to one bot
-            state.clear()
+            accounts.Pairings(state).clear()
             state["bot"] = account.bot_id
         accounts.save_account(service, account)
         code = accounts.Pairings(state).invite(name)
@@ -153,7 +153,7 @@ def remove(service: str, name: str | None, bot: bool) -> None:
     with common.open_ledger(False) as ledger:
         state = Services(ledger).state(service)
         if name is None:
-            state.clear()
+            accounts.Pairings(state).clear()
         elif not accounts.Pairings(state).remove(name):
             raise click.ClickException(f"Nobody is paired as {name!r} on {service}. See `chat list`.")
     common.say(f"Removed {name or 'the bot'} from {service}.")

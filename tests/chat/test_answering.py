@@ -12,6 +12,7 @@ from permission_system import (
     Reply,
 )
 from permission_system.events.audit import read_entries
+from permission_system.inbox.prompts import open_prompt
 from support import eventually
 from support.chat_services import ANN, BOB, STRANGER
 
@@ -232,3 +233,18 @@ def test_a_burst_is_grouped_and_nothing_is_approved_from_the_list(desk, chat):
         chat.edited(card, "Denied")
     chat.edited(group, "Nothing is left")
     assert [each.silent for each in chat.shown[1:]] == [False] * 5 + [True] * 5
+
+
+def test_a_prompt_in_the_agents_own_dialog_is_sent_only_when_nobody_is_at_the_desk(desk, chat):
+    question = PlanQuestion(plan="Rewrite it")
+    hint = "Answer it in the terminal."
+    open_prompt(desk.session().register(), question, timeout=None, dialog_only=True, hint=hint)
+    desk.ask("git push")
+    chat.find(ANN, "git push")
+    assert len(chat.shown) == 2
+
+    desk.system.inbox.set_away(True, by="ann")
+    card = chat.find(ANN, "Rewrite it", hint)
+    chat.say(ANN, "Go on", card)
+    assert card.buttons == {}
+    assert chat.find(ANN, "That did not work", hint)

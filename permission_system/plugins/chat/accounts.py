@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import MutableMapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -119,7 +120,14 @@ class Pairings:
 
     def remove(self, name: str) -> bool:
         """Ends the pairing, and the code if it is still open. False if there was neither."""
-        return any([self._state.pop(f"{kind}:{name}", None) for kind in ("invitation", "person")])  # noqa: C419
+        removed = [self._state.pop(f"{kind}:{name}", None) for kind in ("invitation", "person")]
+        return any(removed)
+
+    def clear(self) -> None:
+        """Forget everyone, and with them all that the service has stored."""
+        for key in list(self._state):
+            with suppress(KeyError):  # the running service prunes too
+                del self._state[key]
 
     def _pair(self, name: str, incoming: Incoming) -> Person:
         del self._state[f"invitation:{name}"]

@@ -39,7 +39,9 @@ def item_of(service: Service, post: Post) -> Item | None:
 
 def session_of(service: Service, session_id: str) -> SessionInfo:
     """Open or closed."""
-    return service.system.steering.snapshot(session_id).session
+    if session := service.session(session_id):
+        return session
+    raise Refusal("not_found", "That agent is gone. Nothing was done")
 
 
 def is_same_turn(shown: Guard, session: SessionInfo) -> bool:
@@ -104,7 +106,7 @@ class PersonActions:
             else:
                 raise Refusal("unsupported", "That message takes no reply. Nothing was done")
         except Refusal as refusal:
-            self._add("note", text=refusal.message, ref="refusal")
+            self._add("refusal", text=refusal.message)
 
     def _add(self, kind: PostKind, **fields: Any) -> None:
         self._outbox.add(self._person, kind, silent=True, **fields)
@@ -132,7 +134,7 @@ class PersonActions:
             mode = inbox.away() if words == "away" else inbox.set_away(words == "away on", by=self._by)
             self._add("note", text="Away is on: asks come here first, and wait for a day" if mode.on else "Away is off")
         else:
-            self._add("note", text=layout.HELP)
+            self._add("help", text="Nothing was done")
 
     # Prompts and forms
 
@@ -183,9 +185,9 @@ class PersonActions:
                 raise Refusal("invalid_answer", wording.submitted(result))
         elif isinstance(item.question, AskQuestion):
             self._answer(post, {"answers": ask_answers(item.question, draft.values)})
-        elif isinstance(item.question, McpQuestion):
-            values = {each.key: each.default for each in draft.fields if each.default is not None} | draft.values
-            self._answer(post, {"action": "accept", "content": mcp_content(item.question, values)})
+        elif (exact := self._service.prompt(post.ref, exact=True)) and isinstance(exact.question, McpQuestion):
+            defaults = {each.key: each.default for each in fields_of(exact) or () if each.default is not None}
+            self._answer(post, {"action": "accept", "content": mcp_content(exact.question, defaults | draft.values)})
 
     def _answer(self, post: Post, answer: Answer | Mapping[str, object]) -> None:
         try:
@@ -205,7 +207,7 @@ class PersonActions:
             if not self._has_just_added("agent", guard=guard):
                 self._add("agent", guard=guard)
         elif verb == "steer" and post.guard:
-            self._same_turn(post.guard)
+            self._require_same_turn(post.guard)
             if not self._has_just_added("steer", guard=post.guard):
                 self._add("steer", guard=post.guard)
         elif verb == "stop" and post.guard:
@@ -222,22 +224,22 @@ class PersonActions:
         if not self._has_just_added("form" if isinstance(item, Form) else "prompt", ref=ref):
             add_card(self._outbox, self._person, item, silent=True)
 
-    def _same_turn(self, shown: Guard) -> SessionInfo:
+    def _require_same_turn(self, shown: Guard) -> None:
         session = session_of(self._service, shown.session_id)
         if session.closed or not is_same_turn(shown, session):
             raise GuardConflict("guard_conflict", "The agent has moved on since this message. Nothing was done")
-        return session
 
     def _stop(self, post: Post, shown: Guard) -> None:
-        self._same_turn(shown)
+        self._require_same_turn(shown)
         target = {"turn_id": shown.turn_id, "origin_epoch": shown.runtime_epoch}
         self._service.stop(shown.session_id, by=self._by, operation_id=f"chat-{post.key}", **target)
         post.text = self._by
         self._outbox.save(post)
 
     def _submit(self, shown: Guard, text: str, message_id: str) -> Guard:
-        """The ledger compares the guard again as it records the message."""
-        guard = self._same_turn(shown).guard
+        """The ledger compares the guard as it records the message, unless it has recorded that message before."""
+        session = session_of(self._service, shown.session_id)
+        guard = session.guard if is_same_turn(shown, session) else shown
         self._service.steer(shown.session_id, text, by=self._by, guard=guard, message_id=message_id)
         return guard
 

@@ -15,7 +15,7 @@ from permission_system.concurrency import in_background
 from permission_system.console.wording import ref_of
 from permission_system.errors import LedgerError, Refusal
 from permission_system.inbox.form_models import Form
-from permission_system.ledger.models import SessionInfo
+from permission_system.ledger.models import Guard, SessionInfo
 from permission_system.plugins.chat import ChatSettings, actions, layout
 from permission_system.plugins.chat.accounts import Pairings, Person, load_account, messenger_class
 from permission_system.plugins.chat.layout import Item
@@ -138,21 +138,30 @@ class ChatBot:
     def _handle(self, incoming: Incoming) -> None:
         """A stranger gets no reply of any kind."""
         if incoming.action is None and incoming.message_id is None and (paired := self._pairings.redeem(incoming)):
-            self._outbox.add(paired, "note", text=f"Paired as {paired.name}\n{layout.HELP}")
+            self._outbox.add(paired, "help", text=f"Paired as {paired.name}")
         elif not (person := self._pairings.sender_of(incoming)) or incoming.id in self._service.state.get("seen", ()):
             return
         else:
-            by = f"{person.name} ({self._messenger.title})"
-            acting = actions.PersonActions(self._service, self._outbox, self._drafts, person, by)
-            if incoming.action is None:
-                acting.text(incoming)
-            else:
-                remark = acting.tap(incoming)
-                with suppress(ChatError):  # as for a tap that was made while no server ran
-                    self._messenger.acknowledge(incoming, remark and cut(remark, 200))
+            self._act(person, incoming)
         self._service.state["seen"] = [*self._service.state.get("seen", ()), incoming.id][-_REMEMBERED:]
         self._news.items_changed = True
         self._news.arrived.set()
+
+    def _act(self, person: Person, incoming: Incoming) -> None:
+        by = f"{person.name} ({self._messenger.title})"
+        acting = actions.PersonActions(self._service, self._outbox, self._drafts, person, by)
+        try:
+            if incoming.action is None:
+                acting.text(incoming)
+                return
+            remark = acting.tap(incoming)
+            with suppress(ChatError):  # as for a tap that was made while no server ran
+                self._messenger.acknowledge(incoming, remark and cut(remark, 200))
+        except Refusal:
+            raise
+        except Exception as error:  # after a crash it would be delivered again, and again
+            log.warning("A message from %s could not be handled: %s", by, type(error).__name__)
+            self._outbox.add(person, "refusal", text="It could not be handled. Use the inbox")
 
     # Deciding what to send
 
@@ -200,7 +209,11 @@ class ChatBot:
         grouped = {ref for group in groups for ref in group.refs}
         live = [post for post in cards if post.is_live]
         sent, shown = {post.ref for post in cards}, {post.ref for post in live}
-        unanswered = [post.created for post in live if layout.is_open(self._waiting[post.ref])]
+        unanswered = [
+            post.created if post.delivery == "sent" else time.time()
+            for post in live
+            if layout.is_open(self._waiting[post.ref])
+        ]
         for_group = []
         for ref, item in list(self._waiting.items())[: actions.MOST_IN_GROUP]:
             if ref in shown or not layout.is_open(item) or not self._is_due(item):
@@ -236,13 +249,13 @@ class ChatBot:
     def _announce_working(self, person: Person) -> None:
         if not self._tells_of_turns():
             return
-        notices = [post for post in self._outbox.of(person) if post.kind == "agent"]
+        notices = [post for post in self._outbox.of(person) if post.kind in ("agent", "working")]
         told = {(it.guard.session_id, it.guard.runtime_epoch, it.guard.run) for it in notices if it.guard}
         blocked = {item.identity.session_id for item in self._waiting.values() if not isinstance(item, Form)}
         for turn, since in list(self._working_since.items())[:MOST_WORKING]:
             is_new = turn not in told and turn[0] not in blocked
             if is_new and self._has_passed(since + self._settings.working_after_seconds):
-                self._outbox.add(person, "agent", guard=self._sessions[turn[0]].guard, silent=True)
+                self._outbox.add(person, "working", guard=self._sessions[turn[0]].guard, silent=True)
 
     def _announce_endings(self, person: Person, endings: list[TurnEnded]) -> None:
         """Those that come close together share one message, and an agent that works again is left out."""
@@ -254,12 +267,15 @@ class ChatBot:
             is_wanted = self._tells_of_turns() or (now and (now.session_id, now.guard.run) in steered)
             if is_wanted and ended.why != "stopped":
                 untold[ended.session_id] = None
+        if any(post.kind in ("ended", "agents") and post.is_due for post in self._outbox.of(person)):
+            self._look_again(_TICK)  # during an outage they add up to one message
+            return
         if not untold or not self._has_passed(self._ending_told.get(person.user, 0) + ENDINGS_EVERY):
             return
         ids = [id for id in untold if id not in self._sessions or self._sessions[id].turn_state == "idle"]
         if len(ids) == 1:
             with suppress(Refusal):
-                self._outbox.add(person, "agent", guard=actions.session_of(self._service, ids[0]).guard, ref="ended")
+                self._outbox.add(person, "ended", guard=actions.session_of(self._service, ids[0]).guard)
         elif ids:
             title = f"{len(ids)} agents have finished their turns"
             self._outbox.add(person, "agents", refs=ids[: actions.MOST_AGENTS], text=title)
@@ -279,6 +295,9 @@ class ChatBot:
             if refusal.code != "not_found":
                 raise
             return layout.note("The agent is gone")
+        except Exception as error:  # one odd prompt must not keep the others from being sent
+            log.warning("A message about a %s could not be laid out: %s", post.kind, type(error).__name__)
+            return layout.note("Something is waiting that cannot be shown here. Use the inbox")
 
     def _item_message(self, post: Post) -> ChatMessage | None:
         item = self._waiting.get(post.ref) or actions.item_of(self._service, post)
@@ -288,19 +307,24 @@ class ChatBot:
 
     def _group_message(self, person: Person, post: Post) -> ChatMessage | None:
         shown = {it.ref for it in self._outbox.of(person) if it.is_live and it.created >= post.created}
-        items = [(at, self._waiting[ref]) for at, ref in enumerate(post.refs) if ref in self._waiting.keys() - shown]
+        items = [
+            (at, self._waiting[ref]) for at, ref in enumerate(post.refs) if ref in self._waiting and ref not in shown
+        ]
         return layout.of_group(items) if items or post.delivery == "sent" else None
 
-    def _notice(self, post: Post) -> ChatMessage:
-        if post.kind == "agents":
-            return layout.of_agents([(at, self._session(id)) for at, id in enumerate(post.refs)], post.text)
-        if not post.guard and post.ref == "refusal":  # its words may quote a plugin
-            return layout.note("That did not work", MessagePart(text=cut(post.text, 1000), block=True))
-        if not post.guard:
-            title, *lines = post.text.split("\n")
-            return layout.note(title, *map(MessagePart, lines))
-        session = self._session(post.guard.session_id)
-        is_same = actions.is_same_turn(post.guard, session)
+    def _notice(self, post: Post) -> ChatMessage | None:
+        match post.kind:
+            case "agents":
+                return layout.of_agents([(at, self._session(id)) for at, id in enumerate(post.refs)], post.text)
+            case "refusal":  # its words may quote a plugin
+                return layout.note("That did not work", MessagePart(text=cut(post.text, 1000), block=True))
+            case "help":
+                return layout.of_help(post.text, self._messenger.how_to_reply)
+        return self._agent_notice(post, post.guard) if post.guard else layout.note(post.text)
+
+    def _agent_notice(self, post: Post, shown: Guard) -> ChatMessage | None:
+        session = self._session(shown.session_id)
+        is_same = actions.is_same_turn(shown, session)
         match post.kind:
             case "steer":
                 return layout.of_steering(session)
@@ -309,9 +333,10 @@ class ChatBot:
             case "unsent":
                 offers = is_same and not session.closed and session.turn_state != "stopping"
                 return layout.of_unsent(session, post.text, offers=offers and len(post.text) <= actions.LONGEST_KEPT)
-        if is_same and not (session.closed and post.guard.turn_id):
-            return layout.of_agent(session, ended=post.ref == "ended")
-        return layout.of_past_turn(session, stopped_by=post.text)
+        if is_same and not (session.closed and shown.turn_id):
+            return layout.of_agent(session, ended=post.kind == "ended")
+        is_news = post.delivery == "sent" or post.kind == "agent"
+        return layout.of_past_turn(session, stopped_by=post.text) if is_news else None
 
     def _session(self, id: str) -> SessionInfo:
         return self._sessions.get(id) or actions.session_of(self._service, id)

@@ -5,9 +5,9 @@ from itertools import chain, groupby, islice
 
 from permission_system.console import cards, wording
 from permission_system.console.lines import Line
-from permission_system.events.masking import mask
+from permission_system.events.masking import MASK, mask
 from permission_system.inbox import models
-from permission_system.inbox.form_models import Form
+from permission_system.inbox.form_models import Form, FormField
 from permission_system.inbox.shown import ShownPrompt
 from permission_system.ledger.models import SessionInfo
 from permission_system.ledger.states import ENDINGS
@@ -31,13 +31,6 @@ Rows = list[list[Button]]
 MOST_LISTED = 10
 MOST_PARTS = 40
 
-HELP = """\
-To answer a message in words, reply to that message. Otherwise I understand:
-/inbox  what is waiting for you
-/agents  your agents, to steer or stop
-/away on  and  /away off
-The slash is optional."""
-
 _FORM_ENDINGS = {"accepted": "Submitted", "dismissed": "Dismissed", "failed": "The plugin failed"}
 _TURN_STATES = {"idle": "idle", "starting": "working", "running": "working", "stopping": "stopping"}
 _ALWAYS_SAFE = ("deny", "exit_plan", "decline", "cancel", "dismiss")  # need no reading of an attachment
@@ -45,6 +38,16 @@ _ALWAYS_SAFE = ("deny", "exit_plan", "decline", "cancel", "dismiss")  # need no 
 
 def note(title: str, *parts: MessagePart) -> ChatMessage:
     return ChatMessage(title, parts, final=True)
+
+
+def of_help(title: str, how_to_reply: str) -> ChatMessage:
+    lines = (
+        f"To answer a message in words, {how_to_reply}. Otherwise, write one of these:",
+        "inbox: what is waiting for you",
+        "agents: your agents, to steer or stop",
+        "away on, away off: whether asks come here first",
+    )
+    return note(title, *map(MessagePart, lines))
 
 
 def fact(label: str, text: str, longest: int = 200) -> MessagePart:
@@ -97,7 +100,7 @@ def of_item(item: Item, draft: FormDraft | None, attached: bool | None) -> ChatM
 def of_ending(item: Item | None) -> ChatMessage:
     """Short, so that the conversation reads as a history."""
     title, by = ending(item)
-    parts = [_who(item), MessagePart(text=cut_line(wording.subject(item), 200))] if item else []
+    parts = [_who(item), MessagePart(text=_subject(item, 200))] if item else []
     is_over = not item or item.state not in ("resolving", "submitting")
     return ChatMessage(title, [*parts, *([fact("By", by)] if by else [])], final=is_over)
 
@@ -122,10 +125,15 @@ def of_group(items: Sequence[tuple[int, Item]]) -> ChatMessage:
     if not items:
         return note("Nothing is left in this list")
     listed = items[:MOST_LISTED]
-    lines = [MessagePart(f"{at + 1}.", cut_line(f"{_name(it)}: {wording.subject(it)}", 120)) for at, it in listed]
+    lines = [MessagePart(f"{at + 1}.", cut_line(f"{_name(it)}: {_subject(it, 100)}", 220)) for at, it in listed]
     more = [MessagePart(f"and {len(items) - len(listed)} more")] * (len(items) > len(listed))
     buttons = [Button(f"Show {at + 1}", f"show:{at}") for at, _ in listed]
     return ChatMessage(f"{len(items)} waiting", [*lines, *more], _rows(buttons, 4))
+
+
+def _subject(item: Item, longest: int) -> str:
+    subject = wording.subject(item)
+    return cut_line(subject if wording.kind_of(item) == "approval" else subject.partition("\n")[0], longest)
 
 
 def _context(item: Item) -> Iterator[MessagePart]:
@@ -182,17 +190,15 @@ def _grant_buttons(question: models.ApprovalQuestion) -> Rows:
     """Each says what it grants, or else points at the lines of the message that do."""
     if question.always_asks:
         return []
-    narrow = [part.text for part in _parts(cards.granting(question, cards.offered(question), broad=False))]
     rows = []
-    for action, label, offers in (
-        ("narrow", "Grant", narrow[: len(narrow) - len(cards.broad_offers(question))] * bool(cards.offered(question))),
-        ("broad", "Broad", cards.broad_offers(question)),
+    for action, is_offered, otherwise in (
+        ("narrow", cards.offered(question), 'what "Grant" says'),
+        ("broad", cards.broad_offers(question), 'what "Broad" says, else "Grant"'),
     ):
-        words = one_line(f"This session: {', '.join(offers)}"[: LONGEST_BUTTON + 1])
-        if offers:
-            rows.append(
-                [Button(words if size(words) <= LONGEST_BUTTON else f'This session: all under "{label}"', action)]
-            )
+        lines = _parts(cards.granting(question, cards.offered(question), broad=action == "broad"))
+        words = one_line(f"This session: {', '.join(it.text for it in lines if it.label == 'Grant:')}"[:200])
+        if is_offered:
+            rows.append([Button(words if size(words) <= LONGEST_BUTTON else f"This session: {otherwise}", action)])
     return rows
 
 
@@ -207,8 +213,8 @@ def _fields(draft: FormDraft | None) -> Iterator[MessagePart]:
 def _progress(draft: FormDraft | None) -> list[MessagePart]:
     if not draft:
         return []
-    given = [(at, draft.values.get(each.key, each.default)) for at, each in enumerate(draft.fields[: draft.at], 1)]
-    lines = [f"{at}: {cut_line(mask(in_words('-' if it is None else it)), 600 // len(given))}" for at, it in given]
+    given = [_given(each, draft.values.get(each.key, each.default)) for each in draft.fields[: draft.at]]
+    lines = [f"{at}: {cut_line(text, 600 // len(given))}" for at, text in enumerate(given, 1)]
     parts = [MessagePart("Your answers:", cut("\n".join(lines), 800), block=True)] * bool(lines)
     if field := draft.field:
         if len(draft.fields) > 1:
@@ -220,6 +226,12 @@ def _progress(draft: FormDraft | None) -> list[MessagePart]:
                 MessagePart("Reply with your answer." if field.kind == "input" else "Or reply in your own words.")
             )
     return parts
+
+
+def _given(field: FormField, value: object) -> str:
+    if value is None:
+        return "-"
+    return MASK if field.limits and field.limits.format == "password" else mask(in_words(value))
 
 
 def _parts(lines: Iterable[Line]) -> Iterator[MessagePart]:
@@ -264,10 +276,10 @@ def _rows(buttons: Sequence[Button], width: int) -> Rows:
 
 
 def _name(it: Item | SessionInfo) -> str:
-    """Agents of one kind in one project differ only by their sessions."""
+    """Agents of one kind in one project differ only by their sessions, whose ids may begin with the time."""
     session_id = it.session_id if isinstance(it, SessionInfo) else it.identity.session_id
     project = (it.project or "").rpartition("/")[2]
-    return mask(f"{(it.agent or 'agent')[:40]}{f' in {project[:40]}' if project else ''} ({session_id[:8]})")
+    return mask(f"{(it.agent or 'agent')[:40]}{f' in {project[:40]}' if project else ''} ({session_id[:13]})")
 
 
 def _who(it: Item | SessionInfo) -> MessagePart:

@@ -73,6 +73,7 @@ class Messenger(ABC):
     """One bot on one chat service. Its methods block, and raise `ChatError`. `receive` has a thread of its own."""
 
     title: ClassVar[str]
+    how_to_reply: ClassVar[str]
     api_url: ClassVar[str]  # the service's own
     tokens: ClassVar[Mapping[str, str]]  # what each is called, and the pattern that it matches
 

@@ -28,7 +28,21 @@ FIRST_BACK_OFF, LONGEST_BACK_OFF = 1.0, 30.0
 
 log = logging.getLogger("permission_system.chat")
 
-PostKind = Literal["prompt", "form", "group", "agent", "agents", "steer", "ticket", "unsent", "note"]
+PostKind = Literal[
+    "prompt",
+    "form",
+    "group",  # a list of prompts and forms
+    "agents",  # a list of sessions
+    "agent",  # one session, as the person asked
+    "working",  # unasked, one whose turn has lasted
+    "ended",  # unasked, one whose turn has ended
+    "steer",  # asks for the text of a message to an agent
+    "ticket",  # what has become of that message
+    "unsent",  # a message that came too late, in `text`
+    "note",
+    "refusal",
+    "help",
+]
 
 
 class Post(BaseModel):
@@ -42,13 +56,17 @@ class Post(BaseModel):
     identity: dict[str, Any] | None = None  # of its prompt or form, as it was shown
     guard: Guard | None = None  # the turn that it shows
     refs: list[str] = []  # the prompts and forms, or the sessions, that it lists
-    text: str = ""
+    text: str = ""  # a title, an unsent message, or who stopped the turn
     silent: bool = False
     delivery: Literal["due", "unsure", "sent", "refused"] = "due"
     attached: bool | None = None  # False if the attachment has failed
     message_id: str | None = None
     shown: str = ""  # a digest of what the message shows
     final: bool = False
+
+    @property
+    def is_due(self) -> bool:
+        return not self.final and self.delivery == "due"
 
     @property
     def is_live(self) -> bool:
@@ -88,13 +106,11 @@ class Outbox:
         self._posts[post.key], self._sizes[post.key] = post, len(json.dumps(stored))
 
     def prune(self, people: list[Person], is_waiting: Callable[[Post], bool]) -> None:
-        """Forget the posts of people who were removed, and the oldest of those whose prompt or form is over."""
+        """Forget the posts of people who were removed, and old ones, except while their prompt or form waits."""
         users, excess = {person.user for person in people}, sum(self._sizes.values()) - MOST_STORED
         for post in list(self._posts.values()):
-            is_old = excess > 0 or post.created < time.time() - KEEP_SECONDS
-            if post.user not in users or (
-                is_old and not is_waiting(post) and not (post.is_live and post.delivery == "due")
-            ):
+            is_spare = post.created < time.time() - KEEP_SECONDS or (excess > 0 and not post.is_live)
+            if post.user not in users or (is_spare and not is_waiting(post)):
                 self._state.pop(f"post:{post.key}", None)
                 del self._posts[post.key]
                 excess -= self._sizes.pop(post.key)

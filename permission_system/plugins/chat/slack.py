@@ -32,6 +32,7 @@ class Slack(Messenger):
     """A Slack app, which is spoken to in its direct messages. A reply is a message in a thread."""
 
     title = "Slack"
+    how_to_reply = "reply in its thread"
     api_url = "https://slack.com/api"
     tokens: ClassVar[dict[str, str]] = {"Bot token (xoxb-)": r"xoxb-[\w-]+", "App-level token (xapp-)": r"xapp-[\w-]+"}
 

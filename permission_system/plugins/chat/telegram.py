@@ -45,6 +45,7 @@ class Telegram(Messenger):
     """A bot made with BotFather. The library is async, so its calls run on an event loop of their own."""
 
     title = "Telegram"
+    how_to_reply = "reply to it"
     api_url = "https://api.telegram.org"
     tokens: ClassVar[dict[str, str]] = {"Bot token": _TOKEN}
 
