@@ -1,5 +1,6 @@
 """Notices of turns, corrections, Stop and away mode."""
 
+from permission_system import Answer
 from permission_system.plugins.chat import bot
 from support import eventually
 from support.chat_services import ANN
@@ -69,9 +70,10 @@ def test_at_the_desk_turns_cause_no_message_and_away_they_share_few(new_desk, ch
     def work(*sessions):
         for session in sessions:
             session.turn().end()
-        decision = desk.ask(f"mark {len(chat.shown)}", sessions[0])  # its event comes after those of the turns
-        chat.tap(ANN, chat.find(ANN, "Permission required"), "Deny")
-        decision.result(30)
+        desk.ask("mark", sessions[0])  # its events come after those of the turns
+        card = chat.find(ANN, "Permission required")
+        desk.system.inbox.answer(desk.pending()[0].identity, Answer.deny(), by="cy")
+        chat.edited(card, "Denied")
         desk.catch_up()
         return [each.title for each in chat.shown if not each.title.startswith(("Denied", "Paired", "Permission"))]
 

@@ -192,8 +192,8 @@ def _grant_buttons(question: models.ApprovalQuestion) -> Rows:
         return []
     rows = []
     for action, is_offered, otherwise in (
-        ("narrow", cards.offered(question), 'what "Grant" says'),
-        ("broad", cards.broad_offers(question), 'what "Broad" says, else "Grant"'),
+        ("narrow", cards.offered(question), 'each "Grant" above'),
+        ("broad", cards.broad_offers(question), 'each "Broad" and "Grant" above'),
     ):
         lines = _parts(cards.granting(question, cards.offered(question), broad=action == "broad"))
         words = one_line(f"This session: {', '.join(it.text for it in lines if it.label == 'Grant:')}"[:200])
