@@ -62,6 +62,19 @@ def test_a_message_that_may_have_arrived_is_listed_and_not_sent_again(on_both, d
     assert len(chat.shown) == 3
 
 
+def test_a_grouped_prompt_whose_own_message_fails_is_listed_again(desk, chat, monkeypatch):
+    monkeypatch.setattr(bot, "BURST", 1)
+    desk.ask("deploy first")
+    first = chat.find(ANN, "deploy first")
+    desk.ask("deploy second")
+    group = chat.find(ANN, "1 waiting")
+    chat.faults["send"].append("refused")
+    chat.tap(ANN, first, "Deny")
+
+    chat.edited(group, "Nothing is left")
+    assert chat.find(ANN, "1 waiting", "deploy second").id != group.id
+
+
 def test_after_a_kill_taps_work_settled_messages_are_edited_and_none_is_sent_twice(on_both, new_desk, chat):
     desk = new_desk
     code = desk.invite("ann")

@@ -55,7 +55,10 @@ def test_a_late_correction_or_stop_is_refused_and_the_text_is_kept(desk, chat):
         chat.tap(ANN, refusal, "Send it to the new turn")
         chat.tap(ANN, refusal, "Send it to the new turn")
         desk.catch_up()
-        assert [each.text for each in successor.lease()] == ["Use pytest"]
+        tickets = successor.lease()
+        successor.ack(*tickets)
+    assert [each.text for each in tickets] == ["Use pytest"]
+    assert chat.find(ANN, "Finished its turn")
 
 
 def test_at_the_desk_turns_cause_no_message_and_away_they_share_few(new_desk, chat, monkeypatch):
@@ -87,7 +90,7 @@ def test_at_the_desk_turns_cause_no_message_and_away_they_share_few(new_desk, ch
 
     monkeypatch.setattr(bot, "ENDINGS_EVERY", 0)
     chat.say(ANN, "away off")
-    assert len(chat.find(ANN, "5 agents have finished").buttons) == 5
+    assert len(chat.find(ANN, "5 agents have ended").buttons) == 5
     assert not desk.system.inbox.away().on
 
 

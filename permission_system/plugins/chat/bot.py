@@ -205,7 +205,7 @@ class ChatBot:
         for post in posts:
             if post.kind == "group" and post.delivery == "unsure":  # a list is better sent twice than lost
                 post.delivery = "due"
-        groups = [post for post in posts if post.kind == "group"]
+        groups = [post for post in posts if post.kind == "group" and not post.final]
         grouped = {ref for group in groups for ref in group.refs}
         live = [post for post in cards if post.is_live]
         sent, shown = {post.ref for post in cards}, {post.ref for post in live}
@@ -259,12 +259,10 @@ class ChatBot:
 
     def _announce_endings(self, person: Person, endings: list[TurnEnded]) -> None:
         """Those that come close together share one message, and an agent that works again is left out."""
-        guards = (post.guard for post in self._outbox.of(person) if post.kind == "ticket" and post.guard)
-        steered = {(guard.session_id, guard.run + (guard.turn_id is None)) for guard in guards}
+        written_to = [post.guard for post in self._outbox.of(person) if post.kind == "ticket" and post.guard]
         untold = self._endings.setdefault(person.user, {})
         for ended in endings:
-            now = self._sessions.get(ended.session_id)
-            is_wanted = self._tells_of_turns() or (now and (now.session_id, now.guard.run) in steered)
+            is_wanted = self._tells_of_turns() or any(self._took_message(ended, guard) for guard in written_to)
             if is_wanted and ended.why != "stopped":
                 untold[ended.session_id] = None
         if any(post.kind in ("ended", "agents") and post.is_due for post in self._outbox.of(person)):
@@ -277,11 +275,20 @@ class ChatBot:
             with suppress(Refusal):
                 self._outbox.add(person, "ended", guard=actions.session_of(self._service, ids[0]).guard)
         elif ids:
-            title = f"{len(ids)} agents have finished their turns"
+            title = f"{len(ids)} agents have ended their turns"
             self._outbox.add(person, "agents", refs=ids[: actions.MOST_AGENTS], text=title)
         if ids:
             self._ending_told[person.user] = time.time()
         untold.clear()
+
+    def _took_message(self, ended: TurnEnded, sent_with: Guard) -> bool:
+        """A message goes to the turn that its guard names or, if the agent was idle, to the one after."""
+        if sent_with.session_id != ended.session_id:
+            return False
+        if sent_with.turn_id:
+            return sent_with.turn_id == ended.turn_id
+        now = self._service.session(ended.session_id)
+        return now is not None and now.guard.run == sent_with.run + 1
 
     # Laying out
 

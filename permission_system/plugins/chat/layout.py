@@ -298,7 +298,7 @@ def of_agent(session: SessionInfo, *, ended: bool) -> ChatMessage:
         case "stopping":
             return ChatMessage("Told to stop", [_who(session)])
         case "closed":
-            return note("Finished, and closed" if ended else "Closed", _who(session))
+            return note("Its session has closed", _who(session))
     buttons = [[Button("Send a message", "steer")]]
     return ChatMessage("Finished its turn" if ended else "Idle", [_who(session)], buttons, final=True)
 
