@@ -66,9 +66,13 @@ class Rig(ExitStack):
 
     def replace_owner(self, **options):
         """A new owner takes the session over. The old one stays alive, as a stalled process would."""
-        self.owner = self.enter_context(Owner(self.ledger, lambda channel, event, _: self.announced.append(event)))
+        self.owner = self.enter_context(Owner(self.ledger, self._announce))
         self.owned = self.owner.open_session("s", agent="main", cwd="/project", project="/project", **options)
         self.turns = Turns(self.owned)
+
+    def _announce(self, channel, event, _session_id):
+        if not channel.startswith("turns:"):  # `announced` is about prompts, forms and tickets
+            self.announced.append(event)
 
     def ask(self, question=PUSH, timeout=None, **options):
         return open_prompt(self.owned, question, timeout=timeout, **options)
