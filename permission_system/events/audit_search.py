@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +17,7 @@ from permission_hookspecs import WireModel
 from permission_system.errors import Refusal
 from permission_system.events import audit
 from permission_system.events.audit import AuditEntry
-from permission_system.events.audit_index import FIELDS, DayIndex, with_index
+from permission_system.events.audit_index import BLOCK_BYTES, FIELDS, DayIndex, with_index
 from permission_system.text import well_formed
 
 INDEXING_SECONDS = 1.0  # after which a request replies with what it has, and says where to go on
@@ -167,7 +168,7 @@ def _walk(
         found: list[AuditEntry] = []
         size, reached = 0, high if backwards else low
         for first, last in day.ranges(low, high, deadline, backwards=backwards):
-            where, values = _conditions(query, day)
+            where, values = _conditions(query, day, first, last)
             order = f"ORDER BY start {'DESC' if backwards else 'ASC'} LIMIT {limit + 1}"
             statement = f"SELECT start FROM entries WHERE {where} AND start >= ? AND start < ? {order}"
             for (start,) in day.rows(statement, (*values, first, last)):
@@ -215,34 +216,41 @@ def _seconds(query: AuditQuery) -> tuple[float, float]:
         raise Refusal("invalid_request", "That time is out of range") from None
 
 
-def _conditions(query: AuditQuery, day: DayIndex) -> tuple[str, list[object]]:
-    """SQL that picks the query's rows of `entries`, and its values."""
+def _conditions(query: AuditQuery, day: DayIndex, low: int = 0, high: int = _END) -> tuple[str, list[object]]:
+    """SQL that picks the query's rows of `entries` between two offsets, and its values."""
     conditions: list[str] = []
     values: list[object] = []
+    # While the log is being indexed a block at a time, going through all the kinds for each would take quadratic time.
+    nearby = f" AND id IN (SELECT kind FROM entries WHERE start >= {low} AND start < {high})"
 
     def of_kind(condition: str, *given: object) -> str:
-        """The kinds are few, and where none fits, no entry needs to be looked at."""
-        kinds = ",".join(str(id) for (id,) in day.rows(f"SELECT id FROM kinds WHERE {condition}", given))
-        return f"kind IN ({kinds})" if kinds else "0"
+        """Where no kind fits, no entry needs to be looked at."""
+        kinds = f"SELECT id FROM kinds WHERE {condition}{nearby if high - low <= BLOCK_BYTES else ''}"
+        if not day.rows(f"{kinds} LIMIT 1", given):
+            return "0"
+        values.extend(given)
+        return f"kind IN ({kinds})"
 
     if wanted := {name: _folded(value) for name in FIELDS if (value := getattr(query, name)) is not None}:
-        tests = {name: f"folded({name}) = ?" for name in wanted}
-        if "/" not in wanted.get("project", "/"):
-            tests["project"] = "folded(basename(project)) = ?"
-        conditions.append(of_kind(" AND ".join(tests.values()), *wanted.values()))
+        conditions.append(of_kind(" AND ".join(starmap(_equal, wanted.items())), *wanted.values()))
     if query.prompted:
         conditions.append("prompted")
     if query.since or query.until:
         conditions.append("time >= ? AND time < ?")
-        values += _seconds(query)
+        values.extend(_seconds(query))
     if query.contains:
         conditions.append("instr(value, ?)")
         values.append(_folded(query.contains))
     for word in dict.fromkeys(_folded(query.search).split()):
         shared = of_kind("instr(words, ?)", word)
         conditions.append(f"({shared} OR instr(value, ?) OR (words != '' AND instr(words, ?)))")
-        values += word, word
+        values.extend((word, word))
     return ("0", []) if "0" in conditions else (" AND ".join(conditions) or "1", values)
+
+
+def _equal(field: str, value: str) -> str:
+    column = "basename(project)" if field == "project" and "/" not in value else field
+    return f"{column} = ? COLLATE NOCASE" if value.isascii() else f"folded({column}) = ?"
 
 
 def _folded(text: str) -> str:

@@ -56,6 +56,7 @@ def prompt_causes(query: AuditQuery, policy: Policy) -> PromptCauses:
 
     counts = Counter[tuple[str, str]]()
     examples: dict[tuple[str, str], tuple[PastCall, Finding]] = {}
+    refused = {cause for call in history.refused for cause in _causes(call.verdict(policy))}
     for call, times in sorted(history.calls, key=lambda each: -each[1]):
         for cause, finding in _causes(call.verdict(policy)).items():
             counts[cause] += times
@@ -64,7 +65,7 @@ def prompt_causes(query: AuditQuery, policy: Policy) -> PromptCauses:
     for (surface, pattern), times in counts.most_common(_MOST_CAUSES):
         call, finding = examples[surface, pattern]
         rule = _rule_for(finding, call.verdict(proposed), proposal.suggestions)
-        why_not = None if rule else _why_not(finding)
+        why_not = None if rule else _why_not(finding, was_refused=(surface, pattern) in refused)
         causes.append(PromptCause(surface=surface, pattern=pattern, prompts=times, rule=rule, why_not=why_not))
     return PromptCauses(
         causes=tuple(causes),
@@ -102,9 +103,11 @@ def _rule_for(before: Finding, after: Verdict, suggestions: list[Suggestion]) ->
     return None
 
 
-def _why_not(finding: Finding) -> str:
+def _why_not(finding: Finding, *, was_refused: bool) -> str:
     if finding.effect == "destroy":
         return "It can lose work or data."
     if (rule := named_rule(finding.pattern)) and is_written(rule):
         return f"The rule '{mask(rule)}' asks for it."
-    return f"That takes {_LEAST_APPROVALS} approvals, no refusal, and a pattern that is safe to allow."
+    if was_refused:
+        return "A call like it was refused."
+    return f"That takes {_LEAST_APPROVALS} approvals, and a pattern that is safe to allow."

@@ -113,3 +113,16 @@ def test_the_log_command_says_what_a_call_does_and_that_the_host_decided(fields,
     with closing(AuditLog(30)) as log:
         log.append(written | fields)
     assert cli("log", "--last", "1").stdout.endswith(f"{shown}\n")
+
+
+@pytest.mark.parametrize("is_subagent", [False, True])
+@pytest.mark.parametrize("chain", [[], ["reviewer"]])
+def test_an_entry_keeps_each_grant_that_allowed_the_call(is_subagent, chain):
+    with gate(ScriptedUI(Answer.allow("session")), policy(authorizerChain=chain), [Undecided()]) as (session, _):
+        asker = session.child("helper") if is_subagent else session
+        asker.authorize(*bash("git push a && make"))
+        assert {grant.agent for grant in session.system.grants.all()} == {asker.agent}
+        asker.authorize(*bash("git push b && make && git push c"))
+    asked, granted = read_entries()
+    assert asked.grants == ()
+    assert [(grant.pattern, grant.by) for grant in granted.grants] == [("git push *", "dialog"), ("make *", "dialog")]

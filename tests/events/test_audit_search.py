@@ -155,7 +155,7 @@ def test_each_cause_of_prompts_has_a_rule_or_the_reason_for_none():
         ("git reset --hard", 5, None),
         ("npm publish *", 4, None),
     ]
-    assert answer.causes[2].why_not == "It can lose work or data."
+    assert [each.why_not for each in answer.causes[2:]] == ["It can lose work or data.", "A call like it was refused."]
     assert (answer.judged, answer.before, answer.after) == (22, 22, 9)
 
 

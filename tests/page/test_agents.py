@@ -91,3 +91,48 @@ def test_a_message_that_its_agent_never_took_can_be_recovered(page, session):
     button(page, "Edit again").click()
     expect(box_of(page)).to_have_value("Keep the logs")
     expect(button(page, "Send")).to_be_disabled()
+
+
+def test_undelivered_text_outlasts_a_reload_and_its_agent(page, session):
+    session.turn()
+    expect(page.locator(".turn")).to_have_text("Working")
+    box_of(page).fill("Keep the logs")
+    box_of(page).press("Enter")
+    expect(box_of(page)).to_be_empty()
+    box_of(page).fill("And the cache")
+    session.close()
+    page.reload()
+    expect(page.locator(".messages li")).to_contain_text("Keep the logsNever delivered")
+    expect(box_of(page)).to_have_value("And the cache")
+    button(page, "Discard").click()
+    box_of(page).fill("")
+    page.reload()
+    expect(page.get_by_text("No agent is running")).to_be_visible()
+
+
+def test_a_message_from_elsewhere_is_followed_into_the_next_turn(page, agents, session):
+    turn = session.turn()
+    expect(page.locator(".turn")).to_have_text("Working")
+    agents.system.steering.steer(session.id, "Slow down", by="ada")
+    expect(page.locator(".messages li")).to_contain_text("Slow downQueued for this turn · from ada")
+    turn.end()
+    expect(page.locator(".fate")).to_contain_text("Moved to the next turn")
+    turn = session.turn()
+    turn.ack(*turn.lease())
+    expect(page.locator(".fate")).to_have_text("Delivered in a later turn")
+
+    button(page, "Stop").click()
+    expect(page.locator(".note")).to_have_text("The turn was told to stop.")
+    turn.end()
+    expect(page.locator(".note")).to_be_empty()
+
+
+def test_namesakes_are_told_apart_and_each_says_what_it_is_doing(page, agents):
+    first, second = (agents.session("builder", id=f"2027-01-04-nightly-{name}-run") for name in ("api", "web"))
+    first.turn()
+    asked = agents.run(second, "git push")
+    expect(page.locator(".agent h2")).to_have_text(["builder 2027-01-04-nightly-a", "builder 2027-01-04-nightly-w"])
+    expect(page.locator(".doing")).to_contain_text(["No calls", "Waiting for youbash git push"])
+    button(page, "Deny").click()
+    asked.result()
+    expect(page.locator(".doing")).to_contain_text(["No calls", "Deniedbash git push"])

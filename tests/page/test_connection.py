@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from permission_system import Answer
-from support import cli
+from permission_system.server.tokens import Tokens
 from support.browser import button, card_of, deafen, lose_next_reply, posts_of, ready
 from support.ledgers import PUSH
 
@@ -34,12 +34,40 @@ def test_without_a_token_the_page_asks_for_one_and_keeps_the_link(tab, server, a
     expect(tab.get_by_label("Token")).to_be_visible()
 
 
-def test_a_revoked_token_signs_out(tab, server):
-    token = cli("tokens", "create", "ada", "--role", "approver").stdout.strip()
-    tab.goto(f"{server.url}/#token={token}")
-    expect(tab.locator("#connection")).to_have_text("Live")
-    cli("tokens", "revoke", "ada")
+def assert_holds_nothing(tab):
+    expect(tab.get_by_label("Token")).to_be_visible()
+    assert "git push" not in tab.content()
+    assert tab.evaluate("JSON.stringify([localStorage, sessionStorage])") == "[{},{}]"
+
+
+def test_signing_out_ends_the_sign_in_and_clears_every_tab(page, server, agents, session):
+    agents.ask(session, PUSH)
+    other = page.context.new_page()
+    other.goto(server.link)
+    other.get_by_label("Reason for denying").fill("a draft")
+    other.get_by_label("Message to builder").fill("another")
+    (secret,) = other.evaluate("Object.values(localStorage)")
+    button(page, "Sign out").click()
+    assert_holds_nothing(page)
+    assert_holds_nothing(other)
+    with server.client(secret) as http:
+        assert http.get("/api/prompts").status_code == 401
+    page.goto(server.link)
+    expect(other.get_by_label("Reason for denying")).to_be_empty()
+    expect(other.get_by_label("Message to builder")).to_be_empty()
+
+
+def test_a_revoked_token_signs_out_and_a_wrong_one_brings_nothing_back(tab, server, agents, session):
+    tokens = Tokens(agents.system.ledger)
+    asked = agents.ask(session, PUSH)
+    tab.goto(f"{server.url}/#token={tokens.create('ada', 'approver')}")
+    card_of(tab, asked).get_by_label("Reason for denying").fill("a draft")
+    tokens.revoke("ada")
     expect(tab.get_by_text("That token is not valid, or was revoked")).to_be_visible()
+    tab.get_by_label("Token").fill("wrong")
+    button(tab, "Sign in").click()
+    expect(tab.get_by_label("Token")).to_be_empty()
+    assert_holds_nothing(tab)
 
 
 def test_a_stale_card_is_dropped_and_its_successor_has_no_draft(tab, server, agents, session):

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import ssl
 import subprocess
 import sys
 from functools import partial
@@ -12,7 +11,7 @@ from permission_system import PermissionSystem, Policy
 from permission_system.concurrency import in_background
 from permission_system.events.audit import read_entries
 from support import eventually
-from support.http_proxy import Proxy
+from support.http_proxy import Proxy, self_signed
 from support.serving import PUSH, answer, only_prompt, pending, refusal_of, remote_environment, remote_system
 
 AGENT = """
@@ -222,11 +221,7 @@ def test_nobody_waits_past_their_deadline_for_a_silent_server(server, token):
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 def test_an_ask_passes_a_tls_proxy_only_if_its_certificate_is_trusted(server, connect, tmp_path, monkeypatch):
-    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", "key", "-out", "cert"], cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    with Proxy(server, tls) as proxy:
+    with Proxy(server, self_signed(tmp_path)) as proxy:
         session = connect(url=proxy.url)
         assert "certificate" in session.authorize("bash", PUSH).reason
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))

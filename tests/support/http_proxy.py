@@ -2,10 +2,15 @@
 
 import http.client
 import socket
+import ssl
+import subprocess
+import sys
 import threading
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+_OF_ONE_HOP = ("connection", "content-length", "transfer-encoding")
 
 
 class Proxy(ThreadingHTTPServer):
@@ -18,7 +23,8 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, server, tls=None):
         super().__init__(("127.0.0.1", 0), _Exchange)
         if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
+            # A browser opens spare connections, whose handshakes must not hold up the others.
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.upstream = server
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.rules, self.seen, self.chunks, self.streams, self.blocked = {}, [], [], set(), set()
@@ -32,6 +38,10 @@ class Proxy(ThreadingHTTPServer):
         self.cut_streams()
         self.server_close()
 
+    def handle_error(self, *details):
+        if not isinstance(sys.exception(), OSError):  # a client that hangs up, or does not trust the certificate
+            super().handle_error(*details)
+
     def cut_streams(self):
         for stream in list(self.streams):
             with suppress(OSError):
@@ -40,6 +50,17 @@ class Proxy(ThreadingHTTPServer):
     def block_events(self):
         self.blocked.add("/api/events")
         self.cut_streams()
+
+
+def self_signed(folder):
+    """The TLS of a proxy on loopback. Its certificate is the file `cert` in the folder."""
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test"
+    subprocess.run(
+        [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "cert", folder / "key")
+    return tls
 
 
 def lose_request(exchange):
@@ -69,13 +90,17 @@ class _Exchange(BaseHTTPRequestHandler):
             reply = connection.getresponse()
             if "event-stream" in reply.getheader("Content-Type", ""):
                 self.server.streams.add(stream)
-            self.reply(reply.status)
+            self.reply(
+                reply.status, headers=[each for each in reply.getheaders() if each[0].lower() not in _OF_ONE_HOP]
+            )
             while chunk := reply.read1():
                 self.server.chunks.append(chunk)
                 self.wfile.write(chunk)
 
-    def reply(self, status, body=b""):
-        self.send_response(status)
+    def reply(self, status, body=b"", headers=()):
+        self.send_response_only(status)
+        for header in headers:
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
 

@@ -6,7 +6,7 @@ import { clipped } from "./block.js";
 import { fill, h } from "./dom.js";
 import { Messages, isSettled } from "./messages.js";
 import { Item } from "./steady.js";
-import { exact, since } from "./time.js";
+import { since } from "./time.js";
 import { agentName, folderName, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const CAPABILITY = "steering-v1";
@@ -55,7 +55,7 @@ export class Agent extends Item {
     );
     const running = () => this.usable && ["starting", "running"].includes(this.session.turnState);
     const stop = this.button("button.danger", {}, "Stop", running, () => this.stop({ turnId: this.session.turnId }));
-    const where = [folderName(session.project), `since ${exact(session.opened)}`].filter(Boolean).join(" · ");
+    const where = [session.project && `${folderName(session.project)} · `, "began ", since(session.opened)];
     const about = h("p.hint", { title: `${session.cwd}\nSession ${session.sessionId}` }, where);
     this.node = h(
       "section.agent",
@@ -79,11 +79,10 @@ export class Agent extends Item {
     return supports(CAPABILITY) && !this.finished;
   }
 
-  /** `id` is as much of its session's id as tells it from the others. */
-  label(id, hasNamesake) {
+  /** If others have its name, `id` is as much of its session's id as tells it from them. */
+  label(id) {
     const name = agentName(this.session.agent);
-    fill(this.#title, h("span", {}, name), " ", h("code.hint", {}, id));
-    this.node.ariaLabel = (hasNamesake ? this.#title : this.#title.firstChild).textContent;
+    this.node.ariaLabel = fill(this.#title, name, id && [" ", h("code.hint", {}, id)]).textContent;
     this.#box.ariaLabel = `Message to ${this.node.ariaLabel}`;
   }
 

@@ -8,7 +8,7 @@ import { SteadyList } from "./steady.js";
 import { coalesced, reconnect } from "./stream.js";
 
 const WATCH_MS = 2000; // calls are asked for, because a busy agent makes far more than a person can follow
-const SHORTEST_ID = 8;
+const SHORTEST_ID = 12; // as above the cards
 
 const agents = new SteadyList(byId("sessions"));
 const saved = Agent.saved();
@@ -62,16 +62,18 @@ function take(sessions) {
 }
 
 function label() {
-  const ids = agents.items.map((agent) => agent.session.sessionId).sort();
-  const names = Map.groupBy(agents.items, (agent) => agent.session.agent);
-  for (const agent of agents.items) {
-    const { sessionId: id, agent: name } = agent.session;
-    const at = ids.indexOf(id);
-    let length = SHORTEST_ID;
-    const isShared = (other) => other?.startsWith(id.slice(0, length));
-    while (length < id.length && [ids[at - 1], ids[at + 1]].some(isShared)) length++;
-    agent.label(id.length > length + 4 ? id.slice(0, length) : id, names.get(name).length > 1);
+  for (const namesakes of Map.groupBy(agents.items, (agent) => agent.session.agent).values()) {
+    const ids = namesakes.map((agent) => agent.session.sessionId).sort();
+    for (const agent of namesakes) agent.label(ids.length > 1 && uniqueStart(agent.session.sessionId, ids));
   }
+}
+
+function uniqueStart(id, sorted) {
+  const at = sorted.indexOf(id);
+  let length = SHORTEST_ID;
+  const isShared = (other) => other?.startsWith(id.slice(0, length));
+  while (length < id.length && [sorted[at - 1], sorted[at + 1]].some(isShared)) length++;
+  return id.slice(0, length);
 }
 
 // One request at a time, to leave the browser's connections to the cards.

@@ -66,7 +66,7 @@ function take(grants) {
 function arrange() {
   const newest = [...rows.values()].sort((a, b) => b.grant.created - a.grant.created);
   const { true: closed = [], false: live = [] } = Object.groupBy(newest, (row) => row.grant.sessionClosed);
-  fill(showDormant, `${closed.length} of closed sessions, which count again only if one is resumed`);
+  fill(showDormant, `Of closed sessions (${closed.length}): these apply again only if the session is resumed`);
   showDormant.hidden = !closed.length;
   const tops = newest.map((row) => row.node.offsetParent && row.node.offsetTop);
   place(list, live);

@@ -6,6 +6,7 @@ import { block, clipped, prose } from "./block.js";
 import { facts, fill, h } from "./dom.js";
 import { termsOf } from "./grants.js";
 import { asText, inputOf } from "./input.js";
+import { markdown } from "./markdown.js";
 import { exact } from "./time.js";
 import { agentName, ending, folderName, sourceOf, subjectOf, titleOf } from "./wording.js";
 
@@ -17,11 +18,14 @@ export function promptRow(prompt) {
   const { reason, feedback, answers, patterns, broad } = outcome.answer ?? {};
   const granted = broad ? [...new Set(question.asks.map((ask) => ask.broadOffer ?? ask.grantPattern))] : patterns;
   const isApproval = question.kind === "approval";
-  const about = { agent, project, sessionId: identity.sessionId, time: prompt.closed, by: outcome.by && `by ${outcome.by}` };
+  const by = outcome.by && `by ${outcome.by}`;
+  const about = { agent, project, sessionId: identity.sessionId, time: prompt.closed, by };
   return row(ending(outcome), sourceOf(prompt) ?? titleOf(prompt), subjectOf(prompt), about, () => [
     isApproval
       ? inputOf(question)
-      : prose(question.plan ?? question.questions?.map((each) => each.text).join("\n") ?? subjectOf(prompt)),
+      : question.plan
+        ? markdown(question.plan)
+        : prose(question.questions?.map((each) => each.text).join("\n") ?? subjectOf(prompt)),
     facts(
       ...(isApproval ? context(question) : []),
       ["Outcome", ending(outcome)[1]],
@@ -40,7 +44,7 @@ export function decisionRow(entry) {
   const rule = matchedPattern === "<effect>" ? `effects: ${entry.effect}` : matchedPattern;
   const grantId = decidedBy.match(/^grant (\w+)$/)?.[1];
   return row(RESULTS[entry.result], entry.tool, entry.value ?? "", about, () => [
-    block(asText(entry.input)),
+    isOnlyCommand(entry.input) ? block(entry.input.command, "command") : block(asText(entry.input)),
     facts(
       ["Decided by", `${decidedBy} (${entry.resolution.replaceAll("_", " ")})`],
       ["Grant", grants.length ? grants.map(grantUsed) : grantId && grantInForce(grantId)],
@@ -52,6 +56,8 @@ export function decisionRow(entry) {
     ),
   ]);
 }
+
+const isOnlyCommand = (input) => typeof input.command === "string" && Object.keys(input).length === 1;
 
 function decider({ decidedBy, grants }) {
   const givers = [...new Set(grants.map((grant) => grant.by))].filter(Boolean);
@@ -87,7 +93,8 @@ function whereabouts({ project, sessionId }) {
 }
 
 function row([tone, result], source, subject, { agent, project, sessionId, time, by }, details) {
-  const about = [agentName(agent), folderName(project), `session ${clipped(sessionId, 12)}`, by];
+  const session = sessionId.length > 20 ? `${sessionId.slice(0, 8)}…${sessionId.slice(-6)}` : sessionId;
+  const about = [agentName(agent), folderName(project), `session ${session}`, by];
   const summary = h(
     "summary.row",
     {},
