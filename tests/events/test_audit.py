@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from permission_system import Answer
+from permission_system import Answer, hookimpl
 from permission_system.events.audit import AuditLog, audit_dir, read_entries
 from permission_system.testing import ScriptedUI
 from support import COMMAND, cli
@@ -113,6 +113,14 @@ def test_the_log_command_says_what_a_call_does_and_that_the_host_decided(fields,
     with closing(AuditLog(30)) as log:
         log.append(written | fields)
     assert cli("log", "--last", "1").stdout.endswith(f"{shown}\n")
+
+
+class Undecided:
+    name = "reviewer"
+
+    @hookimpl
+    def permissions_authorize(self):
+        return "defer"
 
 
 @pytest.mark.parametrize("is_subagent", [False, True])
