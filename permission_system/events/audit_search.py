@@ -130,10 +130,12 @@ def overview(query: AuditQuery) -> Overview:
         lowest = min((low for low, _ in day.ranges(0, _END, deadline, backwards=True)), default=0)
         where, values = _conditions(query, day)
         slots = f"SELECT CAST(time / {SLOT_SECONDS} AS INTEGER), count(*) FROM entries WHERE prompted AND {where}"
+        found = "entries" if where == "1" else f"entries WHERE {where}"  # with no condition, SQLite counts at once
+        kinds = "kinds" if where == "1" else f"kinds WHERE id IN (SELECT kind FROM {found})"
         return (
-            day.rows("SELECT count(*) FROM entries" + (f" WHERE {where}" if where != "1" else ""), values)[0][0],
+            day.rows(f"SELECT count(*) FROM {found}", values)[0][0],
             day.rows(f"{slots} GROUP BY 1", values),
-            day.rows("SELECT DISTINCT agent_name, project FROM kinds"),
+            day.rows(f"SELECT DISTINCT agent_name, project FROM {kinds}", values),
             lowest == 0,
         )
 

@@ -133,4 +133,4 @@ def test_an_entry_keeps_each_grant_that_allowed_the_call(is_subagent, chain):
         asker.authorize(*bash("git push b && make && git push c"))
     asked, granted = read_entries()
     assert asked.grants == ()
-    assert [(grant.pattern, grant.by) for grant in granted.grants] == [("git push *", "dialog"), ("make *", "dialog")]
+    assert [(grant.pattern, grant.by) for grant in granted.grants] == [("git push *", "dialog"), ("make", "dialog")]

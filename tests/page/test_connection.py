@@ -57,6 +57,14 @@ def test_signing_out_ends_the_sign_in_and_clears_every_tab(page, server, agents,
     expect(other.get_by_label("Message to builder")).to_be_empty()
 
 
+def test_a_token_that_the_browser_had_stored_is_exchanged_and_not_kept(tab, server):
+    tab.goto(f"{server.url}/icon.svg")
+    tab.evaluate("(token) => localStorage.setItem('permission-system-token', token)", server.token)
+    tab.goto(server.url)
+    expect(tab.locator("#connection")).to_have_text("Live")
+    assert server.token not in tab.evaluate("JSON.stringify([localStorage, sessionStorage])")
+
+
 def test_a_revoked_token_signs_out_and_a_wrong_one_brings_nothing_back(tab, server, agents, session):
     tokens = Tokens(agents.system.ledger)
     asked = agents.ask(session, PUSH)

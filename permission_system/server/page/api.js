@@ -35,7 +35,9 @@ export async function find(path, query) {
 }
 
 export async function request(method, path, query, body, signal, token = server.token) {
-  const pairs = Object.entries(query ?? {}).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
+  const pairs = Object.entries(query ?? {}).flatMap(([name, value]) =>
+    [value ?? []].flat().map((each) => [name, each]),
+  );
   const search = new URLSearchParams(pairs);
   const headers = { Authorization: `Bearer ${token}`, ...(body && { "Content-Type": "application/json" }) };
   const options = { method, headers, body: JSON.stringify(body), signal, cache: "no-store" };

@@ -37,7 +37,9 @@ export function fromAddress(address) {
 /** The filters that are set, as pairs for the address. It also shows the controls that go with them. */
 export function chosen() {
   byId("between").hidden = period.value !== "between";
-  const pairs = fields.filter((field) => field.value && !field.closest("[hidden]")).map((each) => [each.name, each.value]);
+  const pairs = fields
+    .filter((field) => field.value && !field.closest("[hidden]"))
+    .map((each) => [each.name, each.value]);
   byId("clear-filters").classList.toggle("unneeded", !pairs.length);
   return pairs;
 }
@@ -82,7 +84,7 @@ export async function listNames() {
   if (isListing) return;
   isListing = true;
   try {
-    for (let complete = false; !complete && document.body.dataset.view === "history"; ) {
+    for (let complete = false; !complete && document.body.dataset.view === "history";) {
       const overview = await get("decisions/overview");
       offerNames(overview);
       complete = overview.complete;

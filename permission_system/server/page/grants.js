@@ -78,7 +78,9 @@ function arrange() {
 function place(parent, wanted) {
   const nodes = new Set(wanted.map((row) => row.node));
   for (const child of [...parent.children]) if (!nodes.has(child)) child.remove();
-  [...nodes].forEach((node, at) => parent.children[at] !== node && parent.insertBefore(node, parent.children[at] ?? null));
+  [...nodes].forEach(
+    (node, at) => parent.children[at] !== node && parent.insertBefore(node, parent.children[at] ?? null),
+  );
 }
 
 const answerOf = (grant) => grant.answerId ?? grant.created;
@@ -95,7 +97,9 @@ class GrantRow extends Item {
     const { id, scope, project, by, created } = grant;
     const name = grant.broad ? grant.description : grant.pattern;
     const usable = () => !this.finished && !this.#sending;
-    this.#button = this.button("button.danger", { "aria-label": `Revoke ${name}` }, "Revoke", usable, () => this.#revoke());
+    this.#button = this.button("button.danger", { "aria-label": `Revoke ${name}` }, "Revoke", usable, () =>
+      this.#revoke(),
+    );
     const uses = h("a", { href: `#history&show=decisions&search=${encodeURIComponent(id)}` }, "Calls it allowed");
     this.node = h(
       "div.row.grant",

@@ -32,7 +32,9 @@ export class Messages {
 
   /** A fate is final: a slower reply that still says "queued" changes nothing. */
   record(ticket, notes = {}) {
-    const known = this.#tickets.get(ticket.messageId) ?? { sentIn: isSettled(ticket) ? null : this.#agent.session.turnId };
+    const known = this.#tickets.get(ticket.messageId) ?? {
+      sentIn: isSettled(ticket) ? null : this.#agent.session.turnId,
+    };
     this.#tickets.set(ticket.messageId, { ...known, ...(isSettled(known) ? {} : ticket), ...notes });
     this.show();
   }
@@ -55,7 +57,8 @@ export class Messages {
   #row(ticket, fate) {
     const { messageId, state, text, mine, by } = ticket;
     const agent = this.#agent;
-    const action = (label, act, usable = () => true, title) => agent.button("button.quiet", { title }, label, usable, act);
+    const action = (label, act, usable = () => true, title) =>
+      agent.button("button.quiet", { title }, label, usable, act);
     const release = () => this.record(ticket, { mine: false });
     const withdraw = () => agent.stop({ messageId });
     const restore = () => {

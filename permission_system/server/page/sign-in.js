@@ -1,4 +1,4 @@
-// Signing in and out. A token is exchanged for a sign-in, which all of this browser's tabs share and the server can end.
+// Signing in and out. A token is exchanged for a sign-in, which this browser's tabs share and the server can end.
 //
 // A tab shows one sign-in only. When that ends the tab loads afresh, so that nothing it showed or kept is left.
 

@@ -13,7 +13,7 @@ export const reconnect = () => connection.abort();
 document.addEventListener("visibilitychange", reconnect);
 window.addEventListener("online", reconnect);
 
-/** A function that starts the work, or has it done once more if it is under way. After a failure, the next call tries. */
+/** A function that starts the work, or has it done once more if it is under way. A failed request is dropped. */
 export function coalesced(work) {
   let [isRunning, isWanted] = [false, false];
   async function run() {
