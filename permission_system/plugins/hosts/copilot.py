@@ -185,7 +185,9 @@ def _wrapped(command: str) -> str:
     notice = shlex.quote(json.dumps({"type": "progress", "message": _WAITING, "temporary": True}))
     denial = shlex.quote(json.dumps({"permissionDecision": "deny", "permissionDecisionReason": _BLOCKED}))
     steps = [
-        f"(sleep 2 >&- && printf '%s\\n' {notice}) 2>&- & reply=$(exec {hook}) || reply=",
+        # The job that shows the notice lives on, so that its id is still its own when it is killed.
+        f"(sleep 2 >&- && printf '%s\\n' {notice}; while kill -0 $$; do sleep 1 >&-; done) 2>&- & "
+        f"reply=$(exec {hook}) || reply=",
         "{ kill $!; wait; } 2>&-",
         """case $reply in '{"permissionDecision": '*'}') printf %s "$reply";; *) false;; esac""",
     ]
