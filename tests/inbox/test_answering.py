@@ -279,7 +279,7 @@ def test_prompt_for_the_hosts_dialog_alone_refuses_answers_and_is_settled_by_its
     asked = rig.ask(needs_confirmation=True)
     asked.mark_dialog_only()
     assert rig.inbox.get(asked.prompt.ref).dialog_only
-    assert len(rig.journal("prompts:opened")) == 2
+    assert rig.journal("prompts:changed") == rig.journal("prompts:opened") != []
     with refused("unsupported"):
         rig.inbox.answer(asked.prompt.identity, ALLOW, by="ada")
     asked.settle(ALLOW, by="dialog")

@@ -92,7 +92,7 @@ class Steering(RuleBasedStateMachine):
         for event in () if dropped else page.events:
             if event.channel == MessageAdmission.channel:
                 self.show(self.view.on_admission(MessageAdmission(**event.payload)))
-            else:
+            elif event.channel == SessionChanged.channel:
                 self.show(self.view.on_session(SessionChanged(**event.payload).session))
 
     @rule()

@@ -163,7 +163,8 @@ def test_nothing_falls_between_a_snapshot_and_a_later_subscription(rig, turn):
     snapshot = rig.steering.snapshot("s")
     turn.end()
     with Follower(rig.ledger, snapshot.cursor) as follower:
-        assert [event.payload["session"]["turnState"] for event in follower.read(0).events] == ["idle"]
+        ended, changed = follower.read(0).events
+        assert (ended.channel, changed.payload["session"]["turnState"]) == ("turns:ended", "idle")
     with rig.broken("sessions"), refused("unavailable"):
         rig.steering.snapshot("s")
 
