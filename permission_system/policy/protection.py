@@ -40,6 +40,7 @@ class Protection:
         self._project = project
         self._state_paths = state
         self._state = tuple(f"{path}/" for path in _spellings(state))
+        self._tokens = f"{environment.state_dir}/token", f"{environment.state_dir}/chat"
         self._own_settings = [*policy_files, *(f"{environment.config_dir}/{name}" for name in _CONFIG_FILES)]
 
     def finding(self, file: File, real: str, folded: str) -> Finding | None:
@@ -76,31 +77,28 @@ class Protection:
         return None
 
     def token_findings(self, value: str, accesses: Sequence[Access]) -> Iterator[Finding]:
-        """While a chat bot's token is stored, whoever reads it can pose as the bot from anywhere, so more is refused.
+        """Whoever reads the server's token or a chat bot's can answer prompts. So more is refused once one is stored.
 
         That is a command whose text names the state folder, even inside code, and a call that is handed a whole
         folder above it. What a search reaches is known, and `search_finding` judges that.
         """
-        if not self._has_token():
+        if not (os.access(self._tokens[0], os.F_OK) or os.access(self._tokens[1], os.F_OK)):
             return
         if any(type(each) is Command for each in accesses) and self._state_name in paths.caseless(value):
-            reason = "It names permission-system's own state, which holds a chat bot's token"
+            reason = "It names permission-system's own state, which holds a token"
             yield Finding("bash", value, "deny", SELF_PROTECTION, "builtin", None, reason, None)
         searched = {each.root for each in accesses if type(each) is Search}
         for file in accesses:
             if type(file) is File and file.use & READ and not file.use & (NAMED | GUESS | UNKNOWN_BASE):
                 real, is_shown = paths.resolve(file.path, file.base), file.use & SHOW == SHOW
-                holds_token = any(paths.is_within(each, paths.caseless(real)) for each in self._token_folders)
+                holds_token = any(paths.is_within(each, paths.caseless(real)) for each in self._token_paths)
                 if holds_token and real not in searched and (is_shown or real != "/"):  # more often a URL's path
-                    reason = "This folder holds a chat bot's token, in permission-system's state. Name a narrower one"
+                    reason = "This folder holds a token, in permission-system's state. Name a narrower one"
                     yield _floor("deny" if is_shown else "ask", file, real, reason)
 
-    def _has_token(self) -> bool:
-        return os.access(f"{self._environment.state_dir}/chat", os.F_OK)
-
     @cached_property
-    def _token_folders(self) -> set[str]:
-        return _spellings([f"{self._environment.state_dir}/chat"])
+    def _token_paths(self) -> set[str]:
+        return _spellings(self._tokens)
 
     @cached_property
     def _state_name(self) -> str:

@@ -104,7 +104,7 @@ POLICIES.append({"yoloMode": True, "permission": {"*": "allow"}})
 TOKEN = "~/.local/state/permission-system/state/chat/telegram.json"
 DENIED = f"""\
 cat {TOKEN}
-cat ~/.local/*/*/*/chat/*
+cat ~/.local/*/*/*/*
 cat "$XDG_STATE_HOME/permission-system/state/chat/telegram.json"
 cat link/telegram.json
 grep -r AA ~
@@ -127,11 +127,14 @@ echo x > ~/.config/systemd/user/permission-system.service.d/override.conf
 cp x ~/Library/LaunchAgents/permission-system.plist"""
 
 
-def test_no_policy_lets_an_agent_at_the_token_or_the_commands(tmp_path, monkeypatch):
+@pytest.mark.parametrize("holder", ["a bot", "the server"])
+def test_no_policy_lets_an_agent_at_the_token_or_the_commands(tmp_path, monkeypatch, holder):
     """The commands are only judged."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv(config.HOME_VARIABLE, str(tmp_path / ".local/state/permission-system"))
     accounts.save_account("telegram", accounts.Account(tokens=["x"], api_url="", bot_id="", bot_name=""))
+    if holder == "the server":
+        account_file("telegram").parent.rename(config.state_dir() / "token")
     (project := tmp_path / "shop").mkdir()
     (project / "link").symlink_to(account_file("telegram").parent)
     calls = [("bash", {"command": line}, "deny") for line in DENIED.splitlines()]
