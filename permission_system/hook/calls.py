@@ -56,6 +56,7 @@ class HookCall(DialogObserver):
         self.decision: Future[Decision] = Future()
         self.over: Future[None] = Future()  # its session holds it no longer
         self.describe: Callable[[], TaskContext] = TaskContext
+        self.has_lookalike = False  # another call's process could be taken for this one's
 
     @property
     def needs_person(self) -> bool:
@@ -143,7 +144,7 @@ class FollowedCall(HookCall, ABC):
     def _command_has_started(self) -> bool:
         """Most hosts report a Yes only when the command ends. Its process tells sooner."""
         command = self.event.tool_input.get("command")
-        if self._earlier_children is None or not isinstance(command, str) or TWINS in (self.hint or ""):
+        if self._earlier_children is None or not isinstance(command, str) or self.has_lookalike:
             return False
         new = map(processes.running, set(processes.children(self._host_pid)) - self._earlier_children)
         return any(child and _runs(child.argv, command, self._host) for child in new)
@@ -157,6 +158,12 @@ def _runs(argv: list[str], command: str, host: AgentHost) -> bool:
     # A shell gives its place to its last command, which may be a script behind its interpreter.
     programs = (" ".join([os.path.basename(argv[at]), *argv[at + 1 :]]) for at in range(min(len(argv), 2)))
     return any(f" {command}".endswith(f" {each.translate(_UNQUOTED).strip()}") for each in programs)
+
+
+def may_look_alike(one: HookEvent, other: HookEvent) -> bool:
+    """Whether two calls' commands end alike, so that `_runs` might not tell their processes apart."""
+    endings = [str(each.tool_input.get("command", "")).rsplit(maxsplit=1)[-1:] for each in (one, other)]
+    return endings[0] == endings[1] and one.tool_use_id != other.tool_use_id
 
 
 def is_about(prompt: HookEvent, call: HookEvent) -> bool:

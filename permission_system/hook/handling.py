@@ -89,9 +89,8 @@ class HookHandler(HookExchange):
 
     def _after_tool(self) -> None:
         event = self.event
-        self._observe(
-            [(each, ObservedResult("ran")) for each in self.session.followed() if each.is_ended_by(event)], event
-        )
+        ended = (each for each in self.session.followed() if each.is_ended_by(event))
+        self._observe([(each, ObservedResult("ran")) for each in ended], event)
         with self.session.lock:
             self.session.forget_passed([event.tool_use_id])
             self.session.left.end(event.tool_use_id)
@@ -103,15 +102,14 @@ class HookHandler(HookExchange):
     def _after_batch(self) -> None:
         responses = [(each.get("tool_use_id", ""), each.get("tool_response")) for each in self.event.tool_calls]
         # Those that ran have been observed by now.
-        results = {id: self.host.why_not_run(response) for id, response in responses} | {
-            None: ObservedResult("unknown")
-        }
-        own = [
-            each
-            for each in self.session.followed()
-            if each.event.tool_use_id or each.event.agent_id == self.event.agent_id
-        ]
-        self._observe([(each, results[each.event.tool_use_id]) for each in own if each.event.tool_use_id in results])
+        results = {id: self.host.why_not_run(response) for id, response in responses}
+        seen = []
+        for call in self.session.followed():
+            if call.event.tool_use_id in results:
+                seen.append((call, results[call.event.tool_use_id]))
+            elif not call.event.tool_use_id and call.event.agent_id == self.event.agent_id:
+                seen.append((call, ObservedResult("unknown")))
+        self._observe(seen)
         with self.session.lock:
             self.session.forget_passed(results)
             invitation = self.host.invite_retries(self.session.left, responses)

@@ -39,14 +39,16 @@ class HostPromptHandler(HookExchange):
 
     def _take_approval(self) -> bool:
         """Whether a person has just approved this call, and knew all that a Yes to the host consents to."""
-        caution = self.host.caution(self.event)
-        for each in self.session.passed:
-            if is_about(self.event, each.event):
-                is_known = caution.pattern == HOST_SANDBOX and each.may_leave_sandbox if caution else False
-                if is_known or (not caution and each.approved and self.host.asks_again):
-                    self.session.passed.remove(each)
-                    return True
-        return False
+        latest = next((each for each in reversed(self.session.passed) if is_about(self.event, each.event)), None)
+        if latest is None:
+            return False
+        if caution := self.host.caution(self.event):
+            is_enough = caution.pattern == HOST_SANDBOX and latest.may_leave_sandbox
+        else:
+            is_enough = latest.approved and self.host.asks_again
+        if is_enough:
+            self.session.passed.remove(latest)
+        return is_enough
 
     def _unasked(self, *, is_listed: bool) -> None:
         """The host asks by itself. The gate may not have seen the call, as when another hook changed its input."""

@@ -19,7 +19,7 @@ from permission_system.gate import reasons
 from permission_system.gate.call import Decision
 from permission_system.gate.deferral import Deferral, LeftCall, LeftCalls
 from permission_system.hook.agent_host import HookEvent
-from permission_system.hook.calls import DialogCall, FollowedCall, HookCall, is_about
+from permission_system.hook.calls import DialogCall, FollowedCall, HookCall, is_about, may_look_alike
 from permission_system.hook.request import HookRequest
 from permission_system.hook.transcripts import Transcript
 from permission_system.hook.typing_in import Typist
@@ -114,6 +114,11 @@ class HostSession:
         if len(self.calls) >= MOST_CALLS:
             raise PermissionSystemError(f"the session already has its limit of {MOST_CALLS} calls waiting")
         call.describe = cache(partial(self._context_of, call.event, cwd))
+        for other in list(self.calls):
+            if may_look_alike(call.event, other.event):
+                call.has_lookalike = other.has_lookalike = True
+        if isinstance(call, FollowedCall) and any(may_look_alike(call.event, each.event) for each in self.passed):
+            call.has_lookalike = True
         self.calls.add(call)
 
     def remove(self, call: HookCall) -> None:

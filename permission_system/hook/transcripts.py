@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError, OverflowError)
-_TAIL_BYTES = 2**20
-_MOST_LATEST = 20
 _project_of = lru_cache(256)(find_project)
 
 
@@ -52,20 +50,21 @@ class Transcript:
         return os.path.getsize(self._path) if os.path.isfile(self._path) else 0
 
 
-def latest_records(path: str | Path | None, clue: str) -> Iterator[Record]:
-    """The records near a transcript's end whose text holds `clue`, the latest first."""
-    lines: list[bytes] = []
-    with suppress(OSError, ValueError):
-        if path and os.path.isfile(path):
-            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                end, earliest = len(content), max(len(content) - _TAIL_BYTES, 0)
-                while len(lines) < _MOST_LATEST and (found := content.rfind(clue.encode(), earliest, end)) >= 0:
-                    content.seek(end := content.rfind(b"\n", 0, found) + 1)
-                    lines.append(content.readline())
-    for line in lines:
-        with suppress(ValueError, RecursionError):
-            if isinstance(record := json.loads(line), dict):
-                yield record
+def latest_records(path: str | Path | None, clue: str, *, within: int = 2**20) -> Iterator[Record]:
+    """The records `within` so many bytes of a transcript's end whose text holds `clue`, the latest first."""
+    if not (path and os.path.isfile(path)):
+        return
+    with (
+        suppress(OSError, ValueError),
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        end, earliest = len(content), max(len(content) - within, 0)
+        while (found := content.rfind(clue.encode(), earliest, end)) >= 0:
+            content.seek(end := content.rfind(b"\n", 0, found) + 1)
+            with suppress(ValueError, RecursionError):
+                if isinstance(record := json.loads(content.readline()), dict):
+                    yield record
 
 
 def calls_in(

@@ -6,11 +6,11 @@ It takes any field of a reply that it does not expect for a failure of the hook,
 
 import hashlib
 import json
-import mmap
 import os
 import re
 import shlex
 import shutil
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -133,7 +133,8 @@ class Codex(AgentHost):
 
     def wants_a_person(self, prompt: HookEvent) -> bool:
         """With `--approve-for-me` a model reviews the call once the hook has ended. Only the transcript says so."""
-        match _latest_record(prompt.transcript_path, "turn_context"):
+        # Quotes inside a text are escaped, so no text can pose as this record.
+        match next(latest_records(prompt.transcript_path, '"type":"turn_context"', within=sys.maxsize), None):
             case {"payload": {"approvals_reviewer": str(reviewer)}}:
                 return reviewer == "user"
         return True
@@ -152,6 +153,7 @@ class Codex(AgentHost):
             for record in latest_records(call.transcript_path, f'"call_id":{json.dumps(call.tool_use_id)}'):
                 with suppress(LookupError, TypeError, ValueError, RecursionError):
                     arguments = json.loads(record["payload"]["arguments"]) | call.tool_input
+                    break
         return self.caution(call) if arguments.get("sandbox_permissions") not in (None, "use_default") else None
 
     def question_in(self, call: HookEvent) -> "Question | None":
@@ -309,19 +311,6 @@ def _hooks_loaded(folder: Path) -> list[dict[str, Any]] | None:
         finally:
             alarm.cancel()
             server.terminate()
-
-
-def _latest_record(path: str | None, type: str) -> Any:
-    """The last record of a type, or None. Quotes inside a text are escaped, so no text can pose as one."""
-    if not (path and os.path.isfile(path)):
-        return None
-    with suppress(OSError, ValueError, RecursionError), open(path, "rb") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            found = content.rfind(f'"type":"{type}"'.encode())
-            content.seek(content.rfind(b"\n", 0, max(found, 0)) + 1)
-            line = content.readline()
-        return json.loads(line) if found >= 0 else None
-    return None
 
 
 class _CodexTranscript:
