@@ -11,13 +11,14 @@ import pytest
 
 from permission_hookspecs import DecisionEvent, channels
 from permission_system import Answer, PermissionSystem, Refusal
+from permission_system.concurrency import CancelToken
 from permission_system.events import spool
 from permission_system.ledger import stream as stream_module
 from permission_system.ledger import tables, upkeep
 from permission_system.testing import EventRecorder
 from support import eventually
 from support.gating import DECIDED, PROMPTED, RULES, HeldUI, Talker, bash, policy, subagent
-from support.ledgers import url  # noqa: F401
+from support.ledgers import rig, url  # noqa: F401
 
 OPENED, CLOSED = channels.PROMPT_OPENED, channels.PROMPT_CLOSED
 STARTED, ENDED = channels.SESSION_STARTED, channels.SESSION_ENDED
@@ -147,6 +148,21 @@ def test_a_killed_agent_gets_its_ending_from_a_listener_alone(url):  # noqa: F81
     assert (decision.result, decision.resolution) == ("deny", "confirmation_unavailable")
     assert (decision.request_id, decision.call_id, decision.turn_id) == (opened.request_id, "c1", "t")
     assert SECRET not in repr(heard)
+
+
+def test_a_listener_and_a_decision_outlast_an_outage(rig, caplog):  # noqa: F811
+    heard, ui, cancel = [], HeldUI(), CancelToken()
+    with open_system(rig.url) as system, system.session(ui=ui) as session:
+        system.events.on(DECIDED, heard.append, everywhere=True)
+        asking = threading.Thread(target=session.authorize, args=bash("git push"), kwargs={"cancel": cancel})
+        asking.start()
+        ui.next()
+        with rig.broken("journal"):
+            cancel.cancel("The user left.")
+            asking.join()
+            eventually(lambda: "held up" in caplog.text)
+        eventually(lambda: heard)
+    assert [each.reason for each in heard] == ["The user left."]
 
 
 def test_a_session_that_is_opened_again_in_mid_prompt_has_one_decision():
