@@ -10,6 +10,7 @@ from permission_system.console.cards import Card
 from permission_system.console.fields import ask_answers, ask_fields, mcp_content, mcp_fields
 from permission_system.console.lines import Line, block, clipped, fact, prose, quoted
 from permission_system.console.steps import Flow, Keys, Menu, TextEntry
+from permission_system.errors import Refusal
 from permission_system.inbox import models
 from permission_system.inbox.checks import check_answer, check_pattern
 from permission_system.inbox.form_models import Form, FormField
@@ -181,6 +182,8 @@ def _mcp_json(prompt: models.Prompt, question: models.McpQuestion) -> Flow[McpAn
 def _fault(prompt: models.Prompt, answer: McpAnswer) -> str | None:
     try:
         check_answer(prompt, answer)
+    except Refusal as refusal:
+        return "; ".join(refusal.fields.values())
     except ValueError as error:
         return str(error)
     return None

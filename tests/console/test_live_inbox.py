@@ -87,7 +87,7 @@ def test_every_other_kind_of_prompt_and_a_form(agent, terminal):
     assert recovery.result(10).action == "continue"
     press(pane, "[y] fill it in", "y")
     press(pane, "Answer:", "7", "Enter")
-    press(pane, "minimum: 18", "0", "Enter")
+    press(pane, "must be at least 18", "0", "Enter")
     press(pane, "[y] send", "y")
     assert mcp.result(10).content == {"age": 70}
     for keys in ("v", "2"):  # declined at first, and the draft is kept

@@ -4,7 +4,7 @@ import { block, prose } from "./block.js";
 import { h } from "./dom.js";
 
 const MOST = { characters: 50_000, depth: 8 };
-const FENCE = /^\s*(`{3,}|~{3,})([^`]*)$/;
+const FENCE = /^\s*(`{3,}|~{3,}(?!~))([^`]*)$/;
 const HEADING = /^ {0,3}(#{1,6}) (.*)$/s;
 const RULE = /^ {0,3}(-{3,}|\*{3,}|_{3,})\s*$/;
 const QUOTE = /^ {0,3}> ?/;
