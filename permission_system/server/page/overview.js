@@ -78,7 +78,7 @@ function causes({ causes, judged, before }) {
       h("p", {}, h("span.hint", {}, `${surface} `), h("code", {}, pattern)),
       h("p.hint", {}, rule ? ["Quieted by ", h("code.chip", {}, JSON.stringify(rule))] : `No rule. ${whyNot}`),
     );
-  const sentence = `Of the latest ${counted(judged, "prompt")}, today's policy would ask about ${number(before)}.`;
+  const sentence = `Of the latest ${counted(judged, "prompt")}, ${number(before)} would still come up today.`;
   return panel("What asks most", h("p.hint", {}, sentence), causes.length > 0 && h("ol.causes", {}, causes.map(cause)));
 }
 
