@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from permission_system.cli.common import open_ledger, tidy_on_signals, warn
-from permission_system.errors import LedgerError
+from permission_system.errors import LedgerError, Refusal
 
 if TYPE_CHECKING:
     from permission_system.events.records import StreamPage
+    from permission_system.ledger.database import Ledger
     from permission_system.ledger.stream import Stream
 
 _LOOK_EVERY = 0.5  # seconds between checks that the output still has a reader, and between tries of a failing ledger
@@ -21,7 +22,7 @@ _LOOK_EVERY = 0.5  # seconds between checks that the output still has a reader, 
 @click.command()
 @click.option("-f", "--follow", is_flag=True, help="Start at the present, or at --after, and keep printing.")
 @click.option("--channel", "channels", multiple=True, metavar="NAME", help="Only this channel. Can be repeated.")
-@click.option("--session", "session_id", metavar="ID", help="Only this session's events.")
+@click.option("--session", "session_id", metavar="ID", help="Only this session, by its id or the start of it.")
 @click.option("--after", metavar="CURSOR", help='Go on after the line with this cursor, or from the "beginning".')
 def events_command(follow: bool, channels: tuple[str, ...], session_id: str | None, after: str | None) -> None:
     """Print the events of all your agents as JSON lines.
@@ -35,6 +36,7 @@ def events_command(follow: bool, channels: tuple[str, ...], session_id: str | No
         wanted = chosen(channels or None)
         start = BEGINNING if after is None and not follow else after
         with open_ledger(as_json=False) as ledger, Stream(ledger, start, wanted) as stream:
+            session_id = session_id and _whole_id(ledger, session_id)
             while True:
                 page = _next_page(stream) if follow else stream.read(0)
                 lines = [each.to_json() for each in page.events if session_id in (None, each.session_id)]
@@ -44,6 +46,18 @@ def events_command(follow: bool, channels: tuple[str, ...], session_id: str | No
                     click.echo("\n".join(lines))
                 if not (page.more or (follow and _has_reader())):
                     return
+
+
+def _whole_id(ledger: "Ledger", name: str) -> str:
+    """A name that the ledger does not know stays as it is: only rules may have decided there, or it is yet to open."""
+    from permission_system.steering.client import Steering
+
+    try:
+        return Steering(ledger).resolve(name)
+    except Refusal as refusal:
+        if refusal.code != "not_found":
+            raise
+        return name
 
 
 def _next_page(stream: "Stream") -> "StreamPage":

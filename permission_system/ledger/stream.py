@@ -84,6 +84,8 @@ class StreamReader:
         self._ledger = ledger
         self._spool = ledger.spool
         self._channels = channels
+        # A bus's channels can grow at any moment, and the spool must have their events from then on.
+        self._needs_spool = not isinstance(channels, frozenset) or not channels.isdisjoint(_SPOOLED)
         self._next_mark = 0.0
         self._spool_id, self._end = self._guarded(self._look_at_spool)
         self._position = self._end
@@ -166,7 +168,7 @@ class StreamReader:
             found.append(StreamEvent(self.cursor, channel, session_id, when, payload))
 
     def _look_at_spool(self) -> tuple[str, int]:
-        if time.monotonic() >= self._next_mark or not self._spool.is_followed():
+        if self._needs_spool and (time.monotonic() >= self._next_mark or not self._spool.is_followed()):
             self._spool.mark_followed()
             self._next_mark = time.monotonic() + MARK_EVERY
         return self._spool.id(), self._spool.end()

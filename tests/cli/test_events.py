@@ -16,7 +16,7 @@ def test_it_prints_what_is_kept_and_resumes_after_a_line():
         for command in ("ls é\x1b[2J", "git push", "rm x"):
             session.authorize(*bash(command))
         session.child().authorize(*bash("ls other"))
-    printed = cli("events", "--channel", DECIDED, "--session", "order-7").stdout
+        printed = cli("events", "--channel", DECIDED, "--session", "order").stdout
     first, *others = map(json.loads, printed.splitlines())
     assert [line["payload"]["resolution"] for line in others] == ["user_approved", "policy_deny"]
     assert list(first) == ["cursor", "channel", "sessionId", "time", "payload"]

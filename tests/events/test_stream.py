@@ -256,6 +256,8 @@ def test_with_the_audit_log_off_calls_are_kept_only_for_a_listener(home):
     with open_system(permissionReviewLog=False) as agent, agent.session() as session:
         session.authorize(*bash("ls 1"))
         assert list(home.iterdir()) == []
+        with following(channels=[OPENED]):
+            session.authorize(*bash("ls 1"))
         with following(after="beginning") as (_, stream):
             session.authorize(*bash("ls 2"))
             assert [each.value for each in decisions(stream)] == ["ls 2"]
