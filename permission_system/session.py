@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
-from permission_forwarding.models import ForwardedRequest, ForwardedResponse, new_request_id
+from permission_forwarding.models import ForwardedRequest, ForwardedResponse, KeyedAsk, KeyState, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
 from permission_hookspecs.events import Why
 from permission_system.concurrency import (
@@ -33,6 +33,7 @@ from permission_system.gate.context import SystemServices, Wait
 from permission_system.gate.deferral import Deferral
 from permission_system.gate.gate import Gate, Setup
 from permission_system.gate.inquiries import Inquiries, Inquiry
+from permission_system.gate.keys import checked_key, with_key
 from permission_system.gate.reasons import NoAnswer
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
@@ -83,7 +84,6 @@ class Session:
         self._closed = False
         self._opened_by = os.getpid()
         self._was_registered = False
-        self._was_replaced = False
         self._registration = Lazy(self._register)
         self._gate: Gate = Gate(
             self, setup, shared.audit, shared.spool, shared.forwarded, parent._gate if parent else None
@@ -107,7 +107,10 @@ class Session:
 
     @shielded
     def close(self, *, keep_grants: bool = False) -> None:
-        """Cancel whatever waits. With `keep_grants`, a later session with the same id has this one's grants."""
+        """Cancel whatever waits, except the prompts of keyed calls.
+
+        With `keep_grants`, or while a keyed call is not settled, a later session with the same id has its grants.
+        """
         if self._closed:
             return
         self._closed = True
@@ -117,7 +120,7 @@ class Session:
         self._subagents.close()
         if registered := self._registration.opened:
             registered[0].close()
-        why: Why = "replaced" if self._was_replaced else "closed"
+        why: Why = "replaced" if self._gate.was_replaced else "closed"
         self._gate.publisher.end(why, in_spool=not (registered or self._is_borrowed()))
         with suppress(LedgerError):  # they are pruned later
             if not (keep_grants or self._is_held_elsewhere()):
@@ -137,6 +140,9 @@ class Session:
         *,
         cwd: _Folder | None = None,
         call_id: str | None = None,
+        key: str | None = None,
+        wait: bool = True,
+        timeout: float | None = None,
         metadata: Mapping[str, Any] | None = None,
         traceparent: str | None = None,
         source: Source = "tool_call",
@@ -149,14 +155,21 @@ class Session:
         `call_id` (the model's id for the call) and `metadata` (added to the session's) are repeated in the decision's
         event. So is `traceparent`, which by default names the current OpenTelemetry span.
 
+        With a `key`, the prompt outlives this process for `timeout` seconds, by default a week, and the same session
+        id, key and input find it again. The resolution is `pending` until it is answered: at once with `wait=False`,
+        otherwise if the wait is cut short. A key is allowed once, and is `already_used` from then on.
+
         Another thread can end the wait through `cancel`. `observer` and `deferral` are for the adapter of a host with
         dialogs and permission rules of its own, which may then get the resolution `left_to_host`.
         """
-        result = self._gate.by_rule(self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent))
+        call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent)
+        if key is not None or not wait or timeout is not None:
+            call = with_key(call, key, wait, timeout, has_dialog=observer is not None)
+        result = call if call.keyed else self._gate.by_rule(call)
         if isinstance(result, Decision):
             return result
-        wait = Wait(result, cancel or CancelToken(), observer=observer)
-        return finish_interruptibly(self._gate.settle(wait), wait.cancel)
+        waiting = Wait(result, cancel or CancelToken(), observer=observer)
+        return finish_interruptibly(self._gate.settle(waiting), waiting.cancel)
 
     async def authorize_async(
         self,
@@ -165,18 +178,37 @@ class Session:
         *,
         cwd: _Folder | None = None,
         call_id: str | None = None,
+        key: str | None = None,
+        wait: bool = True,
+        timeout: float | None = None,
         metadata: Mapping[str, Any] | None = None,
         traceparent: str | None = None,
         source: Source = "tool_call",
         deferral: Deferral | None = None,
     ) -> Decision:
-        """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
+        """The same, without blocking the event loop. Cancelling the task cancels its prompt, unless that has a key."""
         call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent)
-        result = call if self.system.plugins.describers else self._gate.by_rule(call)  # a describer may block
+        if key is not None or not wait or timeout is not None:
+            call = with_key(call, key, wait, timeout)
+        may_block = call.keyed or self.system.plugins.describers
+        result = call if may_block else self._gate.by_rule(call)
         if isinstance(result, Decision):
             return result
         cancel = CancelToken()
         return await finish_async(self._judge_and_settle(result, cancel, running_loop()), cancel)
+
+    def key_state(self, key: str) -> KeyState | None:
+        """How the call with this key stands, or None if there is none. It uses nothing up.
+
+        `waiting` is for a person; `approved` and `refused` are for `authorize` to fetch; `used` and `denied` are final.
+        """
+        return finish(self._gate.keys.about(KeyedAsk(key=checked_key(key), action="look"))).state
+
+    @shielded
+    def withdraw(self, key: str) -> bool:
+        """Cancel a keyed call: close its prompt, or take back its unused approval. False if it has neither."""
+        before = finish(self._gate.keys.about(KeyedAsk(key=checked_key(key), action="withdraw")))
+        return before.state in ("waiting", "approved")
 
     def authorize_skill(
         self, name: str, *, call_id: str | None = None, metadata: Mapping[str, Any] | None = None
@@ -239,7 +271,7 @@ class Session:
         return call._replace(started=time.monotonic(), metadata=self._gate.metadata, traceparent=self._traceparent())
 
     def _judge_and_settle(self, call: Call, cancel: CancelToken, loop: "AbstractEventLoop | None") -> Steps[Decision]:
-        result = call if call.verdict else self._gate.by_rule(call)
+        result = call if call.verdict or call.keyed else self._gate.by_rule(call)
         return result if isinstance(result, Decision) else (yield from self._gate.settle(Wait(result, cancel, loop)))
 
     # Subagents
@@ -470,7 +502,7 @@ class Session:
         with suppress(LedgerError):
             if is_ours and previous._was_registered:
                 self.register()
-        previous._was_replaced = True
+        previous._gate.was_replaced = True
         previous.close(keep_grants=True)
         with suppress(LedgerError):
             if is_ours:
@@ -493,10 +525,8 @@ class Session:
         return self._setup.named and not self.parent and self.system.has_ledger()
 
     def _drop_grants(self) -> None:
-        if self._may_have_kept_grants():
-            self.system.grants.drop_session(self.id)
-        elif self.system.has_ledger():
-            self._gate.grants.end_session()
+        if self.system.has_ledger():
+            self._gate.grants.end_session(inherited=self._may_have_kept_grants())
         if self._setup.named and self._setup.parent and not self.has_ui:
             finish(self._inquiries.end_grants_of(Sender(self.id, self.agent, None)))
 

@@ -99,6 +99,34 @@ class SessionApproval(WireModel):
     patterns: tuple[str, ...]
 
 
+KeyState = Literal["waiting", "approved", "refused", "used", "denied"]
+
+
+class KeyedAsk(WireModel):
+    """A call's key, which the agent that asks a person keeps. Any other `action` than `authorize` has no call."""
+
+    key: str = Field(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f]*$")
+    action: Literal["authorize", "look", "withdraw", "stop"] = "authorize"
+    wait: StrictBool = True
+    timeout_ms: float | None = Field(None, gt=0, le=366 * 24 * 3600 * 1000)
+    # If the subagent's own rules have decided the call, that is only to be recorded under the key.
+    settled: Resolution | None = None
+    settled_by: str | None = None
+    reason: str | None = None
+
+    def timeout(self) -> float | None:
+        """In seconds."""
+        return None if self.timeout_ms is None else self.timeout_ms / 1000
+
+
+class KeyedReply(WireModel):
+    """What became of a key. A parent that sends none has not kept it."""
+
+    request_id: str | None = None  # of the call that first had the key
+    is_news: bool = True  # False if there is no decision yet, or it was given before
+    state: KeyState | None = None  # in reply to an action without a call, as the key stood before it
+
+
 class ForwardedRequest(WireModel):
     """What a subagent asks: to make a `call`, to put a `question`, to show a `form`, or to note that it is `closing`.
 
@@ -126,6 +154,7 @@ class ForwardedRequest(WireModel):
     timeout_ms: float | None = Field(None, allow_inf_nan=False)  # of a question or form
     closing: bool = False  # the subagent's session ends, and its session grants with it
     turn_id: str | None = None
+    keyed: KeyedAsk | None = None
 
     # These only label the decision.
     call_id: Annotated[str | None, _or_else(None)] = None
@@ -157,6 +186,7 @@ class ForwardedResponse(WireModel):
     answer: dict[str, JsonValue] | None = None  # to a question
     values: dict[str, JsonValue] | None = None  # of a form
     why: str | None = None  # a question or form has no answer
+    keyed: KeyedReply | None = None
 
 
 class TurnFile(WireModel):

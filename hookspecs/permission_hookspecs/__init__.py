@@ -6,6 +6,7 @@ from permission_hookspecs.events import Forwarding as Forwarding
 from permission_hookspecs.events import LeftToHostEvent as LeftToHostEvent
 from permission_hookspecs.events import ReadyEvent as ReadyEvent
 from permission_hookspecs.events import Resolution as Resolution
+from permission_hookspecs.events import ResumableEvent as ResumableEvent
 from permission_hookspecs.events import Source as Source
 from permission_hookspecs.events import UiPromptEvent as UiPromptEvent
 from permission_hookspecs.events import WireModel as WireModel

@@ -7,6 +7,7 @@ READY = "permissions:ready"
 UI_PROMPT = "permissions:ui_prompt"
 DECISION = "permissions:decision"
 LEFT_TO_HOST = "permissions:left_to_host"
+RESUMABLE = "permissions:resumable"
 PROMPT_OPENED = "prompts:opened"
 PROMPT_CLOSED = "prompts:closed"
 FORM_PUBLISHED = "forms:published"
@@ -19,11 +20,12 @@ TURN_ENDED = "turns:ended"
 
 # These reach the listeners of other processes too.
 EVERYWHERE = (
-    *(UI_PROMPT, DECISION, LEFT_TO_HOST),
+    *(UI_PROMPT, DECISION, LEFT_TO_HOST, RESUMABLE),
     *(PROMPT_OPENED, PROMPT_CLOSED, FORM_PUBLISHED, FORM_CLOSED, MESSAGE_ADMISSION),
     *(SESSION_STARTED, SESSION_ENDED, TURN_STARTED, TURN_ENDED),
 )
-BROADCASTS = (READY, *EVERYWHERE)
+# These have hooks. `RESUMABLE` happens where a prompt is answered, so it comes only by the stream across processes.
+BROADCASTS = (READY, *(channel for channel in EVERYWHERE if channel != RESUMABLE))
 
 # Only the stream across processes has these, for programs that keep a list on display. They have no hook.
 PROMPT_CHANGED = "prompts:changed"
@@ -37,7 +39,7 @@ CHANGES = (PROMPT_CHANGED, FORM_CHANGED, SESSION_CHANGED, GRANTS_CHANGED, AWAY_C
 RPC_CHECK = "permissions:rpc:check"
 RPC_PROMPT = "permissions:rpc:prompt"
 
-BUILT_IN = (*BROADCASTS, *CHANGES, RPC_CHECK, RPC_PROMPT)
+BUILT_IN = (*BROADCASTS, RESUMABLE, *CHANGES, RPC_CHECK, RPC_PROMPT)
 
 
 def hook_name(channel: str) -> str:

@@ -28,7 +28,8 @@ _Allowed = Literal[
 ]
 _Denied = Literal["policy_deny", "parent_denied", "authorizer_denied", "user_denied"]
 _Unanswered = Literal["confirmation_unavailable", "timed_out", "cancelled", "gate_error"]  # these deny too
-Resolution = Literal[_Allowed, _Denied, _Unanswered, "left_to_host"]
+_OfKeys = Literal["pending", "already_used", "key_conflict"]  # only for a call with a key; no event is `pending`
+Resolution = Literal[_Allowed, _Denied, _Unanswered, _OfKeys, "left_to_host"]
 
 ALLOWING: frozenset[Resolution] = frozenset(get_args(_Allowed))
 
@@ -126,6 +127,23 @@ class LeftToHostEvent(CallEvent):
 
     If the host then wants a person's approval, a decision follows with the same `call_id`.
     """
+
+
+class ResumableEvent(WireModel):
+    """The event `permissions:resumable`: a call with a key waits no longer, and `authorize` now gives its result."""
+
+    channel: ClassVar[str] = channels.RESUMABLE
+
+    session_id: str
+    key: str
+    request_id: str
+    outcome: Literal["approved", "denied", "timed_out", "cancelled"]
+    by: str | None = None
+    call_id: str | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash(self.request_id)
 
 
 class PromptIdentity(WireModel):

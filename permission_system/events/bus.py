@@ -55,12 +55,14 @@ class EventBus:
 
         With `everywhere` it hears every process on the ledger, this one included, and not only this system.
         That opens the ledger. A plugin's own channels and `permissions:ready` never leave their process.
+        `permissions:resumable` is always heard everywhere.
         """
         name = getattr(function, "__qualname__", type(function).__qualname__)
         # Each `thing.method` is a new object, and `thing` may not be hashable.
         owner = (id(function.__self__), name) if hasattr(function, "__self__") else id(function)
         subscribe = partial(self._attach, owner, name, channel, lambda event, _session: function(event))
         check_channel(channel)
+        everywhere = everywhere or channel == channels.RESUMABLE
         if everywhere and self._open_stream and channel in (*channels.EVERYWHERE, *channels.CHANGES):
             return self._follow(self._open_stream, subscribe)
         if everywhere:

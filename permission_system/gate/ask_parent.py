@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from permission_forwarding.requester import ParentGone, Requester, Withdrawn
 from permission_hookspecs import ALLOWING
 from permission_system.concurrency import CancelToken, Steps
 from permission_system.concurrency.forks import after_fork
+from permission_system.concurrency.timeouts import LOCK_TIMEOUT
+from permission_system.errors import Refusal
 from permission_system.events import tracing
 from permission_system.gate import reasons, records
 from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
@@ -23,6 +26,9 @@ from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.arguments import as_json
 from permission_system.text import well_formed, well_formed_data
+
+_KEEPS_NO_KEYS = "This call has a key, which the parent agent or server cannot keep: it is pi, or an older version."
+_UNTIL_ITS_DEADLINE = 367 * 24 * 3600  # the parent ends the wait of a keyed call
 
 
 class Sender(NamedTuple):
@@ -115,8 +121,12 @@ class AskParent:
 
     def ask(self, ask: Ask) -> Steps[Decision]:
         call, cancel = ask.call, ask.wait.cancel
+        if call.keyed and not self._link.native:
+            return call.unanswered("gate_error", _KEEPS_NO_KEYS)
         request = self._request(call)
         seconds = away.stretched(ask.settings.forwarding_timeout_ms / 1000)
+        if call.keyed and call.keyed.wait and not call.keyed.settled:
+            seconds = _UNTIL_ITS_DEADLINE
         self._forwarded[request.id] = ask.wait
         ask.wait.parent_took_it = self._link.native  # pi puts nothing on our stream
         try:
@@ -132,7 +142,25 @@ class AskParent:
         finally:
             self._forwarded.pop(request.id, None)
         ask.wait.parent_took_it &= bool(response.responder_session_id)
-        return self._decision(call, request, response)
+        decision = self._decision(call, request, response)
+        if not call.keyed or (decision.decided_by == "nobody" and not response.keyed):
+            return decision
+        if response.keyed is None:
+            return call.unanswered("gate_error", _KEEPS_NO_KEYS)
+        return replace(decision, request_id=response.keyed.request_id or request.id, is_news=response.keyed.is_news)
+
+    def about_key(self, sender: Sender, keyed: models.KeyedAsk) -> Steps[models.KeyedReply]:
+        """Look a key up or withdraw it. Raises a `Refusal` if the parent does not say how it stands."""
+        if not self._link.native:
+            raise Refusal("unsupported", _KEEPS_NO_KEYS.rstrip("."))
+        request = self._link.request(sender, message=f"{keyed.action} a key", keyed=keyed)
+        try:
+            response = yield from self._link.send(request, LOCK_TIMEOUT * 2, CancelToken())
+        except (ParentGone, TimeoutError, BadFile):
+            raise Refusal("unavailable", "The parent agent, which keeps the keys, cannot be reached") from None
+        if response.keyed is None:
+            raise Refusal("unavailable", (response.denial_reason or _KEEPS_NO_KEYS).rstrip("."))
+        return response.keyed
 
     def _request(self, call: Call) -> models.ForwardedRequest:
         whole = well_formed_data({"tool": call.tool, "input": call.input, "cwd": call.cwd, "agent": call.agent})
@@ -142,6 +170,7 @@ class AskParent:
             session_approval=_proposal(call),
             call=None if call.description_only else models.FullCall(**whole),
             asks=tuple(well_formed_data(each.to_wire()) for each in call.asks),
+            keyed=call.keyed,
             preview=well_formed_data(call.preview),
             call_id=records.shown_call_id(call),
             metadata=records.shown_metadata(call.metadata) or None,

@@ -25,6 +25,7 @@ from permission_system.policy.offers import in_one_prompt
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from permission_system.inbox.prompt_watch import WatchedPrompt
     from permission_system.inbox.prompts import PendingPrompt
     from permission_system.ledger.database import Transaction
 
@@ -77,23 +78,12 @@ class AskPerson:
             return ask.call.unanswered("confirmation_unavailable", f"This call needs approval, but: {error}")
         if wait.cancel.cancelled:
             return ask.call.unanswered("cancelled", wait.cancel.reason)
-        return None if outcome.why == "superseded" else _decision(ask.call, outcome)
+        return None if outcome.why == "superseded" else decision_of(ask.call, outcome)
 
     def _open(self, ask: Ask) -> "PendingPrompt":
         from permission_system.inbox.prompts import open_prompt
 
         call, observer = ask.call, ask.wait.observer
-        question = ApprovalQuestion(
-            tool=call.tool,
-            input=call.input,
-            preview=call.preview,
-            cwd=None if call.description_only else call.cwd,
-            asks=in_one_prompt(call.asks),
-            forwarding=call.forwarding,
-            effect=call.first_verdict.effect if call.first_verdict else None,
-            changes=changes_in_file(call, ask.wait.policies),
-            **call.display._asdict(),
-        )
 
         def grant(transaction: "Transaction", answer: AnyAnswer, by: str | None) -> None:
             if isinstance(answer, Answer):
@@ -107,7 +97,7 @@ class AskPerson:
         owned = self._session.register()
         return open_prompt(
             owned,
-            question,
+            question_of(ask),
             timeout=None if self._dialogs.wait_without_limit else timeout_of(ask.settings, has_dialog=has_dialog),
             waits_while_away=True,
             request_id=call.request_id,
@@ -129,13 +119,28 @@ class AskPerson:
         return ask.grants_count and self._grants.covering(ask.call) is not None
 
 
+def question_of(ask: Ask) -> ApprovalQuestion:
+    call = ask.call
+    return ApprovalQuestion(
+        tool=call.tool,
+        input=call.input,
+        preview=call.preview,
+        cwd=None if call.description_only else call.cwd,
+        asks=in_one_prompt(call.asks),
+        forwarding=call.forwarding,
+        effect=call.first_verdict.effect if call.first_verdict else None,
+        changes=changes_in_file(call, ask.wait.policies),
+        **call.display._asdict(),
+    )
+
+
 def timeout_of(settings: PolicySettings, *, has_dialog: bool) -> float | None:
     """In seconds. A host's dialog waits without limit, and so does its prompt unless the policy sets its own limit."""
     is_default = settings.prompt_timeout_ms == PolicySettings().prompt_timeout_ms
     return None if has_dialog and is_default else settings.prompt_timeout_ms / 1000
 
 
-def _decision(call: Call, outcome: Outcome) -> Decision:
+def decision_of(call: Call, outcome: Outcome) -> Decision:
     answer, by = outcome.answer, outcome.by or "user"
     if not isinstance(answer, Answer):
         return call.unanswered(*_ENDINGS.get(outcome.why, ("cancelled", reasons.SESSION_ENDED)))
@@ -162,7 +167,7 @@ class Dialogs:
 
     def attend(
         self,
-        pending: "PendingPrompt",
+        pending: "PendingPrompt | WatchedPrompt",
         cancel: CancelToken,
         loop: "AbstractEventLoop | None",
         before_showing: Callable[[bool], object] = lambda queued: None,

@@ -3,10 +3,11 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from permission_forwarding.models import KeyedAsk
 from permission_hookspecs import (
     ALLOWING,
     AuthorizationRequest,
@@ -52,6 +53,8 @@ class Decision:
     audited_in: str | None = field(default=None, repr=False, compare=False)
     grant_as_offered: bool = field(default=False, repr=False, compare=False)
     grants: "tuple[Grant, ...]" = field(default=(), repr=False, compare=False)  # that allowed it, for the audit log
+    # False if it is `pending`, or repeats a keyed call's denial. Then it is neither logged nor announced.
+    is_news: bool = field(default=True, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -59,6 +62,8 @@ class Decision:
     @property
     def message(self) -> str:
         """A sentence for the model."""
+        if self.resolution == "pending":
+            return f"Permission pending: {self.reason}"
         return "Permission granted." if self.allowed else f"Permission denied ({self.resolution}): {self.reason}"
 
     def amended(self, resolution: Resolution, by: str, reason: str | None = None) -> "Decision":
@@ -86,6 +91,8 @@ class Call(NamedTuple):
     call_id: str | None = None  # the model's or the host's
     metadata: Mapping[str, Any] | None = None
     traceparent: str | None = None
+
+    keyed: KeyedAsk | None = None  # set if it can be resumed, and may be allowed only once
 
     # For a subagent's call.
     forwarding: Forwarding | None = None
@@ -154,6 +161,18 @@ class Call(NamedTuple):
         if verdict and verdict.action == "allow" and not self.subagent_asks:
             return self.decide(verdict.lifted or "policy_allow", "policy")
         return None
+
+    def nobody_to_ask(self) -> Decision:
+        needs = ", ".join(f"{each.surface} '{each.value[:100]}'" for each in self.asks[:3])
+        needs = needs or self.display.message[:100]
+        return self.unanswered(
+            "confirmation_unavailable",
+            f"This call needs approval ({needs}), and there is nobody to ask. "
+            "Do without it, or tell the user which rule to add.",
+        )
+
+    def pending(self) -> Decision:
+        return replace(self.unanswered("pending", "The call waits for a person's approval."), is_news=False)
 
     def unanswered(self, resolution: Resolution, reason: str) -> Decision:
         return self.decide(resolution, "nobody", reason)

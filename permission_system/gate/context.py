@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from permission_forwarding.folder import Folder
 from permission_forwarding.models import TurnFile
 from permission_forwarding.requester import ParentGone, ancestors_turns
-from permission_system.concurrency import CancelToken
+from permission_system.concurrency import CancelToken, Steps
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.gate import reasons
-from permission_system.gate.call import Call, PolicyChain
+from permission_system.gate.call import Call, Decision, PolicyChain
 from permission_system.gate.ui import DialogObserver
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy
@@ -59,9 +59,12 @@ class GateSession(Protocol):
 
     system: SystemServices
     id: str
+    cwd: str
     project: str
     agent: str | None
 
+    @property
+    def parent(self) -> "GateSession | None": ...
     @property
     def current_turn(self) -> "Turn | None": ...
     def register(self) -> "OwnedSession": ...
@@ -81,6 +84,7 @@ class Wait:
     # How the decision reaches other processes: through the ledger once a person is asked, or by the parent.
     publish: Callable[[str, str], None] | None = None
     parent_took_it: bool = False
+    key: "PresentedKey | None" = None
     grants: "tuple[Grant, ...]" = ()  # of a parent in this system, if they allowed the call
 
 
@@ -92,6 +96,19 @@ class Ask(NamedTuple):
     revision: str  # of the policies that asked
     settings: PolicySettings
     grants_count: bool = True  # False after an authorizer failed
+
+
+class PresentedKey(Protocol):
+    """A call's key, for the length of one wait. `keys` says where it is kept."""
+
+    def answer_for(self, call: Call) -> Decision | None:
+        """What is kept for the call: a reason why it may not run, or an approval of all that it asks."""
+
+    def ask(self, ask: Ask) -> Steps[Decision | None]:
+        """Make sure that a prompt shows the call, and wait if the caller wants to. None means: judge it again."""
+
+    def conclude(self, decision: Decision) -> Steps[Decision | None]:
+        """Record what the gate has decided. Returns the decision that stands, or None if the gate must start again."""
 
 
 class TurnStatus(NamedTuple):
@@ -149,7 +166,7 @@ class TurnChain:
         chain: TurnChain | None = self
         skipped = False
         while chain:
-            if not skipped and (turn := chain._session.current_turn):
+            if not skipped and (turn := chain._session.current_turn) and not turn.session_closed:
                 yield turn
             skipped = chain._parallel
             chain = chain._parent

@@ -7,13 +7,13 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from permission_forwarding.requester import ParentGone
-from permission_hookspecs import channels
+from permission_hookspecs import ALLOWING, channels
 from permission_system.concurrency import INTERRUPTED, CancelToken, Steps, running_loop, timeouts
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
@@ -24,7 +24,8 @@ from permission_system.gate import authorizers, reasons, records
 from permission_system.gate.ask_parent import AskParent, Link
 from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
-from permission_system.gate.context import STOPPED, Ask, GateSession, TurnChain, Wait
+from permission_system.gate.context import STOPPED, Ask, GateSession, PresentedKey, TurnChain, Wait
+from permission_system.gate.keys import SessionKeys
 from permission_system.gate.publisher import Publisher
 from permission_system.gate.session_grants import GrantKeys, SessionGrants
 from permission_system.gate.ui import Ui
@@ -91,6 +92,9 @@ class Gate:
             self._route = AskPerson(session, self.dialogs, self.grants, self._revision_shown)
         elif link:
             self._route = AskParent(link, self.grants, forwarded, system.plugins)
+        parent = self._route if isinstance(self._route, AskParent) else None
+        self.keys = SessionKeys(session, self.grants, self.dialogs if has_ui else None, parent, self.policies)
+        self.was_replaced = False  # by a session with the same id. Its keyed calls go on, but no longer wait
         self._closed = False
         self._forget_waiting()
         self._loop = running_loop()
@@ -131,19 +135,34 @@ class Gate:
         if original and original.cancel is wait.cancel:
             # It comes from a child session, whose gate cancels it, and knows whether a Stop is meant for it.
             wait.observer, wait.policies, stoppable = original.observer, original.policies, False
-        with self.waiting(wait.cancel, call.turn_id, stoppable=stoppable):
+        is_exempt = call.keyed is not None and self.was_replaced
+        if is_exempt and call.keyed:
+            wait.call = call._replace(keyed=call.keyed.model_copy(update={"wait": False}))
+        with nullcontext() if is_exempt else self.waiting(wait.cancel, call.turn_id, stoppable=stoppable):
             try:
                 with timeouts.within(self.policies.settings().prompt_timeout_ms / 1000):
-                    decision = yield from self._decide(wait, stoppable)
+                    decision = yield from (self._decide_keyed if call.keyed else self._decide)(wait, stoppable)
             except Exception as error:
                 decision = _failure(wait.call, error)
             finally:
                 if os.getpid() == process:  # a forked process unwinds its copy of this call as it exits
                     decision = wait.observer.confirm(decision) if wait.observer else decision
-                    decision = self._record(wait.call, decision, wait, stream_only=original is not None)
+                    if decision.is_news:
+                        named = wait.call._replace(request_id=decision.request_id)
+                        decision = self._record(named, decision, wait, stream_only=original is not None)
                     if original:
                         original.grants = decision.grants
         return decision
+
+    def _decide_keyed(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
+        """A decision stands once it is recorded under the key. If another process came first, decide again."""
+        callers_input = wait.call.input
+        wait.call = wait.call._replace(input=as_json(callers_input))
+        key = wait.key = self.keys.present(wait, self._revision_shown, stoppable=stoppable)
+        while True:
+            wait.call = wait.call._replace(input=callers_input, asks=())
+            if (decision := (yield from key.conclude((yield from self._decide(wait, stoppable))))) is not None:
+                return decision
 
     def _decide(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
         """Judge and ask in turn, until an answer stands under the rules as they are then."""
@@ -157,12 +176,12 @@ class Gate:
             revision = self.policies.revision()
             call = wait.call = call if is_judged else self.policies.judge(call)
             by_policy, is_judged = call.by_policy(), False
-            if wait.cancel.cancelled:
-                return call.unanswered("cancelled", wait.cancel.reason)
-            if refusal := self.turns.state(other_processes_only=not stoppable).refusal:
-                return call.unanswered(*refusal)
-            if by_policy is not None and not by_policy.allowed:
-                return by_policy
+            if (denial := self._denial(wait, by_policy, stoppable)) is not None:
+                return denial
+            if wait.key and (kept := self._answer_under_key(wait.key, call)) is not None:
+                if not kept.allowed:
+                    return kept
+                answer, shown = kept, call.asks
             # Rules and links may have changed during the wait: an approval stands only for what was shown.
             if answer is not None and set(call.asks) <= set(shown):
                 if as_json(callers_input) != call.input:
@@ -183,6 +202,25 @@ class Gate:
             if answer is not None and not answer.allowed:
                 return answer
             shown = call.asks
+
+    def _denial(self, wait: Wait, by_policy: Decision | None, stoppable: bool) -> Decision | None:
+        """What no answer can change."""
+        if wait.cancel.cancelled:
+            return wait.call.unanswered("cancelled", wait.cancel.reason)
+        if refusal := self.turns.state(other_processes_only=not stoppable).refusal:
+            return wait.call.unanswered(*refusal)
+        return None if by_policy is None or by_policy.allowed else by_policy
+
+    def _answer_under_key(self, key: PresentedKey, call: Call) -> Decision | None:
+        """A person's answer may be days old, so the authorizers can still deny the call."""
+        answer, keyed = key.answer_for(call), call.keyed
+        if answer is not None and not answer.allowed:
+            return answer
+        if keyed and keyed.settled and (answer is None or keyed.settled not in ALLOWING):
+            return call.decide(keyed.settled, keyed.settled_by or "policy", keyed.reason)
+        if answer and (review := self._review(call, self.policies.settings().authorizer_chain)).action == "deny":
+            return call.decide("authorizer_denied", review.by, review.reason)
+        return answer
 
     def _ask(self, ask: Ask, by_yolo_mode: Decision | None) -> Steps[Decision | None]:
         """Authorizers come first, because their deny holds against grants and yoloMode.
@@ -206,11 +244,15 @@ class Gate:
                 return granted
             if review.action == "allow" and not any(each.pattern == SELF_PROTECTION for each in call.asks):
                 return call.decide("authorizer_allowed", review.by)
+        ask = ask._replace(call=call, grants_count=not failed)
+        return (yield from ask.wait.key.ask(ask) if ask.wait.key else self._ask_route(ask))
+
+    def _ask_route(self, ask: Ask) -> Steps[Decision | None]:
         if self._route is None:
-            return _nobody_to_ask(call)
+            return ask.call.nobody_to_ask()
         if isinstance(self._route, AskPerson):
             self.publisher.expect_decision(ask.wait)
-        return (yield from self._route.ask(ask._replace(call=call, grants_count=not failed)))
+        return (yield from self._route.ask(ask))
 
     def _leave_to_host(self, call: Call, chain: Sequence[str]) -> Decision | None:
         """The host may run it unasked, so authorizers can deny it first. None if one of them could not be heard."""
@@ -311,10 +353,13 @@ class Gate:
 
     def end_turn(self, turn_id: str) -> None:
         self._cancel(lambda in_turn, _: in_turn == turn_id, reasons.TURN_ENDED)
+        self.keys.end_turn(turn_id)
 
     def stop(self) -> None:
         """The session's turn, or one above it, was stopped."""
         self._cancel(lambda _, stoppable: stoppable, reasons.STOPPED)
+        if not self._closed:
+            self.keys.stop()
 
     def close(self) -> None:
         """Cancel what waits, and let it record its decision."""
@@ -344,15 +389,6 @@ def _channel(decision: Decision) -> str:
 def _is_for_host(call: Call) -> bool:
     """Whether the policy has no opinion, and a host with rules of its own has yet to look."""
     return bool(call.deferral and not call.deferral.host_asks and call.verdict and call.verdict.deferred)
-
-
-def _nobody_to_ask(call: Call) -> Decision:
-    needs = ", ".join(f"{each.surface} '{each.value[:100]}'" for each in call.asks[:3]) or call.display.message[:100]
-    return call.unanswered(
-        "confirmation_unavailable",
-        f"This call needs approval ({needs}), and there is nobody to ask. "
-        "Do without it, or tell the user which rule to add.",
-    )
 
 
 def _failure(call: Call, error: Exception) -> Decision:

@@ -11,6 +11,9 @@ SESSION_ENDED = "The session ended before anyone answered."
 SESSION_CLOSED = "The session is closed."
 TIMED_OUT = "Nobody answered in time. Ask the user before trying again."
 
+# These end one attempt at a keyed call, and say nothing of whether it may run.
+UNDECIDED = ("pending", "cancelled", "gate_error", "confirmation_unavailable")
+
 _WHY: dict[str, Why] = {STOPPED: "stopped", TURN_ENDED: "turn_ended"}
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
-from secrets import token_hex
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import GateSession
+from permission_system.inbox.grantee import Grantee
 from permission_system.inbox.models import Answer, Grant
 from permission_system.policy.grants import Asked, covers, relative_pattern
-from permission_system.policy.offers import chosen, in_one_prompt
 from permission_system.policy.repository import main_checkout
 from permission_system.policy.ruleset import PATH_SURFACES
+from permission_system.text import well_formed
 
 if TYPE_CHECKING:
     from permission_system.ledger.database import Transaction
@@ -34,6 +34,7 @@ class SessionGrants:
         self._system = session.system
         self._checkout = session.project
         self._keys = keys or GrantKeys(session.id)
+        self.key_space = self._keys.top_agent or session.id  # the session id under which its calls' keys are kept
         self._top_level = top_level
         # A subagent's grants are with its parent, so it need not open the ledger.
         self._may_have_any = top_level or asks_here
@@ -55,30 +56,28 @@ class SessionGrants:
         return replace(decision, grants=tuple({grant.id: grant for grant in found}.values()))
 
     def give(self, call: Call, answer: Answer, by: str, within: "Transaction | None" = None) -> None:
-        if answer.scope == "once":
-            return
-        self._gave_any = True
-        answer_id, holder = token_hex(6), None if answer.whole_session else self._holder(call)
-        with nullcontext(within) if within else self._system.ledger.write() as transaction:
-            for terms in chosen(in_one_prompt(call.asks), self._checkout, answer.patterns, broad=answer.broad):
-                add = partial(
-                    self._system.grants.add,
-                    **vars(terms),
-                    session_id=self._keys.session,
-                    project=self._project,
-                    by=by,
-                    agent=call.agent,
-                    expires_in=answer.expires_in,
-                    within=transaction,
-                )
-                lasting = add(scope="project", answer_id=answer_id) if answer.scope == "project" else None
-                # A project's grant covers no subagent, so the one that is asking gets a copy, to be revoked with it.
-                if not (lasting and self._is_top(call)):
-                    add(scope="session", holder=holder, answer_id=lasting.answer_id if lasting else answer_id)
+        if answer.scope != "once":
+            with nullcontext(within) if within else self._system.ledger.write() as transaction:
+                self.grantee(call).give(transaction, call.asks, answer, by)
 
-    def end_session(self) -> None:
-        if self._gave_any:
-            self._system.grants.drop_session(self._keys.session)
+    def grantee(self, call: Call) -> Grantee:
+        self._gave_any = True
+        return Grantee(
+            session_id=self._keys.session,
+            project=well_formed(self._project),
+            checkout=well_formed(self._checkout),
+            holder=self._holder(call),
+            agent=call.agent and well_formed(call.agent),
+            is_top=self._is_top(call),
+        )
+
+    def end_session(self, *, inherited: bool = False) -> None:
+        """Drop its grants, with those `inherited` from an earlier session. A run that will be resumed keeps them."""
+        if self._gave_any or inherited:
+            from permission_system.ledger import keyed_calls
+
+            if not keyed_calls.any_open(self._system.ledger, self.key_space):
+                self._system.grants.drop_session(self._keys.session)
 
     @cached_property
     def _project(self) -> str:

@@ -92,6 +92,8 @@ class Subagents:
         self, request: ForwardedRequest, cancel: CancelToken, ancestors: tuple[str | None, ...] = ()
     ) -> Steps[ForwardedResponse]:
         """Settle a subagent's request for approval, however it came. What is denied to `ancestors` is denied to it."""
+        if request.keyed and request.call is None:
+            return (yield from self._answer_about_key(request.keyed))
         try:
             decision = yield from self._gate.settle(Wait(_call(request, ancestors, self._gate.metadata), cancel))
         except ValueError:
@@ -105,7 +107,16 @@ class Subagents:
             digest=request.call and request.call.digest(),
             decided_by=decision.decided_by,
             audited_in=decision.audited_in,
+            keyed=request.keyed and models.KeyedReply(request_id=decision.request_id, is_news=decision.is_news),
         )
+
+    def _answer_about_key(self, keyed: models.KeyedAsk) -> Steps[ForwardedResponse]:
+        try:
+            if keyed.action == "authorize":
+                raise PermissionSystemError("A key needs the whole call")
+            return self._response(approved=False, keyed=(yield from self._gate.keys.about(keyed)))
+        except PermissionSystemError as error:
+            return self._response(approved=False, resolution="gate_error", denial_reason=str(error))
 
     def close(self) -> None:
         wait(list(self._answering), 2)
@@ -200,7 +211,9 @@ def _call(request: ForwardedRequest, ancestors: tuple[str | None, ...], metadata
     if whole := request.call:
         if request.asks is None:
             raise ValueError("a subagent must say what its own rules ask about, even if that is nothing")
-        return call._replace(tool=whole.tool, input=whole.input, cwd=whole.cwd, preview=request.preview)
+        return call._replace(
+            tool=whole.tool, input=whole.input, cwd=whole.cwd, preview=request.preview, keyed=request.keyed
+        )
     if proposal := request.session_approval:
         offered = (each if mask(each) == each else None for each in proposal.patterns)
         asks = (Asked(surface=proposal.surface, value=request.value or "", grant_pattern=each) for each in offered)

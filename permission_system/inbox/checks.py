@@ -15,6 +15,8 @@ from permission_system.policy.grants import Asked, covers, effect_of, narrow_ter
 from permission_system.policy.offers import for_each_ask
 from permission_system.text import well_formed_data
 
+MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
+
 # What history keeps of a prompt's lists (asks, questions, options), and of each text in them.
 _MOST_ITEMS = 50
 _LONGEST_IN_LIST = 1000

@@ -267,6 +267,7 @@ class Prompt(WireModel):
     task: str | None = None  # what the agent was last told to do
     last_message: str | None = None  # what it said before it asked
     branch: str | None = None  # of the git checkout that it works in
+    key: str | None = None  # of a call that can be resumed: its prompt stays open when the agent's program ends
     state: PromptState = "pending"
     closed: float | None = None
     outcome: Outcome | None = None

@@ -11,12 +11,12 @@ from functools import partial
 from pydantic_core import to_json
 from sqlalchemy import bindparam
 
-from permission_hookspecs import channels
+from permission_hookspecs import ResumableEvent, channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
 from permission_system.concurrency import set_result_once
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import LedgerError, Refusal
-from permission_system.inbox import away, checks
+from permission_system.inbox import away, checks, keyed
 from permission_system.inbox.away import AwayMode
 from permission_system.inbox.models import (
     MAX_ANSWER,
@@ -30,13 +30,13 @@ from permission_system.inbox.models import (
 )
 from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.inbox.task_context import TaskContext
-from permission_system.ledger import entries, fence, journal, tables, upkeep
+from permission_system.ledger import entries, fence, journal, keyed_calls, tables, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, refusing
 from permission_system.ledger.owner import OwnedSession
-from permission_system.ledger.states import PROMPT
+from permission_system.ledger.states import DURABLE, KEYED_CALL, PROMPT
 from permission_system.text import well_formed
 
 # The note of a prompt that the inbox cannot answer is its hint. Other prompts have no note.
@@ -46,8 +46,6 @@ log = logging.getLogger(__name__)
 
 OnAnswer = Callable[[Transaction, AnyAnswer, str | None], object]
 IsGranted = Callable[[], object]
-
-MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
 
 # The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
 _DIGEST_KEY = secrets.token_bytes(16)
@@ -61,7 +59,7 @@ class Inbox:
         self._ledger = ledger
 
     def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Prompt]:
-        """Pending and resolving prompts of live owners, oldest first."""
+        """Pending and resolving prompts of live owners and of keyed calls, oldest first."""
         upkeep.sweep(self._ledger)
         return entries.page(self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=False)
 
@@ -72,12 +70,25 @@ class Inbox:
     def get(self, ref: str) -> Prompt | None:
         """The prompt with this `ref`, open or settled."""
         entry = entries.get(self._ledger, PROMPT, ref)
-        return _prompt_of(entry) if entry else None
+        return self._current(entry) if entry else None
 
     def find(self, request_id: str, *, session_id: str | None = None) -> Prompt | None:
         """The latest prompt for a request, open or settled."""
         found = entries.named(self._ledger, PROMPT, request_id)
-        return next((_prompt_of(entry) for entry in found if session_id in (None, entry.session_id)), None)
+        return next((self._current(entry) for entry in found if session_id in (None, entry.session_id)), None)
+
+    def resumable(
+        self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
+    ) -> Page[ResumableEvent]:
+        """The keyed calls that wait no longer, and whose result no agent has fetched. Oldest first."""
+        upkeep.sweep(self._ledger)
+        view = keyed_calls.resumable_event
+        return entries.page(self._ledger, KEYED_CALL, view, session_id, limit, after, settled=False)
+
+    def withdraw(self, session_id: str, key: str) -> bool:
+        """Cancel a keyed call: close its prompt, or take back its unused approval. False if it has neither."""
+        with self._ledger.write(durable=True) as transaction:
+            return keyed_calls.withdraw(transaction, keyed_calls.get(transaction, session_id, key), "cancelled")
 
     def away(self) -> AwayMode:
         """Whether away mode is on for this user's agents."""
@@ -127,11 +138,22 @@ class Inbox:
                 fence.require(transaction, entry, "pending")
                 if entry.note:
                     raise Refusal("unsupported", entry.note.rstrip("."))
-                fence.move(transaction, entry, "resolving", action=action, fingerprint=fingerprint, by=by)
+                if entry.host_id == DURABLE:
+                    entry.fingerprint = fingerprint
+                    keyed.conclude(transaction, entry, Answer.model_validate_json(action), by)
+                else:
+                    fence.move(transaction, entry, "resolving", action=action, fingerprint=fingerprint, by=by)
         entry = wait_for_owner(self._ledger, entry, lambda seen: seen.closed or not seen.unread_by, wait)
         if entry.why:
             raise fence.too_late(entry)
         return _outcome_of(entry)
+
+    def _current(self, entry: Entry) -> Prompt:
+        """A keyed call's prompt has no owner that would end it in time."""
+        if entry.host_id == DURABLE and keyed_calls.is_due(entry, self._ledger.backend.now()):
+            upkeep.sweep(self._ledger)
+            entry = fence.reread(self._ledger, entry)
+        return _prompt_of(entry)
 
     def _checked(self, ref: str, answer: AnyAnswer) -> str:
         """The answer as JSON. A question never changes, so this needs no lock, and may take its time."""
@@ -224,7 +246,7 @@ def open_prompt(
             hint=(hint or DIALOG_ONLY) if dialog_only else None,
             leaves_sandbox=question.kind == "approval" and question.leaves_sandbox,
         )
-        body = checks.storable_json(pending.prompt, MAX_QUESTION)
+        body = checks.storable_json(pending.prompt, checks.MAX_QUESTION)
     pending._list(body, timeout, context)
     return pending
 

@@ -61,12 +61,12 @@ def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object]
 class Follower(AbstractContextManager["Follower"]):
     """Waits for the journal to grow. Any number may follow a ledger. One thread reads each; any may `interrupt` it."""
 
-    def __init__(self, ledger: Ledger, after: int | None = None) -> None:
+    def __init__(self, ledger: Ledger, after: int | None = None, name: str = FOLLOWERS) -> None:
         """With no cursor, it starts at the present."""
         self.cursor = journal.head(ledger) if after is None else after
         self._ledger = ledger
         self._replacements = ledger.replacements
-        self._listener = ledger.listen(FOLLOWERS)
+        self._listener = ledger.listen(name)
         self._next_sweep = 0.0
         self._interrupted = False
 

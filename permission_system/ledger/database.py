@@ -57,6 +57,7 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
         self.is_failing = False  # nothing was written since it last could not be used
+        self.next_upkeep = 0.0  # by `time.monotonic`; see `upkeep`
         self.spool = Spool()
         self._make_locks()
         forks.after_fork(self._leave_inherited)

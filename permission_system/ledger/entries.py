@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Select, bindparam, func, select, tuple_
+from sqlalchemy import Select, bindparam, func, select, text, tuple_
 
 from permission_hookspecs.events import Why
 from permission_system.errors import Refusal
 from permission_system.ledger.database import Reader
 from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
-from permission_system.ledger.states import Kind
-from permission_system.ledger.tables import entries
+from permission_system.ledger.states import KEYED_CALL, Kind
+from permission_system.ledger.tables import IS_OWNED, IS_RESUMABLE, entries
 
 
 @dataclass
@@ -48,7 +48,10 @@ class Entry:
 
 
 _c = entries.c
-_MOVING = ("state", "closed", "turn_id", "why", "note", "by", "fingerprint", "unread_by", "result", "action", "body")
+_MOVING = (
+    *("state", "closed", "expires", "turn_id", "why", "note", "by"),
+    *("fingerprint", "unread_by", "result", "action", "body"),
+)
 INSERT = entries.insert().inline()
 UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
 MARK_READ = entries.update().where(_c.id == bindparam("key")).values(unread_by=None)
@@ -56,6 +59,7 @@ _OF_KIND = select(entries).where(_c.kind == bindparam("kind"))
 _BY_ID = select(entries).where(_c.id == bindparam("id"))
 _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
+_OWNED = select(entries).where(text(IS_OWNED), _c.epoch == bindparam("epoch"))
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
 _UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
 
@@ -80,6 +84,11 @@ def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
     return [Entry(*row) for row in reader.rows(_OPEN, kind=kind.name, session_id=session_id)]
 
 
+def owned(reader: Reader, epoch: str) -> list[Entry]:
+    """The open entries of one hold on a session, oldest first. Keyed calls and their prompts are not among them."""
+    return sorted((Entry(*row) for row in reader.rows(_OWNED, epoch=epoch)), key=lambda entry: entry.created)
+
+
 def unread(reader: Reader, owner_id: str) -> list[Entry]:
     return sorted((Entry(*row) for row in reader.rows(_UNREAD, owner=owner_id)), key=lambda entry: entry.created)
 
@@ -94,7 +103,7 @@ def page(
     *,
     settled: bool,
 ) -> Page[T]:
-    """Open entries from the oldest, or settled ones from the last to settle."""
+    """Open entries from the oldest, or settled ones from the last to settle. Of keyed calls, the resumable ones."""
     if not 1 <= limit <= MAX_PAGE:
         raise Refusal("invalid_request", f"A page holds 1 to {MAX_PAGE} items")
     if session_id is not None:
@@ -102,7 +111,7 @@ def page(
     time, _, id = checked_name(after, "A cursor").partition("_") if after else (math.inf if settled else 0, "", "")
     with refusing("invalid_request", "Not a page's cursor"):
         values = {"kind": kind.name, "session_id": session_id, "time": float(time), "id": id, "limit": limit + 1}
-    listing, count = _paging(settled, session_id is not None)
+    listing, count = _paging(settled, session_id is not None, kind is KEYED_CALL)
     found = [Entry(*row) for row in reader.rows(listing, **values)]
     last = found[limit - 1] if len(found) > limit else None
     return Page(
@@ -113,8 +122,10 @@ def page(
 
 
 @cache
-def _paging(settled: bool, of_session: bool) -> tuple[Select[Any], Select[Any]]:
+def _paging(settled: bool, of_session: bool, of_calls: bool) -> tuple[Select[Any], Select[Any]]:
     chosen = _OF_KIND.where(_c.closed > 0 if settled else _c.closed == 0)
+    if of_calls:
+        chosen = select(entries).where(text(IS_RESUMABLE))
     if of_session:
         chosen = chosen.where(_c.session_id == bindparam("session_id"))
     cursor = tuple_(bindparam("time", type_=_c.created.type), bindparam("id", type_=_c.id.type))
@@ -122,4 +133,4 @@ def _paging(settled: bool, of_session: bool) -> tuple[Select[Any], Select[Any]]:
         listing = chosen.where(tuple_(_c.closed, _c.id) < cursor).order_by(_c.closed.desc(), _c.id.desc())
     else:
         listing = chosen.where(tuple_(_c.created, _c.id) > cursor).order_by(_c.created, _c.id)
-    return listing.limit(bindparam("limit")), chosen.with_only_columns(func.count())
+    return listing.limit(bindparam("limit")), chosen.with_only_columns(func.count()).select_from(entries)

@@ -18,7 +18,7 @@ from permission_system.errors import Refusal
 from permission_system.ledger import entries, journal
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.states import ENDINGS, KINDS, TICKET, Kind
+from permission_system.ledger.states import DURABLE, ENDINGS, KINDS, TICKET, Kind
 from permission_system.ledger.tables import owners
 
 Closed = PromptClosed | FormClosed | MessageAdmission
@@ -107,7 +107,7 @@ def too_late(entry: Entry, why: Why | None = None) -> Refusal:
 
 
 def is_alive(transaction: Transaction, owner_id: str) -> bool:
-    if owner_id in local_owners:
+    if owner_id in local_owners or owner_id == DURABLE:
         return True
     return any(transaction.ledger.is_alive(owner_id, row[0]) for row in transaction.rows(_RENEWED, id=owner_id))
 
@@ -134,13 +134,13 @@ def _write(transaction: Transaction, entry: Entry, statement: ClauseElement) -> 
             transaction.erases_secret |= _says_more(entry.body, entry.summary)
             entry.body = None
     on_change = local_owners.get(entry.host_id)
-    entry.unread_by = None if on_change else entry.host_id
+    entry.unread_by = None if on_change or entry.host_id == DURABLE else entry.host_id
     transaction.run(statement, key=entry.id, **vars(entry))
     if event := closing_event(entry):
         journal.append(transaction, event.channel, entry.session_id, event.model_dump_json())
     if on_change:
         on_change(transaction, entry, event)
-    else:
+    elif entry.unread_by:
         transaction.to_notify.add(entry.host_id)
 
 

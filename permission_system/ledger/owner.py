@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 Write = Callable[[Transaction], object]
 
 TICK = 1.0  # how often an owner that waits for something looks by itself, in case a notification was lost
-PRUNE_EVERY = 60.0
 SCRUB_WITHIN = 10.0  # however busy the owner is
 
 _REGISTER = owners.insert().inline()
@@ -332,7 +331,7 @@ class Owner(AbstractContextManager["Owner"]):
                 self._unscrubbed = True
         if now >= self._next_prune:
             upkeep.sweep(self.ledger)
-            self._next_prune = now if upkeep.prune(self.ledger) else now + PRUNE_EVERY
+            self._next_prune = now if upkeep.prune(self.ledger) else now + upkeep.PRUNE_EVERY
 
 
 class WaitedOn(Protocol):

@@ -11,7 +11,7 @@ from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal, undecided
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import Guard, SessionChanged, SessionInfo
-from permission_system.ledger.states import KINDS, TURN_MOVES, TurnState
+from permission_system.ledger.states import TURN_MOVES, TurnState
 from permission_system.ledger.tables import sessions
 
 
@@ -89,12 +89,10 @@ def save(transaction: Transaction, session: SessionRow) -> None:
 
 
 def close(transaction: Transaction, session: SessionRow, why: Why) -> None:
-    """Give everything that is open in the session its final state."""
+    """Give everything that is open in the session its final state. Keyed calls go on waiting."""
     if session.closed:
         return
-    for kind in KINDS.values():
-        if kind.moves:
-            fence.end(transaction, entries.still_open(transaction, kind, session.id), why)
+    fence.end(transaction, entries.owned(transaction, session.epoch), why)
     undecided.deny_all(transaction, session.id, session.epoch, why)
     if session.turn_id and session.turn_state != "starting":
         ending = "stopped" if session.turn_state == "stopping" else why

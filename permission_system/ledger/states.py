@@ -9,6 +9,9 @@ An *owner* is the process that holds a session and runs its agent; a *client* is
 owner can tell whether the agent still waits and its policy still stands. So a client takes a prompt no further than
 `resolving`, and a form no further than `submitting`; the owner makes the last move. In stored and sent data an
 owner's id is `host_id`.
+
+A call with a key, and its prompt, outlive any process: their owner is the ledger itself, `DURABLE`. Whoever answers
+such a prompt makes its last move, and the policy is checked when the agent comes back to fetch the answer.
 """
 
 from collections.abc import Mapping
@@ -17,6 +20,8 @@ from typing import Literal
 
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_system.errors import Code
+
+DURABLE = "durable"  # in place of an owner's id, and of its epoch
 
 ENDINGS: Mapping[Why, str] = {
     "timed_out": "it timed out",
@@ -116,7 +121,17 @@ TICKET = Kind(
 
 STOP = Kind("stop", moves={})  # born `retracted` or `interrupted`
 
-KINDS = {kind.name: kind for kind in (PROMPT, FORM, SUBMISSION, TICKET, STOP)}
+# Only the move to `used` lets the call run. One that a rule or a grant allows at once is born there.
+KEYED_CALL = Kind(
+    "call",
+    moves={
+        "waiting": {"waiting", "approved", "refused", "used", "denied"},  # its prompt is open
+        "approved": {"waiting", "refused", "used", "denied"},  # back to `waiting` if it now asks more than was shown
+        "refused": {"denied"},  # by a person, its deadline or a Stop; its agent has yet to hear
+    },
+)
+
+KINDS = {kind.name: kind for kind in (PROMPT, FORM, SUBMISSION, TICKET, STOP, KEYED_CALL)}
 
 # A session's turn is no entry but a part of the session's row, and has no final state.
 TurnState = Literal["idle", "starting", "running", "stopping"]

@@ -41,6 +41,7 @@ MODELS: dict[str, type[events.WireModel]] = {
     names.UI_PROMPT: events.UiPromptEvent,
     names.DECISION: events.DecisionEvent,
     names.LEFT_TO_HOST: events.LeftToHostEvent,
+    names.RESUMABLE: events.ResumableEvent,
     names.PROMPT_OPENED: events.PromptOpened,
     names.PROMPT_CLOSED: events.PromptClosed,
     names.FORM_PUBLISHED: events.FormPublished,

@@ -13,6 +13,17 @@ from permission_system.errors import LedgerError
 VERSION = "0002"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
+# The conditions of partial indexes. SQLite uses one only for a query that repeats its condition word for word.
+IS_OWNED = "closed = 0 AND host_id <> 'durable'"
+IS_PARKED = "state IN ('waiting', 'approved', 'refused')"
+IS_WITHDRAWABLE = "state IN ('waiting', 'approved')"
+IS_RESUMABLE = "state IN ('approved', 'refused')"
+
+
+def _partial_index(name: str, where: str, *columns: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
 metadata = sa.MetaData()
 
 version = sa.Table("ledger_version", metadata, sa.Column("version_num", sa.Text, primary_key=True))
@@ -70,12 +81,11 @@ entries = sa.Table(
     sa.Index("entries_by_age", "kind", "closed", "created"),
     sa.Index("entries_by_session", "session_id", "kind", "closed", "created"),
     sa.Index("entries_by_name", "name", "created"),
-    sa.Index(
-        "entries_unread",
-        "unread_by",
-        sqlite_where=sa.text("unread_by IS NOT NULL"),
-        postgresql_where=sa.text("unread_by IS NOT NULL"),
-    ),
+    _partial_index("entries_unread", "unread_by IS NOT NULL", "unread_by"),
+    _partial_index("entries_owned", IS_OWNED, "epoch"),
+    _partial_index("calls_by_deadline", IS_PARKED, "expires"),
+    _partial_index("calls_by_turn", IS_WITHDRAWABLE, "session_id", "turn_id"),
+    _partial_index("calls_resumable", IS_RESUMABLE, "created", "id"),
 )
 
 journal = sa.Table(

@@ -13,7 +13,7 @@ from permission_hookspecs.events import Why
 from permission_hookspecs.lifecycle import TurnEnded, TurnStarted
 from permission_system.concurrency import set_result_once, shielded
 from permission_system.errors import LedgerError, Refusal
-from permission_system.ledger import entries, fence, journal, sessions
+from permission_system.ledger import entries, fence, journal, keyed_calls, sessions
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name
@@ -139,6 +139,11 @@ class Turn(AbstractContextManager["Turn"]):
     def stopped(self) -> bool:
         """Somebody asked to stop it, or its session was closed. Whoever waits for the teardown waits for `end`."""
         return self._stopped
+
+    @property
+    def session_closed(self) -> bool:
+        """Its session was closed or opened again, which stops the turn although nobody asked for that."""
+        return self._owned.closed
 
     @shielded
     def on_stop(self, callback: Callable[[], object]) -> None:
@@ -285,6 +290,7 @@ def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
     session.move_turn("stopping", session.turn_id)
     session.revision += 1
     _end_prompts_and_forms(transaction, session)
+    keyed_calls.stop_turn(transaction, session.id, session.turn_id)
     for ticket in waiting(transaction, session.id):
         if ticket.state == "queued":
             _return_ticket(transaction, session, ticket)
@@ -318,6 +324,7 @@ def _pass_on(transaction: Transaction, session: SessionRow, stored: Collection[s
 
 
 def _end_prompts_and_forms(transaction: Transaction, session: SessionRow) -> None:
+    owned = entries.owned(transaction, session.epoch)
     for kind in (PROMPT, FORM):
-        own = [entry for entry in entries.still_open(transaction, kind, session.id) if entry.turn_id == session.turn_id]
+        own = [entry for entry in owned if (entry.kind, entry.turn_id) == (kind.name, session.turn_id)]
         fence.end(transaction, own, "stopped" if session.turn_state == "stopping" else "turn_ended")

@@ -1,4 +1,4 @@
-"""Adds the tables of services, announcements, sign-ins and undecided calls.
+"""Adds the tables of services, announcements, sign-ins and undecided calls, and the indexes of keyed calls.
 
 It only adds, so that a process of the version before, which has the ledger open, can go on.
 """
@@ -49,3 +49,10 @@ def upgrade() -> None:
         sa.Column("fallback", sa.Text, nullable=False),
     )
     op.create_index("undecided_by_epoch", "undecided", ["epoch"])
+    for name, where, columns in (
+        ("entries_owned", "closed = 0 AND host_id <> 'durable'", ["epoch"]),
+        ("calls_by_deadline", "state IN ('waiting', 'approved', 'refused')", ["expires"]),
+        ("calls_by_turn", "state IN ('waiting', 'approved')", ["session_id", "turn_id"]),
+        ("calls_resumable", "state IN ('approved', 'refused')", ["created", "id"]),
+    ):
+        op.create_index(name, "entries", columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
