@@ -10,6 +10,7 @@ from permission_hookspecs.events import PromptClosed as PromptClosed
 from permission_hookspecs.events import PromptIdentity as PromptIdentity
 from permission_hookspecs.events import PromptOpened as PromptOpened
 from permission_hookspecs.events import ReadyEvent as ReadyEvent
+from permission_hookspecs.events import ResumableEvent as ResumableEvent
 from permission_hookspecs.events import UiPromptEvent as UiPromptEvent
 from permission_hookspecs.hooks import hookimpl as hookimpl
 from permission_hookspecs.participants import AuthorizationRequest as AuthorizationRequest

@@ -87,7 +87,7 @@ def as_json(value: Any) -> Any:
         return value
     if kind is dict or isinstance(value, Mapping):
         return dict(zip(map(str, value), map(as_json, value.values()), strict=True))
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple):
         return list(map(as_json, value))
     return _other_as_json(value)
 
@@ -98,6 +98,8 @@ def _other_as_json(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     match value:
+        case set() | frozenset():  # in the same order in every process
+            return sorted(map(as_json, value), key=repr)
         case os.PathLike():
             return as_json(os.fspath(value))
         case bytes():
