@@ -33,7 +33,7 @@ from permission_system.gate.context import SystemServices, Wait
 from permission_system.gate.deferral import Deferral
 from permission_system.gate.gate import Gate, Setup
 from permission_system.gate.inquiries import Inquiries, Inquiry
-from permission_system.gate.keys import checked_key, with_key
+from permission_system.gate.keys import checked_key, checked_ms, with_key
 from permission_system.gate.reasons import NoAnswer
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
@@ -209,6 +209,20 @@ class Session:
         """Cancel a keyed call: close its prompt, or take back its unused approval. False if it has neither."""
         before = finish(self._gate.keys.about(KeyedAsk(key=checked_key(key), action="withdraw")))
         return before.state in ("waiting", "approved")
+
+    @shielded
+    def reserve(self, key: str, seconds: float) -> bool:
+        """Choose one of several workers to resume a run: true for one of them, if the key is `approved` or `refused`.
+
+        The reservation lapses after `seconds`, and 0 ends it. It only advises; `authorize` takes no notice of it.
+        """
+        keyed = KeyedAsk(key=checked_key(key), action="reserve", timeout_ms=checked_ms(seconds or None, "seconds"))
+        return finish(self._gate.keys.about(keyed)).reserved
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the program chose its id, so that a later process can open it again."""
+        return self._setup.named
 
     def authorize_skill(
         self, name: str, *, call_id: str | None = None, metadata: Mapping[str, Any] | None = None

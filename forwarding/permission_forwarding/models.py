@@ -106,7 +106,7 @@ class KeyedAsk(WireModel):
     """A call's key, which the agent that asks a person keeps. Any other `action` than `authorize` has no call."""
 
     key: str = Field(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f]*$")
-    action: Literal["authorize", "look", "withdraw", "stop"] = "authorize"
+    action: Literal["authorize", "look", "reserve", "withdraw", "stop"] = "authorize"
     wait: StrictBool = True
     timeout_ms: float | None = Field(None, gt=0, le=366 * 24 * 3600 * 1000)
     # If the subagent's own rules have decided the call, that is only to be recorded under the key.
@@ -125,6 +125,7 @@ class KeyedReply(WireModel):
     request_id: str | None = None  # of the call that first had the key
     is_news: bool = True  # False if there is no decision yet, or it was given before
     state: KeyState | None = None  # in reply to an action without a call, as the key stood before it
+    reserved: bool = False
 
 
 class ForwardedRequest(WireModel):

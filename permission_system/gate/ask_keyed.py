@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from permission_forwarding.models import KeyedAsk, KeyedReply
 from permission_hookspecs import channels
 from permission_system.concurrency import Steps
 from permission_system.errors import LedgerError
@@ -24,12 +25,12 @@ from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import Ask, GateSession, Wait
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere
-from permission_system.inbox.keyed import ParkedCall, PromptDraft, draft_prompt
+from permission_system.inbox.keyed import ParkedCall, PromptDraft, draft_prompt, reserve
 from permission_system.inbox.models import Outcome, Prompt, parse_answer
 from permission_system.inbox.prompt_watch import WatchedPrompt
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.ledger import fence, journal, keyed_calls, sessions, upkeep
-from permission_system.ledger.database import Transaction
+from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.keyed_calls import Denial
 from permission_system.ledger.states import DURABLE, KEYED_CALL
@@ -282,6 +283,23 @@ class KeyInLedger:
 
     def _event(self, call: Call, decision: Decision) -> str:
         return payload_json(records.event_fields(call, MaskedCall(call.input, call.value), decision)).decode()
+
+
+def act_on_key(ledger: Ledger, session_id: str, keyed: KeyedAsk) -> KeyedReply:
+    """Any action but `authorize`."""
+    entry, reserved = keyed_calls.current(ledger, session_id, keyed.key), False
+    if entry is None:
+        return KeyedReply()
+    before = entry.state
+    if keyed.action != "look":
+        with ledger.write(durable=keyed.action != "reserve") as transaction:
+            entry = fence.reread(transaction, entry)
+            before = entry.state
+            if keyed.action == "reserve":
+                reserved = reserve(transaction, entry, keyed.timeout() or 0)
+            else:
+                keyed_calls.withdraw(transaction, entry, "stopped" if keyed.action == "stop" else "cancelled")
+    return KeyedReply.model_validate({"state": before, "request_id": entry.name, "reserved": reserved})
 
 
 def _digest(call: Call, input: Any) -> str:

@@ -27,16 +27,20 @@ def checked_key(key: str) -> str:
     return key
 
 
+def checked_ms(seconds: float | None, name: str) -> float | None:
+    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
+    if not (seconds is None or (is_number and 0 < seconds <= LONGEST_SECONDS)):
+        raise ValueError(f"{name} must be a number of seconds, above 0 and at most a year")
+    return seconds and seconds * 1000
+
+
 def with_key(call: Call, key: str | None, wait: bool, timeout: float | None, *, has_dialog: bool = False) -> Call:
     """The call with the options that its caller gave. Raises ValueError for a mistake."""
     if key is None:
         raise ValueError("wait=False and timeout need a key, by which the call is found again")
     if has_dialog or call.deferral:
         raise ValueError("A call with an observer or a deferral ends with its host's dialog, so it can have no key")
-    is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
-    if not (timeout is None or (is_number and 0 < timeout <= LONGEST_SECONDS)):
-        raise ValueError("timeout must be a number of seconds, above 0 and at most a year")
-    keyed = KeyedAsk(key=checked_key(key), wait=bool(wait), timeout_ms=timeout and timeout * 1000)
+    keyed = KeyedAsk(key=checked_key(key), wait=bool(wait), timeout_ms=checked_ms(timeout, "timeout"))
     return call._replace(keyed=keyed) if call.refusal in (None, STOPPED) else call  # else it is denied at once
 
 
@@ -74,21 +78,13 @@ class SessionKeys:
         return KeyInLedger(self._session, wait, turn_id, self._grants, self._dialogs, current_revision)
 
     def about(self, keyed: KeyedAsk) -> Steps[KeyedReply]:
-        """Look a key up or withdraw it. The reply says how it stood before."""
+        """Look a key up, reserve it or withdraw it. The reply says how it stood before."""
         session = self._session
         if self._parent:
             return (yield from self._parent.about_key(Sender(session.id, session.agent, None), keyed))
-        from permission_system.ledger import keyed_calls
+        from permission_system.gate.ask_keyed import act_on_key
 
-        ledger, space = session.system.ledger, self._grants.key_space
-        entry = keyed_calls.current(ledger, space, keyed.key)
-        if entry is None or keyed.action == "look":
-            return KeyedReply.model_validate({"state": entry.state, "request_id": entry.name} if entry else {})
-        with ledger.write(durable=True) as transaction:
-            entry = keyed_calls.get(transaction, space, keyed.key) or entry
-            before = KeyedReply.model_validate({"state": entry.state, "request_id": entry.name})
-            keyed_calls.withdraw(transaction, entry, "stopped" if keyed.action == "stop" else "cancelled")
-        return before
+        return act_on_key(session.system.ledger, self._grants.key_space, keyed)
 
     def stop(self) -> None:
         keys, self._in_turn = list(self._in_turn), {}

@@ -27,6 +27,7 @@ class ParkedCall(WireModel):
     generation: int  # counts its prompts
     grantee: Grantee
     has_secret: bool  # this, or its answer, must leave no copy in the database's files
+    reserved_until: float = 0
 
     @staticmethod
     def of(call: Entry) -> "ParkedCall":
@@ -84,6 +85,18 @@ def draft_prompt(
     prompt = prompt.model_copy(update=context.shown(masked))
     entry.body = prompt.model_dump_json() if any(context) else exact
     return PromptDraft(prompt, entry, opened)
+
+
+def reserve(transaction: Transaction, call: Entry, seconds: float) -> bool:
+    """Mark that one worker is about to fetch the call's result. No seconds take the mark away."""
+    if call.state not in ("approved", "refused"):
+        return False
+    parked = ParkedCall.of(call)
+    if seconds and parked.reserved_until > transaction.now:
+        return False
+    body = parked.model_copy(update={"reserved_until": seconds and transaction.now + seconds}).model_dump_json()
+    fence.move(transaction, call, call.state, body=body)
+    return True
 
 
 def conclude(transaction: Transaction, entry: Entry, answer: Answer, by: str) -> None:

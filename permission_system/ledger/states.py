@@ -126,8 +126,8 @@ KEYED_CALL = Kind(
     "call",
     moves={
         "waiting": {"waiting", "approved", "refused", "used", "denied"},  # its prompt is open
-        "approved": {"waiting", "refused", "used", "denied"},  # back to `waiting` if it now asks more than was shown
-        "refused": {"denied"},  # by a person, its deadline or a Stop; its agent has yet to hear
+        "approved": {"approved", "waiting", "refused", "used", "denied"},  # `waiting` if it asks more than was shown
+        "refused": {"refused", "denied"},  # by a person, its deadline or a Stop; its agent has yet to hear
     },
 )
 

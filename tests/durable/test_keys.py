@@ -216,6 +216,17 @@ def test_withdrawing_closes_the_prompt_or_takes_the_approval_back(local):
     assert local.published() == ["cancelled"] * 2
 
 
+def test_one_worker_at_a_time_can_reserve_an_answer(local):
+    first, second = local.session(), local.session().child("helper")
+    local.run()
+    assert not first.reserve("k", 60)
+    local.answer(Answer.deny())
+    assert [first.reserve("k", 60), second.reserve("k", 60)] == [True, False]
+    first.reserve("k", 0)
+    assert second.reserve("k", 60)
+    assert (local.run().resolution, first.key_state("k")) == ("user_denied", "denied")
+
+
 def test_only_a_stop_of_its_own_turn_withdraws_it(shop):
     session = shop.session()
     with session.turn():
