@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, KeyedAsk, KeyState, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
 from permission_hookspecs.events import Why
+from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system.concurrency import (
     CancelToken,
     Steps,
@@ -69,11 +70,13 @@ class Session:
 
     Open one with `PermissionSystem.session`, and close it or use it in a `with`. It is safe to use from many threads
     and tasks. `project` is the folder whose policy and grants apply; `parent` is set for a subagent in this process.
+    If it has a `tenant`, its `id` begins with that, as in `tenant:acme/order-7`.
     """
 
     def __init__(self, system: SystemServices, shared: Shared, setup: Setup, parent: "Session | None") -> None:
         self.system = system
         self.id = setup.id
+        self.tenant = tenant_of(setup.id)
         self.cwd = setup.cwd
         self.project = setup.project
         self.agent = setup.agent
@@ -309,7 +312,8 @@ class Session:
         return self._subagents.answer(request, cancel)
 
     def _open_child(self, id: str, cwd: str, agent: str | None, *, parallel: bool) -> "Session":
-        setup = self._setup._replace(id=id or new_session_id(), named=bool(id), cwd=cwd, agent=agent, parallel=parallel)
+        child_id = full_id(self.tenant, id or new_session_id())
+        setup = self._setup._replace(id=child_id, named=bool(id), cwd=cwd, agent=agent, parallel=parallel)
         child = Session(
             self.system, self._shared, setup._replace(ui=None, parent=self._subagents.link(), grant_keys=None), self
         )

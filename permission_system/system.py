@@ -5,7 +5,8 @@ from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
-from permission_forwarding.models import find_parent
+from permission_forwarding.models import ParentAddress, find_parent
+from permission_hookspecs.tenants import checked_tenant, full_id, tenant_of
 from permission_system import config
 from permission_system.concurrency import shielded
 from permission_system.concurrency.forks import before_fork
@@ -21,7 +22,7 @@ from permission_system.gate.ask_server import link_by_http
 from permission_system.gate.gate import Setup
 from permission_system.gate.session_grants import GrantKeys
 from permission_system.gate.ui import Ui
-from permission_system.ledger.models import checked_name
+from permission_system.ledger.models import checked_name, refusing
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, find_project
 from permission_system.rpc import Rpc
@@ -111,6 +112,7 @@ class PermissionSystem:
         ui: Ui | Literal["inbox"] | None = None,
         agent: str | None = None,
         id: str | None = None,
+        tenant: str | None = None,
         skills: Mapping[str, str | os.PathLike[str]] | None = None,
         environment: Mapping[str, str] = os.environ,
         starts_turns: bool = True,
@@ -124,6 +126,8 @@ class PermissionSystem:
         `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session that
         acts for another agent can have a `policy` in place of the system's, and keep its grants under `grant_keys`.
         `metadata` is repeated in the event of each decision.
+
+        A `tenant` keeps its id, keys and grants apart from every other tenant's. A subagent has its parent's.
         """
         if self._closed:
             raise PermissionSystemError("This PermissionSystem is closed")
@@ -133,7 +137,9 @@ class PermissionSystem:
             raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
         folder = os.path.realpath(cwd)
         address = find_parent(environment, config.forwarding_dir())
-        session_id = checked_name(id, "A session id") if id else new_session_id()
+        local = checked_name(id, "A session id") if id else new_session_id()
+        with refusing("invalid_request", "The session cannot be opened"):
+            session_id = checked_name(full_id(_tenant_under(address, tenant), local), "A session id with its tenant")
         project = find_project(folder)
         server = link_by_http(environment, session_id, project) if ui is None else None
         setup = Setup(
@@ -244,3 +250,14 @@ class PermissionSystem:
         sessions = self._shared.sessions
         inherited = session_id.removesuffix(f".{os.getpid()}")  # which a forked worker adds when it registers
         self.events.emit(channel, event, sessions.get(session_id) or sessions.get(inherited))
+
+
+def _tenant_under(parent: ParentAddress | None, named: str | None) -> str | None:
+    tenant = None if named is None else checked_tenant(named)
+    if parent is None:
+        return tenant
+    inherited = tenant_of(parent.session_id)
+    if tenant not in (None, inherited):
+        has = f"the tenant {inherited!r}" if inherited else "no tenant"
+        raise ValueError(f"this process is a subagent of a session with {has}, and cannot change that")
+    return inherited

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from permission_hookspecs import channels
+from permission_hookspecs.tenants import tenant_field
 
 Source = Literal["tool_call", "skill_input", "skill_read", "rpc_prompt"]
 
@@ -110,6 +111,7 @@ class CallEvent(WireModel):
     metadata: dict[str, Any] = Field(default_factory=dict)
     traceparent: str | None = None  # the caller's span, in the W3C's form
     traced_by_requester: bool = False  # it is forwarded, and the agent reports its own event to OpenTelemetry
+    tenant: str | None = tenant_field()
 
     def __hash__(self) -> int:
         return hash(self.request_id)  # `metadata` has no hash
@@ -141,6 +143,7 @@ class ResumableEvent(WireModel):
     by: str | None = None
     call_id: str | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
+    tenant: str | None = tenant_field()
 
     def __hash__(self) -> int:
         return hash(self.request_id)
@@ -175,6 +178,7 @@ class PromptOpened(PromptIdentity):
 
     request_id: str
     prompt_legacy: bool = False  # raised outside any turn
+    tenant: str | None = tenant_field()
 
 
 class PromptClosed(PromptIdentity):
@@ -187,6 +191,7 @@ class PromptClosed(PromptIdentity):
     state: PromptState
     why: Why | None = None
     by: str | None = None
+    tenant: str | None = tenant_field()
 
 
 class FormIdentity(WireModel):
@@ -203,6 +208,7 @@ class FormPublished(FormIdentity):
     """The event `forms:published`: a form can now be submitted."""
 
     channel: ClassVar[str] = channels.FORM_PUBLISHED
+    tenant: str | None = tenant_field()
 
 
 class FormClosed(FormIdentity):
@@ -213,6 +219,7 @@ class FormClosed(FormIdentity):
     state: FormState
     why: Why | None = None
     by: str | None = None
+    tenant: str | None = tenant_field()
 
 
 class MessageAdmission(WireModel):
@@ -226,3 +233,4 @@ class MessageAdmission(WireModel):
     state: TicketState
     turn_id: str | None = None
     why: Why | None = None
+    tenant: str | None = tenant_field()

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from permission_hookspecs import channels
 from permission_hookspecs.events import Why, WireModel
+from permission_hookspecs.tenants import tenant_field
 
 
 class SessionStarted(WireModel):
@@ -15,6 +16,7 @@ class SessionStarted(WireModel):
     agent_name: str | None = None
     cwd: str | None = None
     project: str | None = None
+    tenant: str | None = tenant_field()
 
 
 class SessionEnded(WireModel):
@@ -24,6 +26,7 @@ class SessionEnded(WireModel):
 
     session_id: str
     why: Why = "closed"
+    tenant: str | None = tenant_field()
 
 
 class TurnStarted(WireModel):
@@ -33,6 +36,7 @@ class TurnStarted(WireModel):
 
     session_id: str
     turn_id: str
+    tenant: str | None = tenant_field()
 
 
 class TurnEnded(WireModel):
@@ -43,3 +47,4 @@ class TurnEnded(WireModel):
     session_id: str
     turn_id: str
     why: Why | None = None
+    tenant: str | None = tenant_field()

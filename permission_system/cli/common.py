@@ -115,6 +115,13 @@ def warn(text: str) -> None:
 _warn_once = cache(warn)
 
 
+def tenant_name(given: str) -> str:
+    """The type of a `--tenant` option."""
+    from permission_hookspecs.tenants import checked_tenant
+
+    return checked_tenant(given)
+
+
 def os_user() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 import click
 
 from permission_system import config
-from permission_system.cli.common import die_of, heeded, tidy_on_signals, warn
+from permission_system.cli.common import die_of, heeded, tenant_name, tidy_on_signals, warn
 from permission_system.errors import PermissionSystemError
 
 if TYPE_CHECKING:
@@ -32,15 +32,17 @@ RUNS_A_COMMAND = {"allow_interspersed_args": False}
 
 policy_option = click.option("--policy", metavar="FILE", help="Judge by this file alone.")
 inbox_option = click.option("--inbox", is_flag=True, help="Let asks wait in the inbox, not on the terminal.")
+tenant_option = click.option("--tenant", metavar="NAME", type=tenant_name, help="The tenant that it works for.")
 command_argument = click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 
 
 @click.command(context_settings=RUNS_A_COMMAND)
 @policy_option
 @click.option("--agent", metavar="NAME", help="The command's name in prompts, rules and the log.")
+@tenant_option
 @inbox_option
 @command_argument
-def run_command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str, ...]) -> None:
+def run_command(policy: str | None, agent: str | None, tenant: str | None, inbox: bool, words: tuple[str, ...]) -> None:
     """Run a headless command, and answer its asks here.
 
     COMMAND and its descendants become subagents: what they ask appears on this terminal. With no terminal their asks
@@ -60,7 +62,8 @@ def run_command(policy: str | None, agent: str | None, inbox: bool, words: tuple
             FormDialogs(system, dialog)
         elif not (inbox or parent_id()):
             system.events.on("permissions:decision", _explain_refusal)
-        session = stack.enter_context(system.session(ui="inbox" if inbox else dialog if relay else None, agent=agent))
+        session = system.session(ui="inbox" if inbox else dialog if relay else None, agent=agent, tenant=tenant)
+        stack.enter_context(session)
         system.policy.revision(session.project)  # a broken policy is reported now, not at each call
         status = _run(words, os.environ | named | session.child_env(session.agent), dialog.terminal, relay)
     if status == -signal.SIGINT:
@@ -117,9 +120,12 @@ def _run(words: Sequence[str], variables: Mapping[str, str], terminal: "Terminal
 @click.command(context_settings=RUNS_A_COMMAND)
 @policy_option
 @click.option("--agent", metavar="NAME", help="The caller's name in prompts, rules and the log.")
+@tenant_option
 @inbox_option
 @command_argument
-def exec_command(policy: str | None, agent: str | None, inbox: bool, words: tuple[str, ...]) -> None:
+def exec_command(
+    policy: str | None, agent: str | None, tenant: str | None, inbox: bool, words: tuple[str, ...]
+) -> None:
     """Gate one command, and run it if it is allowed.
 
     It is judged as a call to the bash tool. An ask goes to the parent or server if there is one, else to the terminal.
@@ -128,7 +134,7 @@ def exec_command(policy: str | None, agent: str | None, inbox: bool, words: tupl
     logging.getLogger("permission_system.gate").addHandler(logging.NullHandler())  # the denial says it all
     try:
         with tidy_on_signals():
-            decision = _decide(shlex.join(words), policy, agent, inbox)
+            decision = _decide(shlex.join(words), policy, agent, tenant, inbox)
     except (PermissionSystemError, OSError) as error:
         warn(f"Permission denied (gate_error): {error}")
         sys.exit(DENIED)
@@ -145,7 +151,7 @@ def exec_command(policy: str | None, agent: str | None, inbox: bool, words: tupl
         cannot_start(words[0], error)
 
 
-def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "Decision":
+def _decide(line: str, policy: str | None, agent: str | None, tenant: str | None, inbox: bool) -> "Decision":
     from permission_forwarding.models import AGENT
     from permission_system import PermissionSystem, Policy
     from permission_system.concurrency import in_background
@@ -164,6 +170,7 @@ def _decide(line: str, policy: str | None, agent: str | None, inbox: bool) -> "D
         session = system.session(
             ui="inbox" if inbox and not parent else ui,
             agent=agent,
+            tenant=tenant,
             id=f"{id}.{os.getpid()}" if is_parallel else id,
             environment=os.environ | {config.RESUME_VARIABLE: id},
             starts_turns=False,

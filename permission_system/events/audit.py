@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from permission_forwarding.files import private_dir
 from permission_hookspecs import WireModel
+from permission_hookspecs.tenants import tenant_field
 from permission_system import config
 from permission_system.concurrency.forks import after_fork
 from permission_system.text import MAX_DEPTH, well_formed_data
@@ -73,6 +74,7 @@ class AuditEntry(WireModel):
     reason: str | None = None
     waited_ms: float | None = None
     grants: tuple[GrantUsed, ...] = ()
+    tenant: str | None = tenant_field()
 
 
 def audit_dir() -> Path:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from permission_hookspecs.tenants import tenant_of
 from permission_system.events.masking import LONGEST_TEXT, shortened
 from permission_system.text import well_formed_data
 
@@ -21,9 +22,14 @@ class StreamEvent(NamedTuple):
     time: float
     payload: Any
 
+    @property
+    def tenant(self) -> str | None:
+        return tenant_of(self.session_id)
+
     def to_json(self) -> str:
         """One line of ASCII, with camelCase names."""
         head = {"cursor": self.cursor, "channel": self.channel, "sessionId": self.session_id, "time": self.time}
+        head |= {"tenant": self.tenant} if self.tenant else {}
         return json.dumps(head | {"payload": self.payload.to_wire()}, separators=(",", ":"))
 
 

@@ -198,6 +198,7 @@ class BoundPolicy(NamedTuple):
     project: str
     ancestors: tuple[str | None, ...] = ()
     metadata: Mapping[str, Any] = {}  # of the session whose policy it is, so that no subagent can slip past a condition
+    tenant: str | None = None
 
 
 def policies_for_child(policies: Iterable[BoundPolicy], agent: str | None) -> list[BoundPolicy]:
@@ -224,7 +225,8 @@ class PolicyChain:
     @cached_property
     def members(self) -> list[BoundPolicy]:
         """Raises PolicyError, and is tried again, for as long as the parent's policy cannot be read."""
-        own, inherited = self._own, self._inherit()
+        own = self._own
+        inherited = [bound._replace(tenant=own.tenant) for bound in self._inherit()]
         if any(bound.policy is own.policy and bound.project == own.project for bound in inherited):
             return inherited
         return [own._replace(metadata={**inherited[0].metadata, **own.metadata}) if inherited else own, *inherited]
@@ -265,7 +267,7 @@ class PolicyChain:
     def lookup(self, surface: str, value: str | None, cwd: str, agent: str | None) -> Verdict:
         def look_up(bound: BoundPolicy, name: str | None) -> Verdict:
             return bound.policy.lookup(
-                surface, value, cwd=cwd, project=bound.project, agent=name, metadata=bound.metadata
+                surface, value, cwd=cwd, project=bound.project, agent=name, tenant=bound.tenant, metadata=bound.metadata
             )
 
         return _strictest(self._verdicts(agent, look_up))
@@ -289,6 +291,7 @@ class PolicyChain:
                 project=bound.project,
                 agent=name,
                 described=described,
+                tenant=bound.tenant,
                 metadata=bound.metadata,
             ),
         )

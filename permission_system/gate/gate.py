@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from permission_forwarding.requester import ParentGone
 from permission_hookspecs import ALLOWING, channels
+from permission_hookspecs.tenants import tenant_of
 from permission_system.concurrency import INTERRUPTED, CancelToken, Steps, running_loop, timeouts
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import PermissionSystemError
@@ -81,7 +82,7 @@ class Gate:
         self._audit_folder = str(audit.folder)
         self._forwarded = forwarded
         self.publisher = Publisher(session, spool, self._is_audited)
-        own_policy = BoundPolicy(setup.policy, setup.project, metadata=self.metadata)
+        own_policy = BoundPolicy(setup.policy, setup.project, metadata=self.metadata, tenant=tenant_of(setup.id))
         self.policies = PolicyChain(own_policy, link.inherit if link else list, setup.skills, system.plugins)
         self.grants = SessionGrants(session, setup.grant_keys, top_level=link is None, asks_here=has_ui)
         turns_above = above.turns if above else None

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from permission_hookspecs import DecisionEvent, LeftToHostEvent
+from permission_hookspecs.tenants import tenant_of
 from permission_system.events.audit import GrantUsed
 from permission_system.events.masking import CUT, MaskedCall, mask, shortened
 from permission_system.gate.call import Call, Decision
@@ -80,6 +81,8 @@ def audit_entry(
         "decidedBy": decision.decided_by,
         "waitedMs": fields["waitedMs"],
     }
+    if tenant := tenant_of(call.session_id):
+        entry["tenant"] = tenant
     if call.call_id is not None:
         entry["callId"] = fields["callId"]
     if call.verdict and call.first_verdict:

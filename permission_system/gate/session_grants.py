@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import GateSession
 from permission_system.inbox.grantee import Grantee
@@ -26,6 +27,10 @@ class GrantKeys(NamedTuple):
     project: str | None = None  # for a project that is no folder of this machine
     top_agent: str | None = None  # the session id in the forwarded calls that a project's grants cover
 
+    def within(self, tenant: str | None) -> "GrantKeys":
+        top_agent = self.top_agent and full_id(tenant, self.top_agent)
+        return GrantKeys(full_id(tenant, self.session), self.project, top_agent)
+
 
 class SessionGrants:
     """The grants of one session. Each is held by the agent that was asked about, unless it is for the whole session."""
@@ -33,7 +38,7 @@ class SessionGrants:
     def __init__(self, session: GateSession, keys: GrantKeys | None, *, top_level: bool, asks_here: bool) -> None:
         self._system = session.system
         self._checkout = session.project
-        self._keys = keys or GrantKeys(session.id)
+        self._keys = keys.within(tenant_of(session.id)) if keys else GrantKeys(session.id)
         self.key_space = self._keys.top_agent or session.id  # the session id under which its calls' keys are kept
         self._top_level = top_level
         # A subagent's grants are with its parent, so it need not open the ledger.
@@ -95,14 +100,14 @@ class SessionGrants:
         return self._top_level if self._is_own(call) else call.session_id == self._keys.top_agent
 
 
-def project_grants(asks: Sequence[Asked], project: str) -> list[Grant | None]:
+def project_grants(asks: Sequence[Asked], project: str, tenant: str | None = None) -> list[Grant | None]:
     """For each ask, the oldest of the project's grants in the user's ledger that covers it."""
     from permission_system.inbox.grants import Grants
     from permission_system.ledger.database import Ledger
 
     projects = (main_checkout(project), project)
     with closing(Ledger()) as ledger:
-        return _oldest_covering(Grants(ledger).in_force("", *projects), asks, project, projects)
+        return _oldest_covering(Grants(ledger).in_force(full_id(tenant, ""), *projects), asks, project, projects)
 
 
 def _oldest_covering(

@@ -15,6 +15,7 @@ from permission_forwarding.folder import first_fault, remove_abandoned
 from permission_forwarding.mailbox import Delivery, Mailbox, log
 from permission_forwarding.models import UNKNOWN_AGENT, ForwardedRequest, ForwardedResponse
 from permission_hookspecs import Forwarding
+from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system import config
 from permission_system.concurrency import CancelToken, Job, Steps, in_background, shielded
 from permission_system.concurrency.forks import after_fork
@@ -95,9 +96,10 @@ class Subagents:
         if request.keyed and request.call is None:
             return (yield from self._answer_about_key(request.keyed))
         try:
-            decision = yield from self._gate.settle(Wait(_call(request, ancestors, self._gate.metadata), cancel))
+            call = _call(request, self._requester(request), ancestors, self._gate.metadata)
+            decision = yield from self._gate.settle(Wait(call, cancel))
         except ValueError:
-            reason = "The forwarded request is corrupt: its asks cannot be read."
+            reason = "The forwarded request is corrupt: its asks cannot be read, or it names another tenant."
             decision = Decision(request.id, False, "gate_error", reason, "nobody")
         return self._response(
             approved=decision.allowed,
@@ -125,6 +127,10 @@ class Subagents:
             self._closed = True
         if mailbox:
             mailbox.close()
+
+    def _requester(self, request: ForwardedRequest) -> str:
+        """Its id within this session's tenant. Raises ValueError if it names another."""
+        return full_id(tenant_of(self._session.id), request.requester_session_id)
 
     def _policies_for_child(self) -> list[BoundPolicy]:
         return policies_for_child(self._gate.policies.members, self._session.agent)
@@ -157,8 +163,8 @@ class Subagents:
             log.error("No response could be given to request %s: %r", request.id, error)
 
     def _answer_other(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
-        sender = Sender(request.requester_session_id, _agent_of(request), request.turn_id)
         try:
+            sender = Sender(self._requester(request), _agent_of(request), request.turn_id)
             parts = (request.call, request.question, request.form, request.closing or None)
             if sum(part is not None for part in parts) > 1:
                 raise ValueError("it has more than one of call, question, form and closing")
@@ -196,8 +202,10 @@ def _agent_of(request: ForwardedRequest) -> str | None:
     return None if request.requester_agent_name == UNKNOWN_AGENT else request.requester_agent_name or None
 
 
-def _call(request: ForwardedRequest, ancestors: tuple[str | None, ...], metadata: dict[str, Any]) -> Call:
-    agent, session_id = _agent_of(request), request.requester_session_id
+def _call(
+    request: ForwardedRequest, session_id: str, ancestors: tuple[str | None, ...], metadata: dict[str, Any]
+) -> Call:
+    agent = _agent_of(request)
     call = Call(request.id, "", {}, "", agent, session_id, request.turn_id, request.source)._replace(
         forwarding=Forwarding(requester_agent_name=agent, requester_session_id=session_id or None),
         subagent_asks=tuple(Asked.model_validate(each) for each in request.asks or ()),

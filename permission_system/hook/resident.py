@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from permission_forwarding.models import find_parent
+from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system import config
 from permission_system.concurrency import in_background
 from permission_system.config.settings import Settings, SettingsError, load_settings
@@ -187,14 +188,14 @@ class HostSessions:
 
     def _end(self, request: HookRequest) -> None:
         with self._lock:
-            self._close(request.session_id)
+            self._close(id := _session_id(request))
             # Also those given before this process started.
-            self._systems.get(request.variables, request.connection.folder).grants.drop_session(request.session_id)
+            self._systems.get(request.variables, request.connection.folder).grants.drop_session(id)
 
     def _enter(self, request: HookRequest) -> HostSession:
         """The session that the event belongs to. One that was opened for other surroundings is opened afresh."""
         variables = request.variables
-        id = request.session_id
+        id = _session_id(request)
         parent = find_parent(variables, config.forwarding_dir())
         server = variables.get(config.SERVER_VARIABLE, "").strip()
         with self._lock:
@@ -230,6 +231,12 @@ class HostSessions:
     def _close(self, session_id: str) -> None:
         if found := self._open.pop(session_id, None):
             found[1].close()
+
+
+def _session_id(request: HookRequest) -> str:
+    """A host that runs as a subagent has its parent's tenant."""
+    parent = find_parent(request.variables, config.forwarding_dir())
+    return full_id(tenant_of(parent.session_id if parent else None), request.session_id)
 
 
 def _is_same_project(host_session: HostSession, root: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, StrictBool, StrictStr, ValidationError
 
 from permission_hookspecs.events import FormIdentity, FormState, Why, WireModel
+from permission_hookspecs.tenants import tenant_field
 from permission_system.events.masking import mask, mask_json
 from permission_system.inbox.field_checks import faults_of, read_number, refuse_faults
 from permission_system.ledger.models import StrictModel
@@ -65,6 +66,7 @@ class Form(WireModel):
     created: float
     expires: float | None
     state: FormState = "open"
+    tenant: str | None = tenant_field()
 
 
 class Reply(WireModel):

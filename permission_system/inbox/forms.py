@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from permission_hookspecs import channels
 from permission_hookspecs.events import FormIdentity, FormPublished, Why
+from permission_hookspecs.tenants import Tenants
 from permission_system.concurrency import awaited
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
@@ -40,19 +41,22 @@ def _surface_name(plugin_id: str, surface_id: str) -> str:
 class Forms:
     """The forms that plugins have published on one ledger, to list, submit and dismiss. It is `system.forms`."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, tenants: Tenants = None) -> None:
         self._ledger = ledger
+        self._tenants = tenants
 
     def pending(
         self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
     ) -> Page[form_models.Form]:
         """The live forms, oldest first."""
         upkeep.sweep(self._ledger)
-        return entries.page(self._ledger, FORM, _form_of, session_id, limit, after, settled=False)
+        return entries.page(
+            self._ledger, FORM, _form_of, session_id, limit, after, settled=False, tenants=self._tenants
+        )
 
     def get(self, form_instance_id: str) -> form_models.Form | None:
         """The form with this instance id, live or closed."""
-        entry = entries.get(self._ledger, FORM, form_instance_id)
+        entry = entries.get(self._ledger, FORM, form_instance_id, self._tenants)
         return _form_of(entry) if entry else None
 
     def submit(
@@ -78,7 +82,7 @@ class Forms:
         id = fence.digest(SUBMISSION.name, identity.form_instance_id, operation_id)
         fingerprint = fence.digest(operation_id, body)  # the operation id is not kept, so values cannot be guessed
         with acting(self._ledger) as transaction:
-            form = _find_exact(transaction, identity)
+            form = _find_exact(transaction, identity, self._tenants)
             receipt = fence.recall(transaction, SUBMISSION, id, fingerprint)
             if receipt is None:
                 fence.require(transaction, form, "open")
@@ -101,7 +105,7 @@ class Forms:
         """Close exactly this instance with no values. Repeating it changes nothing."""
         identity = _whole(identity, by)
         with acting(self._ledger) as transaction:
-            form = _find_exact(transaction, identity)
+            form = _find_exact(transaction, identity, self._tenants)
             if form.state != "dismissed":
                 fence.require(transaction, form, "open")
                 fence.move(transaction, form, "dismissed", by=by)
@@ -114,11 +118,11 @@ def _whole(identity: FormIdentity | Mapping[str, object], by: str | None) -> For
         return FormIdentity.model_validate(identity)
 
 
-def _find_exact(transaction: Transaction, identity: FormIdentity) -> Entry:
+def _find_exact(transaction: Transaction, identity: FormIdentity, tenants: Tenants) -> Entry:
     try:
-        return fence.find_exact(transaction, FORM, identity.form_instance_id, identity.to_wire())
+        return fence.find_exact(transaction, FORM, identity.form_instance_id, identity.to_wire(), tenants)
     except Refusal:
-        if not entries.any_named_like(transaction, FORM, _surface_name(identity.plugin_id, "%")):
+        if not entries.any_named_like(transaction, FORM, _surface_name(identity.plugin_id, "%"), tenants):
             raise Refusal("unavailable", f"No plugin {identity.plugin_id[:100]!r} has published a form") from None
         raise
 

@@ -6,11 +6,12 @@ from typing import Literal
 
 from sqlalchemy import bindparam, or_, select
 
+from permission_hookspecs.tenants import Tenants, checked_tenant, full_id, reaches, tenant_of
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
 from permission_system.inbox.models import Grant
 from permission_system.ledger import fence, journal
-from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.models import refusing
 from permission_system.ledger.tables import grants
 from permission_system.policy.effects import Effect
@@ -25,16 +26,21 @@ _OF_PROJECT = (_c.scope == "project") & or_(_c.target == bindparam("project"), _
 _LIVE = select(_c.record).where(or_(_c.expires.is_(None), _c.expires > bindparam("now"))).order_by(_c.created)
 _IN_FORCE = _LIVE.where(_OF_SESSION | _OF_PROJECT)
 _OF_TARGET = _LIVE.where(_c.scope == bindparam("scope"), _c.target == bindparam("target"))
+_OF_TENANT = _LIVE.where(_c.tenant == bindparam("tenant"))
 _INSERT = grants.insert().inline()
 _DELETE = grants.delete().where(_c.id == bindparam("id"))
 _DROP_SESSION = grants.delete().where(_OF_SESSION)
 
 
 class Grants:
-    """The grants stored in one ledger, to list, add and revoke. It is `system.grants`."""
+    """The grants stored in one ledger, to list, add and revoke. It is `system.grants`.
 
-    def __init__(self, ledger: Ledger) -> None:
+    A grant belongs to one tenant, or to none, and covers no other's calls.
+    """
+
+    def __init__(self, ledger: Ledger, tenants: Tenants = None) -> None:
         self._ledger = ledger
+        self._tenants = tenants
 
     def add(
         self,
@@ -44,6 +50,7 @@ class Grants:
         *,
         session_id: str | None = None,
         project: str | None = None,
+        tenant: str | None = None,
         holder: str | None = None,
         rule: str | None = None,
         effect: Effect | None = None,
@@ -58,9 +65,15 @@ class Grants:
         """Store a grant. One that is stored already is kept, with the later of the two ends.
 
         Grants with one `answer_id` are revoked together. `within` makes it part of a transaction that is under way.
+        Without a `tenant` it has that of its session.
         """
+        with refusing("invalid_request", "The grant cannot be stored"):
+            tenant = tenant_of(session_id) if tenant is None else checked_tenant(tenant)
+            session_id, holder = (id and full_id(tenant, id) for id in (session_id, holder))
+        if not reaches(self._tenants, full_id(tenant, "")):
+            raise Refusal("invalid_request", "The grant must name one of your tenants")
         project = project and well_formed(project)
-        target = session_id if scope == "session" else project
+        target = session_id if scope == "session" else _project_key(tenant, project)
         if not target:
             raise Refusal("invalid_request", f"A grant for a {scope} must name it")
         if any(mask(text) != text for text in (pattern, line or "")):
@@ -84,6 +97,7 @@ class Grants:
                 by=by,
                 agent=agent and well_formed(agent),
                 answer_id=answer_id or fence.new_id(),
+                tenant=tenant,
             )
             stored = _read(transaction.rows(_OF_TARGET, now=transaction.now, scope=scope, target=target))
             if same := next((each for each in stored if _meaning(each) == _meaning(grant)), None):
@@ -91,21 +105,23 @@ class Grants:
                 grant = same.model_copy(update={"expires": expires})
                 transaction.run(_DELETE, id=grant.id)
             transaction.run(_INSERT, **vars(grant), target=target, record=grant.model_dump_json())
-            _announce(transaction, session_id)
+            _announce(transaction, session_id or full_id(tenant, ""))
         return grant
 
     def in_force(self, session_id: str | None, project: str | None, checkout: str | None = None) -> list[Grant]:
-        """The unexpired grants of this session and of this project, oldest first.
+        """The unexpired grants of this session, and of this project within the session's tenant. Oldest first.
 
         Older ledgers keep a worktree's grants under its own folder, the `checkout`.
         """
         now = self._ledger.backend.now()
-        project, checkout = project and well_formed(project), checkout and well_formed(checkout)
-        return _read(self._ledger.rows(_IN_FORCE, now=now, session_id=session_id, project=project, checkout=checkout))
+        tenant = tenant_of(session_id)
+        project, checkout = (_project_key(tenant, each and well_formed(each)) for each in (project, checkout))
+        rows = self._ledger.rows(_IN_FORCE, now=now, session_id=session_id, project=project, checkout=checkout)
+        return [grant for grant in _read(rows) if grant.tenant == tenant and reaches(self._tenants, session_id or "")]
 
     def all(self) -> list[Grant]:
         """Every unexpired grant, oldest first."""
-        return _read(self._ledger.rows(_LIVE, now=self._ledger.backend.now()))
+        return self._live(self._ledger, self._ledger.backend.now())
 
     def revoke(self, id: str) -> Grant:
         """Revoke this grant, and with it those that the same answer created."""
@@ -114,20 +130,20 @@ class Grants:
     def revoke_all(self, ids: Sequence[str]) -> list[Grant]:
         """Revokes all of them or none. Returns them, with the grants that the same answers created."""
         with self._ledger.write(durable=True) as transaction:
-            stored = {grant.id: grant for grant in _read(transaction.rows(_LIVE, now=transaction.now))}
+            stored = {grant.id: grant for grant in self._live(transaction, transaction.now)}
             if unknown := [id for id in ids if id not in stored]:
                 raise Refusal("not_found", f"There is no grant {unknown[0]!r}. Nothing was revoked")
             answers = {_answer_of(stored[id]) for id in ids}
             revoked = [grant for grant in stored.values() if _answer_of(grant) in answers]
             for grant in revoked:
                 transaction.run(_DELETE, id=grant.id)
-                _announce(transaction, grant.session_id)
+                _announce(transaction, grant.session_id or full_id(grant.tenant, ""))
         return revoked
 
     def drop_session(self, session_id: str) -> None:
         """End all the grants for one session."""
         with self._ledger.write() as transaction:
-            if transaction.run(_DROP_SESSION, session_id=session_id):
+            if reaches(self._tenants, session_id) and transaction.run(_DROP_SESSION, session_id=session_id):
                 _announce(transaction, session_id)
 
     def drop_holder(self, session_id: str, holder: str) -> None:
@@ -138,9 +154,19 @@ class Grants:
                     transaction.run(_DELETE, id=grant.id)
                 _announce(transaction, session_id)
 
+    def _live(self, reader: Reader, now: float) -> list[Grant]:
+        if self._tenants is None:
+            return _read(reader.rows(_LIVE, now=now))
+        rows = [row for tenant in self._tenants for row in reader.rows(_OF_TENANT, now=now, tenant=tenant)]
+        return sorted(_read(rows), key=lambda grant: grant.created)
 
-def _announce(transaction: Transaction, session_id: str | None) -> None:
-    journal.append(transaction, CHANGED, session_id or "", "{}")
+
+def _project_key(tenant: str | None, project: str | None) -> str | None:
+    return project and full_id(tenant, "") + project
+
+
+def _announce(transaction: Transaction, session_id: str) -> None:
+    journal.append(transaction, CHANGED, session_id, "{}")
 
 
 def _read(rows: Sequence[Sequence[str]]) -> list[Grant]:
@@ -148,9 +174,9 @@ def _read(rows: Sequence[Sequence[str]]) -> list[Grant]:
 
 
 def _meaning(grant: Grant) -> list[object]:
-    return [getattr(grant, name) for name in ("project", "holder", *Terms.model_fields)]
+    return [getattr(grant, name) for name in ("tenant", "project", "holder", *Terms.model_fields)]
 
 
 def _answer_of(grant: Grant) -> object:
     """Older ledgers have no ids of answers, but what one answer created has one time."""
-    return grant.answer_id or (grant.created, grant.session_id)
+    return grant.tenant, grant.answer_id or (grant.created, grant.session_id)

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from permission_hookspecs import Forwarding, Source
 from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why, WireModel
+from permission_hookspecs.tenants import tenant_field
 from permission_system.inbox.changes import FileChange
 from permission_system.ledger.models import StrictModel, parse_json, refusing
 from permission_system.policy.effects import Effect
@@ -271,6 +272,7 @@ class Prompt(WireModel):
     state: PromptState = "pending"
     closed: float | None = None
     outcome: Outcome | None = None
+    tenant: str | None = tenant_field()
 
     @property
     def kind(self) -> PromptKind:
@@ -290,3 +292,4 @@ class Grant(Terms):
     by: str | None
     answer_id: str | None = None  # shared by the grants that one answer created
     agent: str | None = None  # the name of the agent whose call was answered
+    tenant: _Omissible[str] = None  # it covers only the calls of this tenant's sessions, or of those with none

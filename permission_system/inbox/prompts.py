@@ -13,6 +13,7 @@ from sqlalchemy import bindparam
 
 from permission_hookspecs import ResumableEvent, channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
+from permission_hookspecs.tenants import Tenants, reaches
 from permission_system.concurrency import set_result_once
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import LedgerError, Refusal
@@ -55,26 +56,31 @@ _EXTEND = tables.entries.update().where(tables.entries.c.id == bindparam("key"))
 class Inbox:
     """The prompts of every agent on one ledger, to list and to answer. It is `system.inbox`."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, tenants: Tenants = None) -> None:
         self._ledger = ledger
+        self._tenants = tenants
 
     def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Prompt]:
         """Pending and resolving prompts of live owners and of keyed calls, oldest first."""
         upkeep.sweep(self._ledger)
-        return entries.page(self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=False)
+        return entries.page(
+            self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=False, tenants=self._tenants
+        )
 
     def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Prompt]:
         """Settled prompts, masked, the latest first."""
-        return entries.page(self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=True)
+        return entries.page(
+            self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=True, tenants=self._tenants
+        )
 
     def get(self, ref: str) -> Prompt | None:
         """The prompt with this `ref`, open or settled."""
-        entry = entries.get(self._ledger, PROMPT, ref)
+        entry = entries.get(self._ledger, PROMPT, ref, self._tenants)
         return self._current(entry) if entry else None
 
     def find(self, request_id: str, *, session_id: str | None = None) -> Prompt | None:
         """The latest prompt for a request, open or settled."""
-        found = entries.named(self._ledger, PROMPT, request_id)
+        found = entries.named(self._ledger, PROMPT, request_id, self._tenants)
         return next((self._current(entry) for entry in found if session_id in (None, entry.session_id)), None)
 
     def resumable(
@@ -83,10 +89,14 @@ class Inbox:
         """The keyed calls that wait no longer, and whose result no agent has fetched. Oldest first."""
         upkeep.sweep(self._ledger)
         view = keyed_calls.resumable_event
-        return entries.page(self._ledger, KEYED_CALL, view, session_id, limit, after, settled=False)
+        return entries.page(
+            self._ledger, KEYED_CALL, view, session_id, limit, after, settled=False, tenants=self._tenants
+        )
 
     def withdraw(self, session_id: str, key: str) -> bool:
         """Cancel a keyed call: close its prompt, or take back its unused approval. False if it has neither."""
+        if not reaches(self._tenants, session_id):
+            return False
         with self._ledger.write(durable=True) as transaction:
             return keyed_calls.withdraw(transaction, keyed_calls.get(transaction, session_id, key), "cancelled")
 
@@ -97,6 +107,8 @@ class Inbox:
     def set_away(self, on: bool, *, by: str) -> AwayMode:
         """While away mode is on, asks go to the inbox first, and wait there for up to a day."""
         checked_name(by, "The name of who switches it")
+        if self._tenants is not None:
+            raise Refusal("unsupported", "Away mode is for all agents, so it is not for someone limited to tenants")
         with self._ledger.write() as transaction:
             if (mode := away.read()).on != on:
                 mode = away.switch(on, by)
@@ -124,16 +136,15 @@ class Inbox:
             answer = parse_answer(identity.prompt_kind, answer)
             action = self._checked(identity.prompt_id, answer)
         except Refusal:
-            fence.find_exact(
-                self._ledger, PROMPT, identity.prompt_id, presented
-            )  # a wrong identity is the graver fault
+            # A wrong identity is the graver fault.
+            fence.find_exact(self._ledger, PROMPT, identity.prompt_id, presented, self._tenants)
             raise
         # MCP content must not be guessable from what is kept, so there a retry needs its operation id.
         salt = (operation_id or fence.new_id()) if getattr(answer, "content", None) else None
         fingerprint = fence.digest(action, salt)
         checked_name(by, "The answerer's name")
         with acting(self._ledger) as transaction:
-            entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented)
+            entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented, self._tenants)
             if entry.fingerprint != fingerprint:
                 fence.require(transaction, entry, "pending")
                 if entry.note:

@@ -1,7 +1,7 @@
 """The row that every prompt, form, ticket and receipt is, and the ways to find one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Select, bindparam, func, select, text, tuple_
 
 from permission_hookspecs.events import Why
+from permission_hookspecs.tenants import Tenants
 from permission_system.errors import Refusal
 from permission_system.ledger.database import Reader
 from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
@@ -41,6 +42,7 @@ class Entry:
     action: str | None = None  # JSON, exact: an answer on its way to the owner. Erased at the end
     body: str | None = None  # JSON, exact: the content. Erased at the end
     summary: str | None = None  # JSON, masked: the content as history keeps it
+    tenant: str | None = None  # of its session. `fence.issue` sets it
 
     @property
     def content(self) -> str:
@@ -60,23 +62,30 @@ _BY_ID = select(entries).where(_c.id == bindparam("id"))
 _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
 _OWNED = select(entries).where(text(IS_OWNED), _c.epoch == bindparam("epoch"))
+_OF_TENANT = _c.tenant == bindparam("tenant")
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
+_TENANTS_NAME_LIKE = _NAME_LIKE.where(_OF_TENANT)
 _UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
 
 
-def get(reader: Reader, kind: Kind, id: str) -> Entry | None:
+def get(reader: Reader, kind: Kind, id: str, tenants: Tenants = None) -> Entry | None:
     rows = reader.rows(_BY_ID, id=id) if id.isprintable() else []
-    return Entry(*rows[0]) if rows and rows[0][1] == kind.name else None
+    return next(iter(_chosen(rows, kind, tenants)), None)
 
 
-def named(reader: Reader, kind: Kind, name: str) -> list[Entry]:
+def named(reader: Reader, kind: Kind, name: str, tenants: Tenants = None) -> list[Entry]:
     """Newest first."""
     rows = reader.rows(_BY_NAME, name=name) if name.isprintable() else []
-    return [Entry(*row) for row in rows if row[1] == kind.name]
+    return _chosen(rows, kind, tenants)
 
 
-def any_named_like(reader: Reader, kind: Kind, pattern: str) -> bool:
-    return bool(reader.rows(_NAME_LIKE, kind=kind.name, pattern=pattern))
+def _chosen(rows: Iterable[Sequence[Any]], kind: Kind, tenants: Tenants) -> list[Entry]:
+    return [Entry(*row) for row in rows if row[1] == kind.name and (tenants is None or row[-1] in tenants)]
+
+
+def any_named_like(reader: Reader, kind: Kind, pattern: str, tenants: Tenants = None) -> bool:
+    statement = _NAME_LIKE if tenants is None else _TENANTS_NAME_LIKE
+    return any(reader.rows(statement, kind=kind.name, pattern=pattern, tenant=each) for each in _each(tenants))
 
 
 def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
@@ -102,6 +111,7 @@ def page(
     after: str | None,
     *,
     settled: bool,
+    tenants: Tenants = None,
 ) -> Page[T]:
     """Open entries from the oldest, or settled ones from the last to settle. Of keyed calls, the resumable ones."""
     if not 1 <= limit <= MAX_PAGE:
@@ -111,23 +121,31 @@ def page(
     time, _, id = checked_name(after, "A cursor").partition("_") if after else (math.inf if settled else 0, "", "")
     with refusing("invalid_request", "Not a page's cursor"):
         values = {"kind": kind.name, "session_id": session_id, "time": float(time), "id": id, "limit": limit + 1}
-    listing, count = _paging(settled, session_id is not None, kind is KEYED_CALL)
-    found = [Entry(*row) for row in reader.rows(listing, **values)]
+    listing, count = _paging(settled, session_id is not None, kind is KEYED_CALL, tenants is not None)
+    # One query for each tenant, so that the index gives the order, however many rows the others have.
+    found = [Entry(*row) for each in _each(tenants) for row in reader.rows(listing, **values, tenant=each)]
+    found.sort(key=lambda entry: (entry.closed or entry.created, entry.id), reverse=settled)
     last = found[limit - 1] if len(found) > limit else None
     return Page(
         items=tuple(map(view, found[:limit])),
-        total=reader.rows(count, **values)[0][0],
+        total=sum(reader.rows(count, **values, tenant=each)[0][0] for each in _each(tenants)),
         next=f"{last.closed or last.created!r}_{last.id}" if last else None,
     )
 
 
+def _each(tenants: Tenants) -> Iterable[str | None]:
+    return [None] if tenants is None else tenants
+
+
 @cache
-def _paging(settled: bool, of_session: bool, of_calls: bool) -> tuple[Select[Any], Select[Any]]:
+def _paging(settled: bool, of_session: bool, of_calls: bool, of_tenant: bool) -> tuple[Select[Any], Select[Any]]:
     chosen = _OF_KIND.where(_c.closed > 0 if settled else _c.closed == 0)
     if of_calls:
         chosen = select(entries).where(text(IS_RESUMABLE))
     if of_session:
         chosen = chosen.where(_c.session_id == bindparam("session_id"))
+    if of_tenant:
+        chosen = chosen.where(_OF_TENANT, _c.kind == bindparam("kind"), _c.closed > 0 if settled else _c.closed == 0)
     cursor = tuple_(bindparam("time", type_=_c.created.type), bindparam("id", type_=_c.id.type))
     if settled:
         listing = chosen.where(tuple_(_c.closed, _c.id) < cursor).order_by(_c.closed.desc(), _c.id.desc())

@@ -14,6 +14,7 @@ from sqlalchemy import ClauseElement, bindparam, select
 
 from permission_hookspecs import channels
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
+from permission_hookspecs.tenants import Tenants, tenant_of
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, journal
 from permission_system.ledger.database import Reader, Transaction
@@ -44,6 +45,7 @@ def digest(*parts: str | None) -> str:
 
 
 def issue(transaction: Transaction, entry: Entry) -> None:
+    entry.tenant = tenant_of(entry.session_id)
     _write(transaction, entry, entries.INSERT)
     if entry.kind == TICKET.name and not entry.closed:
         queued = MessageAdmission.model_validate({**json.loads(entry.identity), "state": entry.state})
@@ -65,9 +67,9 @@ def end(transaction: Transaction, found: Iterable[Entry | None], why: Why) -> No
             move(transaction, entry, state, why=why, by=None, turn_id=None, result=None)
 
 
-def find_exact(reader: Reader, kind: Kind, id: str, presented: Mapping[str, Any]) -> Entry:
-    """The entry that was issued under exactly this identity."""
-    entry = entries.get(reader, kind, id)
+def find_exact(reader: Reader, kind: Kind, id: str, presented: Mapping[str, Any], tenants: Tenants = None) -> Entry:
+    """The entry that was issued under exactly this identity. One of other tenants is as good as none."""
+    entry = entries.get(reader, kind, id, tenants)
     if entry is None:
         raise Refusal(kind.missing, f"There is no such {kind.name}")
     issued = json.loads(entry.identity)

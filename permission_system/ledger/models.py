@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic import ConfigDict, ValidationError
 
 from permission_hookspecs.events import WireModel
+from permission_hookspecs.tenants import tenant_field
 from permission_system.errors import Code, Refusal
 from permission_system.ledger.states import TurnState
 from permission_system.text import one_line
@@ -61,6 +62,7 @@ class SessionInfo(WireModel):
     turn_id: str | None
     turn_state: TurnState
     guard: Guard
+    tenant: str | None = tenant_field()
 
 
 class SessionChanged(WireModel):
@@ -79,6 +81,7 @@ class JournalEvent(WireModel):
     session_id: str
     time: float
     payload: dict[str, Any]
+    tenant: str | None = tenant_field()
 
 
 class JournalPage(WireModel):

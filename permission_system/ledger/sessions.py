@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Integer, bindparam, func, select
 
 from permission_hookspecs.events import Why
 from permission_hookspecs.lifecycle import SessionEnded, TurnEnded
+from permission_hookspecs.tenants import Tenants, full_id
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal, undecided
 from permission_system.ledger.database import Reader, Transaction
@@ -70,6 +71,7 @@ _UPDATE = (
 )
 _BY_ID = select(sessions).where(sessions.c.id == bindparam("id"))
 _OPEN = select(sessions).where(sessions.c.closed == 0).order_by(sessions.c.opened)
+_OPEN_FROM = _OPEN.where(func.substr(sessions.c.id, 1, bindparam("length", type_=Integer)) == bindparam("start"))
 
 
 def get(reader: Reader, id: str) -> SessionRow | None:
@@ -77,8 +79,12 @@ def get(reader: Reader, id: str) -> SessionRow | None:
     return SessionRow(*rows[0]) if rows else None
 
 
-def still_open(reader: Reader) -> list[SessionRow]:
-    return [SessionRow(*row) for row in reader.rows(_OPEN)]
+def still_open(reader: Reader, tenants: Tenants = None) -> list[SessionRow]:
+    if tenants is None:
+        return [SessionRow(*row) for row in reader.rows(_OPEN)]
+    starts = (full_id(tenant, "") for tenant in tenants)
+    rows = (row for start in starts for row in reader.rows(_OPEN_FROM, start=start, length=len(start)))
+    return sorted((SessionRow(*row) for row in rows), key=lambda session: session.opened)
 
 
 def save(transaction: Transaction, session: SessionRow) -> None:

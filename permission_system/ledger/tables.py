@@ -78,10 +78,12 @@ entries = sa.Table(
     sa.Column("action", sa.Text),
     sa.Column("body", sa.Text),
     sa.Column("summary", sa.Text),
+    sa.Column("tenant", sa.Text),
     sa.Index("entries_by_age", "kind", "closed", "created"),
     sa.Index("entries_by_session", "session_id", "kind", "closed", "created"),
     sa.Index("entries_by_name", "name", "created"),
     _partial_index("entries_unread", "unread_by IS NOT NULL", "unread_by"),
+    _partial_index("entries_by_tenant", "tenant IS NOT NULL", "tenant", "kind", "closed", "created", "id"),
     _partial_index("entries_owned", IS_OWNED, "epoch"),
     _partial_index("calls_by_deadline", IS_PARKED, "expires"),
     _partial_index("calls_by_turn", IS_WITHDRAWABLE, "session_id", "turn_id"),
@@ -107,7 +109,9 @@ grants = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("expires", sa.Double),
     sa.Column("record", sa.Text, nullable=False),
+    sa.Column("tenant", sa.Text),
     sa.Index("grants_by_target", "target"),
+    sa.Index("grants_by_tenant", "tenant"),
 )
 
 tokens = sa.Table(
@@ -117,6 +121,7 @@ tokens = sa.Table(
     sa.Column("role", sa.Text, nullable=False),  # agent or approver
     sa.Column("digest", sa.Text, nullable=False, unique=True),
     sa.Column("created", sa.Double, nullable=False),
+    sa.Column("tenants", sa.Text),  # the names that it is limited to, as JSON
 )
 
 services = sa.Table(

@@ -1,12 +1,14 @@
 """The client's side of steering: sessions, messages and Stop, from any process that can open the ledger."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sqlalchemy import Integer, bindparam, func, select
+from sqlalchemy import bindparam, select
 
 from permission_hookspecs.events import MessageAdmission
+from permission_hookspecs.tenants import Tenants, local_id, reaches
 from permission_system.errors import GuardConflict, Refusal
 from permission_system.events.masking import mask
 from permission_system.ledger import entries, fence, journal, sessions, tables, upkeep
@@ -19,30 +21,34 @@ from permission_system.ledger.states import STOP, TICKET, Kind
 from permission_system.steering import models, turns
 
 _ID = tables.sessions.c.id
-_STARTING_WITH = select(_ID).where(func.substr(_ID, 1, bindparam("length", type_=Integer)) == bindparam("start"))
+_HOLDING = select(_ID).where(_ID.contains(bindparam("text"), escape="!"))
 
 
 class Steering:
     """The running agents on one ledger, to list, send messages to and stop. It is `system.steering`."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, tenants: Tenants = None) -> None:
         self._ledger = ledger
+        self._tenants = tenants
 
     def sessions(self) -> list[SessionInfo]:
         """The open sessions of live owners, oldest first."""
         upkeep.sweep(self._ledger)
-        return [session.info() for session in sessions.still_open(self._ledger)]
+        return [session.info() for session in sessions.still_open(self._ledger, self._tenants)]
 
     def resolve(self, name: str) -> str:
         """The id of the session that a person means: by its id, its agent's name or the start of its id.
 
-        An open session comes before a closed one. A name that fits several is refused, with their ids.
+        A tenant may be left out of the id. An open session comes before a closed one.
+        A name that fits several is refused, with their ids.
         """
         running = self.sessions()
-        known = self._ledger.rows(_STARTING_WITH, start=name, length=len(name)) if name and name.isprintable() else []
-        ids = {id for (id,) in known}
+        rows = self._ledger.rows(_HOLDING, text=re.sub("[!%_]", r"!\g<0>", name)) if name and name.isprintable() else []
+        known = (id for (id,) in rows if reaches(self._tenants, id))
+        ids = {id for id in known if id.startswith(name) or local_id(id).startswith(name)}
         if name in ids:
             return name
+        ids = {id for id in ids if local_id(id) == name} or ids
         named = [each.session_id for each in running if each.agent == name]
         found = named or [each.session_id for each in running if each.session_id in ids] or sorted(ids)
         if not found:
@@ -51,10 +57,12 @@ class Steering:
 
     def guard(self, session_id: str) -> Guard:
         """The session's turn as it is now, to pass to `steer`."""
+        self._require(session_id)
         return _find_session(self._ledger, session_id).guard()
 
     def snapshot(self, session_id: str, message_id: str | None = None) -> models.Snapshot:
         """The session with its unsettled tickets, and that of `message_id` in any state, if it was ever recorded."""
+        self._require(session_id)
         upkeep.sweep(self._ledger)
         with self._ledger.write() as transaction:  # for the lock: these reads must agree
             session = _find_session(transaction, session_id)
@@ -67,6 +75,8 @@ class Steering:
 
     def ticket(self, session_id: str, message_id: str) -> models.Ticket:
         """What became of one message. `not_found` means that it was never recorded, and so has not run."""
+        if not reaches(self._tenants, session_id):
+            raise _no_ticket(session_id, message_id)
         upkeep.sweep(self._ledger)
         return turns.ticket_of(find_ticket(self._ledger, session_id, message_id))
 
@@ -74,7 +84,9 @@ class Steering:
         self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
     ) -> Page[models.Ticket]:
         """Settled tickets, the latest first."""
-        return entries.page(self._ledger, TICKET, turns.ticket_of, session_id, limit, after, settled=True)
+        return entries.page(
+            self._ledger, TICKET, turns.ticket_of, session_id, limit, after, settled=True, tenants=self._tenants
+        )
 
     def steer(
         self,
@@ -96,6 +108,7 @@ class Steering:
         options = {"attachments": attachments, "placement": placement, "guard": guard, "origin_epoch": origin_epoch}
         with refusing("invalid_request", "The message cannot be sent"):
             message = models.Message.model_validate({"message_id": message_id, "text": text, **options})
+        self._require(session_id)
         with suppress(fence.OwnerGone), acting(self._ledger) as transaction:
             return _record_message(transaction, session_id, message, by)
         with acting(self._ledger) as transaction:  # the dead owner's session is closed now, so the reply is definite
@@ -123,17 +136,30 @@ class Steering:
                 message_id=message_id,
                 origin_epoch=origin_epoch,
             )
+        self._require(session_id)
         with acting(self._ledger) as transaction:
             receipt = _record_stop(transaction, session_id, request, by)
         if wait and not wait_until(self._ledger, lambda: _has_ended(self._ledger, receipt), wait):
             raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
         return models.StopResult.model_validate_json(receipt.result or "")
 
+    def _require(self, session_id: str) -> None:
+        if not reaches(self._tenants, session_id):
+            raise _no_session(session_id)
+
+
+def _no_session(session_id: str) -> Refusal:
+    return Refusal("not_found", f"There is no session {session_id[:100]!r}")
+
+
+def _no_ticket(session_id: str, message_id: str) -> Refusal:
+    return Refusal("not_found", f"Session {session_id[:100]!r} never recorded a message {message_id[:100]!r}")
+
 
 def _find_session(reader: Reader, session_id: str) -> SessionRow:
     if session := sessions.get(reader, session_id):
         return session
-    raise Refusal("not_found", f"There is no session {session_id[:100]!r}")
+    raise _no_session(session_id)
 
 
 def ticket_id(session_id: str, message_id: str | None) -> str:
@@ -143,7 +169,7 @@ def ticket_id(session_id: str, message_id: str | None) -> str:
 def find_ticket(reader: Reader, session_id: str, message_id: str) -> Entry:
     if entry := entries.get(reader, TICKET, ticket_id(session_id, message_id)):
         return entry
-    raise Refusal("not_found", f"Session {session_id[:100]!r} never recorded a message {message_id[:100]!r}")
+    raise _no_ticket(session_id, message_id)
 
 
 def _record_message(

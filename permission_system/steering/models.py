@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from permission_hookspecs.events import TicketState, Why, WireModel
+from permission_hookspecs.tenants import tenant_field
 from permission_system.errors import Refusal
 from permission_system.ledger.models import Guard, SessionInfo, StrictModel
 
@@ -73,6 +74,7 @@ class Ticket(WireModel):
     state: TicketState = "queued"
     turn_id: str | None = None  # the turn that admitted it. A lease names none
     why: Why | None = None
+    tenant: str | None = tenant_field()
 
 
 class StopResult(WireModel):

@@ -145,8 +145,10 @@ def test_a_migration_that_is_killed_half_way_changes_nothing_and_a_whole_one_onl
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     assert contents(url) == before
     Ledger(url).close()
-    # A process of the version before, which has the ledger open, finds its tables as it left them.
-    assert contents(url).items() >= (before | {"ledger_version": [(tables.VERSION,)]}).items()
+    # A process of the version before, which has the ledger open, finds its columns as it left them.
+    after = contents(url)
+    for table, rows in (before | {"ledger_version": [(tables.VERSION,)]}).items():
+        assert [new[: len(old)] for new, old in zip(after[table], rows, strict=True)] == rows
 
 
 def contents(url):

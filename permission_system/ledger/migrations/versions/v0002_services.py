@@ -1,4 +1,4 @@
-"""Adds the tables of services, announcements, sign-ins and undecided calls, and the indexes of keyed calls.
+"""Adds the tables of services, announcements, sign-ins and undecided calls, the indexes of keyed calls, and tenants.
 
 It only adds, so that a process of the version before, which has the ledger open, can go on.
 """
@@ -49,7 +49,11 @@ def upgrade() -> None:
         sa.Column("fallback", sa.Text, nullable=False),
     )
     op.create_index("undecided_by_epoch", "undecided", ["epoch"])
+    for table, column in (("entries", "tenant"), ("grants", "tenant"), ("tokens", "tenants")):
+        op.add_column(table, sa.Column(column, sa.Text))
+    op.create_index("grants_by_tenant", "grants", ["tenant"])
     for name, where, columns in (
+        ("entries_by_tenant", "tenant IS NOT NULL", ["tenant", "kind", "closed", "created", "id"]),
         ("entries_owned", "closed = 0 AND host_id <> 'durable'", ["epoch"]),
         ("calls_by_deadline", "state IN ('waiting', 'approved', 'refused')", ["expires"]),
         ("calls_by_turn", "state IN ('waiting', 'approved')", ["session_id", "turn_id"]),
