@@ -3,10 +3,10 @@
 import os
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from permission_forwarding.models import ParentAddress, find_parent
-from permission_hookspecs.tenants import checked_tenant, full_id, tenant_of
+from permission_hookspecs.tenants import Tenants, checked_tenant, checked_tenants, full_id, tenant_of
 from permission_system import config
 from permission_system.concurrency import shielded
 from permission_system.concurrency.forks import before_fork
@@ -40,6 +40,16 @@ if TYPE_CHECKING:
     from permission_system.ledger.stream import Stream
     from permission_system.steering.client import Steering
     from permission_system.terminals.sending import Terminals
+
+
+class TenantView(NamedTuple):
+    """A system's prompts, forms, sessions and grants, limited to some tenants. All others seem not to exist."""
+
+    tenants: Tenants
+    inbox: "Inbox"
+    forms: "Forms"
+    steering: "Steering"
+    grants: "Grants"
 
 
 class PermissionSystem:
@@ -184,6 +194,19 @@ class PermissionSystem:
         from permission_system.steering.client import Steering
 
         return Steering(self.ledger)
+
+    def within(self, tenants: str | Iterable[str] | None) -> TenantView:
+        """What someone who is limited to one tenant, or to several, may see and do. None is no limit."""
+        from permission_system.inbox.forms import Forms
+        from permission_system.inbox.grants import Grants
+        from permission_system.inbox.prompts import Inbox
+        from permission_system.steering.client import Steering
+
+        with refusing("invalid_request", "Not a tenant"):
+            limit, ledger = checked_tenants(tenants), self.ledger
+        return TenantView(
+            limit, Inbox(ledger, limit), Forms(ledger, limit), Steering(ledger, limit), Grants(ledger, limit)
+        )
 
     @property
     def services(self) -> "Services":

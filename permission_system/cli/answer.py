@@ -20,10 +20,13 @@ from permission_system.cli.common import (
     print_table,
     say,
     span_of,
+    tenant_name,
+    tenants_option,
     tidy_on_signals,
 )
 
 if TYPE_CHECKING:
+    from permission_hookspecs.tenants import Tenants
     from permission_system.console.waiting import Waiting
     from permission_system.inbox.form_models import Form
     from permission_system.inbox.models import ApprovalQuestion, Grant, Prompt
@@ -50,8 +53,9 @@ _DETAILS = {
 @click.argument("ref", required=False)
 @click.option("--list", "once", is_flag=True, help="Print what waits, and exit.")
 @click.option("--forms", is_flag=True, help="List forms alone. Without it, --json lists prompts alone.")
+@tenants_option()
 @json_option
-def inbox_command(ref: str | None, once: bool, forms: bool, as_json: bool) -> None:
+def inbox_command(ref: str | None, once: bool, forms: bool, tenants: "Tenants", as_json: bool) -> None:
     """Answer the prompts and forms of all your agents.
 
     In a terminal it stays open and shows each as it comes; elsewhere it prints a list. With REF, it prints that prompt
@@ -61,22 +65,22 @@ def inbox_command(ref: str | None, once: bool, forms: bool, as_json: bool) -> No
 
     with open_ledger(as_json) as ledger:
         if ref is not None:
-            item = waiting.find(ledger, ref)
+            item = waiting.find(ledger, ref, tenants)
             print_json(_described(item)) if as_json else _print_whole(item)
         elif as_json:
-            print_json([_described(item) for item in (waiting.forms if forms else waiting.prompts)(ledger)])
+            print_json([_described(item) for item in (waiting.forms if forms else waiting.prompts)(ledger, tenants)])
         elif once or forms or not sys.stdout.isatty():
-            _print_list(waiting.forms(ledger) if forms else waiting.everything(ledger))
+            _print_list(waiting.forms(ledger, tenants) if forms else waiting.everything(ledger, tenants))
         else:
-            _live(ledger)
+            _live(ledger, tenants)
 
 
-def _live(ledger: "Ledger") -> None:
+def _live(ledger: "Ledger", tenants: "Tenants") -> None:
     from permission_system.console.dialog import TerminalDialog
     from permission_system.console.live import LiveInbox
 
     with tidy_on_signals(), TerminalDialog() as dialog:
-        LiveInbox(ledger, dialog, os_user()).run()
+        LiveInbox(ledger, dialog, os_user(), tenants).run()
 
 
 def _described(item: "Waiting") -> dict[str, Any]:
@@ -105,10 +109,10 @@ def _print_list(items: Sequence["Waiting"]) -> None:
         click.echo("Nothing is waiting. Prompts arrive from `run`, `exec`, hooks and sessions with a ui.")
         return
     rows = (
-        (ref_of(item), kind_of(item), span_of(time.time() - item.created), item.agent, effect(item), about(item))
-        for item in items
+        (ref_of(it), kind_of(it), span_of(time.time() - it.created), it.tenant, it.agent, effect(it), about(it))
+        for it in items
     )
-    print_table(("REF", "KIND", "AGE", "AGENT", "EFFECT", "ABOUT"), rows, whole=3)
+    print_table(("REF", "KIND", "AGE", "TENANT", "AGENT", "EFFECT", "ABOUT"), rows, whole=3)
     click.secho("\nSee one in full with `inbox REF`; settle it with `answer REF`.", dim=True)
 
 
@@ -286,21 +290,24 @@ def away_command(switch: str | None, as_json: bool) -> None:
 
 
 @click.group(invoke_without_command=True)
+@tenants_option()
 @json_option
 @click.pass_context
-def grants_command(context: click.Context, as_json: bool) -> None:
+def grants_command(context: click.Context, tenants: "Tenants", as_json: bool) -> None:
     """List what you allowed beyond one call, add to it, or revoke it."""
     from permission_system.inbox.grants import Grants
 
+    if context.invoked_subcommand and tenants:
+        raise click.UsageError("Here --tenant only narrows the list. To give a grant, use `grants add --tenant NAME`.")
     if context.invoked_subcommand:  # `grants --json add` is `grants add --json`
         context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
     with open_ledger(as_json) as ledger:
-        grants = Grants(ledger).all()
+        grants = Grants(ledger, tenants).all()
     if as_json:
         print_json([grant.to_wire() for grant in grants])
     elif grants:
-        print_table(("ID", "ALLOWS", "FOR", "ENDS", "BY"), map(_row, grants))
+        print_table(("ID", "ALLOWS", "TENANT", "FOR", "ENDS", "BY"), map(_row, grants))
         click.secho("\nTake one back with `grants revoke ID`.", dim=True)
     else:
         click.echo("There are no grants. Allowing a call for the session or the project makes one.")
@@ -325,6 +332,7 @@ def _broad_offers() -> Iterable[str]:
 @click.option("--broad", type=LateChoice(_broad_offers), help="In place of a pattern: all with this effect.")
 @click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
 @click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="A folder of the project.")
+@click.option("--tenant", metavar="NAME", type=tenant_name, help="For this tenant. Default: sessions with none.")
 @json_option
 def grants_add(
     pattern: str | None,
@@ -333,6 +341,7 @@ def grants_add(
     broad: "Effect | None",
     expires: timedelta | None,
     cwd: str,
+    tenant: str | None,
     as_json: bool,
 ) -> None:
     """Give a grant for this project without waiting for a prompt, such as 'npm test *'."""
@@ -356,8 +365,10 @@ def grants_add(
                 terms = terms_for_pattern(policy, tool, pattern.strip(), effect, checkout)
         life = None if expires is None else expires.total_seconds()
         project = main_checkout(checkout)
-        grant = Grants(ledger).add("project", **vars(terms), project=project, by=os_user(), expires_in=life)
-    print_json(grant.to_wire()) if as_json else say(f"Grant {grant.id} for {_holder(grant)}: {_allows(grant)}.")
+        grant = Grants(ledger).add(
+            "project", **vars(terms), project=project, tenant=tenant, by=os_user(), expires_in=life
+        )
+    print_json(grant.to_wire()) if as_json else say(f"Grant {grant.id} for {_whom(grant)}: {_allows(grant)}.")
 
 
 @grants_command.command("revoke")
@@ -374,22 +385,27 @@ def grants_revoke(ids: tuple[str, ...], as_json: bool) -> None:
         return
     for grant in revoked:
         what = f"'{grant.description}'" if grant.broad else f"{grant.surface} '{grant.pattern}'"
-        say(f"Revoked {what} for {_holder(grant)}.")
+        say(f"Revoked {what} for {_whom(grant)}.")
 
 
 def _row(grant: "Grant") -> tuple[str | None, ...]:
     lasts = "never" if grant.scope == "project" else "with session"
     ends = lasts if grant.expires is None else f"in {span_of(grant.expires - time.time())}"
-    return grant.id, _allows(grant), _holder(grant), ends, grant.by
+    return grant.id, _allows(grant), grant.tenant, _holder(grant), ends, grant.by
 
 
 def _allows(grant: "Grant") -> str:
     return grant.description if grant.broad else f"{grant.surface} {grant.pattern} ({grant.description})"
 
 
+def _whom(grant: "Grant") -> str:
+    return f"{_holder(grant)} of the tenant {grant.tenant}" if grant.tenant else _holder(grant)
+
+
 def _holder(grant: "Grant") -> str:
+    from permission_hookspecs.tenants import local_id
     from permission_system.console.wording import short_path
 
     if grant.scope == "project":
         return f"project {short_path(grant.project or '')}"
-    return f"session {grant.holder}" if grant.holder else f"all of session {grant.session_id}"
+    return f"session {local_id(grant.holder)}" if grant.holder else f"all of session {local_id(grant.session_id or '')}"

@@ -12,6 +12,7 @@ import click
 from permission_system.cli import common
 
 if TYPE_CHECKING:
+    from permission_hookspecs.tenants import Tenants
     from permission_system.plugins.chat.accounts import Account
 
 SERVICES = ("telegram", "slack")  # as in the plugin, which `--help` need not import
@@ -27,11 +28,12 @@ def chat_command() -> None:
 @chat_command.command(context_settings={"allow_extra_args": True})
 @service_argument
 @click.option("--name", metavar="NAME", help="What the log calls this person. Default: your user name.")
+@common.tenants_option("Limit this person to a tenant.")
 @click.option("--new-token", is_flag=True, help="Ask for the bot's token although one is stored.")
 @click.option(
     "--api-url", metavar="URL", help="Another address for the service's API, such as your own Bot API server."
 )
-def setup(service: str, name: str | None, new_token: bool, api_url: str | None) -> None:
+def setup(service: str, name: str | None, tenants: "Tenants", new_token: bool, api_url: str | None) -> None:
     """Set up a bot, and print a one-time code that pairs one person with it.
 
     The bot's token is asked for, or read from standard input. Run it again for each further person.
@@ -58,11 +60,15 @@ def setup(service: str, name: str | None, new_token: bool, api_url: str | None) 
             accounts.Pairings(state).clear()
             state["bot"] = account.bot_id
         accounts.save_account(service, account)
-        code = accounts.Pairings(state).invite(name)
-    common.say(f"To pair as {name}, send this code to {account.bot_name} in a private message:")
+        code = accounts.Pairings(state).invite(name, tenants)
+    common.say(f"To pair as {name}{_limit(tenants)}, send this code to {account.bot_name} in a private message:")
     click.echo(f"\n    {code}\n")
     click.echo(f"It works once, within {accounts.CODE_SECONDS // 60} minutes. Whoever sends it can answer for you.")
     click.echo("The bot runs inside `permission-system serve`. To keep that running: permission-system service install")
+
+
+def _limit(tenants: "Tenants") -> str:
+    return "" if tenants is None else f" (only {', '.join(sorted(tenants))})"
 
 
 def _checked_account(service: str, api_url: str | None) -> "Account":
@@ -126,11 +132,10 @@ def list_(as_json: bool) -> None:
         common.say(f"{service}: {bot}, {state}{f' ({why})' if why else ''}")
         for person in people:
             paired = time.strftime("%Y-%m-%d %H:%M", time.localtime(person.paired))
-            common.say(f"  {person.name}: user {person.user}, paired {paired}")
+            common.say(f"  {person.name}{_limit(person.tenants)}: user {person.user}, paired {paired}")
         for invitation in invited:
-            common.say(
-                f"  {invitation.name}: has a code for another {common.span_of(invitation.expires - time.time())}"
-            )
+            left = common.span_of(invitation.expires - time.time())
+            common.say(f"  {invitation.name}{_limit(invitation.tenants)}: has a code for another {left}")
         if not (people or invited):
             click.echo("  Nobody is paired.")
 

@@ -122,6 +122,19 @@ def tenant_name(given: str) -> str:
     return checked_tenant(given)
 
 
+def tenants_option(help: str = "Only this tenant's.") -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """The command gets `tenants`: a set of names, or None if the option is not given."""
+    return click.option(
+        "--tenant",
+        "tenants",
+        metavar="NAME",
+        multiple=True,
+        type=tenant_name,
+        callback=lambda _context, _option, names: frozenset(names) or None,
+        help=f"{help} Can be repeated.",
+    )
+
+
 def os_user() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
@@ -138,10 +151,16 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | None]], *, whole: int = 1) -> None:
-    """Cells wrap to fit a terminal, except in the first `whole` columns, which are typed into other commands."""
+    """Cells wrap to fit a terminal, except in the first `whole` columns, which are typed into other commands.
+
+    A column TENANT is left out if it is empty.
+    """
     import wcwidth
 
-    table = [headings, *([_cell(cell or "-") for cell in row] for row in rows)]
+    rows = list(rows)
+    kept = [at for at, name in enumerate(headings) if name != "TENANT" or any(row[at] for row in rows)]
+    headings = [headings[at] for at in kept]
+    table = [headings, *([_cell(row[at] or "-") for at in kept] for row in rows)]
     widths = [max(map(wcwidth.width, column)) for column in zip(*table, strict=True)]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
     while sum(widths) + 2 * (len(widths) - 1) > room and (widest := max(widths[whole:])) > _NARROWEST_COLUMN:

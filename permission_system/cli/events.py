@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from permission_system.cli.common import open_ledger, tidy_on_signals, warn
+from permission_system.cli.common import open_ledger, tenants_option, tidy_on_signals, warn
 from permission_system.errors import LedgerError, Refusal
 
 if TYPE_CHECKING:
+    from permission_hookspecs.tenants import Tenants
     from permission_system.events.records import StreamPage
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.stream import Stream
@@ -23,8 +24,11 @@ _LOOK_EVERY = 0.5  # seconds between checks that the output still has a reader, 
 @click.option("-f", "--follow", is_flag=True, help="Start at the present, or at --after, and keep printing.")
 @click.option("--channel", "channels", multiple=True, metavar="NAME", help="Only this channel. Can be repeated.")
 @click.option("--session", "session_id", metavar="ID", help="Only this session, by its id or the start of it.")
+@tenants_option()
 @click.option("--after", metavar="CURSOR", help='Go on after the line with this cursor, or from the "beginning".')
-def events_command(follow: bool, channels: tuple[str, ...], session_id: str | None, after: str | None) -> None:
+def events_command(
+    follow: bool, channels: tuple[str, ...], session_id: str | None, tenants: "Tenants", after: str | None
+) -> None:
     """Print the events of all your agents as JSON lines.
 
     Without --follow, it prints those that are still kept, oldest first, and ends.
@@ -35,8 +39,8 @@ def events_command(follow: bool, channels: tuple[str, ...], session_id: str | No
 
         wanted = chosen(channels or None)
         start = BEGINNING if after is None and not follow else after
-        with open_ledger(as_json=False) as ledger, Stream(ledger, start, wanted) as stream:
-            session_id = session_id and _whole_id(ledger, session_id)
+        with open_ledger(as_json=False) as ledger, Stream(ledger, start, wanted, tenants) as stream:
+            session_id = session_id and _whole_id(ledger, session_id, tenants)
             while True:
                 page = _next_page(stream) if follow else stream.read(0)
                 lines = [each.to_json() for each in page.events if session_id in (None, each.session_id)]
@@ -48,12 +52,12 @@ def events_command(follow: bool, channels: tuple[str, ...], session_id: str | No
                     return
 
 
-def _whole_id(ledger: "Ledger", name: str) -> str:
+def _whole_id(ledger: "Ledger", name: str, tenants: "Tenants") -> str:
     """A name that the ledger does not know stays as it is: only rules may have decided there, or it is yet to open."""
     from permission_system.steering.client import Steering
 
     try:
-        return Steering(ledger).resolve(name)
+        return Steering(ledger, tenants).resolve(name)
     except Refusal as refusal:
         if refusal.code != "not_found":
             raise

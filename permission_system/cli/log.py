@@ -9,7 +9,8 @@ from typing import Any, get_args
 import click
 
 from permission_hookspecs import Resolution
-from permission_system.cli.common import COLOURS, moment, since_option
+from permission_hookspecs.tenants import Tenants, local_id, reaches
+from permission_system.cli.common import COLOURS, moment, since_option, tenants_option
 from permission_system.events import audit_search
 from permission_system.events.audit import AuditEntry
 from permission_system.events.audit_search import AuditFollower, AuditQuery
@@ -32,6 +33,7 @@ _FOLLOW_SECONDS = 0.2
 @click.option("--agent", "agent_name", metavar="NAME")
 @click.option("--project", metavar="FOLDER", help="A path such as `.`, or the name of a project's folder.")
 @click.option("--session", "session_id", metavar="ID", help="An id, or a beginning that only one has.")
+@tenants_option()
 @click.option("--tool", metavar="NAME")
 @click.option("--contains", metavar="TEXT", default="", help="Text in the command, path or target.")
 @click.option("--search", metavar="WORDS", default="", help="Also looks in the reason, rule, grant and who decided.")
@@ -39,11 +41,18 @@ _FOLLOW_SECONDS = 0.2
 @click.option("-f", "--follow", is_flag=True, help="Keep printing decisions as they are made.")
 @click.option("--json", "as_json", is_flag=True, help="Print whole entries, one to a line.")
 def log_command(
-    project: str | None, session_id: str | None, last: int | None, follow: bool, as_json: bool, **conditions: Any
+    project: str | None,
+    session_id: str | None,
+    tenants: Tenants,
+    last: int | None,
+    follow: bool,
+    as_json: bool,
+    **conditions: Any,
 ) -> None:
     """Show past decisions from the audit log."""
     with refusing("invalid_request", "The log cannot be searched"):
-        query = AuditQuery(**conditions, project=project and _project(project), session_id=_session(session_id))
+        project, session_id = project and _project(project), _session(session_id, tenants)
+        query = AuditQuery(**conditions, project=project, session_id=session_id, tenant=tenants)
     follower = AuditFollower(query)
     entry = None
     for entry in follower.read() if last is None else follower.read_last(last):
@@ -64,10 +73,11 @@ def _project(given: str) -> str:
     return find_project(path) if os.path.isdir(path) else path
 
 
-def _session(given: str | None) -> str | None:
-    if not given or any(audit_search.latest(AuditQuery(session_id=given), 1)):
+def _session(given: str | None, tenants: Tenants) -> str | None:
+    if not given or any(audit_search.latest(AuditQuery(session_id=given, tenant=tenants), 1)):
         return given
-    found = audit_search.sessions_starting_with(given)
+    found = [id for id in audit_search.sessions_starting_with(given) if reaches(tenants, id)]
+    found = [id for id in found if local_id(id) == given] or found
     if len(found) > 1:
         raise click.ClickException(one_line(f"{len(found)} sessions begin with {given!r}: {', '.join(found[:5])}"))
     return found[0] if found else given
@@ -79,7 +89,8 @@ def _show(entry: AuditEntry, as_json: bool) -> None:
         return
     result = click.style(f"{entry.result:5}", fg=COLOURS[entry.result])
     project = one_line(os.path.basename(entry.project) or entry.project)
-    who = f"[{entry.agent_name}] " if entry.agent_name else ""
+    names = " · ".join(filter(None, (entry.tenant and f"tenant {entry.tenant}", entry.agent_name)))
+    who = f"[{names}] " if names else ""
     what = entry.tool if entry.value in (None, entry.tool) else f"{entry.tool}: {entry.value}"
     details = click.style(one_line(f"({_details(entry)})"), dim=True)
     click.echo(f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}  {project}  {result}  {one_line(who + what)}  {details}")

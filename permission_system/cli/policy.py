@@ -125,7 +125,7 @@ def check_command(
         verdict = policy.lookup(tool, value, cwd=cwd, project=project, agent=agent, tenant=tenant, metadata=metadata)
     else:
         verdict = policy.check(tool, input, cwd=cwd, project=project, agent=agent, tenant=tenant, metadata=metadata)
-    grants = _grants_for(verdict, project) if verdict.action == "ask" else {}
+    grants = _grants_for(verdict, project, tenant) if verdict.action == "ask" else {}
     verdict = _counting(verdict, grants)
     click.echo(json.dumps(_as_json(verdict, grants), indent=2) if as_json else _as_text(verdict, grants))
     stack = policy.stack(project)
@@ -135,7 +135,7 @@ def check_command(
     sys.exit(EXIT_CODES[verdict.action])
 
 
-def _grants_for(verdict: Verdict, project: str) -> dict[Finding, "Grant"]:
+def _grants_for(verdict: Verdict, project: str, tenant: str | None) -> dict[Finding, "Grant"]:
     """The project's grant for each finding that asks and has one. A session's grants are that session's alone."""
     if not config.has_ledger():
         return {}
@@ -143,7 +143,7 @@ def _grants_for(verdict: Verdict, project: str) -> dict[Finding, "Grant"]:
     from permission_system.policy.offers import asked
 
     asks = asked(verdict)
-    grants = project_grants(asks, project)
+    grants = project_grants(asks, project, tenant)
     found = {(ask.surface, ask.value, ask.pattern): grant for ask, grant in zip(asks, grants, strict=True)}
     asking = (each for each in verdict.findings if each.action == "ask")
     return {each: grant for each in asking if (grant := found[each.surface, each.value, each.pattern])}

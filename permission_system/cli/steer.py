@@ -13,6 +13,7 @@ from permission_system.cli import common
 from permission_system.errors import GuardConflict, Refusal
 
 if TYPE_CHECKING:
+    from permission_hookspecs.tenants import Tenants
     from permission_system.ledger.models import Guard, SessionInfo
     from permission_system.steering.client import Steering
     from permission_system.steering.models import Ticket
@@ -22,8 +23,9 @@ _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn
 
 @click.command()
 @click.argument("session", required=False)
+@common.tenants_option()
 @common.json_option
-def sessions_command(session: str | None, as_json: bool) -> None:
+def sessions_command(session: str | None, tenants: "Tenants", as_json: bool) -> None:
     """List running agents, and their turns.
 
     With SESSION (an id, the start of one, or an agent's name), also list its messages and their fates.
@@ -31,7 +33,7 @@ def sessions_command(session: str | None, as_json: bool) -> None:
     from permission_system.steering.client import Steering
 
     with common.open_ledger(as_json) as ledger:
-        steering = Steering(ledger)
+        steering = Steering(ledger, tenants)
         if session is None:
             found = steering.sessions()
             common.print_json([each.to_wire() for each in found]) if as_json else _print_sessions(found)

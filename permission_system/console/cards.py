@@ -7,6 +7,7 @@ from functools import partial
 from itertools import groupby, pairwise
 from typing import Any
 
+from permission_hookspecs.tenants import local_id
 from permission_system.console.fields import ask_fields, mcp_fields
 from permission_system.console.lines import Fragment, Line, block, clipped, fact, prose, quoted, split
 from permission_system.console.wording import short_path, subject
@@ -51,14 +52,14 @@ def of_prompt(prompt: models.Prompt) -> Card:
     card = Card(_TITLES[prompt.kind], _subject(prompt), body=partial(_body, question))
     if isinstance(question, ApprovalQuestion):
         origin = question.forwarding
-        session = f"subagent {origin.requester_session_id or ''}" if origin else f"session {prompt.identity.session_id}"
+        session = f"subagent {local_id(origin.requester_session_id or '')}" if origin else _session(prompt)
         note = " · as the agent describes it; the exact call is not known" if question.cwd is None else ""
         tool = fact("Tool", ("", question.tool), ("class:dim", note))
         card.head = [_agent(prompt.agent, session), *_folder(question.cwd), tool]
         card.foot = list(asking(question, offered(question)))
     else:
-        card.head = [_agent(prompt.agent, f"session {prompt.identity.session_id}"), *_folder(prompt.cwd)]
-    card.head = [*card.head, *_surroundings(prompt)]
+        card.head = [_agent(prompt.agent, _session(prompt)), *_folder(prompt.cwd)]
+    card.head = [*_tenant(prompt), *card.head, *_surroundings(prompt)]
     return card
 
 
@@ -74,8 +75,9 @@ def _surroundings(prompt: models.Prompt) -> Iterator[Line]:
 
 def of_form(form: Form) -> Card:
     head = [
+        *_tenant(form),
         fact("Plugin", ("bold", form.identity.plugin_id)),
-        _agent(form.agent, f"session {form.identity.session_id}"),
+        _agent(form.agent, _session(form)),
         *_folder(form.project),
     ]
     texts = [(form.title, "bold"), (form.message, "")]
@@ -183,12 +185,20 @@ def _agent(name: str | None, session: str) -> Line:
     return fact("Agent", ("bold", name or "unnamed"), ("class:dim", f" · {session}"))
 
 
+def _session(item: models.Prompt | Form) -> str:
+    return f"session {local_id(item.identity.session_id)}"
+
+
+def _tenant(item: models.Prompt | Form) -> list[Line]:
+    return [fact("Tenant", ("bold", item.tenant))] if item.tenant else []
+
+
 def _folder(path: str | None) -> list[Line]:
     return [fact("Folder", ("", short_path(path)))] if path else []
 
 
 def _subject(item: models.Prompt | Form) -> str:
-    return f"{item.agent} · {subject(item)}" if item.agent else subject(item)
+    return " · ".join(filter(None, (item.tenant, item.agent, subject(item))))
 
 
 def input_lines(question: ApprovalQuestion) -> Iterator[Line]:

@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from permission_hookspecs.tenants import Tenants
 from permission_system.concurrency import in_background, set_result_once
 from permission_system.console import cards, flows, wording
 from permission_system.console.cards import Card
@@ -38,7 +39,8 @@ class _Shown(NamedTuple):
 class LiveInbox:
     """Shows what waits in the ledger, follows its changes, and records the answers as given `by` someone."""
 
-    def __init__(self, ledger: Ledger, dialog: TerminalDialog, by: str) -> None:
+    def __init__(self, ledger: Ledger, dialog: TerminalDialog, by: str, tenants: Tenants = None) -> None:
+        self._tenants = tenants
         self._ledger = ledger
         self._dialog = dialog
         self._by = by
@@ -150,13 +152,13 @@ class LiveInbox:
 
     def _list(self) -> None:
         with self._lock:
-            self._waiting = {wording.ref_of(item): item for item in everything(self._ledger)}
+            self._waiting = {wording.ref_of(item): item for item in everything(self._ledger, self._tenants)}
             self._unreachable = False
             self._update_view()
 
     def _fetch(self, ref: str, event: dict[str, Any] | None = None) -> None:
         with self._lock:
-            item = get(self._ledger, ref)
+            item = get(self._ledger, ref, self._tenants)
             if item and is_pending(item):
                 self._waiting[ref] = item
             else:

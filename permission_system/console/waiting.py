@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from permission_hookspecs.tenants import Tenants
 from permission_system.console import wording
 from permission_system.errors import Refusal
 from permission_system.inbox.form_models import Form
@@ -21,26 +22,26 @@ Waiting = Prompt | Form
 _CONFIRMING_SECONDS = 2
 
 
-def prompts(ledger: Ledger) -> list[Prompt]:
-    return [prompt for prompt in _every(Inbox(ledger).pending) if is_pending(prompt)]
+def prompts(ledger: Ledger, tenants: Tenants = None) -> list[Prompt]:
+    return [prompt for prompt in _every(Inbox(ledger, tenants).pending) if is_pending(prompt)]
 
 
-def forms(ledger: Ledger) -> list[Form]:
-    return [form for form in _every(Forms(ledger).pending) if is_pending(form)]
+def forms(ledger: Ledger, tenants: Tenants = None) -> list[Form]:
+    return [form for form in _every(Forms(ledger, tenants).pending) if is_pending(form)]
 
 
-def everything(ledger: Ledger) -> list[Waiting]:
+def everything(ledger: Ledger, tenants: Tenants = None) -> list[Waiting]:
     """The oldest first."""
-    found: list[Waiting] = [*prompts(ledger), *forms(ledger)]
+    found: list[Waiting] = [*prompts(ledger, tenants), *forms(ledger, tenants)]
     return sorted(found, key=lambda item: item.created)
 
 
-def get(ledger: Ledger, ref: str) -> Waiting | None:
-    return Inbox(ledger).get(ref) or Forms(ledger).get(ref)
+def get(ledger: Ledger, ref: str, tenants: Tenants = None) -> Waiting | None:
+    return Inbox(ledger, tenants).get(ref) or Forms(ledger, tenants).get(ref)
 
 
-def find(ledger: Ledger, ref: str) -> Waiting:
-    if item := get(ledger, ref):
+def find(ledger: Ledger, ref: str, tenants: Tenants = None) -> Waiting:
+    if item := get(ledger, ref, tenants):
         return item
     raise Refusal("not_pending", f"There is no prompt or form {ref[:100]!r}. `inbox --list` shows what waits")
 

@@ -35,8 +35,9 @@ _SCHEMA = (
     "CREATE TABLE log (inode, size, modified, checksum)",
     "CREATE TABLE blocks (number INTEGER PRIMARY KEY, indexed_to)",
     f"CREATE TABLE kinds (id INTEGER PRIMARY KEY, {', '.join(FIELDS)}, words, UNIQUE ({', '.join(FIELDS)}, words))",
-    "CREATE TABLE entries (start INTEGER PRIMARY KEY, kind, time, prompted, value, words)",
+    "CREATE TABLE entries (start INTEGER PRIMARY KEY, kind, time, prompted, value, words, tenant)",
     "CREATE INDEX prompts ON entries (start, kind, time) WHERE prompted",
+    "CREATE INDEX tenants ON entries (tenant, start) WHERE tenant IS NOT NULL",
 )
 _VERSION = zlib.crc32(repr((_SCHEMA, BLOCK_BYTES, sorted(PROMPTED))).encode()) >> 1
 
@@ -98,9 +99,10 @@ class DayIndex:
             if entry := audit.parse(line, self._path):
                 value = (entry.value or "").lower()
                 prompted = entry.resolution in PROMPTED
-                rows.append((start, self._kind(entry), entry.time.timestamp(), prompted, value, _own_words(entry)))
+                kind, words = self._kind(entry), _own_words(entry)
+                rows.append((start, kind, entry.time.timestamp(), prompted, value, words, entry.tenant))
             start += len(line) or self.size  # the log may have been cut meanwhile
-        self._database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         self.rows("REPLACE INTO blocks VALUES (?, ?)", (number, start))
 
     def _kind(self, entry: AuditEntry) -> int:

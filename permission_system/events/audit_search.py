@@ -9,11 +9,12 @@ from datetime import datetime
 from functools import partial
 from itertools import starmap
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from permission_hookspecs import WireModel
+from permission_hookspecs.tenants import Tenants, checked_tenants, local_id
 from permission_system.errors import Refusal
 from permission_system.events import audit
 from permission_system.events.audit import AuditEntry
@@ -35,6 +36,7 @@ class AuditQuery(WireModel):
     `contains` is text in the command, path or target. Each word of `search` must be there, or in the reason, the tool,
     the agent, the project, the session, the rule, the grant or who decided. `prompted` keeps the calls for which a
     person was asked. `project` is a path, or the name of its last folder. `since` is included, and `until` is not.
+    `tenant` is one name or several, and there case counts.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -42,6 +44,7 @@ class AuditQuery(WireModel):
     agent_name: str | None = None
     project: str | None = None
     session_id: str | None = None
+    tenant: Annotated[frozenset[str] | None, BeforeValidator(checked_tenants)] = None
     tool: str | None = None
     result: Literal["allow", "deny", "defer"] | None = None
     resolution: str | None = None
@@ -51,6 +54,12 @@ class AuditQuery(WireModel):
     until: datetime | None = None
     contains: str = ""
     search: str = Field("", max_length=500)
+
+    def within(self, tenants: Tenants) -> Self:
+        """The same query, for someone who is limited to these tenants."""
+        if tenants is None:
+            return self
+        return self.model_copy(update={"tenant": tenants if self.tenant is None else tenants & self.tenant})
 
 
 class DecisionPage(WireModel):
@@ -151,11 +160,14 @@ def overview(query: AuditQuery) -> Overview:
 
 
 def sessions_starting_with(prefix: str) -> list[str]:
+    """The ids that begin so, with or without their tenant."""
+
     def find(day: DayIndex) -> list[Any]:
         list(day.ranges(0, _END, math.inf, backwards=True))
-        return day.rows("SELECT DISTINCT session_id FROM kinds WHERE instr(session_id, ?) = 1", [well_formed(prefix)])
+        return day.rows("SELECT DISTINCT session_id FROM kinds WHERE instr(session_id, ?)", [well_formed(prefix)])
 
-    return sorted({id for path in _files(AuditQuery()) for (id,) in with_index(path, find) or ()})
+    ids = {id for path in _files(AuditQuery()) for (id,) in with_index(path, find) or ()}
+    return sorted(id for id in ids if id.startswith(prefix) or local_id(id).startswith(prefix))
 
 
 def _walk(
@@ -235,6 +247,9 @@ def _conditions(query: AuditQuery, day: DayIndex, low: int = 0, high: int = _END
 
     if wanted := {name: _folded(value) for name in FIELDS if (value := getattr(query, name)) is not None}:
         conditions.append(of_kind(" AND ".join(starmap(_equal, wanted.items())), *wanted.values()))
+    if query.tenant is not None:
+        conditions.append(f"tenant IN ({', '.join('?' * len(query.tenant))})" if query.tenant else "0")
+        values.extend(query.tenant)
     if query.prompted:
         conditions.append("prompted")
     if query.since or query.until:

@@ -18,6 +18,7 @@ from pydantic import ConfigDict, ValidationError
 
 from permission_hookspecs import channels as names
 from permission_hookspecs import events, lifecycle
+from permission_hookspecs.tenants import Tenants, reaches
 from permission_system.errors import LedgerError, Refusal
 from permission_system.events.records import StreamEvent, StreamPage
 from permission_system.events.spool import SEGMENT_BYTES, SpoolLine
@@ -81,8 +82,9 @@ def chosen(channels: Iterable[str] | str | None) -> frozenset[str]:
 class StreamReader:
     """A place in the stream, from which `poll` takes the next events. It waits for nothing, and holds nothing open."""
 
-    def __init__(self, ledger: Ledger, after: str | None, channels: Container[str]) -> None:
+    def __init__(self, ledger: Ledger, after: str | None, channels: Container[str], tenants: Tenants = None) -> None:
         self._ledger = ledger
+        self._tenants = tenants
         self._spool = ledger.spool
         self._channels = channels
         # A bus's channels can grow at any moment, and the spool must have their events from then on.
@@ -160,6 +162,8 @@ class StreamReader:
             self._take(row.channel, row.session_id, row.time, row.payload, found)
 
     def _take(self, channel: str, session_id: str, when: float, data: Any, found: list[StreamEvent]) -> None:
+        if not reaches(self._tenants, session_id):
+            return
         model = MODELS[channel]
         try:
             payload = model.model_validate_json(data) if isinstance(data, bytes) else model.model_validate(data)
@@ -187,8 +191,8 @@ class Stream(StreamReader, AbstractContextManager["Stream"]):
     One thread reads it, and any may `interrupt` it. Reading also closes what dead agents left open.
     """
 
-    def __init__(self, ledger: Ledger, after: str | None, channels: Container[str]) -> None:
-        super().__init__(ledger, after, channels)
+    def __init__(self, ledger: Ledger, after: str | None, channels: Container[str], tenants: Tenants = None) -> None:
+        super().__init__(ledger, after, channels, tenants)
         self._listener = ledger.listen(OBSERVERS)
         self._closing = threading.Lock()
         self._closed = False

@@ -89,6 +89,7 @@ class Reporter:
             "gen_ai.tool.call.id": event.call_id,
             "gen_ai.agent.name": event.agent_name,
             "session.id": event.session_id,
+            "permission.tenant": event.tenant,
             "permission.request_id": event.request_id,
             "permission.turn_id": event.turn_id,
             "permission.decided_by": event.decided_by,

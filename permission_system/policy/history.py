@@ -50,9 +50,12 @@ class PastCall(NamedTuple):
     agent: str | None = None
     masked: bool = False
     effect: str | None = None
+    tenant: str | None = None
 
     def verdict(self, policy: Policy) -> Verdict:
-        return policy.check(self.tool, self.input, cwd=self.cwd, project=self.project, agent=self.agent)
+        return policy.check(
+            self.tool, self.input, cwd=self.cwd, project=self.project, agent=self.agent, tenant=self.tenant
+        )
 
 
 def logged_calls(entries: Iterable[AuditEntry]) -> Iterator[PastCall]:
@@ -76,6 +79,7 @@ def logged_calls(entries: Iterable[AuditEntry]) -> Iterator[PastCall]:
             agent=entry.agent_name,
             masked=entry.masked,
             effect=entry.effect,
+            tenant=entry.tenant,
         )
         earlier = left_to_host.pop(entry.session_id, None)
         if earlier and not (call.treatment == "ask" and (earlier.tool, earlier.input) == (call.tool, call.input)):

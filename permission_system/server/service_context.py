@@ -1,10 +1,12 @@
 """What a running service is given: the inbox, the sessions, a state of its own and the event stream."""
 
+import copy
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Self, TypeVar
 
 from permission_hookspecs.events import FormIdentity, PromptIdentity
+from permission_hookspecs.tenants import reaches
 from permission_system.events.masking import mask, shortened
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import AnyAnswer, Outcome
@@ -35,7 +37,17 @@ class Service:
         self.state = ServiceState(lease.ledger, lease.name, lease)
         self.stopping = threading.Event()  # set when the service is to return
         self._lease = lease
+        self._view = system.within(None)
         self._events = ServiceEvents(lease, self.state, self.stopping)
+
+    def within(self, tenants: str | Iterable[str] | None) -> Self:
+        """The service as it acts for someone limited to these tenants. `events` and `system` are not limited."""
+        limited = copy.copy(self)
+        limited._view = self.system.within(tenants)
+        if (own := self._view.tenants) is not None:
+            asked = limited._view.tenants
+            limited._view = self.system.within(own if asked is None else own & asked)
+        return limited
 
     def events(self, *channels: str) -> EventIterable:
         """The events of every process on these channels, or on every broadcast's, for `for` or `async for`.
@@ -47,28 +59,28 @@ class Service:
 
     def prompts(self, *, exact: bool = False) -> list[ShownPrompt]:
         """Every prompt that waits, oldest first. Each is whole, however long. `exact` leaves the secrets in."""
-        return [shown_prompt(each, exact) for each in _every(self.system.inbox.pending)]
+        return [shown_prompt(each, exact) for each in _every(self._view.inbox.pending)]
 
     def prompt(self, ref: str, *, exact: bool = False) -> ShownPrompt | None:
         """The prompt with this `ref`, which events call `promptId`. A settled one is as history keeps it."""
-        found = self.system.inbox.get(ref)
+        found = self._view.inbox.get(ref)
         return shown_prompt(found, exact) if found else None
 
     def forms(self) -> list[Form]:
         """Every live form, oldest first."""
-        return list(_every(self.system.forms.pending))
+        return list(_every(self._view.forms.pending))
 
     def form(self, form_instance_id: str) -> Form | None:
-        return self.system.forms.get(form_instance_id)
+        return self._view.forms.get(form_instance_id)
 
     def sessions(self) -> list[SessionInfo]:
         """The open sessions, oldest first. Each has the `guard` that binds a message to the turn that it is in."""
-        return self.system.steering.sessions()
+        return self._view.steering.sessions()
 
     def session(self, session_id: str) -> SessionInfo | None:
         """The session with this id, open or closed."""
         row = sessions.get(self.system.ledger, session_id)
-        return row.info() if row else None
+        return row.info() if row and reaches(self._view.tenants, session_id) else None
 
     def answer(
         self,
@@ -81,10 +93,10 @@ class Service:
         """Answer exactly this prompt. An option that was shown masked stands for the exact one."""
         with refusing("not_pending", "Not a prompt's whole identity"):
             identity = PromptIdentity.model_validate(identity)
-        if prompt := self.system.inbox.get(identity.prompt_id):
+        if prompt := self._view.inbox.get(identity.prompt_id):
             answer = exact_answer(prompt, answer)
         with self._lease.required():
-            return self.system.inbox.answer(identity, answer, by=by, operation_id=operation_id)
+            return self._view.inbox.answer(identity, answer, by=by, operation_id=operation_id)
 
     def submit(
         self,
@@ -96,12 +108,12 @@ class Service:
     ) -> Submission:
         """Submit to exactly this form, and wait for its plugin's reply."""
         with self._lease.required():
-            return self.system.forms.submit(identity, values, by=_person(by), operation_id=operation_id)
+            return self._view.forms.submit(identity, values, by=_person(by), operation_id=operation_id)
 
     def dismiss(self, identity: FormIdentity | Mapping[str, object], *, by: str) -> None:
         """Close exactly this form with no values."""
         with self._lease.required():
-            self.system.forms.dismiss(identity, by=_person(by))
+            self._view.forms.dismiss(identity, by=_person(by))
 
     def steer(
         self,
@@ -115,7 +127,7 @@ class Service:
     ) -> Ticket:
         """Send a message to an agent. The same `message_id` again gets the same ticket, whose text is masked."""
         with self._lease.required():
-            ticket = self.system.steering.steer(
+            ticket = self._view.steering.steer(
                 session_id, text, by=_person(by), guard=guard, message_id=message_id, placement=placement
             )
         return ticket.model_copy(update={"text": mask(ticket.text)})
@@ -133,7 +145,7 @@ class Service:
         """Interrupt exactly this turn, or take back exactly this message."""
         target = {"turn_id": turn_id, "message_id": message_id, "origin_epoch": origin_epoch}
         with self._lease.required():
-            return self.system.steering.stop(session_id, by=_person(by), operation_id=operation_id, wait=0, **target)
+            return self._view.steering.stop(session_id, by=_person(by), operation_id=operation_id, wait=0, **target)
 
     def report(self, problem: str | None) -> None:
         """Show a trouble that the service lives with in `permission-system plugins`. None says that it is over."""

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from permission_forwarding.files import private_dir, write_atomically
 from permission_hookspecs import WireModel
+from permission_hookspecs.tenants import Tenants
 from permission_system.errors import PermissionSystemError, Refusal, needs_extra
 from permission_system.plugins.chat import account_file
 from permission_system.plugins.chat.messages import Incoming, Messenger
@@ -67,6 +68,7 @@ class Person(WireModel):
     user: str
     conversation: str
     paired: float
+    tenants: Tenants = None
 
 
 class Invitation(WireModel):
@@ -75,6 +77,7 @@ class Invitation(WireModel):
     name: str
     digest: str
     expires: float
+    tenants: Tenants = None
     guesses: dict[str, int] = Field(default_factory=dict)
 
 
@@ -96,10 +99,11 @@ class Pairings:
         people = self.people() if incoming.private else []
         return next((it for it in people if (it.user, it.conversation) == (incoming.user, incoming.conversation)), None)
 
-    def invite(self, name: str) -> str:
+    def invite(self, name: str, tenants: Tenants = None) -> str:
         """Returns the code, which is kept nowhere. It takes the place of an earlier one for that name."""
         code = "-".join("".join(secrets.choice(_CODE_LETTERS) for _ in range(5)) for _ in range(2))
-        invitation = Invitation(name=checked_person(name), digest=_digest(code), expires=time.time() + CODE_SECONDS)
+        expires = time.time() + CODE_SECONDS
+        invitation = Invitation(name=checked_person(name), digest=_digest(code), expires=expires, tenants=tenants)
         self._state[f"invitation:{name}"] = invitation.to_wire()
         return code
 
@@ -112,7 +116,7 @@ class Pairings:
             if not incoming.private:
                 self._state.pop(f"invitation:{match.name}", None)
             elif match.guesses.get(incoming.user, 0) < GUESSES_EACH:
-                return self._pair(match.name, incoming)
+                return self._pair(match, incoming)
         elif incoming.private:
             for each in invitations:
                 self._count_guess(each, incoming.user)
@@ -129,12 +133,15 @@ class Pairings:
             with suppress(KeyError):  # the running service prunes too
                 del self._state[key]
 
-    def _pair(self, name: str, incoming: Incoming) -> Person:
+    def _pair(self, invitation: Invitation, incoming: Incoming) -> Person:
+        name, tenants = invitation.name, invitation.tenants
         del self._state[f"invitation:{name}"]
         for earlier in self.people():
             if earlier.user == incoming.user:
                 self._state.pop(f"person:{earlier.name}", None)
-        person = Person(name=name, user=incoming.user, conversation=incoming.conversation, paired=time.time())
+        person = Person(
+            name=name, user=incoming.user, conversation=incoming.conversation, paired=time.time(), tenants=tenants
+        )
         self._state[f"person:{name}"] = person.to_wire()
         return person
 

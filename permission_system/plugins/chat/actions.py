@@ -130,7 +130,7 @@ class PersonActions:
             self._add("group", refs=[wording.ref_of(each) for each in waiting[:MOST_IN_GROUP]])
         elif words == "inbox":
             self._add("note", text="Nothing is waiting")
-        elif words in ("away", "away on", "away off"):
+        elif words in ("away", "away on", "away off") and self._person.tenants is None:
             mode = inbox.away() if words == "away" else inbox.set_away(words == "away on", by=self._by)
             self._add("note", text="Away is on: asks come here first, and wait for a day" if mode.on else "Away is off")
         else:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
+from itertools import islice
 
 from permission_hookspecs import channels
 from permission_hookspecs.lifecycle import TurnEnded
+from permission_hookspecs.tenants import reaches
 from permission_system.concurrency import in_background
 from permission_system.console.wording import ref_of
 from permission_system.errors import LedgerError, Refusal
@@ -138,6 +140,7 @@ class ChatBot:
     def _handle(self, incoming: Incoming) -> None:
         """A stranger gets no reply of any kind."""
         if incoming.action is None and incoming.message_id is None and (paired := self._pairings.redeem(incoming)):
+            self._endings.pop(paired.user, None)  # of an earlier pairing, which may have had other tenants
             self._outbox.add(paired, "help", text=f"Paired as {paired.name}")
         elif not (person := self._pairings.sender_of(incoming)) or incoming.id in self._service.state.get("seen", ()):
             return
@@ -149,7 +152,7 @@ class ChatBot:
 
     def _act(self, person: Person, incoming: Incoming) -> None:
         by = f"{person.name} ({self._messenger.title})"
-        acting = actions.PersonActions(self._service, self._outbox, self._drafts, person, by)
+        acting = actions.PersonActions(self._service.within(person.tenants), self._outbox, self._drafts, person, by)
         try:
             if incoming.action is None:
                 acting.text(incoming)
@@ -215,7 +218,8 @@ class ChatBot:
             if layout.is_open(self._waiting[post.ref])
         ]
         for_group = []
-        for ref, item in list(self._waiting.items())[: actions.MOST_IN_GROUP]:
+        theirs = (each for each in self._waiting.items() if reaches(person.tenants, each[1].identity.session_id))
+        for ref, item in islice(theirs, actions.MOST_IN_GROUP):
             if ref in shown or not layout.is_open(item) or not self._is_due(item):
                 continue
             in_the_way = [at for at in unanswered if ref in grouped or at > time.time() - BURST_SECONDS]
@@ -252,7 +256,8 @@ class ChatBot:
         notices = [post for post in self._outbox.of(person) if post.kind in ("agent", "working")]
         told = {(it.guard.session_id, it.guard.runtime_epoch, it.guard.run) for it in notices if it.guard}
         blocked = {item.identity.session_id for item in self._waiting.values() if not isinstance(item, Form)}
-        for turn, since in list(self._working_since.items())[:MOST_WORKING]:
+        theirs = (each for each in self._working_since.items() if reaches(person.tenants, each[0][0]))
+        for turn, since in islice(theirs, MOST_WORKING):
             is_new = turn not in told and turn[0] not in blocked
             if is_new and self._has_passed(since + self._settings.working_after_seconds):
                 self._outbox.add(person, "working", guard=self._sessions[turn[0]].guard, silent=True)
@@ -263,7 +268,7 @@ class ChatBot:
         untold = self._endings.setdefault(person.user, {})
         for ended in endings:
             is_wanted = self._tells_of_turns() or any(self._took_message(ended, guard) for guard in written_to)
-            if is_wanted and ended.why != "stopped":
+            if is_wanted and ended.why != "stopped" and reaches(person.tenants, ended.session_id):
                 untold[ended.session_id] = None
         if any(post.kind in ("ended", "agents") and post.is_due for post in self._outbox.of(person)):
             self._look_again(_TICK)  # during an outage they add up to one message
@@ -297,7 +302,7 @@ class ChatBot:
         try:
             if post.kind in ("prompt", "form"):
                 return self._item_message(post)
-            return self._group_message(person, post) if post.kind == "group" else self._notice(post)
+            return self._group_message(person, post) if post.kind == "group" else self._notice(person, post)
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
@@ -319,14 +324,14 @@ class ChatBot:
         ]
         return layout.of_group(items) if items or post.delivery == "sent" else None
 
-    def _notice(self, post: Post) -> ChatMessage | None:
+    def _notice(self, person: Person, post: Post) -> ChatMessage | None:
         match post.kind:
             case "agents":
                 return layout.of_agents([(at, self._session(id)) for at, id in enumerate(post.refs)], post.text)
             case "refusal":  # its words may quote a plugin
                 return layout.note("That did not work", MessagePart(text=cut(post.text, 1000), block=True))
             case "help":
-                return layout.of_help(post.text, self._messenger.how_to_reply)
+                return layout.of_help(post.text, self._messenger.how_to_reply, away=person.tenants is None)
         return self._agent_notice(post, post.guard) if post.guard else layout.note(post.text)
 
     def _agent_notice(self, post: Post, shown: Guard) -> ChatMessage | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 
+from permission_hookspecs.tenants import local_id
 from permission_system.console import cards, wording
 from permission_system.console.lines import Line
 from permission_system.events.masking import MASK, mask
@@ -40,12 +41,12 @@ def note(title: str, *parts: MessagePart) -> ChatMessage:
     return ChatMessage(title, parts, final=True)
 
 
-def of_help(title: str, how_to_reply: str) -> ChatMessage:
+def of_help(title: str, how_to_reply: str, *, away: bool = True) -> ChatMessage:
     lines = (
         f"To answer a message in words, {how_to_reply}. Otherwise, write one of these:",
         "inbox: what is waiting for you",
         "agents: your agents, to steer or stop",
-        "away on, away off: whether asks come here first",
+        *["away on, away off: whether asks come here first"] * away,
     )
     return note(title, *map(MessagePart, lines))
 
@@ -277,9 +278,10 @@ def _rows(buttons: Sequence[Button], width: int) -> Rows:
 
 def _name(it: Item | SessionInfo) -> str:
     """Agents of one kind in one project differ only by their sessions, whose ids may begin with the time."""
-    session_id = it.session_id if isinstance(it, SessionInfo) else it.identity.session_id
+    session_id = local_id(it.session_id if isinstance(it, SessionInfo) else it.identity.session_id)
     project = (it.project or "").rpartition("/")[2]
-    return mask(f"{(it.agent or 'agent')[:40]}{f' in {project[:40]}' if project else ''} ({session_id[:13]})")
+    name = mask(f"{(it.agent or 'agent')[:40]}{f' in {project[:40]}' if project else ''} ({session_id[:13]})")
+    return f"{it.tenant}: {name}" if it.tenant else name
 
 
 def _who(it: Item | SessionInfo) -> MessagePart:

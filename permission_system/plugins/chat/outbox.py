@@ -107,10 +107,12 @@ class Outbox:
 
     def prune(self, people: list[Person], is_waiting: Callable[[Post], bool]) -> None:
         """Forget the posts of people who were removed, and old ones, except while their prompt or form waits."""
-        users, excess = {person.user for person in people}, sum(self._sizes.values()) - MOST_STORED
+        # Someone who is limited to tenants may have been paired before, with more.
+        since = {person.user: 0 if person.tenants is None else person.paired for person in people}
+        excess = sum(self._sizes.values()) - MOST_STORED
         for post in list(self._posts.values()):
             is_spare = post.created < time.time() - KEEP_SECONDS or (excess > 0 and not post.is_live)
-            if post.user not in users or (is_spare and not is_waiting(post)):
+            if post.created < since.get(post.user, math.inf) or (is_spare and not is_waiting(post)):
                 self._state.pop(f"post:{post.key}", None)
                 del self._posts[post.key]
                 excess -= self._sizes.pop(post.key)

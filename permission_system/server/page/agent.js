@@ -55,7 +55,8 @@ export class Agent extends Item {
     );
     const running = () => this.usable && ["starting", "running"].includes(this.session.turnState);
     const stop = this.button("button.danger", {}, "Stop", running, () => this.stop({ turnId: this.session.turnId }));
-    const where = [session.project && `${folderName(session.project)} · `, "began ", since(session.opened)];
+    const tenant = session.tenant && [h("span.tag.tenant", { title: "Tenant" }, session.tenant), " "];
+    const where = [tenant, session.project && `${folderName(session.project)} · `, "began ", since(session.opened)];
     const about = h("p.hint", { title: `${session.cwd}\nSession ${session.sessionId}` }, where);
     this.node = h(
       "section.agent",

@@ -6,6 +6,7 @@ import { byId } from "./dom.js";
 import { isSettled } from "./messages.js";
 import { SteadyList } from "./steady.js";
 import { coalesced, reconnect } from "./stream.js";
+import { localId } from "./wording.js";
 
 const WATCH_MS = 2000; // calls are asked for, because a busy agent makes far more than a person can follow
 const SHORTEST_ID = 12; // as above the cards
@@ -43,7 +44,7 @@ export async function list() {
 }
 
 export function changed({ session }) {
-  if (!session.sessionId.startsWith("remote:")) take([session]);
+  if (!localId(session.sessionId).startsWith("remote:")) take([session]);
 }
 
 export async function fetchTicket({ sessionId, messageId }) {
@@ -63,8 +64,9 @@ function take(sessions) {
 
 function label() {
   for (const namesakes of Map.groupBy(agents.items, (agent) => agent.session.agent).values()) {
-    const ids = namesakes.map((agent) => agent.session.sessionId).sort();
-    for (const agent of namesakes) agent.label(ids.length > 1 && uniqueStart(agent.session.sessionId, ids));
+    const idOf = (agent) => localId(agent.session.sessionId);
+    const ids = namesakes.map(idOf).sort();
+    for (const agent of namesakes) agent.label(ids.length > 1 && uniqueStart(idOf(agent), ids));
   }
 }
 

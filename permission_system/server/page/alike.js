@@ -27,10 +27,11 @@ export function show(cards) {
   if (cards) current = new Group(cards);
 }
 
-function likeness({ agent, project, leavesSandbox, question }) {
+function likeness({ tenant, agent, project, leavesSandbox, question }) {
   const { tool, effect, forwarding, cwd, asks } = question;
   const parts = setOf(asks, (ask) => [ask.surface, ask.pattern, ask.surface === "bash" && ask.value.split(" ", 1)]);
-  return JSON.stringify([agent, project, leavesSandbox, tool, effect, Boolean(forwarding), cwd === null, parts]);
+  const who = [tenant, agent, project, Boolean(forwarding)];
+  return JSON.stringify([who, leavesSandbox, tool, effect, cwd === null, parts]);
 }
 
 const setOf = (items, describe) => [...new Set(items.map((item) => JSON.stringify(describe(item))))].sort();
@@ -64,6 +65,7 @@ class Group extends Answerable {
           this.#rows.map(({ node }) => node),
         ),
         facts(
+          ["Tenant", first.tenant],
           ["Agent", `${agentName(first.agent)} in ${folderName(first.project)}`],
           ["Tool", h("code", {}, first.question.tool)],
           effectFact(first.question.effect),

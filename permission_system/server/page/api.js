@@ -25,11 +25,15 @@ export const post = (path, body, query) => json("POST", path, query, body);
 export const remove = (path) => json("DELETE", path);
 
 /** Like `get`, but null for what the server does not know. */
-export async function find(path, query) {
+export const find = (path, query) => getUnless(404, path, query);
+/** Like `get`, but null for what concerns everyone, if the token is limited to tenants. */
+export const getUnlessLimited = (path, query) => getUnless(403, path, query);
+
+async function getUnless(status, path, query) {
   try {
     return await get(path, query);
   } catch (failure) {
-    if (failure.status === 404) return null;
+    if (failure.status === status) return null;
     throw failure;
   }
 }

@@ -1,6 +1,6 @@
 // The switch for away mode, in which asks come to the inbox first and wait there for up to a day.
 
-import { get, post } from "./api.js";
+import { getUnlessLimited, post } from "./api.js";
 import { byId, notify } from "./dom.js";
 
 const button = byId("away");
@@ -10,7 +10,11 @@ button.addEventListener("click", () => {
   post("away", { on: button.ariaChecked !== "true" }).then(show, failed);
 });
 
-export const list = () => get("away").then(show);
+export async function list() {
+  const mode = await getUnlessLimited("away");
+  button.hidden = !mode;
+  if (mode) show(mode);
+}
 
 function show({ on }) {
   if (button.ariaChecked !== `${on}` && byId("notice").textContent.startsWith("Away")) byId("notice").replaceChildren();

@@ -11,7 +11,7 @@ import { contentOf } from "./questions.js";
 import { sandboxWarning, taskOf } from "./task.js";
 import { since, until } from "./time.js";
 import { say } from "./typing.js";
-import { agentName, folderName, isRemote, sourceOf, subjectOf, titleOf } from "./wording.js";
+import { agentName, folderName, isRemote, localId, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const LINGER_MS = { here: 1200, elsewhere: 5000 };
 const WAITING = {
@@ -40,7 +40,8 @@ export class Card extends Answerable {
     const kind = item.question?.kind ?? "form";
     const warning = item.leavesSandbox ? ", outside its sandbox" : "";
     this.#fields = new Map(fields);
-    this.label = `${titleOf(item)} from ${agentName(item.agent)}${warning}: ${clipped(subjectOf(item), 120)}`;
+    const from = agentName(item.agent) + (item.tenant ? ` of ${item.tenant}` : "");
+    this.label = `${titleOf(item)} from ${from}${warning}: ${clipped(subjectOf(item), 120)}`;
     this.node = h(
       `article.card.${kind}`,
       { tabindex: 0, "aria-label": this.label, "data-ref": feed.kind.idOf(item.identity) },
@@ -207,7 +208,8 @@ export class Card extends Answerable {
 const timeOf = (item) => (item.expires ? until(item.expires) : since(item.created));
 
 // Each ask of a remote agent has a session of its own.
-const groupOf = (item) => JSON.stringify([item.agent, isRemote(item) ? item.project : item.identity.sessionId]);
+const groupOf = (item) =>
+  JSON.stringify([item.tenant, item.agent, isRemote(item) ? item.project : item.identity.sessionId]);
 
 function headingOf(item) {
   const name = agentName(item.agent);
@@ -217,9 +219,10 @@ function headingOf(item) {
     {},
     avatar(name),
     h("span.name", {}, name),
+    item.tenant && h("span.tag.tenant", { title: "Tenant" }, item.tenant),
     role && h("span.tag", {}, role),
     h("span.hint", { title: item.project }, folderName(item.project)),
     !isRemote(item) &&
-      h("code.hint", { title: `Session ${item.identity.sessionId}` }, clipped(item.identity.sessionId, 12)),
+      h("code.hint", { title: `Session ${item.identity.sessionId}` }, clipped(localId(item.identity.sessionId), 12)),
   );
 }

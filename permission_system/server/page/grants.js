@@ -6,7 +6,7 @@ import { byId, fill, h } from "./dom.js";
 import { Item } from "./steady.js";
 import { coalesced } from "./stream.js";
 import { since, until } from "./time.js";
-import { agentName, folderName } from "./wording.js";
+import { agentName, folderName, localId } from "./wording.js";
 
 const LONGEST_WAIT_MS = 3_600_000;
 
@@ -147,9 +147,11 @@ class GrantRow extends Item {
   }
 }
 
-function holderOf({ scope, agent, project, sessionId, holder }) {
-  if (scope === "project") return `For every agent in ${project}${agent ? `, asked for by ${agent}` : ""}`;
+function holderOf({ scope, tenant, agent, project, sessionId, holder }) {
+  const of = tenant ? ` of tenant ${tenant}` : "";
+  if (scope === "project") return `For every agent${of} in ${project}${agent ? `, asked for by ${agent}` : ""}`;
   const who = !holder ? `the whole session${agent ? `, asked for by ${agent}` : ""}` : agentName(agent);
-  const where = [folderName(project), `session ${sessionId}`, holder && holder !== sessionId && `subagent ${holder}`];
+  const subagent = holder && holder !== sessionId && `subagent ${localId(holder)}`;
+  const where = [folderName(project), `session ${localId(sessionId)}${of}`, subagent];
   return [`For ${who}`, ...where].filter(Boolean).join(" · ");
 }

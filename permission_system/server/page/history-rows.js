@@ -8,18 +8,18 @@ import { termsOf } from "./grants.js";
 import { asText, inputOf } from "./input.js";
 import { markdown } from "./markdown.js";
 import { exact } from "./time.js";
-import { agentName, ending, folderName, sourceOf, subjectOf, titleOf } from "./wording.js";
+import { agentName, ending, folderName, localId, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const RESULTS = { allow: ["good", "Allowed"], defer: ["plain", "Left to the host"], deny: ["bad", "Denied"] };
 const DECIDERS = { policy: "by the policy", host: null, nobody: "nobody answered" };
 
 export function promptRow(prompt) {
-  const { question, outcome, agent, project, identity } = prompt;
+  const { question, outcome, tenant, agent, project, identity } = prompt;
   const { reason, feedback, answers, patterns, broad } = outcome.answer ?? {};
   const granted = broad ? [...new Set(question.asks.map((ask) => ask.broadOffer ?? ask.grantPattern))] : patterns;
   const isApproval = question.kind === "approval";
   const by = outcome.by && `by ${outcome.by}`;
-  const about = { agent, project, sessionId: identity.sessionId, time: prompt.closed, by };
+  const about = { tenant, agent, project, sessionId: identity.sessionId, time: prompt.closed, by };
   return row(ending(outcome), sourceOf(prompt) ?? titleOf(prompt), subjectOf(prompt), about, () => [
     isApproval
       ? inputOf(question)
@@ -39,8 +39,8 @@ export function promptRow(prompt) {
 }
 
 export function decisionRow(entry) {
-  const { project, sessionId, decidedBy, grants, matchedPattern } = entry;
-  const about = { agent: entry.agentName, project, sessionId, time: Date.parse(entry.time) / 1000, by: decider(entry) };
+  const { tenant, agentName: agent, project, sessionId, decidedBy, grants, matchedPattern } = entry;
+  const about = { tenant, agent, project, sessionId, time: Date.parse(entry.time) / 1000, by: decider(entry) };
   const rule = matchedPattern === "<effect>" ? `effects: ${entry.effect}` : matchedPattern;
   const grantId = decidedBy.match(/^grant (\w+)$/)?.[1];
   return row(RESULTS[entry.result], entry.tool, entry.value ?? "", about, () => [
@@ -85,16 +85,18 @@ function grantInForce(id) {
 
 const link = (search, text) => h("a", { href: `#history&${new URLSearchParams({ show: "decisions", search })}` }, text);
 
-function whereabouts({ project, sessionId }) {
+function whereabouts({ tenant, project, sessionId }) {
   return [
+    ["Tenant", tenant],
     ["Project", project && h("code", {}, project)],
     ["Session", h("p", {}, h("code", {}, sessionId), h("span.hint", {}, " · ", link(sessionId, "All its calls")))],
   ];
 }
 
-function row([tone, result], source, subject, { agent, project, sessionId, time, by }, details) {
-  const session = sessionId.length > 20 ? `${sessionId.slice(0, 8)}…${sessionId.slice(-6)}` : sessionId;
-  const about = [agentName(agent), folderName(project), `session ${session}`, by];
+function row([tone, result], source, subject, { tenant, agent, project, sessionId, time, by }, details) {
+  const id = localId(sessionId);
+  const session = id.length > 20 ? `${id.slice(0, 8)}…${id.slice(-6)}` : id;
+  const about = [tenant && `tenant ${tenant}`, agentName(agent), folderName(project), `session ${session}`, by];
   const summary = h(
     "summary.row",
     {},

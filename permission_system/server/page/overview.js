@@ -1,6 +1,6 @@
 // The overview of History: prompts over time, what asks most, and the rules that would quiet it.
 
-import { get } from "./api.js";
+import { get, getUnlessLimited } from "./api.js";
 import { block } from "./block.js";
 import { fill, h } from "./dom.js";
 import { exact } from "./time.js";
@@ -23,8 +23,9 @@ export async function overview(node, query, isCurrent, say) {
     say(totals.complete ? "Looking for what asks most…" : "Reading further back…");
   } while (!totals.complete);
   if (!totals.decisions) return say("The log has no decisions that match.", "empty");
-  const found = await get("decisions/causes", query);
+  const found = await getUnlessLimited("decisions/causes", query);
   if (!isCurrent()) return;
+  if (!found) return say("");
   if (found.judged) node.append(causes(found));
   if (Object.keys(found.addition).length) node.append(proposal(found));
   say("");

@@ -45,7 +45,9 @@ export const WHY = {
   owner_gone: "the program that waited for it is gone",
 };
 
-export const isRemote = (item) => item.identity.sessionId.startsWith("remote:");
+/** A session's id without its tenant. */
+export const localId = (sessionId) => sessionId.replace(/^tenant:[^/]+\//, "");
+export const isRemote = (item) => localId(item.identity.sessionId).startsWith("remote:");
 export const agentName = (name) => name || "Unnamed agent";
 export const folderName = (path) => path?.split("/").findLast(Boolean) ?? path;
 
