@@ -96,6 +96,7 @@ from permission_system.inbox.models import RecoveryAnswer as RecoveryAnswer
 from permission_system.inbox.models import RecoveryQuestion as RecoveryQuestion
 from permission_system.inbox.prompts import Inbox as Inbox
 from permission_system.inbox.shown import ShownPrompt as ShownPrompt
+from permission_system.inbox.task_context import TaskContext as TaskContext
 from permission_system.ledger.models import Guard as Guard
 from permission_system.ledger.models import JournalEvent as JournalEvent
 from permission_system.ledger.models import Page as Page
@@ -145,6 +146,7 @@ from permission_system.steering.models import StopResult as StopResult
 from permission_system.steering.models import Ticket as Ticket
 from permission_system.steering.turns import Turn as Turn
 from permission_system.system import PermissionSystem as PermissionSystem
+from permission_system.system import TenantView as TenantView
 from permission_system.terminals.providers import HeldPty as HeldPty
 from permission_system.terminals.sending import Terminals as Terminals
 
