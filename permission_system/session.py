@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast, overload
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, KeyedAsk, KeyState, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
@@ -23,12 +23,13 @@ from permission_system.concurrency import (
     shielded,
 )
 from permission_system.concurrency.timeouts import Lazy
-from permission_system.errors import LedgerError
+from permission_system.errors import LedgerError, Refusal
 from permission_system.events.audit import AuditLog
 from permission_system.events.spool import Spool
 from permission_system.events.tracing import current_traceparent, valid_traceparent
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.ask_parent import Sender
+from permission_system.gate.ask_server import link_by_http
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import SystemServices, Wait
 from permission_system.gate.deferral import Deferral
@@ -45,12 +46,13 @@ from permission_system.policy.offers import asked
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from permission_system.gate.remote_session import RemotePublication, RemoteSession
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.forms import Publication
     from permission_system.ledger.models import Guard
     from permission_system.ledger.owner import OwnedSession, Owner
     from permission_system.steering.models import Placement, StopResult, Ticket
-    from permission_system.steering.turns import Turn, Turns
+    from permission_system.steering.turns import Turn, TurnKeeper
 
 _Folder = str | os.PathLike[str]
 
@@ -74,6 +76,8 @@ class Session:
     """
 
     def __init__(self, system: SystemServices, shared: Shared, setup: Setup, parent: "Session | None") -> None:
+        if setup.server and not setup.parent:
+            setup = setup._replace(parent=link_by_http(setup.server, setup.id, setup.project, self._remote))
         self.system = system
         self.id = setup.id
         self.tenant = tenant_of(setup.id)
@@ -94,6 +98,10 @@ class Session:
         link = None if self.has_ui else setup.parent
         self._inquiries: Inquiries = Inquiries(self._gate, parent._inquiries if parent else None, link)
         self._subagents = Subagents(self._gate, self._inquiries)
+        if setup.joined:  # its agent announces its start and end
+            shared.sessions[self.id] = self
+            self.register()
+            return
         if (previous := shared.sessions.get(self.id)) and parent in (None, previous.parent):
             self._replace(previous)
         if callable(setup.ui):
@@ -124,7 +132,8 @@ class Session:
         if registered := self._registration.opened:
             registered[0].close()
         why: Why = "replaced" if self._gate.was_replaced else "closed"
-        self._gate.publisher.end(why, in_spool=not (registered or self._is_borrowed()))
+        if not self._setup.joined:
+            self._gate.publisher.end(why, in_spool=self.is_remote or not (registered or self._is_borrowed()))
         with suppress(LedgerError):  # they are pruned later
             if not (keep_grants or self._is_held_elsewhere()):
                 self._drop_grants()
@@ -308,14 +317,17 @@ class Session:
         return child
 
     def answer_forwarded(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
-        """Decide a subagent's call that came by a route of the caller's own, such as HTTP."""
-        return self._subagents.answer(request, cancel)
+        """Decide a subagent's call, or put its question, if that came by a route of the caller's own, such as HTTP."""
+        return (self._subagents.answer if request.question is None else self._subagents.answer_other)(request, cancel)
 
     def _open_child(self, id: str, cwd: str, agent: str | None, *, parallel: bool) -> "Session":
         child_id = full_id(self.tenant, id or new_session_id())
         setup = self._setup._replace(id=child_id, named=bool(id), cwd=cwd, agent=agent, parallel=parallel)
         child = Session(
-            self.system, self._shared, setup._replace(ui=None, parent=self._subagents.link(), grant_keys=None), self
+            self.system,
+            self._shared,
+            setup._replace(ui=None, parent=self._subagents.link(), grant_keys=None, joined=None),
+            self,
         )
         self._children.add(child)
         if self._closed:
@@ -333,6 +345,11 @@ class Session:
     def can_ask(self) -> bool:
         """Whether its asks go anywhere: to a UI, the inbox, a parent or a server."""
         return self._gate.dialogs is not None
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a server lists its turns, messages and forms, so that it uses no ledger of its own."""
+        return self._setup.server is not None
 
     def hold_dialogs(self, until: Future[Any]) -> None:
         """List prompts in the inbox, but do not show them in the session's UI, until that future is done."""
@@ -371,7 +388,7 @@ class Session:
 
     def find_prompt(self, request_id: str) -> models.Prompt | None:
         """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
-        return self.system.inbox.find(request_id)
+        return None if self.is_remote else self.system.inbox.find(request_id)
 
     @shielded
     def publish_form(
@@ -382,14 +399,19 @@ class Session:
         *,
         on_submit: Callable[[Any], object] | None = None,
         timeout: float | None = None,
-    ) -> "Publication":
+    ) -> "Publication | RemotePublication":
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
         from permission_system.gate.forwarded_forms import follow_form
         from permission_system.inbox.forms import publish_form
 
-        publication = publish_form(self.register(), plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
+        publication: Publication | RemotePublication
+        if remote := self._remote():
+            publication = remote.publish_form(plugin_id, surface_id, schema, on_submit, timeout)
+        else:
+            owned = self.register()
+            publication = publish_form(owned, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
         if self._gate.turns.has_parent and publication.accepted:
-            follow_form(publication, self._sender(), self._gate, self._inquiries.link())
+            follow_form(publication, self._sender(), self._gate, None if remote else self._inquiries.link())
         return publication
 
     def _sender(self) -> Sender:
@@ -417,7 +439,7 @@ class Session:
 
     def guard(self) -> "Guard":
         """Capture the turn as it is now."""
-        return self.system.steering.guard(self.register().session_id)
+        return remote.guard() if (remote := self._remote()) else self.system.steering.guard(self.register().session_id)
 
     def steer(
         self,
@@ -431,6 +453,8 @@ class Session:
         by: str | None = None,
     ) -> "Ticket":
         """Add a message to the running turn. Raises `GuardConflict` if the guard no longer holds."""
+        if self.is_remote:
+            raise Refusal("unsupported", "An agent's token cannot steer. Send the message with an approver's token")
         steer = partial(self.system.steering.steer, self.register().session_id, origin_epoch=origin_epoch, by=by)
         return steer(text, message_id=message_id, guard=guard, placement=placement, attachments=attachments)
 
@@ -445,6 +469,8 @@ class Session:
         by: str | None = None,
     ) -> "StopResult":
         """Interrupt exactly that turn, or retract exactly that message."""
+        if remote := self._remote():
+            return remote.stop(turn_id, wait)
         stop = partial(self.system.steering.stop, self.register().session_id, origin_epoch=origin_epoch, by=by)
         return stop(turn_id=turn_id, message_id=message_id, operation_id=operation_id, wait=wait)
 
@@ -485,15 +511,27 @@ class Session:
 
     def register(self) -> "OwnedSession":
         """List the session in the ledger, so that it can be steered. Its first prompt, form or turn does that too."""
-        return self._registration.get()[0]
+        if (remote := self._remote()) and not remote.is_listed:
+            remote.sync()
+        return cast("OwnedSession", self._registration.get()[0])  # only a session with a UI is used as one
 
-    def _register(self) -> "tuple[OwnedSession, Turns]":
+    def _remote(self, must: bool = True) -> "RemoteSession | None":
+        """None for a session that a ledger lists. Unless it `must`, also for one that nothing has listed yet."""
+        if self.is_remote and (must or self._registration.opened):
+            return cast("RemoteSession", self._registration.get()[0])
+        return None
+
+    def _register(self) -> "tuple[OwnedSession | RemoteSession, TurnKeeper]":
         from permission_system.steering.turns import Turns
 
         self._was_registered = True
         # Forked workers must not take the session from a parent that still runs, or from each other.
         id = f"{self.id}.{os.getpid()}" if self._is_borrowed() else self.id
-        owned = self._shared.owner.get().open_session(
+        if server := self._setup.server:
+            from permission_system.gate.remote_session import RemoteSession
+
+            return (remote := RemoteSession(server, id, self, starts_turns=self._setup.starts_turns)), remote
+        owned = self._setup.joined or self._shared.owner.get().open_session(
             id,
             agent=self.agent,
             cwd=self.cwd,
@@ -530,7 +568,7 @@ class Session:
         """By the process that this one was forked from, or by one that has opened the session again."""
         if self._opened_by != os.getpid():
             return self._is_borrowed()
-        if not (self._may_have_kept_grants() or (self._was_registered and self.system.has_ledger())):
+        if self.is_remote or not (self._may_have_kept_grants() or (self._was_registered and self.system.has_ledger())):
             return False
         from permission_system.ledger import sessions
 
@@ -543,7 +581,7 @@ class Session:
         return self._setup.named and not self.parent and self.system.has_ledger()
 
     def _drop_grants(self) -> None:
-        if self.system.has_ledger():
+        if not self.is_remote and self.system.has_ledger():
             self._gate.grants.end_session(inherited=self._may_have_kept_grants())
         if self._setup.named and self._setup.parent and not self.has_ui:
             finish(self._inquiries.end_grants_of(Sender(self.id, self.agent, None)))

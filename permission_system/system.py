@@ -18,7 +18,7 @@ from permission_system.events.bus import EventBus
 from permission_system.events.spool import Spool
 from permission_system.events.tracing import valid_traceparent
 from permission_system.gate.ask_parent import link_by_files
-from permission_system.gate.ask_server import link_by_http
+from permission_system.gate.ask_server import find_server
 from permission_system.gate.gate import Setup
 from permission_system.gate.session_grants import GrantKeys
 from permission_system.gate.ui import Ui
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import Owner
+    from permission_system.ledger.remote_owners import JoinedSession
     from permission_system.ledger.services import Services
     from permission_system.ledger.stream import Stream
     from permission_system.steering.client import Steering
@@ -129,13 +130,14 @@ class PermissionSystem:
         policy: Policy | None = None,
         grant_keys: GrantKeys | None = None,
         metadata: Mapping[str, object] | None = None,
+        joined: "JoinedSession | None" = None,
     ) -> Session:
         """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
 
         `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
         `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session that
         acts for another agent can have a `policy` in place of the system's, and keep its grants under `grant_keys`.
-        `metadata` is repeated in the event of each decision.
+        `metadata` is repeated in the event of each decision. `joined` is for a server, to settle a remote agent's asks.
 
         A `tenant` keeps its id, keys and grants apart from every other tenant's. A subagent has its parent's.
         """
@@ -151,7 +153,6 @@ class PermissionSystem:
         with refusing("invalid_request", "The session cannot be opened"):
             session_id = checked_name(full_id(_tenant_under(address, tenant), local), "A session id with its tenant")
         project = find_project(folder)
-        server = link_by_http(environment, session_id, project) if ui is None else None
         setup = Setup(
             id=session_id,
             cwd=folder,
@@ -159,13 +160,15 @@ class PermissionSystem:
             agent=agent or (address.agent if address else None),
             policy=policy or self.policy,
             ui=ui,
-            parent=link_by_files(address) if address else server,
+            parent=link_by_files(address) if address else None,
             skills=skills or {},
             starts_turns=starts_turns,
             grant_keys=grant_keys,
             named=bool(id),
             metadata=metadata and dict(metadata),
             traceparent=valid_traceparent(environment.get("TRACEPARENT")),
+            server=find_server(environment) if ui is None else None,
+            joined=joined,
         )
         return Session(self, self._shared, setup, None)
 
@@ -245,6 +248,11 @@ class PermissionSystem:
     @property
     def ledger(self) -> "Ledger":
         return self._ledger.get()
+
+    @property
+    def owner(self) -> "Owner":
+        """What holds this system's sessions in the ledger."""
+        return self._owner.get()
 
     def has_ledger(self) -> bool:
         """False if using the ledger would create it, as far as that can be told without opening it."""

@@ -50,6 +50,7 @@ class Link(NamedTuple):
     inherit: Callable[[], list[BoundPolicy]]
     native: bool = True  # False for pi, whose responses have no digest and no resolution
     folder: Folder | None = None  # of a parent of our own in another process
+    is_server: bool = False  # it takes questions. Forms and turns are listed there without the link
 
     def request(self, sender: Sender, *, id: str | None = None, **fields: Any) -> models.ForwardedRequest:
         return models.ForwardedRequest(

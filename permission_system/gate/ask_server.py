@@ -1,18 +1,17 @@
 """The link to a server on another machine. It needs only the standard library, so an agent installs no extra."""
 
 import json
+import math
 import os
 import secrets
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
-
-from pydantic import Field
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_forwarding.requester import Withdrawn
@@ -21,107 +20,162 @@ from permission_system.concurrency import CancelToken, Steps, in_background
 from permission_system.config import RESUME_VARIABLE, SERVER_VARIABLE, TOKEN_VARIABLE
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link
-from permission_system.ledger.models import MAX_NAME, StrictModel
 from permission_system.text import one_line, well_formed
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
+    from ssl import SSLContext
 
 ASK_PATH = "/api/asks"
+SYNC_PATH = "/api/agent/sync"
+WAIT_PATH = "/api/agent/wait"
+AGENT_PATHS = (ASK_PATH, SYNC_PATH, WAIT_PATH)
+
 MAX_ASK_BYTES = 16 * 1024 * 1024
-
-_SILENCE_SECONDS = 20  # a live server sends a comment every five
-_LONGEST_REPLY = 4 * 1024 * 1024
-
-_Folder = Annotated[str, Field(pattern=r"^/[^\x00]*$", max_length=4096)]
+WAIT_SECONDS = 10  # the longest that a server holds a request to WAIT_PATH
+SILENCE_SECONDS = 20  # a live server sends a comment every five
+LONGEST_REPLY = 64 * 1024 * 1024
 
 
-class RemoteAsk(StrictModel):
-    """What an agent on another machine sends a server, to have a call approved."""
+class ServerFailed(Exception):
+    """The message says why, for the agent. `code` is the server's, if it refused."""
 
-    request: ForwardedRequest
-    session_id: str = Field(max_length=MAX_NAME)  # the top-level agent's; the request may be a subagent's
-    project: _Folder
-    home: _Folder
-
-
-class _ServerFailed(Exception):
-    """The message says why, for the agent."""
+    def __init__(self, message: str, *, code: str | None = None, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.may_pass = may_pass  # the same request could succeed later
 
 
-def link_by_http(environment: Mapping[str, str], session_id: str, project: str) -> Link | None:
-    """None unless the environment names a server."""
+class ServerAddress(NamedTuple):
+    """The server that an agent's environment names."""
+
+    url: str
+    token: str
+    grants_id: str  # it keeps a session's grants under this, so they are out of reach once the session ends
+
+    def __repr__(self) -> str:
+        return f"ServerAddress({self.url!r})"
+
+    @contextmanager
+    def post(
+        self, path: str, body: bytes, over: Future[None] | None = None, silence: float = SILENCE_SECONDS
+    ) -> Iterator["HTTPResponse"]:
+        """A reply with the status 200. Raises ServerFailed. The connection is cut once `over` is done."""
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+        if not (self.token.isascii() and self.token.isprintable() and self.token):
+            raise ServerFailed(f"{TOKEN_VARIABLE} does not hold a token.")
+        if len(body) > MAX_ASK_BYTES:
+            raise ServerFailed(f"it is larger than the server's limit of {MAX_ASK_BYTES // 2**20} MiB.")
+        try:
+            address = urlsplit(self.url)
+            if {"http": False, "https": True}[address.scheme]:
+                tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+                connection: HTTPConnection = HTTPSConnection(address.netloc, timeout=silence, context=tls)
+            else:
+                connection = HTTPConnection(address.netloc, timeout=silence)
+        except (KeyError, ValueError, HTTPException):
+            raise ServerFailed(f"{SERVER_VARIABLE} is not an address like https://inbox.example.com.") from None
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        try:
+            with closing(connection):
+                connection.connect()
+                if over:
+                    over.add_done_callback(partial(_hang_up, connection.sock))
+                connection.request("POST", address.path.rstrip("/") + path, body, headers)
+                with connection.getresponse() as reply:
+                    if reply.status != 200:
+                        raise _refusal(reply)
+                    yield reply
+        except (OSError, HTTPException) as error:
+            message = f"the connection to the server failed: {one_line(str(error))}. Stop and report this."
+            raise ServerFailed(message, may_pass=True) from None
+
+
+class ListedSession(Protocol):
+    """The part of a `RemoteSession` that an ask uses."""
+
+    def opening_for_ask(self) -> str | None: ...
+    def sync(self, *, insist: bool = False) -> bool: ...
+
+
+def find_server(environment: Mapping[str, str]) -> ServerAddress | None:
     url, token = (environment.get(name, "").strip() for name in (SERVER_VARIABLE, TOKEN_VARIABLE))
-    if not url:
-        return None
+    return ServerAddress(url, token, environment.get(RESUME_VARIABLE) or secrets.token_hex(8)) if url else None
+
+
+def link_by_http(
+    server: ServerAddress, session_id: str, project: str, listed: Callable[[bool], ListedSession | None]
+) -> Link:
+    """`listed(must)` gives the session as the server lists it. Unless it `must`, only if it is listed already."""
+
+    def exchange(request: ForwardedRequest, over: Future[None], taken: threading.Event) -> ForwardedResponse:
+        from permission_system.gate.remote_models import RemoteAsk
+
+        session = listed(request.keyed is None)  # workers that race for a key must not take the session from each other
+        ask = RemoteAsk(
+            request=request,
+            session_id=session_id,
+            project=well_formed(project),
+            home=well_formed(os.path.abspath(os.path.expanduser("~"))),
+            opening=session.opening_for_ask() if session else None,
+        )
+        body = ask.model_dump_json(exclude={name for name, value in ask if value is None})  # for older servers
+        with server.post(ASK_PATH, body.encode(), over) as reply:
+            taken.set()
+            response = _response(reply)
+        if session and (response.resolution == "cancelled" or response.why == "stopped"):
+            session.sync()  # the turn must be known as stopped before the agent makes its next call
+        return response
 
     def send(request: ForwardedRequest, seconds: float, cancel: CancelToken) -> Steps[ForwardedResponse]:
         yield from ()  # an HTTP exchange blocks its thread
-        home, folder = well_formed(os.path.abspath(os.path.expanduser("~"))), well_formed(project)
-        body = RemoteAsk(request=request, session_id=session_id, project=folder, home=home).model_dump_json().encode()
         over: Future[None] = Future()
         taken = threading.Event()
         # On its own thread, so that not even a stuck name lookup outlasts the deadline.
-        reply = in_background(_exchange, url, token, body, over, taken)
+        reply = in_background(exchange, request, over, taken)
         awaited: list[Future[Any]] = [reply, cancel.future]
         try:
-            wait(awaited, seconds, FIRST_COMPLETED)
+            wait(awaited, None if seconds == math.inf else seconds, FIRST_COMPLETED)
             if cancel.cancelled:
                 raise Withdrawn
             if not reply.done():
                 return denial_of(request, "timed_out", reasons.TIMED_OUT)
             return reply.result()
-        except _ServerFailed as error:
-            denial = denial_of(request, "confirmation_unavailable", f"This call needs approval, but {error}")
+        except ServerFailed as error:
+            needs = "This call needs approval" if request.question is None else "It needs the server"
+            denial = denial_of(request, "confirmation_unavailable", f"{needs}, but {error}")
             return denial if taken.is_set() else denial.model_copy(update={"responder_session_id": ""})
         finally:
             over.set_result(None)
 
-    # The server keeps this session's grants under the link's id, so they are out of reach once the session ends.
-    return Link(environment.get(RESUME_VARIABLE) or secrets.token_hex(8), send, list)
+    return Link(server.grants_id, send, list, is_server=True)
 
 
-def _exchange(url: str, token: str, body: bytes, over: Future[None], taken: threading.Event) -> ForwardedResponse:
-    from http.client import HTTPConnection, HTTPException, HTTPSConnection
+@lru_cache(4)
+def _tls(*_authorities: str | None) -> "SSLContext":
+    """Reading the authorities takes longer than a request."""
+    import ssl
 
-    if not (token.isascii() and token.isprintable() and token):
-        raise _ServerFailed(f"{TOKEN_VARIABLE} does not hold a token.")
-    if len(body) > MAX_ASK_BYTES:
-        raise _ServerFailed(f"it is larger than the server's limit of {MAX_ASK_BYTES // 2**20} MiB.")
+    return ssl.create_default_context()
+
+
+def _refusal(reply: "HTTPResponse") -> ServerFailed:
     try:
-        address = urlsplit(url)
-        kind = {"http": HTTPConnection, "https": HTTPSConnection}[address.scheme]
-        connection = kind(address.netloc, timeout=_SILENCE_SECONDS)
-    except (KeyError, ValueError, HTTPException):
-        raise _ServerFailed(f"{SERVER_VARIABLE} is not an address like https://inbox.example.com.") from None
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    try:
-        with closing(connection):
-            connection.connect()
-            over.add_done_callback(partial(_hang_up, connection.sock))
-            connection.request("POST", address.path.rstrip("/") + ASK_PATH, body, headers)
-            with connection.getresponse() as reply:
-                if reply.status == 200:
-                    taken.set()
-                return _response(reply)
-    except (OSError, HTTPException) as error:
-        raise _ServerFailed(
-            f"the connection to the server failed: {one_line(str(error))}. Stop and report this."
-        ) from None
+        problem = json.loads(reply.read(LONGEST_REPLY))
+        code, cause = str(problem["code"]), one_line(problem["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        code, cause = None, f"status {reply.status}"
+    may_pass = reply.status >= 500 or reply.status in (408, 429)
+    return ServerFailed(f"the server refused: {cause}. Stop and report this.", code=code, may_pass=may_pass)
 
 
 def _response(reply: "HTTPResponse") -> ForwardedResponse:
-    if reply.status != 200:
-        try:
-            cause = one_line(json.loads(reply.read(_LONGEST_REPLY))["message"])
-        except (ValueError, LookupError, TypeError, AttributeError):
-            cause = f"status {reply.status}"
-        raise _ServerFailed(f"the server refused to ask: {cause}. Stop and report this.")
-    while line := reply.readline(_LONGEST_REPLY):
+    while line := reply.readline(LONGEST_REPLY):
         if line.startswith(b"data:"):
             with suppress(ValueError):
                 return ForwardedResponse.model_validate_json(line.removeprefix(b"data:"))
-    raise _ServerFailed("the connection to the server ended with no answer. Stop and report this.")
+    raise ServerFailed("the connection to the server ended with no answer. Stop and report this.")
 
 
 def _hang_up(connected: socket.socket, _: object) -> None:
@@ -138,4 +192,5 @@ def denial_of(request: ForwardedRequest, resolution: Resolution, reason: str) ->
         resolution=resolution,
         digest=request.call and request.call.digest(),
         decided_by="nobody",
+        why=None if request.question is None else "timed_out" if resolution == "timed_out" else "unavailable",
     )

@@ -19,10 +19,13 @@ from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.context import GateSession, SystemServices
 from permission_system.gate.gate import Gate
+from permission_system.gate.remote_session import RemotePublication, RemoteSession
 from permission_system.inbox.form_models import FormField, FormOutcome, FormSchema
 from permission_system.inbox.forms import Publication, publish_form
 from permission_system.ledger import entries, fence
 from permission_system.ledger.states import ENDINGS, FORM
+
+AnyPublication = Publication | RemotePublication
 
 log = logging.getLogger("permission_system.forwarding")
 
@@ -39,7 +42,7 @@ class ForwardedForm(WireModel):
     form_instance_id: str | None = None  # if the subagent has it in a ledger
 
 
-def follow_form(publication: Publication, sender: Sender, gate: Gate, link: Link | None) -> None:
+def follow_form(publication: AnyPublication, sender: Sender, gate: Gate, link: Link | None) -> None:
     """The subagent's side: take a form to its parent, and cancel a blocking one if a turn above it is stopped."""
     cancel, blocking = CancelToken(), publication.form.blocking
 
@@ -55,7 +58,7 @@ def follow_form(publication: Publication, sender: Sender, gate: Gate, link: Link
 
 
 def _forward(
-    publication: Publication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
+    publication: AnyPublication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
 ) -> Steps[None]:
     form = publication.form
     forwarded = ForwardedForm.model_validate(form.identity.to_wire() | form.to_wire())
@@ -74,7 +77,7 @@ def _forward(
             return log.warning("The form %r stays in the inbox alone: %s", form.title, error)
 
 
-def _hand_in(response: ForwardedResponse, publication: Publication, system: SystemServices) -> str | None:
+def _hand_in(response: ForwardedResponse, publication: AnyPublication, system: SystemServices) -> str | None:
     """Returns the plugin's message if it declined the values."""
     if publication.future.done():
         return None
@@ -112,7 +115,7 @@ def _show(
     form: ForwardedForm, sender: Sender, timeout: float | None, session: GateSession, cancel: CancelToken
 ) -> Steps[FormOutcome]:
     system = session.system
-    if form.form_instance_id and (listed := system.forms.get(form.form_instance_id)):
+    if form.form_instance_id and not session.is_remote and (listed := system.forms.get(form.form_instance_id)):
         system.events.emit(FormPublished.channel, FormPublished(**vars(listed.identity)), session)
         yield (cancel.future,)
         why = reasons.why(cancel.reason)
@@ -125,7 +128,11 @@ def _show(
     schema = FormSchema(title=form.title, message=form.message, fields=form.fields)
     # A session of its own names the agent, and keeps one subagent's form from replacing another's.
     with session.child(sender.agent) as child:
-        copy = publish_form(child.register(), form.plugin_id, form.surface_id, schema, timeout=timeout)
+        copy: AnyPublication
+        if isinstance(listed_child := child.register(), RemoteSession):
+            copy = listed_child.publish_form(form.plugin_id, form.surface_id, schema, None, timeout)
+        else:
+            copy = publish_form(listed_child, form.plugin_id, form.surface_id, schema, timeout=timeout)
         yield copy.future, cancel.future
         if cancel.cancelled:
             copy.cancel(reasons.why(cancel.reason))

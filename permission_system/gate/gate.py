@@ -24,6 +24,7 @@ from permission_system.events.spool import Spool
 from permission_system.gate import authorizers, reasons, records
 from permission_system.gate.ask_parent import AskParent, Link
 from permission_system.gate.ask_person import AskPerson, Dialogs
+from permission_system.gate.ask_server import ServerAddress
 from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
 from permission_system.gate.context import STOPPED, Ask, GateSession, PresentedKey, TurnChain, Wait
 from permission_system.gate.keys import SessionKeys
@@ -37,6 +38,8 @@ from permission_system.policy.verdict import SELF_PROTECTION
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+    from permission_system.ledger.remote_owners import JoinedSession
 
 MOST_WAITING = 10_000
 
@@ -60,6 +63,8 @@ class Setup(NamedTuple):
     parallel: bool = False  # it is its parent's own agent, in a second run beside the first
     metadata: Mapping[str, Any] | None = None  # for the conditions of rules, and the event of each decision
     traceparent: str | None = None  # of calls that are made under no span
+    server: ServerAddress | None = None  # lists the session, in place of a ledger
+    joined: "JoinedSession | None" = None  # on a server: the remote session whose asks this one settles
 
 
 class Gate:
@@ -94,7 +99,9 @@ class Gate:
         elif link:
             self._route = AskParent(link, self.grants, forwarded, system.plugins)
         parent = self._route if isinstance(self._route, AskParent) else None
-        self.keys = SessionKeys(session, self.grants, self.dialogs if has_ui else None, parent, self.policies)
+        self.keys = SessionKeys(
+            session, self.grants, self.dialogs if has_ui else None, parent, self.policies, setup.joined
+        )
         self.was_replaced = False  # by a session with the same id. Its keyed calls go on, but no longer wait
         self._closed = False
         self._forget_waiting()

@@ -27,8 +27,8 @@ _CLOSING_SECONDS = 2.0
 class Unanswered(PermissionSystemError):
     """A prompt ended with no answer. `why` is `unavailable`, `timed_out`, `stopped`, `turn_ended` or the like."""
 
-    def __init__(self, why: str) -> None:
-        super().__init__(f"The prompt was not answered: {why}")
+    def __init__(self, why: str, cause: str | None = None) -> None:
+        super().__init__(f"The prompt was not answered: {why}" + (f". {cause}" if cause else ""))
         self.why = why
 
 
@@ -59,7 +59,7 @@ class Inquiries:
                 raise Unanswered(reasons.why(inquiry.cancel.reason))
             if self._parent:
                 return (yield from self._parent.put(inquiry, stoppable=False))  # Stop finds it here
-            if link := self.link():
+            if link := self._link if self._link and self._link.is_server else self.link():
                 seconds = away.stretched(self._gate.policies.settings().forwarding_timeout_ms / 1000)
                 return (yield from _forward_question(inquiry, link, seconds))
             return (yield from self._show_question(inquiry))
@@ -105,7 +105,7 @@ class Inquiries:
         return outcome.answer
 
     def link(self) -> Link | None:
-        """To a parent in another process. None if it takes only approvals, as pi and servers do."""
+        """To a parent in another process. None if it is pi, which takes only approvals, or a server."""
         if self._parent:
             return self._parent.link()
         return self._link if self._link and self._link.takes_inquiries() else None
@@ -126,7 +126,7 @@ def _forward_question(inquiry: Inquiry, link: Link, forwarding_timeout: float) -
         seconds = forwarding_timeout if timeout is None else timeout + _GRACE_SECONDS
         response = yield from link.send(request, seconds, cancel)
         if response.answer is None:
-            raise Unanswered(response.why or "unavailable")
+            raise Unanswered(response.why or "unavailable", response.denial_reason if response.resolution else None)
         return parse_answer(question.kind, response.answer)
     except Withdrawn:
         raise Unanswered(reasons.why(cancel.reason)) from None

@@ -6,6 +6,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from permission_forwarding.models import KeyedAsk, KeyedReply
 from permission_system.concurrency import Steps, finish, in_background
@@ -17,6 +18,9 @@ from permission_system.gate.call import Call, Decision, PolicyChain
 from permission_system.gate.context import STOPPED, Ask, GateSession, PresentedKey, Wait
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.ledger.models import MAX_NAME
+
+if TYPE_CHECKING:
+    from permission_system.ledger.remote_owners import JoinedSession
 
 LONGEST_SECONDS = 366 * 24 * 3600
 
@@ -54,8 +58,10 @@ class SessionKeys:
         dialogs: Dialogs | None,
         parent: AskParent | None,
         policies: PolicyChain,
+        joined: "JoinedSession | None",
     ) -> None:
         self._session = session
+        self._joined = joined
         self._grants = grants
         self._dialogs = dialogs
         self._parent = parent
@@ -75,6 +81,8 @@ class SessionKeys:
         from permission_system.gate.ask_keyed import KeyInLedger
 
         turn_id = turn.id if turn and (stoppable or call.turn_id == turn.id) else None
+        if self._joined and call.turn_id == self._joined.turn_id:
+            turn_id = call.turn_id
         return KeyInLedger(self._session, wait, turn_id, self._grants, self._dialogs, current_revision)
 
     def about(self, keyed: KeyedAsk) -> Steps[KeyedReply]:

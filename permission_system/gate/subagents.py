@@ -157,12 +157,13 @@ class Subagents:
             if is_approval:
                 delivery.respond((yield from self.answer(request, cancel, (self._session.agent,))))
             else:
-                delivery.respond((yield from self._answer_other(request, cancel)))
+                delivery.respond((yield from self.answer_other(request, cancel)))
         except Exception as error:
             delivery.answered = True
             log.error("No response could be given to request %s: %r", request.id, error)
 
-    def _answer_other(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
+    def answer_other(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
+        """Settle a request that is no approval: a question, a form or a subagent's end."""
         try:
             sender = Sender(self._requester(request), _agent_of(request), request.turn_id)
             parts = (request.call, request.question, request.form, request.closing or None)

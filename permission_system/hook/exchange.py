@@ -87,6 +87,8 @@ class HookExchange:
     def steer(self, reply: HookReply) -> bool:
         """If messages wait and this reply can carry them, send it. They are admitted only once the host has them."""
         agent = self.session.agent_of(self.event)
+        if self.request.kind == "before_tool" and agent.turn and not agent.turn.may_have_messages:
+            return False  # a call that a rule settles waits for no server
         is_for_subagent = self.session.hidden_subagents and self.request.kind == "after_tool"
         if is_for_subagent or self.request.kind not in self.host.carries_context or not (tickets := agent.lease()):
             return False

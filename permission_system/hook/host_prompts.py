@@ -109,7 +109,8 @@ class HostPromptHandler(HookExchange):
         own_reasons = Caution("<host-rule>", f"{host.title} asks about it for reasons of its own")
         deferral.caution = host.caution(event) or (None if verdict.deferred else own_reasons)
         timing = host.prompt_dialog(event, self.request.variables, self.request.host_argv)
-        if timing == "without_inbox" and self.session.main.session.system.ledger.backend.has_followers():
+        session = self.session.main.session
+        if timing == "without_inbox" and (session.is_remote or session.system.ledger.backend.has_followers()):
             timing = None
         is_held = timing != "beside_hook" and is_away()
         if timing and not event.tool_use_id and not is_held:  # what the person chooses there could not be followed

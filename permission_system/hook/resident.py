@@ -190,7 +190,8 @@ class HostSessions:
         with self._lock:
             self._close(id := _session_id(request))
             # Also those given before this process started.
-            self._systems.get(request.variables, request.connection.folder).grants.drop_session(id)
+            if (system := self._systems.get(request.variables, request.connection.folder)).has_ledger():
+                system.grants.drop_session(id)
 
     def _enter(self, request: HookRequest) -> HostSession:
         """The session that the event belongs to. One that was opened for other surroundings is opened afresh."""

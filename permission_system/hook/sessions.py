@@ -96,7 +96,7 @@ class HostSession:
             self.process = HostProcess(request.host_pid)
             self._stated = None, 0
         self._is_headless = self.host.is_headless(request.event)
-        if not self._is_headless:
+        if not (self._is_headless or self.main.session.is_remote):
             self.typist.locate(request)
 
     def agent_of(self, event: HookEvent) -> TurnFollower:
@@ -161,6 +161,8 @@ class HostSession:
         """Whether closing it would lose a prompt, a Stop or a steering message."""
         if self.calls or (self.main.session.current_turn and self.main.stopped):
             return True
+        if self.main.session.is_remote:
+            return bool(self.main.turn and self.main.turn.may_have_messages)
         with suppress(Refusal):
             return bool(self.main.session.system.steering.snapshot(self.main.session.id).tickets)
         return False

@@ -2,11 +2,12 @@
 
 import json
 import logging
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -24,6 +25,7 @@ from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, parse_json, refusing
 from permission_system.ledger.owner import OwnedSession
+from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import FORM, SUBMISSION
 from permission_system.text import well_formed_data
 
@@ -32,9 +34,10 @@ _VALUES = TypeAdapter(dict[str, form_models.FormValue])
 log = logging.getLogger(__name__)
 
 OnSubmit = Callable[[Any], object]
+Replied = Literal["accepted", "declined", "failed"]
 
 
-def _surface_name(plugin_id: str, surface_id: str) -> str:
+def surface_name(plugin_id: str, surface_id: str) -> str:
     return f"{fence.digest(plugin_id)}:{surface_id}"
 
 
@@ -122,7 +125,7 @@ def _find_exact(transaction: Transaction, identity: FormIdentity, tenants: Tenan
     try:
         return fence.find_exact(transaction, FORM, identity.form_instance_id, identity.to_wire(), tenants)
     except Refusal:
-        if not entries.any_named_like(transaction, FORM, _surface_name(identity.plugin_id, "%"), tenants):
+        if not entries.any_named_like(transaction, FORM, surface_name(identity.plugin_id, "%"), tenants):
             raise Refusal("unavailable", f"No plugin {identity.plugin_id[:100]!r} has published a form") from None
         raise
 
@@ -147,7 +150,7 @@ def publish_form(
     is a blocking request, which belongs to the running turn: wait on the publication's `future`.
     """
     owned.handlers[SUBMISSION.name] = partial(_on_submission, owned)
-    return Publication(owned, plugin_id, surface_id, schema, on_submit, timeout)
+    return Publication(owned, FormHandler(plugin_id, surface_id, schema, on_submit, timeout))
 
 
 def _on_submission(owned: OwnedSession, transaction: Transaction, submission: Entry) -> None:
@@ -158,7 +161,129 @@ def _on_submission(owned: OwnedSession, transaction: Transaction, submission: En
     if isinstance(publication, Publication) and form and not form.closed:
         transaction.afterwards.append(partial(publication._take, submission))
     else:
-        fence.end(transaction, [submission], (form and form.why) or "cancelled")
+        record_reply(transaction, submission.id, None, None)
+
+
+def issue_form(transaction: Transaction, session: SessionRow, form: form_models.Form, turn_id: str | None) -> None:
+    """List a form for an owner in another process. A blocking one belongs to the turn with that id."""
+    identity = form.identity
+    name, published = surface_name(identity.plugin_id, identity.surface_id), identity.model_dump_json()
+    holder = session.host_id, session.id, session.epoch
+    entry = Entry(identity.form_instance_id, FORM.name, name, *holder, "open", published, form.created, 0, form.expires)
+    entry.turn_id, entry.summary = turn_id, form.model_dump_json()
+    _supersede(transaction, entry)
+    journal.append(transaction, FormPublished.channel, session.id, published)
+    fence.issue(transaction, entry)
+    if turn_id and (turn_id, "running") != (session.turn_id, session.turn_state):
+        fence.end(transaction, [entry], "stopped" if turn_id == session.turn_id else "turn_ended")
+
+
+def _supersede(transaction: Transaction, entry: Entry) -> None:
+    forms = entries.still_open(transaction, FORM, entry.session_id)
+    fence.end(transaction, [form for form in forms if form.name == entry.name], "superseded")
+
+
+def record_reply(
+    transaction: Transaction,
+    submission_id: str,
+    state: Replied | None,
+    reply: form_models.Reply | None,
+    ending: Why | None = None,
+) -> None:
+    """With no `state`, no plugin took it. `ending` says why the form is being withdrawn, if it is.
+
+    Only that instance is touched, so a slow reply cannot close or reopen the one that replaced it.
+    """
+    submission = entries.get(transaction, SUBMISSION, submission_id)
+    form = submission and entries.get(transaction, FORM, submission.name)
+    if not submission or submission.closed:
+        return
+    why = (form and form.why) or ending
+    if not (form and state and reply) or (why and _form_of(form).blocking):  # nobody waits for the values any more
+        fence.end(transaction, [submission, form], why or "cancelled")
+        return
+    fence.move(transaction, submission, state, result=reply.model_dump_json(exclude={"accepted"}))
+    if form.closed:
+        return
+    if state == "declined":
+        fence.move(transaction, form, "open", by=None)
+        journal.append(transaction, channels.FORM_CHANGED, form.session_id, form.identity)
+    else:
+        fence.move(transaction, form, state)
+
+
+class FormHandler:
+    """The plugin's side of one form, wherever that is listed: its exact schema, its `on_submit` and the values."""
+
+    def __init__(
+        self,
+        plugin_id: str,
+        surface_id: str,
+        description: form_models.Description,
+        on_submit: OnSubmit | None,
+        timeout: float | None,
+    ) -> None:
+        with refusing("invalid_request", "Not a valid form"):
+            self._schema = form_models.read_schema(description)
+        if timeout is not None and math.isnan(timeout):
+            raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
+        self.blocking = on_submit is None
+        self.timeout = timeout
+        self._plugin_id = checked_name(plugin_id, "A plugin id")
+        self._surface_id = checked_name(surface_id, "A surface id")
+        self._model: type[BaseModel] | None = description if isinstance(description, type) else None
+        self._on_submit = on_submit
+        self._values: Any = None
+
+    def identity(self, session_id: str, generation: int, form_instance_id: str) -> FormIdentity:
+        return FormIdentity(
+            plugin_id=self._plugin_id,
+            surface_id=self._surface_id,
+            session_id=session_id,
+            generation=generation,
+            form_instance_id=form_instance_id,
+        )
+
+    def form(self, identity: FormIdentity, agent: str | None, project: str | None, now: float) -> form_models.Form:
+        """What people are shown."""
+        return form_models.Form(
+            identity=identity,
+            title=mask(self._schema.title),
+            message=mask(self._schema.message),
+            fields=tuple(map(form_models.shown, self._schema.fields)),
+            agent=agent,
+            project=project,
+            blocking=self.blocking,
+            created=now,
+            expires=None if self.timeout is None else now + self.timeout,
+        )
+
+    def reply_to(self, submitted: Mapping[str, Any]) -> tuple[Replied, form_models.Reply]:
+        """Call the plugin. Its reply comes back masked."""
+        state: Replied
+        try:
+            reply = self._ask_plugin(form_models.exact_values(self._schema.fields, submitted))
+            state, message, fields = "accepted" if reply.accepted else "declined", reply.message, reply.fields
+        except BaseException as error:  # even an exit must not leave the form submitting
+            state, message, fields = "failed", f"{type(error).__name__}: {error}", {}
+            log.error("Plugin %s failed on a submission: %s", self._plugin_id, mask(message))
+        said = {"message": message and mask(message), "fields": {key: mask(text) for key, text in fields.items()}}
+        return state, form_models.Reply(accepted=state == "accepted", **well_formed_data(said))
+
+    def outcome(self, state: str, why: Why | None, by: str | None) -> form_models.FormOutcome:
+        values = self._values if state == "accepted" else None
+        return form_models.FormOutcome.model_validate({"state": state, "values": values, "by": by, "why": why})
+
+    def _ask_plugin(self, values: Any) -> form_models.Reply:
+        try:
+            values = form_models.within_limits(self._schema.fields, values, self._model)
+        except Refusal as refused:
+            return form_models.Reply(accepted=False, message=refused.message, fields=refused.fields)
+        self._values = values
+        reply = awaited(self._on_submit(values)) if self._on_submit else None
+        if isinstance(reply, form_models.Reply | Mapping):
+            return form_models.Reply.model_validate(reply)
+        return form_models.Reply(accepted=reply is None or bool(reply))
 
 
 class Publication(PendingEntry[form_models.FormOutcome]):
@@ -169,47 +294,19 @@ class Publication(PendingEntry[form_models.FormOutcome]):
 
     kind = FORM
 
-    def __init__(
-        self,
-        owned: OwnedSession,
-        plugin_id: str,
-        surface_id: str,
-        description: form_models.Description,
-        on_submit: OnSubmit | None,
-        timeout: float | None,
-    ) -> None:
-        super().__init__(owned, None if on_submit else owned.turn_id)
-        with refusing("invalid_request", "Not a valid form"):
-            self._schema = form_models.read_schema(description)
-        self._model: type[BaseModel] | None = description if isinstance(description, type) else None
-        self._on_submit = on_submit
+    def __init__(self, owned: OwnedSession, handler: FormHandler) -> None:
+        super().__init__(owned, owned.turn_id if handler.blocking else None)
+        self._handler = handler
         self._taken: str | None = None
-        self._values: Any = None
         self.form_instance_id = self.id
-        self.identity = FormIdentity(
-            plugin_id=checked_name(plugin_id, "A plugin id"),
-            surface_id=checked_name(surface_id, "A surface id"),
-            session_id=owned.session_id,
-            generation=owned.generation,
-            form_instance_id=self.id,
-        )
-        now = self._owner.ledger.backend.now()
-        self.form = form_models.Form(
-            identity=self.identity,
-            title=mask(self._schema.title),
-            message=mask(self._schema.message),
-            fields=tuple(map(form_models.shown, self._schema.fields)),
-            agent=owned.agent,
-            project=owned.project,
-            blocking=on_submit is None,
-            created=now,
-            expires=None if timeout is None else now + timeout,
-        )
+        self.identity = handler.identity(owned.session_id, owned.generation, self.id)
+        self.form = handler.form(self.identity, owned.agent, owned.project, self._owner.ledger.backend.now())
         event = FormPublished(**vars(self.identity))
-        entry = self._entry(_surface_name(plugin_id, surface_id), "open", event, self.form.created, self.form.expires)
+        name = surface_name(self.identity.plugin_id, self.identity.surface_id)
+        entry = self._entry(name, "open", event, self.form.created, self.form.expires)
         entry.summary = self.form.model_dump_json()
         try:
-            self._start(entry, event, timeout)
+            self._start(entry, event, handler.timeout)
             self.accepted = True
         except Refusal as refused:
             if refused.code != "stale_binding":
@@ -224,47 +321,11 @@ class Publication(PendingEntry[form_models.FormOutcome]):
             threading.Thread(target=self._submit, args=arguments, name="permission-system form", daemon=True).start()
 
     def _close_replaced(self, transaction: Transaction, entry: Entry) -> None:
-        forms = entries.still_open(transaction, FORM, entry.session_id)
-        fence.end(transaction, [form for form in forms if form.name == entry.name], "superseded")
+        _supersede(transaction, entry)
 
     def _submit(self, submission_id: str, submitted: Mapping[str, Any]) -> None:
-        try:
-            reply = self._ask_plugin(form_models.exact_values(self._schema.fields, submitted))
-            state, message, fields = "accepted" if reply.accepted else "declined", reply.message, reply.fields
-        except BaseException as error:  # even an exit must not leave the form submitting
-            state, message, fields = "failed", f"{type(error).__name__}: {error}", {}
-            log.error("Plugin %s failed on a submission: %s", self.identity.plugin_id, mask(message))
-        said = {"message": message and mask(message), "fields": {key: mask(text) for key, text in fields.items()}}
-        self._owner.write_or_retry(partial(self._record, submission_id, state, json.dumps(well_formed_data(said))))
-
-    def _ask_plugin(self, values: Any) -> form_models.Reply:
-        try:
-            values = form_models.within_limits(self._schema.fields, values, self._model)
-        except Refusal as refused:
-            return form_models.Reply(accepted=False, message=refused.message, fields=refused.fields)
-        self._values = values
-        reply = awaited(self._on_submit(values)) if self._on_submit else None
-        if isinstance(reply, form_models.Reply | Mapping):
-            return form_models.Reply.model_validate(reply)
-        return form_models.Reply(accepted=reply is None or bool(reply))
-
-    def _record(self, submission_id: str, state: str, result: str, transaction: Transaction) -> None:
-        """Only this instance is touched, so a slow reply cannot close or reopen the one that replaced it."""
-        submission, form = entries.get(transaction, SUBMISSION, submission_id), entries.get(transaction, FORM, self.id)
-        if not submission or not form or submission.closed:
-            return
-        if self._on_submit is None and (why := form.why or self._ending):  # nobody waits for the values any more
-            fence.end(transaction, [submission, form], why)
-            return
-        fence.move(transaction, submission, state, result=result)
-        if form.closed:
-            return
-        if state == "declined":
-            fence.move(transaction, form, "open", by=None)
-            journal.append(transaction, channels.FORM_CHANGED, form.session_id, form.identity)
-        else:
-            fence.move(transaction, form, state)
+        state, reply = self._handler.reply_to(submitted)
+        self._owner.write_or_retry(lambda writing: record_reply(writing, submission_id, state, reply, self._ending))
 
     def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> form_models.FormOutcome:
-        values = self._values if state == "accepted" else None
-        return form_models.FormOutcome.model_validate({"state": state, "values": values, "by": by, "why": why})
+        return self._handler.outcome(state, why, by)

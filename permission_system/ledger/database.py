@@ -25,6 +25,7 @@ from permission_system.events.spool import Spool
 from permission_system.ledger import tables
 from permission_system.ledger.backend import READERS, Backend, Listener
 from permission_system.ledger.sqlite import SQLite
+from permission_system.ledger.states import REMOTE, REMOTE_LEASE
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,8 @@ class Ledger(AbstractContextManager["Ledger"]):
 
     def is_alive(self, owner_id: str, renewed: float) -> bool:
         """An outage may have kept the owner from renewing too, so its lease counts from the end of that."""
+        if owner_id.startswith(REMOTE):
+            return self.backend.now() < max(renewed, self._failed) + REMOTE_LEASE
         with self._reporting():
             return self.backend.is_alive(owner_id, max(renewed, self._failed))
 

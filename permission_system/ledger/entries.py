@@ -57,11 +57,13 @@ _MOVING = (
 INSERT = entries.insert().inline()
 UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
 MARK_READ = entries.update().where(_c.id == bindparam("key")).values(unread_by=None)
+MARK_ALL_READ = entries.update().where(_c.unread_by == bindparam("owner")).values(unread_by=None)
 _OF_KIND = select(entries).where(_c.kind == bindparam("kind"))
 _BY_ID = select(entries).where(_c.id == bindparam("id"))
 _BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
 _OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
 _OWNED = select(entries).where(text(IS_OWNED), _c.epoch == bindparam("epoch"))
+_OF_OWNER = select(entries).where(text(IS_OWNED), _c.host_id == bindparam("owner"))
 _OF_TENANT = _c.tenant == bindparam("tenant")
 _NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
 _TENANTS_NAME_LIKE = _NAME_LIKE.where(_OF_TENANT)
@@ -71,6 +73,10 @@ _UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
 def get(reader: Reader, kind: Kind, id: str, tenants: Tenants = None) -> Entry | None:
     rows = reader.rows(_BY_ID, id=id) if id.isprintable() else []
     return next(iter(_chosen(rows, kind, tenants)), None)
+
+
+def exists(reader: Reader, id: str) -> bool:
+    return bool(reader.rows(_BY_ID, id=id))
 
 
 def named(reader: Reader, kind: Kind, name: str, tenants: Tenants = None) -> list[Entry]:
@@ -96,6 +102,11 @@ def still_open(reader: Reader, kind: Kind, session_id: str) -> list[Entry]:
 def owned(reader: Reader, epoch: str) -> list[Entry]:
     """The open entries of one hold on a session, oldest first. Keyed calls and their prompts are not among them."""
     return sorted((Entry(*row) for row in reader.rows(_OWNED, epoch=epoch)), key=lambda entry: entry.created)
+
+
+def of_owner(reader: Reader, owner_id: str) -> list[Entry]:
+    """The open ones, in any session."""
+    return [Entry(*row) for row in reader.rows(_OF_OWNER, owner=owner_id)]
 
 
 def unread(reader: Reader, owner_id: str) -> list[Entry]:

@@ -355,6 +355,7 @@ class OwnedSession:
         self.owner = owner
         self.session_id = session_id
         self.epoch = secrets.token_hex(8)  # names this hold, and is never used again
+        self.undecided_under = self.epoch  # whoever closes that denies the calls that are left undecided
         self.agent = agent
         self.cwd = cwd
         self.project = project

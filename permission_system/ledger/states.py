@@ -21,6 +21,8 @@ from typing import Literal
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_system.errors import Code
 
+REMOTE = "remote-"  # the start of the id of an owner that is a remote agent
+REMOTE_LEASE = 30.0  # seconds for which that is alive after a request
 DURABLE = "durable"  # in place of an owner's id, and of its epoch
 
 ENDINGS: Mapping[Why, str] = {

@@ -26,7 +26,7 @@ class HeldSession(Protocol):
     """The part of an `OwnedSession` that an undecided call uses."""
 
     session_id: str
-    epoch: str
+    undecided_under: str
 
     def row(self, transaction: Transaction) -> object: ...
 
@@ -43,7 +43,7 @@ class UndecidedCall:
     def add(self, transaction: Transaction) -> None:
         self._session.row(transaction)  # refuses if the session is over, as nobody would then remove the row
         transaction.run(_DELETE, id=self._id)
-        transaction.run(_INSERT, id=self._id, epoch=self._session.epoch, fallback=self._fallback)
+        transaction.run(_INSERT, id=self._id, epoch=self._session.undecided_under, fallback=self._fallback)
         transaction.in_order.append(partial(setattr, self, "_is_listed", True))
 
     def decide(self, channel: str, payload: str, transaction: Transaction) -> None:
@@ -52,8 +52,8 @@ class UndecidedCall:
             transaction.if_unconfirmed.append(partial(setattr, self, "_is_listed", True))
 
 
-def deny_all(transaction: Transaction, session_id: str, epoch: str, why: Why) -> None:
-    """Publish a denial for each call of a session that is being closed."""
+def deny_all(transaction: Transaction, session_id: str | None, epoch: str, why: Why) -> None:
+    """Publish a denial for each call of a session that is being closed, or that a dead server held."""
     now = datetime.fromtimestamp(transaction.now, UTC)
     for id, fallback in transaction.rows(_OF_SESSION, epoch=epoch):
         event = DecisionEvent.model_validate_json(fallback)
@@ -64,4 +64,5 @@ def deny_all(transaction: Transaction, session_id: str, epoch: str, why: Why) ->
             "waited_ms": round(event.waited_ms + max((now - (event.time or now)).total_seconds(), 0) * 1000, 3),
         }
         transaction.run(_DELETE, id=id)
-        journal.append(transaction, channels.DECISION, session_id, event.model_copy(update=ending).model_dump_json())
+        denial = event.model_copy(update=ending).model_dump_json()
+        journal.append(transaction, channels.DECISION, session_id or event.session_id or "", denial)

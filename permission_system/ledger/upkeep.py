@@ -7,9 +7,9 @@ from sqlalchemy import Delete, Double, bindparam, exists, func, select
 
 from permission_forwarding.folder import remove_abandoned
 from permission_system import config
-from permission_system.ledger import fence, journal, keyed_calls, sessions, tables
+from permission_system.ledger import entries, fence, journal, keyed_calls, sessions, tables, undecided
 from permission_system.ledger.database import Ledger, Transaction
-from permission_system.ledger.states import KEYED_CALL, KINDS, PROMPT
+from permission_system.ledger.states import KEYED_CALL, KINDS, PROMPT, REMOTE
 
 KEEP_SECONDS = 7 * 24 * 3600
 KEEP_EVENTS = 100_000
@@ -72,6 +72,11 @@ def close_dead_owners(transaction: Transaction, owner_ids: set[str]) -> None:
         if session.host_id in owner_ids:
             sessions.close(transaction, session, "owner_gone")
     for id in owner_ids:
+        if id.startswith(REMOTE):
+            transaction.run(entries.MARK_ALL_READ, owner=id)
+        else:  # a server has prompts in the sessions of remote agents, which go on
+            fence.end(transaction, entries.of_owner(transaction, id), "owner_gone")
+            undecided.deny_all(transaction, None, id, "owner_gone")
         transaction.run(_FORGET_OWNER, id=id)
 
 

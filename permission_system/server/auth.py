@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from permission_system.errors import Code, LedgerError, PermissionSystemError, Refusal, TerminalError, UnknownTerminal
-from permission_system.gate.ask_server import ASK_PATH, MAX_ASK_BYTES
+from permission_system.gate.ask_server import AGENT_PATHS, ASK_PATH, MAX_ASK_BYTES
 from permission_system.ledger.database import Transaction, write_check
 from permission_system.ledger.models import parse_json, refusing
 from permission_system.server.tokens import SIGN_IN_PREFIX, Tokens, digest_of
@@ -132,9 +132,9 @@ class Auth:
         if caller is None:
             raise TurnedAway("unauthorized", _UNKNOWN)
         path = request.scope["path"]
-        if caller.role == "agent" and path not in (ASK_PATH, "/api/me"):
-            raise TurnedAway("forbidden", "An agent's token can only ask")
-        if caller.role == "approver" and path == ASK_PATH:
+        if caller.role == "agent" and path not in (*AGENT_PATHS, "/api/me"):
+            raise TurnedAway("forbidden", "An agent's token can only ask, and keep its own sessions listed")
+        if caller.role == "approver" and path in AGENT_PATHS:
             raise TurnedAway("forbidden", "Asking needs an agent's token: with an approver's, it could answer itself")
         request.state.caller = caller
         request.state.credential = credential

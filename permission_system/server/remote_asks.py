@@ -1,10 +1,15 @@
 """The asks of agents on other machines. An ask lives as long as its connection.
 
-Each is settled in a session of its own, so that any server on the ledger can take the next.
+Any server on the ledger can take the next. It joins the agent's session for as long as it holds asks of that session.
+An agent that has none listed, such as an older one, gets a session for each ask.
 """
 
 import asyncio
+import threading
+from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,14 +17,21 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from permission_forwarding.models import ForwardedResponse
+from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system.concurrency import CancelToken, Job, Steps, on_own_thread
 from permission_system.errors import Refusal
-from permission_system.gate.ask_server import RemoteAsk, denial_of
+from permission_system.gate import reasons
+from permission_system.gate.ask_server import denial_of
+from permission_system.gate.remote_models import RemoteAsk
 from permission_system.gate.session_grants import GrantKeys
+from permission_system.ledger import remote_owners, sessions
+from permission_system.ledger.remote_owners import JoinedSession
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy
-from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
-from permission_system.session import new_session_id
+from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, REVOKED, EventStreams
+from permission_system.server.remote_sessions import listed_id
+from permission_system.server.tokens import Tokens
+from permission_system.session import Session, new_session_id
 from permission_system.system import PermissionSystem
 
 SESSION_PREFIX = "remote:"
@@ -64,9 +76,17 @@ class RemoteAsks:
         self._system = system
         self._streams = streams
         self._slots = asyncio.Semaphore(_SLOTS)
+        self._waiting: Counter[str] = Counter()  # by token
+        self._joining = threading.Lock()
+        self._joined: dict[str, Session] = {}  # by epoch
+        self._asks_in: Counter[str] = Counter()  # by epoch
 
     def reply(self, token: str, digest: str | None, ask: RemoteAsk) -> LongReply:
-        if self._streams.held_by(digest) >= MOST_WAITING:
+        if ask.request.form is not None or ask.request.closing:
+            raise Refusal("invalid_request", "An ask is a call or a question. A form is published in a session")
+        if tenant_of(listed_id(token, ask.request.requester_session_id)) != tenant_of(listed_id(token, ask.session_id)):
+            raise Refusal("invalid_request", "A subagent must have its parent's tenant")
+        if self._waiting[token] >= MOST_WAITING:
             raise Refusal("session_busy", f"This token already has its limit of {MOST_WAITING:,} asks waiting")
         return LongReply(partial(self._wait, token, digest, ask))
 
@@ -74,10 +94,10 @@ class RemoteAsks:
         self, token: str, digest: str | None, ask: RemoteAsk, _: Scope, receive: Receive, send: Send
     ) -> None:
         """Server-sent events with one task and no more: a thousand of these are open at once."""
-        with self._streams.cancel_token(digest) as cancel:
+        with self._streams.cancel_token(digest) as cancel, _counted(self._waiting, token):
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             hung_up = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect is left
-            answered = asyncio.ensure_future(self._answer(token, ask, cancel))
+            answered = asyncio.ensure_future(self._answer(token, digest, ask, cancel))
             awaited: list[asyncio.Future[Any]] = [hung_up, answered, asyncio.wrap_future(cancel.future)]
             while not (await asyncio.wait(awaited, timeout=KEEP_ALIVE_SECONDS, return_when=FIRST_COMPLETED))[0]:
                 await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
@@ -87,27 +107,81 @@ class RemoteAsks:
                 event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
                 await send({"type": "http.response.body", "body": event.encode()})
 
-    async def _answer(self, token: str, ask: RemoteAsk, cancel: CancelToken) -> ForwardedResponse:
-        job = Job(self._settle(token, ask, cancel))
+    async def _answer(self, token: str, digest: str | None, ask: RemoteAsk, cancel: CancelToken) -> ForwardedResponse:
+        job = Job(self._settle(token, digest, ask, cancel))
         async with self._slots:
             await asyncio.wait([on_own_thread(job.advance)], timeout=_SLOT_SECONDS)
         return await asyncio.wrap_future(job.result)
 
-    def _settle(self, token: str, ask: RemoteAsk, cancel: CancelToken) -> Steps[ForwardedResponse]:
+    def _settle(self, token: str, digest: str | None, ask: RemoteAsk, cancel: CancelToken) -> Steps[ForwardedResponse]:
         """What the agent names is put under its token's name: it can neither pass for another nor use its grants."""
-        request = ask.request.model_copy(update={"requester_session_id": f"{token}:{ask.request.requester_session_id}"})
-        id = SESSION_PREFIX + new_session_id()
-        keys = GrantKeys(f"{token}:{request.target_session_id}", f"{token}:{ask.project}", f"{token}:{ask.session_id}")
-        policy = _as_seen_from(self._system.policy, ask.home, self._system.plugins)
-        session = self._system.session(
-            ask.project, ui="inbox", agent=token, id=id, environment={}, policy=policy, grant_keys=keys
-        )
-        try:
+        requester = listed_id(token, ask.request.requester_session_id)
+        request = ask.request.model_copy(update={"requester_session_id": requester})
+        with self._session(token, ask, cancel) as session:
             response = yield from session.answer_forwarded(request, cancel)
-            # The agent keeps its own audit log, though the folder may have the same name as ours.
-            return response.model_copy(update={"audited_in": None})
+        is_cut_short = response.why or response.resolution in reasons.UNDECIDED
+        if is_cut_short and digest and not Tokens(self._system.ledger).holder(digest):  # which closed the session
+            return denial_of(request, "cancelled", REVOKED)
+        # The agent keeps its own audit log, though the folder may have the same name as ours.
+        return response.model_copy(update={"audited_in": None})
+
+    @contextmanager
+    def _session(self, token: str, ask: RemoteAsk, cancel: CancelToken) -> Iterator[Session]:
+        epoch = remote_owners.owner_id(token, ask.session_id, ask.opening or "")
+        if not (session := self._join(token, ask, epoch, cancel) if ask.opening else None):
+            session = self._open(token, ask, None)
+            try:
+                yield session
+            finally:
+                session.close(keep_grants=True)
+            return
+        try:
+            yield session
         finally:
-            session.close(keep_grants=True)
+            with self._joining:
+                self._asks_in[epoch] -= 1
+                if not self._asks_in[epoch]:
+                    del self._asks_in[epoch]
+                    self._joined.pop(epoch).close(keep_grants=True)
+
+    def _join(self, token: str, ask: RemoteAsk, epoch: str, cancel: CancelToken) -> Session | None:
+        """None if that opening of the session is over. An ask of a turn that was stopped is cancelled."""
+        with self._joining:
+            row = sessions.get(self._system.ledger, listed_id(token, ask.session_id))
+            if row is None or row.closed or row.epoch != epoch:
+                return None
+            if epoch not in self._joined:
+                self._joined[epoch] = self._open(token, ask, JoinedSession(self._system.owner, row))
+            self._asks_in[epoch] += 1
+            session = self._joined[epoch]
+            session.register().turn_id = row.turn_id
+        if (row.turn_state, row.turn_id) == ("stopping", ask.request.turn_id):
+            cancel.cancel(reasons.STOPPED)
+        return session
+
+    def _open(self, token: str, ask: RemoteAsk, joined: JoinedSession | None) -> Session:
+        tenant = tenant_of(ask.session_id)
+        grants = full_id(tenant, f"{token}:{ask.request.target_session_id}")
+        return self._system.session(
+            ask.project,
+            ui="inbox",
+            agent=token,
+            id=joined.session_id if joined else SESSION_PREFIX + new_session_id(),
+            tenant=tenant,
+            environment={},
+            policy=_as_seen_from(self._system.policy, ask.home, self._system.plugins),
+            grant_keys=GrantKeys(grants, f"{token}:{ask.project}", listed_id(token, ask.session_id)),
+            joined=joined,
+        )
+
+
+@contextmanager
+def _counted(counts: Counter[str], name: str) -> Iterator[None]:
+    counts[name] += 1
+    try:
+        yield
+    finally:
+        counts[name] -= 1
 
 
 @lru_cache(64)

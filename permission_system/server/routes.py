@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, NamedTuple, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request
 from sse_starlette import EventSourceResponse
 
 from permission_hookspecs.terminals import SendResult
@@ -16,7 +16,6 @@ from permission_system.errors import LedgerError, Refusal
 from permission_system.events import audit_search
 from permission_system.events.audit import AuditEntry
 from permission_system.events.audit_search import AuditQuery, DecisionPage, Overview
-from permission_system.gate.ask_server import RemoteAsk
 from permission_system.inbox.away import AwayMode
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import Grant, Outcome, Prompt
@@ -27,7 +26,7 @@ from permission_system.policy import PolicyError
 from permission_system.policy.prompt_causes import PromptCauses, prompt_causes
 from permission_system.server.activity import Activity, ListedGrant, activity, listed_grants
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
-from permission_system.server.remote_asks import SESSION_PREFIX, LongReply, RemoteAsks
+from permission_system.server.remote_asks import SESSION_PREFIX
 from permission_system.server.tokens import Tokens
 from permission_system.server.wire import (
     Answering,
@@ -47,13 +46,12 @@ T = TypeVar("T")
 
 _STALLED_SECONDS = 30  # how long a stream waits for a client that does not read
 
-_asks = APIRouter(tags=["remote agents"])
 _prompts = APIRouter(tags=["prompts"])
 _steering = APIRouter(tags=["steering"])
 _forms = APIRouter(tags=["forms"])
 _events = APIRouter(tags=["events"])
 _sign_ins = APIRouter(tags=["browsers"])
-ROUTERS = (_sign_ins, _asks, _prompts, _steering, _forms, _events)
+ROUTERS = (_sign_ins, _prompts, _steering, _forms, _events)
 
 
 class RequestContext(NamedTuple):
@@ -61,14 +59,13 @@ class RequestContext(NamedTuple):
 
     system: PermissionSystem
     streams: EventStreams
-    remote_asks: RemoteAsks
     caller: Caller
     digest: str | None  # of a token that can be revoked
 
 
 async def _context(request: Request) -> RequestContext:
     server = request.app.state
-    return RequestContext(server.system, server.streams, server.remote_asks, request.state.caller, request.state.digest)
+    return RequestContext(server.system, server.streams, request.state.caller, request.state.digest)
 
 
 InjectedContext = Annotated[RequestContext, Depends(_context)]
@@ -98,12 +95,6 @@ def sign_out(context: InjectedContext, request: Request) -> None:
     if not request.state.credential.is_sign_in:
         raise Refusal("invalid_request", "This is a token, not a sign-in. Use `permission-system tokens revoke`")
     Tokens(context.system.ledger).sign_out(request.state.credential.digest)
-
-
-@_asks.post("/asks", response_class=LongReply, status_code=200)
-async def ask(context: InjectedContext, body: RemoteAsk) -> Response:
-    """Comments while the ask waits, then one event with the response. Closing the connection withdraws the ask."""
-    return context.remote_asks.reply(context.caller.name, context.digest, body)
 
 
 # Prompts, and what comes of answering them: decisions and grants.
@@ -257,7 +248,7 @@ def settled_tickets(
 def steer(context: InjectedContext, session_id: SessionId, message: Message) -> Ticket:
     """The same `messageId` again gets the same ticket."""
     if session_id.startswith(SESSION_PREFIX):
-        raise Refusal("unsupported", "An agent that asks over HTTP cannot be steered. Deny its call with a reason")
+        raise Refusal("unsupported", "This agent's session is not listed, so it cannot be steered. Deny its call")
     return context.system.steering.steer(session_id, **dict(message), by=context.caller.name)
 
 

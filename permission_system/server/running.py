@@ -21,6 +21,8 @@ from permission_system.errors import PermissionSystemError
 from permission_system.server.auth import Auth, handle_failures
 from permission_system.server.event_streams import EventStreams
 from permission_system.server.remote_asks import LongReplies, RemoteAsks
+from permission_system.server.remote_routes import router as remote_router
+from permission_system.server.remote_sessions import RemoteSessions
 from permission_system.server.routes import ROUTERS, InjectedContext
 from permission_system.server.service_runner import ServiceRunner
 from permission_system.server.tokens import Tokens
@@ -119,6 +121,7 @@ def create_app(
     app.state.system = system
     app.state.streams = streams
     app.state.remote_asks = RemoteAsks(system, streams)
+    app.state.remote_sessions = RemoteSessions(system.ledger)
 
     @app.get("/api/capabilities", openapi_extra={"security": []})
     async def capabilities() -> Capabilities:
@@ -128,7 +131,7 @@ def create_app(
     async def who_am_i(context: InjectedContext) -> Caller:
         return context.caller
 
-    for router in ROUTERS:
+    for router in (*ROUTERS, remote_router):
         app.include_router(router, prefix="/api")
     app.mount("/", StaticFiles(directory=PAGE, html=True, check_dir=False))
     handle_failures(app)

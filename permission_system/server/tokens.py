@@ -9,6 +9,7 @@ import re
 from sqlalchemy import bindparam, select
 
 from permission_system.errors import Refusal
+from permission_system.ledger import remote_owners
 from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.tables import sign_ins, tokens
 from permission_system.server.wire import LOCAL_NAME, Caller, Role, new_secret
@@ -74,6 +75,7 @@ class Tokens:
                 raise Refusal("not_found", f"There is no token {name!r}")
             transaction.run(_SIGN_OUT_ALL, name=name)
             transaction.run(_DELETE, name=name)
+            remote_owners.close_all(transaction, name)
 
     def sign_in(self, token_digest: str, previous: str | None = None) -> str:
         """The secret of a new sign-in. A browser's `previous` one is kept if it is for this token, and else ended."""

@@ -4,10 +4,12 @@ import logging
 import math
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from functools import partial
+from typing import Any
 
 from permission_hookspecs.events import Why
 from permission_hookspecs.lifecycle import TurnEnded, TurnStarted
@@ -27,17 +29,82 @@ log = logging.getLogger(__name__)
 RETURNED = "returned"  # the note of a ticket that was leased and given back
 
 
-class Turns:
-    """Begins the turns of one owned session, which runs one at a time."""
+class TurnKeeper(ABC):
+    """Runs one session's turns, one at a time. `Turns` records them in a ledger; a remote agent tells a server."""
 
-    def __init__(self, owned: OwnedSession) -> None:
+    def __init__(self, session_id: str, emit: Callable[[str, Any], object]) -> None:
+        """`emit(channel, event)` tells this process, and must not block."""
+        self.session_id = session_id
+        self.emit = emit
         self.current: Turn | None = None
-        self._owned = owned
         self._changed = threading.Event()
         self._unended: set[Turn] = set()  # announced as started, and not yet as ended
+
+    @property
+    @abstractmethod
+    def closed(self) -> bool: ...
+
+    @abstractmethod
+    def begin(self, turn_id: str | None = None) -> "Turn": ...
+
+    @abstractmethod
+    def wait_for_input(self, timeout: float | None = None) -> bool: ...
+
+    # `Turn` says what these do.
+
+    @abstractmethod
+    def lease(self, turn: "Turn") -> list[Ticket]: ...
+
+    @abstractmethod
+    def admit(self, turn: "Turn", names: set[str]) -> None:
+        """With no names, only the context has changed."""
+
+    @abstractmethod
+    def give_back(self, turn: "Turn", names: set[str]) -> None: ...
+
+    @abstractmethod
+    def end(self, turn: "Turn") -> None: ...
+
+    def may_have_messages(self) -> bool:
+        return True
+
+    def _follow(self, previous: "Turn | None", turn: "Turn | None") -> None:
+        """Tell those who wait that one turn has taken another's place."""
+        self._changed.set()
+        if previous:
+            self._announce_end(previous, None)
+            set_result_once(previous._over, None)
+        if turn:
+            self._unended.add(turn)
+            self.emit(TurnStarted.channel, TurnStarted(session_id=self.session_id, turn_id=turn.id))
+
+    def _announce_end(self, turn: "Turn", why: Why | None) -> None:
+        with suppress(KeyError):
+            self._unended.remove(turn)
+            why = "stopped" if turn.stopped else why
+            self.emit(TurnEnded.channel, TurnEnded(session_id=self.session_id, turn_id=turn.id, why=why))
+
+    def _on_release(self) -> None:
+        self._changed.set()
+        if turn := self.current:
+            self._announce_end(turn, "closed")
+            turn._mark_stopped()
+
+
+class Turns(TurnKeeper):
+    """The turns of a session that this process owns in the ledger."""
+
+    def __init__(self, owned: OwnedSession) -> None:
+        super().__init__(owned.session_id, lambda *told: owned.owner.announce(told[0], told[1], owned.session_id))
+        self._owned = owned
+        self._owner = owned.owner
         owned.handlers[TICKET.name] = lambda transaction, _: transaction.afterwards.append(self._changed.set)
         owned.handlers[STOP.name] = self._on_stop_recorded
         owned.on_release.append(self._on_release)
+
+    @property
+    def closed(self) -> bool:
+        return self._owned.closed
 
     @shielded
     def begin(self, turn_id: str | None = None) -> "Turn":
@@ -52,14 +119,8 @@ class Turns:
             checked_name(turn_id, "A turn id")
         with self._owned.owner.write() as transaction:
             session = self._owned.row(transaction)
-            if session.turn_state in ("running", "stopping"):
-                end_turn(transaction, session, self.current._stored if self.current else ())
-            if session.turn_state == "idle" or turn_id not in (None, session.turn_id):
-                reserve_turn(session)
-            session.move_turn("running", turn_id or session.turn_id)
-            sessions.save(transaction, session)
+            begin_turn(transaction, session, turn_id, self.current._stored if self.current else ())
             turn = Turn(self, str(session.turn_id), session.run)
-            journal.publish(transaction, TurnStarted(session_id=session.id, turn_id=turn.id))
             transaction.in_order.append(partial(self._set_current, turn))
         self._owned.owner.wake()
         return turn
@@ -81,37 +142,66 @@ class Turns:
             self._changed.wait(min(left, TICK))
         return False
 
+    def lease(self, turn: "Turn") -> list[Ticket]:
+        try:
+            session = sessions.get(self._owner.ledger, self.session_id)
+            if session and session.epoch == self._owned.epoch:
+                if turn._is_in(session) and session.turn_state == "stopping":
+                    turn._mark_stopped()
+                if not _leasable(self._owner.ledger, session):
+                    return []
+            with self._owner.write() as transaction:
+                session = self._owned.row(transaction)
+                leased = lease_tickets(transaction, session) if turn._is_in(session) else []
+                unseen = partial(self._give_back, turn, {ticket.name for ticket in leased})
+                transaction.if_unconfirmed.append(partial(self._owner.later, unseen))
+        except LedgerError as error:
+            log.warning("%s", error)
+            return []
+        return [ticket_of(ticket) for ticket in leased]
+
+    def admit(self, turn: "Turn", names: set[str]) -> None:
+        def record(transaction: Transaction) -> None:
+            if turn._is_in(session := self._owned.row(transaction)):
+                admit_tickets(transaction, session, names)
+            elif names:
+                raise no_lease()
+
+        self._owner.write_or_retry(record)
+        turn._stored |= names
+
+    def give_back(self, turn: "Turn", names: set[str]) -> None:
+        self._owner.write_or_retry(partial(self._give_back, turn, names))
+
+    def end(self, turn: "Turn") -> None:
+        def record(transaction: Transaction) -> None:
+            session = self._owned.row(transaction)
+            if turn._is_in(session):
+                end_turn(transaction, session, turn._stored)
+                sessions.save(transaction, session)
+
+        if self.current is not turn:
+            return
+        with suppress(Refusal):
+            self._owner.write_or_retry(record)
+        if self.current is turn:
+            self._set_current(None)
+            self._owned.give_up("turn_ended", turn.id)
+
+    def _give_back(self, turn: "Turn", names: set[str], transaction: Transaction) -> None:
+        if not turn._is_in(session := self._owned.row(transaction)):
+            raise no_lease()
+        give_back_tickets(transaction, session, names)
+
     def _set_current(self, turn: "Turn | None") -> None:
-        previous = self.current
-        self.current = turn
+        previous, self.current = self.current, turn
         self._owned.turn_id = turn.id if turn else None
-        self._changed.set()
-        if previous:
-            self._announce_end(previous, None)
-            set_result_once(previous._over, None)
-        if turn:
-            self._unended.add(turn)
-            self._announce(TurnStarted(session_id=self._owned.session_id, turn_id=turn.id))
-
-    def _announce_end(self, turn: "Turn", why: Why | None) -> None:
-        with suppress(KeyError):
-            self._unended.remove(turn)
-            why = "stopped" if turn.stopped else why
-            self._announce(TurnEnded(session_id=self._owned.session_id, turn_id=turn.id, why=why))
-
-    def _announce(self, event: TurnStarted | TurnEnded) -> None:
-        self._owned.owner.announce(event.channel, event, event.session_id)
+        self._follow(previous, turn)
 
     def _on_stop_recorded(self, transaction: Transaction, stop: Entry) -> None:
         turn = self.current
         if turn and stop.note == str(turn._run):
             transaction.afterwards.insert(0, turn._mark_stopped)  # before those who wait on its prompts wake and look
-
-    def _on_release(self) -> None:
-        self._changed.set()
-        if turn := self.current:
-            self._announce_end(turn, "closed")
-            turn._mark_stopped()
 
 
 class Turn(AbstractContextManager["Turn"]):
@@ -121,11 +211,9 @@ class Turn(AbstractContextManager["Turn"]):
     As a context manager it ends with the block.
     """
 
-    def __init__(self, turns: Turns, id: str, run: int) -> None:
+    def __init__(self, turns: TurnKeeper, id: str, run: int) -> None:
         self.id = id
         self._turns = turns
-        self._owned = turns._owned
-        self._owner = turns._owned.owner
         self._run = run
         self._stop: Future[None] = Future()
         self._stopped = False  # read with no lock, which an interrupt could leave held
@@ -143,7 +231,12 @@ class Turn(AbstractContextManager["Turn"]):
     @property
     def session_closed(self) -> bool:
         """Its session was closed or opened again, which stops the turn although nobody asked for that."""
-        return self._owned.closed
+        return self._turns.closed
+
+    @property
+    def may_have_messages(self) -> bool:
+        """False if a remote agent has heard of none, so that it can spare itself the request that `lease` makes."""
+        return self._turns.may_have_messages()
 
     @shielded
     def on_stop(self, callback: Callable[[], object]) -> None:
@@ -161,88 +254,32 @@ class Turn(AbstractContextManager["Turn"]):
 
         With none waiting it only reads. While the database is down it returns none, and they stay queued.
         """
-        try:
-            session = sessions.get(self._owner.ledger, self._owned.session_id)
-            if session and session.epoch == self._owned.epoch:
-                if self._is_in(session) and session.turn_state == "stopping":
-                    self._mark_stopped()
-                if not _leasable(self._owner.ledger, session):
-                    return []
-            with self._owner.write() as transaction:
-                session = self._owned.row(transaction)
-                running = self._is_in(session) and session.turn_state == "running"
-                leased = _leasable(transaction, session) if running else []
-                for ticket in leased:
-                    fence.move(transaction, ticket, "in_flight", turn_id=self.id)
-                unseen = partial(self._give_back, {ticket.name for ticket in leased})
-                transaction.if_unconfirmed.append(partial(self._owner.later, unseen))
-        except LedgerError as error:
-            log.warning("%s", error)
-            return []
-        return [ticket_of(ticket) for ticket in leased]
+        return self._turns.lease(self)
 
     @shielded
     def ack(self, *tickets: Ticket) -> None:
         """The messages are stored in the conversation: admit them. Refused once their lease has lapsed."""
-        names = {ticket.message_id for ticket in tickets} - self._stored
-
-        def admit(transaction: Transaction) -> None:
-            session, leased = self._leases(transaction, names)
-            for ticket in leased:
-                fence.move(transaction, ticket, "admitted")
-            self._advance(transaction, session)
-
-        if names:
-            self._owner.write_or_retry(admit)
-            self._stored |= names
+        if names := {ticket.message_id for ticket in tickets} - self._stored:
+            self._turns.admit(self, names)
 
     @shielded
     def nack(self, *tickets: Ticket) -> None:
         """Give them back, to the front of the queue. Those of a stopped turn are retracted."""
         if names := {ticket.message_id for ticket in tickets}:
-            self._owner.write_or_retry(partial(self._give_back, names))
+            self._turns.give_back(self, names)
 
+    @shielded
     def context_changed(self) -> None:
         """Call it after a new message, agent, model or variant: guards taken before now no longer hold."""
-        self._owner.write_or_retry(lambda transaction: self._advance(transaction, self._owned.row(transaction)))
+        self._turns.admit(self, set())
 
     @shielded
     def end(self) -> None:
         """Cancel its prompts and pass its tickets on. It never raises, and never touches a later turn."""
-
-        def record(transaction: Transaction) -> None:
-            session = self._owned.row(transaction)
-            if self._is_in(session):
-                end_turn(transaction, session, self._stored)
-                sessions.save(transaction, session)
-
-        if self._turns.current is not self:
-            return
-        with suppress(Refusal):
-            self._owner.write_or_retry(record)
-        if self._turns.current is self:
-            self._turns._set_current(None)
-            self._owned.give_up("turn_ended", self.id)
+        self._turns.end(self)
 
     def _is_in(self, session: SessionRow) -> bool:
         return session.run == self._run and session.turn_id is not None
-
-    def _leases(self, transaction: Transaction, names: set[str]) -> tuple[SessionRow, list[Entry]]:
-        session = self._owned.row(transaction)
-        leased = [each for each in waiting(transaction, session.id) if each.name in names and each.turn_id]
-        if not self._is_in(session) or len(leased) < len(names):
-            raise Refusal("stale_turn", "This turn holds no lease on that ticket")
-        return session, leased
-
-    def _give_back(self, names: set[str], transaction: Transaction) -> None:
-        session, leased = self._leases(transaction, names)
-        for ticket in leased:
-            _return_ticket(transaction, session, ticket)
-
-    def _advance(self, transaction: Transaction, session: SessionRow) -> None:
-        if self._is_in(session):
-            session.revision += 1
-            sessions.save(transaction, session)
 
     def _mark_stopped(self) -> None:
         self._stopped = True
@@ -273,6 +310,56 @@ def ticket_of(entry: Entry) -> Ticket:
 def reserve_turn(session: SessionRow) -> None:
     session.move_turn("starting", f"turn-{fence.new_id()}")
     session.run += 1
+
+
+def begin_turn(
+    transaction: Transaction,
+    session: SessionRow,
+    turn_id: str | None,
+    stored: Collection[str] = (),
+    *,
+    unreserved_id: str | None = None,
+) -> None:
+    """End the running turn and begin the next. Without `turn_id` that is the reserved one, if there is one."""
+    if session.turn_state in ("running", "stopping"):
+        end_turn(transaction, session, stored)
+    if session.turn_state == "idle" or turn_id not in (None, session.turn_id):
+        reserve_turn(session)
+        turn_id = turn_id or unreserved_id
+    session.move_turn("running", turn_id or session.turn_id)
+    sessions.save(transaction, session)
+    journal.publish(transaction, TurnStarted(session_id=session.id, turn_id=str(session.turn_id)))
+
+
+def lease_tickets(transaction: Transaction, session: SessionRow) -> list[Entry]:
+    leased = _leasable(transaction, session) if session.turn_state == "running" else []
+    for ticket in leased:
+        fence.move(transaction, ticket, "in_flight", turn_id=session.turn_id)
+    return leased
+
+
+def admit_tickets(transaction: Transaction, session: SessionRow, names: set[str]) -> None:
+    """The turn's context has changed, and now holds these messages."""
+    for ticket in _leases(transaction, session, names):
+        fence.move(transaction, ticket, "admitted")
+    session.revision += 1
+    sessions.save(transaction, session)
+
+
+def give_back_tickets(transaction: Transaction, session: SessionRow, names: set[str]) -> None:
+    for ticket in _leases(transaction, session, names):
+        _return_ticket(transaction, session, ticket)
+
+
+def no_lease() -> Refusal:
+    return Refusal("stale_turn", "This turn holds no lease on that ticket")
+
+
+def _leases(transaction: Transaction, session: SessionRow, names: set[str]) -> list[Entry]:
+    leased = [each for each in waiting(transaction, session.id) if each.name in names and each.turn_id] if names else []
+    if len(leased) < len(names):
+        raise no_lease()
+    return leased
 
 
 def _return_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -> None:

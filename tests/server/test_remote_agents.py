@@ -12,7 +12,7 @@ from permission_system.concurrency import in_background
 from permission_system.events.audit import read_entries
 from support import eventually
 from support.http_proxy import Proxy, self_signed
-from support.serving import PUSH, answer, only_prompt, pending, refusal_of, remote_environment, remote_system
+from support.serving import PUSH, answer, only_prompt, pending, remote_environment, remote_system
 
 AGENT = """
 import subprocess, sys, os
@@ -160,15 +160,6 @@ def test_revoking_the_token_ends_its_waiting_ask(server, owner, connect, token):
     assert (deciding.result().allowed, deciding.result().reason) == (False, "The token was revoked.")
     eventually(lambda: not pending(server))
     assert "revoked" in session.authorize("bash", PUSH).reason
-
-
-def test_a_remote_agent_is_not_offered_for_steering(server, connect):
-    push(connect())
-    session_id = only_prompt(server)["identity"]["sessionId"]
-    reply = server.http.post(f"/api/sessions/steer?sessionId={session_id}", json={"messageId": "m", "text": "Stop"})
-    assert refusal_of(reply) == (409, "unsupported")
-    assert session_id not in server.http.get("/api/sessions").text
-    answer(server.http, only_prompt(server))
 
 
 def test_a_wrong_setting_denies_and_names_the_cause(server, connect):
