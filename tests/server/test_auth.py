@@ -38,7 +38,7 @@ def test_an_agent_token_can_only_ask(server, owner):
     with server.client(secret) as http:
         let_in = {path for method, path in endpoints(server) if http.request(method, path).status_code != 403}
         assert http.get("/api/me").json() == {"name": name, "role": "agent"}
-    assert let_in == {"/api/asks", "/api/me", "/api/capabilities"}
+    assert let_in == {"/api/asks", "/api/agent/sync", "/api/agent/wait", "/api/me", "/api/capabilities"}
 
 
 @pytest.mark.parametrize(
