@@ -1,7 +1,12 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
+
+# Otherwise each of the thousands of processes that the tests start would compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
