@@ -1,6 +1,8 @@
 """What all adapters need: checks as they are set up, and a tool call in the terms that the policy reads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from permission_system.errors import PermissionSystemError
@@ -28,6 +30,15 @@ def checked(session: Session) -> Session:
     if not isinstance(session, Session):
         raise TypeError(f"The first argument must be a session, not {type(session).__name__}")
     return session
+
+
+@contextmanager
+def set_to(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 class ToolCall(NamedTuple):

@@ -2,10 +2,12 @@
 
 import functools
 import sys
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from permission_system.adapters.common import ToolCall, checked, mcp_call, require
+from permission_system.adapters.pauses import STORED_AS, Pause, Paused, PausePoint, Pauses
 from permission_system.adapters.runs import Run, enclosing_run, text_of
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import needs_extra
@@ -13,7 +15,18 @@ from permission_system.policy.arguments import as_json
 from permission_system.session import Session
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import Agent, AgentRunResult, ModelRetry, RunContext, ToolDenied
+    from pydantic_ai import (
+        Agent,
+        AgentRunResult,
+        ApprovalRequired,
+        CallDeferred,
+        DeferredToolRequests,
+        DeferredToolResults,
+        ModelRetry,
+        RunContext,
+        ToolDenied,
+        UserError,
+    )
     from pydantic_ai.capabilities import (
         AbstractCapability,
         CapabilityOrdering,
@@ -21,7 +34,7 @@ with needs_extra("pydantic-ai"):
         WrapOutputProcessHandler,
         WrapRunHandler,
     )
-    from pydantic_ai.messages import ModelRequest, ModelResponse, UserPromptPart
+    from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
     from pydantic_ai.models import ModelRequestContext
     from pydantic_ai.toolsets import (
         AbstractToolset,
@@ -37,18 +50,25 @@ require("pydantic-ai", AbstractCapability, "get_wrapper_toolset", "get_ordering"
 require("pydantic-ai", AbstractCapability, "before_output_process", "wrap_output_process")
 require("pydantic-ai", AbstractCapability, "before_model_request", "after_model_request")
 require("pydantic-ai", WrapperToolset, "call_tool")
-require("pydantic-ai", Agent, "iter")
+require("pydantic-ai", Agent, "iter", "_prepare_output_schema")
+
+# What the program has passed as `deferred_tool_results` to the run that is starting. No hook is told in time.
+_native_results: ContextVar[DeferredToolResults | None] = ContextVar("native_results", default=None)
 
 
 @dataclass
 class Permissions(AbstractCapability[Any]):
-    """`Agent(..., capabilities=[Permissions(session)])`. A Stop ends the run with `RunCancelled`."""
+    """`Agent(..., capabilities=[Permissions(session)])`. A Stop ends the run with `RunCancelled`.
+
+    With `pause`, a call that asks ends the run with `DeferredToolRequests`. Running its messages again resumes it.
+    """
 
     session: Session
+    pause: Pause = field(default=False, kw_only=True)
     _run: Run = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        self._run = Run(checked(self.session))
+        self._run = Run(checked(self.session), Pauses(self.session, self.pause))
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -65,9 +85,14 @@ class Permissions(AbstractCapability[Any]):
         return _GatedToolset(toolset, self._run)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        keys, pauses = _waiting_keys(ctx.messages), self._run.pauses
+        pauses.resumes(keys.values(), given_up=[key for id, key in keys.items() if _is_rejected(id)])
         async with self._run as run:
             run.on_stop_in_loop(ctx.cancel)
-            return await handler()
+            result = await handler()
+            if isinstance(result.output, DeferredToolRequests):
+                pauses.keep(_waiting_keys(result.all_messages()).values())
+            return result
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -96,7 +121,8 @@ class Permissions(AbstractCapability[Any]):
             if not isinstance(input, dict):  # the value of its only parameter
                 input = dict.fromkeys(output_context.object_def.json_schema.get("properties", ["output"]), input)
             call = ToolCall(output_context.function_name or "final_result", input)
-            if not (decision := await self._run.session.authorize_async(*call, call_id=ctx.tool_call_id)):
+            run = self._run
+            if not (decision := await run.pauses.authorize_async(run.session, call, None, call_id=ctx.tool_call_id)):
                 raise ModelRetry(decision.message)
         return output
 
@@ -107,20 +133,40 @@ class Permissions(AbstractCapability[Any]):
             return await handler(output)
 
 
+class _Inherited(Permissions):
+    """For an agent that a tool runs. Its `DeferredToolRequests` would reach only that tool, so it cannot pause."""
+
+    def __post_init__(self) -> None:
+        outer = enclosing_run.get()
+        self._run = Run(self.session, outer.pauses if outer else None)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _GatedToolset(toolset, self._run, can_pause=False)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        async with self._run as run:
+            run.on_stop_in_loop(ctx.cancel)
+            return await handler()
+
+
 _iter = Agent.iter
 
 
 @functools.wraps(_iter)
 def _iter_inheriting(agent: Agent[Any, Any], *arguments: Any, **options: Any) -> Any:
     """An agent that a tool runs inherits no capabilities, so here it is handed the gate. Other runs are untouched."""
-    if run := enclosing_run.get():
-        given = options.get("capabilities") or ()
-        present: list[object] = []
-        for capability in (agent.root_capability, *given):
-            if isinstance(capability, AbstractCapability):
-                capability.apply(present.append)
-        if not any(isinstance(each, Permissions) for each in present):
-            options["capabilities"] = [*given, Permissions(run.given)]
+    given = options.get("capabilities") or ()
+    present: list[object] = []
+    for capability in (agent.root_capability, *given):
+        if isinstance(capability, AbstractCapability):
+            capability.apply(present.append)
+    gates = [each for each in present if isinstance(each, Permissions)]
+    if not gates and (run := enclosing_run.get()):
+        options["capabilities"] = [*given, _Inherited(run.given)]
+    pauses = any(each.pause for each in gates)
+    if pauses and not agent._prepare_output_schema(options.get("output_type")).allows_deferred_tools:
+        raise UserError("An agent that pauses needs DeferredToolRequests among its output types")
+    _native_results.set(options.get("deferred_tool_results"))
     return _iter(agent, *arguments, **options)
 
 
@@ -130,16 +176,70 @@ Agent.iter = _iter_inheriting  # type: ignore[method-assign, assignment]
 @dataclass
 class _GatedToolset(WrapperToolset[Any]):
     run: Run
+    can_pause: bool = True
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         call = _mcp_call(self.wrapped, name, tool_args, tool) or ToolCall(name, _input(tool_args, tool))
-        decision = await self.run.session.authorize_async(*call, call_id=ctx.tool_call_id)
+        run, id = self.run, ctx.tool_call_id or ""
+        point = _pause_point(ctx.messages, id) if run.pauses.enabled and self.can_pause else None
+        try:
+            decision = await run.pauses.authorize_async(run.session, call, point, call_id=ctx.tool_call_id)
+        except Paused as paused:
+            _store_key(ctx.messages, id, paused.key)
+            raise ApprovalRequired({STORED_AS: {"key": paused.key}}) from None
         if not decision:
             return ToolDenied(decision.message)
-        with self.run.enclosing():
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        try:
+            with run.enclosing():
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        except (ApprovalRequired, CallDeferred):  # the tool's own: the call stays unanswered, but its key is spent
+            _forget_key(ctx.messages, id)
+            raise
+
+
+# A paused call's key is in the metadata of the response that made the call, by the call's id.
+
+
+def _last_response(messages: list[ModelMessage]) -> tuple[int, ModelResponse]:
+    found = ((at, messages[at]) for at in reversed(range(len(messages))))
+    return next(((at, each) for at, each in found if isinstance(each, ModelResponse)), (0, ModelResponse([])))
+
+
+def _keys_in(response: ModelResponse) -> dict[str, str]:
+    return dict((response.metadata or {}).get(STORED_AS, {}))
+
+
+def _waiting_keys(messages: list[ModelMessage]) -> dict[str, str]:
+    at, response = _last_response(messages)
+    answered = {getattr(part, "tool_call_id", None) for message in messages[at + 1 :] for part in message.parts}
+    return {id: key for id, key in _keys_in(response).items() if id not in answered}
+
+
+def _is_rejected(id: str) -> bool:
+    results = _native_results.get() or DeferredToolResults()
+    answer = results.approvals.get(id)
+    return id in results.calls or answer is False or isinstance(answer, ToolDenied)
+
+
+def _pause_point(messages: list[ModelMessage], id: str) -> PausePoint | None:
+    """None for a call that the model did not make itself, or whose id it gave to two calls."""
+    _, response = _last_response(messages)
+    is_unique = [call.tool_call_id for call in response.tool_calls].count(id) == 1
+    return PausePoint(_keys_in(response).get(id)) if is_unique else None
+
+
+def _store_key(messages: list[ModelMessage], id: str, key: str) -> None:
+    _, response = _last_response(messages)
+    response.metadata = {**(response.metadata or {}), STORED_AS: _keys_in(response) | {id: key}}
+
+
+def _forget_key(messages: list[ModelMessage], id: str) -> None:
+    """In a copy of the response: the program's own must still be known as resumed."""
+    at, response = _last_response(messages)
+    if (keys := _keys_in(response)).pop(id, None):
+        messages[at] = replace(response, metadata={**(response.metadata or {}), STORED_AS: keys})
 
 
 def _input(arguments: dict[str, Any], tool: ToolsetTool[Any]) -> dict[str, Any]:

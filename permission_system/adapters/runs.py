@@ -6,12 +6,14 @@ method that touches the ledger blocks, so async adapters call it through `on_own
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
 from weakref import WeakKeyDictionary
 
+from permission_system.adapters.common import set_to
+from permission_system.adapters.pauses import Pauses
 from permission_system.concurrency import in_background, on_own_thread
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
@@ -114,13 +116,17 @@ class Run(TurnFollower):
     - Beside another run, it has its own turn in a child session, which shares the grants.
     - Inside the program's own `session.turn()`, it joins that turn and leaves it open.
     - Otherwise it begins the session's turn.
+
+    A saved run that is resumed too early has no turn. A run inside another may be given that one's `pauses`.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, pauses: Pauses | None = None) -> None:
         super().__init__(session)
         self.given = session
+        self.pauses = pauses or Pauses(session)
         self.over = False
         self._outer = enclosing_run.get()
+        self._owns_pauses = not (self._outer and self._outer.pauses is self.pauses)
         self._owns_turn = False
         self._fresh = False  # nothing has entered the context since the turn began
         self._lock = threading.Lock()
@@ -133,7 +139,11 @@ class Run(TurnFollower):
         return self._was_stopped or super().stopped
 
     def __enter__(self) -> Self:
-        self.begin()
+        try:
+            self.begin()
+        except BaseException:
+            self.end()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -152,8 +162,10 @@ class Run(TurnFollower):
         await on_own_thread(self.end)
 
     def begin(self) -> None:
+        if self._owns_pauses:
+            self.pauses.begin()
         with self._lock:
-            if self.over:
+            if self.over or self.pauses.is_early:
                 return
             outer = self._outer if self._outer and not self._outer.over else None
             if outer and outer.given is self.given:
@@ -179,15 +191,12 @@ class Run(TurnFollower):
                 if self.session is not self.given:
                     parallel, self.session = self.session, self.given  # for work that outlives the run
                     parallel.close()
+        if self._owns_pauses:
+            self.pauses.end()
 
-    @contextmanager
-    def enclosing(self) -> Iterator[None]:
+    def enclosing(self) -> AbstractContextManager[None]:
         """Runs and gated functions that start in this block are part of this run."""
-        token = enclosing_run.set(self)
-        try:
-            yield
-        finally:
-            enclosing_run.reset(token)
+        return set_to(enclosing_run, self)
 
     # Steering
 
@@ -226,7 +235,7 @@ class Run(TurnFollower):
 
     def raise_if_stopped(self) -> None:
         if self.stopped:
-            raise TurnStopped(reasons.STOPPED)
+            raise self._stopped_error()
 
     @asynccontextmanager
     async def interruptible(self) -> AsyncIterator[None]:
@@ -242,8 +251,13 @@ class Run(TurnFollower):
                     take_back()
         except TimeoutError:
             if scope.expired():
-                raise TurnStopped(reasons.STOPPED) from None
+                raise self._stopped_error() from None
             raise
+
+    def _stopped_error(self) -> TurnStopped:
+        if not self.turn and self._outer:
+            return self._outer._stopped_error()
+        return TurnStopped(reasons.SESSION_CLOSED if self.turn and self.turn.session_closed else reasons.STOPPED)
 
     def _notify_stop(self) -> None:
         self._was_stopped = True

@@ -38,6 +38,12 @@ def session(system, tmp_path):
 
 
 @pytest.fixture
+def named(system, tmp_path):
+    """A session whose runs can be resumed."""
+    return system.session(tmp_path, id="order-7", ui="inbox")
+
+
+@pytest.fixture
 def prompts(system):
     """Await this many pending prompts. It returns only if the event loop keeps turning."""
 

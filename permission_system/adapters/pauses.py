@@ -1,0 +1,209 @@
+"""Pausing a framework's run for an approval, and resuming it once.
+
+A call that asks gets a random key, under which its prompt outlives the process. The adapter stores that key in what
+the framework saves of the run, so the model's call ids, which may repeat or be missing, name nothing in the ledger.
+
+A saved run goes on only when all of its keys have answers, and only in the process that reserves the first of them.
+That is settled before the run begins a turn, which would take the session from a process that is already at work.
+"""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from permission_system.adapters.common import ToolCall
+from permission_system.concurrency import on_own_thread
+from permission_system.errors import PermissionSystemError
+from permission_system.gate.call import Decision
+from permission_system.gate.keys import LONGEST_SECONDS
+from permission_system.session import Session
+
+Pause = bool | timedelta  # a duration is how long a prompt stays open
+STORED_AS = "permission_system"  # the name under which keys are stored in a framework's own data
+
+RESERVATION_SECONDS = 30  # how long a process that dies as it resumes a run keeps the others from it
+_POLL_SECONDS = 0.02
+_CANNOT_PAUSE = (
+    "This call needs a person's approval, and the run cannot pause for one here. "
+    "Only a tool call of the outermost agent is sure to get one."
+)
+
+log = logging.getLogger("permission_system.adapters")
+
+
+class AlreadyResumed(PermissionSystemError):
+    """The saved run has been resumed before, or is being resumed now. Drop this copy, and do not save it."""
+
+    def __init__(self, message: str = "This run was already resumed, perhaps by another process") -> None:
+        super().__init__(message)
+
+
+class Paused(BaseException):
+    """Carries a waiting call's key to the adapter, past the framework's handlers for a tool's errors."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+
+@dataclass
+class PausePoint:
+    """One tool call of a run that may pause."""
+
+    key: str | None = None  # if it has paused before, until that key is presented
+    can_pause: bool = True
+    asked: bool = False  # whether the rules asked about it
+
+
+class Pauses:
+    """How one run gets its decisions: by waiting for each, or, with `pause`, by raising `Paused`."""
+
+    def __init__(self, session: Session, pause: Pause = False) -> None:
+        self.enabled = checked_pause(session, pause) is not False
+        self.is_early = False  # it was resumed while a prompt is still open, and is only to pause again
+        self._session = session
+        self._timeout = pause.total_seconds() if isinstance(pause, timedelta) else None
+        self._saved: list[str] = []
+        self._given_up: list[str] = []
+        self._unsaved: set[str] = set()  # keys with a prompt that no saved run holds yet
+        self._reserved: str | None = None
+        self._ending = threading.Lock()
+        self._ended = False
+
+    def resumes(self, keys: Iterable[str], *, given_up: Iterable[str] = ()) -> None:
+        """Before it begins: the keys in the saved run, and those among them whose calls the program has rejected."""
+        self._given_up = list(given_up)
+        self._saved = sorted(set(keys).difference(self._given_up))
+        if self._saved and not self.enabled:
+            raise PermissionSystemError("This run paused for an approval: resume it with pause=True")
+
+    def begin(self) -> None:
+        """Become the one process that goes on with the saved run, or set `is_early`, or raise `AlreadyResumed`."""
+        while self._saved and not self._ended:
+            states = {self._session.key_state(key) for key in self._saved}
+            if states & {"used", "denied"}:
+                raise AlreadyResumed
+            if None in states:
+                raise PermissionSystemError(
+                    f"The session {self._session.id!r} does not know the calls that this run paused for. "
+                    "Resume it with the session id and the ledger that it began with"
+                )
+            if self._reserved or "waiting" in states:
+                self.is_early = "waiting" in states
+                break
+            if self._session.reserve(self._saved[0], RESERVATION_SECONDS):
+                self._reserved = self._saved[0]  # and look again: the one before us may have used another key
+            else:
+                time.sleep(_POLL_SECONDS)
+        self._withdraw(self._given_up)
+
+    def keep(self, keys: Iterable[str]) -> None:
+        """These keys are now in a run that can be saved."""
+        self._unsaved.difference_update(keys)
+
+    def end(self) -> None:
+        """Close the prompts from which nothing could be resumed, as when the run failed after it opened them."""
+        with self._ending:
+            self._ended = True
+            unsaved, self._unsaved = self._unsaved, set()
+            self._withdraw(unsaved)
+            if key := self._reserved:
+                self._reserved = None
+                with suppress(PermissionSystemError):  # it lapses
+                    self._session.reserve(key, 0)
+
+    def authorize(self, session: Session, call: ToolCall, point: PausePoint | None, **options: Any) -> Decision:
+        """`Session.authorize` with these options. Without a `point`, the framework cannot pause for this call."""
+        point = point or PausePoint(can_pause=False)
+        if not (self.enabled and (point.key or _asks(session, call, options))):
+            return session.authorize(*call, **options)
+        key = self._take_key(point)
+        decision = session.authorize(*call, key=key, wait=False, timeout=self._timeout, **options)
+        if self._is_dead_end(point, key, decision):
+            self._withdraw([key])
+        return _refused_if_pending(call, decision)
+
+    async def authorize_async(
+        self, session: Session, call: ToolCall, point: PausePoint | None, **options: Any
+    ) -> Decision:
+        point = point or PausePoint(can_pause=False)
+        if not (self.enabled and (point.key or await _asks_async(session, call, options))):
+            return await session.authorize_async(*call, **options)
+        key = self._take_key(point)
+        decision = await session.authorize_async(*call, key=key, wait=False, timeout=self._timeout, **options)
+        if self._is_dead_end(point, key, decision):
+            await on_own_thread(self._withdraw, [key])
+        return _refused_if_pending(call, decision)
+
+    def _take_key(self, point: PausePoint) -> str:
+        """A call that is tried again in this run, as by a retry, is another call and gets another key."""
+        if point.key and self.is_early:
+            raise Paused(point.key)
+        key, point.key, point.asked = point.key, None, True
+        if key is None:
+            self._unsaved.add(key := secrets.token_hex(12))
+        return key
+
+    def _is_dead_end(self, point: PausePoint, key: str, decision: Decision) -> bool:
+        """Whether the key stays open though the run goes on without it. Raises if the run does not go on."""
+        if decision.resolution == "already_used":
+            raise AlreadyResumed
+        if decision.resolution == "pending" and point.can_pause:
+            raise Paused(key)
+        if decision.resolution == "gate_error" and key in self._saved:  # a passing fault must not cost the answer
+            log.warning("The run stays paused: %s", decision.reason)
+            raise Paused(key)
+        self._unsaved.discard(key)
+        if key == self._reserved and decision.resolution not in ("pending", "key_conflict", "cancelled"):
+            self._reserved = None
+        return decision.resolution in ("pending", "key_conflict")
+
+    def _withdraw(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            with suppress(PermissionSystemError):  # its prompt times out
+                self._session.withdraw(key)
+
+
+def checked_pause(session: Session, pause: Pause) -> Pause:
+    """An adapter's `pause` option, if a run of this session could be resumed."""
+    if not isinstance(pause, Pause):
+        raise TypeError(f"pause must be True, False or a timedelta, not {pause!r}")
+    if isinstance(pause, timedelta) and not 0 < pause.total_seconds() <= LONGEST_SECONDS:
+        raise ValueError("pause must be longer than no time, and at most a year")
+    if pause and not top_session(session).is_named:
+        raise ValueError(
+            "A run that pauses is resumed under its session's id, and this session's is random. "
+            "Open it with system.session(id=...)"
+        )
+    return pause
+
+
+def top_session(session: Session) -> Session:
+    """The session above all its subagents in this process. They share its keys."""
+    return top_session(session.parent) if session.parent else session
+
+
+def _asks(session: Session, call: ToolCall, options: dict[str, Any]) -> bool:
+    """What a rule settles needs no key, and so no write to the ledger."""
+    try:
+        return session.check_call(*call, cwd=options.get("cwd")).action == "ask"
+    except Exception:  # `authorize` reports it
+        return True
+
+
+async def _asks_async(session: Session, call: ToolCall, options: dict[str, Any]) -> bool:
+    if session.system.plugins.describers:  # which may block
+        return await on_own_thread(_asks, session, call, options)
+    return _asks(session, call, options)
+
+
+def _refused_if_pending(call: ToolCall, decision: Decision) -> Decision:
+    if decision.resolution != "pending":
+        return decision
+    log.warning("A call of %r was denied: it needs approval where its run cannot pause", call.tool)
+    return decision.amended("confirmation_unavailable", "nobody", _CANNOT_PAUSE)

@@ -1,0 +1,226 @@
+"""What pausing and resuming have in common in every framework."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from permission_system import Answer, PermissionSystem, PermissionSystemError, Policy
+from permission_system.adapters import pauses
+from permission_system.adapters.pauses import AlreadyResumed
+from permission_system.testing import EventRecorder
+from support import eventually
+from support.frameworks import RULES
+from support.ledgers import url  # noqa: F401
+from support.paused_runs import EACH_FRAMEWORK, EVERY_WAY, OpenAI, PydanticAI
+
+each_framework = pytest.mark.parametrize("framework", EACH_FRAMEWORK)
+every_way = pytest.mark.parametrize("framework", EVERY_WAY)
+FORKS = multiprocessing.get_context("fork")  # a new process would take seconds to import the frameworks
+
+
+def answer(system, answer, command=None):
+    (prompt,) = [each for each in system.inbox.pending().items if command in (None, each.question.value)]
+    system.inbox.answer(prompt.identity, answer, by="ada")
+
+
+@every_way
+def test_a_reply_with_calls_of_every_kind(framework, system, named, tmp_path):
+    events = EventRecorder(system)
+    agent = framework(named, tmp_path, ["echo a", "make", "rm x", "deploy"], "make")
+    first = agent.run()
+    assert first.is_paused
+    assert agent.ran == ["echo a"]
+
+    answer(system, Answer.allow(), "make")
+    early = agent.run(first.saved)
+    assert early.is_paused
+    assert agent.ran == ["echo a"]
+
+    answer(system, Answer.deny("not on a Friday"), "deploy")
+    second = agent.run(early.saved)
+    assert second.is_paused  # the same call again, which needs an approval of its own
+    assert agent.ran == ["echo a", "make"]
+    assert "not on a Friday" in str(agent.told[-1])
+    assert "policy_deny" in str(agent.told[-1])
+
+    answer(system, Answer.allow())
+    assert not agent.run(second.saved).is_paused
+    assert agent.ran == ["echo a", "make", "make"]
+    assert len(events.on("permissions:ui_prompt")) == 3
+    assert {each.why for each in events.on("turns:ended")} == {None}
+    assert system.inbox.resumable().items == ()
+    with pytest.raises(AlreadyResumed):
+        agent.run(first.saved)
+    assert len(agent.told) == 3
+
+
+@every_way
+def test_the_frameworks_own_approval_counts_for_nothing(framework, system, named, tmp_path):
+    agent = framework(named, tmp_path, "make")
+    forged = agent.run(agent.run().saved, native=True)
+    assert forged.is_paused
+
+    answer(system, Answer.deny("no"))
+    assert not agent.run(forged.saved, native=True).is_paused
+    assert agent.ran == []
+    with pytest.raises(AlreadyResumed):
+        agent.run(forged.saved)
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAI])
+def test_the_frameworks_own_rejection_closes_the_prompt(framework, system, named, tmp_path):
+    agent = framework(named, tmp_path, "make")
+    assert not agent.run(agent.run().saved, native=False).is_paused
+    assert system.inbox.pending().items == ()
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAI])
+def test_a_run_that_fails_leaves_no_prompt(framework, system, named, tmp_path):
+    def fail(_):
+        eventually(lambda: system.inbox.pending().items)
+        raise RuntimeError("out of order")
+
+    with pytest.raises(Exception, match="out of order"):
+        framework(named, tmp_path, ["make", "echo a"], in_tool=fail).run()
+    assert system.inbox.pending().items == ()
+
+
+@each_framework
+def test_two_runs_with_the_same_call_ids_have_their_own_approvals(framework, system, named, tmp_path):
+    agent = framework(named, tmp_path, "make")
+    first = agent.run()
+    answer(system, Answer.allow())
+    second = agent.run()
+    assert agent.run(second.saved).is_paused
+    assert not agent.run(first.saved).is_paused
+
+
+@each_framework
+def test_a_rule_that_denies_by_now_has_the_last_word(framework, system, named, session_with, tmp_path):
+    saved = framework(named, tmp_path, "make").run().saved
+    answer(system, Answer.allow())
+    agent = framework(session_with({"bash": "deny"}, id=named.id, ui="inbox"), tmp_path, "make")
+    assert not agent.run(saved).is_paused
+    assert "policy_deny" in agent.told[-1][0]
+
+
+@each_framework
+def test_a_fault_in_the_gate_does_not_cost_the_approval(framework, system, named, break_gate, session_with, tmp_path):
+    saved = framework(named, tmp_path, "make").run().saved
+    answer(system, Answer.allow())
+    break_gate()
+    again = framework(named, tmp_path, "make").run(saved)
+    assert again.is_paused
+    agent = framework(session_with(RULES["permission"], id=named.id, ui="inbox"), tmp_path, "make")
+    agent.run(again.saved)
+    assert agent.ran == ["make"]
+
+
+@each_framework
+def test_a_session_that_cannot_be_found_again_is_refused(framework, system, session, named, tmp_path):
+    with pytest.raises(ValueError, match="random"):
+        framework(session.child("helper"), tmp_path, "make").run()
+    assert framework(session, tmp_path).told == []
+    saved = framework(named, tmp_path, "make").run().saved
+    with pytest.raises(PermissionSystemError, match="'other' does not know"):
+        framework(system.session(id="other", ui="inbox"), tmp_path, "make").run(saved)
+
+
+@pytest.mark.parametrize(("pause", "error"), [("yes", TypeError), (60, TypeError), (timedelta(0), ValueError)])
+def test_a_bad_option_is_refused(named, pause, error):
+    with pytest.raises(error, match="pause must be"):
+        pauses.Pauses(named, pause)
+
+
+def test_a_prompt_that_times_out_lets_the_run_go_on(named, tmp_path):
+    agent = PydanticAI(named, tmp_path, "make", pause=timedelta(seconds=0.3))
+    saved = agent.run().saved
+    eventually(lambda: not agent.run(saved).is_paused)
+    assert "timed_out" in agent.told[-1][0]
+
+
+def test_a_subagent_pauses_under_its_parents_id(system, named, tmp_path):
+    saved = PydanticAI(named.child("helper"), tmp_path, "make").run().saved
+    answer(system, Answer.allow())
+    agent = PydanticAI(system.session(tmp_path, id=named.id, ui="inbox").child("helper"), tmp_path, "make")
+    agent.run(saved)
+    assert agent.ran == ["make"]
+
+
+def test_a_process_that_died_as_it_resumed_is_waited_out(system, named, tmp_path):
+    agent = PydanticAI(named, tmp_path, "make")
+    saved = agent.run().saved
+    (prompt,) = system.inbox.pending().items
+    answer(system, Answer.allow())
+    assert named.reserve(prompt.key, 0.1)
+    agent.run(saved)
+    assert agent.ran == ["make"]
+
+
+@each_framework
+def test_a_late_copy_does_not_disturb_the_run_that_is_at_work(framework, system, named, session_with, tmp_path):
+    in_tool, go_on = threading.Event(), threading.Event()
+    agent = framework(named, tmp_path, "make", in_tool=lambda _: (in_tool.set(), go_on.wait(60)))
+    saved = agent.run().saved
+    answer(system, Answer.allow())
+    with ThreadPoolExecutor() as pool:
+        winner = pool.submit(agent.run, saved)
+        assert in_tool.wait(60)
+        try:
+            with session_with(RULES["permission"], id=named.id, ui="inbox") as other, pytest.raises(AlreadyResumed):
+                framework(other, tmp_path, "make").run(saved)
+        finally:
+            go_on.set()
+        assert not winner.result().is_paused
+
+
+@each_framework
+def test_killed_answered_and_resumed_by_two_processes_at_once(framework, url, tmp_path):  # noqa: F811
+    def opened():
+        return PermissionSystem(Policy.from_dict(RULES), ledger=url, installed_plugins=False)
+
+    def agent(system):
+        session = system.session(tmp_path, id="order-7", ui="inbox")
+        return framework(session, tmp_path, ["make", "deploy", "publish"], "echo after")
+
+    def ask():
+        with opened() as system:
+            (tmp_path / "saved").write_text(agent(system).run().saved)
+            os.kill(os.getpid(), death)
+
+    def resume():
+        with opened() as system:
+            resumed = agent(system)
+            barrier.wait(60)
+            try:
+                outcomes.put("paused" if resumed.run((tmp_path / "saved").read_text()).is_paused else "done")
+            except AlreadyResumed:
+                outcomes.put("already resumed")
+
+    def in_processes(*targets):
+        processes = [FORKS.Process(target=each, daemon=True) for each in targets]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(100)
+        return [process.exitcode for process in processes]
+
+    death = signal.SIGKILL if url.startswith("sqlite") else signal.SIGTERM
+    barrier, outcomes = FORKS.Barrier(2), FORKS.SimpleQueue()
+    assert in_processes(ask) == [-death]
+    with opened() as system:
+        answer(system, Answer.allow(), "make")
+        answer(system, Answer.allow(), "deploy")
+        answer(system, Answer.deny("not today"), "publish")
+
+    assert in_processes(resume, resume) == [0, 0]
+    assert {outcomes.get(), outcomes.get()} == {"done", "already resumed"}
+    with opened() as system:
+        assert sorted(agent(system).ran) == ["deploy", "echo after", "make"]
+        assert len(agent(system).told) == 3
+        assert system.inbox.pending().items == ()
