@@ -27,6 +27,7 @@ from permission_hookspecs.terminals import SendResult as SendResult
 from permission_hookspecs.terminals import TerminalProvider as TerminalProvider
 from permission_system.adapters.functions import PermissionDenied as PermissionDenied
 from permission_system.adapters.functions import gated as gated
+from permission_system.adapters.pauses import AlreadyResumed as AlreadyResumed
 from permission_system.adapters.runs import TurnStopped as TurnStopped
 from permission_system.concurrency import CancelToken as CancelToken
 from permission_system.config.settings import Settings as Settings
