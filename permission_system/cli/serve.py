@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from permission_system.cli.common import tidy_on_signals
+from permission_system.cli.common import tenants_option, tidy_on_signals
 from permission_system.errors import needs_extra
 
 if TYPE_CHECKING:
+    from permission_hookspecs.tenants import Tenants
     from permission_system.server.tokens import Tokens
     from permission_system.server.wire import Role
 
@@ -93,16 +94,17 @@ def tokens_command() -> None:
     required=True,
     help="An agent can only ask. An approver can answer, steer and read everything.",
 )
-def create(name: str, role: "Role") -> None:
+@tenants_option("Limit it to a tenant's sessions.")
+def create(name: str, role: "Role", tenants: "Tenants") -> None:
     """Print a new token. It cannot be shown again."""
     with _tokens() as tokens:
-        click.echo(tokens.create(name, role))
+        click.echo(tokens.create(name, role, tenants))
 
 
 @tokens_command.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 def list_(as_json: bool) -> None:
-    """Show each token's name, role and date."""
+    """Show each token's name, role, date and tenants."""
     with _tokens() as tokens:
         found = tokens.all()
     if as_json:
@@ -113,7 +115,8 @@ def list_(as_json: bool) -> None:
         width = max(len(token.name) for token in found)
         for token in found:
             created = time.strftime("%Y-%m-%d %H:%M", time.localtime(token.created))
-            click.echo(f"{token.name:{width}}  {token.role:8}  {created}")
+            limit = f"  only {', '.join(token.tenants)}" if token.tenants else ""
+            click.echo(f"{token.name:{width}}  {token.role:8}  {created}{limit}")
 
 
 @tokens_command.command()

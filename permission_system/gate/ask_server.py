@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_forwarding.requester import Withdrawn
 from permission_hookspecs import Resolution
+from permission_hookspecs.tenants import tenant_of
 from permission_system.concurrency import CancelToken, Steps, in_background
 from permission_system.config import RESUME_VARIABLE, SERVER_VARIABLE, TOKEN_VARIABLE
 from permission_system.gate import reasons
@@ -119,6 +120,7 @@ def link_by_http(
             project=well_formed(project),
             home=well_formed(os.path.abspath(os.path.expanduser("~"))),
             opening=session.opening_for_ask() if session else None,
+            tenant=tenant_of(session_id),
         )
         body = ask.model_dump_json(exclude={name for name, value in ask if value is None})  # for older servers
         with server.post(ASK_PATH, body.encode(), over) as reply:

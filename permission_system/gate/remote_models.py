@@ -33,6 +33,7 @@ class RemoteAsk(StrictModel):
     project: _Folder
     home: _Folder
     opening: _Name | None = None  # if the session is listed
+    tenant: _Name | None = None  # that of `session_id`, so that a server which knows no tenants refuses the ask
 
 
 class Opening(StrictModel):

@@ -2,23 +2,25 @@
 
 from functools import cache
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from permission_hookspecs import WireModel
 from permission_system.events import audit_search
 from permission_system.events.audit import AuditEntry
 from permission_system.inbox.models import Grant
 from permission_system.ledger import entries, sessions, tables, upkeep
+from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import MAX_PAGE
 from permission_system.ledger.states import PROMPT, TICKET
 from permission_system.steering import turns
 from permission_system.steering.models import Ticket
-from permission_system.system import PermissionSystem
+from permission_system.system import TenantView
 
 _RECENT_CALLS = 200
 
 _c = tables.entries.c
 _WAITING = select(_c.session_id, _c.id).where(_c.kind == PROMPT.name, _c.closed == 0).order_by(_c.created)
+_WAITING_OF_TENANT = _WAITING.where(_c.tenant == bindparam("tenant"))
 
 
 class Waiting(WireModel):
@@ -42,29 +44,33 @@ class ListedGrant(Grant):
     session_closed: bool = False
 
 
-def activity(system: PermissionSystem) -> Activity:
-    are_open = {each.session_id for each in system.steering.sessions()}
+def activity(ledger: Ledger, view: TenantView) -> Activity:
+    are_open = {each.session_id for each in view.steering.sessions()}
     prompts: dict[str, list[str]] = {}
-    for session_id, id in system.ledger.rows(_WAITING):
+    tenants = view.tenants
+    of_tenants = (row for tenant in tenants or () for row in ledger.rows(_WAITING_OF_TENANT, tenant=tenant))
+    for session_id, id in ledger.rows(_WAITING) if tenants is None else of_tenants:
         prompts.setdefault(session_id, []).append(id)
-    recent = audit_search.search(audit_search.AuditQuery(), _RECENT_CALLS).items if are_open else ()
+    recent = audit_search.search(audit_search.AuditQuery(tenant=tenants), _RECENT_CALLS).items if are_open else ()
     last_calls = {each.session_id: each for each in reversed(recent) if each.session_id in are_open}
     return Activity(
         waiting={session_id: Waiting(count=len(ids), prompt_id=ids[0]) for session_id, ids in prompts.items()},
         last_calls={session_id: each.model_copy(update={"input": {}}) for session_id, each in last_calls.items()},
-        tickets=entries.page(system.ledger, TICKET, turns.ticket_of, None, MAX_PAGE, None, settled=False).items,
+        tickets=entries.page(
+            ledger, TICKET, turns.ticket_of, None, MAX_PAGE, None, settled=False, tenants=tenants
+        ).items,
     )
 
 
-def listed_grants(system: PermissionSystem) -> list[ListedGrant]:
-    upkeep.sweep(system.ledger)
+def listed_grants(ledger: Ledger, view: TenantView) -> list[ListedGrant]:
+    upkeep.sweep(ledger)
 
     @cache
     def is_closed(session_id: str) -> bool:
-        session = sessions.get(system.ledger, session_id)
+        session = sessions.get(ledger, session_id)
         return bool(session and session.closed)
 
     return [
         ListedGrant(**vars(each), session_closed=each.scope == "session" and is_closed(each.session_id or ""))
-        for each in system.grants.all()
+        for each in view.grants.all()
     ]

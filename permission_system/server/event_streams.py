@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 from permission_hookspecs import channels
+from permission_hookspecs.tenants import Tenants, reaches
 from permission_system.concurrency import CancelToken
 from permission_system.errors import LedgerError
 from permission_system.events.records import StreamPage
@@ -63,9 +64,6 @@ class EventStreams:
         if not self._thread.is_alive():
             self._follower.close()
 
-    def held_by(self, digest: str | None) -> int:
-        return len(self._open.get(digest, ()))
-
     @contextmanager
     def cancel_token(self, digest: str | None) -> Iterator[CancelToken]:
         """It is cancelled when the token with this digest is revoked, the server stops or the block is left."""
@@ -81,8 +79,8 @@ class EventStreams:
             if not self._open[digest]:
                 del self._open[digest]
 
-    async def pages(self, cursor: int, ended: CancelToken) -> AsyncIterator[JournalPage]:
-        """Everything after `cursor`, as it happens."""
+    async def pages(self, cursor: int, ended: CancelToken, tenants: Tenants = None) -> AsyncIterator[JournalPage]:
+        """Everything of those tenants after `cursor`, as it happens."""
         gaps = self._gaps
         while not ended.cancelled:
             changed = self._changed
@@ -96,7 +94,8 @@ class EventStreams:
             else:
                 page = await asyncio.to_thread(journal.read, self._ledger, cursor)
             cursor = page.cursor
-            if events := tuple(filter(None, map(_as_in_journal_stream, page.events))):
+            theirs = (event for event in page.events if reaches(tenants, event.session_id))
+            if events := tuple(filter(None, map(_as_in_journal_stream, theirs))):
                 yield page.model_copy(update={"events": events})
             elif page.gap:
                 yield page

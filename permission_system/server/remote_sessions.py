@@ -199,7 +199,7 @@ def _publish(transaction: Transaction, session: SessionRow, change: wire.Publish
         raise Refusal("session_busy", f"The session already has its limit of {wire.MAX_FORMS} forms open")
     expires = None if given.expires is None else transaction.now + given.expires - given.created
     placed = {"identity": identity, "agent": about.agent, "project": about.project, "state": "open"}
-    form = given.model_copy(update=placed | {"created": transaction.now, "expires": expires})
+    form = given.model_copy(update=placed | {"created": transaction.now, "expires": expires, "tenant": about.tenant})
     forms.issue_form(transaction, session, form, change.turn_id)
 
 

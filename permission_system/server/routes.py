@@ -5,11 +5,12 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi import APIRouter, Header, Query, Request
 from sse_starlette import EventSourceResponse
 
+from permission_hookspecs.tenants import local_id
 from permission_hookspecs.terminals import SendResult
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import LedgerError, Refusal
@@ -25,13 +26,13 @@ from permission_system.ledger.stream import StreamReader, chosen
 from permission_system.policy import PolicyError
 from permission_system.policy.prompt_causes import PromptCauses, prompt_causes
 from permission_system.server.activity import Activity, ListedGrant, activity, listed_grants
-from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, EventStreams
+from permission_system.server.contexts import InjectedContext, InjectedScope
+from permission_system.server.event_streams import KEEP_ALIVE_SECONDS
 from permission_system.server.remote_asks import SESSION_PREFIX
 from permission_system.server.tokens import Tokens
 from permission_system.server.wire import (
     Answering,
     AwaySwitch,
-    Caller,
     DecisionSearch,
     Dismissing,
     SignIn,
@@ -40,7 +41,6 @@ from permission_system.server.wire import (
     TerminalSend,
 )
 from permission_system.steering.models import Message, Snapshot, StopRequest, StopResult, Ticket
-from permission_system.system import PermissionSystem
 
 T = TypeVar("T")
 
@@ -54,21 +54,6 @@ _sign_ins = APIRouter(tags=["browsers"])
 ROUTERS = (_sign_ins, _prompts, _steering, _forms, _events)
 
 
-class RequestContext(NamedTuple):
-    """What an endpoint knows of its server and its request."""
-
-    system: PermissionSystem
-    streams: EventStreams
-    caller: Caller
-    digest: str | None  # of a token that can be revoked
-
-
-async def _context(request: Request) -> RequestContext:
-    server = request.app.state
-    return RequestContext(server.system, server.streams, request.state.caller, request.state.digest)
-
-
-InjectedContext = Annotated[RequestContext, Depends(_context)]
 SessionId = Annotated[str, Query(alias="sessionId")]
 MessageId = Annotated[str, Query(alias="messageId")]
 OfSession = Annotated[str | None, Query(alias="sessionId")]
@@ -82,69 +67,69 @@ def _found(item: T | None, what: str) -> T:
 
 
 @_sign_ins.post("/sign-in")
-def sign_in(context: InjectedContext, request: Request, body: SigningIn) -> SignIn:
+def sign_in(context: InjectedScope, request: Request, body: SigningIn) -> SignIn:
     """Exchange the request's token for a secret that a browser can keep, and end by itself."""
     if request.state.credential.is_sign_in:
         raise Refusal("invalid_request", "Signing in takes a token, not another sign-in")
-    return SignIn(secret=Tokens(context.system.ledger).sign_in(request.state.credential.digest, body.previous))
+    return SignIn(secret=Tokens(context.ledger).sign_in(request.state.credential.digest, body.previous))
 
 
 @_sign_ins.delete("/sign-in", status_code=204)
-def sign_out(context: InjectedContext, request: Request) -> None:
+def sign_out(context: InjectedScope, request: Request) -> None:
     """End the sign-in that the request carries, and its streams. The token stays valid."""
     if not request.state.credential.is_sign_in:
         raise Refusal("invalid_request", "This is a token, not a sign-in. Use `permission-system tokens revoke`")
-    Tokens(context.system.ledger).sign_out(request.state.credential.digest)
+    Tokens(context.ledger).sign_out(request.state.credential.digest)
 
 
 # Prompts, and what comes of answering them: decisions and grants.
 
 
 @_prompts.post("/prompts/answer")
-async def answer_prompt(context: InjectedContext, body: Answering) -> Outcome:
+async def answer_prompt(context: InjectedScope, body: Answering) -> Outcome:
     """Answer exactly this prompt. The same answer given again gets the same result."""
-    answer = partial(context.system.inbox.answer, by=context.caller.name, operation_id=body.operation_id)
+    answer = partial(context.view.inbox.answer, by=context.caller.name, operation_id=body.operation_id)
     return await on_own_thread(partial(answer, body.identity, body.answer))
 
 
 @_prompts.get("/prompts")
 def pending_prompts(
-    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+    context: InjectedScope, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
 ) -> Page[Prompt]:
     """Oldest first, with their exact questions."""
-    return context.system.inbox.pending(session_id=session_id, limit=limit, after=after)
+    return context.view.inbox.pending(session_id=session_id, limit=limit, after=after)
 
 
 @_prompts.get("/prompts/history")
 def settled_prompts(
-    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+    context: InjectedScope, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
 ) -> Page[Prompt]:
     """Latest first, masked."""
-    return context.system.inbox.history(session_id=session_id, limit=limit, after=after)
+    return context.view.inbox.history(session_id=session_id, limit=limit, after=after)
 
 
 @_prompts.get("/prompts/{ref}")
-def get_prompt(context: InjectedContext, ref: str) -> Prompt:
+def get_prompt(context: InjectedScope, ref: str) -> Prompt:
     """Open or settled."""
-    return _found(context.system.inbox.get(ref), "prompt")
+    return _found(context.view.inbox.get(ref), "prompt")
 
 
 @_prompts.get("/decisions")
-def recent_decisions(limit: Limit = 100) -> list[AuditEntry]:
+def recent_decisions(context: InjectedScope, limit: Limit = 100) -> list[AuditEntry]:
     """The end of the audit log on the server's machine, latest first, masked."""
-    return list(audit_search.search(AuditQuery(), limit).items)
+    return list(audit_search.search(AuditQuery().within(context.view.tenants), limit).items)
 
 
 @_prompts.get("/decisions/search")
-def search_decisions(query: Annotated[DecisionSearch, Query()]) -> DecisionPage:
+def search_decisions(context: InjectedScope, query: Annotated[DecisionSearch, Query()]) -> DecisionPage:
     """The audit log on the server's machine, latest first, masked."""
-    return audit_search.search(query, query.limit, query.after)
+    return audit_search.search(query.within(context.view.tenants), query.limit, query.after)
 
 
 @_prompts.get("/decisions/overview")
-def count_decisions(query: Annotated[AuditQuery, Query()]) -> Overview:
+def count_decisions(context: InjectedScope, query: Annotated[AuditQuery, Query()]) -> Overview:
     """How many decisions there are, and when people were asked."""
-    return audit_search.overview(query)
+    return audit_search.overview(query.within(context.view.tenants))
 
 
 @_prompts.get("/decisions/causes")
@@ -168,14 +153,14 @@ def set_away(context: InjectedContext, body: AwaySwitch) -> AwayMode:
 
 
 @_prompts.get("/grants")
-def list_grants(context: InjectedContext) -> list[ListedGrant]:
+def list_grants(context: InjectedScope) -> list[ListedGrant]:
     """Oldest first."""
-    return listed_grants(context.system)
+    return listed_grants(context.ledger, context.view)
 
 
 @_prompts.delete("/grants/{id}")
-def revoke_grant(context: InjectedContext, id: str) -> Grant:
-    return context.system.grants.revoke(id)
+def revoke_grant(context: InjectedScope, id: str) -> Grant:
+    return context.view.grants.revoke(id)
 
 
 # The forms that plugins publish.
@@ -183,84 +168,85 @@ def revoke_grant(context: InjectedContext, id: str) -> Grant:
 
 @_forms.get("/forms")
 def live_forms(
-    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+    context: InjectedScope, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
 ) -> Page[Form]:
     """Oldest first."""
-    return context.system.forms.pending(session_id=session_id, limit=limit, after=after)
+    return context.view.forms.pending(session_id=session_id, limit=limit, after=after)
 
 
 @_forms.get("/forms/{instance}")
-def get_form(context: InjectedContext, instance: str) -> Form:
+def get_form(context: InjectedScope, instance: str) -> Form:
     """Live or closed, by its `formInstanceId`."""
-    return _found(context.system.forms.get(instance), "form")
+    return _found(context.view.forms.get(instance), "form")
 
 
 @_forms.post("/forms/submit")
-async def submit_form(context: InjectedContext, body: Submitting) -> Submission:
+async def submit_form(context: InjectedScope, body: Submitting) -> Submission:
     """Submit to exactly this instance, and wait up to 30 seconds for its plugin."""
-    submit = partial(context.system.forms.submit, by=context.caller.name, operation_id=body.operation_id)
+    submit = partial(context.view.forms.submit, by=context.caller.name, operation_id=body.operation_id)
     return await on_own_thread(partial(submit, body.identity, body.values))
 
 
 @_forms.post("/forms/dismiss", status_code=204)
-def dismiss_form(context: InjectedContext, body: Dismissing) -> None:
-    context.system.forms.dismiss(body.identity, by=context.caller.name)
+def dismiss_form(context: InjectedScope, body: Dismissing) -> None:
+    context.view.forms.dismiss(body.identity, by=context.caller.name)
 
 
 # Running agents: their sessions, messages, Stop and terminals. A session's id is free text, so it is in the query.
 
 
 @_steering.get("/sessions")
-def open_sessions(context: InjectedContext) -> list[SessionInfo]:
+def open_sessions(context: InjectedScope) -> list[SessionInfo]:
     """Those that can be steered, oldest first."""
-    return [each for each in context.system.steering.sessions() if not each.session_id.startswith(SESSION_PREFIX)]
+    found = context.view.steering.sessions()
+    return [each for each in found if not local_id(each.session_id).startswith(SESSION_PREFIX)]
 
 
 @_steering.get("/sessions/activity")
-def session_activity(context: InjectedContext) -> Activity:
+def session_activity(context: InjectedScope) -> Activity:
     """What each session waits for, its latest call, and the messages that wait for it."""
-    return activity(context.system)
+    return activity(context.ledger, context.view)
 
 
 @_steering.get("/sessions/snapshot")
 def snapshot(
-    context: InjectedContext, session_id: SessionId, message_id: Annotated[str | None, Query(alias="messageId")] = None
+    context: InjectedScope, session_id: SessionId, message_id: Annotated[str | None, Query(alias="messageId")] = None
 ) -> Snapshot:
     """With the unsettled tickets, and that of `messageId` in any state."""
-    return context.system.steering.snapshot(session_id, message_id)
+    return context.view.steering.snapshot(session_id, message_id)
 
 
 @_steering.get("/sessions/ticket")
-def ticket(context: InjectedContext, session_id: SessionId, message_id: MessageId) -> Ticket:
+def ticket(context: InjectedScope, session_id: SessionId, message_id: MessageId) -> Ticket:
     """One message's fate. `not_found` means that it was never recorded."""
-    return context.system.steering.ticket(session_id, message_id)
+    return context.view.steering.ticket(session_id, message_id)
 
 
 @_steering.get("/sessions/tickets")
 def settled_tickets(
-    context: InjectedContext, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
+    context: InjectedScope, session_id: OfSession = None, limit: Limit = 100, after: str | None = None
 ) -> Page[Ticket]:
     """Latest first."""
-    return context.system.steering.history(session_id=session_id, limit=limit, after=after)
+    return context.view.steering.history(session_id=session_id, limit=limit, after=after)
 
 
 @_steering.post("/sessions/steer")
-def steer(context: InjectedContext, session_id: SessionId, message: Message) -> Ticket:
+def steer(context: InjectedScope, session_id: SessionId, message: Message) -> Ticket:
     """The same `messageId` again gets the same ticket."""
-    if session_id.startswith(SESSION_PREFIX):
+    if local_id(session_id).startswith(SESSION_PREFIX):
         raise Refusal("unsupported", "This agent's session is not listed, so it cannot be steered. Deny its call")
-    return context.system.steering.steer(session_id, **dict(message), by=context.caller.name)
+    return context.view.steering.steer(session_id, **dict(message), by=context.caller.name)
 
 
 @_steering.post("/sessions/stop")
 async def stop(
-    context: InjectedContext,
+    context: InjectedScope,
     session_id: SessionId,
     request: StopRequest,
     wait: Annotated[float, Query(ge=0, le=30)] = 0,
 ) -> StopResult:
     """Interrupt one turn or retract one message. `wait` is how many seconds to await the turn's end."""
-    stop = partial(context.system.steering.stop, wait=wait, by=context.caller.name)
+    stop = partial(context.view.steering.stop, wait=wait, by=context.caller.name)
     return await on_own_thread(partial(stop, session_id, **dict(request)))
 
 
@@ -274,16 +260,14 @@ async def send_to_terminal(context: InjectedContext, body: TerminalSend) -> Send
 
 
 @_events.get("/events", response_class=EventSourceResponse, status_code=200)
-async def events(
-    context: InjectedContext, last_event_id: Annotated[int | None, Header()] = None
-) -> EventSourceResponse:
+async def events(context: InjectedScope, last_event_id: Annotated[int | None, Header()] = None) -> EventSourceResponse:
     """`ready`, then each event after `Last-Event-ID` or from now on. `gap` says that some were missed."""
-    cursor = await asyncio.to_thread(journal.head, context.system.ledger) if last_event_id is None else last_event_id
+    cursor = await asyncio.to_thread(journal.head, context.ledger) if last_event_id is None else last_event_id
 
     async def frames() -> AsyncIterator[bytes]:
         with context.streams.cancel_token(context.digest) as ended, suppress(LedgerError):  # the client reconnects
             yield _signal("ready", cursor)
-            async for page in context.streams.pages(cursor, ended):
+            async for page in context.streams.pages(cursor, ended, context.view.tenants):
                 events = (_frame(event.channel, event.cursor, event.model_dump_json()) for event in page.events)
                 yield _signal("gap", page.cursor) if page.gap else b"".join(events)
 
@@ -292,13 +276,14 @@ async def events(
 
 @_events.get("/stream", response_class=EventSourceResponse, status_code=200)
 async def stream(
-    context: InjectedContext,
+    context: InjectedScope,
     channel: Annotated[list[str] | None, Query()] = None,
     after: str | None = None,
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> EventSourceResponse:
     """The events of every process, decisions included, after `Last-Event-ID`, else `after`, else from now on."""
-    reader = await asyncio.to_thread(StreamReader, context.system.ledger, last_event_id or after, chosen(channel))
+    start = last_event_id or after
+    reader = await asyncio.to_thread(StreamReader, context.ledger, start, chosen(channel), context.view.tenants)
 
     async def frames() -> AsyncIterator[bytes]:
         with context.streams.cancel_token(context.digest) as ended, suppress(LedgerError):  # the client reconnects

@@ -12,18 +12,19 @@ from typing import Any
 
 import h11
 import uvicorn
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.staticfiles import StaticFiles
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from permission_system.errors import PermissionSystemError
 from permission_system.server.auth import Auth, handle_failures
+from permission_system.server.contexts import InjectedScope, require_scope
 from permission_system.server.event_streams import EventStreams
 from permission_system.server.remote_asks import LongReplies, RemoteAsks
 from permission_system.server.remote_routes import router as remote_router
 from permission_system.server.remote_sessions import RemoteSessions
-from permission_system.server.routes import ROUTERS, InjectedContext
+from permission_system.server.routes import ROUTERS
 from permission_system.server.service_runner import ServiceRunner
 from permission_system.server.tokens import Tokens
 from permission_system.server.wire import CAPABILITIES, Caller, Capabilities, Problem
@@ -111,6 +112,7 @@ def create_app(
         title="permission-system",
         version=version("permission-system"),
         openapi_url="/api/openapi.json",
+        dependencies=[Depends(require_scope)],
         docs_url=None,
         redoc_url=None,
         responses={"default": {"model": Problem, "description": "A refusal"}},
@@ -128,7 +130,7 @@ def create_app(
         return Capabilities(version=app.version, capabilities=CAPABILITIES)
 
     @app.get("/api/me")
-    async def who_am_i(context: InjectedContext) -> Caller:
+    async def who_am_i(context: InjectedScope) -> Caller:
         return context.caller
 
     for router in (*ROUTERS, remote_router):

@@ -4,13 +4,18 @@ A browser exchanges a token for a sign-in, a second secret that stands for the t
 """
 
 import hashlib
+import json
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from permission_hookspecs.tenants import checked_tenants
 from permission_system.errors import Refusal
 from permission_system.ledger import remote_owners
 from permission_system.ledger.database import Ledger, Reader
+from permission_system.ledger.models import refusing
 from permission_system.ledger.tables import sign_ins, tokens
 from permission_system.server.wire import LOCAL_NAME, Caller, Role, new_secret
 
@@ -20,9 +25,11 @@ MOST_SIGN_INS = 100  # of one token; the oldest ends to make room
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 # The audit log uses these for deciders that are not named tokens.
 _RESERVED = (LOCAL_NAME, "dialog", "host", "nobody", "parent", "policy", "user")
+# Before the role of a limited token. A running server that knows no tenants then fails on it, and admits nobody.
+_LIMITED = "limited "
 
 _c = tokens.c
-_ALL = select(_c.name, _c.role, _c.created).order_by(_c.name)
+_ALL = select(_c.name, _c.role, _c.created, _c.tenants).order_by(_c.name)
 _NAMED = _ALL.where(_c.name == bindparam("name"))
 _HOLDER = _ALL.where(_c.digest == bindparam("digest"))
 _DIGESTS = select(_c.digest).union_all(select(sign_ins.c.digest))
@@ -45,29 +52,46 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
+def _fields(name: str, role: str, created: float, tenants: str | None) -> dict[str, Any]:
+    return {
+        "name": name,
+        "role": role.removeprefix(_LIMITED),
+        "created": created,
+        "tenants": tenants and json.loads(tenants),
+    }
+
+
 class Tokens:
     """The named tokens in one ledger."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def create(self, name: str, role: Role) -> str:
-        """Returns the secret, which is kept nowhere."""
+    def create(self, name: str, role: Role, tenants: Iterable[str] | None = None) -> str:
+        """Returns the secret, which is kept nowhere. With `tenants`, the token reaches only their sessions."""
         if not _NAME.fullmatch(name):
             raise Refusal("invalid_request", "A token's name has 1 to 64 letters, digits or any of . _ - + @")
-        if name.lower() in _RESERVED:
+        if name.lower() in _RESERVED or name == "tenant":  # an agent's session ids begin with its token's name
             raise Refusal("invalid_request", f"The name {name!r} is reserved")
+        with refusing("invalid_request", "The token cannot be limited"):
+            if (limit := checked_tenants(tenants)) == frozenset():
+                raise ValueError("it names no tenant")
+        powers = (
+            {"role": _LIMITED + role, "tenants": json.dumps(sorted(limit))}
+            if limit
+            else {"role": role, "tenants": None}
+        )
         secret = new_secret()
         with self._ledger.write() as transaction:
             if transaction.rows(_NAMED, name=name):
                 raise Refusal(
                     "operation_conflict", f"There already is a token {name!r}. To replace it, revoke it first"
                 )
-            transaction.run(_INSERT, name=name, role=role, digest=digest_of(secret), created=transaction.now)
+            transaction.run(_INSERT, name=name, digest=digest_of(secret), created=transaction.now, **powers)
         return secret
 
     def all(self) -> list[Token]:
-        return [Token(name=name, role=role, created=created) for name, role, created in self._ledger.rows(_ALL)]
+        return [Token.model_validate(_fields(*row)) for row in self._ledger.rows(_ALL)]
 
     def revoke(self, name: str) -> None:
         with self._ledger.write(durable=True) as transaction:
@@ -99,7 +123,7 @@ class Tokens:
 
     def holder(self, digest: str, within: Reader | None = None) -> Caller | None:
         rows = (within or self._ledger).rows(_HOLDER, digest=digest)
-        return next((Caller(name=name, role=role) for name, role, _ in rows), None)
+        return next((Caller.model_validate(_fields(*row)) for row in rows), None)
 
     def digests(self) -> set[str]:
         """Of the tokens and the sign-ins."""

@@ -1,6 +1,8 @@
 """What the server and its Python client share: the bodies that only HTTP has, and the local token."""
 
+import operator
 import secrets
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -45,10 +47,14 @@ class Capabilities(WireModel):
 
 
 class Caller(WireModel):
-    """Whose token a request carries. An `agent` can only ask; an `approver` can do everything else."""
+    """Whose token a request carries. An `agent` can only ask; an `approver` can do everything else.
+
+    With `tenants` that holds only for their sessions, and nothing else can be seen.
+    """
 
     name: str
     role: Role
+    tenants: tuple[str, ...] | None = Field(None, exclude_if=partial(operator.is_, None))
 
 
 class Problem(WireModel):
