@@ -44,6 +44,10 @@ class Refusal(PermissionSystemError):
         return f"{self.message} ({self.code})"
 
 
+class EditDenied(Refusal):
+    """The rules deny the call as a person edited it. The code is `invalid_answer`, and the prompt stays open."""
+
+
 class GuardConflict(Refusal):
     """A message was not sent, because the turn that its `Guard` describes has ended or moved on."""
 

@@ -155,6 +155,8 @@ class Session:
         key: str | None = None,
         wait: bool = True,
         timeout: float | None = None,
+        can_edit: bool = False,
+        can_note: bool = False,
         metadata: Mapping[str, Any] | None = None,
         traceparent: str | None = None,
         source: Source = "tool_call",
@@ -171,10 +173,13 @@ class Session:
         id, key and input find it again. The resolution is `pending` until it is answered: at once with `wait=False`,
         otherwise if the wait is cut short. A key is allowed once, and is `already_used` from then on.
 
+        `can_edit` lets a person edit the call, and promises that you run the decision's `input` if it has one.
+        `can_note` lets them add a note. With either, give the model the decision's `remark` along with the result.
+
         Another thread can end the wait through `cancel`. `observer` and `deferral` are for the adapter of a host with
         dialogs and permission rules of its own, which may then get the resolution `left_to_host`.
         """
-        call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent)
+        call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent, can_edit, can_note)
         if key is not None or not wait or timeout is not None:
             call = with_key(call, key, wait, timeout, has_dialog=observer is not None)
         result = call if call.keyed else self._gate.by_rule(call)
@@ -193,13 +198,15 @@ class Session:
         key: str | None = None,
         wait: bool = True,
         timeout: float | None = None,
+        can_edit: bool = False,
+        can_note: bool = False,
         metadata: Mapping[str, Any] | None = None,
         traceparent: str | None = None,
         source: Source = "tool_call",
         deferral: Deferral | None = None,
     ) -> Decision:
         """The same, without blocking the event loop. Cancelling the task cancels its prompt, unless that has a key."""
-        call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent)
+        call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent, can_edit, can_note)
         if key is not None or not wait or timeout is not None:
             call = with_key(call, key, wait, timeout)
         may_block = call.keyed or self.system.plugins.describers
@@ -278,6 +285,8 @@ class Session:
         call_id: str | None,
         metadata: Mapping[str, Any] | None,
         traceparent: str | None,
+        can_edit: bool,
+        can_note: bool,
     ) -> Call:
         started, merged = time.monotonic(), self._gate.metadata
         turn_id, refusal = self._gate.turns.state()
@@ -286,7 +295,7 @@ class Session:
         elif metadata is not None:
             refusal = NoAnswer("gate_error", f"metadata must be a mapping, not {type(metadata).__name__}.")
         what = new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, deferral, refusal
-        return Call(*what, started, call_id, merged, self._traceparent(traceparent))
+        return Call(*what, started, call_id, merged, self._traceparent(traceparent), can_edit, can_note)
 
     def _traceparent(self, given: str | None = None) -> str | None:
         return (given and valid_traceparent(given)) or current_traceparent() or self._setup.traceparent

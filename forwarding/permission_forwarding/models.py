@@ -92,6 +92,14 @@ class FullCall(WireModel):
         return hashlib.sha256(json.dumps(self.to_wire(), sort_keys=True).encode()).hexdigest()
 
 
+class EditedCall(WireModel):
+    """The input that a person allowed in place of a call's own. `asks` has the rules that asked about it."""
+
+    input: dict[str, JsonValue]
+    by: str
+    asks: tuple[dict[str, JsonValue], ...] = ()
+
+
 class SessionApproval(WireModel):
     """The grant that a pi subagent proposes."""
 
@@ -156,6 +164,8 @@ class ForwardedRequest(WireModel):
     closing: bool = False  # the subagent's session ends, and its session grants with it
     turn_id: str | None = None
     keyed: KeyedAsk | None = None
+    can_edit: StrictBool = False  # the requester runs a response's `edited` input, if its own rules allow that
+    can_note: StrictBool = False  # it passes a response's `note` to its model
 
     # These only label the decision.
     call_id: Annotated[str | None, _or_else(None)] = None
@@ -188,6 +198,9 @@ class ForwardedResponse(WireModel):
     values: dict[str, JsonValue] | None = None  # of a form
     why: str | None = None  # a question or form has no answer
     keyed: KeyedReply | None = None
+    edited: EditedCall | None = None  # the approval is for this input, and not for the one that was sent
+    note: str | None = None
+    approvers: tuple[str, ...] = ()  # the people who allowed it, where an ask wants several
 
 
 class TurnFile(WireModel):

@@ -4,6 +4,7 @@ Fields may be added, never removed or renamed. An event about a prompt, a form o
 the ledger holds, and may be lost. None of those carries a question, an answer or a message's text.
 """
 
+import operator
 from datetime import datetime
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -122,6 +123,9 @@ class DecisionEvent(CallEvent):
 
     result: Literal["allow", "deny"]
     resolution: Resolution
+    edited_by: str | None = Field(None, exclude_if=operator.not_)  # the event is then about the call as edited
+    edited_input: dict[str, Any] | None = Field(None, exclude_if=operator.not_)
+    approvers: tuple[str, ...] = Field((), exclude_if=operator.not_)  # who allowed it, where a rule wants several
 
 
 class LeftToHostEvent(CallEvent):

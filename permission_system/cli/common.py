@@ -2,8 +2,6 @@
 
 import json
 import math
-import os
-import pwd
 import re
 import shutil
 import signal
@@ -17,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
+from permission_system.config import os_user as os_user
 from permission_system.errors import Refusal
 from permission_system.text import one_line
 
@@ -133,13 +132,6 @@ def tenants_option(help: str = "Only this tenant's.") -> Callable[[Callable[...,
         callback=lambda _context, _option, names: frozenset(names) or None,
         help=f"{help} Can be repeated.",
     )
-
-
-def os_user() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # as in a container
-        return f"uid {os.getuid()}"
 
 
 def print_json(data: object) -> None:

@@ -1,6 +1,7 @@
 """Where configuration and state live, and the environment variables that say so. Each is read when it is needed."""
 
 import os
+import pwd
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -69,3 +70,11 @@ def launchd_agent() -> Path:
 
 def _path(value: str | None) -> Path | None:
     return Path(value).expanduser().absolute() if value else None
+
+
+def os_user() -> str:
+    """The name of this process's user. No variable changes it."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container
+        return f"uid {os.getuid()}"

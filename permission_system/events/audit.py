@@ -74,6 +74,10 @@ class AuditEntry(WireModel):
     reason: str | None = None
     waited_ms: float | None = None
     grants: tuple[GrantUsed, ...] = ()
+    edited_by: str | None = None  # who made `input` from the agent's `original_input`
+    original_input: dict[str, Any] | None = None
+    note: str | None = None  # for the model
+    approvers: tuple[str, ...] = ()  # where a rule wants several
     tenant: str | None = tenant_field()
 
 

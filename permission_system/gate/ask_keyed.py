@@ -26,7 +26,7 @@ from permission_system.gate.context import Ask, GateSession, Wait
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere
 from permission_system.inbox.keyed import ParkedCall, PromptDraft, draft_prompt, reserve
-from permission_system.inbox.models import Outcome, Prompt, parse_answer
+from permission_system.inbox.models import Answer, Edit, Outcome, Prompt
 from permission_system.inbox.prompt_watch import WatchedPrompt
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.ledger import fence, journal, keyed_calls, sessions, upkeep
@@ -87,13 +87,29 @@ class KeyInLedger:
         if entry.state == "used":
             return call.unanswered("already_used", _USED)
         self._is_recalled = entry.result is not None
-        if entry.action and (entry.state == "refused" or _shown(call) <= ParkedCall.of(entry).shown):
-            answer = parse_answer("approval", entry.action)
-            return decision_of(call, Outcome(state="answered", answer=answer, by=entry.by))
+        if entry.action:
+            answer, parked = Answer.model_validate_json(entry.action), ParkedCall.of(entry)
+            decision = decision_of(
+                call, Outcome(state="answered", answer=answer, by=entry.by, approvers=parked.approvers)
+            )
+            if answer.input is not None:
+                approvers = parked.approvers if self._current_revision() in parked.shown else ()
+                return replace(decision, edited_under=parked.edited_under, approvers=approvers)
+            if entry.state == "refused" or self._shown(call) <= parked.shown:
+                return decision
         if entry.result:
             denial = Denial.model_validate_json(entry.result)
             return call.decide(denial.resolution, entry.by or "nobody", denial.reason or _ENDINGS[entry.why])
         return None
+
+    def edit(self) -> Edit | None:
+        entry = self._entry
+        if not (entry and entry.state in ("waiting", "approved")):
+            return None
+        answer = Answer.model_validate_json(entry.action) if entry.action else None
+        if answer and answer.input is not None:
+            return Edit(input=answer.input, by=entry.by or "user", note=answer.note)
+        return ParkedCall.of(entry).edit
 
     def ask(self, ask: Ask) -> Steps[Decision | None]:
         call, cancel = ask.call, ask.wait.cancel
@@ -110,7 +126,8 @@ class KeyInLedger:
             return is_granted or self._current_revision() != ask.revision
 
         with suppress(NobodyThere):
-            yield from self._dialogs.attend(WatchedPrompt(self._ledger, prompt, is_outdated), cancel, ask.wait.loop)
+            watched = WatchedPrompt(self._ledger, prompt, is_outdated)
+            yield from self._dialogs.attend(watched, cancel, ask.wait.loop, check_edit=ask.check_edit)
             return None
         return call.pending()
 
@@ -177,7 +194,7 @@ class KeyInLedger:
     def _listed(self, call: Call) -> Prompt | None:
         """The open prompt, if it shows all that the call asks. The call then belongs to the present turn."""
         entry = self._entry
-        if not (entry and entry.state == "waiting" and _shown(call) <= ParkedCall.of(entry).shown):
+        if not (entry and entry.state == "waiting" and self._shown(call) <= ParkedCall.of(entry).shown):
             return None
         if self._turn_id not in (None, entry.turn_id):
             with self._ledger.write() as transaction:
@@ -195,10 +212,11 @@ class KeyInLedger:
         entry.expires = previous.expires if previous and previous.state == "waiting" else now + seconds
         entry.body = ParkedCall(
             digest=self._digest,
-            shown=_shown(call),
+            shown=self._shown(call),
+            edit=call.edit,
             generation=ParkedCall.of(previous).generation + 1 if previous else 1,
             grantee=self._grants.grantee(call),
-            has_secret=self._digest != self._fingerprint,
+            has_secret=self._digest != self._fingerprint or call.edit is not None,
         ).model_dump_json()
         entry.summary = self._event(call, call.unanswered("cancelled", reasons.SESSION_ENDED))
         draft, asking = self._draft(ask._replace(call=call), entry, now), call.prompt_event()
@@ -224,7 +242,7 @@ class KeyInLedger:
         session, call = self._session, ask.call
         context = TaskContext(branch=None if call.forwarding else branch_of(session.project))
         about = {"agent": call.agent or session.agent, "cwd": session.cwd, "project": session.project}
-        return draft_prompt(entry, question_of(ask), ask.revision, context, now, **about)
+        return draft_prompt(entry, question_of(ask), ask.revision, context, now, ask.approved_by, **about)
 
     def _settle(self, decision: Decision) -> bool:
         """A connection can drop after its commit went through, so this tries until it knows."""
@@ -251,6 +269,8 @@ class KeyInLedger:
             stored = keyed_calls.get(transaction, self._grants.key_space, self._keyed.key)
             return bool(stored and stored.note == self._attempt)
         if decision.allowed and self._is_stopped(transaction):
+            return False
+        if not self._session.system.grants.spend(decision.grants, transaction):
             return False
         if not isinstance(entry, Entry):
             entry = self._new_entry(call, "used", transaction.now)
@@ -280,6 +300,10 @@ class KeyInLedger:
         id = keyed_calls.call_id_of(space, key)
         entry = Entry(id, KEYED_CALL.name, call.request_id, DURABLE, space, DURABLE, state, identity, now)
         return replace(entry, turn_id=self._turn_id, fingerprint=self._fingerprint)
+
+    def _shown(self, call: Call) -> frozenset[str]:
+        """Several people must all have approved under the policy that is now in force."""
+        return _shown(call) | {self._current_revision()} if call.approvers > 1 else _shown(call)
 
     def _event(self, call: Call, decision: Decision) -> str:
         return payload_json(records.event_fields(call, MaskedCall(call.input, call.value), decision)).decode()

@@ -21,13 +21,17 @@ from permission_system.gate.call import BoundPolicy, Call, Decision, policies_fo
 from permission_system.gate.context import Ask, Wait
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.inbox import away
-from permission_system.inbox.models import Answer
+from permission_system.inbox.models import Answer, Edit
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.arguments import as_json
+from permission_system.policy.grants import Asked, rules_of
 from permission_system.text import well_formed, well_formed_data
 
 _KEEPS_NO_KEYS = "This call has a key, which the parent agent or server cannot keep: it is pi, or an older version."
+_COUNTS_NO_PEOPLE = (
+    "This call needs several approvers, whom the parent agent or server cannot count: it is pi, or older."
+)
 _UNTIL_ITS_DEADLINE = 367 * 24 * 3600  # the parent ends the wait of a keyed call
 
 
@@ -124,6 +128,8 @@ class AskParent:
         call, cancel = ask.call, ask.wait.cancel
         if call.keyed and not self._link.native:
             return call.unanswered("gate_error", _KEEPS_NO_KEYS)
+        if call.approvers > 1 and not self._link.native:
+            return call.unanswered("confirmation_unavailable", _COUNTS_NO_PEOPLE)
         request = self._request(call)
         seconds = away.stretched(ask.settings.forwarding_timeout_ms / 1000)
         if call.keyed and call.keyed.wait and not call.keyed.settled:
@@ -172,6 +178,8 @@ class AskParent:
             call=None if call.description_only else models.FullCall(**whole),
             asks=tuple(well_formed_data(each.to_wire()) for each in call.asks),
             keyed=call.keyed,
+            can_edit=call.can_edit,
+            can_note=call.can_note,
             preview=well_formed_data(call.preview),
             call_id=records.shown_call_id(call),
             metadata=records.shown_metadata(call.metadata) or None,
@@ -197,7 +205,14 @@ class AskParent:
             return call.unanswered("gate_error", "The parent's response does not say how it was decided.")
         if resolution != "gate_error" and response.digest != (request.call and request.call.digest()):
             return call.unanswered("gate_error", "The parent's response is for a different call.")
-        return call.decide(resolution, response.decided_by or "parent", reason, response.audited_in, for_session)
+        decision = call.decide(resolution, response.decided_by or "parent", reason, response.audited_in, for_session)
+        decision = replace(decision, note=response.note, approvers=response.approvers)
+        if edited := response.edited:
+            rules = (*rules_of(call.asks), *map(Asked.model_validate, edited.asks))
+            return replace(decision, edit=Edit(input=edited.input, by=edited.by), edited_under=rules)
+        if decision.allowed and call.approvers > max(len(response.approvers), 1):
+            return call.unanswered("gate_error", _COUNTS_NO_PEOPLE)
+        return decision
 
 
 def _proposal(call: Call) -> models.SessionApproval | None:

@@ -4,29 +4,31 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from permission_hookspecs import Resolution, channels
 from permission_system.concurrency import CancelToken, Steps, in_background, on_own_thread
 from permission_system.concurrency.forks import after_fork
-from permission_system.errors import LedgerError, Refusal
+from permission_system.errors import EditDenied, LedgerError, Refusal
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import Ask, GateSession, SystemServices
 from permission_system.gate.files_before import changes_in_file
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere, Ui, UiPrompt
-from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Outcome
+from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Edit, Outcome
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.policy.files import PolicySettings
+from permission_system.policy.grants import rules_of
 from permission_system.policy.offers import in_one_prompt
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from permission_system.inbox.prompt_watch import WatchedPrompt
-    from permission_system.inbox.prompts import PendingPrompt
+    from permission_system.inbox.prompts import CheckEdit, PendingPrompt
     from permission_system.ledger.database import Transaction
 
 ANSWERER = "dialog"  # the name under which a session's own UI answers
@@ -73,7 +75,9 @@ class AskPerson:
                 self._session.system.events.emit_and_wait(channels.UI_PROMPT, event, self._session)
 
         try:
-            outcome = yield from self._dialogs.attend(pending, wait.cancel, wait.loop, before_showing)
+            outcome = yield from self._dialogs.attend(pending, wait.cancel, wait.loop, before_showing, ask.check_edit)
+        except EditDenied as error:
+            return ask.call.decide("policy_deny", "policy", f"The user edited this call. {error.message}.")
         except NobodyThere as error:
             return ask.call.unanswered("confirmation_unavailable", f"This call needs approval, but: {error}")
         if wait.cancel.cancelled:
@@ -111,6 +115,8 @@ class AskPerson:
             hint=observer.hint if observer else None,
             on_answer=grant,
             is_granted=is_granted,
+            check_edit=ask.check_edit,
+            approved_by=ask.approved_by,
             context=context,
             replaces=ask.wait.prompt,
         )
@@ -130,6 +136,9 @@ def question_of(ask: Ask) -> ApprovalQuestion:
         forwarding=call.forwarding,
         effect=call.first_verdict.effect if call.first_verdict else None,
         changes=changes_in_file(call, ask.wait.policies),
+        can_edit=call.can_edit,
+        can_note=call.can_note,
+        edited_by=call.edit.by if call.edit else None,
         **call.display._asdict(),
     )
 
@@ -147,8 +156,14 @@ def decision_of(call: Call, outcome: Outcome) -> Decision:
     if not answer.allowed:
         return call.decide("user_denied", by, answer.reason or DENIED_WITHOUT_REASON)
     offered = tuple(each.grant_pattern for each in call.asks if each.grant_pattern is not None)
-    as_offered = answer.scope != "once" and answer.patterns in (None, offered) and not answer.expires_in
-    return call.decide(_APPROVALS[answer.scope], by, grant_as_offered=as_offered)
+    as_offered = (
+        answer.scope != "once" and answer.patterns in (None, offered) and not (answer.expires_in or answer.uses)
+    )
+    decision = call.decide(_APPROVALS[answer.scope], by, grant_as_offered=as_offered)
+    decision = replace(decision, note=answer.note, approvers=outcome.approvers)
+    if answer.input is None:
+        return decision
+    return replace(decision, edit=Edit(input=answer.input, by=by, note=answer.note), edited_under=rules_of(call.asks))
 
 
 class Dialogs:
@@ -171,6 +186,7 @@ class Dialogs:
         cancel: CancelToken,
         loop: "AbstractEventLoop | None",
         before_showing: Callable[[bool], object] = lambda queued: None,
+        check_edit: "CheckEdit | None" = None,
     ) -> Steps[Outcome]:
         """Wait for the prompt's place in the queue, show it, and wait until it is settled here or elsewhere."""
         place = self._queue.join() if self._ui else None
@@ -182,7 +198,7 @@ class Dialogs:
             if not cancel.cancelled and not (queued and pending.future.done()):
                 before_showing(queued)
             if self._ui and not (cancel.cancelled or pending.future.done()):
-                showing = self._open(self._ui, UiPrompt(pending.prompt, pending.future), loop)
+                showing = self._open(self._ui, UiPrompt(pending.prompt, pending.future, check_edit), loop)
                 yield showing, pending.future, cancel.future
                 if showing.done() and not pending.future.done():
                     showing.result()

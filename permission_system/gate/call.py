@@ -1,6 +1,7 @@
 """A call, what the policies that bind its session say of it, and the decision that ends it."""
 
 import copy
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,20 +19,22 @@ from permission_hookspecs import (
     UiPromptEvent,
 )
 from permission_system.events import ui_prompt
+from permission_system.events.masking import MaskedCall
 from permission_system.events.ui_prompt import Display
 from permission_system.gate.deferral import Deferral
 from permission_system.gate.reasons import NoAnswer
 from permission_system.plugin_manager import PluginError
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, Verdict
+from permission_system.policy.arguments import as_json
 from permission_system.policy.files import PolicySettings
-from permission_system.policy.grants import Asked
+from permission_system.policy.grants import Asked, approvers_for
 from permission_system.policy.offers import asked
 from permission_system.policy.verdict import STRICTNESS
 from permission_system.policy.wildcards import is_catch_all
 
 if TYPE_CHECKING:
-    from permission_system.inbox.models import Grant
+    from permission_system.inbox.models import Edit, Grant
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,9 @@ class Decision:
 
     `resolution` says how it was reached, and `decided_by` by whom: the policy, a grant, a plugin, a person or "nobody".
     A denial always has a `reason`. `matched_pattern` and `origin` name the rule that decided or asked, and its layer.
+
+    If a person edited the call, run `input` in place of the original. Give the model the `remark`, if there is one,
+    with the tool's result. `approvers` names the people who allowed it, where a rule wants several.
     """
 
     request_id: str
@@ -49,6 +55,11 @@ class Decision:
     decided_by: str
     matched_pattern: str | None = None
     origin: str | None = None
+    note: str | None = None
+    approvers: tuple[str, ...] = ()
+    edit: "Edit | None" = field(default=None, repr=False, compare=False)
+    # Set in an answer that has an edit which is yet to be judged: the rules under which the person was asked.
+    edited_under: tuple[Asked, ...] | None = field(default=None, repr=False, compare=False)
     # For a subagent: the log that its parent wrote this to, and whether the person gave the offered grant unchanged.
     audited_in: str | None = field(default=None, repr=False, compare=False)
     grant_as_offered: bool = field(default=False, repr=False, compare=False)
@@ -64,7 +75,24 @@ class Decision:
         """A sentence for the model."""
         if self.resolution == "pending":
             return f"Permission pending: {self.reason}"
-        return "Permission granted." if self.allowed else f"Permission denied ({self.resolution}): {self.reason}"
+        if self.allowed:
+            return f"Permission granted. {self.remark or ''}".rstrip()
+        edited = "The user edited this call, and it did not run. " if self.edit else ""
+        return f"Permission denied ({self.resolution}): {edited}{self.reason}"
+
+    @property
+    def input(self) -> dict[str, Any] | None:
+        """The whole input to run, if a person edited the call and it is allowed. Otherwise None."""
+        return self.edit.input if self.edit and self.allowed else None
+
+    @property
+    def remark(self) -> str | None:
+        """What the model should be told of an allowed call: how it was edited, with secrets masked, and the note."""
+        parts = [f"The user allowed this call with a note: {self.note}"] if self.note and self.allowed else []
+        if self.input is not None:
+            shown = json.dumps(MaskedCall(as_json(self.input)).input, ensure_ascii=False)
+            parts.insert(0, f"The user edited this call before allowing it. It ran with this input instead: {shown}")
+        return "\n".join(parts) or None
 
     def amended(self, resolution: Resolution, by: str, reason: str | None = None) -> "Decision":
         """Another decision on the same call."""
@@ -92,6 +120,11 @@ class Call(NamedTuple):
     metadata: Mapping[str, Any] | None = None
     traceparent: str | None = None
 
+    can_edit: bool = False  # its caller will run the decision's input in place of its own
+    can_note: bool = False  # and will pass a note to the model
+    edit: "Edit | None" = None  # set if `input` is a person's
+    original_input: Mapping[str, Any] | None = None  # the agent's, in that case
+
     keyed: KeyedAsk | None = None  # set if it can be resumed, and may be allowed only once
 
     # For a subagent's call.
@@ -118,6 +151,10 @@ class Call(NamedTuple):
             source=display.source,
             value=display.value,
         )
+
+    @property
+    def approvers(self) -> int:
+        return approvers_for(self.asks)
 
     @property
     def surface(self) -> str | None:
@@ -188,7 +225,9 @@ class Call(NamedTuple):
         verdict = self.verdict
         pattern, origin = (verdict.deciding.pattern, verdict.deciding.origin) if verdict else (None, None)
         allowed = resolution in ALLOWING
-        return Decision(self.request_id, allowed, resolution, reason, by, pattern, origin, audited_in, grant_as_offered)
+        edit = self.edit
+        what = self.request_id, allowed, resolution, reason, by, pattern, origin, edit.note if edit else None, (), edit
+        return Decision(*what, None, audited_in, grant_as_offered)
 
 
 class BoundPolicy(NamedTuple):
@@ -334,14 +373,18 @@ class PolicyChain:
 
 def _merged(asks: list[Asked]) -> tuple[Asked, ...]:
     """Each access once for each rule that names it, or else once. A parent's later reading replaces a subagent's."""
-    asks = sorted(asks, key=lambda ask: (not ask.deferred, ask.always))  # so that the stricter of two is kept
+    asks = sorted(
+        asks, key=lambda ask: (ask.approvers, not ask.deferred, ask.always)
+    )  # so that the stricter of two is kept
     rules = [None if is_catch_all(ask.pattern) else ask.pattern for ask in asks]
     merged = {(ask.surface, ask.value, rule): ask for ask, rule in zip(asks, rules, strict=True)}
     named = {(surface, value) for surface, value, rule in merged if rule}
-    return tuple(ask for (surface, value, rule), ask in merged.items() if rule or (surface, value) not in named)
+    return tuple(ask for (*access, rule), ask in merged.items() if rule or ask.always or tuple(access) not in named)
 
 
 def _strictest(verdicts: list[Verdict]) -> Verdict:
     if len(verdicts) == 1:
         return verdicts[0]
-    return max(verdicts, key=lambda verdict: (STRICTNESS[verdict.action], not verdict.deferred, bool(verdict.lifted)))
+    return max(
+        verdicts, key=lambda it: (STRICTNESS[it.action], it.deciding.approvers, not it.deferred, bool(it.lifted))
+    )

@@ -1,9 +1,9 @@
 """What the parts of the gate know about a call's surroundings: its system, its session, its caller and its turn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from permission_forwarding.folder import Folder
 from permission_forwarding.models import TurnFile
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from permission_system.inbox.forms import Forms
     from permission_system.inbox.grants import Grants
-    from permission_system.inbox.models import Grant
+    from permission_system.inbox.models import Edit, Grant
     from permission_system.inbox.prompts import Inbox, PendingPrompt
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import OwnedSession
@@ -98,6 +98,8 @@ class Ask(NamedTuple):
     revision: str  # of the policies that asked
     settings: PolicySettings
     grants_count: bool = True  # False after an authorizer failed
+    approved_by: tuple[str, ...] = ()  # whoever edited the call, if it needs several people
+    check_edit: Callable[[Mapping[str, Any]], str | None] | None = None  # why the rules deny an edited input
 
 
 class PresentedKey(Protocol):
@@ -105,6 +107,9 @@ class PresentedKey(Protocol):
 
     def answer_for(self, call: Call) -> Decision | None:
         """What is kept for the call: a reason why it may not run, or an approval of all that it asks."""
+
+    def edit(self) -> "Edit | None":
+        """The input that is kept in place of the call's own, as `answer_for` last found it."""
 
     def ask(self, ask: Ask) -> Steps[Decision | None]:
         """Make sure that a prompt shows the call, and wait if the caller wants to. None means: judge it again."""

@@ -21,7 +21,7 @@ from permission_system.errors import PermissionSystemError
 from permission_system.events import audit
 from permission_system.events.masking import MaskedCall, mask
 from permission_system.events.spool import Spool
-from permission_system.gate import authorizers, reasons, records
+from permission_system.gate import authorizers, edits, reasons, records
 from permission_system.gate.ask_parent import AskParent, Link
 from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.ask_server import ServerAddress
@@ -160,15 +160,15 @@ class Gate:
                         decision = self._record(named, decision, wait, stream_only=original is not None)
                     if original:
                         original.grants = decision.grants
-        return decision
+        return edits.for_caller(decision, call.input)
 
     def _decide_keyed(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
         """A decision stands once it is recorded under the key. If another process came first, decide again."""
-        callers_input = wait.call.input
-        wait.call = wait.call._replace(input=as_json(callers_input))
+        as_made = wait.call._replace(asks=())
+        wait.call = wait.call._replace(input=as_json(as_made.input))
         key = wait.key = self.keys.present(wait, self._revision_shown, stoppable=stoppable)
         while True:
-            wait.call = wait.call._replace(input=callers_input, asks=())
+            wait.call = as_made
             if (decision := (yield from key.conclude((yield from self._decide(wait, stoppable))))) is not None:
                 return decision
 
@@ -190,26 +190,47 @@ class Gate:
                 if not kept.allowed:
                     return kept
                 answer, shown = kept, call.asks
+            edit = (wait.key and wait.key.edit()) or (answer.edit if answer is not None else None)
+            if edit and edits.is_new(edit, call):
+                if not call.can_edit:
+                    return call.unanswered("gate_error", edits.CANNOT_RUN)
+                call = edits.edited(call, edit, self.policies)
+                continue
             # Rules and links may have changed during the wait: an approval stands only for what was shown.
-            if answer is not None and set(call.asks) <= set(shown):
-                if as_json(callers_input) != call.input:
-                    return call.unanswered("gate_error", "The call's input was changed while it waited for approval.")
-                decision = call.decide(
-                    answer.resolution, answer.decided_by, None, answer.audited_in, answer.grant_as_offered
-                )
-                return replace(decision, grants=answer.grants or wait.grants)
-            if by_policy is not None and not self._needs_authorizers(by_policy):
-                return by_policy
+            approved_by: tuple[str, ...] = ()
+            if answer is not None and edits.stands(answer, call, shown):
+                if call.approvers == 1 or len(answer.approvers) >= call.approvers:
+                    return self._approved(wait, answer, callers_input)
+                approved_by = answer.approvers
             settings = self.policies.settings()
-            chain = settings.authorizer_chain
-            if _is_for_host(call) and (left := self._leave_to_host(call, chain)) is not None:
-                return left
-            if by_policy is None and not chain and (granted := self.grants.covering(call)) is not None:
-                return granted
-            answer = yield from self._ask(Ask(call, wait, revision, settings), by_policy)
+            if (decision := self._without_asking(call, by_policy, settings.authorizer_chain)) is not None:
+                return decision
+            check_edit = partial(edits.objection, call, self.policies)
+            answer = yield from self._ask(Ask(call, wait, revision, settings, True, approved_by, check_edit), by_policy)
             if answer is not None and not answer.allowed:
                 return answer
             shown = call.asks
+
+    def _without_asking(self, call: Call, by_policy: Decision | None, chain: Sequence[str]) -> Decision | None:
+        if by_policy is not None and not self._needs_authorizers(by_policy):
+            return by_policy
+        if _is_for_host(call) and (left := self._leave_to_host(call, chain)) is not None:
+            return left
+        return self.grants.use(call) if by_policy is None and not chain else None
+
+    def _approved(self, wait: Wait, answer: Decision, callers_input: Mapping[str, Any]) -> Decision:
+        """The decision that an approval amounts to."""
+        call = wait.call
+        if as_json(callers_input) != (call.original_input if call.edit else call.input):
+            return call.unanswered("gate_error", "The call's input was changed while it waited for approval.")
+        if answer.edited_under is not None and not wait.key:  # the authorizers have seen only the original
+            review = self._review(call, self.policies.settings().authorizer_chain)
+            if review.action == "deny":
+                return call.decide("authorizer_denied", review.by, review.reason)
+        decision = call.decide(answer.resolution, answer.decided_by, None, answer.audited_in, answer.grant_as_offered)
+        note = "\n".join(dict.fromkeys(filter(None, (decision.note, answer.note)))) or None
+        approvers = answer.approvers if len(answer.approvers) > 1 else ()
+        return replace(decision, grants=answer.grants or wait.grants, note=note, approvers=approvers)
 
     def _denial(self, wait: Wait, by_policy: Decision | None, stoppable: bool) -> Decision | None:
         """What no answer can change."""
@@ -248,9 +269,10 @@ class Gate:
             elif not above:
                 return by_yolo_mode
         elif chain and not failed:
-            if (granted := self.grants.covering(call)) is not None:
+            if (granted := self.grants.use(call)) is not None:
                 return granted
-            if review.action == "allow" and not any(each.pattern == SELF_PROTECTION for each in call.asks):
+            needs_people = call.approvers > 1 or any(each.pattern == SELF_PROTECTION for each in call.asks)
+            if review.action == "allow" and not needs_people:
                 return call.decide("authorizer_allowed", review.by)
         ask = ask._replace(call=call, grants_count=not failed)
         return (yield from ask.wait.key.ask(ask) if ask.wait.key else self._ask_route(ask))
@@ -396,7 +418,8 @@ def _channel(decision: Decision) -> str:
 
 def _is_for_host(call: Call) -> bool:
     """Whether the policy has no opinion, and a host with rules of its own has yet to look."""
-    return bool(call.deferral and not call.deferral.host_asks and call.verdict and call.verdict.deferred)
+    is_first_pass = call.deferral and not call.deferral.host_asks and not call.edit  # a host has only the original
+    return bool(is_first_pass and call.verdict and call.verdict.deferred)
 
 
 def _failure(call: Call, error: Exception) -> Decision:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from permission_forwarding.models import KeyedAsk, KeyedReply
 from permission_system.concurrency import Steps, finish, in_background
 from permission_system.errors import Refusal
-from permission_system.gate import reasons
+from permission_system.gate import edits, reasons
 from permission_system.gate.ask_parent import AskParent, Sender
 from permission_system.gate.ask_person import Dialogs
 from permission_system.gate.call import Call, Decision, PolicyChain
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from permission_system.ledger.remote_owners import JoinedSession
 
 LONGEST_SECONDS = 366 * 24 * 3600
+
+_EDIT_ASKS = "As edited, it needs another approval, and its key is used up. Make the edited call under a new key."
 
 
 def checked_key(key: str) -> str:
@@ -126,7 +128,12 @@ class _KeyWithParent:
     def answer_for(self, call: Call) -> Decision | None:
         return None
 
+    def edit(self) -> None:
+        return None
+
     def ask(self, ask: Ask) -> Steps[Decision | None]:
+        if ask.call.edit:
+            return ask.call.decide("policy_deny", "policy", _EDIT_ASKS)
         self._reply = yield from self._parent.ask(ask)
         return self._reply
 
@@ -136,12 +143,18 @@ class _KeyWithParent:
             settled = {"settled": decision.resolution, "settled_by": decision.decided_by, "reason": decision.reason}
             ruled = call._replace(keyed=self._keyed.model_copy(update=settled))
             reply = yield from self._parent.ask(Ask(ruled, self._wait, "", self._policies.settings()))
+            if reply.edit and reply.allowed:  # it was kept from before this agent's rules allowed the call
+                call = self._wait.call = self._policies.judge(edits.edited(call, reply.edit, self._policies))
+                if not (call.can_edit and call.by_policy()):
+                    return replace(call.decide("policy_deny", "policy", _EDIT_ASKS), request_id=reply.request_id)
             if reply.resolution == "cancelled":
                 return (yield from self._cancelled(reply)) if decision.allowed else decision
             return decision if not decision.allowed and reply.resolution in reasons.UNDECIDED else reply
         if decision.resolution != "cancelled" or (reply is decision and decision.request_id != call.request_id):
             return decision if reply is None else replace(decision, request_id=reply.request_id)
         if reply and decision.reason != reasons.STOPPED:
+            if reply.edit:  # this agent's rules may not have seen it
+                return decision
             return reply  # the approval is used up, so the end of the wait must not lose it
         return (yield from self._cancelled(decision))
 

@@ -45,6 +45,10 @@ def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str
         fields["callId"] = shown_call_id(call)
     if decision.reason:
         fields["reason"] = shortened(masked.mask_copy(decision.reason), _LONGEST_REASON)
+    if call.edit:
+        fields["editedBy"], fields["editedInput"] = call.edit.by, shown_metadata(masked.input)
+    if decision.approvers:
+        fields["approvers"] = decision.approvers
     if call.metadata:
         fields["metadata"] = shown_metadata(call.metadata)
     if call.traceparent:
@@ -91,6 +95,12 @@ def audit_entry(
         entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
     if decision.reason:
         entry["reason"] = fields["reason"]
+    if call.edit:
+        entry["editedBy"], entry["originalInput"] = call.edit.by, MaskedCall(call.original_input).input
+    if decision.approvers:
+        entry["approvers"] = decision.approvers
+    if decision.note:
+        entry["note"] = MaskedCall(call.original_input).without_copies(masked.mask_copy(decision.note))
     if decision.grants:
         entry["grants"] = [grant.model_dump(include=set(GrantUsed.model_fields)) for grant in decision.grants]
     return entry

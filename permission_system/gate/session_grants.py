@@ -52,13 +52,24 @@ class SessionGrants:
             return None
         projects = (self._project, self._keys.project or self._checkout)
         in_force = self._system.grants.in_force(self._keys.session, *(projects if self._is_top(call) else (None, None)))
-        held = (grant for grant in in_force if grant.holder in (None, self._holder(call)))
+        held = [grant for grant in in_force if grant.holder in (None, self._holder(call))]
+        held = [*(call.deferral.spent if call.deferral else ()), *held]
         found = [grant for grant in _oldest_covering(held, call.asks, self._checkout, projects) if grant]
         if not found or len(found) < len(call.asks):
             return None
         lasting = all(grant.scope == "project" for grant in found)
         decision = call.decide("project_approved" if lasting else "session_approved", f"grant {found[0].id}")
         return replace(decision, grants=tuple({grant.id: grant for grant in found}.values()))
+
+    def use(self, call: Call) -> Decision | None:
+        """Like `covering`, for a call that will now run: counted grants lose a use. A keyed call's do with its key."""
+        while (decision := self.covering(call)) is not None and not call.keyed:
+            spent = call.deferral.spent if call.deferral else []
+            unspent = [grant for grant in decision.grants if grant.uses_left and grant not in spent]
+            if self._system.grants.spend(unspent):
+                spent += unspent
+                break
+        return decision
 
     def give(self, call: Call, answer: Answer, by: str, within: "Transaction | None" = None) -> None:
         if answer.scope != "once":
@@ -113,6 +124,7 @@ def project_grants(asks: Sequence[Asked], project: str, tenant: str | None = Non
 def _oldest_covering(
     grants: Iterable[Grant], asks: Sequence[Asked], checkout: str, projects: Sequence[str]
 ) -> list[Grant | None]:
+    grants = sorted(grants, key=lambda grant: grant.uses_left is not None)  # a counted one only if no other will do
     held = [(each, _relative(each), checkout) if each.project in projects else (each, each, None) for each in grants]
     return [next((grant for grant, terms, at in held if covers(terms, ask, at)), None) for ask in asks]
 

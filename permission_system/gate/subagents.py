@@ -29,7 +29,7 @@ from permission_system.gate.context import Wait
 from permission_system.gate.gate import Gate
 from permission_system.gate.inquiries import Inquiries, Inquiry, Unanswered
 from permission_system.inbox.models import ApprovalQuestion, Question
-from permission_system.policy.grants import Asked
+from permission_system.policy.grants import Asked, rules_of
 
 _remove_abandoned_once = cache(remove_abandoned)
 
@@ -95,9 +95,11 @@ class Subagents:
         """Settle a subagent's request for approval, however it came. What is denied to `ancestors` is denied to it."""
         if request.keyed and request.call is None:
             return (yield from self._answer_about_key(request.keyed))
+        edited = None
         try:
             call = _call(request, self._requester(request), ancestors, self._gate.metadata)
-            decision = yield from self._gate.settle(Wait(call, cancel))
+            decision = yield from self._gate.settle(waiting := Wait(call, cancel))
+            edited = _edited(waiting.call) if decision.input is not None else None
         except ValueError:
             reason = "The forwarded request is corrupt: its asks cannot be read, or it names another tenant."
             decision = Decision(request.id, False, "gate_error", reason, "nobody")
@@ -109,6 +111,9 @@ class Subagents:
             digest=request.call and request.call.digest(),
             decided_by=decision.decided_by,
             audited_in=decision.audited_in,
+            edited=edited,
+            note=decision.note if decision.allowed else None,
+            approvers=decision.approvers,
             keyed=request.keyed and models.KeyedReply(request_id=decision.request_id, is_news=decision.is_news),
         )
 
@@ -197,6 +202,13 @@ class Subagents:
         )
 
 
+def _edited(call: Call) -> models.EditedCall:
+    assert call.edit
+    return models.EditedCall(
+        input=call.edit.input, by=call.edit.by, asks=tuple(each.to_wire() for each in rules_of(call.asks))
+    )
+
+
 def _agent_of(request: ForwardedRequest) -> str | None:
     if request.call:
         return request.call.agent
@@ -220,6 +232,7 @@ def _call(
     if whole := request.call:
         if request.asks is None:
             raise ValueError("a subagent must say what its own rules ask about, even if that is nothing")
+        call = call._replace(can_edit=request.can_edit, can_note=request.can_note)
         return call._replace(
             tool=whole.tool, input=whole.input, cwd=whole.cwd, preview=request.preview, keyed=request.keyed
         )

@@ -1,6 +1,6 @@
 """What a program's own UI is given and may give back, and how a host's own dialog is followed."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
 from permission_system.inbox.task_context import TaskContext
 
 if TYPE_CHECKING:
-    from permission_system.inbox.prompts import PendingPrompt
+    from permission_system.inbox.prompts import CheckEdit, PendingPrompt
 
 
 class NobodyThere(PermissionSystemError):
@@ -24,7 +24,8 @@ class UiPrompt:
     itself. `ref` names the prompt in the inbox, where it can be answered too, and `record` is its entry there.
     """
 
-    def __init__(self, record: Prompt, outcome: Future[Outcome]) -> None:
+    def __init__(self, record: Prompt, outcome: Future[Outcome], check_edit: "CheckEdit | None" = None) -> None:
+        self._check_edit = check_edit
         self.record = record
         self.ref = record.ref
         self.request_id = record.request_id
@@ -34,6 +35,10 @@ class UiPrompt:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.question, name)
+
+    def check_edit(self, input: Mapping[str, Any]) -> str | None:
+        """Why the rules would deny the call with this input, or None. An answer with such an edit denies the call."""
+        return self._check_edit(input) if self._check_edit else None
 
     def on_closed(self, callback: Callable[[Outcome], object]) -> None:
         """Call back, from any thread, once the prompt is settled here or elsewhere. The UI should then return."""

@@ -11,6 +11,7 @@ from permission_system.inbox import models
 from permission_system.inbox.changes import changes_of
 from permission_system.inbox.field_checks import check_content, check_schema
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Prompt, Question
+from permission_system.policy.arguments import same_json
 from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
 from permission_system.policy.offers import for_each_ask
 from permission_system.text import well_formed_data
@@ -35,6 +36,7 @@ def check_answer(prompt: Prompt, answer: AnyAnswer) -> None:
     match prompt.question, answer:
         case ApprovalQuestion() as approval, Answer() as given:
             _check_grant(approval, given, prompt.project)
+            _check_offered(approval, given)
         case models.AskQuestion() as ask, models.AskAnswer() as replies:
             _check_replies(ask, replies)
         case models.RecoveryQuestion(offers_continue_task=False), models.RecoveryAnswer(action="continue_task"):
@@ -60,6 +62,25 @@ def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None
     offered = [ask for ask in question.asks if ask.grant_pattern is not None]
     for ask, pattern in zip(offered, for_each_ask(offered, answer.patterns), strict=True):
         check_pattern(question, ask, pattern, project)
+
+
+def _check_offered(question: ApprovalQuestion, answer: Answer) -> None:
+    if answer.input is not None and not question.can_edit:
+        raise ValueError("this agent cannot run an edited call. Deny it, and say in the reason what to do instead")
+    if answer.note is not None and not question.can_note:
+        raise ValueError("this agent cannot pass a note to its model")
+    if len(answer.note or "") > models.MAX_NOTE:
+        raise ValueError(f"a note has at most {models.MAX_NOTE:,} characters")
+    if answer.uses is not None and not question.can_count:
+        raise ValueError("no grant can cover this call, so it cannot be allowed several times")
+
+
+def as_it_counts(question: ApprovalQuestion, answer: Answer) -> Answer:
+    """The answer without an edit that changes nothing, and without a grant where there can be none."""
+    is_edit = answer.input is not None and not same_json(answer.input, question.input)
+    if answer.allowed and (answer.scope == "once" or question.always_asks or answer.uses == 1):
+        return Answer.allow(input=answer.input if is_edit else None, note=answer.note)
+    return answer
 
 
 def _check_replies(question: models.AskQuestion, answer: models.AskAnswer) -> None:
@@ -114,7 +135,20 @@ def masked_answer(answer: AnyAnswer, call: MaskedCall) -> str:
     exact = answer.model_dump(mode="json")
     kept = mask_json({key: item for key, item in exact.items() if key != "content" or item is None})
     kept |= {key: call.mask_copy(item) for key, item in exact.items() if key in ("reason", "note") and item}
+    if "input" in exact:
+        edited = MaskedCall(_without_copies(exact["input"], call))
+        kept["input"] = edited.input
+        kept |= {"note": edited.without_copies(kept["note"])} if "note" in kept else {}
     return answer.model_dump_json() if kept == exact else json.dumps(kept)
+
+
+def _without_copies(data: Any, call: MaskedCall) -> Any:
+    """An edit may move one of the call's secrets to where nothing says that it is one."""
+    if isinstance(data, dict):
+        return {key: _without_copies(item, call) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_without_copies(item, call) for item in data]
+    return call.without_copies(data) if isinstance(data, str) else data
 
 
 def _masked_approval(exact: dict[str, Any], call: MaskedCall) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Grantee(WireModel):
     def give(self, transaction: "Transaction", asks: Sequence[Asked], answer: Answer, by: str) -> None:
         from permission_system.inbox.grants import Grants
 
-        if answer.scope == "once":
+        if answer.scope == "once" or answer.uses == 1:
             return
         answer_id, holder = token_hex(6), None if answer.whole_session else self.holder
         for terms in chosen(in_one_prompt(asks), self.checkout, answer.patterns, broad=answer.broad):
@@ -39,6 +39,7 @@ class Grantee(WireModel):
                 by=by,
                 agent=self.agent,
                 expires_in=answer.expires_in,
+                uses=answer.uses and answer.uses - 1,  # this call is the first
                 within=transaction,
             )
             lasting = add(scope="project", answer_id=answer_id) if answer.scope == "project" else None

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, or_, select
 from permission_hookspecs.tenants import Tenants, checked_tenant, full_id, reaches, tenant_of
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
-from permission_system.inbox.models import Grant
+from permission_system.inbox.models import MOST_USES, Grant
 from permission_system.ledger import fence, journal
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.models import refusing
@@ -29,6 +29,7 @@ _OF_TARGET = _LIVE.where(_c.scope == bindparam("scope"), _c.target == bindparam(
 _OF_TENANT = _LIVE.where(_c.tenant == bindparam("tenant"))
 _INSERT = grants.insert().inline()
 _DELETE = grants.delete().where(_c.id == bindparam("id"))
+_REWRITE = grants.update().where(_c.id == bindparam("key")).values(record=bindparam("record"))
 _DROP_SESSION = grants.delete().where(_OF_SESSION)
 
 
@@ -59,13 +60,14 @@ class Grants:
         by: str | None = None,
         agent: str | None = None,
         expires_in: float | None = None,
+        uses: int | None = None,
         answer_id: str | None = None,
         within: Transaction | None = None,
     ) -> Grant:
         """Store a grant. One that is stored already is kept, with the later of the two ends.
 
         Grants with one `answer_id` are revoked together. `within` makes it part of a transaction that is under way.
-        Without a `tenant` it has that of its session.
+        Without a `tenant` it has that of its session. With `uses` it allows that many calls.
         """
         with refusing("invalid_request", "The grant cannot be stored"):
             tenant = tenant_of(session_id) if tenant is None else checked_tenant(tenant)
@@ -76,6 +78,8 @@ class Grants:
         target = session_id if scope == "session" else _project_key(tenant, project)
         if not target:
             raise Refusal("invalid_request", f"A grant for a {scope} must name it")
+        if uses is not None and not (type(uses) is int and 0 < uses <= MOST_USES):
+            raise Refusal("invalid_request", f"A grant has 1 to {MOST_USES:,} uses")
         if any(mask(text) != text for text in (pattern, line or "")):
             raise Refusal("invalid_request", "A grant is stored, so it cannot hold a secret")
         writing = nullcontext(within) if within else self._ledger.write()
@@ -98,6 +102,7 @@ class Grants:
                 agent=agent and well_formed(agent),
                 answer_id=answer_id or fence.new_id(),
                 tenant=tenant,
+                uses_left=uses,
             )
             stored = _read(transaction.rows(_OF_TARGET, now=transaction.now, scope=scope, target=target))
             if same := next((each for each in stored if _meaning(each) == _meaning(grant)), None):
@@ -118,6 +123,28 @@ class Grants:
         project, checkout = (_project_key(tenant, each and well_formed(each)) for each in (project, checkout))
         rows = self._ledger.rows(_IN_FORCE, now=now, session_id=session_id, project=project, checkout=checkout)
         return [grant for grant in _read(rows) if grant.tenant == tenant and reaches(self._tenants, session_id or "")]
+
+    def spend(self, used: Sequence[Grant], within: Transaction | None = None) -> bool:
+        """Take one use from each answer whose counted grants allow a call. False, taking none, if one has none left."""
+        counted = {grant.answer_id: grant for grant in used if grant.uses_left is not None}
+        if not counted:
+            return True
+        with nullcontext(within) if within else self._ledger.write(durable=True) as transaction:
+            stored: list[Grant] = []
+            for answer_id, grant in counted.items():
+                targets = {"session_id": grant.session_id, "project": _project_key(grant.tenant, grant.project)}
+                near = _read(transaction.rows(_IN_FORCE, now=transaction.now, checkout=None, **targets))
+                stored += [each for each in near if each.answer_id == answer_id and each.uses_left]
+            if not {grant.id for grant in counted.values()} <= {grant.id for grant in stored}:
+                return False
+            for grant in stored:
+                if left := (grant.uses_left or 0) - 1:
+                    record = grant.model_copy(update={"uses_left": left}).model_dump_json()
+                    transaction.run(_REWRITE, key=grant.id, record=record)
+                else:
+                    transaction.run(_DELETE, id=grant.id)
+                _announce(transaction, grant.session_id or full_id(grant.tenant, ""))
+        return True
 
     def all(self) -> list[Grant]:
         """Every unexpired grant, oldest first."""
@@ -174,7 +201,9 @@ def _read(rows: Sequence[Sequence[str]]) -> list[Grant]:
 
 
 def _meaning(grant: Grant) -> list[object]:
-    return [getattr(grant, name) for name in ("tenant", "project", "holder", *Terms.model_fields)]
+    """A counted grant is never the same as another answer's."""
+    terms = [getattr(grant, name) for name in ("tenant", "project", "holder", *Terms.model_fields)]
+    return [*terms, grant.uses_left and grant.answer_id]
 
 
 def _answer_of(grant: Grant) -> object:

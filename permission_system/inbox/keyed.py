@@ -2,13 +2,14 @@
 
 import json
 import secrets
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from permission_hookspecs import UiPromptEvent, WireModel, channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened
-from permission_system.inbox import checks
+from permission_system.inbox import approvals, checks
 from permission_system.inbox.grantee import Grantee
-from permission_system.inbox.models import Answer, ApprovalQuestion, Prompt
+from permission_system.inbox.models import Answer, Approval, ApprovalQuestion, Edit, Prompt
 from permission_system.inbox.task_context import TaskContext
 from permission_system.ledger import fence, journal, keyed_calls
 from permission_system.ledger.database import Transaction
@@ -16,6 +17,7 @@ from permission_system.ledger.entries import Entry
 from permission_system.ledger.keyed_calls import Denial
 from permission_system.ledger.models import refusing
 from permission_system.ledger.states import DURABLE, PROMPT
+from permission_system.policy.grants import Asked, rules_of
 from permission_system.text import well_formed
 
 
@@ -27,6 +29,9 @@ class ParkedCall(WireModel):
     generation: int  # counts its prompts
     grantee: Grantee
     has_secret: bool  # this, or its answer, must leave no copy in the database's files
+    edit: Edit | None = None  # what its prompt shows in place of the agent's input
+    approvers: tuple[str, ...] = ()  # of its answer, where a rule wants several
+    edited_under: tuple[Asked, ...] = ()  # the rules that its prompt showed, if its answer is an edit
     reserved_until: float = 0
 
     @staticmethod
@@ -48,7 +53,13 @@ class PromptDraft(NamedTuple):
 
 
 def draft_prompt(
-    call: Entry, question: ApprovalQuestion, revision: str, context: TaskContext, now: float, **about: str | None
+    call: Entry,
+    question: ApprovalQuestion,
+    revision: str,
+    context: TaskContext,
+    now: float,
+    approved_by: Sequence[str],
+    **about: str | None,
 ) -> PromptDraft:
     """`about` has the agent, cwd and project of a `Prompt`."""
     identity = PromptIdentity(
@@ -72,6 +83,7 @@ def draft_prompt(
             "question": checks.well_formed_question(question),
             "created": now,
             "expires": call.expires,
+            "approvals": [Approval(by=name) for name in approved_by],
         }
         prompt = Prompt.model_validate(fields)
         exact = checks.storable_json(prompt, checks.MAX_QUESTION)
@@ -106,8 +118,12 @@ def conclude(transaction: Transaction, entry: Entry, answer: Answer, by: str) ->
     assert call and isinstance(prompt.question, ApprovalQuestion)
     parked, action = ParkedCall.of(call), answer.model_dump_json()
     masked = checks.masked_answer(answer, checks.masked_call(prompt.question))
-    if masked != action:
-        call.body = parked.model_copy(update={"has_secret": True}).model_dump_json()
+    changes = {
+        "has_secret": parked.has_secret or masked != action,
+        "approvers": approvals.approvers_of(prompt, answer, by),
+        "edited_under": () if answer.input is None else rules_of(prompt.question.asks),
+    }
+    call.body = parked.model_copy(update=changes).model_dump_json()
     parked.grantee.give(transaction, prompt.question.asks, answer, by)
     fence.move(transaction, entry, "rejected" if answer.rejects else "answered", by=by, result=masked)
     if answer.allowed:

@@ -1,11 +1,12 @@
 """Prompts, with the questions and answers of each kind, and grants. Importing this loads no database code."""
 
+import json
 import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import ConfigDict, Field, StrictBool, model_validator
+from pydantic import ConfigDict, Field, JsonValue, StrictBool, model_validator
 
 from permission_hookspecs import Forwarding, Source
 from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why, WireModel
@@ -13,9 +14,11 @@ from permission_hookspecs.tenants import tenant_field
 from permission_system.inbox.changes import FileChange
 from permission_system.ledger.models import StrictModel, parse_json, refusing
 from permission_system.policy.effects import Effect
-from permission_system.policy.grants import Asked, Terms
+from permission_system.policy.grants import Asked, Terms, approvers_for
 
 MAX_ANSWER = 256 * 1024  # characters of JSON
+MAX_NOTE = 4000
+MOST_USES = 1_000_000
 
 HOST_SANDBOX = "<host-sandbox>"  # stands in for the rule of an ask whose approval lets it leave the host's sandbox
 
@@ -38,6 +41,20 @@ class ApprovalQuestion(WireModel):
     forwarding: Forwarding | None = None
     effect: Effect | None = None  # the worst that any part of the call does, unless it is only described
     changes: tuple[FileChange, ...] = ()  # its edits and writes as diffs; what a file held is erased with the prompt
+    can_edit: bool = False  # an answer may have `input`, since the agent can run an edited call
+    can_note: bool = False  # an answer may have a `note`, since the agent can pass one to its model
+    edited_by: str | None = None  # who changed the agent's call into this one
+
+    @property
+    def approvers(self) -> int:
+        """How many different people must allow it."""
+        return approvers_for(self.asks)
+
+    @property
+    def can_count(self) -> bool:
+        """Whether an answer may have `uses`: grants can cover the whole call."""
+        is_known = self.cwd is not None and bool(self.asks) and not self.always_asks
+        return is_known and all(ask.grant_pattern is not None or ask.broad_offer for ask in self.asks)
 
     @property
     def always_asks(self) -> bool:
@@ -127,6 +144,9 @@ class Answer(_BaseAnswer):
     whole_session: StrictBool = False
     expires_in: _Omissible[Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]] = None
     reason: _Omissible[str] = None
+    uses: _Omissible[Annotated[int, Field(ge=1, le=MOST_USES, strict=True)]] = None
+    input: _Omissible[dict[str, JsonValue]] = Field(None, repr=False)
+    note: _Omissible[str] = None
 
     @classmethod
     def allow(
@@ -137,12 +157,19 @@ class Answer(_BaseAnswer):
         expires_in: float | None = None,
         *,
         broad: bool = False,
+        uses: int | None = None,
+        input: Mapping[str, Any] | None = None,
+        note: str | None = None,
     ) -> Self:
         """Allow the call and, with a wider scope, calls like it.
 
         `patterns` replace the suggested ones: one for each ask that has a `grant_pattern`. `whole_session` gives a
         subagent's grant to its parent's whole session. `expires_in` is the grant's life in seconds. `broad` takes
-        each ask's `broad_offer`, or the narrow offer where it has none.
+        each ask's `broad_offer`, or the narrow offer where it has none. `uses` allows that many calls in all, this
+        one included, in the session unless the scope is `project`.
+
+        `input` is the whole input to run in place of the agent's, and `note` is told to its model. They need a
+        question that has `can_edit` or `can_note`.
         """
         return cls._of(
             action="allow",
@@ -151,6 +178,9 @@ class Answer(_BaseAnswer):
             whole_session=whole_session,
             expires_in=expires_in,
             broad=broad,
+            uses=uses,
+            input=dict(input) if isinstance(input, Mapping) else input,
+            note=note or None,
         )
 
     @classmethod
@@ -167,8 +197,20 @@ class Answer(_BaseAnswer):
         with refusing("invalid_answer", "Not a valid answer"):
             return cls.model_validate({name: value for name, value in fields.items() if value is not None})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _counts_in_session(cls, given: Any) -> Any:
+        is_counted = isinstance(given, dict) and "uses" in given and given.get("scope", "once") == "once"
+        return given | {"scope": "session"} if is_counted else given
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if not self.allowed and (self.uses, self.input, self.note) != (None, None, None):
+            raise ValueError("a denial has a reason, and no uses, input or note")
+        if self.input is not None and self.scope != "once":
+            raise ValueError("an edited call is allowed once, with no grant")
+        if self.input is not None:
+            json.dumps(self.input, allow_nan=False)  # NaN would arrive as null
         if not self.allowed and self.scope != "once":
             raise ValueError("a denial has no scope")
         if self.scope == "once" and (self.patterns is not None or self.broad or self.whole_session or self.expires_in):
@@ -234,13 +276,32 @@ def parse_answer(kind: PromptKind, given: AnyAnswer | Mapping[str, Any] | str | 
         return _MODELS[kind].model_validate(parse_json(given) if isinstance(given, str | bytes) else given)
 
 
+class Edit(WireModel):
+    """The input that a person put in place of a call's own, with their note."""
+
+    input: dict[str, Any] = Field(repr=False)
+    by: str
+    note: str | None = None
+
+
+class Approval(WireModel):
+    """One person's allow, where a rule wants several."""
+
+    by: str
+    note: str | None = None
+
+
 class Outcome(WireModel):
-    """How a prompt ended: with an `answer` and who gave it, or without one and `why`."""
+    """How a prompt ended: with an `answer` and who gave it, or without one and `why`.
+
+    Where a rule wants several people, the state stays `pending` until enough are among the `approvers`.
+    """
 
     state: PromptState
     answer: AnyAnswer | None = None
     by: str | None = None
     why: Why | None = None
+    approvers: tuple[str, ...] = Field((), exclude_if=operator.not_)
 
 
 class Prompt(WireModel):
@@ -269,6 +330,7 @@ class Prompt(WireModel):
     last_message: str | None = None  # what it said before it asked
     branch: str | None = None  # of the git checkout that it works in
     key: str | None = None  # of a call that can be resumed: its prompt stays open when the agent's program ends
+    approvals: tuple[Approval, ...] = ()  # so far, where a rule wants several people
     state: PromptState = "pending"
     closed: float | None = None
     outcome: Outcome | None = None
@@ -292,4 +354,5 @@ class Grant(Terms):
     by: str | None
     answer_id: str | None = None  # shared by the grants that one answer created
     agent: str | None = None  # the name of the agent whose call was answered
+    uses_left: int | None = None  # the calls that it and the other grants of its answer may still allow, if counted
     tenant: _Omissible[str] = None  # it covers only the calls of this tenant's sessions, or of those with none

@@ -4,9 +4,10 @@ import hmac
 import json
 import logging
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy import bindparam
@@ -14,15 +15,16 @@ from sqlalchemy import bindparam
 from permission_hookspecs import ResumableEvent, channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
 from permission_hookspecs.tenants import Tenants, reaches
-from permission_system.concurrency import set_result_once
+from permission_system.concurrency import in_background, set_result_once
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
-from permission_system.errors import LedgerError, Refusal
-from permission_system.inbox import away, checks, keyed
+from permission_system.errors import EditDenied, LedgerError, Refusal
+from permission_system.inbox import approvals, away, checks, keyed
 from permission_system.inbox.away import AwayMode
 from permission_system.inbox.models import (
     MAX_ANSWER,
     Answer,
     AnyAnswer,
+    Approval,
     ApprovalQuestion,
     Outcome,
     Prompt,
@@ -47,6 +49,7 @@ log = logging.getLogger(__name__)
 
 OnAnswer = Callable[[Transaction, AnyAnswer, str | None], object]
 IsGranted = Callable[[], object]
+CheckEdit = Callable[[Mapping[str, Any]], str | None]
 
 # The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
 _DIGEST_KEY = secrets.token_bytes(16)
@@ -127,14 +130,15 @@ class Inbox:
         """Answer exactly this prompt, or raise a `Refusal`. The same answer given again shares the result.
 
         The outcome is final, and its answer masked, unless the state is `resolving`: the answer is recorded, but the
-        prompt needs confirmation or its owner did not take it up within `wait` seconds.
+        prompt needs confirmation or its owner did not take it up within `wait` seconds. It is `pending` while the call
+        needs more approvers. An edit that the rules deny raises `EditDenied`, and the prompt stays open.
         """
         with refusing("not_pending", "Not a prompt's whole identity"):
             identity = PromptIdentity.model_validate(identity)
         presented = identity.to_wire()
         try:
             answer = parse_answer(identity.prompt_kind, answer)
-            action = self._checked(identity.prompt_id, answer)
+            answer, action, is_counted = self._checked(identity.prompt_id, answer)
         except Refusal:
             # A wrong identity is the graver fault.
             fence.find_exact(self._ledger, PROMPT, identity.prompt_id, presented, self._tenants)
@@ -143,20 +147,37 @@ class Inbox:
         salt = (operation_id or fence.new_id()) if getattr(answer, "content", None) else None
         fingerprint = fence.digest(action, salt)
         checked_name(by, "The answerer's name")
+        is_edit = isinstance(answer, Answer) and answer.input is not None
         with acting(self._ledger) as transaction:
             entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented, self._tenants)
             if entry.fingerprint != fingerprint:
                 fence.require(transaction, entry, "pending")
                 if entry.note:
                     raise Refusal("unsupported", entry.note.rstrip("."))
+                if is_counted and isinstance(answer, Answer):
+                    joint = (
+                        (answer, approvals.name_of(by)) if is_edit else approvals.count(transaction, entry, answer, by)
+                    )
+                    if joint is None:
+                        return Outcome(
+                            state="pending", approvers=tuple(each.by for each in _prompt_of(entry).approvals)
+                        )
+                    action, by = joint[0].model_dump_json(), joint[1]
+                entry.fingerprint = fingerprint
                 if entry.host_id == DURABLE:
-                    entry.fingerprint = fingerprint
                     keyed.conclude(transaction, entry, Answer.model_validate_json(action), by)
                 else:
-                    fence.move(transaction, entry, "resolving", action=action, fingerprint=fingerprint, by=by)
-        entry = wait_for_owner(self._ledger, entry, lambda seen: seen.closed or not seen.unread_by, wait)
+                    fence.move(transaction, entry, "resolving", action=action, by=by, result=None)
+
+        def is_taken_up(seen: Entry) -> object:
+            return seen.closed or (seen.result or seen.fingerprint != fingerprint if is_edit else not seen.unread_by)
+
+        entry = wait_for_owner(self._ledger, entry, is_taken_up, wait)
         if entry.why:
             raise fence.too_late(entry)
+        if is_edit and entry.fingerprint != fingerprint:
+            objection = json.loads(entry.result or "{}").get("objection") if entry.state == "pending" else None
+            raise EditDenied("invalid_answer", f"The edit was not accepted. {objection or ''}".rstrip(". "))
         return _outcome_of(entry)
 
     def _current(self, entry: Entry) -> Prompt:
@@ -166,17 +187,19 @@ class Inbox:
             entry = fence.reread(self._ledger, entry)
         return _prompt_of(entry)
 
-    def _checked(self, ref: str, answer: AnyAnswer) -> str:
-        """The answer as JSON. A question never changes, so this needs no lock, and may take its time."""
-        fits_any = isinstance(answer, Answer) and answer.scope == "once"
-        prompt = None if fits_any else self.get(ref)
-        if prompt and prompt.question.kind == "approval" and prompt.question.always_asks:
-            answer = Answer.allow()  # a wider answer counts once
+    def _checked(self, ref: str, answer: AnyAnswer) -> tuple[AnyAnswer, str, bool]:
+        """The answer as it counts, its JSON, and whether it is one of several that are needed.
+
+        A question never changes, so this needs no lock, and may take its time.
+        """
+        prompt = None if isinstance(answer, Answer) and answer.rejects else self.get(ref)
+        if prompt and isinstance(prompt.question, ApprovalQuestion) and isinstance(answer, Answer):
+            answer = checks.as_it_counts(prompt.question, answer)
         with refusing("invalid_answer", "The answer does not fit the prompt"):
             action = checks.storable_json(answer, MAX_ANSWER)
             if prompt and not prompt.closed:
                 checks.check_answer(prompt, answer)
-        return action
+        return answer, action, bool(prompt and approvals.wants_several(prompt))
 
 
 def _prompt_of(entry: Entry) -> Prompt:
@@ -193,7 +216,7 @@ def _prompt_of(entry: Entry) -> Prompt:
 
 
 def _outcome_of(entry: Entry) -> Outcome:
-    answer = json.loads(entry.result) if entry.result else None
+    answer = json.loads(entry.result) if entry.result and entry.closed else None
     return Outcome.model_validate({"state": entry.state, "answer": answer, "by": entry.by, "why": entry.why})
 
 
@@ -214,6 +237,8 @@ def open_prompt(
     context: TaskContext | None = None,
     on_answer: OnAnswer | None = None,
     is_granted: IsGranted | None = None,
+    check_edit: CheckEdit | None = None,
+    approved_by: Sequence[str] = (),
     replaces: "PendingPrompt | None" = None,
 ) -> "PendingPrompt":
     """List a prompt in the inbox. It belongs to the session's running turn, if there is one, unless not `in_turn`.
@@ -228,10 +253,12 @@ def open_prompt(
     It is called again if that commit fails.
 
     `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
+
+    `check_edit(input)` says why an edited call may not run, or None. `approved_by` have allowed the call already.
     """
     turn_id = replaces.turn_id if replaces else owned.turn_id if in_turn else None
     generation = (replaces.prompt.identity.approval_generation or 0) + 1 if replaces else 1
-    pending = PendingPrompt(owned, turn_id, current_revision, on_answer, is_granted)
+    pending = PendingPrompt(owned, turn_id, current_revision, on_answer, is_granted, check_edit)
     now = owned.owner.ledger.backend.now()
     if replaces:
         replaces.cancel("superseded")
@@ -256,6 +283,7 @@ def open_prompt(
             dialog_only=dialog_only,
             hint=(hint or DIALOG_ONLY) if dialog_only else None,
             leaves_sandbox=question.kind == "approval" and question.leaves_sandbox,
+            approvals=tuple(Approval(by=name) for name in approved_by),
         )
         body = checks.storable_json(pending.prompt, checks.MAX_QUESTION)
     pending._list(body, timeout, context)
@@ -278,8 +306,11 @@ class PendingPrompt(PendingEntry[Outcome]):
         current_revision: Callable[[], str] | None,
         on_answer: OnAnswer | None,
         is_granted: IsGranted | None,
+        check_edit: CheckEdit | None,
     ) -> None:
         super().__init__(owned, turn_id)
+        self._check_edit = check_edit
+        self._approvers: tuple[str, ...] = ()
         self._current_revision = current_revision
         self._on_answer = on_answer
         self._is_granted = is_granted
@@ -304,6 +335,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             current_revision=self._current_revision,
             on_answer=on_answer or self._on_answer,
             is_granted=is_granted,
+            check_edit=self._check_edit,
             replaces=self,
             request_id=self.prompt.request_id,
             agent=self.prompt.agent,
@@ -351,11 +383,29 @@ class PendingPrompt(PendingEntry[Outcome]):
         # A refusal stands under any policy: dropping it could let the call run.
         if why := self._ending or ("superseded" if not answer.rejects and self._is_outdated() else None):
             fence.end(transaction, [entry], why)
+        elif isinstance(answer, Answer) and answer.input is not None and self._check_edit and not entry.result:
+            judge = partial(self._judge_edit, self._check_edit, answer.input, entry.fingerprint)
+            transaction.afterwards.append(partial(in_background, judge))
         elif self.prompt.needs_confirmation:
             unconfirmed = Outcome(state="resolving", answer=answer, by=entry.by)
             transaction.afterwards.append(partial(set_result_once, self.future, unconfirmed))
         else:
             self._conclude(transaction, entry, answer, entry.by)
+
+    def _judge_edit(self, check: CheckEdit, input: Mapping[str, Any], fingerprint: str | None) -> None:
+        """With no lock held, since plugins take part. The entry's result tells the answerer how it came out."""
+        objection = check(input)
+
+        def record(transaction: Transaction) -> None:
+            entry = entries.get(transaction, PROMPT, self.id)
+            if entry and entry.state == "resolving" and entry.fingerprint == fingerprint:
+                if objection:
+                    transaction.erases_secret = True
+                    entry.action = entry.fingerprint = entry.by = None
+                result = json.dumps({"objection": objection})
+                fence.move(transaction, entry, "pending" if objection else "resolving", result=result)
+
+        self._owner.write_or_retry(record)
 
     def tick(self) -> None:
         self._extend_if_away()
@@ -429,6 +479,8 @@ class PendingPrompt(PendingEntry[Outcome]):
         if self._on_answer:
             self._on_answer(transaction, answer, by)
         self._answer = answer
+        if approvals.wants_several(self.prompt):
+            self._approvers = approvals.approvers_of(_prompt_of(entry), answer, by)
         state = "rejected" if answer.rejects else "answered"
         fence.move(transaction, entry, state, by=by, result=checks.masked_answer(answer, self._call))
 
@@ -441,4 +493,5 @@ class PendingPrompt(PendingEntry[Outcome]):
             return True
 
     def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> Outcome:
-        return Outcome.model_validate({"state": state, "answer": None if why else self._answer, "by": by, "why": why})
+        given = {} if why else {"answer": self._answer, "approvers": self._approvers}
+        return Outcome.model_validate({"state": state, "by": by, "why": why, **given})

@@ -62,7 +62,8 @@ PROMPT = Kind(
     "prompt",
     moves={
         "pending": {"pending", "resolving", "answered", "rejected", "cancelled", "unavailable"},
-        "resolving": {"answered", "rejected", "cancelled", "unavailable"},
+        # It goes back to `pending` if the rules deny the edit in its answer.
+        "resolving": {"pending", "resolving", "answered", "rejected", "cancelled", "unavailable"},
     },
     event=PromptClosed,
     identity={

@@ -1,6 +1,7 @@
 """Reads a tool's arguments: their text, and the files and web addresses that they name, as any host may read them."""
 
 import ipaddress
+import json
 import math
 import os
 import re
@@ -90,6 +91,11 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(as_json, value))
     return _other_as_json(value)
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """Unlike `==`, this tells `1` from `true` and from `1.0`."""
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 
 def _other_as_json(value: Any) -> Any:

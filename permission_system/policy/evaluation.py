@@ -136,7 +136,9 @@ def _surfaces_used(tool: str, accesses: Sequence[Access]) -> tuple[str, ...]:
 def _strictest(findings: list[Finding]) -> Finding:
     """The first of the strictest. An ask is stricter than `defer`."""
     objections = [finding for finding in findings if finding.action != "allow"]
-    return max(objections, key=lambda each: (STRICTNESS[each.action], not each.deferred)) if objections else findings[0]
+    if not objections:
+        return findings[0]
+    return max(objections, key=lambda each: (STRICTNESS[each.action], each.approvers, not each.deferred))
 
 
 def _without_asking(finding: Finding) -> Finding:
@@ -180,10 +182,10 @@ class Evaluator:
         aliases: tuple[str, ...] = (),
         line: str | None = None,
     ) -> None:
-        _, pattern, action, reason, origin, file, deferred, always, _, when = rule
+        _, pattern, action, reason, origin, file, deferred, always, _, when, approvers = rule
         pattern = rule.label if when else pattern
         fields = surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line
-        self.findings.append(Finding._make(fields))
+        self.findings.append(Finding._make((*fields, approvers)))
 
     def _name(self, name: Name) -> None:
         rules = self.ruleset.names(name.surface, self.tool)
@@ -217,7 +219,9 @@ class Evaluator:
             self._add("bash", command.plain, rule, command.span, command.effect, aliases, command.line)
         if command.expands and (possible_match := rules.possible_match(command, match)):
             reason = f"Its subcommand is computed, and may be the one that '{possible_match.pattern}' names"
-            self._add("bash", self.line, Rule("bash", UNKNOWN_CODE, "ask", reason), command.span, "unknown")
+            people = possible_match.approvers
+            rule = Rule("bash", UNKNOWN_CODE, "ask", reason, always=people > 1, approvers=people)
+            self._add("bash", self.line, rule, command.span, "unknown")
 
     def _pipeline(self, pipeline: Pipeline) -> None:
         if rule := self.ruleset.commands.spanning(pipeline):

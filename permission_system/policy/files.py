@@ -194,12 +194,16 @@ def _rule(surface: str, pattern: str | None, written: Any, origin: str, file: st
     word = stated["action"]
     action, always = _KINDS_OF.get(word, word), stated.get("always", False)
     rule = Rule(surface, pattern, action, stated.get("reason"), origin, file, word == "defer", always, word == "secret")
+    if (approvers := stated.get("approvers", 1)) > 1:
+        rule = rule._replace(always=True, approvers=approvers)
     return rule._replace(when=stated["when"].strip()) if "when" in stated else rule
 
 
 def _mistake(rule: Rule) -> str | None:
     if rule.when is not None and (problem := conditions.problem_with(rule.when)):
         return f"has the condition {json.dumps(rule.when[:80], ensure_ascii=False)}, which {problem}"
+    if rule.approvers > 1 and (rule.action != "ask" or rule.deferred):
+        return 'has "approvers", which only an ask takes. Remove it, or write "ask"'
     if rule.always and rule.action == "allow":
         return 'allows, and has "always", which only an ask takes. Remove it'
     if rule.deferred and not is_catch_all(rule.pattern) and rule.pattern != BY_EFFECT:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from pydantic import computed_field
 
@@ -51,6 +52,7 @@ class Asked(WireModel):
     deferred: bool = False
     always: bool = False
     line: str | None = None
+    approvers: int = 1
     grant_pattern: str | None = None
     """The narrow offer. None when no narrow grant may lift the access."""
     broad: bool = False
@@ -61,6 +63,31 @@ class Asked(WireModel):
     def broad_offer(self) -> str | None:
         """The broad offer in plain words. They follow from the effect, so that a subagent cannot choose them."""
         return BROAD_OFFERS.get(self.effect) if self.broad and not self.always else None
+
+
+def approvers_for(asks: Iterable[Asked]) -> int:
+    """How many different people must allow a call."""
+    return max((ask.approvers for ask in asks), default=1)
+
+
+def rules_of(asks: Iterable[Asked]) -> tuple[Asked, ...]:
+    """Why each asks, without what it asks about."""
+    kept = {"surface", "pattern", "effect", "always", "approvers"}
+    return tuple(dict.fromkeys(Asked(value="", **ask.model_dump(include=kept, by_alias=False)) for ask in asks))
+
+
+def asks_nothing_new(asks: Iterable[Asked], shown: Iterable[Asked]) -> bool:
+    """Whether an edited call asks only under rules that asked about the original, and does nothing worse."""
+    rules = rules_of(shown)
+    return all(
+        any(
+            (ask.surface, ask.pattern) == (rule.surface, rule.pattern)
+            and SEVERITY[ask.effect or "unknown"] <= SEVERITY[rule.effect or "unknown"]
+            and (ask.approvers, ask.always) <= (rule.approvers, rule.always)
+            for rule in rules
+        )
+        for ask in asks
+    )
 
 
 class Terms(WireModel):

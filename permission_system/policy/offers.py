@@ -161,8 +161,8 @@ def _in_its_call(finding: Finding, effect: Effect, line: str) -> Finding:
     return finding._replace(effect=effect, line=line if effect == "destroy" and not is_as_written else finding.line)
 
 
-def _risk(finding: Finding) -> tuple[int, bool]:
-    return SEVERITY[finding.effect or "unknown"], finding.line is not None
+def _risk(finding: Finding) -> tuple[int, bool, int, bool]:
+    return finding.approvers, finding.always, SEVERITY[finding.effect or "unknown"], finding.line is not None
 
 
 def _has_broad_offer(finding: Finding) -> bool:

@@ -12,7 +12,7 @@ from permission_system.policy.verdict import BY_EFFECT, Action
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
 
 _LINKS_TRUSTED_FOR_S = 1.0
-_RULE_KEYS = {"action", "reason", "always", "when"}
+_RULE_KEYS = {"action", "reason", "always", "approvers", "when"}
 _NOT_EVALUATED = "The condition could not be evaluated, as when a field is missing or has another type"
 _ENDS_IN_CONDITION = re.compile(r"(?s)(?:^| )when \(.*\)$")
 
@@ -30,6 +30,7 @@ class Rule(NamedTuple):
     always: bool = False  # an ask that no grant lifts
     secret: bool = False  # written `secret`: a deny that depends on how the file is used
     when: str | None = None  # the condition under which it matches
+    approvers: int = 1  # how many people must allow what it asks about. With more than one it is also `always`
 
     @property
     def label(self) -> str | None:

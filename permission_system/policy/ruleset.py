@@ -91,7 +91,7 @@ class RuleSet:
         on_effect, tightening = self._effects[effect]
         if match <= rules.catch_all:
             return rule if rule in tightening else on_effect
-        holds = STRICTNESS[on_effect.action] > STRICTNESS[rule.action] and not on_effect.deferred
+        holds = _strictness(on_effect) > _strictness(rule) and not on_effect.deferred
         return on_effect if holds and not rules.spells_out(match, effect) else rule
 
     def on(self, *names: str) -> list[Rule]:
@@ -113,9 +113,13 @@ class RuleSet:
         return self._with_outcomes(lambda rule: known.get(rule.when))
 
 
+def _strictness(rule: Rule) -> tuple[int, int]:
+    return STRICTNESS[rule.action], rule.approvers
+
+
 def _tightens(rule: Rule, block: Block, on_effect: Rule) -> bool:
     """Whether a catch-all overrides an earlier block's rule on an effect, as `"edit": "deny"` does over a preset."""
-    if not is_catch_all(rule.pattern) or rule.deferred or STRICTNESS[rule.action] <= STRICTNESS[on_effect.action]:
+    if not is_catch_all(rule.pattern) or rule.deferred or _strictness(rule) <= _strictness(on_effect):
         return False
     # These two are written to mean "whatever else", and so leave alone what the effects allow.
     is_default = rule.pattern is None or (

@@ -15,6 +15,7 @@ from permission_system.policy.verdict import PolicyError
 
 _ERRORS_SHOWN = 5
 _LONGEST_CONDITION = 4000
+_MOST_APPROVERS = 5
 _OTHER_PRODUCTS = {"permissions", "agent", "provider", "tools", "mcp", "model"}
 _FORMS = ("<action>", "<object>", "<conditional>", "<list>", "<rule>", "<patterns>", "<preset>", "<presets>")
 """The names of alternatives, which show in the place of an error but are no keys."""
@@ -50,6 +51,10 @@ _RULE_KEYS = {
     "action": _field(_word("ask", "deny"), "Only an ask or a deny takes this form.", required=True),
     "reason": _field(core_schema.nullable_schema(core_schema.str_schema(max_length=500)), "Shown with the verdict."),
     "always": _field(_FLAG, "Ask every time: no grant lifts this rule."),
+    "approvers": _field(
+        core_schema.int_schema(ge=1, le=_MOST_APPROVERS, strict=True),
+        "How many different people must allow the call. With more than one, nothing else lifts this rule. Default: 1.",
+    ),
     "when": _field(
         core_schema.str_schema(max_length=_LONGEST_CONDITION),
         "A condition in CEL over `input`, `agent`, `tenant`, `metadata` and `facts`, such as `input.amount > 100`.",

@@ -55,6 +55,8 @@ class Finding(NamedTuple):
     """No grant lifts the rule that asks."""
     line: str | None = None
     """The whole command line, if the command takes its code or its operands from elsewhere in it."""
+    approvers: int = 1
+    """How many different people must allow it."""
 
 
 class _VerdictFields(NamedTuple):
@@ -103,7 +105,8 @@ class Verdict(_VerdictFields):
         finding, subject = self.deciding, self.subject
         if self.lifted:
             return f"{subject} is allowed by {_LIFTS[self.lifted]}."
-        sentence = f"{subject} {_OUTCOMES[self.action]}{_cause(finding)}."
+        people = f" by {finding.approvers} people" if finding.approvers > 1 else ""
+        sentence = f"{subject} {_OUTCOMES[self.action]}{people}{_cause(finding)}."
         return f"{sentence} {finding.reason.rstrip('.')}." if finding.reason else sentence
 
 

@@ -29,7 +29,7 @@ with PermissionSystem(Policy.from_dict(json.loads(sys.argv[1])), installed_plugi
             if call == "env":
                 print(json.dumps(session.child_env(agent="grandchild")), flush=True)
                 continue
-            decision = session.authorize(call["tool"], call["input"])
+            decision = session.authorize(**call)
             told = {"resolution": decision.resolution, "reason": decision.reason, "allowed": decision.allowed}
             print(json.dumps(told | {"channels": events.channels(), "session": session.id}), flush=True)
 """
