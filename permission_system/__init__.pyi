@@ -32,6 +32,7 @@ from permission_system.adapters.runs import TurnStopped as TurnStopped
 from permission_system.concurrency import CancelToken as CancelToken
 from permission_system.config.settings import Settings as Settings
 from permission_system.console.dialog import TerminalDialog as TerminalDialog
+from permission_system.errors import EditDenied as EditDenied
 from permission_system.errors import GuardConflict as GuardConflict
 from permission_system.errors import LedgerError as LedgerError
 from permission_system.errors import MissingExtra as MissingExtra
@@ -81,10 +82,12 @@ from permission_system.inbox.forms import Publication as Publication
 from permission_system.inbox.grants import Grants as Grants
 from permission_system.inbox.models import Answer as Answer
 from permission_system.inbox.models import AnyAnswer as AnyAnswer
+from permission_system.inbox.models import Approval as Approval
 from permission_system.inbox.models import ApprovalQuestion as ApprovalQuestion
 from permission_system.inbox.models import AskAnswer as AskAnswer
 from permission_system.inbox.models import AskItem as AskItem
 from permission_system.inbox.models import AskQuestion as AskQuestion
+from permission_system.inbox.models import Edit as Edit
 from permission_system.inbox.models import Grant as Grant
 from permission_system.inbox.models import McpAnswer as McpAnswer
 from permission_system.inbox.models import McpQuestion as McpQuestion
