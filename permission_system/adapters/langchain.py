@@ -1,7 +1,7 @@
 """LangChain agents and LangGraph graphs.
 
 This is no middleware, which would reach neither subgraphs nor nested agents and never hears that a run has failed. It
-wraps the graph, and the two methods by which any `ToolNode` runs a tool. Outside a gated run they behave as before.
+wraps the graph, and the methods by which any `ToolNode` runs a tool. Outside a gated run they behave as before.
 """
 
 import asyncio
