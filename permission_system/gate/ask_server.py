@@ -5,10 +5,11 @@ import math
 import os
 import secrets
 import socket
-import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
@@ -35,6 +36,7 @@ AGENT_PATHS = (ASK_PATH, SYNC_PATH, WAIT_PATH)
 MAX_ASK_BYTES = 16 * 1024 * 1024
 WAIT_SECONDS = 10  # the longest that a server holds a request to WAIT_PATH
 SILENCE_SECONDS = 20  # a live server sends a comment every five
+REPEAT_SECONDS = 30  # for how long a keyed call whose connection ended tries to reach a server again
 LONGEST_REPLY = 64 * 1024 * 1024
 
 
@@ -45,6 +47,7 @@ class ServerFailed(Exception):
         super().__init__(message)
         self.code = code
         self.may_pass = may_pass  # the same request could succeed later
+        self.was_sent = True  # as far as anyone knows
 
 
 class ServerAddress(NamedTuple):
@@ -78,9 +81,11 @@ class ServerAddress(NamedTuple):
         except (KeyError, ValueError, HTTPException):
             raise ServerFailed(f"{SERVER_VARIABLE} is not an address like https://inbox.example.com.") from None
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        is_connected = False
         try:
             with closing(connection):
                 connection.connect()
+                is_connected = True
                 if over:
                     over.add_done_callback(partial(_hang_up, connection.sock))
                 connection.request("POST", address.path.rstrip("/") + path, body, headers)
@@ -90,7 +95,9 @@ class ServerAddress(NamedTuple):
                     yield reply
         except (OSError, HTTPException) as error:
             message = f"the connection to the server failed: {one_line(str(error))}. Stop and report this."
-            raise ServerFailed(message, may_pass=True) from None
+            failure = ServerFailed(message, may_pass=True)
+            failure.was_sent = is_connected
+            raise failure from None
 
 
 class ListedSession(Protocol):
@@ -98,6 +105,15 @@ class ListedSession(Protocol):
 
     def opening_for_ask(self) -> str | None: ...
     def sync(self, *, insist: bool = False) -> bool: ...
+
+
+@dataclass
+class _Exchange:
+    """One ask on its way."""
+
+    over: Future[None] = field(default_factory=Future)  # nobody waits any more
+    times_taken: int = 0  # by a server
+    response: ForwardedResponse | None = None
 
 
 def find_server(environment: Mapping[str, str]) -> ServerAddress | None:
@@ -110,35 +126,41 @@ def link_by_http(
 ) -> Link:
     """`listed(must)` gives the session as the server lists it. Unless it `must`, only if it is listed already."""
 
-    def exchange(request: ForwardedRequest, over: Future[None], taken: threading.Event) -> ForwardedResponse:
+    def exchange(request: ForwardedRequest, state: _Exchange) -> ForwardedResponse:
         from permission_system.gate.remote_models import RemoteAsk
 
         session = listed(request.keyed is None)  # workers that race for a key must not take the session from each other
-        ask = RemoteAsk(
-            request=request,
-            session_id=session_id,
-            project=well_formed(project),
-            home=well_formed(os.path.abspath(os.path.expanduser("~"))),
-            opening=session.opening_for_ask() if session else None,
-            tenant=tenant_of(session_id),
-        )
-        body = ask.model_dump_json(exclude={name for name, value in ask if value is None})  # for older servers
-        with server.post(ASK_PATH, body.encode(), over) as reply:
-            taken.set()
-            response = _response(reply)
+
+        def attempt(is_repeat: bool) -> ForwardedResponse:
+            ask = RemoteAsk(
+                request=request,
+                session_id=session_id,
+                project=well_formed(project),
+                home=well_formed(os.path.abspath(os.path.expanduser("~"))),
+                opening=session.opening_for_ask() if session else None,
+                tenant=tenant_of(session_id),
+                is_repeat=is_repeat or None,
+            )
+            body = ask.model_dump_json(exclude={name for name, value in ask if value is None})  # for older servers
+            with server.post(ASK_PATH, body.encode(), state.over) as reply:
+                state.times_taken += 1
+                return _response(reply)
+
+        response = state.response = _repeated(attempt, state) if request.keyed and request.call else attempt(False)
         if session and (response.resolution == "cancelled" or response.why == "stopped"):
             session.sync()  # the turn must be known as stopped before the agent makes its next call
         return response
 
     def send(request: ForwardedRequest, seconds: float, cancel: CancelToken) -> Steps[ForwardedResponse]:
         yield from ()  # an HTTP exchange blocks its thread
-        over: Future[None] = Future()
-        taken = threading.Event()
+        state = _Exchange()
         # On its own thread, so that not even a stuck name lookup outlasts the deadline.
-        reply = in_background(exchange, request, over, taken)
+        reply = in_background(exchange, request, state)
         awaited: list[Future[Any]] = [reply, cancel.future]
         try:
             wait(awaited, None if seconds == math.inf else seconds, FIRST_COMPLETED)
+            if state.response and (request.keyed or not state.response.approved):
+                return state.response  # a key's approval is used up, and a refusal says best what happened
             if cancel.cancelled:
                 raise Withdrawn
             if not reply.done():
@@ -147,11 +169,28 @@ def link_by_http(
         except ServerFailed as error:
             needs = "This call needs approval" if request.question is None else "It needs the server"
             denial = denial_of(request, "confirmation_unavailable", f"{needs}, but {error}")
-            return denial if taken.is_set() else denial.model_copy(update={"responder_session_id": ""})
+            return denial if state.times_taken else denial.model_copy(update={"responder_session_id": ""})
         finally:
-            over.set_result(None)
+            state.over.set_result(None)
 
     return Link(server.grants_id, send, list, is_server=True)
+
+
+def _repeated(attempt: Callable[[bool], ForwardedResponse], state: _Exchange) -> ForwardedResponse:
+    """A keyed call is in the ledger, so any server can go on with it, or repeat a response that was lost."""
+    deadline, pause = None, 0.0
+    while True:
+        times_taken = state.times_taken
+        try:
+            return attempt(deadline is not None)
+        except ServerFailed as error:
+            if not error.may_pass or error.code == "session_busy" or (deadline is None and not error.was_sent):
+                raise
+            if deadline is None or state.times_taken > times_taken:
+                deadline = time.monotonic() + REPEAT_SECONDS
+            if time.monotonic() + pause > deadline or wait([state.over], pause).done:
+                raise
+            pause = min(pause * 2 or 0.1, 1)
 
 
 @lru_cache(4)
@@ -177,7 +216,7 @@ def _response(reply: "HTTPResponse") -> ForwardedResponse:
         if line.startswith(b"data:"):
             with suppress(ValueError):
                 return ForwardedResponse.model_validate_json(line.removeprefix(b"data:"))
-    raise ServerFailed("the connection to the server ended with no answer. Stop and report this.")
+    raise ServerFailed("the connection to the server ended with no answer. Stop and report this.", may_pass=True)
 
 
 def _hang_up(connected: socket.socket, _: object) -> None:

@@ -34,6 +34,7 @@ class RemoteAsk(StrictModel):
     home: _Folder
     opening: _Name | None = None  # if the session is listed
     tenant: _Name | None = None  # that of `session_id`, so that a server which knows no tenants refuses the ask
+    is_repeat: bool | None = None  # of a keyed call whose connection ended with no response
 
 
 class Opening(StrictModel):

@@ -286,7 +286,7 @@ class RemoteSession(TurnKeeper):
         if code == "stale_binding":
             self._was_replaced = True
             self._give_up_forms("replaced")
-        elif code == "unauthorized":
+        elif code == "unauthorized" and self._sync.state:
             self._sync.state = None
             self._give_up_forms("closed")
             if turn := self._latest:

@@ -43,7 +43,7 @@ class SyncedSession(Protocol):
         """Called under `SessionSync.lock`, in order. Returns what to do once no lock is held."""
 
     def turned_away(self, code: str | None) -> None:
-        """The server, which had listed the session, refuses it."""
+        """The server refuses the session, and would again."""
 
 
 class SessionSync:
@@ -82,12 +82,11 @@ class SessionSync:
             failure = self.failure
         for callback in afterwards:
             callback()
-        if failure and not was_failing:
+        if failure and not (was_failing or self._closed.is_set()):
             log.warning("The session %s is not in step with its server: %s", self.opening.session_id, failure)
             set_result_once(self._interrupt, None)
         if failure and not failure.may_pass:
-            if self.state:
-                self._session.turned_away(failure.code)
+            self._session.turned_away(failure.code)
         else:
             self._keep_watching()
         return not failure
@@ -97,8 +96,9 @@ class SessionSync:
         self._closed.set()
         set_result_once(self._interrupt, None)
         if self.state or self._batch is not None:
+            owes_changes = bool(self.queued or self._batch)
             self.queue(wire.CloseSession())
-            self.sync()
+            self.sync(insist=owes_changes)
 
     def _send_all(self, afterwards: list[Callable[[], object]]) -> None:
         may_repeat = not self.failure

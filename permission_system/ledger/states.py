@@ -123,6 +123,7 @@ TICKET = Kind(
 )
 
 STOP = Kind("stop", moves={})  # born `retracted` or `interrupted`
+ALLOWED_REPLY = Kind("allowed_reply", moves={})  # born `sent`: what a server told a remote agent's keyed call
 
 # Only the move to `used` lets the call run. One that a rule or a grant allows at once is born there.
 KEYED_CALL = Kind(
@@ -134,7 +135,7 @@ KEYED_CALL = Kind(
     },
 )
 
-KINDS = {kind.name: kind for kind in (PROMPT, FORM, SUBMISSION, TICKET, STOP, KEYED_CALL)}
+KINDS = {kind.name: kind for kind in (PROMPT, FORM, SUBMISSION, TICKET, STOP, ALLOWED_REPLY, KEYED_CALL)}
 
 # A session's turn is no entry but a part of the session's row, and has no final state.
 TurnState = Literal["idle", "starting", "running", "stopping"]

@@ -9,26 +9,32 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from permission_forwarding.models import ForwardedResponse
+from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system.concurrency import CancelToken, Job, Steps, on_own_thread
-from permission_system.errors import Refusal
+from permission_system.errors import LedgerError, Refusal
+from permission_system.events.masking import mask_json
 from permission_system.gate import reasons
 from permission_system.gate.ask_server import denial_of
 from permission_system.gate.remote_models import RemoteAsk
 from permission_system.gate.session_grants import GrantKeys
-from permission_system.ledger import remote_owners, sessions
+from permission_system.ledger import entries, fence, remote_owners, sessions
+from permission_system.ledger.clients import wait_until
+from permission_system.ledger.database import Ledger
+from permission_system.ledger.entries import Entry
 from permission_system.ledger.remote_owners import JoinedSession
+from permission_system.ledger.states import ALLOWED_REPLY, DURABLE
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy
-from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, REVOKED, EventStreams
+from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, REVOKED, STOPPING, EventStreams
 from permission_system.server.remote_sessions import listed_id
 from permission_system.server.tokens import Tokens
 from permission_system.session import Session, new_session_id
@@ -38,6 +44,7 @@ SESSION_PREFIX = "remote:"
 MOST_WAITING = 2500  # for one token
 
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
+_REMEMBERING_SECONDS = 2
 _KEY = "long_reply"
 
 # In a burst, hundreds of busy threads would starve the event loop. So only a few asks at a time work towards their
@@ -103,8 +110,11 @@ class RemoteAsks:
                 await send({"type": "http.response.body", "body": b": ping\n\n", "more_body": True})
             if hung_up.cancel():
                 # At shutdown every ask ends at once, and none waits for its prompt to be closed.
-                ended = cancel.cancelled and denial_of(ask.request, "cancelled", cancel.reason)
-                event = f"data: {(ended or answered.result()).model_dump_json()}\n\n"
+                response = answered.result() if answered.done() else denial_of(ask.request, "cancelled", cancel.reason)
+                if cancel.cancelled and cancel.reason in (STOPPING, REVOKED):
+                    response = denial_of(ask.request, "cancelled", cancel.reason)
+                goes_on_elsewhere = ask.request.keyed and response.denial_reason == STOPPING
+                event = "" if goes_on_elsewhere else f"data: {response.model_dump_json()}\n\n"
                 await send({"type": "http.response.body", "body": event.encode()})
 
     async def _answer(self, token: str, digest: str | None, ask: RemoteAsk, cancel: CancelToken) -> ForwardedResponse:
@@ -117,13 +127,22 @@ class RemoteAsks:
         """What the agent names is put under its token's name: it can neither pass for another nor use its grants."""
         requester = listed_id(token, ask.request.requester_session_id)
         request = ask.request.model_copy(update={"requester_session_id": requester})
+        ledger = self._system.ledger
+        if ask.is_repeat and (sent := _allowed_before(ledger, request)):
+            return sent
         with self._session(token, ask, cancel) as session:
             response = yield from session.answer_forwarded(request, cancel)
+            # The agent keeps its own audit log, though the folder may have the same name as ours.
+            response = response.model_copy(update={"audited_in": None})
+            if request.keyed and response.approved:
+                _remember(ledger, request, response)
+        if ask.is_repeat and response.resolution == "already_used":  # perhaps just now, by the connection that ended
+            wait_until(ledger, lambda: bool(_allowed_before(ledger, request)), _REMEMBERING_SECONDS)
+            return _allowed_before(ledger, request) or response
         is_cut_short = response.why or response.resolution in reasons.UNDECIDED
-        if is_cut_short and digest and not Tokens(self._system.ledger).holder(digest):  # which closed the session
+        if is_cut_short and digest and not Tokens(ledger).holder(digest):  # which closed the session
             return denial_of(request, "cancelled", REVOKED)
-        # The agent keeps its own audit log, though the folder may have the same name as ours.
-        return response.model_copy(update={"audited_in": None})
+        return response
 
     @contextmanager
     def _session(self, token: str, ask: RemoteAsk, cancel: CancelToken) -> Iterator[Session]:
@@ -173,6 +192,26 @@ class RemoteAsks:
             grant_keys=GrantKeys(grants, f"{token}:{ask.project}", listed_id(token, ask.session_id)),
             joined=joined,
         )
+
+
+def _reply_id(request: ForwardedRequest) -> str:
+    return fence.digest(
+        ALLOWED_REPLY.name, request.requester_session_id, request.id, request.keyed and request.keyed.key
+    )
+
+
+def _remember(ledger: Ledger, request: ForwardedRequest, response: ForwardedResponse) -> None:
+    """A key is allowed once, so a response that is lost on its way could not be had again. One with a secret is not."""
+    if mask_json(wire := response.to_wire()) == wire:
+        with suppress(LedgerError), ledger.write() as transaction:
+            id, holder = _reply_id(request), (DURABLE, request.requester_session_id, DURABLE)
+            entry = Entry(id, ALLOWED_REPLY.name, id, *holder, "sent", "{}", transaction.now)
+            fence.issue(transaction, replace(entry, result=response.model_dump_json()))
+
+
+def _allowed_before(ledger: Ledger, request: ForwardedRequest) -> ForwardedResponse | None:
+    entry = entries.get(ledger, ALLOWED_REPLY, _reply_id(request))
+    return ForwardedResponse.model_validate_json(entry.result) if entry and entry.result else None
 
 
 @contextmanager

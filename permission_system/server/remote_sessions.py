@@ -5,6 +5,7 @@
 
 import asyncio
 import json
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -31,6 +32,7 @@ from permission_system.steering import turns
 
 MOST_SESSIONS = 2500  # open, for one token
 
+_INSTANCE_ID = re.compile("[0-9a-f]{12}")  # longer ids can be foreseen, and so taken from other sessions' entries
 _LOOK_EVERY = 0.25  # seconds; a submission to a form is not in the journal, and so notifies nobody
 
 _SET_ABOUT = tables.sessions.update().where(tables.sessions.c.id == bindparam("key")).values(about=bindparam("about"))
@@ -129,7 +131,6 @@ def _opened(transaction: Transaction, token: str, batch: wire.SessionBatch) -> S
             raise Refusal("stale_binding", f"Session {id} was opened again elsewhere")
         if session:
             sessions.close(transaction, session, "replaced")
-            upkeep.close_dead_owners(transaction, {session.host_id} if session.host_id.startswith(REMOTE) else set())
         about = batch.about.model_dump(exclude={"starts_turns"}) | {"agent": batch.about.agent or token, "batch": 0}
         generation, starts_turns = session.generation + 1 if session else 1, int(batch.about.starts_turns)
         session = SessionRow(id, owner, generation, owner, json.dumps(about), starts_turns, transaction.now)
@@ -190,10 +191,10 @@ def _publish(transaction: Transaction, session: SessionRow, change: wire.Publish
     with refusing("invalid_request", "Not a valid form"):
         read_schema(FormSchema(title=given.title, message=given.message, fields=given.fields))
     identity = given.identity.model_copy(update={"session_id": session.id, "generation": session.generation})
-    for name in (identity.plugin_id, identity.surface_id, identity.form_instance_id):
-        checked_name(name, "Each id of a form")
-    if not identity.form_instance_id.isalnum() or entries.exists(transaction, identity.form_instance_id):
-        raise Refusal("invalid_request", "A form needs a new instance id, of letters and digits")
+    checked_name(identity.plugin_id, "A plugin id")
+    checked_name(identity.surface_id, "A surface id")
+    if not _INSTANCE_ID.fullmatch(identity.form_instance_id) or entries.exists(transaction, identity.form_instance_id):
+        raise Refusal("invalid_request", "A form needs a new instance id of 12 hexadecimal digits")
     surface = forms.surface_name(identity.plugin_id, identity.surface_id)
     if sum(each.name != surface for each in entries.still_open(transaction, FORM, session.id)) >= wire.MAX_FORMS:
         raise Refusal("session_busy", f"The session already has its limit of {wire.MAX_FORMS} forms open")
