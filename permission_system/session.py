@@ -46,7 +46,7 @@ from permission_system.policy.offers import asked
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from permission_system.gate.remote_session import RemotePublication, RemoteSession
+    from permission_system.gate.remote_session import RemoteSession
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.forms import Publication
     from permission_system.ledger.models import Guard
@@ -408,14 +408,13 @@ class Session:
         *,
         on_submit: Callable[[Any], object] | None = None,
         timeout: float | None = None,
-    ) -> "Publication | RemotePublication":
+    ) -> "Publication":
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
         from permission_system.gate.forwarded_forms import follow_form
         from permission_system.inbox.forms import publish_form
 
-        publication: Publication | RemotePublication
         if remote := self._remote():
-            publication = remote.publish_form(plugin_id, surface_id, schema, on_submit, timeout)
+            publication = cast("Publication", remote.publish_form(plugin_id, surface_id, schema, on_submit, timeout))
         else:
             owned = self.register()
             publication = publish_form(owned, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)

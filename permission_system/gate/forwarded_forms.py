@@ -25,8 +25,6 @@ from permission_system.inbox.forms import Publication, publish_form
 from permission_system.ledger import entries, fence
 from permission_system.ledger.states import ENDINGS, FORM
 
-AnyPublication = Publication | RemotePublication
-
 log = logging.getLogger("permission_system.forwarding")
 
 
@@ -42,7 +40,7 @@ class ForwardedForm(WireModel):
     form_instance_id: str | None = None  # if the subagent has it in a ledger
 
 
-def follow_form(publication: AnyPublication, sender: Sender, gate: Gate, link: Link | None) -> None:
+def follow_form(publication: Publication, sender: Sender, gate: Gate, link: Link | None) -> None:
     """The subagent's side: take a form to its parent, and cancel a blocking one if a turn above it is stopped."""
     cancel, blocking = CancelToken(), publication.form.blocking
 
@@ -58,7 +56,7 @@ def follow_form(publication: AnyPublication, sender: Sender, gate: Gate, link: L
 
 
 def _forward(
-    publication: AnyPublication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
+    publication: Publication, link: Link, sender: Sender, system: SystemServices, cancel: CancelToken
 ) -> Steps[None]:
     form = publication.form
     forwarded = ForwardedForm.model_validate(form.identity.to_wire() | form.to_wire())
@@ -77,7 +75,7 @@ def _forward(
             return log.warning("The form %r stays in the inbox alone: %s", form.title, error)
 
 
-def _hand_in(response: ForwardedResponse, publication: AnyPublication, system: SystemServices) -> str | None:
+def _hand_in(response: ForwardedResponse, publication: Publication, system: SystemServices) -> str | None:
     """Returns the plugin's message if it declined the values."""
     if publication.future.done():
         return None
@@ -128,7 +126,7 @@ def _show(
     schema = FormSchema(title=form.title, message=form.message, fields=form.fields)
     # A session of its own names the agent, and keeps one subagent's form from replacing another's.
     with session.child(sender.agent) as child:
-        copy: AnyPublication
+        copy: Publication | RemotePublication
         if isinstance(listed_child := child.register(), RemoteSession):
             copy = listed_child.publish_form(form.plugin_id, form.surface_id, schema, None, timeout)
         else:

@@ -17,7 +17,7 @@ from permission_system.gate.ask_server import ServerAddress
 from permission_system.gate.context import GateSession
 from permission_system.gate.remote_sync import QueuedChange, SessionSync
 from permission_system.inbox.form_models import Description, FormOutcome
-from permission_system.inbox.forms import FormHandler, OnSubmit
+from permission_system.inbox.forms import FormHandler, OnSubmit, Publication
 from permission_system.ledger import fence
 from permission_system.ledger.models import Guard, SessionInfo, checked_name, refusing
 from permission_system.ledger.states import FORM
@@ -331,6 +331,7 @@ def _is(queued: QueuedChange, kind: str) -> bool:
     return queued.change.kind == kind
 
 
+@Publication.register
 class RemotePublication:
     """A remote agent's `Publication`: `identity` names the form, `future` gives its outcome, `cancel` withdraws it."""
 
