@@ -38,6 +38,7 @@ WAIT_SECONDS = 10  # the longest that a server holds a request to WAIT_PATH
 SILENCE_SECONDS = 20  # a live server sends a comment every five
 REPEAT_SECONDS = 30  # for how long a keyed call whose connection ended tries to reach a server again
 LONGEST_REPLY = 64 * 1024 * 1024
+REPORT_IT = " Stop and report this."  # for the model
 
 
 class ServerFailed(Exception):
@@ -94,7 +95,7 @@ class ServerAddress(NamedTuple):
                         raise _refusal(reply)
                     yield reply
         except (OSError, HTTPException) as error:
-            message = f"the connection to the server failed: {one_line(str(error))}. Stop and report this."
+            message = f"the connection to the server failed: {one_line(str(error))}.{REPORT_IT}"
             failure = ServerFailed(message, may_pass=True)
             failure.was_sent = is_connected
             raise failure from None
@@ -208,7 +209,7 @@ def _refusal(reply: "HTTPResponse") -> ServerFailed:
     except (ValueError, LookupError, TypeError, AttributeError):
         code, cause = None, f"status {reply.status}"
     may_pass = reply.status >= 500 or reply.status in (408, 429)
-    return ServerFailed(f"the server refused: {cause}. Stop and report this.", code=code, may_pass=may_pass)
+    return ServerFailed(f"the server refused: {cause}.{REPORT_IT}", code=code, may_pass=may_pass)
 
 
 def _response(reply: "HTTPResponse") -> ForwardedResponse:
@@ -216,7 +217,7 @@ def _response(reply: "HTTPResponse") -> ForwardedResponse:
         if line.startswith(b"data:"):
             with suppress(ValueError):
                 return ForwardedResponse.model_validate_json(line.removeprefix(b"data:"))
-    raise ServerFailed("the connection to the server ended with no answer. Stop and report this.", may_pass=True)
+    raise ServerFailed(f"the connection to the server ended with no answer.{REPORT_IT}", may_pass=True)
 
 
 def _hang_up(connected: socket.socket, _: object) -> None:

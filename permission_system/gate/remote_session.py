@@ -13,7 +13,7 @@ from permission_system.concurrency import in_background, set_result_once, shield
 from permission_system.concurrency.timeouts import Timers
 from permission_system.errors import LedgerError, Refusal
 from permission_system.gate import remote_models as wire
-from permission_system.gate.ask_server import ServerAddress
+from permission_system.gate.ask_server import REPORT_IT, ServerAddress
 from permission_system.gate.context import GateSession
 from permission_system.gate.remote_sync import QueuedChange, SessionSync
 from permission_system.inbox.form_models import Description, FormOutcome
@@ -222,7 +222,8 @@ class RemoteSession(TurnKeeper):
             raise Refusal("stale_binding", f"Session {self.session_id} {what}")
 
     def _unavailable(self) -> LedgerError:
-        return LedgerError("unavailable", f"This needs the server, but {self._sync.failure}".rstrip("."))
+        cause = str(self._sync.failure).removesuffix(REPORT_IT).rstrip(".")
+        return LedgerError("unavailable", f"This needs the server, but {cause}")
 
     # Forms
 

@@ -16,7 +16,14 @@ from permission_hookspecs import WireModel
 from permission_system.concurrency import set_result_once
 from permission_system.errors import Refusal
 from permission_system.gate import remote_models as wire
-from permission_system.gate.ask_server import LONGEST_REPLY, SYNC_PATH, WAIT_PATH, ServerAddress, ServerFailed
+from permission_system.gate.ask_server import (
+    LONGEST_REPLY,
+    REPORT_IT,
+    SYNC_PATH,
+    WAIT_PATH,
+    ServerAddress,
+    ServerFailed,
+)
 
 T = TypeVar("T", bound=WireModel)
 
@@ -83,7 +90,10 @@ class SessionSync:
         for callback in afterwards:
             callback()
         if failure and not (was_failing or self._closed.is_set()):
-            log.warning("The session %s is not in step with its server: %s", self.opening.session_id, failure)
+            cause = str(failure).removesuffix(REPORT_IT)
+            log.warning(
+                "The session %s cannot be steered or stopped for now, because %s", self.opening.session_id, cause
+            )
             set_result_once(self._interrupt, None)
         if failure and not failure.may_pass:
             self._session.turned_away(failure.code)
@@ -101,7 +111,7 @@ class SessionSync:
             self.sync(insist=owes_changes)
 
     def _send_all(self, afterwards: list[Callable[[], object]]) -> None:
-        may_repeat = not self.failure
+        may_repeat = True
         while True:
             began = time.monotonic()
             try:

@@ -195,9 +195,8 @@ class RemoteAsks:
 
 
 def _reply_id(request: ForwardedRequest) -> str:
-    return fence.digest(
-        ALLOWED_REPLY.name, request.requester_session_id, request.id, request.keyed and request.keyed.key
-    )
+    key = request.keyed.key if request.keyed else None
+    return fence.digest(ALLOWED_REPLY.name, request.requester_session_id, request.id, key)
 
 
 def _remember(ledger: Ledger, request: ForwardedRequest, response: ForwardedResponse) -> None:
