@@ -20,3 +20,8 @@ def home(tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(path))
     return path
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"

@@ -74,9 +74,7 @@ def _run_services() -> None:
     from permission_system.server.service_runner import ServiceRunner
 
     with tidy_on_signals(), PermissionSystem() as system, ServiceRunner(system) as runner:
-        if not runner.names:
-            raise click.ClickException("No plugin has a service to run. See why with: permission-system plugins")
-        click.echo(f"Services: {', '.join(runner.names)}")
+        click.echo(f"Services: {', '.join(runner.names) or 'none yet. See why with: permission-system plugins'}")
         while True:
             signal.pause()
 

@@ -37,6 +37,12 @@ class ServiceDefinition(NamedTuple):
     run: Callable[[Service], object]
     when: Callable[[], object] | None
 
+    def is_wanted(self) -> bool:
+        """If `when` fails, the service runs, where its trouble is seen."""
+        with suppress(Exception):
+            return self.when is None or bool(self.when())
+        return True
+
 
 def _accept(
     name: str, run: Callable[[Service], object], *, when: Callable[[], object] | None = None
@@ -59,10 +65,14 @@ class ServiceRunner:
         self._definitions, problems = SERVICES.added(system.plugins)
         for problem in problems:
             log.warning("%s", problem)
-        self.names = sorted(self._definitions)
         self._closing: Future[None] = Future()
         self._owner: Owner | None = None
         self._supervising: list[Future[None]] = []
+
+    @property
+    def names(self) -> list[str]:
+        """The services that are wanted now, which a chat that is not set up is not."""
+        return sorted(name for name, each in self._definitions.items() if each.is_wanted())
 
     def __enter__(self) -> Self:
         """When it returns, each service that is this process's to run has its place in the stream."""
@@ -116,7 +126,7 @@ class Supervisor:
 
     def _step(self) -> float:
         """Returns how long to wait before the next."""
-        if not self._is_wanted():
+        if not self._definition.is_wanted():
             if self._state:
                 Lease.release(self._owner, self._name)
                 self._state = None
@@ -171,15 +181,9 @@ class Supervisor:
             except LedgerError:  # cut off for so long, it has to assume that another server has taken over
                 if (most := lease.ledger.backend.lease) and time.monotonic() - confirmed > most / 2:
                     return False
-            if not self._is_wanted():
+            if not self._definition.is_wanted():
                 return False
         return running.done()
-
-    def _is_wanted(self) -> bool:
-        """If `when` fails, the service runs, where its trouble is seen."""
-        with suppress(Exception):
-            return self._definition.when is None or bool(self._definition.when())
-        return True
 
 
 def _traceback(error: BaseException) -> str:
