@@ -145,3 +145,23 @@ def test_child_refuses_a_sqlite_ledger_that_was_stuck_in_a_transaction():
         in_child(lambda: tell(ask(session)))
     """)
     assert facts == [[True], ["user_approved"]]
+
+
+def test_a_child_judges_although_another_thread_was_judging_at_the_fork():
+    script = """
+from permission_system.policy.protection import Protection
+from functools import cached_property
+
+held, done = threading.Event(), threading.Event()
+def hold():
+    for each in vars(Protection).values():
+        if isinstance(each, cached_property) and hasattr(each, "lock"):
+            each.lock.acquire()
+    held.set()
+    done.wait()
+threading.Thread(target=hold, daemon=True).start()
+held.wait()
+in_child(lambda: tell(ask(system.session(), "./job > out.txt")))
+"""
+    done = subprocess.run([sys.executable, "-c", PRELUDE + script, ""], capture_output=True, text=True)
+    assert json.loads(done.stdout) == ["confirmation_unavailable"], done.stderr

@@ -42,6 +42,7 @@ _Outcomes = SimpleQueue[tuple[Any, BaseException | None]]
 INTERRUPTED = "The call was interrupted."
 _IDLE_SECONDS = 1.0
 _SLICE_SECONDS = 0.05
+_SIGNAL_SECONDS = 0.5
 _idle: dict[_Jobs, None] = {}  # starting a thread costs more than a small job
 os.register_at_fork(after_in_child=_idle.clear)
 
@@ -276,10 +277,15 @@ def _report(outcomes: _Outcomes, work: Callable[[], object]) -> bool:
 
 
 def _receive(outcomes: _Outcomes) -> Any:
-    result, error = outcomes.get()
-    if error:
-        raise error
-    return result
+    """A signal that comes just before the wait does not end it, and its handler runs only once this thread wakes."""
+    while True:
+        try:
+            result, error = outcomes.get(timeout=_SIGNAL_SECONDS)
+        except Empty:
+            continue
+        if error:
+            raise error
+        return result
 
 
 # Steps

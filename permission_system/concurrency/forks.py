@@ -6,10 +6,11 @@ weakly, so registering one keeps nothing alive.
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from weakref import ref
 
@@ -64,4 +65,15 @@ def _resume_parent() -> None:
     _held.pop((os.getpid(), threading.get_ident())).close()
 
 
+def _unlock_cached_properties() -> None:
+    """Before Python 3.12 each has one lock for all instances, which another thread may have held at the fork."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("permission_system.")]
+    for kind in {each for module in modules for each in vars(module).values() if isinstance(each, type)}:
+        for member in vars(kind).values():
+            if isinstance(member, cached_property):
+                vars(member)["lock"] = threading.RLock()
+
+
+if sys.version_info < (3, 12):
+    os.register_at_fork(after_in_child=_unlock_cached_properties)
 os.register_at_fork(before=_prepare, after_in_parent=_resume_parent, after_in_child=lambda: _call_each(_after))
