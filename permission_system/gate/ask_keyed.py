@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from permission_forwarding.models import KeyedAsk, KeyedReply
+from permission_forwarding.models import KeyedAsk, KeyedReply, new_request_id
 from permission_hookspecs import channels
 from permission_system.concurrency import Steps
 from permission_system.errors import LedgerError
@@ -206,7 +206,8 @@ class KeyInLedger:
     def _park(self, ask: Ask) -> Prompt | None:
         """List a prompt, in place of one that showed less. None if the entry has changed."""
         previous, now = self._entry, self._ledger.backend.now()
-        call = ask.call._replace(request_id=previous.name) if previous else ask.call
+        # Not this attempt's own id, under which it is logged if it fails or another process uses the approval.
+        call = ask.call._replace(request_id=previous.name if previous else new_request_id())
         entry = self._new_entry(call, "waiting", now)
         seconds = self._keyed.timeout() or DEFAULT_SECONDS
         entry.expires = previous.expires if previous and previous.state == "waiting" else now + seconds

@@ -5,6 +5,8 @@ import json
 import queue
 import signal
 import sys
+import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -48,7 +50,7 @@ def waiting(shop, session, **options):
     return decision
 
 
-def test_a_prompt_outlives_sigterm_and_kill_and_two_processes_race_for_its_answer(shop):
+def test_a_prompt_outlives_sigterm_and_two_processes_race_for_its_answer(shop):
     env = {"PERMISSION_SYSTEM_LEDGER": shop.url}
     with worker(env, id="order-7", ui="inbox") as first, worker(env, id="order-7", ui="inbox") as second:
         first.say({"key": "k"})
@@ -62,6 +64,30 @@ def test_a_prompt_outlives_sigterm_and_kill_and_two_processes_race_for_its_answe
         assert sorted([second.hear(), third.result(60).resolution]) == ["already_used", "user_approved"]
     assert len(shop.events("prompts:opened")) == 1
     assert sorted(logged()) == ["already_used", "user_approved"]
+
+
+def test_the_worker_that_opened_the_prompt_and_lost_has_a_request_id_of_its_own(local, monkeypatch):
+    lost = Future()
+    monkeypatch.setattr("permission_system.gate.ask_person.Dialogs.attend", lambda *_, **__: iter([[lost]]))
+    loser = waiting(local, local.session())
+    local.answer(Answer.allow())
+    winner = local.run()
+    lost.set_result(None)
+    assert loser.result(60).resolution == "already_used"
+    assert loser.result().request_id != winner.request_id
+
+
+def test_a_signal_that_does_not_wake_the_main_thread_still_ends_its_wait(local):
+    def interrupt():
+        eventually(lambda: local.inbox.pending().total)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    session, before = local.session(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    local.callback(signal.signal, signal.SIGINT, before)
+    in_background(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        session.authorize(*REFUND, key="k")
+    assert session.key_state("k") == "waiting"
 
 
 @pytest.mark.parametrize("ending", ["system", "session", "turn", "reopening", "token"])

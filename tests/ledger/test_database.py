@@ -10,7 +10,7 @@ from permission_system.inbox.grants import Grants
 from permission_system.inbox.models import Answer
 from permission_system.ledger import tables
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.states import KINDS
+from permission_system.ledger.states import KEYED_CALL, KINDS
 from support import owners
 from support.ledgers import PROCESSES, Rig, code_of, refused
 
@@ -129,7 +129,7 @@ def test_forked_worker_cannot_use_or_close_its_parents_owner(rig):
 
 
 def test_every_open_state_can_be_withdrawn_and_orphaned():
-    for kind in KINDS.values():
+    for kind in (each for each in KINDS.values() if each is not KEYED_CALL):  # which has no owner to lose
         for followers in kind.moves.values():
             assert {kind.withdrawn, kind.orphaned} <= followers
         assert kind.is_final(kind.withdrawn)
