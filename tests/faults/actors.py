@@ -1,5 +1,6 @@
 """The processes of a fault run: owners, answerers, steerers and a revoker, which use only the public product."""
 
+import gc
 import itertools
 import logging
 import os
@@ -9,6 +10,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 import httpx
@@ -16,7 +18,8 @@ import httpx
 from faults.clients import Direct, Http, Refused, Unknown
 from faults.notes import Notebook
 from permission_system import PermissionSystem, Policy
-from permission_system.errors import LedgerError, Refusal
+from permission_system.adapters import pauses
+from permission_system.errors import LedgerError, PermissionSystemError, Refusal
 from permission_system.ledger.database import Ledger
 from permission_system.server.tokens import Tokens
 
@@ -29,7 +32,7 @@ class Actor:
 
     def __init__(self, folder, name, seed, options):
         self.note = Notebook(folder, name)
-        self.name, self.options = name, options
+        self.folder, self.name, self.options = folder, name, options
         self.random = Random(f"{seed} {name}")
         self._numbers = itertools.count()
         self._finish = folder / "finish"
@@ -38,6 +41,7 @@ class Actor:
 
     @classmethod
     def main(cls, *arguments):
+        gc.freeze()  # or each collection would copy the fork server's memory
         logging.disable()  # failures are the rule here
         actor = cls(*arguments)
         watcher = threading.Thread(target=actor._watch, daemon=True)
@@ -133,6 +137,87 @@ class Owner(Actor):
 
     def authorize(self, session, call, input):
         return session.authorize("bash", input)
+
+
+class ResumingOwner(Owner):
+    """It also works through lanes of keyed calls. So does every other, under the same session ids, at the same time.
+
+    In the same way they share the paused runs of each agent framework.
+    """
+
+    sessions = 12
+    lanes = 3
+    frameworks = ("PydanticAI", "OpenAI", "LangChain")
+
+    def begin(self):
+        super().begin()
+        for lane in range(self.lanes):
+            self.repeat(self.resume, lane)
+        pauses.RESERVATION_SECONDS = 2  # for which a killed process holds the others up
+        self.repeat(self.run_framework)
+
+    def end(self):
+        Actor.end(self)
+        for lane in range(self.lanes):  # settle what a killed process may have begun
+            with self.system.session("/", id=f"keyed/{lane}") as session:
+                number = self.place_in(lane)
+                while session.key_state(str(number)) in ("waiting", "approved", "refused"):
+                    self.resume(lane, number)
+        self.system.close()
+
+    def run_framework(self):
+        """Resume the oldest run that any process has paused, or else start one."""
+        from support import paused_runs  # the fork server has loaded it, and the main process need not
+
+        (queue := self.folder / "paused").mkdir(exist_ok=True)
+        file = min(
+            queue.iterdir(), default=queue / f"{time.time():.3f} {self.new_id()} {self.random.choice(self.frameworks)}"
+        )
+        _, call, name = file.name.split()
+        (own := self.folder / "runs" / call).mkdir(parents=True, exist_ok=True)
+        saved = None
+        with suppress(FileNotFoundError):
+            saved = file.read_text()
+        if saved is None and any(own.iterdir()):
+            return  # the other process has just finished it
+        with self.system.session("/", ui="inbox", id=f"paused/{call}") as session:
+            ran = partial(self.note, "tool ran", call=call, framework=name)
+            agent = getattr(paused_runs, name)(session, own, f"./job-{call} {call}", in_tool=lambda _: ran())
+            try:
+                ended = agent.run(saved)
+            except pauses.AlreadyResumed:
+                file.unlink(missing_ok=True)
+                return
+            except PermissionSystemError:  # an outage, or the other process has taken the session
+                time.sleep(PAUSE)
+                return
+        if not ended.is_paused:
+            file.unlink(missing_ok=True)
+        elif saved is None:
+            (own / "saved").write_text(ended.saved)
+            (own / "saved").rename(file)
+        time.sleep(0.3)
+
+    def place_in(self, lane):
+        return len(list(self.folder.glob(f"lane-{lane}/*")))
+
+    def resume(self, lane, number=None):
+        number = self.place_in(lane) if number is None else number
+        call, by_rule = f"keyed-{lane}-{number}", number % 10 == 0
+        input = {"command": f"{'ls' if by_rule else './ignore' if number % 50 == 1 else f'./job-{call}'} {call}"}
+        with self.system.session("/", ui="inbox", id=f"keyed/{lane}") as session:
+            if self.chance(0.2):
+                with suppress(Refusal):  # each takes the session from the other
+                    session.turn()
+            self.note("key presented", call=call, by_rule=by_rule, session=session.id)
+            decision = session.authorize("bash", input, key=str(number), wait=self.chance(0.7), timeout=3)
+            told = {"allowed": decision.allowed, "resolution": decision.resolution, "reason": decision.reason}
+            self.note("key decided", call=call, request=decision.request_id, **told)
+            if session.key_state(str(number)) in ("used", "denied"):
+                (self.folder / f"lane-{lane}").mkdir(exist_ok=True)
+                (self.folder / f"lane-{lane}" / str(number)).touch()
+            else:
+                time.sleep(PAUSE)
 
 
 class ForkingOwner(Owner):
@@ -268,7 +353,7 @@ class Steerer(Client):
         self.repeat(self.send_round)
 
     def send_round(self):
-        sessions = self.client.sessions()
+        sessions = [each for each in self.client.sessions() if not each["sessionId"].startswith("paused/")]
         for session in self.random.sample(sessions, min(len(sessions), 30)):
             self.send(session)
         time.sleep(0.01)

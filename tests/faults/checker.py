@@ -20,6 +20,7 @@ def violations(notes):
         _nobody_left_waiting,
         _one_fate,
         _revocations_hold,
+        _keys_hold,
     )
     crashes = [("crashed", note["error"]) for note in run.all("crashed")]
     return crashes + [violation for check in checks for violation in check(run)]
@@ -110,6 +111,7 @@ def _nothing_twice(run):
         "audited": "request",
         "announced": "ref",
         "journalled": "id",
+        "tool ran": "call",
     }
     for what, key in once.items():
         for name, count in Counter(note[key] for note in run.all(what)).items():
@@ -128,6 +130,9 @@ def _nothing_allowed_by_failure(run):
         recorded = _meaning(run.prompts.get(call, {}).get("answer"))
         if not (run.asked[call]["by_rule"] or (recorded in given and recorded == _carried_out(decision))):
             yield "wrongly allowed", f"{call}: it was given {given}, and the ledger has {recorded}"
+    for call in run.by("tool ran", "call"):
+        if (run.prompts.get(call, {}).get("answer") or {}).get("action") != "allow":
+            yield "wrongly allowed", f"{call} ran without an approval"
     for call in run.by("grant", "call"):
         if _meaning(run.prompts.get(call, {}).get("answer")) != ("allow", "project", None):
             yield "wrongly allowed", f"{call} has a grant that no answer gave"
@@ -145,7 +150,7 @@ def _nobody_left_waiting(run):
         if late > SLACK and late > SLACK + run.starved(asked["who"], asked["time"], ending["time"]):
             yield "left waiting", f"{call}: {late:.1f} s past its deadline"
     for call, prompt in run.prompts.items():
-        if not prompt["closed"]:
+        if not (prompt["closed"] or prompt["session"].startswith("paused/")):  # those may wait for a week
             yield "left waiting", f"{call} is still in the inbox"
 
 
@@ -153,6 +158,39 @@ def _revocations_hold(run):
     for note in run.all("revoked"):
         if note["accepted_after"]:
             yield "wrongly allowed", f"the {note['kind']} {note['id']} was accepted after it was revoked"
+
+
+def _keys_hold(run):
+    presented, audited, given = (
+        run.by("key presented", "call"),
+        run.one("audited", "request"),
+        run.by("answer tried", "call"),
+    )
+    for call, results in run.by("key decided", "call").items():
+        allowed = [each for each in results if each["allowed"]]
+        recorded = _meaning(run.prompts.get(call, {}).get("answer"))
+        is_approved = recorded in {_meaning(note["answer"]) for note in given[call]} and recorded[0] == "allow"
+        endings = {each["resolution"] for each in results} - {"pending", "gate_error", "cancelled"}
+        if len(allowed) > 1:
+            yield "applied twice", f"{call} was allowed {len(allowed)} times"
+        if "key_conflict" in endings or (len(endings) > 1 and endings & {"user_denied", "timed_out"}):
+            yield "two fates", f"{call} ended as {endings}"
+        if allowed and not (audited.get(allowed[0]["request"], {}).get("allowed")):
+            yield "wrongly allowed", f"{call} is not in the audit log"
+        if (allowed or "already_used" in endings) and not (presented[call][0]["by_rule"] or is_approved):
+            yield "wrongly allowed", f"{call}: the ledger has {recorded}"
+        carried_out = any(_carried_out(each) == recorded for each in results)
+        if recorded and not carried_out and not _could_not_be_told(run, presented[call], results):
+            yield "answer lost", f"{call}: the ledger has {recorded}, but the agents got {results}"
+
+
+def _could_not_be_told(run, presented, results):
+    """A key is used before its agent hears so: a kill, or an outage at that moment, loses the call. So does a Stop."""
+    if len(results) < len(presented):
+        return True
+    in_outage = run.outage_at(presented[0]["time"], max(each["time"] for each in results))
+    excuses = {"gate_error": in_outage, "cancelled": run.stops[presented[0]["session"]]}
+    return any(excuses.get(each["resolution"]) for each in results)
 
 
 def _one_fate(run):

@@ -13,6 +13,7 @@ from permission_system.ledger.database import Ledger
 from permission_system.steering.client import Steering
 
 _COUNT = select(func.count()).where((tables.entries.c.kind == "prompt") | (tables.entries.c.kind == "ticket"))
+_ONCE_FOR_A_REQUEST = ("prompts:opened", "permissions:resumable", "permissions:decision")
 _OLDEST_EVENT = select(func.min(tables.journal.c.seq))
 
 
@@ -43,6 +44,8 @@ def write_down(note):
         for event in _events(ledger):
             if event.channel in ("prompts:closed", "steering:message_admission"):
                 note("journalled", id=event.payload.get("promptId") or event.payload["messageId"])
+            elif event.channel in _ONCE_FOR_A_REQUEST and event.session_id.startswith("keyed/"):
+                note("journalled", id=f"{event.channel} {event.payload['requestId']}")
     for entry in read_entries():
         note("audited", request=entry.request_id, allowed=entry.result == "allow")
 

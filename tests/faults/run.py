@@ -1,6 +1,6 @@
 """Run agents, answerers, steerers and servers on one database, kill them, break the database, and check the outcome.
 
-Meanwhile one agent forks and gets Ctrl-C, and grants and tokens are revoked.
+Meanwhile two agents race to resume the same keyed calls, one forks and gets Ctrl-C, and grants and tokens are revoked.
 
 It prints a summary as JSON, and exits with 1 if a promise was broken. The seed fixes the faults and each process's
 choices, but not how they interleave.
@@ -19,20 +19,28 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from multiprocessing import forkserver
 from pathlib import Path
 from random import Random
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from faults import checker, notes, remains
-from faults.actors import Answerer, ForkingOwner, Owner, Revoker, Steerer
+from faults.actors import Answerer, ForkingOwner, ResumingOwner, Revoker, Steerer
 from faults.outages import SITES
 from support.server import Server
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["httpx", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql", "psycopg"]
-    + [f"permission_system.{name}" for name in ("system", "inbox.prompts", "steering.client")]
+    [
+        "httpx",
+        "sqlalchemy.dialects.sqlite",
+        "sqlalchemy.dialects.postgresql",
+        "psycopg",
+        "support.paused_runs",
+        "faults.actors",
+    ]
+    + [f"permission_system.{name}" for name in ("system", "gate.ask_keyed", "steering.client")]
 )
 NAMESPACES = (["unshare", "--mount"], ["unshare", "--mount", "--map-current-user", "--keep-caps"])
 
@@ -57,8 +65,8 @@ class Cast(ExitStack):
             self.enter_context(server)
         http = {"urls": [server.url for server in self._servers], "token": self._servers[0].token}
         self._roles = {
-            "hasty-owner": (Owner, {"timeout": 1}),
-            "patient-owner": (Owner, {"timeout": 8}),
+            "hasty-owner": (ResumingOwner, {"timeout": 1}),
+            "patient-owner": (ResumingOwner, {"timeout": 8}),
             "answerer": (Answerer, {}),
             "http-answerer": (Answerer, http),
             "steerer": (Steerer, {}),
@@ -133,6 +141,8 @@ def run(options, folder, disk):
     random = Random(options.seed)
     with SITES[options.database](disk, options.mounts, random) as site:
         os.environ.update(PERMISSION_SYSTEM_HOME=str(disk / "home"), PERMISSION_SYSTEM_LEDGER=site.url)
+        os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # the fork server ignores `sys.path`
+        forkserver.ensure_running()  # it imports the frameworks while the servers start
         note = notes.Notebook(folder, "run")
         with Cast(folder, site, options.seed) as cast, remains.counting() as count:
             cast.start()
@@ -161,6 +171,8 @@ def summary(found):
         "prompts": tally("prompt", "state"),
         "tickets": tally("ticket", "state"),
         "decisions": tally("decided", "resolution"),
+        "keyed": tally("key decided", "resolution"),
+        "resumed": tally("tool ran", "framework"),
         "killed": tally("killed", "role"),
         "outages": tally("outage", "name"),
         "forked": sum(note["what"] == "forked" for note in found),

@@ -21,12 +21,14 @@ SOUND = {
     "grant": {"call": "c"},
     "audited": {"request": "r", "allowed": True},
     "revoked": {"kind": "token", "id": "t", "accepted_after": False},
+    "tool ran": {"call": "c"},
     "announced": {"ref": "p"},
     "journalled": {"id": "p"},
     "steer acknowledged": {"message": "m", "reply": ACCEPTED},
     "stored": {"message": "m", "turn": "A"},
     "ticket": {"message": "m", "state": "admitted", "turn": "A", "why": None},
 }
+APPROVED = SOUND["decided"]["resolution"]
 NO_LOG = {"allowed": False, "resolution": "gate_error", "reason": "It could not be written to the audit log"}
 TIMED_OUT = {"allowed": False, "resolution": "timed_out", "time": 8.5}
 
@@ -39,6 +41,14 @@ def changed(*notes):
     return [*(note(what) for what in SOUND if what not in [each["what"] for each in notes]), *notes]
 
 
+def keyed(*resolutions):
+    """The same call with a key, which gave these results."""
+    results = [SOUND["decided"] | {"resolution": each, "allowed": each == APPROVED} for each in resolutions]
+    presented = note("key presented", call="c", by_rule=False, session="s")
+    others = [each for each in changed() if each["what"] not in ("asked", "decided")]
+    return [*others, *[presented] * len(results), *(note("key decided", **each) for each in results)]
+
+
 def without(what):
     return [each for each in changed() if each["what"] != what]
 
@@ -47,6 +57,8 @@ def without(what):
     "notes",
     [
         changed(),
+        keyed("pending", APPROVED, "already_used"),
+        [*keyed("already_used"), note("key presented", call="c")],
         [*without("decided"), note("killed", victim="owner")],
         [*without("decided"), note("interrupted", call="c")],
         changed(note("decided", **NO_LOG), note("outage", name="full_disk", began=1)),
@@ -70,10 +82,11 @@ def test_sound_record_passes(notes):
         ("answer lost", changed(note("decided", allowed=False, resolution="cancelled", reason="stopped"))),
         *(
             ("applied twice", [*changed(), note(what)])
-            for what in ("decided", "grant", "audited", "announced", "journalled")
+            for what in ("decided", "grant", "audited", "announced", "journalled", "tool ran")
         ),
         ("wrongly allowed", without("answer tried")),
         ("wrongly allowed", without("audited")),
+        ("wrongly allowed", changed(note("tool ran", call="other"))),
         ("wrongly allowed", changed(note("answer tried", time=4))),
         ("wrongly allowed", changed(note("prompt", answer=None))),
         ("wrongly allowed", changed(note("grant", call="other"))),
@@ -91,6 +104,12 @@ def test_sound_record_passes(notes):
         ("two fates", changed(note("steer refused", message="m", code="guard_conflict"))),
         ("two fates", changed(note("stop acknowledged", reply={"outcome": "retracted", "messageId": "m"}))),
         ("two fates", [*changed(), note("steer acknowledged", reply=ACCEPTED | {"created": 2})]),
+        ("applied twice", keyed(APPROVED, APPROVED)),
+        ("answer lost", keyed("already_used")),
+        ("answer lost", keyed("timed_out")),
+        ("two fates", keyed(APPROVED, "timed_out")),
+        ("wrongly allowed", [each for each in keyed(APPROVED) if each["what"] != "answer tried"]),
+        ("wrongly allowed", [each for each in keyed(APPROVED) if each["what"] != "audited"]),
         ("crashed", changed(note("crashed", error="KeyError"))),
     ],
 )

@@ -30,6 +30,8 @@ def test_promises_hold_through_kills_and_outages(database, size):
     # A run in which nothing got through, or nothing failed, would prove nothing.
     assert min(result["prompts"]["answered"], result["prompts"]["rejected"], result["tickets"]["admitted"]) > size / 100
     assert {"gate_error", "timed_out"} <= result["decisions"].keys()
+    assert {"pending", "user_approved", "user_denied", "already_used"} <= result["keyed"].keys()
+    assert result["resumed"]
     assert len(result["killed"]) == 7
     assert result["forked"] > 0
     assert result["interrupted"] > 0
