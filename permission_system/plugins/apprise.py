@@ -98,12 +98,16 @@ class AppriseNotifier(Notifier):
         for event in service.events(
             channels.UI_PROMPT, channels.PROMPT_OPENED, channels.FORM_PUBLISHED, channels.TURN_ENDED
         ):
-            if not isinstance(event.payload, Waiting | TurnEnded) or not (session := service.session(event.session_id)):
+            if not isinstance(event.payload, Waiting | TurnEnded):
                 continue
-            notice = self._notice(system, event.payload, session.session_id, session.agent)
+            # The prompt of a keyed call needs no session in the ledger.
+            prompt = system.inbox.find(event.payload.request_id) if isinstance(event.payload, UiPromptEvent) else None
+            if not (source := service.session(event.session_id) or prompt):
+                continue
+            notice = self._notice(system, event.payload, event.session_id, source.agent)
             if notice and notice.id and (notice.is_open or system.ledger.backend.now() - event.time < FRESH_SECONDS):
                 try:
-                    self._send(system, notice, session.project)
+                    self._send(system, notice, source.project)
                     service.report(None)
                 except PluginError as error:
                     service.report(str(error))

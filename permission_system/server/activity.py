@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from permission_hookspecs import WireModel
 from permission_system.events import audit_search
@@ -19,8 +19,11 @@ from permission_system.system import TenantView
 _RECENT_CALLS = 200
 
 _c = tables.entries.c
-_WAITING = select(_c.session_id, _c.id).where(_c.kind == PROMPT.name, _c.closed == 0).order_by(_c.created)
-_WAITING_OF_TENANT = _WAITING.where(_c.tenant == bindparam("tenant"))
+# Keyed calls leave prompts, perhaps very many, in sessions that are closed.
+_OPEN = select(tables.sessions.c.id).where(tables.sessions.c.closed == 0)
+_WAITING = select(_c.created, _c.session_id, _c.id).where(
+    _c.session_id.in_(_OPEN), _c.kind == PROMPT.name, _c.closed == 0
+)
 
 
 class Waiting(WireModel):
@@ -48,9 +51,9 @@ def activity(ledger: Ledger, view: TenantView) -> Activity:
     are_open = {each.session_id for each in view.steering.sessions()}
     prompts: dict[str, list[str]] = {}
     tenants = view.tenants
-    of_tenants = (row for tenant in tenants or () for row in ledger.rows(_WAITING_OF_TENANT, tenant=tenant))
-    for session_id, id in ledger.rows(_WAITING) if tenants is None else of_tenants:
-        prompts.setdefault(session_id, []).append(id)
+    for _, session_id, id in sorted(ledger.rows(_WAITING)):
+        if session_id in are_open:
+            prompts.setdefault(session_id, []).append(id)
     recent = audit_search.search(audit_search.AuditQuery(tenant=tenants), _RECENT_CALLS).items if are_open else ()
     last_calls = {each.session_id: each for each in reversed(recent) if each.session_id in are_open}
     return Activity(
