@@ -94,7 +94,7 @@ class AskPerson:
                 self._grants.give(call, answer, by or "user", transaction)
 
         is_granted = partial(self._is_granted, ask)
-        has_dialog = bool(observer and observer.has_dialog)
+        has_dialog = bool(observer and observer.has_dialog) and call.approvers == 1  # one Yes there would run it
         context = observer.context() if observer else None
         if context is None and not call.forwarding:
             context = TaskContext(branch=branch_of(self._session.project))

@@ -7,6 +7,7 @@ from typing import Any
 from permission_hookspecs import ALLOWING
 from permission_system.events.masking import MaskedCall, mask
 from permission_system.gate.call import Call, Decision, PolicyChain
+from permission_system.gate.ui import DialogObserver
 from permission_system.inbox.models import Edit
 from permission_system.policy.arguments import as_json, same_json
 from permission_system.policy.grants import Asked, asks_nothing_new
@@ -44,9 +45,11 @@ def _still_binding(call: Call, policies: PolicyChain) -> tuple[Asked, ...]:
     return tuple(ask.model_copy(update={"value": call.tool, "span": None, "line": None}) for ask in theirs)
 
 
-def objection(call: Call, policies: PolicyChain, input: Mapping[str, Any]) -> str | None:
-    """Why the rules deny the call with this input, masked, or None."""
+def objection(call: Call, policies: PolicyChain, host: DialogObserver | None, input: Mapping[str, Any]) -> str | None:
+    """Why the call may not run with this input, masked, or None."""
     try:
+        if host and (reason := host.check_edit(input)):
+            return mask(reason)
         judged = policies.judge(edited(call, Edit(input=dict(input), by=""), policies))
     except Exception as error:
         return f"It cannot be judged: {mask(str(error))}"

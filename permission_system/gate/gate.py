@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -27,6 +27,7 @@ from permission_system.gate.ask_person import AskPerson, Dialogs
 from permission_system.gate.ask_server import ServerAddress
 from permission_system.gate.call import BoundPolicy, Call, Decision, PolicyChain
 from permission_system.gate.context import STOPPED, Ask, GateSession, PresentedKey, TurnChain, Wait
+from permission_system.gate.deferral import Deferral
 from permission_system.gate.keys import SessionKeys
 from permission_system.gate.publisher import Publisher
 from permission_system.gate.session_grants import GrantKeys, SessionGrants
@@ -143,6 +144,8 @@ class Gate:
         if original and original.cancel is wait.cancel:
             # It comes from a child session, whose gate cancels it, and knows whether a Stop is meant for it.
             wait.observer, wait.policies, stoppable = original.observer, original.policies, False
+            if deferral := original.call.deferral:
+                wait.call = call._replace(deferral=Deferral(host_asks=True, spent=deferral.spent))
         is_exempt = call.keyed is not None and self.was_replaced
         if is_exempt and call.keyed:
             wait.call = call._replace(keyed=call.keyed.model_copy(update={"wait": False}))
@@ -154,13 +157,23 @@ class Gate:
                 decision = _failure(wait.call, error)
             finally:
                 if os.getpid() == process:  # a forked process unwinds its copy of this call as it exits
-                    decision = wait.observer.confirm(decision) if wait.observer else decision
+                    decision = self._confirmed(wait, call, decision)
                     if decision.is_news:
                         named = wait.call._replace(request_id=decision.request_id)
                         decision = self._record(named, decision, wait, stream_only=original is not None)
                     if original:
                         original.grants = decision.grants
         return edits.for_caller(decision, call.input)
+
+    def _confirmed(self, wait: Wait, as_made: Call, decision: Decision) -> Decision:
+        """A host's own dialog may have been faster than an edit. Then it is the original that is recorded."""
+        if wait.observer:
+            decision = wait.observer.confirm(decision)
+            if wait.call.edit and decision.edit is None:
+                wait.call = as_made
+                with suppress(Exception):
+                    wait.call = self.policies.judge(as_made)
+        return decision
 
     def _decide_keyed(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
         """A decision stands once it is recorded under the key. If another process came first, decide again."""
@@ -205,7 +218,7 @@ class Gate:
             settings = self.policies.settings()
             if (decision := self._without_asking(call, by_policy, settings.authorizer_chain)) is not None:
                 return decision
-            check_edit = partial(edits.objection, call, self.policies)
+            check_edit = partial(edits.objection, call, self.policies, wait.observer)
             answer = yield from self._ask(Ask(call, wait, revision, settings, True, approved_by, check_edit), by_policy)
             if answer is not None and not answer.allowed:
                 return answer

@@ -64,6 +64,10 @@ class DialogObserver:
         """What the agent is working on, for the prompt's card."""
         return None
 
+    def check_edit(self, input: Mapping[str, Any]) -> str | None:
+        """Why the agent could not run the call with exactly this input, or None."""
+        return None
+
     def opened(self, prompt: "PendingPrompt") -> None:
         """Called when a prompt for the call is in the inbox, and again for each prompt that replaces it."""
 

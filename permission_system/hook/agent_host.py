@@ -58,6 +58,7 @@ class HookEvent:
     tool_input: dict[str, Any] = field(default_factory=dict)
     tool_use_id: str | None = None
     permission_suggestions: Any = None
+    takes_edits: bool = False  # from a shim: it runs the `input` of its reply
     prompt: Any = None  # the person's words, in a `message` event
     tool_calls: list[dict[str, Any]] = field(default_factory=list)  # a batch's `tool_use_id`s and `tool_response`s
 
@@ -74,7 +75,7 @@ class HookReply(NamedTuple):
     reason: str = ""
     context: str = ""  # steering messages for the model
     halt: str = ""  # why the turn must end now, if it must
-    input: dict[str, Any] | None = None  # with an allow: what the call is to run with, from `answered_input`
+    input: dict[str, Any] | None = None  # with an allow: what the call is to run with: an edit, or `answered_input`
 
 
 class ObservedResult(NamedTuple):
@@ -121,6 +122,10 @@ class AgentHost(HostProfile, ABC):
 
     def allow_overreaches(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
         """Whether our allow could skip more than its prompt, such as a deny rule of its own. If so, it gets none."""
+        return False
+
+    def can_edit(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        """Whether it runs exactly the `input` of an allow in reply to this event, and never the original."""
         return False
 
     def is_headless(self, event: HookEvent) -> bool:

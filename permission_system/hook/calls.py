@@ -1,11 +1,13 @@
 """A host's tool call that waits for a person: in the inbox alone, or in the host's dialog as well."""
 
+import json
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from permission_system.concurrency import CancelToken, set_result_once
 from permission_system.gate import reasons
@@ -14,9 +16,11 @@ from permission_system.gate.call import Decision
 from permission_system.gate.deferral import same_input
 from permission_system.gate.ui import DialogObserver
 from permission_system.hook.agent_host import AgentHost, HookEvent, ObservedResult
+from permission_system.inbox.approvals import wants_several
 from permission_system.inbox.away import is_away
 from permission_system.inbox.models import Answer
 from permission_system.inbox.task_context import TaskContext
+from permission_system.policy.arguments import same_json
 from permission_system.terminals import processes
 
 if TYPE_CHECKING:
@@ -47,7 +51,7 @@ def hint_for(host_title: str, why: str) -> str:
 class HookCall(DialogObserver):
     """A call whose ask, if there is one, waits in the inbox alone."""
 
-    def __init__(self, event: HookEvent) -> None:
+    def __init__(self, event: HookEvent, host: AgentHost) -> None:
         self.cancel = CancelToken()
         self.event = event
         self.prompt: PendingPrompt | None = None
@@ -57,6 +61,7 @@ class HookCall(DialogObserver):
         self.over: Future[None] = Future()  # its session holds it no longer
         self.describe: Callable[[], TaskContext] = TaskContext
         self.has_lookalike = False  # another call's process could be taken for this one's
+        self._host = host
 
     @property
     def needs_person(self) -> bool:
@@ -64,6 +69,19 @@ class HookCall(DialogObserver):
 
     def context(self) -> TaskContext:
         return self.describe()
+
+    def check_edit(self, input: Mapping[str, Any]) -> str | None:
+        """Some hosts merge an edit into the original, and most read numbers as JavaScript does."""
+        title = self._host.title
+        if input.keys() != self.event.tool_input.keys():
+            return f"{title} can run other values, but no argument can be added or removed"
+        if not same_json(json.loads(json.dumps(input), parse_int=lambda digits: int(float(digits))), input):
+            return f"{title} would round a number in it"
+        if self._host.leaves_sandbox(replace(self.event, tool_input=dict(input))) != self._host.leaves_sandbox(
+            self.event
+        ):
+            return f"An edit cannot change whether the call runs in {title}'s sandbox"
+        return None
 
     def opened(self, prompt: "PendingPrompt") -> None:
         self.prompt = prompt
@@ -89,11 +107,10 @@ class FollowedCall(HookCall, ABC):
     """A call that the host's dialog asks about. It is followed until the host shows what became of it."""
 
     def __init__(self, event: HookEvent, host: AgentHost, host_pid: int) -> None:
-        super().__init__(event)
+        super().__init__(event, host)
         self.result: Future[ObservedResult] = Future()
         self.delivered = False  # a hook beside the dialog was given the inbox's answer
         self.dialog_name = f"{host.title}'s dialog"
-        self._host = host
         self._host_pid = host_pid
         self._transcript = host.transcript_of(event)
         self._earlier_children: set[int] | None = None
@@ -185,10 +202,19 @@ class DialogCall(FollowedCall):
         if only_there:
             self.leave_to_dialog(only_there)
 
+    @property
+    def _delivered_edit(self) -> bool:
+        return self.delivered and self.proposal.result().input is not None
+
     def look(self) -> None:
-        if self.shown.done():
+        if self._delivered_edit:  # its transcript does not say which input has started
+            if (
+                result := self._host.result_in(self._transcript, self.event.tool_use_id or "")
+            ) and result.fate != "ran":
+                self.observe(result)
+        elif self.shown.done():
             super().look()
-        elif self.prompt and not is_away():
+        elif self.prompt and not is_away() and not wants_several(self.prompt.prompt):
             self.has_dialog = True
             if not self.prompt.prompt.needs_confirmation:
                 self.prompt.cancel("superseded")  # the gate asks again
@@ -202,6 +228,8 @@ class DialogCall(FollowedCall):
 
     def observe(self, result: ObservedResult, after: HookEvent | None = None) -> None:
         with self._settling:
+            if after and self._delivered_edit and same_json(after.tool_input, self.event.tool_input):
+                self.delivered = False  # the person at the dialog was faster
             if not set_result_once(self.result, result):
                 return
             if self.prompt and not self.prompt.future.done():
@@ -215,7 +243,9 @@ class DialogCall(FollowedCall):
             result = self.result.result()
             with self._settling:
                 self._final = self._conclude(self.prompt, decision, result)
-        final = decision if self._final is None else self._final
+        final = self._final
+        if final is None or (final.resolution, final.decided_by) == (decision.resolution, decision.decided_by):
+            return decision
         return decision.amended(final.resolution, final.decided_by, final.reason)
 
     def _conclude(self, prompt: "PendingPrompt", proposal: Decision, result: ObservedResult) -> Decision:
@@ -235,7 +265,9 @@ class DialogCall(FollowedCall):
         return proposal.amended("cancelled", "nobody", _NOT_SEEN[result.fate].format(host=self._host.title))
 
     def _settle_as(self, prompt: "PendingPrompt", result: ObservedResult) -> None:
-        if result.fate in _NOT_SEEN:
+        if result.fate in _NOT_SEEN or getattr(
+            prompt.prompt.question, "edited_by", None
+        ):  # the dialog shows the original
             prompt.cancel()
         else:
             prompt.settle(Answer.allow() if result.fate == "ran" else Answer.deny(), by=self.dialog_name)

@@ -1,6 +1,7 @@
 """The steps that the handlers of a hook's events share: taking a call to the gate, and replying to the host."""
 
 from concurrent.futures import wait
+from dataclasses import replace
 from functools import partial
 
 from permission_system.adapters.runs import as_context
@@ -27,11 +28,13 @@ class HookExchange:
 
     def authorize(self, call: HookCall, deferral: Deferral | None) -> None:
         """Send the call through the gate, and return once it is settled or waits for a person."""
-        ask = self.gate_for(call.event, call.cancel)
+        ask, request = self.gate_for(call.event, call.cancel), self.request
+        can_note = "after_tool" in self.host.carries_context and not self.host.question_in(call.event)
+        can_edit = can_note and self.host.can_edit(call.event, request.variables, request.host_argv)
 
         def authorize() -> None:
             try:
-                decision = ask(observer=call, deferral=deferral)
+                decision = ask(observer=call, deferral=deferral, can_edit=can_edit, can_note=can_note)
             except BaseException as error:
                 self.session.remove(call)
                 call.decision.set_exception(error)
@@ -68,6 +71,15 @@ class HookExchange:
                 call.abandon(HOOK_GONE)
         return call.decision.result(RECORDING_SECONDS)
 
+    def deliver(self, call: HookEvent, decision: Decision) -> bool:
+        """Reply with a decision. Its remark goes along, or else with the call's result. True once the host has it."""
+        reply = reply_to(decision)
+        if decision.remark and self.request.kind in self.host.carries_context:
+            reply = reply._replace(context=decision.remark)
+        elif decision.remark:
+            self.session.keep_remark(as_run(call, decision), decision.remark)
+        return self.answer(reply)
+
     def answer(self, reply: HookReply) -> bool:
         """Add the steering messages that wait, or a halt if the turn was stopped. True once the host has the reply."""
         if self.steer(reply):
@@ -99,4 +111,8 @@ class HookExchange:
 
 
 def reply_to(decision: Decision) -> HookReply:
-    return HookReply("allow") if decision.allowed else HookReply("deny", decision.message)
+    return HookReply("allow", input=decision.input) if decision.allowed else HookReply("deny", decision.message)
+
+
+def as_run(call: HookEvent, decision: Decision) -> HookEvent:
+    return call if decision.input is None else replace(call, tool_input=decision.input)

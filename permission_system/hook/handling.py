@@ -5,7 +5,7 @@ from concurrent.futures import wait
 from permission_system.gate.deferral import Deferral
 from permission_system.hook.agent_host import HookEvent, HookReply, ObservedResult
 from permission_system.hook.calls import AFTER_HOOK, HOOK_GONE, TWINS, DialogCall, FollowedCall, HookCall
-from permission_system.hook.exchange import RECORDING_SECONDS, HookExchange, reply_to
+from permission_system.hook.exchange import RECORDING_SECONDS, HookExchange, as_run
 from permission_system.hook.host_prompts import HostPromptHandler
 from permission_system.hook.install import hears_prompts
 from permission_system.hook.questions import QuestionHandler
@@ -52,7 +52,7 @@ class HookHandler(HookExchange):
         deferral = None
         if hears_prompts(host, self.request.variables):
             deferral = Deferral(host_asks=was_refused, caution=host.leaves_sandbox(event))
-        call = HookCall(event)
+        call = HookCall(event, host)
         if timing := host.ask_dialog(event, self.request.variables):
             why = None if timing == "beside_hook" else AFTER_HOOK
             call = DialogCall(event, host, self.request.host_pid, only_there=why, held=is_away())
@@ -67,8 +67,11 @@ class HookHandler(HookExchange):
             if host.asks_questions_at == "before_tool" and (question := host.question_in(event)):
                 QuestionHandler(self.session, self.request).put(event, question, "after_hook")
                 return
-            self.session.let_pass(event, decision, deferral)
-        self.answer(HookReply() if is_left else reply_to(decision))
+            self.session.let_pass(as_run(event, decision), decision, deferral)
+        if is_left:
+            self.answer(HookReply())
+        else:
+            self.deliver(event, decision)
         if decision.allowed and event.tool_name in host.hides_subagents_in:
             with self.session.lock:
                 self.session.hidden_subagents += 1
@@ -97,7 +100,7 @@ class HookHandler(HookExchange):
             if event.tool_name in self.host.hides_subagents_in and self.session.hidden_subagents:
                 self.session.hidden_subagents -= 1
         self.session.note(self.event)
-        self.answer(HookReply())
+        self.answer(HookReply(context=self.session.take_remark(event)))
 
     def _after_batch(self) -> None:
         responses = [(each.get("tool_use_id", ""), each.get("tool_response")) for each in self.event.tool_calls]
@@ -109,7 +112,7 @@ class HookHandler(HookExchange):
                 seen.append((call, results[call.event.tool_use_id]))
             elif not call.event.tool_use_id and call.event.agent_id == self.event.agent_id:
                 seen.append((call, ObservedResult("unknown")))
-        self._observe(seen)
+        self._observe(seen, self.event if self.event.tool_name else None)
         with self.session.lock:
             self.session.forget_passed(results)
             invitation = self.host.invite_retries(self.session.left, responses)

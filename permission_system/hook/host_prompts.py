@@ -10,6 +10,7 @@ from permission_system.hook.agent_host import HookEvent, HookReply
 from permission_system.hook.calls import HOOK_GONE, DialogCall, HookCall, is_about
 from permission_system.hook.exchange import RECORDING_SECONDS, HookExchange, reply_to
 from permission_system.hook.questions import QuestionHandler
+from permission_system.hook.sessions import PassedCall
 from permission_system.inbox.away import is_away
 from permission_system.inbox.models import HOST_SANDBOX, ApprovalQuestion
 from permission_system.policy import Verdict
@@ -39,7 +40,7 @@ class HostPromptHandler(HookExchange):
 
     def _take_approval(self) -> bool:
         """Whether a person has just approved this call, and knew all that a Yes to the host consents to."""
-        latest = next((each for each in reversed(self.session.passed) if is_about(self.event, each.event)), None)
+        latest = next(reversed(self._passed()), None)
         if latest is None:
             return False
         if caution := self.host.caution(self.event):
@@ -58,10 +59,18 @@ class HostPromptHandler(HookExchange):
             self._only_list(verdict, calls.NO_HOOK_ANSWERS)
         elif verdict.action == "deny":
             self._refuse()
+        elif verdict.deciding.approvers > 1:  # they are asked before the host looks, and its dialog is no stand-in
+            if any(each.approved for each in self._passed()):
+                self._leave()
+            else:
+                self._refuse()
         elif not is_listed and self.host.wants_a_person(event):
             self._take_over(verdict)
         else:
             self._leave()
+
+    def _passed(self) -> list[PassedCall]:
+        return [each for each in self.session.passed if is_about(self.event, each.event)]
 
     def _leave(self) -> None:
         self.session.note(self.event, blocked=not self.session.dialogs())
@@ -90,8 +99,7 @@ class HostPromptHandler(HookExchange):
         """The event with the id of the latest call that it could be for, and whether another is just like that."""
         event = self.event
         with self.session.lock:
-            alike = [each for each in self.session.passed if is_about(event, each.event)]
-            alike = [each for each in alike if event.tool_use_id in (None, each.event.tool_use_id)]
+            alike = [each for each in self._passed() if event.tool_use_id in (None, each.event.tool_use_id)]
             if alike:
                 self.session.passed.remove(alike[-1])
                 event = replace(event, tool_use_id=alike[-1].event.tool_use_id)
@@ -100,11 +108,11 @@ class HostPromptHandler(HookExchange):
 
     def _take_over(self, verdict: Verdict) -> None:
         """The host wants a person's approval. That becomes our ask, which no rule of ours answers."""
-        host = self.host
+        host, spent = self.host, [grant for each in self._passed()[-1:] for grant in each.grants if grant.uses_left]
         event, has_twin = self._identified()
         with self.session.lock:
             left = self.session.left.end(event.tool_use_id)
-        deferral = left.deferral if left else Deferral()
+        deferral = left.deferral if left else Deferral(spent=spent)
         deferral.host_asks = True
         own_reasons = Caution("<host-rule>", f"{host.title} asks about it for reasons of its own")
         deferral.caution = host.caution(event) or (None if verdict.deferred else own_reasons)
@@ -116,7 +124,7 @@ class HostPromptHandler(HookExchange):
         if timing and not event.tool_use_id and not is_held:  # what the person chooses there could not be followed
             self._only_list(verdict, calls.UNKNOWN_CALL)
             return
-        call = HookCall(event)
+        call = HookCall(event, host)
         if timing and event.tool_use_id:
             why = calls.AFTER_HOOK if timing != "beside_hook" else calls.TWINS if has_twin else None
             call = DialogCall(event, host, self.request.host_pid, only_there=why, held=is_held)
@@ -125,7 +133,7 @@ class HostPromptHandler(HookExchange):
         self.request.connection.on_gone(lambda: None if call.shown.done() else call.abandon(HOOK_GONE))
         self.authorize(call, deferral)
         if not (isinstance(call, DialogCall) and self.goes_to_dialog(call)):
-            self.answer(reply_to(self.decision(call)))
+            self.deliver(event, self.decision(call))
         elif call.dialog_only:
             self.request.reply(HookReply())
         else:
@@ -141,7 +149,7 @@ class HostPromptHandler(HookExchange):
         dialog.look()
         if dialog.proposal.done() and not (dialog.result.done() or ended.done()):
             dialog.delivered = True  # before the host can act on it
-            written = dialog.delivered = self.answer(reply_to(dialog.proposal.result()))
+            written = dialog.delivered = self.deliver(dialog.event, dialog.proposal.result())
             self.session.report()
         else:
             written = self.request.reply(HookReply())

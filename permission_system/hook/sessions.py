@@ -24,6 +24,7 @@ from permission_system.hook.request import HookRequest
 from permission_system.hook.transcripts import Transcript
 from permission_system.hook.typing_in import Typist
 from permission_system.hook.unreported import UnreportedDialog
+from permission_system.inbox.models import Grant
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.policy import find_project
 from permission_system.session import Session
@@ -61,6 +62,7 @@ class PassedCall(NamedTuple):
     event: HookEvent
     approved: bool  # by a person, just now
     may_leave_sandbox: bool  # by an approval or a grant that said so
+    grants: tuple[Grant, ...]  # that allowed it
 
 
 class HostSession:
@@ -69,6 +71,7 @@ class HostSession:
     def __init__(self, request: HookRequest, session: Session) -> None:
         self.host = request.host
         self.root = request.root
+        self._remarks: list[tuple[HookEvent, str]] = []
         self.main = TurnFollower(session)  # the host's own agent
         self.process = HostProcess(request.host_pid)
         self.closed = False
@@ -143,9 +146,22 @@ class HostSession:
         approved = decision.resolution.startswith("user_approved")
         was_told = bool(deferral and deferral.caution) and (approved or decision.resolution in _BY_GRANT)
         with self.lock:
-            self.passed = [*self.passed[-MOST_CALLS:], PassedCall(event, approved, was_told)]
+            self.passed = [*self.passed[-MOST_CALLS:], PassedCall(event, approved, was_told, decision.grants)]
             if deferral and decision.resolution == "left_to_host":
                 self.left.add(LeftCall(event.tool_use_id, event.agent_id, event.tool_name, event.tool_input, deferral))
+
+    def keep_remark(self, call: HookEvent, remark: str) -> None:
+        """Until the call's result, which is the first reply that can carry it."""
+        with self.lock:
+            self._remarks = [*self._remarks[-MOST_CALLS:], (call, remark)]
+
+    def take_remark(self, after: HookEvent) -> str:
+        with self.lock:
+            for call, remark in reversed(self._remarks):
+                if call.tool_use_id == after.tool_use_id and (call.tool_use_id or is_about(after, call)):
+                    self._remarks.remove((call, remark))
+                    return remark
+        return ""
 
     def forget_passed(self, ids: Collection[str | None]) -> None:
         self.passed = [each for each in self.passed if each.event.tool_use_id not in ids]

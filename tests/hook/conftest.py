@@ -27,6 +27,10 @@ class Approver:
     def answer(self, answer=None, prompt=None):
         return self.inbox.answer((prompt or self.prompt()).identity, answer or Answer.allow(), by="tester")
 
+    def edit(self, prompt, **changes):
+        """Allow it with other arguments, and a note."""
+        return self.answer(Answer.allow(input=prompt.question.input | changes, note="Keep it tidy"), prompt)
+
     def settled(self, prompt):
         return eventually(lambda: (found := self.inbox.get(prompt.ref)).closed and found.outcome)
 

@@ -96,18 +96,19 @@ def test_one_run_is_allowed_denied_asked_about_steered_and_stopped(
     host, prepare, processes, model, approver, project, home
 ):
     (project / "precious").touch()
-    first = ["touch allowed", "rm precious", "mkdir approved", "mkdir refused", "mkdir orphan", *FAULTS]
+    first = ["touch allowed", "rm precious", "mkdir proposed", "mkdir refused", "mkdir orphan", *FAULTS]
     last = ["mkdir stopped", "touch after-stop"]
     steps = [*(shell(host, each) for each in first), *DELEGATING[host], *(shell(host, each) for each in last)]
     model.scripts |= {"do the job": steps, "the subtask": [shell(host, "mkdir delegated")]}
     process = prepare(host).start(*HEADLESS[host], "do the job")
     processes(process.pid)
 
-    prompt = prompt_for(approver, "mkdir approved")
+    prompt = prompt_for(approver, "mkdir proposed")
     session = approver.session(prompt.identity.session_id)
     assert (session.agent, session.project, session.turn_state) == (host, str(project), "running")
     approver.steering.steer(session.session_id, "Mind the gap", message_id="m1", guard=session.guard)
-    approver.answer(prompt=prompt)
+    assert prompt.question.can_edit == (host != "qwen")
+    approver.edit(prompt, **{"command": "mkdir approved"} if host != "qwen" else {})
     approver.answer(Answer.deny("Not that one"), prompt_for(approver, "mkdir refused"))
     prompt_for(approver, "mkdir orphan")
     assert approver.steering.ticket(session.session_id, "m1").state == "admitted"
@@ -119,11 +120,13 @@ def test_one_run_is_allowed_denied_asked_about_steered_and_stopped(
     approver.steering.stop(session.session_id, turn_id=stopped.identity.turn_id)
     process.communicate(timeout=90)
 
-    assert sorted(path.name for path in project.iterdir()) == ["allowed", "approved", "delegated", "precious"]
+    made = "proposed" if host == "qwen" else "approved"
+    assert sorted(path.name for path in project.iterdir()) == sorted(["allowed", made, "delegated", "precious"])
     assert "policy_deny" in results[1]
     assert "Not that one" in results[3]
     assert [result for result in results[4:8] if not re.search("(?i)block|denied|not found", result)] == []
     assert [request.text.count("Mind the gap") for request in model.requests[2:5]] == [0, 1, 1]
+    assert [request.text.count("Keep it tidy") for request in model.requests[2:5]] == [0, 1, 1]
     assert delegated.identity.session_id == session.session_id
     assert (delegated.question.forwarding is not None) == (host != "pi")
     assert (len(model.requests) == requests) == (host in ("opencode", "pi"))  # no hook ends the others' turns
@@ -146,7 +149,7 @@ def open_pane(prepare, processes):
 @needs_tmux
 def test_pi_asks_what_is_deferred_in_a_dialog_and_the_inbox_at_once(prepare, open_pane, model, approver, project, home):
     (home / "policy.json").write_text('{"extends": "starter"}')
-    names = ["yes-here", "no-here", "yes-there", "no-there"]
+    names = ["yes-here", "no-here", "proposed", "no-there"]
     model.scripts["do the job"] = [shell("pi", f"touch {name}") for name in names]
     pane = open_pane(prepare("pi"), "do the job")
 
@@ -158,7 +161,7 @@ def test_pi_asks_what_is_deferred_in_a_dialog_and_the_inbox_at_once(prepare, ope
     pane.keys("Down", "Enter")
     ask("no-here")
     pane.keys("Enter")
-    approver.answer(prompt=ask("yes-there"))
+    approver.edit(ask("proposed"), command="touch yes-there")
     approver.answer(Answer.deny("Not that one"), ask("no-there"))
 
     assert "Allow once" not in pane.wait_for(DONE)

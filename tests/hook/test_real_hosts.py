@@ -58,14 +58,14 @@ def finish(process):
 @pytest.mark.parametrize("host", HOSTS)
 def test_calls_are_allowed_denied_asked_about_and_steered(host, begin, model, approver, project, home):
     (project / "precious").touch()
-    commands = ["touch allowed", "rm precious", "mkdir approved", "mkdir refused", "touch after-error"]
+    commands = ["touch allowed", "rm precious", "mkdir proposed", "mkdir refused", "touch after-error"]
     process = begin(host, *(shell(host, command) for command in commands))
 
     first = approver.prompt()
     session = approver.session(first.identity.session_id)
     assert (session.agent, session.project, session.turn_state) == (host, str(project), "running")
     approver.steering.steer(session.session_id, "Mind the gap", message_id="m1", guard=session.guard)
-    assert approver.answer(prompt=first).state == "answered"
+    assert approver.edit(first, command="mkdir approved").state == "answered"
     second = approver.prompt()
     (home / "policy.json").write_text("{broken")
     approver.answer(Answer.deny("Not that one"), second)
@@ -76,6 +76,8 @@ def test_calls_are_allowed_denied_asked_about_and_steered(host, begin, model, ap
     assert "Not that one" in model.results[3]
     assert "policy.json" in model.results[4]
     assert [request.text.count("Mind the gap") for request in model.requests[2:5]] == [0, 1, 1]
+    assert [request.text.count("Keep it tidy") for request in model.requests[2:5]] == [0, 1, 1]
+    assert "The user edited this call" in model.requests[3].text
     ticket = approver.steering.ticket(session.session_id, "m1")
     assert (ticket.state, ticket.turn_id) == ("admitted", session.turn_id)
     assert {(entry.session_id, entry.turn_id) for entry in approver.audit(5)} == {(session.session_id, session.turn_id)}

@@ -1,5 +1,6 @@
 """What a person at each real CLI sees and can do while a prompt waits."""
 
+import json
 import os
 import re
 import time
@@ -142,6 +143,26 @@ def test_the_first_answer_closes_both_claude_codes_dialog_and_the_inbox(open_scr
         *("user_approved", "user_denied", "user_approved", "user_denied", "user_approved"),
         *("cancelled", "policy_allow", "user_denied"),
     ]
+
+
+def test_an_edit_closes_claude_codes_dialog_and_two_approvers_get_none(open_screen, approver, project, home):
+    rules = {"mkdir *": "ask", "touch *": {"action": "ask", "approvers": 2}}
+    (home / "policy.json").write_text(json.dumps({"permission": {"bash": rules}}))
+    screen = open_screen("claude-code")
+    screen.say("go on", bash("mkdir proposed"), bash("touch grave"))
+    screen.pane.wait_for(DIALOG)
+    approver.edit(approver.prompt(), command="mkdir edited")
+    grave = eventually(lambda: [each for each in approver.pending() if each.question.approvers == 2])[0]
+    assert not grave.needs_confirmation
+    approver.answer(prompt=grave)
+    assert DIALOG not in screen.pane.capture()
+    approver.inbox.answer(grave.identity, Answer.allow(), by="ada")
+
+    screen.pane.wait_for(DONE)
+    assert sorted(path.name for path in project.iterdir()) == ["edited", "grave"]
+    assert "Keep it tidy" in screen.model.requests[1].text
+    logged = [(entry.value, entry.edited_by, entry.approvers) for entry in approver.audit(2)]
+    assert logged == [("mkdir edited", "tester", ()), ("touch grave", None, ("tester", "ada"))]
 
 
 def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(open_screen, approver, project, home):

@@ -156,7 +156,11 @@ class ClaudeCode(AgentHost):
             permissionDecision=reply.verdict,
             permissionDecisionReason=reply.reason,
             additionalContext=reply.context,
+            updatedInput=reply.input,
         )
+
+    def can_edit(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        return self.events[call.hook_event_name] == "host_prompt" or not _must_ask_itself(call)
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         return agent_host.folder_in("CLAUDE_CONFIG_DIR", "~/.claude", variables) / "settings.json"

@@ -106,7 +106,11 @@ class Codex(AgentHost):
             why = {"message": reply.reason} if reply.verdict == "deny" else {}
             return event.specific_output(decision=reply.verdict and {"behavior": reply.verdict, **why})
         denial = {"permissionDecision": "deny", "permissionDecisionReason": reply.reason}
-        return event.specific_output(additionalContext=reply.context, **denial if reply.verdict == "deny" else {})
+        edit = {"permissionDecision": "allow", "updatedInput": reply.input} if reply.input else {}
+        return event.specific_output(additionalContext=reply.context, **denial if reply.verdict == "deny" else edit)
+
+    def can_edit(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        return self.events[call.hook_event_name] == "before_tool" and call.tool_name == "Bash"
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         # Trust is filed under this path, and Codex follows links in the variable's folder only.

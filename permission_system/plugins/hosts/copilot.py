@@ -124,10 +124,16 @@ class Copilot(AgentHost):
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
         kind = self.events[event.hook_event_name]
         if kind == "before_tool":
-            return {"permissionDecision": reply.verdict, "permissionDecisionReason": reply.reason}
+            edit = {"modifiedArgs": reply.input} if reply.input else {}
+            return {"permissionDecision": reply.verdict, "permissionDecisionReason": reply.reason, **edit}
         if kind == "finishing":
             return {"decision": "block", "reason": reply.context} if reply.context else {}
         return {"additionalContext": reply.context} if reply.context else {}
+
+    def can_edit(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        """A patch is no object to it, though it is to us."""
+        is_plain = call.tool_input.keys() != {"input"} and "requestSandboxBypass" not in call.tool_input
+        return is_plain and not self.allow_overreaches(call, variables, argv)
 
     def allow_overreaches(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
         """A hook's allow beats even its deny rules."""

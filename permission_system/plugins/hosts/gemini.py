@@ -3,7 +3,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -144,7 +144,10 @@ class Gemini(AgentHost):
             return {"decision": "deny", "reason": reply.context} if reply.context else {}
         halting = {"continue": False, "stopReason": reply.halt} if reply.halt else {}
         denial = {"decision": "deny", "reason": reply.reason} if reply.verdict == "deny" else {}
-        return halting | denial | event.specific_output(additionalContext=reply.context)
+        return halting | denial | event.specific_output(additionalContext=reply.context, tool_input=reply.input)
+
+    def can_edit(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        return True
 
     def settings_file(self, variables: Mapping[str, str] = os.environ) -> Path:
         return agent_host.folder_in("GEMINI_CLI_HOME", "~", variables) / ".gemini/settings.json"

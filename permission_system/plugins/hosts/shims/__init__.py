@@ -1,7 +1,7 @@
 """Hosts that run no command hooks but load JavaScript. Each gets a shim, which relays its events to the hook."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,10 @@ class ShimHost(AgentHost):
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:
         return reply._asdict()
+
+    def can_edit(self, call: HookEvent, variables: Mapping[str, str], argv: Sequence[str]) -> bool:
+        """A shim says so itself, since the one that is installed may be older than this."""
+        return call.takes_edits
 
     def why_not_run(self, response: object) -> ObservedResult:
         """A shim says how a dialog was answered as soon as it knows, in an `after_batch` event."""

@@ -96,10 +96,11 @@ export async function PermissionSystem({ client, directory }) {
       const named = { tool_name: tool, tool_input: args ?? {}, tool_use_id: callID, mcp_servers: mcpServers };
       const fields = { ...session.about, ...named };
       const notice = setTimeout(showNotice, NOTICE_AFTER_MS);
-      const reply = await relay("tool.execute.before", fields, session.turn.signal);
+      const reply = await relay("tool.execute.before", { ...fields, takes_edits: true }, session.turn.signal);
       clearTimeout(notice);
       heed(reply, session);
       if (reply.halt || (reply.verdict && reply.verdict !== "allow")) throw new Error(reply.reason || reply.halt);
+      if (reply.input) Object.assign(args, reply.input);
       session.calls.set(callID, { fields, allowed: reply.verdict === "allow" });
     },
 

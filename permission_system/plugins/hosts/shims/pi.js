@@ -23,6 +23,7 @@ export default function permissionSystem(pi) {
     });
     const fromHook = relay("dialog_opened", call, signal).then((reply) => (reply.verdict ? reply : fromPerson));
     const reply = await Promise.race([fromPerson, fromHook]);
+    if (reply.input) Object.assign(call.tool_input, reply.input);
     const recorded = await reportAnswer(call, reply.answer ?? (reply.verdict === "allow" ? "yes" : "unanswered"));
     over.abort();
     return recorded.failed ? recorded : { ...reply, halt: reply.halt || recorded.halt };
@@ -30,10 +31,11 @@ export default function permissionSystem(pi) {
 
   pi.on("tool_call", async (event, ctx) => {
     const call = callOf(event, ctx);
-    let reply = await relay("tool_call", call, ctx.signal);
+    let reply = await relay("tool_call", { ...call, takes_edits: true }, ctx.signal);
     if (reply.verdict === "ask") reply = await ask(call, reply.reason, ctx);
     if (reply.halt) ctx.abort();
     if (reply.halt || reply.verdict !== "allow") return { block: true, reason: reply.reason || reply.halt };
+    if (reply.input) Object.assign(event.input, reply.input);
   });
 
   pi.on("tool_result", async (event, ctx) => {
