@@ -48,6 +48,7 @@ class GatedClient(sdk.ClaudeSDKClient):
         self._run: Run | None = None
         self._between_turns = TurnFollower(session)
         self._left = LeftCalls()
+        self._remarks: dict[str, str] = {}  # for the results to come, by the id of the call
         self._interrupting: asyncio.Task[None] | None = None
         super().__init__(self._gated(options or sdk.ClaudeAgentOptions()), transport)
 
@@ -87,7 +88,8 @@ class GatedClient(sdk.ClaudeSDKClient):
             replace(matcher, hooks=[partial(self._judging_edits, hook) for hook in matcher.hooks])
             for matcher in hooks.get("PreToolUse", ())
         ]
-        hooks["PreToolUse"] = [*theirs, sdk.HookMatcher(hooks=[self._judge], timeout=_HOOK_TIMEOUT, on_failure="block")]
+        judge = partial(self._judge, can_edit=not theirs)  # of two hooks that edit a call, either may win
+        hooks["PreToolUse"] = [*theirs, sdk.HookMatcher(hooks=[judge], timeout=_HOOK_TIMEOUT, on_failure="block")]
         for event in ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure"):
             hooks[event] = [*hooks.get(event, ()), sdk.HookMatcher(hooks=[self._steer])]
         hooks["PostToolBatch"] = [*hooks.get("PostToolBatch", ()), sdk.HookMatcher(hooks=[self._after_batch])]
@@ -97,8 +99,8 @@ class GatedClient(sdk.ClaudeSDKClient):
         callback = options.can_use_tool and partial(self._judging_callback, options.can_use_tool)
         return replace(options, hooks=hooks, can_use_tool=callback)
 
-    async def _judge(self, event: Any, *_: object) -> Any:
-        return _ruling(await self._before_host(event))
+    async def _judge(self, event: Any, *_: object, can_edit: bool) -> Any:
+        return _ruling(await self._before_host(event, can_edit=can_edit))
 
     async def _judging_edits(self, hook: Any, event: Any, *arguments: Any) -> Any:
         """Hooks run side by side, so the gate's own never sees what another puts in the input's place."""
@@ -120,11 +122,13 @@ class GatedClient(sdk.ClaudeSDKClient):
         }
         # With nobody of its own to ask, the session leaves the prompt to the callback.
         if self._session.can_ask:
-            decision = await self._ask_for_host(event, suggests_rules=bool(context.suggestions))
+            decision = await self._ask_for_host(
+                event, suggests_rules=bool(context.suggestions), can_edit=bool(context.suggestions)
+            )
             if decision is not None and not decision:
                 return sdk.PermissionResultDeny(message=decision.message)
             if decision and context.suggestions:  # without any, an ask rule wants the callback to see the call
-                return sdk.PermissionResultAllow()
+                return sdk.PermissionResultAllow(updated_input=decision.input)
         judged = repr(input)
         result = await callback(tool, input, context)
         if isinstance(result, sdk.PermissionResultDeny) or repr(edited := result.updated_input or input) == judged:
@@ -133,29 +137,36 @@ class GatedClient(sdk.ClaudeSDKClient):
         return result if _may_go_on(decision) else sdk.PermissionResultDeny(message=decision.message)
 
     async def _answer_prompt(self, event: Any, *_: object) -> Any:
-        decision = await self._ask_for_host(event, suggests_rules=bool(event.get("permission_suggestions")))
+        decision = await self._ask_for_host(
+            event, suggests_rules=bool(event.get("permission_suggestions")), can_edit=True
+        )
         if decision is None:
             return {}
-        answer = {"behavior": "allow"} if decision else {"behavior": "deny", "message": decision.message}
+        answer = (
+            {"behavior": "allow", **_updated_input(decision)}
+            if decision
+            else {"behavior": "deny", "message": decision.message}
+        )
         return {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": answer}}
 
     async def _after_batch(self, event: Any, *_: object) -> Any:
         results = [(each["tool_use_id"], each.get("tool_response")) for each in event["tool_calls"]]
-        context = claude_code.invite_retries(self._left, results)
+        remarks = [self._remarks.pop(id, "") for id, _ in results]
+        context = "\n\n".join(filter(None, [*remarks, claude_code.invite_retries(self._left, results)]))
         output = {"hookSpecificOutput": {"hookEventName": "PostToolBatch", "additionalContext": context}}
         return output if context else {}
 
-    async def _before_host(self, event: dict[str, Any]) -> Decision:
+    async def _before_host(self, event: dict[str, Any], *, can_edit: bool = False) -> Decision:
         """Judge a call that Claude Code has yet to hold against its own rules."""
         call = event.get("agent_id"), event["tool_name"], event["tool_input"]
         deferral = Deferral(host_asks=self._left.take_refused(*call))
-        decision = await self._authorize(event, deferral)
+        decision = await self._authorize(event, deferral, can_edit=can_edit)
         if decision.resolution == "left_to_host":
             place = event.get("cwd", self.options.cwd), event.get("permission_mode")
             self._left.add(LeftCall(event.get("tool_use_id"), *call, deferral, *place))
         return decision
 
-    async def _ask_for_host(self, event: dict[str, Any], *, suggests_rules: bool) -> Decision | None:
+    async def _ask_for_host(self, event: dict[str, Any], *, suggests_rules: bool, can_edit: bool) -> Decision | None:
         """Claude Code wants approval. That becomes our ask, if the call was left to it."""
         alike = self._left.like(event.get("agent_id"), event["tool_name"], event["tool_input"])
         if not alike or event["tool_name"] in claude_code.CONVERSING:
@@ -165,17 +176,23 @@ class GatedClient(sdk.ClaudeSDKClient):
         left.deferral.host_asks = True
         left.deferral.caution = claude_code.caution(left.mode, left.input, suggests_rules=suggests_rules)
         return await self._authorize(
-            event | {"cwd": left.cwd, "tool_use_id": event.get("tool_use_id") or left.id}, left.deferral
+            event | {"cwd": left.cwd, "tool_use_id": event.get("tool_use_id") or left.id},
+            left.deferral,
+            can_edit=can_edit,
         )
 
-    async def _authorize(self, event: dict[str, Any], deferral: Deferral) -> Decision:
+    async def _authorize(self, event: dict[str, Any], deferral: Deferral, *, can_edit: bool = False) -> Decision:
         agent = self._run or self._between_turns
         if event.get("agent_id"):
             agent = agent.subagent(event["agent_id"], event.get("agent_type"))
-        cwd = event.get("cwd", self.options.cwd)
-        return await agent.session.authorize_async(
-            event["tool_name"], event["tool_input"], cwd=cwd, call_id=event.get("tool_use_id"), deferral=deferral
+        cwd, id = event.get("cwd", self.options.cwd), event.get("tool_use_id")
+        options: dict[str, Any] = {"can_edit": can_edit and bool(id), "can_note": bool(id)}
+        decision = await agent.session.authorize_async(
+            event["tool_name"], event["tool_input"], cwd=cwd, call_id=id, deferral=deferral, **options
         )
+        if id and decision.remark:
+            self._remarks[id] = decision.remark
+        return decision
 
     async def _steer(self, event: Any, *_: object) -> Any:
         run = self._run
@@ -231,5 +248,10 @@ def _ruling(decision: Decision) -> dict[str, Any]:
             "hookEventName": "PreToolUse",
             "permissionDecision": "allow" if decision else "deny",
             "permissionDecisionReason": decision.message,
+            **_updated_input(decision),
         }
     }
+
+
+def _updated_input(decision: Decision) -> dict[str, Any]:
+    return {} if decision.input is None else {"updatedInput": decision.input}

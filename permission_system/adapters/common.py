@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from permission_system.errors import PermissionSystemError
@@ -13,7 +14,7 @@ class UnsupportedFramework(PermissionSystemError):
     """The installed release of a framework would run tools without the gate."""
 
 
-def require(extra: str, owner: type, *names: str) -> None:
+def require(extra: str, owner: type | ModuleType, *names: str) -> None:
     """Refuse to go on unless the framework's class has each attribute or field.
 
     Overriding a method that the framework no longer calls raises no error by itself: tools just run unjudged.

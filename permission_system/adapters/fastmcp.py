@@ -4,17 +4,21 @@ import logging
 from typing import Any
 
 from permission_system.adapters.common import checked, require
-from permission_system.adapters.mcp import authorize_resource, authorize_tool
+from permission_system.adapters.edits import (
+    UnfitEdit,
+    with_remark,
+)
+from permission_system.adapters.mcp import arguments_to_send, authorize_resource, authorize_tool
 from permission_system.errors import needs_extra
 from permission_system.session import Session
 
 with needs_extra("fastmcp"):
-    from fastmcp.exceptions import ResourceError, ToolError
+    from fastmcp.exceptions import FastMCPError, ResourceError, ToolError
     from fastmcp.resources import ResourceResult
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
     from fastmcp.server.providers.addressing import parse_hashed_backend_name
     from fastmcp.tools import ToolResult
-    from mcp.types import CallToolRequestParams, ReadResourceRequestParams
+    from mcp.types import CallToolRequestParams, ReadResourceRequestParams, TextContent
 
 require("fastmcp", Middleware, "on_call_tool", "on_read_resource")
 
@@ -35,10 +39,23 @@ class Permissions(Middleware):
         name, arguments = context.message.name, context.message.arguments or {}
         if hashed := parse_hashed_backend_name(name):  # a second address of the same tool
             name = hashed[1]
-        decision = await authorize_tool(self._session, self._server, name, arguments, _meta(context))
+        can_edit = getattr(context.message, "task", None) is None  # a task's result does not pass through here
+        decision = await authorize_tool(self._session, self._server, name, arguments, _meta(context), can_edit=can_edit)
         if not decision:
             raise ToolError(decision.message, log_level=logging.INFO)
-        return await call_next(context)
+        if not (remark := decision.remark):
+            return await call_next(context)
+        try:
+            if (edited := arguments_to_send(decision, self._server, name)) is not None:
+                context = context.copy(message=context.message.model_copy(update={"arguments": edited}))
+            result = await call_next(context)
+        except UnfitEdit as error:
+            raise ToolError(str(error), log_level=logging.INFO) from None
+        except FastMCPError as error:
+            raise ToolError(with_remark(str(error), remark), log_level=error.log_level) from error
+        if isinstance(result, ToolResult):
+            result = result.model_copy(update={"content": [*result.content, TextContent(type="text", text=remark)]})
+        return result
 
     async def on_read_resource(
         self,

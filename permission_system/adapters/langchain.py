@@ -8,11 +8,16 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from permission_system.adapters.common import checked, require, set_to
+from permission_system.adapters.edits import (
+    UnfitEdit,
+    with_remark,
+)
 from permission_system.adapters.langchain_pauses import (
     SavedThread,
     current_point,
@@ -21,7 +26,7 @@ from permission_system.adapters.langchain_pauses import (
     is_outermost_step,
     let_tool_nodes_pause,
 )
-from permission_system.adapters.langchain_tools import FolderUnknown, call_of, locks_of, shell_call_of
+from permission_system.adapters.langchain_tools import FolderUnknown, call_of, can_edit, edited, locks_of, shell_call_of
 from permission_system.adapters.pauses import AlreadyResumed, Pause, Pauses, checked_pause, top_session
 from permission_system.adapters.runs import Run, TurnStopped, enclosing_run, text_of
 from permission_system.concurrency import on_own_thread
@@ -152,13 +157,14 @@ def _gated(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest
         run.raise_if_stopped()
         try:
             call, folder = shell_call_of(request) if locks else (call_of(request), None)
-        except FolderUnknown as error:
+            decision = run.pauses.authorize(run.session, call, current_point.get(), **_options(request, folder))
+            if not decision:
+                return _failure(request, decision.message)
+            request = request if decision.input is None else edited(request, call, decision.input)
+        except (FolderUnknown, UnfitEdit) as error:
             return _failure(request, str(error))
-        where = {"cwd": folder, "call_id": request.tool_call["id"]}
-        if not (decision := run.pauses.authorize(run.session, call, current_point.get(), **where)):
-            return _failure(request, decision.message)
         with _inside(run, stepping=False):
-            return execute(node, request, *rest)
+            return _with_remark(execute(node, request, *rest), request, decision.remark)
 
 
 async def _gated_async(execute: Callable[..., Any], node: ToolNode, request: ToolCallRequest, *rest: Any) -> Any:
@@ -169,15 +175,39 @@ async def _gated_async(execute: Callable[..., Any], node: ToolNode, request: Too
     try:
         async with run.interruptible(), locks.async_lock if locks else nullcontext():
             call, folder = await asyncio.to_thread(shell_call_of, request) if locks else (call_of(request), None)
-            where = {"cwd": folder, "call_id": request.tool_call["id"]}
-            decision = await run.pauses.authorize_async(run.session, call, current_point.get(), **where)
+            options = _options(request, folder)
+            decision = await run.pauses.authorize_async(run.session, call, current_point.get(), **options)
             if not decision:
                 return _failure(request, decision.message)
+            if decision.input is not None:
+                request = await asyncio.to_thread(edited, request, call, decision.input)
             with _inside(run, stepping=False):
-                return await execute(node, request, *rest)
-    except (TurnStopped, FolderUnknown) as error:
+                return _with_remark(await execute(node, request, *rest), request, decision.remark)
+    except (TurnStopped, FolderUnknown, UnfitEdit) as error:
         # Providers refuse a history with an unanswered call. After a Stop, the next step ends the run.
         return _failure(request, str(error))
+
+
+def _options(request: ToolCallRequest, folder: str | None) -> dict[str, Any]:
+    return {"cwd": folder, "call_id": request.tool_call["id"], "can_edit": can_edit(request), "can_note": True}
+
+
+def _with_remark(output: Any, request: ToolCallRequest, remark: str | None) -> Any:
+    """Adds it to the call's tool message, wherever in the tool's output that is."""
+    match output:
+        case _ if not remark:
+            return output
+        case ToolMessage(content=str(text)) if output.tool_call_id == request.tool_call["id"]:
+            return output.model_copy(update={"content": with_remark(text, remark)})
+        case ToolMessage() if output.tool_call_id == request.tool_call["id"]:
+            return output.model_copy(update={"content": [*output.content, {"type": "text", "text": remark}]})
+        case Command():
+            return replace(output, update=_with_remark(output.update, request, remark))
+        case list():
+            return [_with_remark(each, request, remark) for each in output]
+        case dict():
+            return {name: _with_remark(each, request, remark) for name, each in output.items()}
+    return output
 
 
 def _in_front(gate: Callable[..., Any], execute: Callable[..., Any]) -> Callable[..., Any]:

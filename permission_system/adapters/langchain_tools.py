@@ -7,6 +7,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from permission_system.adapters.common import ToolCall, UnsupportedFramework, mcp_call
+from permission_system.adapters.edits import (
+    check_unchanged,
+    edited_arguments,
+)
 from permission_system.errors import needs_extra
 from permission_system.policy.arguments import as_json
 
@@ -70,6 +74,21 @@ def shell_call_of(request: ToolCallRequest) -> tuple[ToolCall, str | None]:
     logical, real = folders
     # After `cd` through a link, `cd ..` leads back out of the link.
     return ToolCall(name, arguments | ({"workdir": logical} if logical != real else {})), real
+
+
+def can_edit(request: ToolCallRequest) -> bool:
+    """A search is judged with another path than it takes."""
+    return not isinstance(_middleware_of(request), FilesystemFileSearchMiddleware)
+
+
+def edited(request: ToolCallRequest, call: ToolCall, input: dict[str, Any]) -> ToolCallRequest:
+    """The request with a person's input in place of its call's. Raises `UnfitEdit`."""
+    arguments, is_shell = edited_arguments(call, input), bool(locks_of(request))
+    if is_shell:
+        arguments.pop("workdir", None)  # it is no argument, but where the shell is
+    request = request.override(tool_call={**request.tool_call, "args": arguments})
+    check_unchanged(input, shell_call_of(request)[0] if is_shell else call_of(request))
+    return request
 
 
 def _shell_process(request: ToolCallRequest) -> Any:

@@ -1,8 +1,8 @@
 """Stands between an MCP client and a server that speaks over stdio: one JSON-RPC message on each line.
 
-Tool calls and resource reads go on only when they are allowed. Every other message goes on as the bytes that it came
-in, so the proxy takes no part in the handshake and fits every version of the protocol. A line that the server might
-read differently than the gate does is refused.
+Tool calls and resource reads go on only when they are allowed. Unless a person edits a call or adds a note, every
+message goes on as the bytes that it came in, so the proxy takes no part in the handshake and fits every version of the
+protocol. A line that the server might read differently than the gate does is refused.
 """
 
 import asyncio
@@ -15,7 +15,11 @@ from itertools import count
 from subprocess import Popen
 from typing import IO, Any, NoReturn
 
-from permission_system.adapters.mcp import authorize_resource, authorize_tool
+from permission_system.adapters.edits import (
+    UnfitEdit,
+    with_remark,
+)
+from permission_system.adapters.mcp import arguments_to_send, authorize_resource, authorize_tool
 from permission_system.concurrency import on_own_thread
 from permission_system.gate.call import Decision
 from permission_system.session import Session
@@ -57,6 +61,7 @@ class McpProxy:
         self._to_client = _LineWriter(client_output)
         self._undecided: dict[str | float, asyncio.Task[None]] = {}  # by request id
         self._gating: set[asyncio.Task[None]] = set()
+        self._remarks: dict[str | float, str] = {}  # for the responses to come, by request id
 
     async def run(self, client_input: IO[bytes]) -> int:
         """Relay until the server has ended, and return its status."""
@@ -72,7 +77,18 @@ class McpProxy:
 
     async def _relay_server(self) -> None:
         while line := await on_own_thread(self._from_server.readline):
-            await self._to_client.write(line)
+            await self._to_client.write(self._with_remark(line) if self._remarks else line)
+
+    def _with_remark(self, line: bytes) -> bytes:
+        with suppress(ValueError, LookupError, TypeError, RecursionError):  # it is no response that has one
+            response = json.loads(line)
+            if "method" not in response and (remark := self._remarks.pop(response["id"])):
+                if "error" in response:
+                    response["error"]["message"] = with_remark(response["error"]["message"], remark)
+                else:
+                    response["result"]["content"] = [*response["result"]["content"], {"type": "text", "text": remark}]
+                return json.dumps(response).encode() + b"\n"
+        return line
 
     async def _relay_client(self, stream: IO[bytes]) -> None:
         try:
@@ -131,7 +147,10 @@ class McpProxy:
         if method == _READ:
             return partial(authorize_resource, self._session, self._name, _text(params, "uri"), meta)
         arguments = _object(params, "arguments")
-        return partial(authorize_tool, self._session, self._name, _text(params, "name"), arguments, meta)
+        can_edit = params.get("task") is None  # a task's result is no response to this request
+        return partial(
+            authorize_tool, self._session, self._name, _text(params, "name"), arguments, meta, can_edit=can_edit
+        )
 
     async def _begin(self, request: _Message, line: bytes, authorize: _Authorize) -> None:
         if request["id"] in self._undecided:
@@ -150,10 +169,22 @@ class McpProxy:
         finally:
             reporting.cancel()
         del self._undecided[request["id"]]  # from here on, a cancellation follows the request to the server
-        if decision:
-            await self._to_server.write(line)
-        else:
+        if not decision:
             await self._to_client.send(_denial(request, decision.message))
+        elif decision.remark:
+            await self._send_with_remark(request, line, decision, decision.remark)
+        else:
+            await self._to_server.write(line)
+
+    async def _send_with_remark(self, request: _Message, line: bytes, decision: Decision, remark: str) -> None:
+        try:
+            edited = arguments_to_send(decision, self._name, request["params"]["name"])
+        except UnfitEdit as error:
+            return await self._to_client.send(_denial(request, str(error)))
+        self._remarks[request["id"]] = remark
+        if edited is None:
+            return await self._to_server.write(line)
+        return await self._to_server.send(request | {"params": request["params"] | {"arguments": edited}})
 
     async def _report_progress(self, request: _Message) -> None:
         """Clients count this as a sign of life, and may show it."""
@@ -168,7 +199,10 @@ class McpProxy:
         """Whether the message cancels a request that was waiting here."""
         params = message.get("params")
         id = params.get("requestId") if message.get("method") == _CANCEL and isinstance(params, dict) else None
-        task = self._undecided.pop(id, None) if id is not None and _is_id(id) else None
+        if id is None or not _is_id(id):
+            return False
+        self._remarks.pop(id, None)
+        task = self._undecided.pop(id, None)
         return bool(task and task.cancel())
 
     async def _refuse(self, message: Any, error: _BadMessage) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from permission_system.adapters.common import ToolCall, checked, require, set_to
 from permission_system.adapters.openai_pauses import current_point, keys_in, let_tools_pause, pausing, resuming
 from permission_system.adapters.openai_tools import UngatedTool as UngatedTool
-from permission_system.adapters.openai_tools import cover, current_authorizer, require_gated
+from permission_system.adapters.openai_tools import cover, current_authorizer, let_functions_be_edited, require_gated
 from permission_system.adapters.pauses import Pause, Pauses, checked_pause
 from permission_system.adapters.runs import Run, text_of
 from permission_system.concurrency import in_background, on_own_thread
@@ -29,7 +29,9 @@ require("openai-agents", agents.AgentBase, "get_all_tools")
 require("openai-agents", agents.FunctionTool, "tool_input_guardrails", "_mcp_tool_binding")
 require("openai-agents", RunHooksBase, "on_tool_start")
 require("openai-agents", tool_execution._FunctionToolBatchExecutor, "_execute_single_tool_body")
+require("openai-agents", tool_execution, "_invoke_function_tool_with_metadata")
 let_tools_pause()
+let_functions_be_edited()
 
 Input = str | list[agents.TResponseInputItem] | agents.RunState[Any]
 
@@ -193,8 +195,8 @@ class _Hooks(agents.RunHooks[Any]):
     async def on_agent_end(self, *arguments: Any) -> None:
         await self._theirs.on_agent_end(*arguments)
 
-    async def _authorize(self, call: ToolCall, call_id: str | None) -> Decision:
-        decision = await self._run.pauses.authorize_async(self._run.session, call, current_point.get(), call_id=call_id)
+    async def _authorize(self, call: ToolCall, **options: Any) -> Decision:
+        decision = await self._run.pauses.authorize_async(self._run.session, call, current_point.get(), **options)
         if not decision:  # a function that is denied has no `on_tool_end`
             await self._fill_queue()
         return decision

@@ -1,20 +1,29 @@
 """A Pydantic AI capability."""
 
 import functools
+import inspect
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from permission_system.adapters.common import ToolCall, checked, mcp_call, require
+from permission_system.adapters.edits import (
+    EDIT_AND_NOTE,
+    UnfitEdit,
+    check_validated,
+    edited_arguments,
+    with_remark,
+)
 from permission_system.adapters.pauses import STORED_AS, Pause, Paused, PausePoint, Pauses
 from permission_system.adapters.runs import Run, enclosing_run, text_of
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import needs_extra
-from permission_system.policy.arguments import as_json
+from permission_system.policy.arguments import as_json, same_json
 from permission_system.session import Session
 
 with needs_extra("pydantic-ai"):
+    from pydantic import BaseModel, ValidationError
     from pydantic_ai import (
         Agent,
         AgentRunResult,
@@ -25,6 +34,8 @@ with needs_extra("pydantic-ai"):
         ModelRetry,
         RunContext,
         ToolDenied,
+        ToolFailed,
+        ToolReturn,
         UserError,
     )
     from pydantic_ai.capabilities import (
@@ -181,22 +192,64 @@ class _GatedToolset(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        call = _mcp_call(self.wrapped, name, tool_args, tool) or ToolCall(name, _input(tool_args, tool))
+        call = self._call(name, tool_args, tool)
         run, id = self.run, ctx.tool_call_id or ""
         point = _pause_point(ctx.messages, id) if run.pauses.enabled and self.can_pause else None
         try:
-            decision = await run.pauses.authorize_async(run.session, call, point, call_id=ctx.tool_call_id)
+            decision = await run.pauses.authorize_async(
+                run.session, call, point, call_id=ctx.tool_call_id, **EDIT_AND_NOTE
+            )
         except Paused as paused:
             _store_key(ctx.messages, id, paused.key)
             raise ApprovalRequired({STORED_AS: {"key": paused.key}}) from None
         if not decision:
             return ToolDenied(decision.message)
         try:
+            if decision.input is not None:
+                tool_args = await _validated(edited_arguments(call, decision.input), tool_args, ctx, tool)
+                await on_own_thread(check_validated, run.session, decision.input, self._call(name, tool_args, tool))
             with run.enclosing():
-                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+                return _with_remark(await self.wrapped.call_tool(name, tool_args, ctx, tool), decision.remark)
+        except UnfitEdit as error:
+            return ToolDenied(str(error))
+        except (ModelRetry, ToolFailed) as error:
+            error.message = with_remark(error.message, decision.remark) if decision.remark else error.message
+            raise
         except (ApprovalRequired, CallDeferred):  # the tool's own: the call stays unanswered, but its key is spent
             _forget_key(ctx.messages, id)
             raise
+
+    def _call(self, name: str, arguments: dict[str, Any], tool: ToolsetTool[Any]) -> ToolCall:
+        return _mcp_call(self.wrapped, name, arguments, tool) or ToolCall(name, _input(arguments, tool))
+
+
+async def _validated(
+    edited: dict[str, Any], original: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+) -> dict[str, Any]:
+    """What the edit left alone stays the object that it was: the JSON of a secret, for one, is only stars."""
+    if _input(original, tool) != as_json(original):
+        (only,) = original.values()
+        original = dict(only) if isinstance(only, BaseModel | dict) else getattr(only, "__dict__", {})
+    kept = {name: each for name, each in original.items() if name in edited and same_json(as_json(each), edited[name])}
+    try:
+        arguments: dict[str, Any] = tool.args_validator.validate_python(edited | kept, context=ctx.validation_context)
+        if tool.args_validator_func and inspect.isawaitable(checking := tool.args_validator_func(ctx, **arguments)):
+            await checking
+    except ValidationError as error:
+        raise UnfitEdit.invalid(error) from None
+    except (ModelRetry, ToolFailed) as error:
+        raise UnfitEdit(error.message) from None
+    return arguments
+
+
+def _with_remark(result: Any, remark: str | None) -> Any:
+    """It follows the tool's result as a user prompt."""
+    if not remark:
+        return result
+    if not isinstance(result, ToolReturn):
+        return ToolReturn(result, content=remark)
+    content = [result.content] if isinstance(result.content, str) else result.content or ()
+    return replace(result, content=[*content, remark])
 
 
 # A paused call's key is in the metadata of the response that made the call, by the call's id.

@@ -56,9 +56,10 @@ async def test_rules_and_answers_from_another_process_decide(claude, session, ma
     (prompt,) = await prompts()
     assert session.current_turn
     ticket = session.steer("use tabs")
-    answer_elsewhere(prompt)
+    answer_elsewhere(prompt, input={"command": "mkdir edited"}, note="a better name")
     assert (await running).result == DONE
-    assert made() == ["allowed", "approved"]
+    assert made() == ["allowed", "edited"]
+    assert model.requests[-1].text.count("a better name") == 1
     assert len({event.call_id for event in events.on("permissions:decision")} - {None}) == 3
     assert "policy_deny" in model.results[1]
     assert model.requests[-1].text.count("use tabs") == 1
@@ -147,9 +148,10 @@ async def test_claude_code_decides_what_is_deferred_and_its_prompt_becomes_ours(
     asked = []
     steps = bash("touch ruled"), *[bash("mkdir asked")] * attempts
     model, options = claude(*steps, allowed_tools=["Bash(touch:*)"], permission_mode=mode)
-    await run(starter(recording(asked, Answer.allow())), options)
+    await run(starter(recording(asked, Answer.allow(input={"command": "mkdir edited"}))), options)
     assert asked == ["mkdir asked"]
-    assert made() == ["asked", "ruled"]
+    assert made() == ["edited", "ruled"]
+    assert "The user edited this call" in model.requests[-1].text
     assert ("make it once more" in model.requests[-1].text) == (mode == "dontAsk")
 
 

@@ -131,6 +131,19 @@ def test_a_node_client_reaches_a_real_server(system, tmp_path):
         system.inbox.answer(only_prompt(system).identity, Answer.allow(), by="ada")
         assert client.hear()["content"][0]["text"] == "shared with Ada"  # which the server had to ask the client
 
+        assert ask("callTool", name="share", arguments={"path": "c"}) == "Waiting for approval"
+        system.inbox.answer(only_prompt(system).identity, Answer.allow(note="only this once"), by="ada")
+        assert client.hear()["content"][1]["text"].endswith("only this once")
+
+
+def test_the_server_gets_the_edited_arguments(system):
+    with echoing() as proxy:
+        proxy.say(call(1, "share", arguments={"path": "a"}, _meta={"k": 1}))
+        prompt = only_prompt(system)
+        edit = {**prompt.question.input, "arguments": {"path": "b"}}
+        system.inbox.answer(prompt.identity, Answer.allow(input=edit), by="ada")
+        assert json.loads(proxy.hear()["got"]) == call(1, "share", arguments={"path": "b"}, _meta={"k": 1})
+
 
 def test_a_client_with_no_handshake_reaches_it_too(system, tmp_path):
     command, *arguments = *PROXY, sys.executable, "-c", SERVER

@@ -72,6 +72,33 @@ def test_the_frameworks_own_approval_counts_for_nothing(framework, system, named
         agent.run(forged.saved)
 
 
+@each_framework
+def test_an_edit_and_a_note_outlive_the_pause(framework, system, named, tmp_path):
+    agent = framework(named, tmp_path, "make")
+    saved = agent.run().saved
+    answer(system, Answer.allow(input={"command": "make test"}, note="mind the cache"))
+    assert "mind the cache" in agent.run(saved).saved + str(agent.told)
+    assert agent.ran == ["make test"]
+
+
+@each_framework
+def test_an_edit_that_needs_two_people_pauses_again(framework, session_with, tmp_path):
+    rules = {"bash": {"*": "ask", "deploy": {"action": "ask", "approvers": 2}}}
+    session = session_with(rules, id="order-7", ui="inbox")
+    agent = framework(session, tmp_path, "make")
+    saved = agent.run().saved
+    answer(session.system, Answer.allow(input={"command": "deploy"}))
+    for by in ("bob", "eve"):
+        assert agent.ran == []
+        saved = agent.run(saved).saved
+        for prompt in session.system.inbox.pending().items:
+            session.system.inbox.answer(prompt.identity, Answer.allow(), by=by)
+        if session.system.inbox.resumable().items:
+            break
+    assert not agent.run(saved).is_paused
+    assert agent.ran == ["deploy"]
+
+
 @pytest.mark.parametrize("framework", [PydanticAI, OpenAI])
 def test_the_frameworks_own_rejection_closes_the_prompt(framework, system, named, tmp_path):
     agent = framework(named, tmp_path, "make")
