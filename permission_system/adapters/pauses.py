@@ -3,7 +3,7 @@
 A call that asks gets a random key, under which its prompt outlives the process. The adapter stores that key in what
 the framework saves of the run, so the model's call ids, which may repeat or be missing, name nothing in the ledger.
 
-A saved run goes on only when all of its keys have answers, and only in the process that reserves the first of them.
+A saved run goes on only when all of its keys have answers, and only in the process that reserves them, in order.
 That is settled before the run begins a turn, which would take the session from a process that is already at work.
 """
 
@@ -71,7 +71,7 @@ class Pauses:
         self._saved: list[str] = []
         self._given_up: list[str] = []
         self._unsaved: set[str] = set()  # keys with a prompt that no saved run holds yet
-        self._reserved: str | None = None
+        self._reserved: set[str] = set()
         self._ending = threading.Lock()
         self._ended = False
 
@@ -93,11 +93,11 @@ class Pauses:
                     f"The session {self._session.id!r} does not know the calls that this run paused for. "
                     "Resume it with the session id and the ledger that it began with"
                 )
-            if self._reserved or "waiting" in states:
+            if "waiting" in states or not (key := next((k for k in self._saved if k not in self._reserved), None)):
                 self.is_early = "waiting" in states
                 break
-            if self._session.reserve(self._saved[0], RESERVATION_SECONDS):
-                self._reserved = self._saved[0]  # and look again: the one before us may have used another key
+            if self._session.reserve(key, RESERVATION_SECONDS):
+                self._reserved.add(key)  # and look again: a process before this one may have used another key
             else:
                 time.sleep(_POLL_SECONDS)
         self._withdraw(self._given_up)
@@ -112,8 +112,8 @@ class Pauses:
             self._ended = True
             unsaved, self._unsaved = self._unsaved, set()
             self._withdraw(unsaved)
-            if key := self._reserved:
-                self._reserved = None
+            reserved, self._reserved = self._reserved, set()
+            for key in reserved:
                 with suppress(PermissionSystemError):  # it lapses
                     self._session.reserve(key, 0)
 
@@ -154,13 +154,13 @@ class Pauses:
         if decision.resolution == "already_used":
             raise AlreadyResumed
         if decision.resolution == "pending" and point.can_pause:
+            self._reserved.discard(key)  # a new prompt ends the reservation
             raise Paused(key)
         if decision.resolution == "gate_error" and key in self._saved:  # a passing fault must not cost the answer
             log.warning("The run stays paused: %s", decision.reason)
             raise Paused(key)
         self._unsaved.discard(key)
-        if key == self._reserved and decision.resolution not in ("pending", "key_conflict", "cancelled"):
-            self._reserved = None
+        self._reserved.discard(key)
         return decision.resolution in ("pending", "key_conflict")
 
     def _withdraw(self, keys: Iterable[str]) -> None:

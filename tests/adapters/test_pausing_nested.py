@@ -7,6 +7,7 @@ import langchain.agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -268,6 +269,33 @@ def test_a_resume_value_for_our_interrupt_does_not_answer_the_tools_own(named):
     allow(named)
     (its_own,) = graph.invoke(Command(resume={ours.id: "yes"}), THREAD)["__interrupt__"]
     assert its_own.value == "Which branch?"
+
+
+def test_a_thread_goes_on_after_its_model_failed(named, tmp_path):
+    def failing(_):
+        raise ConnectionError
+
+    driver, saver = LangChain(named, tmp_path, "make"), InMemorySaver()
+    driver.agent(saver).invoke({"messages": ["go"]}, THREAD)
+    allow(named)
+    with pytest.raises(ConnectionError):
+        driver.agent(saver, failing).invoke(None, THREAD)
+    assert driver.agent(saver).invoke(None, THREAD)["messages"][-1].text == "done"
+    assert driver.ran == ["make"]
+
+
+def test_a_review_by_middleware_comes_first_and_is_not_repeated(named, tmp_path):
+    driver, review = (
+        LangChain(named, tmp_path, "make"),
+        HumanInTheLoopMiddleware({"bash": True}, interrupt_mode="per_call"),
+    )
+    model = ChatModel(respond=driver.respond)
+    graph = create_agent(named, model, [driver.bash], middleware=[review], checkpointer=InMemorySaver(), pause=True)
+    graph.invoke({"messages": ["go"]}, THREAD)
+    graph.invoke(Command(resume={"type": "approve"}), THREAD)
+    allow(named)
+    assert graph.invoke(None, THREAD)["messages"][-1].text == "done"
+    assert driver.ran == ["make"]
 
 
 def test_equal_calls_in_one_node_each_need_an_approval(system, named, tmp_path):
