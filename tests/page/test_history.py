@@ -1,5 +1,6 @@
 """History, Grants and the away switch."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from playwright.sync_api import expect
 
 from permission_system import Answer
 from permission_system.events.audit import audit_dir
+from permission_system.server.tokens import Tokens
 from support.audit_logs import APPROVED, DENIED, append, entry
 from support.browser import button
 
@@ -140,3 +142,20 @@ def test_the_away_switch_follows_and_sets_away_mode(page, agents):
     assert agents.system.inbox.away().by == "local"
     agents.system.inbox.set_away(False, by="ada")
     expect(switch).not_to_be_checked()
+
+
+def test_tenants_are_shown_apart_and_a_limited_token_sees_only_its_own(page, server, agents):
+    for tenant in ("acme", "globex"):
+        session = agents.session("builder", id="order-7", tenant=tenant)
+        session.authorize("bash", {"command": "ls -l"})
+        agents.run(session, "git push")
+    expect(page.locator("#cards .tenant")).to_have_text(["acme", "globex"])
+    expect(page.get_by_role("button", name="alike")).to_have_count(0)
+
+    page.goto(f"{server.url}/#token={Tokens(agents.system.ledger).create('ada', 'approver', ['acme'])}")
+    expect(page.locator("#cards .tenant")).to_have_text(["acme"])
+    expect(page.locator("#sessions .tenant")).to_have_text(["acme"])
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#away")).to_be_hidden()
+    page.goto(f"{server.url}/#history&show=decisions")
+    expect(page.locator("#past .about")).to_have_text([re.compile("^tenant acme · builder .* session order-7 ")])
