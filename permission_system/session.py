@@ -397,7 +397,8 @@ class Session:
 
     def find_prompt(self, request_id: str) -> models.Prompt | None:
         """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
-        return None if self.is_remote else self.system.inbox.find(request_id)
+        found = None if self.is_remote else self.system.inbox.find(request_id)
+        return found if found and found.tenant == self.tenant else None
 
     @shielded
     def publish_form(

@@ -174,6 +174,15 @@ def test_each_call_brings_its_own_policy_ledger_folders_and_parent(project, tmp_
     assert "PERMISSION_SYSTEM_SERVER" in denial(remote.shell("mkdir a").output())
 
 
+def test_a_host_under_a_tenants_session_has_that_tenant_and_can_end(project):
+    with PermissionSystem() as system, system.session(project, ui=lambda _: Answer.deny(), tenant="acme") as parent:
+        host = ScriptedHost("claude-code", project, **parent.child_env())
+        host.send("UserPromptSubmit", prompt="Go")
+        eventually(lambda: [each.session_id for each in system.steering.sessions()] == ["tenant:acme/session-1"])
+        host.send("SessionEnd")
+        eventually(lambda: system.steering.sessions() == [])
+
+
 def test_a_tilde_in_the_policy_is_each_hooks_own_home(project, tmp_path, home):
     (home / "policy.json").write_text('{"permission": {"*": "allow", "path": {"~/keys/*": "deny"}}}')
     assert ScriptedHost("codex", project).shell(f"cat {tmp_path}/other/keys/a").output() == {}

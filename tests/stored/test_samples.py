@@ -106,9 +106,13 @@ def test_every_ticket_gets_a_fate_and_keeps_its_text(system):
     assert system.steering.snapshot("closed").session.project == "/project"
 
 
-def test_grants_and_tokens_still_hold(system):
-    assert [(token.name, token.role) for token in Tokens(system.ledger).all()] == [("ada", "approver")]
-    assert [grant.scope for grant in system.grants.all()] == ["session", "project"]
+def test_grants_and_tokens_still_hold(system, request):
+    tokens = [(token.name, token.role, token.tenants) for token in Tokens(system.ledger).all()]
+    grants = [(grant.scope, grant.tenant) for grant in system.grants.all()]
+    has_tenants = "0001" not in request.node.name
+    assert tokens == [("ada", "approver", None), *[("gloria", "approver", ("acme",))] * has_tenants]
+    assert grants == [("session", None), ("project", None), *[("project", "acme")] * has_tenants]
+    assert bool(system.session("/project", tenant="acme").authorize(*bash("make test"))) == has_tenants
     with system.session("/project", id="s") as session:
         decisions = [session.authorize(*bash(each)) for each in ("npm install", "git push origin next", "make test")]
     assert [each.resolution for each in decisions] == [

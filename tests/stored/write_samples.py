@@ -67,6 +67,8 @@ def fill(system):
     session.stop(message_id="retracted", operation_id="undo")
     session.steer("fourth", message_id="queued", attachments=["/project/plan.md"], placement="next_turn")
     Tokens(system.ledger).create("ada", "approver")
+    Tokens(system.ledger).create("gloria", "approver", ["acme"])
+    system.grants.add("project", "bash", "make *", project="/project", tenant="acme", effect="check")
 
 
 def leave_prompts(owned):
