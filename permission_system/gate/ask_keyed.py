@@ -45,7 +45,7 @@ _ENDINGS = {
     None: DENIED_WITHOUT_REASON,
 }
 _WRITE_ATTEMPTS = 3
-DEFAULT_SECONDS = 7 * 24 * 3600
+_DEFAULT_SECONDS = 7 * 24 * 3600
 
 
 class KeyInLedger:
@@ -74,8 +74,7 @@ class KeyInLedger:
         self._is_recalled = False  # the gate was given the entry's denial
         self._attempt = fence.new_id()  # marks the entry that this presentation settles
         self._digest = _digest(wait.call, wait.call.input)
-        self._masked = MaskedCall(wait.call.input, wait.call.value)
-        self._fingerprint = _digest(wait.call, self._masked.input)
+        self._fingerprint = _digest(wait.call, MaskedCall(wait.call.input).input)
         upkeep.sweep_now_and_then(self._ledger)
 
     def answer_for(self, call: Call) -> Decision | None:
@@ -147,7 +146,6 @@ class KeyInLedger:
         if not self._settle(decision):
             self._is_recalled = False
             return None
-        self._wait.publish = lambda *_: None  # the ledger has published it
         return decision
 
     def _read(self) -> Entry | None:
@@ -157,13 +155,13 @@ class KeyInLedger:
     def _is_same_call(self, entry: Entry) -> bool:
         return ParkedCall.of(entry).digest == self._digest if entry.body else entry.fingerprint == self._fingerprint
 
-    def _is_unchanged(self, transaction: Transaction) -> Entry | bool:
-        """The entry, or True if there still is none. False if it has moved on, or if its turn was stopped."""
+    def _reread(self, transaction: Transaction) -> tuple[Entry | None, bool]:
+        """The entry, and whether it is still as the gate saw it."""
         entry, seen = keyed_calls.get(transaction, self._grants.key_space, self._keyed.key), self._entry
         if entry is None or seen is None:
-            return entry is seen
+            return entry, entry is seen
         is_same = (entry.state, entry.note) == (seen.state, seen.note)
-        return is_same and not keyed_calls.is_due(entry, transaction.now) and entry
+        return entry, is_same and not keyed_calls.is_due(entry, transaction.now)
 
     def _is_stopped(self, transaction: Transaction) -> bool:
         """A Stop is in the ledger before this process hears of it."""
@@ -186,10 +184,7 @@ class KeyInLedger:
         if entry.state != "refused" or entry.why != "stopped":
             return decision
         decision = replace(decision, request_id=entry.name)
-        if not self._settle(decision):
-            return replace(decision, is_news=False)
-        self._wait.publish = lambda *_: None
-        return decision
+        return replace(decision, is_news=self._settle(decision))
 
     def _listed(self, call: Call) -> Prompt | None:
         """The open prompt, if it shows all that the call asks. The call then belongs to the present turn."""
@@ -198,8 +193,9 @@ class KeyInLedger:
             return None
         if self._turn_id not in (None, entry.turn_id):
             with self._ledger.write() as transaction:
-                if not self._is_stopped(transaction) and isinstance(now := self._is_unchanged(transaction), Entry):
-                    fence.move(transaction, now, "waiting", turn_id=self._turn_id)
+                stored, is_unchanged = self._reread(transaction)
+                if not self._is_stopped(transaction) and stored and is_unchanged:
+                    fence.move(transaction, stored, "waiting", turn_id=self._turn_id)
         prompt = self._session.system.inbox.get(entry.note or "")
         return prompt if prompt and not prompt.closed else None
 
@@ -209,7 +205,7 @@ class KeyInLedger:
         # Not this attempt's own id, under which it is logged if it fails or another process uses the approval.
         call = ask.call._replace(request_id=previous.name if previous else new_request_id())
         entry = self._new_entry(call, "waiting", now)
-        seconds = self._keyed.timeout() or DEFAULT_SECONDS
+        seconds = self._keyed.timeout() or _DEFAULT_SECONDS
         entry.expires = previous.expires if previous and previous.state == "waiting" else now + seconds
         entry.body = ParkedCall(
             digest=self._digest,
@@ -223,9 +219,10 @@ class KeyInLedger:
         draft, asking = self._draft(ask._replace(call=call), entry, now), call.prompt_event()
         entry.note = draft.prompt.ref
         with self._ledger.write() as transaction:
-            if self._is_stopped(transaction) or not (stored := self._is_unchanged(transaction)):
+            stored, is_unchanged = self._reread(transaction)
+            if self._is_stopped(transaction) or not is_unchanged:
                 return None
-            if isinstance(stored, Entry):
+            if stored:
                 fence.end(transaction, [keyed_calls.prompt_of(transaction, stored)], "superseded")
                 transaction.erases_secret |= ParkedCall.of(stored).has_secret
                 changes = {name: getattr(entry, name) for name in ("note", "body", "expires", "turn_id")}
@@ -246,12 +243,12 @@ class KeyInLedger:
         return draft_prompt(entry, question_of(ask), ask.revision, context, now, ask.approved_by, **about)
 
     def _settle(self, decision: Decision) -> bool:
-        """A connection can drop after its commit went through, so this tries until it knows."""
-        call, seen = self._wait.call._replace(request_id=decision.request_id), self._entry
-        if seen:
+        """False if the entry has changed. A connection can drop after its commit, so this tries again to find out."""
+        call, seen = self._wait.call, self._entry
+        if seen:  # the call has waited since it was parked
             waited = max(self._ledger.backend.now() - seen.created, 0)
-            call = self._wait.call = self._wait.call._replace(started=min(call.started, time.monotonic() - waited))
-            call = call._replace(request_id=decision.request_id)
+            call = self._wait.call = call._replace(started=min(call.started, time.monotonic() - waited))
+        call = call._replace(request_id=decision.request_id)
         event = self._event(call, decision)
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             unconfirmed: list[bool] = []
@@ -259,21 +256,24 @@ class KeyInLedger:
                 # An approval that a power loss brought back could be used again.
                 with self._ledger.write(durable=bool(seen and decision.allowed)) as transaction:
                     transaction.if_unconfirmed.append(partial(unconfirmed.append, True))
-                    return self._write_settled(transaction, call, decision, event)
+                    is_settled = self._write_settled(transaction, call, decision, event)
+                if is_settled:
+                    self._wait.publish = lambda *_: None  # the ledger has published it
+                return is_settled
             except LedgerError:
                 if not (unconfirmed and attempts_left):
                     raise
-        raise AssertionError
+        return False
 
     def _write_settled(self, transaction: Transaction, call: Call, decision: Decision, event: str) -> bool:
-        if not (entry := self._is_unchanged(transaction)):
-            stored = keyed_calls.get(transaction, self._grants.key_space, self._keyed.key)
-            return bool(stored and stored.note == self._attempt)
+        entry, is_unchanged = self._reread(transaction)
+        if not is_unchanged:
+            return bool(entry and entry.note == self._attempt)
         if decision.allowed and self._is_stopped(transaction):
             return False
         if not self._session.system.grants.spend(decision.grants, transaction):
             return False
-        if not isinstance(entry, Entry):
+        if entry is None:
             entry = self._new_entry(call, "used", transaction.now)
             entry.note, entry.by = self._attempt, decision.decided_by
             fence.issue(transaction, entry)

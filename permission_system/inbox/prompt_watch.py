@@ -1,6 +1,7 @@
 """Waits for prompts that no process owns. One thread follows the journal for all the waiters on a ledger."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from permission_system.inbox.prompts import Inbox
 from permission_system.ledger.backend import OBSERVERS
 from permission_system.ledger.clients import SWEEP_EVERY, Follower
 from permission_system.ledger.database import Ledger
+from permission_system.ledger.models import JournalPage
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +78,7 @@ class _Watch:
                 except Exception as error:
                     log.log(logging.INFO if isinstance(error, LedgerError) else logging.ERROR, "%s", error)
                     time.sleep(SWEEP_EVERY / 4)
-                    continue
+                    page = JournalPage(events=(), cursor=follower.cursor)
                 closed = {each.payload["promptId"] for each in page.events if each.channel == channels.PROMPT_CLOSED}
                 grants_changed |= any(each.channel == channels.GRANTS_CHANGED for each in page.events)
                 for waiter in self._waiters.copy() if closed or page.gap else ():
@@ -84,7 +86,7 @@ class _Watch:
                         _look(ledger, waiter)
                 if time.monotonic() >= next_check:
                     for waiter in self._waiters.copy():
-                        _check(waiter, grants_changed)
+                        _check(waiter, grants_changed or page.gap, ledger.backend.now())
                     next_check, grants_changed = time.monotonic() + SWEEP_EVERY, False
 
     def _is_needed(self) -> bool:
@@ -103,9 +105,10 @@ def _look(ledger: Ledger, waiter: WatchedPrompt) -> None:
         set_result_once(waiter.future, outcome)
 
 
-def _check(waiter: WatchedPrompt, grants_changed: bool) -> None:
+def _check(waiter: WatchedPrompt, grants_changed: bool, now: float) -> None:
+    """A wait ends at its deadline even if the ledger is down."""
     try:
-        is_outdated = waiter.is_outdated(grants_changed)
+        is_outdated = now >= (waiter.prompt.expires or math.inf) or waiter.is_outdated(grants_changed)
     except LedgerError:
         is_outdated = False
     except Exception:  # the gate meets the same failure, and reports it

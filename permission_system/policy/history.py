@@ -13,6 +13,7 @@ from permission_system.policy.verdict import Action, Verdict
 
 Treatment = Action | Literal["defer"]
 
+_SKIPPED = ("gate_error", "already_used", "key_conflict")
 # What the policy said, by how the call was settled. Any other resolution follows an ask.
 _SAID: dict[str, Treatment] = {
     "policy_allow": "allow",
@@ -62,7 +63,7 @@ def logged_calls(entries: Iterable[AuditEntry]) -> Iterator[PastCall]:
     seen = set()  # a forwarded call is logged by the subagent and by its parent
     left_to_host: dict[str, PastCall] = {}  # if the host then prompts, the call is logged again
     for entry in entries:
-        if entry.resolution == "gate_error" or entry.source == "rpc_prompt" or entry.request_id in seen:
+        if entry.resolution in _SKIPPED or entry.source == "rpc_prompt" or entry.request_id in seen:
             continue
         seen.add(entry.request_id)
         is_approved, is_refused = entry.resolution.startswith("user_approved"), entry.resolution == "user_denied"

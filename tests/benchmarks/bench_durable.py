@@ -14,6 +14,7 @@ from support.postgres import Postgres, programs
 FEW, MANY = 100, 100_000
 RUNS = 50
 REFUND = "refund", {"amount": 500}
+_COUNTS_ALL = "list a page of the inbox, with its total"
 
 # Half of the copies are in the session that is measured, and the others in one each.
 _CHANGED = {
@@ -45,7 +46,9 @@ def figures(database, urls):
             pairs = [[elapsed_ms(steps[what], str(key)) for steps in (many, few)] for key in range(RUNS)]
             value, baseline = map(statistics.median, zip(*pairs, strict=True))
             name = f"{database}: {what}, among {MANY:,} parked"
-            yield Figure(name, "library", value, "ms", baseline, f"among {FEW}", at_most=2)
+            yield Figure(
+                name, "library", value, "ms", baseline, f"among {FEW}", at_most=None if what == _COUNTS_ALL else 2
+            )
 
 
 @contextmanager
@@ -78,6 +81,7 @@ def filled(url, size):
             "list what can be resumed": lambda _: system.inbox.resumable(),
             "resume it": resume,
             "open the session, stop a turn and close": run_a_turn,
+            _COUNTS_ALL: lambda _: system.inbox.pending(),
             "sweep": lambda _: upkeep.sweep(system.ledger),
             "prune": lambda _: upkeep.prune(system.ledger),
         }

@@ -4,9 +4,11 @@ import asyncio
 import json
 import queue
 import signal
+import sqlite3
 import sys
 import threading
 from concurrent.futures import Future
+from contextlib import closing
 
 import pytest
 
@@ -122,6 +124,15 @@ def test_a_stop_ends_the_wait_and_the_prompt(local, asker):
 
 def test_a_wait_ends_at_the_deadline(local):
     assert local.session().authorize(*REFUND, key="k", timeout=0.05).resolution == "timed_out"
+
+
+def test_a_wait_ends_at_the_deadline_even_if_the_ledger_is_down(local):
+    session = local.session()
+    decision = in_background(lambda: session.authorize(*REFUND, key="k", timeout=1))
+    eventually(lambda: local.events("prompts:opened"))
+    with closing(sqlite3.connect(local.person.ledger.backend.where, timeout=60)) as connection:
+        connection.executescript("ALTER TABLE journal RENAME TO hidden")
+    assert decision.result(60).resolution in ("gate_error", "timed_out")
 
 
 def test_a_wait_follows_the_policy_file(local, tmp_path):

@@ -1,11 +1,13 @@
 """What earlier versions stored still reads. `write_samples.py` made the data."""
 
 import json
+import math
 import os
 import re
 import signal
 import sqlite3
 from contextlib import closing
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,7 @@ from permission_system.events.audit_search import AuditQuery, search
 from permission_system.ledger import journal, tables
 from permission_system.ledger.database import Ledger
 from permission_system.server.tokens import Tokens
+from stored.write_samples import KEYED_RULES
 from support import cli
 from support.gating import bash, policy
 from support.ledgers import postgres
@@ -27,8 +30,8 @@ from support.ledgers import postgres
 DATA = Path(__file__).with_name("data")
 
 
-def load(sample, url):
-    script = sample.read_text() + "UPDATE hosts SET renewed = 0;"  # whatever this machine's clock says
+def load(sample, url, changes=""):
+    script = sample.read_text() + changes + "UPDATE hosts SET renewed = 0;"  # whatever this machine's clock says
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
             connection.executescript(script)
@@ -45,7 +48,8 @@ def system(request, url):
 
 
 def test_present_formats_have_samples_that_name_no_machine():
-    assert {f"ledger-{tables.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"} <= {path.name for path in DATA.iterdir()}
+    present = {f"ledger-{tables.VERSION}.sql", f"keyed-{tables.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"}
+    assert present <= {path.name for path in DATA.iterdir()}
     roots = {root for path in DATA.iterdir() for root in re.findall(r'"(/\w+)', path.read_text())}
     assert roots == {"/project", "/config"}
 
@@ -137,22 +141,68 @@ def test_audit_log_reads_whole(sample):
     assert [entry.request_id for entry in search(AuditQuery()).items] == [each["requestId"] for each in written[::-1]]
 
 
+@pytest.mark.parametrize("sample", sorted(DATA.glob("keyed-*.sql")), ids=lambda path: path.stem)
+def test_keyed_calls_go_on_from_every_state(sample, url):
+    def resume(key, command=None, session=None):
+        input = {"command": command or f"make {key}"}
+        return (session or ours).authorize("bash", input, key=key, wait=False, can_edit=True, can_note=True)
+
+    load(sample, url, "UPDATE entries SET expires = 1e11 WHERE closed = 0;")
+    with PermissionSystem(policy(KEYED_RULES), installed_plugins=False, ledger=url) as system:
+        system.ledger.next_upkeep = math.inf  # however old the sample is
+        ours, theirs = (system.session("/project", ui="inbox", id="order", tenant=each) for each in (None, "acme"))
+        assert [each.key for each in system.inbox.resumable().items] == ["withdrawn", "edited", "refused", "approved"]
+        waiting, half_approved, of_tenant = system.inbox.pending().items
+        assert ([each.by for each in half_approved.approvals], of_tenant.tenant) == (["ada"], "acme")
+        assert resume("waiting").request_id == waiting.request_id
+        system.inbox.answer(waiting.identity, Answer.allow(), by="bob")
+        assert {key: resume(key).resolution for key in ("waiting", "withdrawn", "approved", "used", "denied")} == {
+            "waiting": "user_approved",
+            "withdrawn": "cancelled",
+            "approved": "user_approved_for_session",
+            "used": "already_used",
+            "denied": "user_denied",
+        }
+        assert resume("waiting", session=theirs).resolution == "pending"
+        assert resume("by rule", "ls docs").resolution == "already_used"
+        assert resume("refused").reason == "Not today"
+        assert resume("again", "make approved").resolution == "session_approved"
+        edited = resume("edited")
+        assert (edited.input, edited.note) == ({"command": "make less"}, "Not all of it")
+        assert system.services.state("chat").get("offset") == 7
+
+
+def test_a_migrated_ledger_keeps_a_keyed_call(system):
+    session = system.session("/project", ui="inbox", id="s")
+    asked = session.authorize(*bash("make test"), key="k", wait=False)
+    system.inbox.answer(system.inbox.find(asked.request_id).identity, Answer.allow(), by="ada")
+    resumed = [session.authorize(*bash("make test"), key="k").resolution for _ in range(2)]
+    assert resumed == ["user_approved", "already_used"]
+
+
 def test_a_migration_that_is_killed_half_way_changes_nothing_and_a_whole_one_only_adds(url):
     load(DATA / "ledger-0001.sql", url)
     before = contents(url)
-    if not (child := os.fork()):
-        try:
-            Operations.create_index = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-            Ledger(url)
-        finally:
-            os._exit(1)
-    assert os.waitpid(child, 0)[1] == signal.SIGKILL
-    assert contents(url) == before
+    for last_step in ("announcements_by_age", "grants_by_tenant", "calls_resumable"):
+        if not (child := os.fork()):
+            try:
+                Operations.create_index = partialmethod(create_or_die, Operations.create_index, last_step)
+                Ledger(url)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+        assert contents(url) == before
     Ledger(url).close()
     # A process of the version before, which has the ledger open, finds its columns as it left them.
     after = contents(url)
     for table, rows in (before | {"ledger_version": [(tables.VERSION,)]}).items():
         assert [new[: len(old)] for new, old in zip(after[table], rows, strict=True)] == rows
+
+
+def create_or_die(operations, create, fatal, name, *arguments, **options):
+    create(operations, name, *arguments, **options)
+    if name == fatal:
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def contents(url):

@@ -23,6 +23,17 @@ APPROVALS = {
     "git push origin main": Answer.allow("project"),
     "curl example.com": Answer.deny("Not from here: café"),
 }
+KEYED_RULES = {"bash": {"*": "ask", "ls *": "allow", "deploy": {"action": "ask", "approvers": 2}}}
+KEYED = {
+    "waiting": None,
+    "withdrawn": None,
+    "half approved": Answer.allow(),
+    "edited": Answer.allow(input={"command": "make less"}, note="Not all of it"),
+    "refused": Answer.deny("Not today"),
+    "used": Answer.allow(),
+    "denied": Answer.deny(),
+    "approved": Answer.allow("session", patterns=["make approved"], uses=3),
+}
 OTHER_KINDS = [
     (
         models.AskQuestion(questions=[models.AskItem(id="colour", text="Which?", options=["red", "blue"])]),
@@ -80,19 +91,42 @@ def leave_prompts(owned):
     ask("pending")
 
 
-def main():
+def fill_keyed(system):
+    """A keyed call in each state, under a key that says which. The last is another tenant's."""
+    session = system.session("/project", ui="inbox", id="order", metadata={"customer": 7})
+    for key, answer in KEYED.items():
+        command = "deploy" if key == "half approved" else f"make {key.split()[0]}"
+        asked = session.authorize("bash", {"command": command}, key=key, wait=False, can_edit=True, can_note=True)
+        if answer:
+            system.inbox.answer(system.inbox.find(asked.request_id).identity, answer, by="ada")
+        if key in ("used", "denied"):
+            session.authorize("bash", {"command": command}, key=key)
+    session.withdraw("withdrawn")
+    session.authorize("bash", {"command": "ls docs"}, key="by rule")
+    theirs = system.session("/project", ui="inbox", id="order", tenant="acme")
+    theirs.authorize("bash", {"command": "make waiting"}, key="waiting", wait=False)
+    system.services.state("chat")["offset"] = 7
+
+
+def write(rules, fill, ledger_name, audit_name=None):
     with tempfile.TemporaryDirectory() as home:
         os.environ.pop("PERMISSION_SYSTEM_LEDGER", None)
         os.environ["PERMISSION_SYSTEM_HOME"] = home
-        Path(home, "policy.json").write_text(json.dumps({"permission": RULES}))
+        Path(home, "policy.json").write_text(json.dumps({"permission": rules}))
         with PermissionSystem(Policy.load(Path(home, "policy.json")), installed_plugins=False) as system:
             fill(system)
             with closing(sqlite3.connect(system.ledger.backend.where)) as connection:
                 heading = f"-- A ledger of schema {tables.VERSION}, as an owner that is killed leaves it."
                 ledger = "\n".join([heading, *connection.iterdump(), ""]).replace(" \n", "\n")
             log = "".join(path.read_text() for path in sorted(audit.audit_dir().iterdir()))
-    for name, text in {f"ledger-{tables.VERSION}.sql": ledger, f"audit-{audit.VERSION}.jsonl": log}.items():
-        (DATA / name).write_text(text.replace(os.path.realpath(home), "/config"))
+    for name, text in {ledger_name: ledger, audit_name: log}.items():
+        if name and not (name == audit_name and (DATA / name).exists()):  # the log's sample is of its first release
+            (DATA / name).write_text(text.replace(os.path.realpath(home), "/config"))
+
+
+def main():
+    write(RULES, fill, f"ledger-{tables.VERSION}.sql", f"audit-{audit.VERSION}.jsonl")
+    write(KEYED_RULES, fill_keyed, f"keyed-{tables.VERSION}.sql")
 
 
 if __name__ == "__main__":
