@@ -53,7 +53,8 @@ def install_command(name: str, dry_run: bool) -> None:
         click.echo('  "extends": "develop" in your policy         allows editing, testing and running code')
     else:
         click.echo("  permission-system init --preset develop     allows editing, testing and running code")
-    click.echo("  permission-system suggest --from-host       proposes rules from your past sessions")
+    suggest = "suggest --from-host" if host.has_past_calls else "suggest"
+    click.echo(f"  permission-system {suggest:26}proposes rules from your past sessions")
     if not dry_run:
         click.echo(f"Restart {host.title} if it is running. `permission-system doctor` checks the hook.")
 
