@@ -16,10 +16,10 @@ from permission_system.gate import remote_models as wire
 from permission_system.gate.ask_server import REPORT_IT, ServerAddress
 from permission_system.gate.context import GateSession
 from permission_system.gate.remote_sync import QueuedChange, SessionSync
-from permission_system.inbox.form_models import Description, FormOutcome
+from permission_system.inbox.form_models import MAX_FORM, Description, FormOutcome, Reply
 from permission_system.inbox.forms import FormHandler, OnSubmit, Publication
 from permission_system.ledger import fence
-from permission_system.ledger.models import Guard, SessionInfo, checked_name, refusing
+from permission_system.ledger.models import MAX_NAME, Guard, SessionInfo, checked_name, refusing
 from permission_system.ledger.states import FORM
 from permission_system.steering.models import StopResult, Ticket
 from permission_system.steering.turns import Turn, TurnKeeper, no_lease
@@ -34,7 +34,8 @@ class RemoteSession(TurnKeeper):
     def __init__(self, server: ServerAddress, id: str, session: GateSession, *, starts_turns: bool) -> None:
         """It makes no request."""
         super().__init__(id, lambda channel, event: session.system.events.emit(channel, event, session))
-        place = well_formed_data({"agent": session.agent or None, "cwd": session.cwd, "project": session.project})
+        agent = session.agent[:MAX_NAME] if session.agent else None
+        place = well_formed_data({"agent": agent, "cwd": session.cwd, "project": session.project})
         with refusing("invalid_request", "The session cannot be recorded"):
             about = wire.SessionAbout(**place, starts_turns=starts_turns)
         self.timers = Timers()
@@ -46,7 +47,7 @@ class RemoteSession(TurnKeeper):
         self._begun: QueuedChange | None = None
         self._has_its_id = False
         self._held: set[str] = set()  # the leases that the program has been given
-        self._given_back: QueuedChange | None = None  # until it is confirmed, the state lists leases that are over
+        self._given_back: QueuedChange | None = None
         self._taken: set[str] = set()  # the submissions that a plugin has been given
         atexit.register(self.close)
 
@@ -150,10 +151,13 @@ class RemoteSession(TurnKeeper):
         with self._sync.lock:
             if not (asked and self._latest is turn):
                 return []
-            if not (asked.confirmed and self._sync.state) or (self._given_back and not self._given_back.confirmed):
+            state = self._sync.state
+            # The leases that the state lists may be about to lapse, by a change that is still on its way.
+            is_settled = all(each.confirmed for each in (asked, self._begun, self._given_back) if each)
+            if not (is_settled and state and state.session.turn_id == turn.id):
                 self._keep_held()
                 return []
-            leased = [each for each in self._sync.state.leased if each.message_id not in self._held | turn._stored]
+            leased = [each for each in state.leased if each.message_id not in self._held | turn._stored]
             self._held |= {each.message_id for each in leased}
         return leased
 
@@ -263,6 +267,8 @@ class RemoteSession(TurnKeeper):
 
     def _submit(self, publication: "RemotePublication", submission: wire.OpenSubmission) -> None:
         state, reply = publication.handler.reply_to(submission.values)
+        if len(reply.model_dump_json()) > MAX_FORM:  # a batch that the server refuses would hold up all that follow
+            reply = Reply(accepted=reply.accepted, message=(reply.message or "")[:1000])
         self._sync.queue(wire.ReplyToSubmission(submission_id=submission.id, state=state, reply=reply))
         self.sync()
 

@@ -82,9 +82,10 @@ class SessionSync:
         if self.failure and not insist:
             return False
         afterwards: list[Callable[[], object]] = []
-        was_failing = self.failure
+        known = self.failure
         with self._sending:
-            if self.failure is was_failing or not self.failure:  # or another thread has just found it down
+            was_failing = self.failure
+            if was_failing in (known, None):  # or another thread has just found it down
                 self._send_all(afterwards)
             failure = self.failure
         for callback in afterwards:

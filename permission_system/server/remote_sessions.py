@@ -201,7 +201,7 @@ def _publish(transaction: Transaction, session: SessionRow, change: wire.Publish
     expires = None if given.expires is None else transaction.now + given.expires - given.created
     placed = {"identity": identity, "agent": about.agent, "project": about.project, "state": "open"}
     form = given.model_copy(update=placed | {"created": transaction.now, "expires": expires, "tenant": about.tenant})
-    forms.issue_form(transaction, session, form, change.turn_id)
+    forms.issue_form(transaction, session, form, change.turn_id and checked_name(change.turn_id, "A turn id"))
 
 
 def _own(transaction: Transaction, session: SessionRow, kind: Kind, id: str) -> Entry | None:

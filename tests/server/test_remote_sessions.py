@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import subprocess
 import sys
 from contextlib import closing
@@ -29,6 +30,10 @@ from support.serving import PUSH, remote_environment
 SYNC = "/api/agent/sync"
 RULES = {"permission": {"*": "ask", "bash": {"*": "ask", "echo *": "allow"}}}
 GO = {"title": "Go?", "fields": [{"key": "go", "kind": "confirm"}]}
+
+
+def forward(exchange):
+    exchange.forward()
 
 
 class Site:
@@ -115,16 +120,33 @@ def test_a_message_starts_a_turn_and_is_admitted_once(site):
         site.steer("Too late", guard=guard)
 
 
-@pytest.mark.parametrize("lose", [lose_request, lose_reply])
-def test_lost_requests_and_replies_neither_lose_nor_repeat_a_message(site, lose):
-    site.proxy.rules[SYNC] = [each for _ in range(20) for each in (lose, lambda exchange: exchange.forward())]
-    turn = site.session().turn()
-    ticket, texts = site.steer("once"), []
-    while site.fate(ticket) != "admitted":
+@pytest.mark.parametrize("seed", range(2))
+def test_whatever_is_lost_on_the_way_each_message_is_stored_and_admitted_once(site, seed):
+    chance, session, tickets, stored = random.Random(seed), site.session(), [], []
+    turn = session.turn()
+    site.proxy.rules[SYNC] = chance.choices([lose_request, lose_reply, forward], [1, 1, 6], k=1000)
+
+    def take():
         turn.ack(*(leased := turn.lease()))
-        texts += [each.text for each in leased]
-    assert (texts, turn.lease()) == (["once"], [])
-    assert site.listed()[site.id].guard.run == 1
+        stored.extend(each.text for each in leased)
+
+    for number in range(30):
+        match chance.choice(["steer", "steer", "take", "take", "give back", "drop", "context", "turn"]):
+            case "steer":
+                tickets.append(site.steer(str(number), placement=chance.choice(["current_turn", "next_turn"])))
+            case "take":
+                take()
+            case "give back":
+                turn.nack(*turn.lease())
+            case "context":
+                turn.context_changed()
+            case what:
+                if what == "drop":
+                    turn.lease()
+                turn = session.turn()
+    turn = session.turn()
+    eventually(lambda: take() or {site.fate(each) for each in tickets} == {"admitted"})
+    assert sorted(stored) == sorted(each.text for each in tickets)
 
 
 def test_what_happens_while_the_server_is_out_of_reach_is_made_up_for(site):
@@ -212,7 +234,7 @@ def test_a_forms_plugin_declines_and_accepts_on_the_agents_machine(site):
     assert first.future.result(30).why == "superseded"
     assert [each.identity for each in site.forms.pending(session_id=site.id).items] == [form.identity]
     assert site.forms.submit(form.identity, {"version": "1"}).fields == {"version": "is taken"}
-    site.proxy.rules[SYNC] = [lose_reply, lambda exchange: exchange.forward(), lose_reply]
+    site.proxy.rules[SYNC] = [lose_reply, forward, lose_reply]
     assert site.forms.submit(form.identity, {"version": "2"}, by="ada").accepted
     assert (form.future.result(30).values, form.future.result().by) == (Release(version=2), "ada")
     assert got == [Release(version=1), Release(version=2)]
@@ -302,6 +324,31 @@ def test_a_keys_approval_survives_a_lost_response_and_is_used_once(site):
     site.proxy.rules["/api/asks"] = [lose_reply]
     decisions = [session.authorize("bash", PUSH, key="k", wait=False) for _ in range(2)]
     assert [each.resolution for each in decisions] == ["user_approved", "already_used"]
+
+
+def test_an_edit_and_a_note_come_back_even_if_the_first_response_is_lost(site):
+    def refund():
+        return site.session().authorize("refund", {"amount": 500}, key="k", wait=False, can_edit=True, can_note=True)
+
+    refund()
+    site.inbox.answer(site.prompt().identity, Answer.allow(input={"amount": 50}, note="Only this much"), by="ada")
+    site.proxy.rules["/api/asks"] = [lose_reply]
+    decision = refund()
+    assert (decision.allowed, decision.input, decision.note) == (True, {"amount": 50}, "Only this much")
+
+
+def test_an_agent_of_the_first_release_still_gets_its_approval(site, server):
+    call = {"tool": "deploy", "input": {}, "cwd": "/app", "agent": None}
+    names = {"requesterSessionId": "s", "requesterAgentName": "unknown", "targetSessionId": "link"}
+    asks = [{"surface": "deploy", "value": "deploy"}]
+    request = {"id": "r-1", "createdAt": 1, "message": "deploy", "call": call, "asks": asks, **names}
+    with server.client(site.secret) as http:
+        body = {"request": request, "sessionId": "s", "project": "/app", "home": "/home/ada"}
+        reply = in_background(lambda: http.post("/api/asks", json=body))
+        prompt = eventually(lambda: site.inbox.find("r-1"))
+        assert prompt.identity.session_id not in server.http.get("/api/sessions").text
+        site.inbox.answer(prompt.identity, Answer.allow(), by="ada")
+        assert '"resolution":"user_approved"' in reply.result(30).text
 
 
 def test_stop_withdraws_a_keyed_call_though_its_agent_does_not_hear(site):
