@@ -151,7 +151,7 @@ class Gate:
             wait.call = call._replace(keyed=call.keyed.model_copy(update={"wait": False}))
         with nullcontext() if is_exempt else self.waiting(wait.cancel, call.turn_id, stoppable=stoppable):
             try:
-                with timeouts.within(self.policies.settings().prompt_timeout_ms / 1000):
+                with timeouts.within(None if call.keyed else self.policies.settings().prompt_timeout_ms / 1000):
                     decision = yield from (self._decide_keyed if call.keyed else self._decide)(wait, stoppable)
             except Exception as error:
                 decision = _failure(wait.call, error)

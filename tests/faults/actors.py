@@ -140,21 +140,15 @@ class Owner(Actor):
 
 
 class ResumingOwner(Owner):
-    """It also works through lanes of keyed calls. So does every other, under the same session ids, at the same time.
+    """It also works through lanes of keyed calls. So does every other, under the same session ids, at the same time."""
 
-    In the same way they share the paused runs of each agent framework.
-    """
-
-    sessions = 12
+    sessions = 13
     lanes = 3
-    frameworks = ("PydanticAI", "OpenAI", "LangChain")
 
     def begin(self):
         super().begin()
         for lane in range(self.lanes):
             self.repeat(self.resume, lane)
-        pauses.RESERVATION_SECONDS = 2  # for which a killed process holds the others up
-        self.repeat(self.run_framework)
 
     def end(self):
         Actor.end(self)
@@ -164,6 +158,38 @@ class ResumingOwner(Owner):
                 while session.key_state(str(number)) in ("waiting", "approved", "refused"):
                     self.resume(lane, number)
         self.system.close()
+
+    def place_in(self, lane):
+        return len(list(self.folder.glob(f"lane-{lane}/*")))
+
+    def resume(self, lane, number=None):
+        number = self.place_in(lane) if number is None else number
+        call, by_rule = f"keyed-{lane}-{number}", number % 10 == 0
+        input = {"command": f"{'ls' if by_rule else './ignore' if number % 50 == 1 else f'./job-{call}'} {call}"}
+        with self.system.session("/", ui="inbox", id=f"keyed/{lane}") as session:
+            if self.chance(0.2):
+                with suppress(Refusal):  # each takes the session from the other
+                    session.turn()
+            self.note("key presented", call=call, by_rule=by_rule, session=session.id)
+            decision = session.authorize("bash", input, key=str(number), wait=self.chance(0.7), timeout=3)
+            told = {"allowed": decision.allowed, "resolution": decision.resolution, "reason": decision.reason}
+            self.note("key decided", call=call, request=decision.request_id, **told)
+            if session.key_state(str(number)) in ("used", "denied"):
+                (self.folder / f"lane-{lane}").mkdir(exist_ok=True)
+                (self.folder / f"lane-{lane}" / str(number)).touch()
+            else:
+                time.sleep(PAUSE)
+
+
+class FrameworkRunner(Actor):
+    """Pauses runs of each agent framework, and races the other runner to resume them."""
+
+    frameworks = ("PydanticAI", "OpenAI", "LangChain")
+
+    def begin(self):
+        pauses.RESERVATION_SECONDS = 2  # for which a killed process holds the other up
+        self.system = PermissionSystem(Policy.from_dict({"permission": {"*": "ask"}}), installed_plugins=False)
+        self.repeat(self.run_framework)
 
     def run_framework(self):
         """Resume the oldest run that any process has paused, or else start one."""
@@ -196,28 +222,7 @@ class ResumingOwner(Owner):
         elif saved is None:
             (own / "saved").write_text(ended.saved)
             (own / "saved").rename(file)
-        time.sleep(0.3)
-
-    def place_in(self, lane):
-        return len(list(self.folder.glob(f"lane-{lane}/*")))
-
-    def resume(self, lane, number=None):
-        number = self.place_in(lane) if number is None else number
-        call, by_rule = f"keyed-{lane}-{number}", number % 10 == 0
-        input = {"command": f"{'ls' if by_rule else './ignore' if number % 50 == 1 else f'./job-{call}'} {call}"}
-        with self.system.session("/", ui="inbox", id=f"keyed/{lane}") as session:
-            if self.chance(0.2):
-                with suppress(Refusal):  # each takes the session from the other
-                    session.turn()
-            self.note("key presented", call=call, by_rule=by_rule, session=session.id)
-            decision = session.authorize("bash", input, key=str(number), wait=self.chance(0.7), timeout=3)
-            told = {"allowed": decision.allowed, "resolution": decision.resolution, "reason": decision.reason}
-            self.note("key decided", call=call, request=decision.request_id, **told)
-            if session.key_state(str(number)) in ("used", "denied"):
-                (self.folder / f"lane-{lane}").mkdir(exist_ok=True)
-                (self.folder / f"lane-{lane}" / str(number)).touch()
-            else:
-                time.sleep(PAUSE)
+        time.sleep(0.5)
 
 
 class ForkingOwner(Owner):

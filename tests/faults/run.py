@@ -1,6 +1,7 @@
 """Run agents, answerers, steerers and servers on one database, kill them, break the database, and check the outcome.
 
-Meanwhile two agents race to resume the same keyed calls, one forks and gets Ctrl-C, and grants and tokens are revoked.
+Meanwhile agents race to resume the same keyed calls and paused runs, one forks and gets Ctrl-C, and grants and tokens
+are revoked.
 
 It prints a summary as JSON, and exits with 1 if a promise was broken. The seed fixes the faults and each process's
 choices, but not how they interleave.
@@ -26,7 +27,7 @@ from random import Random
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from faults import checker, notes, remains
-from faults.actors import Answerer, ForkingOwner, ResumingOwner, Revoker, Steerer
+from faults.actors import Answerer, ForkingOwner, FrameworkRunner, ResumingOwner, Revoker, Steerer
 from faults.outages import SITES
 from support.server import Server
 
@@ -67,6 +68,7 @@ class Cast(ExitStack):
         self._roles = {
             "hasty-owner": (ResumingOwner, {"timeout": 1}),
             "patient-owner": (ResumingOwner, {"timeout": 8}),
+            "runner": (FrameworkRunner, {}),
             "answerer": (Answerer, {}),
             "http-answerer": (Answerer, http),
             "steerer": (Steerer, {}),
@@ -75,6 +77,7 @@ class Cast(ExitStack):
         self._victims = [*self._roles, "server"]
         # A killed parent would leave its workers running past the end of the run.
         self._roles |= {"forking-owner": (ForkingOwner, {"timeout": 2}), "revoker": (Revoker, http)}
+        self._roles["spared-runner"] = (FrameworkRunner, {})
         self.callback(lambda: [process.kill() for process in self._running.values()])
         for role in self._roles:
             self._start(role)
@@ -151,7 +154,7 @@ def run(options, folder, disk):
             with ThreadPoolExecutor(1) as thread:
                 outages = thread.submit(cause_outages, site, random, note, lambda: done or count() > options.size)
                 try:
-                    while not outages.done() or killed < 7:
+                    while not outages.done() or killed < 8:
                         time.sleep(pauses.uniform(0.1, 1.2))
                         next(kills)
                         killed += 1
