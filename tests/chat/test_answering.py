@@ -248,3 +248,16 @@ def test_a_prompt_in_the_agents_own_dialog_is_sent_only_when_nobody_is_at_the_de
     chat.say(ANN, "Go on", card)
     assert card.buttons == {}
     assert chat.find(ANN, "That did not work", hint)
+
+
+def test_a_keyed_call_is_answered_while_no_session_holds_it(desk, chat):
+    def run():
+        with desk.session(id="order-7") as session:
+            return session.authorize("bash", {"command": "git push"}, key="k", wait=False)
+
+    run()
+    card = chat.find(ANN, "Permission required", "git push")
+    chat.tap(ANN, card, "Allow once")
+
+    assert chat.edited(card, "Allowed once").buttons == {}
+    assert run().resolution == "user_approved"

@@ -187,7 +187,7 @@ class FrameworkRunner(Actor):
     frameworks = ("PydanticAI", "OpenAI", "LangChain")
 
     def begin(self):
-        pauses.RESERVATION_SECONDS = 2  # for which a killed process holds the other up
+        pauses.RESERVATION_SECONDS = 5  # for which a killed process holds the other up
         self.system = PermissionSystem(Policy.from_dict({"permission": {"*": "ask"}}), installed_plugins=False)
         self.repeat(self.run_framework)
 
@@ -214,7 +214,9 @@ class FrameworkRunner(Actor):
             except pauses.AlreadyResumed:
                 file.unlink(missing_ok=True)
                 return
-            except PermissionSystemError:  # an outage, or the other process has taken the session
+            except Exception as error:  # an outage, or the other process has taken the session
+                if not any(isinstance(each, PermissionSystemError) for each in (error, error.__cause__)):
+                    raise
                 time.sleep(PAUSE)
                 return
         if not ended.is_paused:
