@@ -77,7 +77,7 @@ class SavedThread:
         with self._alone():
             state = self._graph.get_state(self._config)
             if self._may_be_running(state):
-                self._check_idle(self._runs_elsewhere(), state, self._graph.get_state(self._config))
+                self._check_idle(self._runs_elsewhere(state), state, self._graph.get_state(self._config))
             self._load(state)
             yield
 
@@ -86,7 +86,7 @@ class SavedThread:
         with self._alone():
             state = await self._graph.aget_state(self._config)
             if self._may_be_running(state):
-                runs_elsewhere = await on_own_thread(self._runs_elsewhere)
+                runs_elsewhere = await on_own_thread(self._runs_elsewhere, state)
                 self._check_idle(runs_elsewhere, state, await self._graph.aget_state(self._config))
             self._load(state)
             yield
@@ -136,8 +136,10 @@ class SavedThread:
         """A task that has neither finished nor paused was left by a crash, or is being worked on."""
         return self._resumes and any(task.result is None and not task.interrupts for task in state.tasks)
 
-    def _runs_elsewhere(self) -> bool:
+    def _runs_elsewhere(self, state: StateSnapshot) -> bool:
         session = top_session(self._session)
+        if session.is_remote:  # it cannot see other turns, so only an error or a `Command` says that the run is over
+            return self._input is None and not any(task.error for task in state.tasks)
         return not session.current_turn and any(
             each.session_id == session.id and each.turn_state == "running"
             for each in session.system.steering.sessions()

@@ -16,7 +16,9 @@ from permission_system.testing import EventRecorder
 from support import eventually
 from support.frameworks import RULES
 from support.ledgers import url  # noqa: F401
-from support.paused_runs import EACH_FRAMEWORK, EVERY_WAY, OpenAI, PydanticAI
+from support.paused_runs import EACH_FRAMEWORK, EVERY_WAY, LangChain, OpenAI, PydanticAI
+from support.serving import answer as answer_by_http
+from support.serving import only_prompt, owner, remote_environment, remote_system, server  # noqa: F401
 
 each_framework = pytest.mark.parametrize("framework", EACH_FRAMEWORK)
 every_way = pytest.mark.parametrize("framework", EVERY_WAY)
@@ -204,6 +206,43 @@ def test_a_late_copy_does_not_disturb_the_run_that_is_at_work(framework, system,
         finally:
             go_on.set()
         assert not winner.result().is_paused
+
+
+@each_framework
+def test_threads_that_share_the_session_resume_it_once(framework, system, named, tmp_path):
+    def resume():
+        barrier.wait(60)
+        agent.run(saved)
+
+    agent, barrier = framework(named, tmp_path, "make"), threading.Barrier(3)
+    saved = agent.run().saved
+    answer(system, Answer.allow())
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(resume) for _ in range(3)]
+    assert sorted(type(each.exception()).__name__ for each in runs) == ["AlreadyResumed", "AlreadyResumed", "NoneType"]
+    assert agent.ran == ["make"]
+
+
+def test_a_remote_agent_pauses_at_its_server(server, owner, tmp_path, monkeypatch):  # noqa: F811
+    class Interrupted(LangChain):
+        def respond(self, messages):
+            raise KeyboardInterrupt  # which leaves no error in the checkpoint, like a kill
+
+    def run(saved=None, native=None, framework=LangChain):
+        with remote_system() as system:
+            session = system.session(tmp_path, id="order-7", environment=environment)
+            return framework(session, tmp_path, "make").run(saved, native)
+
+    environment = remote_environment(server.url, owner.token("agent")[1])
+    monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(tmp_path / "home"))
+    saved = run().saved
+    answer_by_http(server.http, only_prompt(server))
+    with pytest.raises(KeyboardInterrupt):
+        run(saved, framework=Interrupted)
+    with pytest.raises(AlreadyResumed, match="at work"):
+        run(saved)
+    assert not run(saved, native={}).is_paused
+    assert LangChain(None, tmp_path).ran == ["make"]
 
 
 @each_framework
