@@ -29,6 +29,7 @@ STORED_AS = "permission_system"  # the name under which keys are stored in a fra
 
 RESERVATION_SECONDS = 30  # how long a process that dies as it resumes a run keeps the others from it
 _POLL_SECONDS = 0.02
+_PASSING_FAULTS = ("gate_error", "confirmation_unavailable")  # these must not cost a saved run its answer
 _CANNOT_PAUSE = (
     "This call needs a person's approval, and the run cannot pause for one here. "
     "Only a tool call of the outermost agent is sure to get one."
@@ -68,7 +69,7 @@ class Pauses:
         self.is_early = False  # it was resumed while a prompt is still open, and is only to pause again
         self._session = session
         self._timeout = pause.total_seconds() if isinstance(pause, timedelta) else None
-        self._saved: list[str] = []
+        self._saved: set[str] = set()
         self._given_up: list[str] = []
         self._unsaved: set[str] = set()  # keys with a prompt that no saved run holds yet
         self._reserved: set[str] = set()
@@ -78,7 +79,7 @@ class Pauses:
     def resumes(self, keys: Iterable[str], *, given_up: Iterable[str] = ()) -> None:
         """Before it begins: the keys in the saved run, and those among them whose calls the program has rejected."""
         self._given_up = list(given_up)
-        self._saved = sorted(set(keys).difference(self._given_up))
+        self._saved = set(keys).difference(self._given_up)
         if self._saved and not self.enabled:
             raise PermissionSystemError("This run paused for an approval: resume it with pause=True")
 
@@ -93,8 +94,8 @@ class Pauses:
                     f"The session {self._session.id!r} does not know the calls that this run paused for. "
                     "Resume it with the session id and the ledger that it began with"
                 )
-            if "waiting" in states or not (key := next((k for k in self._saved if k not in self._reserved), None)):
-                self.is_early = "waiting" in states
+            self.is_early = "waiting" in states
+            if self.is_early or not (key := min(self._saved - self._reserved, default=None)):
                 break
             if self._session.reserve(key, RESERVATION_SECONDS):
                 self._reserved.add(key)  # and look again: a process before this one may have used another key
@@ -154,9 +155,8 @@ class Pauses:
         if decision.resolution == "already_used":
             raise AlreadyResumed
         if decision.resolution == "pending" and point.can_pause:
-            self._reserved.discard(key)  # a new prompt ends the reservation
             raise Paused(key)
-        if decision.resolution == "gate_error" and key in self._saved:  # a passing fault must not cost the answer
+        if decision.resolution in _PASSING_FAULTS and key in self._saved:
             log.warning("The run stays paused: %s", decision.reason)
             raise Paused(key)
         self._unsaved.discard(key)
