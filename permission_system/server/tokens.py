@@ -24,7 +24,8 @@ MOST_SIGN_INS = 100  # of one token; the oldest ends to make room
 
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 # The audit log uses these for deciders that are not named tokens.
-_RESERVED = (LOCAL_NAME, "dialog", "host", "nobody", "parent", "policy", "user")
+_RESERVED: tuple[str, ...] = (LOCAL_NAME, "dialog", "host", "nobody", "parent", "policy", "user")
+_RESERVED += ("remote", "tenant")  # the ids of their sessions would read as the server's own, or a tenant's
 # Before the role of a limited token. A running server that knows no tenants then fails on it, and admits nobody.
 _LIMITED = "limited "
 
