@@ -42,7 +42,19 @@ _ACTIONS = {
     "form": {"accept": "submit", "dismiss": "dismiss"},
 }
 _DETAILS = {
-    "approval": ("reason", "session", "whole_session", "project", "broad", "pattern", "expires"),
+    "approval": (
+        "reason",
+        "session",
+        "whole_session",
+        "project",
+        "broad",
+        "pattern",
+        "expires",
+        "uses",
+        "edit",
+        "input",
+        "note",
+    ),
     "plan": ("feedback",),
     "recovery": ("feedback",),
     **dict.fromkeys(("mcp", "ask", "form"), ("set", "values")),
@@ -103,7 +115,10 @@ def _print_list(items: Sequence["Waiting"]) -> None:
 
     def about(item: "Waiting") -> str:
         marks = {"dialog_only": "[only in its dialog] ", "leaves_sandbox": "[outside the sandbox] "}
-        return "".join(mark for name, mark in marks.items() if getattr(item, name, False)) + subject(item)
+        needed = getattr(getattr(item, "question", None), "approvers", 1)
+        given = [each.by for each in getattr(item, "approvals", ())]
+        people = f"[{len(given)} of {needed}{': ' * bool(given)}{', '.join(given)}] " * (needed > 1)
+        return people + "".join(mark for name, mark in marks.items() if getattr(item, name, False)) + subject(item)
 
     if not items:
         click.echo("Nothing is waiting. Prompts arrive from `run`, `exec`, hooks and sessions with a ui.")
@@ -139,6 +154,10 @@ def _print_whole(item: "Waiting") -> None:
 @click.option("--broad", is_flag=True, help="Grant the broad offer, such as all checks, where there is one.")
 @click.option("--pattern", multiple=True, metavar="PATTERN", help="Grant this instead; one for each that is offered.")
 @click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
+@click.option("--uses", type=click.IntRange(1), metavar="N", help="Allow N calls like it in all, counting this one.")
+@click.option("--edit", multiple=True, metavar="NAME=VALUE", help="With --allow: run it with this argument changed.")
+@click.option("--input", metavar="JSON", help="With --allow: the whole input to run; - reads it from standard input.")
+@click.option("--note", metavar="TEXT", help="With --allow: what the agent is told along with the result.")
 @click.option("--accept", is_flag=True, help="Start a plan, continue after a failure, accept a request, submit a form.")
 @click.option("--continue-task", is_flag=True, help="Continue after a failure, for the whole task.")
 @click.option("--revise", is_flag=True, help="Send back a plan, or the step after a failure.")
@@ -157,8 +176,9 @@ def answer_command(ref: str, as_json: bool, **options: Any) -> None:
     from permission_system.inbox.form_models import Form
 
     given = {name: value for name, value in options.items() if value not in (None, False, ())}
-    if "values" in given and given["values"] == "-":
-        given["values"] = sys.stdin.buffer.read()
+    for name in ("values", "input"):
+        if given.get(name) == "-":
+            given[name] = sys.stdin.buffer.read()
     with open_ledger(as_json) as ledger:
         item = waiting.find(ledger, ref)
         action = _action(wording.kind_of(item), given)
@@ -193,7 +213,7 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
     body: dict[str, Any] = {"action": action, "feedback": given.get("feedback")}
     match prompt.question:
         case models.ApprovalQuestion() as approval:
-            body |= _approval(given, exact=approval.cwd is not None)
+            body |= _approval(given, exact=approval.cwd is not None) | {"input": _edited(approval, given)}
         case models.AskQuestion() as questions:
             body = {"answers": fields.ask_answers(questions, _values(fields.ask_fields(questions), given))}
         case models.McpQuestion() as request if given.keys() & {"set", "values"}:
@@ -204,7 +224,15 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
     outcome = waiting.confirmed(ledger, prompt, outcome, os_user())
     if outcome.state == "resolving":
         return outcome.to_wire(), f"{wording.UNCONFIRMED}. See `inbox {prompt.ref}`.", True
+    if outcome.state == "pending":
+        now = Inbox(ledger).get(prompt.ref) or prompt
+        return outcome.to_wire(), f"Your approval counts once. {wording.approvals(now)}.", True
     words = wording.answered(answer)
+    if isinstance(outcome.answer, models.Answer) and outcome.answer.input is not None:
+        later = (
+            "It is judged again when the agent resumes" if prompt.key else "If that needs more approval, it asks again"
+        )
+        words = f"{wording.sent(prompt, answer)}. {later}"
     if isinstance(answer, models.Answer) and answer.scope != "once" and prompt.question.kind == "approval":
         words = _granted(prompt.question, words, broad=answer.broad)
     return outcome.to_wire(), f"{words}.", True
@@ -224,6 +252,8 @@ def _approval(given: dict[str, Any], *, exact: bool) -> dict[str, Any]:
     scopes = given.keys() & {"session", "whole_session", "project"}
     if "project" in scopes and len(scopes) > 1:
         raise click.UsageError("Give --session or --project, not both.")
+    if "uses" in given and not scopes:
+        scopes = {"session"}
     if not scopes and given.keys() & {"broad", "pattern", "expires"}:
         raise click.UsageError("--broad, --pattern and --expires describe a grant: add --session or --project.")
     if not exact and given.keys() & {"whole_session", "project", "broad", "pattern", "expires"}:
@@ -238,7 +268,24 @@ def _approval(given: dict[str, Any], *, exact: bool) -> dict[str, Any]:
         "patterns": given.get("pattern"),
         "expiresIn": None if expires is None else expires.total_seconds(),
         "reason": given.get("reason") or None,
+        "uses": given.get("uses"),
+        "note": given.get("note") or None,
     }
+
+
+def _edited(question: "ApprovalQuestion", given: dict[str, Any]) -> Any:
+    from permission_system.inbox import arguments
+    from permission_system.ledger.models import refusing
+
+    if "edit" in given and "input" in given:
+        raise click.UsageError("Give --edit or --input, not both.")
+    with refusing("invalid_answer", "The edit cannot be used"):
+        if "input" in given:
+            if not isinstance(input := arguments.exact_json(given["input"]), dict):
+                raise ValueError("the input must be a JSON object")
+            return input
+        changes = [arguments.read_change(question, text) for text in given.get("edit", ())]
+    return arguments.input_with(question, {name: each[name] for each in changes for name in each}) if changes else None
 
 
 def _fill(ledger: "Ledger", form: "Form", action: str, given: dict[str, Any]) -> tuple[dict[str, Any], str, bool]:
@@ -331,6 +378,7 @@ def _broad_offers() -> Iterable[str]:
 @click.option("--effect", type=LateChoice(_effects), help="The worst that it covers. Default: the pattern's own.")
 @click.option("--broad", type=LateChoice(_broad_offers), help="In place of a pattern: all with this effect.")
 @click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
+@click.option("--uses", type=click.IntRange(1), metavar="N", help="End the grant once it has allowed N calls.")
 @click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="A folder of the project.")
 @click.option("--tenant", metavar="NAME", type=tenant_name, help="For this tenant. Default: sessions with none.")
 @json_option
@@ -340,6 +388,7 @@ def grants_add(
     effect: "Effect | None",
     broad: "Effect | None",
     expires: timedelta | None,
+    uses: int | None,
     cwd: str,
     tenant: str | None,
     as_json: bool,
@@ -366,7 +415,7 @@ def grants_add(
         life = None if expires is None else expires.total_seconds()
         project = main_checkout(checkout)
         grant = Grants(ledger).add(
-            "project", **vars(terms), project=project, tenant=tenant, by=os_user(), expires_in=life
+            "project", **vars(terms), project=project, tenant=tenant, by=os_user(), expires_in=life, uses=uses
         )
     print_json(grant.to_wire()) if as_json else say(f"Grant {grant.id} for {_whom(grant)}: {_allows(grant)}.")
 
@@ -391,6 +440,8 @@ def grants_revoke(ids: tuple[str, ...], as_json: bool) -> None:
 def _row(grant: "Grant") -> tuple[str | None, ...]:
     lasts = "never" if grant.scope == "project" else "with session"
     ends = lasts if grant.expires is None else f"in {span_of(grant.expires - time.time())}"
+    if grant.uses_left:
+        ends = f"after {grant.uses_left:,} more" + ("" if ends == "never" else f", or {ends}")
     return grant.id, _allows(grant), grant.tenant, _holder(grant), ends, grant.by
 
 

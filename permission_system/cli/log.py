@@ -103,6 +103,8 @@ def _details(entry: AuditEntry) -> str:
         how = entry.resolution
     else:
         how = f"{entry.resolution} by {entry.decided_by}"
+    if entry.edited_by:
+        how += f", edited by {entry.edited_by}"
     for grant in entry.grants:
         how += f", {grant.by or 'someone'} granted '{grant.description if grant.broad else grant.pattern}'"
     is_rule = entry.matched_pattern and entry.matched_pattern != BY_EFFECT

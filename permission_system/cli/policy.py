@@ -220,7 +220,10 @@ def _basis(finding: Finding, grant: "Grant | None") -> str:
     rule = rules.get(finding.pattern) or f'"{finding.pattern}"'
     place = f"in {_short(finding.file)}" if finding.file else "(built in)"
     qualifier = {"yolo": ", lifted by yoloMode", "agent": ", for this agent", "project-agent": ", for this agent"}
-    return f"{rule} {place}{qualifier.get(finding.origin or '', '')}{', with no grants' * finding.always}"
+    strictness = (
+        f", for {finding.approvers} approvers" if finding.approvers > 1 else ", with no grants" * finding.always
+    )
+    return f"{rule} {place}{qualifier.get(finding.origin or '', '')}{strictness}"
 
 
 def _short(path: str) -> str:

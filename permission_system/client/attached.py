@@ -180,7 +180,7 @@ class Cards:
             self.refresh()
         elif event.channel == channels.PROMPT_CLOSED:
             self._drop(PromptIdentity.model_validate(event.payload))
-        elif event.channel == channels.PROMPT_OPENED:
+        elif event.channel in (channels.PROMPT_OPENED, channels.PROMPT_CHANGED):
             prompt = self._client.prompt(event.payload["promptId"])
             if not prompt.closed and prompt.identity not in self._refused:
                 self.prompts[prompt.identity] = prompt
@@ -196,7 +196,7 @@ class Cards:
                 with suppress(Unreachable, LedgerError):
                     self.refresh(identity.session_id)
             raise
-        if outcome.state != "resolving":
+        if outcome.state not in ("pending", "resolving"):
             self._drop(identity)
         return outcome
 

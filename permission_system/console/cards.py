@@ -10,7 +10,7 @@ from typing import Any
 from permission_hookspecs.tenants import local_id
 from permission_system.console.fields import ask_fields, mcp_fields
 from permission_system.console.lines import Fragment, Line, block, clipped, fact, prose, quoted, split
-from permission_system.console.wording import short_path, subject
+from permission_system.console.wording import approvals, short_path, subject
 from permission_system.inbox import models
 from permission_system.inbox.changes import FileChange, changes_of
 from permission_system.inbox.form_models import Form, FormField
@@ -56,6 +56,8 @@ def of_prompt(prompt: models.Prompt) -> Card:
         note = " · as the agent describes it; the exact call is not known" if question.cwd is None else ""
         tool = fact("Tool", ("", question.tool), ("class:dim", note))
         card.head = [_agent(prompt.agent, session), *_folder(question.cwd), tool]
+        notices = {"Edited": question.edited_by and f"by {question.edited_by}", "Needs": approvals(prompt)}
+        card.head += [fact(label, ("class:title", clipped(text, 300))) for label, text in notices.items() if text]
         card.foot = list(asking(question, offered(question)))
     else:
         card.head = [_agent(prompt.agent, _session(prompt)), *_folder(prompt.cwd)]
@@ -234,6 +236,11 @@ def _command(command: str, spans: Sequence[Span]) -> Iterator[Line]:
         cuts = [line.start(), *(edge for edge in edges if line.start() < edge < line.end()), line.end()]
         parts = [("class:asks" if asking[a] else "bold", command[a:b]) for a, b in pairwise(cuts) if a < b]
         yield quoted(*parts, gutter=("class:dim", "│ " if line.start() else "$ "))
+
+
+def changed(arguments: dict[str, Any]) -> list[Line]:
+    """The new values of an edit."""
+    return [fact("Edit"), *_arguments(arguments, ())]
 
 
 def _arguments(arguments: dict[str, Any], changes: Sequence[FileChange], *, is_patch: bool = False) -> Iterator[Line]:

@@ -3,14 +3,14 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 from permission_hookspecs.events import FormClosed, FormPublished
 from permission_system.concurrency import in_background, set_result_once
 from permission_system.console.terminal import Terminal
-from permission_system.errors import Refusal
+from permission_system.errors import LedgerError, Refusal
 from permission_system.gate.ask_person import ANSWERER
 from permission_system.gate.ui import NobodyThere, UiPrompt
 from permission_system.inbox.models import AnyAnswer
@@ -48,10 +48,23 @@ class TerminalDialog:
         with self.screen(closed) as terminal:
             if not closed.done():
                 card = cards.of_prompt(prompt.record)
-                view = View(terminal, card, flows.for_prompt(prompt.record, card))
-                answer = view.run(closed)
+                view = View(terminal, card, flows.for_prompt(prompt.record, card, prompt.check_edit))
+                answered: Future[None] = Future()
+
+                def show_approvals() -> None:
+                    while not wait([answered], 1).done:
+                        with suppress(LedgerError):
+                            card.head = cards.of_prompt(prompt.current()).head
+                            view.refresh()
+
+                if wording.approvals(prompt.record):
+                    in_background(show_approvals)
+                try:
+                    answer = view.run(closed)
+                finally:
+                    answered.set_result(None)
                 if answer and not closed.done():
-                    view.leave(wording.answered(answer), good=not answer.rejects)
+                    view.leave(wording.sent(prompt.record, answer), good=not answer.rejects)
                     return answer
                 view.leave(closed.result())
         if self._closed:

@@ -7,11 +7,13 @@ from typing import Any
 
 from permission_system.console import cards
 from permission_system.console.cards import Card
+from permission_system.console.editing import CheckEdit, edited_input
 from permission_system.console.fields import ask_answers, ask_fields, mcp_content, mcp_fields
 from permission_system.console.lines import Line, block, clipped, fact, prose, quoted
 from permission_system.console.steps import Flow, Keys, Menu, TextEntry
 from permission_system.errors import Refusal
 from permission_system.inbox import models
+from permission_system.inbox.arguments import arguments_of
 from permission_system.inbox.checks import check_answer, check_pattern
 from permission_system.inbox.form_models import Form, FormField
 from permission_system.inbox.models import Answer, AskAnswer, AskQuestion, McpAnswer, PlanAnswer, RecoveryAnswer, Scope
@@ -24,10 +26,10 @@ _OWN_WORDS = "Something else…"
 _LEFT_OUT = "(leave out)"
 
 
-def for_prompt(prompt: models.Prompt, card: Card) -> Flow[models.AnyAnswer]:
+def for_prompt(prompt: models.Prompt, card: Card, check_edit: CheckEdit = lambda input: None) -> Flow[models.AnyAnswer]:
     match prompt.question:
         case models.ApprovalQuestion() as approval:
-            return _approval(approval, prompt.project, card)
+            return _approval(approval, prompt.project, card, check_edit)
         case AskQuestion() as questions:
             return _ask(questions)
         case models.PlanQuestion():
@@ -38,33 +40,71 @@ def for_prompt(prompt: models.Prompt, card: Card) -> Flow[models.AnyAnswer]:
             return _mcp(prompt, elicitation)
 
 
-def _approval(question: models.ApprovalQuestion, project: str | None, card: Card) -> Flow[Answer]:
-    offered = patterns = cards.offered(question)
-    broad = False
+def _approval(question: models.ApprovalQuestion, project: str | None, card: Card, check: CheckEdit) -> Flow[Answer]:
+    patterns, broad, note = cards.offered(question), False, ""
     while True:
-        card.foot = list(cards.asking(question, patterns, broad=broad))
-        key = yield Keys(_approval_choices(question, project, broad), typed_after="re")
-        if key in ("y", "n"):
-            return Answer.allow() if key == "y" else Answer.deny()
-        if key == "r":
-            if (reason := (yield TextEntry("Reason"))) is not None:
-                return Answer.deny(reason.strip())
-        elif key == "b":
-            broad = not broad
-            patterns = offered
-        elif key is not None:
-            is_hidden = not (card.foot_in_view or question.cwd is None)  # nobody grants what is off the screen
-            if broad and is_hidden:
-                about = list(cards.granting(question, patterns, broad=True))
-                if not (yield Keys({"y": "grant this"}, about=about)):
-                    continue
-            elif key == "e" or is_hidden:
-                if (edited := (yield from _edit(question, project, patterns))) is None:
-                    continue
-                patterns = edited
-            if key != "e":
-                scope: Scope = "project" if key == "p" else "session"
-                return Answer.allow(scope, None if patterns == offered else patterns, key == "a", broad=broad)
+        card.foot = [*cards.asking(question, patterns, broad=broad), *[fact("Note", ("", note))] * bool(note)]
+        answer = None
+        match key := (yield Keys(_approval_choices(question, project, broad), typed_after="ret")):
+            case "y" | "n":
+                answer = Answer.allow() if key == "y" else Answer.deny()
+            case "r" if (reason := (yield TextEntry("Reason"))) is not None:
+                answer = Answer.deny(reason.strip())
+            case "t" if (text := (yield TextEntry("Note", text=note, check=_note_fault))) is not None:
+                note = text.strip()
+            case "c" if (input := (yield from edited_input(question, check))) is not None:
+                answer = Answer.allow(input=input)
+            case "b":
+                patterns, broad = cards.offered(question), not broad
+            case "e":
+                patterns = (yield from _edit(question, project, patterns)) or patterns
+            case "s" | "a" | "p":
+                answer = yield from _grant(question, project, card, key, patterns, broad)
+            case "x":
+                answer = yield from _counted_grant(question, project, patterns, broad)
+        if answer:
+            return answer.model_copy(update={"note": note}) if note and answer.allowed else answer
+
+
+def _grant(
+    question: models.ApprovalQuestion, project: str | None, card: Card, key: str, patterns: list[str], broad: bool
+) -> Flow[Answer | None]:
+    is_hidden = not (card.foot_in_view or question.cwd is None)  # nobody grants what is off the screen
+    if broad and is_hidden:
+        if not (yield Keys({"y": "grant this"}, about=list(cards.granting(question, patterns, broad=True)))):
+            return None
+    elif is_hidden:
+        if (edited := (yield from _edit(question, project, patterns))) is None:
+            return None
+        patterns = edited
+    return _with_grant(question, key, patterns, broad)
+
+
+def _counted_grant(
+    question: models.ApprovalQuestion, project: str | None, patterns: list[str], broad: bool
+) -> Flow[Answer | None]:
+    def check(text: str) -> str | None:
+        is_count = text.strip().isdecimal() and len(text) < 10 and 1 < int(text) <= models.MOST_USES
+        return None if is_count else "Write a number from 2, which counts this call."
+
+    if (text := (yield TextEntry("Times", check=check))) is None:
+        return None
+    scopes = {key: words for key, words in _approval_choices(question, project, broad).items() if key in "sap"}
+    about = list(cards.granting(question, patterns, broad=broad))
+    key = yield Keys(scopes, f"Allow this call and {int(text) - 1:,} more like it?", about=about)
+    return _with_grant(question, key, patterns, broad, int(text)) if key else None
+
+
+def _with_grant(
+    question: models.ApprovalQuestion, key: str, patterns: list[str], broad: bool, uses: int | None = None
+) -> Answer:
+    scope: Scope = "project" if key == "p" else "session"
+    edited = None if patterns == cards.offered(question) else patterns
+    return Answer.allow(scope, edited, key == "a", broad=broad, uses=uses)
+
+
+def _note_fault(text: str) -> str | None:
+    return f"A note has at most {models.MAX_NOTE:,} characters." if len(text) > models.MAX_NOTE else None
 
 
 def _approval_choices(question: models.ApprovalQuestion, project: str | None, broad: bool) -> dict[str, str]:
@@ -82,6 +122,12 @@ def _approval_choices(question: models.ApprovalQuestion, project: str | None, br
         choices["e"] = "edit the grant"
     if cards.broad_offers(question):
         choices["b"] = "narrow grant" if broad else "broad grant"
+    if grants and question.can_count:
+        choices["x"] = "N times"
+    if arguments_of(question):
+        choices["c"] = "change the call"
+    if question.can_note:
+        choices["t"] = "note"
     return choices
 
 

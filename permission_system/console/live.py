@@ -17,9 +17,10 @@ from permission_system.console.terminal import AFTER_A_KEY
 from permission_system.console.view import View, send_form
 from permission_system.console.waiting import Waiting, confirmed, everything, get, is_pending
 from permission_system.errors import LedgerError, Refusal
+from permission_system.inbox.approvals import has_approved
 from permission_system.inbox.form_models import Form
 from permission_system.inbox.forms import Forms
-from permission_system.inbox.models import Outcome, Prompt
+from permission_system.inbox.models import Answer, Outcome, Prompt
 from permission_system.inbox.prompts import Inbox
 from permission_system.ledger.clients import Follower
 from permission_system.ledger.database import Ledger
@@ -32,6 +33,7 @@ _IDLE = "Nothing is waiting. Prompts and forms of all your agents appear here."
 
 class _Shown(NamedTuple):
     item: Waiting | None
+    card: Card
     view: View[Any]
     closed: Future[str]
 
@@ -68,7 +70,7 @@ class LiveInbox:
     def _serve(self) -> None:
         while True:
             with self._lock:
-                item = min(self._waiting.values(), key=_is_only_shown, default=None)
+                item = min(self._waiting.values(), key=self._is_only_shown, default=None)
             if isinstance(item, Form):
                 self._fill(item)
             elif item:
@@ -79,14 +81,14 @@ class LiveInbox:
     def _answer(self, prompt: Prompt) -> None:
         card = cards.of_prompt(prompt)
         flow = _only_shown(prompt.hint) if prompt.hint else flows.for_prompt(prompt, card)
-        view, answer = self._show(prompt, card, flow)
+        view, answer = self._show(prompt, card, _approved() if has_approved(prompt, self._by) else flow)
         if answer:
             with self._reporting(view, prompt.ref):
                 outcome = Inbox(self._ledger).answer(prompt.identity, answer, by=self._by)
                 if confirmed(self._ledger, prompt, outcome, self._by).state == "resolving":
                     view.leave(wording.UNCONFIRMED)
                 else:
-                    view.leave(wording.answered(answer), good=not answer.rejects)
+                    view.leave(wording.sent(prompt, answer), good=not answer.rejects)
 
     def _fill(self, form: Form) -> None:
         ref = wording.ref_of(form)
@@ -115,7 +117,7 @@ class LiveInbox:
             view = View(terminal, card, flow)
             view.on_tab = self._skip
             with self._lock:
-                self._shown = _Shown(item, view, closed)
+                self._shown = _Shown(item, card, view, closed)
                 self._update_view()
             result = None if closed.done() else view.run(closed)
             with self._lock:
@@ -173,23 +175,26 @@ class LiveInbox:
         with self._lock:
             if self._shown is None:
                 return
-            item, view, closed = self._shown
+            item, card, view, closed = self._shown
             now = self._waiting.get(wording.ref_of(item)) if item else None
             if item and not now:
                 set_result_once(closed, "Closed elsewhere")
-            elif item and now and _is_only_shown(now) != _is_only_shown(item):
+            elif isinstance(item, Prompt) and isinstance(now, Prompt) and now.dialog_only != item.dialog_only:
                 set_result_once(closed, "Moved to the agent's own dialog")
-            elif any(
-                not item or (_is_only_shown(item) and not _is_only_shown(each)) for each in self._waiting.values()
+            elif (item and now and self._is_only_shown(now) != self._is_only_shown(item)) or any(
+                not item or (self._is_only_shown(item) and not self._is_only_shown(each))
+                for each in self._waiting.values()
             ):
                 set_result_once(closed, _MOVED_ON)
+            if isinstance(now, Prompt) and now.approvals:
+                card.head = cards.of_prompt(now).head
             others = len(self._waiting) - 1
             view.aside = "ledger unreachable" if self._unreachable else f"{others:,} more · tab" if others > 0 else ""
             view.refresh()
 
-
-def _is_only_shown(item: Waiting) -> bool:
-    return isinstance(item, Prompt) and item.dialog_only
+    def _is_only_shown(self, item: Waiting) -> bool:
+        """Whether it waits for an answer from somewhere else."""
+        return isinstance(item, Prompt) and (item.dialog_only or has_approved(item, self._by))
 
 
 def _ending(item: Waiting | None, event: dict[str, Any]) -> str:
@@ -201,6 +206,12 @@ def _idle() -> Flow[bool]:
     while not (yield Keys({"q": "quit"})):
         pass
     return True
+
+
+def _approved() -> Flow[Answer]:
+    while not (yield Keys({"n": "deny it after all"}, "You have approved this. It waits for another person.")):
+        pass
+    return Answer.deny()
 
 
 def _only_shown(hint: str) -> Flow[None]:

@@ -66,7 +66,7 @@ def confirmed(ledger: Ledger, prompt: Prompt, outcome: Outcome, by: str) -> Outc
     inbox = Inbox(ledger)
     wait_until(ledger, lambda: bool((inbox.get(prompt.ref) or prompt).closed), _CONFIRMING_SECONDS)
     now = inbox.get(prompt.ref) or prompt
-    if now.outcome and now.outcome.by != by:
+    if now.outcome and by not in (now.outcome.by, *(now.outcome.by or "").split(", ")):
         require_pending(ledger, now)
     return now.outcome or outcome
 

@@ -63,6 +63,10 @@ def answered(answer: models.AnyAnswer) -> str:
     match answer:
         case models.Answer(action="deny"):
             return "Denied"
+        case models.Answer(input=dict()):
+            return "Allowed as edited"
+        case models.Answer(uses=int(uses)) if uses > 1:
+            return f"Allowed {uses:,} times in the {'whole ' * answer.whole_session}{answer.scope}"
         case models.Answer(scope="once"):
             return "Allowed once"
         case models.Answer():
@@ -71,6 +75,25 @@ def answered(answer: models.AnyAnswer) -> str:
             return "Answered"
         case _:
             return _ACTIONS[answer.action]
+
+
+def approvals(prompt: models.Prompt) -> str | None:
+    """Who has approved so far, if a rule wants several people."""
+    if prompt.question.kind != "approval" or prompt.question.approvers == 1:
+        return None
+    given = "; ".join(f"{each.by} ({each.note})" if each.note else each.by for each in prompt.approvals)
+    return f"{prompt.question.approvers} people must allow it. So far: {given or 'nobody'}"
+
+
+def sent(prompt: models.Prompt, answer: models.AnyAnswer) -> str:
+    """What a person has done with an answer, when its outcome is not known or not final."""
+    if answer.rejects or approvals(prompt) is None:
+        return answered(answer)
+    return (
+        "Edited, which voids any other approval"
+        if getattr(answer, "input", None)
+        else "Approved. It runs once enough people have"
+    )
 
 
 def submitted(result: Submission) -> str:

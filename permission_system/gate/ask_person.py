@@ -198,7 +198,9 @@ class Dialogs:
             if not cancel.cancelled and not (queued and pending.future.done()):
                 before_showing(queued)
             if self._ui and not (cancel.cancelled or pending.future.done()):
-                showing = self._open(self._ui, UiPrompt(pending.prompt, pending.future, check_edit), loop)
+                showing = self._open(
+                    self._ui, UiPrompt(pending.prompt, pending.future, check_edit, self._system.inbox.get), loop
+                )
                 yield showing, pending.future, cancel.future
                 if showing.done() and not pending.future.done():
                     showing.result()

@@ -24,7 +24,14 @@ class UiPrompt:
     itself. `ref` names the prompt in the inbox, where it can be answered too, and `record` is its entry there.
     """
 
-    def __init__(self, record: Prompt, outcome: Future[Outcome], check_edit: "CheckEdit | None" = None) -> None:
+    def __init__(
+        self,
+        record: Prompt,
+        outcome: Future[Outcome],
+        check_edit: "CheckEdit | None" = None,
+        read: Callable[[str], Prompt | None] = lambda ref: None,
+    ) -> None:
+        self._read = read
         self._check_edit = check_edit
         self.record = record
         self.ref = record.ref
@@ -35,6 +42,10 @@ class UiPrompt:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.question, name)
+
+    def current(self) -> Prompt:
+        """Its entry in the inbox as it is now, with the `approvals` that others have given since."""
+        return self._read(self.ref) or self.record
 
     def check_edit(self, input: Mapping[str, Any]) -> str | None:
         """Why the rules would deny the call with this input, or None. An answer with such an edit denies the call."""

@@ -28,11 +28,15 @@ def _person(name: str) -> str:
     return name.partition(" (")[0].strip().casefold()
 
 
+def has_approved(prompt: Prompt, by: str) -> bool:
+    return _person(name_of(by)) in {_person(each.by) for each in prompt.approvals}
+
+
 def count(transaction: Transaction, entry: Entry, answer: Answer, by: str) -> tuple[Answer, str] | None:
     """Record one person's allow on a pending prompt. Once there are enough: their joint answer, and their names."""
     prompt, name = Prompt.model_validate_json(entry.content), name_of(by)
     assert isinstance(prompt.question, ApprovalQuestion)
-    if _person(name) in {_person(each.by) for each in prompt.approvals}:
+    if has_approved(prompt, by):
         return None
     given = (*prompt.approvals, Approval(by=name, note=answer.note))
     entry.body = prompt.model_copy(update={"approvals": given}).model_dump_json()

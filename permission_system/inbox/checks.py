@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json
 
 from permission_system.events.masking import LONGEST_TEXT, MaskedCall, mask, mask_json, shortened
-from permission_system.inbox import models
+from permission_system.inbox import arguments, models
 from permission_system.inbox.changes import changes_of
 from permission_system.inbox.field_checks import check_content, check_schema
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Prompt, Question
@@ -67,6 +67,11 @@ def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None
 def _check_offered(question: ApprovalQuestion, answer: Answer) -> None:
     if answer.input is not None and not question.can_edit:
         raise ValueError("this agent cannot run an edited call. Deny it, and say in the reason what to do instead")
+    if answer.input is not None and arguments.is_nested(question):
+        if answer.input | {"arguments": None} != question.input | {"arguments": None}:
+            raise ValueError("of an MCP call, only `arguments` can be edited")
+        if not isinstance(answer.input.get("arguments"), dict):
+            raise ValueError("`arguments` must be an object")
     if answer.note is not None and not question.can_note:
         raise ValueError("this agent cannot pass a note to its model")
     if len(answer.note or "") > models.MAX_NOTE:

@@ -402,6 +402,7 @@ class PendingPrompt(PendingEntry[Outcome]):
                 if objection:
                     transaction.erases_secret = True
                     entry.action = entry.fingerprint = entry.by = None
+                    journal.append(transaction, channels.PROMPT_CHANGED, entry.session_id, entry.identity)
                 result = json.dumps({"objection": objection})
                 fence.move(transaction, entry, "pending" if objection else "resolving", result=result)
 

@@ -3,12 +3,23 @@
 History cuts what it masks. Here nothing is cut, because a person decides from it.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
-from permission_system.events.masking import MaskedCall
+from permission_system.errors import Refusal
+from permission_system.events.masking import MASK, MaskedCall
 from permission_system.inbox.changes import FileBefore, changes_of
-from permission_system.inbox.models import AnyAnswer, ApprovalQuestion, AskAnswer, AskQuestion, Prompt, parse_answer
+from permission_system.inbox.models import (
+    Answer,
+    AnyAnswer,
+    ApprovalQuestion,
+    AskAnswer,
+    AskQuestion,
+    Prompt,
+    parse_answer,
+)
+from permission_system.policy.arguments import same_json
 
 _FIXED_WORDS = frozenset(["kind", "action", "surface", "effect", "origin", "source"])  # they never quote an agent
 _DOCUMENTS = frozenset(["preview", "plan"])
@@ -44,11 +55,23 @@ def shown_prompt(prompt: Prompt, exact: bool = False) -> ShownPrompt:
         removes = any(each.removed or each.note for each in question.changes)
         file = FileBefore(None, "it may hold secrets") if removes else FileBefore("")
         hidden = hidden.model_copy(update={"changes": changes_of(call.input, file)})
-    return ShownPrompt(**vars(prompt) | {"question": hidden}, hides_secrets=differs)
+    approvals = tuple(
+        each.model_copy(update={"note": each.note and call.mask_copy(each.note)}) for each in prompt.approvals
+    )
+    return ShownPrompt(**vars(prompt) | {"question": hidden, "approvals": approvals}, hides_secrets=differs)
 
 
 def exact_answer(prompt: Prompt, given: AnyAnswer | Mapping[str, object]) -> AnyAnswer | Mapping[str, object]:
-    """The answer with the exact ids and options of an agent's questions in place of those that were shown."""
+    """The answer with the exact ids and options of an agent's questions in place of those that were shown.
+
+    Likewise an edited input gets back the secrets that were masked in what it left alone.
+    """
+    if isinstance(prompt.question, ApprovalQuestion) and not prompt.closed:
+        edit, exact_input = parse_answer("approval", given), prompt.question.input
+        if isinstance(edit, Answer) and edit.input is not None:
+            masked = MaskedCall(exact_input, prompt.question.value, cut=False).input
+            if not same_json(masked, exact_input):
+                return edit.model_copy(update={"input": _unmasked(edit.input, masked, exact_input)})
     if not isinstance(prompt.question, AskQuestion) or not isinstance(answer := parse_answer("ask", given), AskAnswer):
         return given
     ids = _reversed(_ids(prompt.question))
@@ -59,6 +82,17 @@ def exact_answer(prompt: Prompt, given: AnyAnswer | Mapping[str, object]) -> Any
         exact = options.get(id, {})
         answers[id] = chosen if isinstance(chosen, str) else tuple(exact.get(each, each) for each in chosen)
     return AskAnswer(answers=answers)
+
+
+def _unmasked(edited: Any, shown: Any, exact: Any) -> Any:
+    if same_json(edited, shown):
+        return exact
+    if all(isinstance(each, dict) for each in (edited, shown, exact)) and shown.keys() == exact.keys():
+        return {key: _unmasked(item, shown.get(key), exact.get(key)) for key, item in edited.items()}
+    if MASK in json.dumps(edited) and not same_json(edited, exact):
+        message = f"The edited value holds {MASK}, which stands for a secret here. Edit this call in the inbox"
+        raise Refusal("invalid_answer", message)
+    return edited
 
 
 def _masked(data: Any, call: MaskedCall, name: str) -> Any:

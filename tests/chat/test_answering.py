@@ -8,6 +8,7 @@ from permission_system import (
     AskQuestion,
     McpQuestion,
     PlanQuestion,
+    Policy,
     RecoveryQuestion,
     Reply,
 )
@@ -261,3 +262,34 @@ def test_a_keyed_call_is_answered_while_no_session_holds_it(desk, chat):
 
     assert chat.edited(card, "Allowed once").buttons == {}
     assert run().resolution == "user_approved"
+
+
+def test_replies_add_to_an_allow_that_only_its_button_sends(desk, chat):
+    call = {"url": "https://example.com", "token": SECRET, "retries": 1, "header": f"Bearer {SECRET}"}
+    decision = desk.later(desk.session().authorize, "send", call, can_edit=True, can_note=True)
+    card = chat.find(ANN, "edit: NAME=VALUE")
+    chat.say(ANN, "edit: header=Basic ***", card)
+    chat.tap(ANN, chat.edited(card, "Your edit"), "Allow as edited")
+    eventually(lambda: [each for each in chat.remarks if "stands for a secret" in each])
+    chat.tap(ANN, chat.now(card), "Start again")
+    chat.say(ANN, f"Edit: retries={2**70 + 1}", card)
+    chat.say(ANN, "note: Slowly", card)
+    shown = chat.edited(card, "Slowly")
+    chat.tap(ANN, card, "Allow once")
+    desk.catch_up()
+    assert not decision.done()
+
+    chat.tap(ANN, shown, "Allow as edited")
+    assert (decision.result(30).input, decision.result().note) == (call | {"retries": 2**70 + 1}, "Slowly")
+
+
+def test_two_paired_people_approve_and_see_each_other(desk, chat):
+    desk.pair(BOB, desk.invite("bob"))
+    rules = Policy.from_dict({"permission": {"refund": {"action": "ask", "approvers": 2}}})
+    decision = desk.later(desk.session(policy=rules).authorize, "refund", {})
+    hers, his = (chat.find(user, "So far: nobody") for user in (ANN, BOB))
+    for _ in range(2):
+        chat.tap(ANN, hers, "Allow once")
+    eventually(lambda: "You have approved this already. It needs another person" in chat.remarks)
+    chat.tap(BOB, chat.edited(his, "So far: ann (Telegram)"), "Allow once")
+    assert decision.result(30).approvers == ("ann (Telegram)", "bob (Telegram)")

@@ -175,3 +175,21 @@ def test_a_session_that_closed_in_a_turn_is_called_closed(agent):
 def test_a_wait_is_seconds_or_a_length_of_time(agent, wait, status):
     with agent.session.turn():
         assert here("steer", "builder", "hello", "--wait", wait).exit_code == status
+
+
+def test_a_call_is_edited_with_exact_values_and_a_note(agent):
+    agent.options = {"can_edit": True, "can_note": True}
+    waiting = agent.calls("mcp", server="bank", tool="pay", arguments={"to": "007", "cents": 1})
+    answer = ("answer", waiting.prompt.ref, "--allow")
+    assert "one of: to, cents" in here(*answer, "--edit", "cent=2").stderr
+    assert "cannot be sent exactly" in here(*answer, "--edit", "cents=0.12345678901234567890").stderr
+    assert "only `arguments`" in here(*answer, "--input", '{"server": "x", "tool": "pay", "arguments": {}}').stderr
+    assert here(*answer, "--edit", "to=008", "--edit", f"cents={2**70 + 1}", "--note", "Once").exit_code == 0
+    assert (waiting.result(10).input["arguments"], waiting.result().note) == ({"to": "008", "cents": 2**70 + 1}, "Once")
+    assert f"edited by {os_user()}" in here("log").stdout
+
+
+def test_a_counted_grant_is_listed_with_what_is_left(agent):
+    waiting = agent.calls("deploy")
+    assert here("answer", waiting.prompt.ref, "--allow", "--uses", "3").stdout == "Allowed 3 times in the session.\n"
+    assert "after 2 more" in here("grants").stdout

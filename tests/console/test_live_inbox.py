@@ -1,6 +1,6 @@
 import time
 
-from permission_system import Answer, AskItem, AskQuestion, McpQuestion, PlanQuestion, RecoveryQuestion, Reply
+from permission_system import Answer, AskItem, AskQuestion, McpQuestion, PlanQuestion, Policy, RecoveryQuestion, Reply
 from permission_system.cli.common import os_user
 from permission_system.inbox.models import ApprovalQuestion
 from permission_system.inbox.prompts import open_prompt
@@ -107,3 +107,36 @@ def test_tab_moves_on_and_a_prompt_for_the_agents_own_dialog_blocks_nothing(agen
     pane.wait_for("$ make two")
     press(pane, CHOICES, "n")
     assert second.result(10).resolution == "user_denied" and not first.done()
+
+
+def test_a_call_is_edited_counted_and_approved_by_two(agent, terminal):
+    agent.options = {"can_edit": True, "can_note": True}
+    pane = terminal(f"{PS} inbox", width=100)
+    edited = agent.calls("bash", command="make all")
+    press(pane, "[c] change the call", "c")
+    press(pane, "Value:", "C-u", "rm all", "Enter")
+    press(pane, "[y] allow as edited", "y")
+    pane.wait_for("Not sent: The edit was not accepted")
+    press(pane, "[t] note", "t", "Docs only", "Enter")
+    press(pane, "Note    Docs only", "c")
+    press(pane, "Value:", "C-w", "docs", "Enter")
+    press(pane, "[y] allow as edited", "y")
+    assert (edited.result(30).input, edited.result().note) == ({"command": "make docs"}, "Docs only")
+
+    counted = agent.calls("deploy")
+    pane.wait_for("Tool    deploy")
+    press(pane, "[x] N times", "x")
+    press(pane, "Times:", "3", "Enter")
+    press(pane, "and 2 more like it?", "s")
+    counted.result(30)
+    assert [grant.uses_left for grant in agent.system.grants.all()] == [2]
+
+    rules = Policy.from_dict({"permission": {"*": {"action": "ask", "approvers": 3}}})
+    agent.session = agent.system.session(ui="inbox", policy=rules)
+    grave = agent.calls("refund")
+    agent.system.inbox.answer(grave.prompt.identity, Answer.allow(), by="ada")
+    pane.wait_for("So far: ada")
+    press(pane, CHOICES, "y")
+    pane.wait_for("[n] deny it after all")
+    pane.keys("n")
+    assert grave.result(30).resolution == "user_denied"

@@ -1,13 +1,17 @@
 """What is entered in a card arrives exactly, and is not lost on the way."""
 
 from decimal import Decimal
+from functools import partial
 from typing import Literal
 
 from playwright.sync_api import expect
 from pydantic import BaseModel, Field
 
+from permission_system import Answer
+from permission_system.config import os_user
 from permission_system.inbox import models
 from support.browser import button, card_of, ready
+from support.gating import policy
 
 BIG = 1234567890123456789
 
@@ -126,3 +130,40 @@ def test_drafts_survive_a_reload_but_not_signing_out_and_hold_no_secret(page, ag
     button(page, "Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert "Oslo" not in page.evaluate(stored)
+
+
+def test_a_call_is_edited_and_two_people_allow_it(page, agents):
+    rule = [{"action": "ask", "approvers": 2}, {"when": "input.cents < 0", "action": "deny"}]
+    session = agents.session("shop", policy=policy({"refund": rule}))
+    call = {"order": BIG, "cents": 500, "memo": "a\r\nb", "to": "ada"}
+    asked = agents.start(partial(session.authorize, can_edit=True, can_note=True), "refund", call)
+    card = ready(card_of(page, asked))
+    agents.system.inbox.answer(asked.prompt.identity, Answer.allow(), by="ada")
+    expect(card).to_contain_text("So far: ada")
+    card.get_by_text("Edit the call, add a note").click()
+    card.get_by_label("cents as JSON").fill("-1")
+    button(card, "Allow as edited").click()
+    expect(card).to_contain_text("The edit was not accepted")
+    card.get_by_label("cents as JSON").fill(str(BIG + 2))
+    card.get_by_label("Note for the agent").press_sequentially("y")
+    page.keyboard.press("Enter")
+    assert not asked.done()
+    button(card, "Allow as edited").click()
+
+    again = page.locator("article", has_text=f"Edited by {os_user()}")
+    button(ready(again), "Allow once").click()
+    expect(page.locator("#key-notice")).to_contain_text("counts once")
+    agents.system.inbox.answer(
+        agents.system.inbox.get(again.get_attribute("data-ref")).identity, Answer.allow(), by="ada"
+    )
+    assert (asked.result(30).input, asked.result().note) == (call | {"cents": BIG + 2}, "y")
+
+
+def test_a_grant_is_limited_to_a_number_of_calls(page, agents, session):
+    card = ready(card_of(page, asked := agents.run(session, "make")))
+    card.get_by_text("Limit the grant").click()
+    card.get_by_label("Calls to allow").fill("3")
+    button(card, "For this session").click()
+    asked.result(30)
+    page.get_by_role("link", name="Grants").click()
+    expect(page.locator("#granted")).to_contain_text("2 left")

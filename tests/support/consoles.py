@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -55,9 +56,10 @@ class Agent:
 
     def __init__(self, session):
         self.session, self.system = session, session.system
+        self.options = {}  # of its calls
 
-    def calls(self, tool, **input):
-        return self._waiting(self.session.authorize, tool, input)
+    def calls(self, tool, /, **input):
+        return self._waiting(partial(self.session.authorize, **self.options), tool, input)
 
     def asks(self, question):
         return self._waiting(self.session.prompt, question)

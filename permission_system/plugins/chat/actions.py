@@ -7,12 +7,13 @@ from typing import Any
 from permission_system.console import wording
 from permission_system.console.fields import ask_answers, mcp_content
 from permission_system.errors import GuardConflict, Refusal
+from permission_system.inbox.approvals import has_approved
 from permission_system.inbox.form_models import Form
 from permission_system.inbox.models import Answer, AskQuestion, McpQuestion
 from permission_system.ledger.models import Guard, SessionInfo
 from permission_system.plugins.chat import layout
 from permission_system.plugins.chat.accounts import Person
-from permission_system.plugins.chat.drafts import FormDraft, fields_of
+from permission_system.plugins.chat.drafts import AllowDraft, FormDraft, fields_of
 from permission_system.plugins.chat.layout import Item
 from permission_system.plugins.chat.messages import Incoming
 from permission_system.plugins.chat.outbox import Outbox, Post, PostKind
@@ -54,10 +55,10 @@ def add_card(outbox: Outbox, person: Person, item: Item, *, silent: bool) -> Non
     outbox.add(person, kind, ref=wording.ref_of(item), identity=item.identity.to_wire(), silent=silent)
 
 
-class Drafts(dict[str, FormDraft]):
+class Drafts(dict[str, FormDraft | AllowDraft]):
     """By the key of their post."""
 
-    def of(self, post: Post, item: Item) -> FormDraft | None:
+    def of(self, post: Post, item: Item) -> FormDraft | AllowDraft | None:
         if post.key not in self and (fields := fields_of(item)) is not None:
             self[post.key] = FormDraft(fields, own_words=wording.kind_of(item) == "ask")
         return self.get(post.key)
@@ -153,25 +154,39 @@ class PersonActions:
             post.attached = post.attached or None
         elif verb == "dismiss":
             self._service.dismiss(post.identity or {}, by=self._by)
-        elif draft and verb == "send":
+        elif verb in ("allow", "undo") or (isinstance(draft, AllowDraft) and verb != "deny"):
+            self._tap_on_allow(post, draft, verb, arguments)
+        elif isinstance(draft, FormDraft) and verb == "send":
             if arguments != [draft.version] or draft.field:
                 raise Refusal("invalid_answer", "The answers are no longer those that this button was shown with")
             self._send(post, item, draft)
-        elif draft and verb in ("pick", "tick", "untick", "next", "reset"):
+        elif isinstance(draft, FormDraft) and verb in ("pick", "tick", "untick", "next", "reset"):
             draft.tap(verb, *arguments)
             if draft.needs_no_review:
                 self._send(post, item, draft)
         else:
             self._answer(post, _APPROVALS.get(verb) or {"action": verb})
 
+    def _tap_on_allow(self, post: Post, draft: object, verb: str, arguments: list[str]) -> None:
+        if verb == "undo":
+            self._drafts.pop(post.key, None)
+        elif isinstance(draft, AllowDraft) and (verb, arguments) == ("allow", [draft.version]):
+            self._answer(post, draft.answer)
+            del self._drafts[post.key]
+        else:
+            raise Refusal("invalid_answer", "The answer is no longer the one that this button was shown with")
+
     def _reply_to_item(self, post: Post, text: str) -> None:
         item = self._open_item(post)
         if not isinstance(item, Form) and item.dialog_only:
             raise Refusal("unsupported", item.hint or "This can be answered only in the agent's own dialog")
-        if draft := self._drafts.of(post, item):
+        draft = self._drafts.of(post, item) or AllowDraft()
+        if isinstance(draft, FormDraft):
             draft.reply(text)
             if draft.needs_no_review:
                 self._send(post, item, draft)
+        elif not isinstance(item, Form) and draft.reply(item, text):
+            self._drafts[post.key] = draft
         elif meaning := _REPLIES.get(wording.kind_of(item)):
             self._answer(post, {"action": meaning[0], meaning[1]: text})
         else:
@@ -190,11 +205,14 @@ class PersonActions:
             self._answer(post, {"action": "accept", "content": mcp_content(exact.question, defaults | draft.values)})
 
     def _answer(self, post: Post, answer: Answer | Mapping[str, object]) -> None:
+        before = self._service.prompt(post.ref)
         try:
-            self._service.answer(post.identity or {}, answer, by=self._by)
+            outcome = self._service.answer(post.identity or {}, answer, by=self._by)
         except Refusal:
             self._open_item(post)  # if it was settled a moment ago, say how
             raise
+        if outcome.state == "pending" and before and has_approved(before, self._by):
+            raise Refusal("already_resolved", "You have approved this already. It needs another person")
 
     # Lists and agents
 

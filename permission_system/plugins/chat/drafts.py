@@ -1,19 +1,25 @@
-"""Filling in an agent's questions or a form, one field at a time, by buttons and replies.
+"""Filling in an agent's questions or a form, one field at a time, by buttons and replies; and adding to an allow.
 
 A draft is kept in memory only, since what a person gives to an MCP server may be stored nowhere.
 """
 
+import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
 
 from permission_system.console.fields import ask_fields, mcp_fields
 from permission_system.errors import Refusal
+from permission_system.inbox.arguments import input_with, read_change
+from permission_system.inbox.checks import check_answer
 from permission_system.inbox.form_models import Form, FormField
-from permission_system.inbox.models import AskQuestion, McpQuestion, Prompt
+from permission_system.inbox.models import Answer, ApprovalQuestion, AskQuestion, McpQuestion, Prompt
+from permission_system.ledger.models import refusing
 from permission_system.plugins.chat.messages import LONGEST_BUTTON, Button, cut_line
 
 MOST_BUTTONS = 20  # further options are chosen by replying with their number
+
+_ADDITION = re.compile(r"(?is)(edit|note|times):\s*(.+)")
 
 
 def fields_of(item: Prompt | Form) -> Sequence[FormField] | None:
@@ -31,6 +37,34 @@ def in_words(value: Any) -> str:
     if isinstance(value, bool):
         return "Yes" if value else "No"
     return ", ".join(value) if isinstance(value, list) else str(value)
+
+
+class AllowDraft:
+    """What replies have added to an allow: an edit, a note or a count. Only its button sends it."""
+
+    def __init__(self) -> None:
+        self.changes: dict[str, Any] = {}
+        self.answer = Answer.allow()
+        self.version = "0"
+
+    def reply(self, prompt: Prompt, text: str) -> bool:
+        """False if the text is no such addition. Refuses one that the prompt does not take."""
+        question, found = prompt.question, _ADDITION.fullmatch(text)
+        if not (found and isinstance(question, ApprovalQuestion)):
+            return False
+        word, rest = found[1].lower(), found[2]
+        with refusing("invalid_answer", "Nothing was done"):
+            changes = self.changes | (read_change(question, rest) if word == "edit" else {})
+            if word == "times" and not (rest.isdecimal() and len(rest) < 10):
+                raise ValueError("write a number, as in times: 3")
+            answer = Answer.allow(
+                input=input_with(question, changes) if changes else None,
+                note=rest if word == "note" else self.answer.note,
+                uses=int(rest) if word == "times" else self.answer.uses,
+            )
+            check_answer(prompt, answer)
+        self.changes, self.answer, self.version = changes, answer, secrets.token_hex(6)
+        return True
 
 
 class FormDraft:

@@ -1,18 +1,20 @@
 """What each message shows. Prompts and forms arrive here masked, and leave with nothing hidden in their text."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 
 from permission_hookspecs.tenants import local_id
 from permission_system.console import cards, wording
 from permission_system.console.lines import Line
-from permission_system.events.masking import MASK, mask
+from permission_system.events.masking import MASK, MaskedCall, mask
 from permission_system.inbox import models
+from permission_system.inbox.arguments import arguments_of
 from permission_system.inbox.form_models import Form, FormField
 from permission_system.inbox.shown import ShownPrompt
 from permission_system.ledger.models import SessionInfo
 from permission_system.ledger.states import ENDINGS
-from permission_system.plugins.chat.drafts import FormDraft, in_words
+from permission_system.plugins.chat.drafts import AllowDraft, FormDraft, in_words
 from permission_system.plugins.chat.messages import (
     LONGEST_BUTTON,
     LONGEST_MESSAGE,
@@ -67,10 +69,11 @@ def is_open(item: Item) -> bool:
     return item.state in ("pending", "open")
 
 
-def of_item(item: Item, draft: FormDraft | None, attached: bool | None) -> ChatMessage:
+def of_item(item: Item, given: FormDraft | AllowDraft | None, attached: bool | None) -> ChatMessage:
     """The whole of a prompt or form or, if that is too long, its beginning and an attachment."""
-    card = cards.of_item(item)
-    head, (tail, buttons) = list(_context(item)), _choices(item, draft)
+    card, draft = cards.of_item(item), given if isinstance(given, FormDraft) else None
+    head = list(_context(item))
+    tail, buttons = _allowing(given) if isinstance(given, AllowDraft) else _choices(item, draft)
     card.foot = [line for line in card.foot if line.gutter[1] != "Sandbox "]  # the head has it, where it is never cut
 
     def details() -> Iterator[MessagePart]:
@@ -152,6 +155,8 @@ def _context(item: Item) -> Iterator[MessagePart]:
         if question.cwd and question.cwd != item.project:
             yield fact("Folder", wording.short_path(question.cwd))
         yield fact("Subagent's tool" if question.forwarding else "Tool", question.tool, 100)
+        notices = {"Edited by": question.edited_by, "Needs": wording.approvals(item)}
+        yield from (fact(label, text, 300) for label, text in notices.items() if text)
         if question.cwd is None:
             yield MessagePart("As the agent describes it; the exact call is not known.")
     if item.hides_secrets:
@@ -167,7 +172,7 @@ def _choices(item: Item, draft: FormDraft | None) -> tuple[list[MessagePart], Ro
     match item.question:
         case models.ApprovalQuestion() as question:
             buttons = [[Button("Allow once", "once"), Button("Deny", "deny")], *_grant_buttons(question)]
-            return [MessagePart("A reply denies it, with your words as the reason.")], buttons
+            return [MessagePart("A reply denies it, with your words as the reason."), *_additions(question)], buttons
         case models.PlanQuestion():
             buttons = [[Button("Start", "start_execution"), Button("Drop the plan", "exit_plan")]]
             return [MessagePart("A reply sends it back, with your words as feedback.")], buttons
@@ -185,6 +190,32 @@ def _choices(item: Item, draft: FormDraft | None) -> tuple[list[MessagePart], Ro
                 return [], [[Button("Accept", "accept"), *refusals]]
             return [MessagePart("This form is too complex for chat. Fill it in in the inbox.")], [refusals]
     return _progress(draft), draft.buttons() if draft else []
+
+
+def _additions(question: models.ApprovalQuestion) -> list[MessagePart]:
+    forms = {
+        "edit: NAME=VALUE": arguments_of(question),
+        "note: TEXT": question.can_note,
+        "times: 3": question.can_count,
+    }
+    offered = ", ".join(f'"{form}"' for form, is_offered in forms.items() if is_offered)
+    return [MessagePart(f"To add to an allow instead, reply with {offered}.")] * bool(offered)
+
+
+def _allowing(draft: AllowDraft) -> tuple[list[MessagePart], Rows]:
+    """The person sees what the chat service made of their words before they send them."""
+    answer, masked = draft.answer, MaskedCall(draft.changes).input
+    edit = "\n".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in masked.items())
+    parts = [MessagePart("Your edit:", cut(edit, 900), block=True)] if edit else []
+    parts += [fact("Your note", mask(answer.note), 300)] if answer.note else []
+    label = (
+        f'Allow {answer.uses:,} times: each "Grant" above'
+        if answer.uses
+        else "Allow as edited"
+        if edit
+        else "Allow once"
+    )
+    return parts, [[Button(label, f"allow:{draft.version}")], [Button("Start again", "undo"), Button("Deny", "deny")]]
 
 
 def _grant_buttons(question: models.ApprovalQuestion) -> Rows:

@@ -17,7 +17,8 @@ export const shown = () => current;
 
 /** Open permission cards, in groups of one agent that uses one tool or program to one effect, under the same rules. */
 export function groups(cards) {
-  const open = cards.filter((card) => card.item.question?.kind === "approval" && !card.obstacle());
+  const isPlain = (card) => card.item.question?.kind === "approval" && !card.isEdited();
+  const open = cards.filter((card) => isPlain(card) && !card.obstacle());
   return [...Map.groupBy(open, (card) => (card.likeness ??= likeness(card.item))).values()];
 }
 

@@ -89,6 +89,7 @@ export class Answerable extends Item {
       (event) => this.send(action, event.detail > 0),
     );
     this.#actions.set(button, action);
+    action.relabel = (label) => (button.firstChild.data = action.label = label);
     return action.box ? h("div.with-text", {}, action.box, button) : button;
   }
 

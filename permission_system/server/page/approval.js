@@ -1,7 +1,8 @@
 // A tool call that asks for permission: its input, the rules that ask, and what a grant would cover.
 
+import { additionsOf } from "./additions.js";
 import { clipped } from "./block.js";
-import { facts, h } from "./dom.js";
+import { facts, fill, h } from "./dom.js";
 import { textArea } from "./fields.js";
 import { inputOf } from "./input.js";
 import { offersOf } from "./offers.js";
@@ -9,10 +10,34 @@ import { EFFECTS, isRemote } from "./wording.js";
 
 export function approval(prompt) {
   const { offers, actions, shortcuts } = approvalAnswers(prompt, { editable: true, grants: true });
+  const { question } = prompt;
+  const needed = Math.max(1, ...question.asks.map((ask) => ask.approvers));
+  const [once] = actions;
+  const canCount = question.cwd !== null && actions.some((each) => each.weighty);
+  let isEdited = false;
+  const additions = additionsOf(question, canCount, (now) => {
+    isEdited = now;
+    once.relabel(now ? "Allow as edited" : "Allow once");
+  });
+  for (const action of actions.filter((each) => !each.box)) {
+    const plain = action.answer;
+    action.answer = () => ({ ...plain(), ...additions.read(plain().scope) });
+  }
+  const people = h("p.remark", { "data-tone": "wait", role: "status" });
+  function update({ approvals }) {
+    const given = approvals.map(({ by, note }) => (note ? `${by} (${clipped(note)})` : by)).join("; ");
+    const text = `${needed} people must allow this. So far: ${given || "nobody"}`;
+    if (people.textContent !== text) fill(people, text);
+  }
+  update(prompt);
+  const editor = question.editedBy && h("p.remark", { "data-tone": "wait" }, `Edited by ${question.editedBy}`);
+  const about = facts(...context(question), ["Grant", offers]);
   return {
-    body: [inputOf(prompt.question), facts(...context(prompt.question), ["Grant", offers])],
+    body: [needed > 1 && people, editor, inputOf(question), about, additions.node],
     actions,
     shortcuts,
+    update,
+    isEdited: () => isEdited,
   };
 }
 

@@ -36,7 +36,8 @@ export class Card extends Answerable {
   constructor(item, feed) {
     super();
     Object.assign(this, { item, feed, group: groupOf(item), heading: headingOf(item) });
-    const { body, actions, shortcuts, fields = [] } = contentOf(item);
+    const { body, actions, shortcuts, fields = [], update, isEdited } = contentOf(item);
+    Object.assign(this, { showNews: update, isEdited });
     const kind = item.question?.kind ?? "form";
     const warning = item.leavesSandbox ? ", outside its sandbox" : "";
     this.#fields = new Map(fields);
@@ -70,7 +71,7 @@ export class Card extends Answerable {
 
   /** Whether it holds something that the person entered, and that has not gone out. */
   get hasDraft() {
-    return this.#draft.isChanged && !this.#sending && (this.kept || !this.finished);
+    return (this.#draft.isChanged || Boolean(this.isEdited?.())) && !this.#sending && (this.kept || !this.finished);
   }
 
   /** How many open prompts are like this one, itself included. */
@@ -83,6 +84,7 @@ export class Card extends Answerable {
   update(changes) {
     const { expires } = this.item;
     this.item = { ...this.item, ...changes };
+    this.showNews?.(this.item);
     if (this.item.expires !== expires) this.node.querySelector("time").replaceWith(timeOf(this.item));
     this.refresh();
   }
@@ -131,6 +133,10 @@ export class Card extends Answerable {
       } else if (reply.declined) {
         this.update({ state: "open" });
         this.#blame(reply.declined, reply.fields);
+      } else if (reply.approvers) {
+        this.#draft.sent();
+        if (this.item === before) this.update({ approvals: reply.approvers.map((by) => ({ by })) });
+        say("Your approval counts once. The call waits for another person.");
       } else {
         this.#draft.sent();
         this.#hoped = { allow: "good", deny: "bad" }[answer.action] ?? (answer.values ? "good" : null);

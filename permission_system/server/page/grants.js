@@ -119,7 +119,7 @@ class GrantRow extends Item {
 
   update(grant) {
     this.grant = grant;
-    fill(this.#expiry, grant.expires && [" · ", until(grant.expires)]);
+    fill(this.#expiry, grant.usesLeft && ` · ${grant.usesLeft} left`, grant.expires && [" · ", until(grant.expires)]);
   }
 
   markRevoked() {

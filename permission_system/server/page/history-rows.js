@@ -15,7 +15,7 @@ const DECIDERS = { policy: "by the policy", host: null, nobody: "nobody answered
 
 export function promptRow(prompt) {
   const { question, outcome, tenant, agent, project, identity } = prompt;
-  const { reason, feedback, answers, patterns, broad } = outcome.answer ?? {};
+  const { reason, feedback, answers, patterns, broad, input, note } = outcome.answer ?? {};
   const granted = broad ? [...new Set(question.asks.map((ask) => ask.broadOffer ?? ask.grantPattern))] : patterns;
   const isApproval = question.kind === "approval";
   const by = outcome.by && `by ${outcome.by}`;
@@ -31,6 +31,8 @@ export function promptRow(prompt) {
       ["Outcome", ending(outcome)[1]],
       ["Answered by", outcome.by],
       ["Reason", prose(reason ?? feedback)],
+      ["Edited to", input && block(asText(input))],
+      ["Note", prose(note)],
       ["Answer", answers && block(asText(answers))],
       ["Granted", granted && block(granted.filter(Boolean).join("\n"))],
       ...whereabouts(about),
@@ -50,6 +52,9 @@ export function decisionRow(entry) {
       ["Grant", grants.length ? grants.map(grantUsed) : grantId && grantInForce(grantId)],
       ["Rule", rule && h("p", {}, h("code.chip", {}, rule), entry.file && ` in ${entry.file}`)],
       ["Reason", prose(entry.reason)],
+      ["Edited by", entry.editedBy],
+      ["Original", entry.originalInput && block(asText(entry.originalInput))],
+      ["Note", prose(entry.note)],
       effectFact(entry.effect),
       ["Directory", entry.cwd !== project && h("code", {}, entry.cwd)],
       ...whereabouts(about),

@@ -1,4 +1,5 @@
-// How prompts and forms differ on the wire. `send` gives an `ending`, a `declined` message, or a `state` to wait in.
+// How prompts and forms differ on the wire. `send` gives an `ending`, a `declined` message, or a `state` to wait in,
+// with the `approvers` so far if more are needed.
 // An ending may have `failed`, and a decline may name `fields`.
 
 import { post } from "./api.js";
@@ -24,7 +25,7 @@ export const PROMPTS = {
 
   async send(identity, answer, operationId) {
     const outcome = await post("prompts/answer", { identity, answer, operationId });
-    return outcome.state === "resolving" ? outcome : { ending: ending(outcome) };
+    return this.open.includes(outcome.state) ? outcome : { ending: ending(outcome) };
   },
 };
 

@@ -65,6 +65,8 @@ export function ending({ state, answer, why, promptKind }) {
   const [tone, text] = STATES[state] ?? ["plain", "Closed"];
   if (answer?.action === "allow") {
     const whose = answer.wholeSession ? "whole session" : answer.scope;
+    if (answer.input) return [tone, "Allowed as edited"];
+    if (answer.uses) return [tone, `Allowed ${answer.uses} times in the ${whose}`];
     return [tone, answer.scope === "once" ? "Allowed once" : `Allowed for the ${whose}`];
   }
   if (promptKind === "approval" && state in STATES) return [tone, state === "answered" ? "Allowed" : "Denied"];
