@@ -68,7 +68,20 @@ def evaluate(conditions: Sequence[str], subject: Subject) -> tuple[bool | None, 
         "facts": as_json(facts) if facts else {},
     }
     activation = _environment().Activation(variables)
-    return tuple([_outcome(condition, activation) for condition in conditions])
+    outcomes = tuple([_outcome(condition, activation) for condition in conditions])
+    if None in outcomes and (fitting := _in_64_bits(variables)) != variables:
+        activation = _environment().Activation(fitting)
+        outcomes = tuple([_outcome(condition, activation) for condition in conditions])
+    return outcomes
+
+
+def _in_64_bits(data: Any) -> Any:
+    """CEL refuses all of an object that holds a larger integer. As bytes, only that value cannot be compared."""
+    if isinstance(data, dict):
+        return {key: _in_64_bits(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return list(map(_in_64_bits, data))
+    return b"?" if isinstance(data, int) and not -(2**63) <= data < 2**63 else data
 
 
 def _outcome(condition: str, activation: "cel.Activation") -> bool | None:

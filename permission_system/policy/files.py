@@ -123,7 +123,15 @@ class Block(NamedTuple):
         """Without the rules whose conditions keep them from matching."""
 
         def matching(rules: list[Rule]) -> list[Rule]:
-            return [kept for rule in rules if (kept := rule.given(outcomes(rule)) if rule.when else rule)]
+            kept: list[Rule] = []
+            for rule in rules:
+                outcome = outcomes(rule) if rule.when else True
+                if outcome is None and rule.action == "ask":  # a missing field is no way round a second approver
+                    rule = rule._replace(
+                        approvers=max(each.approvers for each in (rule, *kept) if each.surface == rule.surface)
+                    )
+                kept += filter(None, [rule.given(outcome)])
+            return kept
 
         return Block(matching(self.rules), matching(self.effects), self.knows_effects)
 

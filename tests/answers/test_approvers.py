@@ -83,6 +83,7 @@ def test_no_grant_yolo_mode_or_authorizer_stands_in(desk_with):
     "document",
     [
         {"permission": {"bash": {"git *": "ask"}}, "effects": {"publish": TWO}},
+        {"permission": {"bash": [TWO, {"when": "input.missing > 1", "action": "ask"}]}},
         {"extends": "develop", "permission": {"bash": TWO}},
         {"permission": {"bash": {"*": "ask", "git push *": TWO}}},
     ],

@@ -17,9 +17,9 @@ SECRET = "ghp_" + "a1B2" * 9
 
 def test_the_edited_input_is_what_runs_and_is_logged(desk):
     waiting = desk.begin(*REFUND)
-    desk.answer(Answer.allow(input={"amount": 200, "order": 2**62 + 1}, note="Half only"))
+    desk.answer(Answer.allow(input={"amount": 200, "order": 2**70 + 1}, note="Half only"))
     decision, entry = waiting.result(60), desk.logged()
-    assert decision.input == {"amount": 200, "order": 2**62 + 1}
+    assert decision.input == {"amount": 200, "order": 2**70 + 1}
     assert '"amount": 200' in decision.remark
     assert "Half only" in decision.remark
     assert (entry.input, entry.original_input) == (decision.input, {"amount": 500})

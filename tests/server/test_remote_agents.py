@@ -234,3 +234,18 @@ def test_the_server_reads_none_of_its_own_files_for_a_remote_write(server, conne
     with connect(cwd=tmp_path) as session:
         in_background(session.authorize, "write", {"path": "notes.txt", "content": "new"})
         assert only_prompt(server)["question"]["changes"] == []
+
+
+def test_two_tokens_approve_a_remote_agents_edited_call(server, owner, connect):
+    (ada, hers), (bob, his) = owner.token("approver"), owner.token("approver")
+    session = connect(policy=Policy.from_dict({"permission": {"bash": {"action": "ask", "approvers": 2}}}))
+    deciding = in_background(lambda: session.authorize("bash", PUSH, can_edit=True, can_note=True))
+    edit = {"command": "git push origin topic", "id": 2**70 + 1}
+    with server.client(hers) as first, server.client(his) as second:
+        answer(first, only_prompt(server), action="allow", input=edit)
+        prompt = only_prompt(server)
+        assert answer(first, prompt, action="allow").json()["state"] == "pending"
+        assert answer(first, prompt, action="allow", by=bob).status_code == 422
+        answer(second, prompt, action="allow", note="Go")
+    decision = deciding.result(60)
+    assert (decision.input, decision.note, decision.approvers) == (edit, "Go", (ada, bob))
