@@ -177,9 +177,10 @@ class HostSession:
         """Whether closing it would lose a prompt, a Stop or a steering message."""
         if self.calls or (self.main.session.current_turn and self.main.stopped):
             return True
-        if self.main.session.is_remote:
-            return bool(self.main.turn and self.main.turn.may_have_messages)
         with suppress(Refusal):
+            if self.main.session.is_remote:
+                turn = self.main.session.current_turn
+                return turn.may_have_messages if turn else self.main.session.wait_for_input(0)
             return bool(self.main.session.system.steering.snapshot(self.main.session.id).tickets)
         return False
 

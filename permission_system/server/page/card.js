@@ -11,7 +11,7 @@ import { contentOf } from "./questions.js";
 import { sandboxWarning, taskOf } from "./task.js";
 import { since, until } from "./time.js";
 import { say } from "./typing.js";
-import { agentName, folderName, isRemote, localId, sourceOf, subjectOf, titleOf } from "./wording.js";
+import { agentName, folderName, isRemote, isUnlisted, localId, sourceOf, subjectOf, titleOf } from "./wording.js";
 
 const LINGER_MS = { here: 1200, elsewhere: 5000 };
 const WAITING = {
@@ -213,9 +213,9 @@ export class Card extends Answerable {
 
 const timeOf = (item) => (item.expires ? until(item.expires) : since(item.created));
 
-// Each ask of a remote agent has a session of its own.
+// Each ask of a remote agent whose session is not listed has a session of its own.
 const groupOf = (item) =>
-  JSON.stringify([item.tenant, item.agent, isRemote(item) ? item.project : item.identity.sessionId]);
+  JSON.stringify([item.tenant, item.agent, isUnlisted(item) ? item.project : item.identity.sessionId]);
 
 function headingOf(item) {
   const name = agentName(item.agent);
@@ -228,7 +228,7 @@ function headingOf(item) {
     item.tenant && h("span.tag.tenant", { title: "Tenant" }, item.tenant),
     role && h("span.tag", {}, role),
     h("span.hint", { title: item.project }, folderName(item.project)),
-    !isRemote(item) &&
+    !isUnlisted(item) &&
       h("code.hint", { title: `Session ${item.identity.sessionId}` }, clipped(localId(item.identity.sessionId), 12)),
   );
 }

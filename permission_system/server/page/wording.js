@@ -47,7 +47,11 @@ export const WHY = {
 
 /** A session's id without its tenant. */
 export const localId = (sessionId) => sessionId.replace(/^tenant:[^/]+\//, "");
-export const isRemote = (item) => localId(item.identity.sessionId).startsWith("remote:");
+export const isUnlisted = (item) => localId(item.identity.sessionId).startsWith("remote:");
+
+// A remote agent's own call is forwarded too, but by the very session that lists it.
+export const isRemote = (item) =>
+  isUnlisted(item) || item.question?.forwarding?.requesterSessionId === item.identity.sessionId;
 export const agentName = (name) => name || "Unnamed agent";
 export const folderName = (path) => path?.split("/").findLast(Boolean) ?? path;
 
