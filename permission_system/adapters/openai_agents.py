@@ -116,6 +116,7 @@ def _end_with_stream(run: Run, hooks: "_Hooks", result: agents.RunResultStreamin
             if task.done():
                 run.pauses.keep(keys_in(result.interruptions))
                 await on_own_thread(run.end)
+        run.raise_if_overtaken()
         run.raise_if_stopped()
 
     task.add_done_callback(end)

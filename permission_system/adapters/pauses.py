@@ -75,6 +75,7 @@ class Pauses:
         self._reserved: set[str] = set()
         self._ending = threading.Lock()
         self._ended = False
+        self._was_overtaken = False
 
     def resumes(self, keys: Iterable[str], *, given_up: Iterable[str] = ()) -> None:
         """Before it begins: the keys in the saved run, and those among them whose calls the program has rejected."""
@@ -118,6 +119,11 @@ class Pauses:
                 with suppress(PermissionSystemError):  # it lapses
                     self._session.reserve(key, 0)
 
+    def raise_if_overtaken(self) -> None:
+        """After the run: its reservation lapsed, and another process used an answer first."""
+        if self._was_overtaken:
+            raise AlreadyResumed
+
     def authorize(self, session: Session, call: ToolCall, point: PausePoint | None, **options: Any) -> Decision:
         """`Session.authorize` with these options. Without a `point`, the framework cannot pause for this call."""
         point = point or PausePoint(can_pause=False)
@@ -153,7 +159,8 @@ class Pauses:
     def _is_dead_end(self, point: PausePoint, key: str, decision: Decision) -> bool:
         """Whether the key stays open though the run goes on without it. Raises if the run does not go on."""
         if decision.resolution == "already_used":
-            raise AlreadyResumed
+            self._was_overtaken = True  # a framework would wrap an error raised here, or give it to the model
+            raise Paused(key)
         if decision.resolution == "pending" and point.can_pause:
             raise Paused(key)
         if decision.resolution in _PASSING_FAULTS and key in self._saved:

@@ -72,7 +72,10 @@ class TurnFollower:
 
     def lease(self) -> "list[Ticket]":
         """Take the steering messages that wait. Follow it with `advance` or `give_back`."""
-        return self.turn.lease() if self.turn and self.turn is self.session.current_turn else []
+        with suppress(Refusal):  # another process has taken the session over
+            if self.turn and self.turn is self.session.current_turn:
+                return self.turn.lease()
+        return []
 
     def advance(self, *tickets: "Ticket") -> None:
         """The model's context has changed, and now holds these messages: admit them, and expire earlier guards."""
@@ -148,6 +151,7 @@ class Run(TurnFollower):
 
     def __exit__(self, *_: object) -> None:
         self.end()
+        self.raise_if_overtaken()
 
     async def __aenter__(self) -> Self:
         try:
@@ -160,6 +164,7 @@ class Run(TurnFollower):
     async def __aexit__(self, *_: object) -> None:
         self.over = True
         await on_own_thread(self.end)
+        self.raise_if_overtaken()
 
     def begin(self) -> None:
         if self._owns_pauses:
@@ -193,6 +198,10 @@ class Run(TurnFollower):
                     parallel.close()
         if self._owns_pauses:
             self.pauses.end()
+
+    def raise_if_overtaken(self) -> None:
+        if self._owns_pauses:
+            self.pauses.raise_if_overtaken()
 
     def enclosing(self) -> AbstractContextManager[None]:
         """Runs and gated functions that start in this block are part of this run."""

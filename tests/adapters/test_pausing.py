@@ -191,6 +191,23 @@ def test_a_process_that_died_as_it_resumed_is_waited_out(system, named, tmp_path
     assert agent.ran == ["make"]
 
 
+@every_way
+def test_a_run_that_is_overtaken_after_it_began_goes_no_further(framework, system, named, tmp_path, monkeypatch):
+    def begin_and_stall(self):
+        begin(self)
+        assert named.authorize("bash", {"command": "make"}, key=prompt.key)
+
+    agent, begin = framework(named, tmp_path, "make"), pauses.Pauses.begin
+    saved = agent.run().saved
+    (prompt,) = system.inbox.pending().items
+    answer(system, Answer.allow())
+    monkeypatch.setattr(pauses.Pauses, "begin", begin_and_stall)
+    with pytest.raises(AlreadyResumed):
+        agent.run(saved)
+    assert agent.ran == []
+    assert len(agent.told) == 1
+
+
 @each_framework
 def test_a_late_copy_does_not_disturb_the_run_that_is_at_work(framework, system, named, session_with, tmp_path):
     in_tool, go_on = threading.Event(), threading.Event()
