@@ -41,7 +41,6 @@ class Actor:
 
     @classmethod
     def main(cls, *arguments):
-        gc.freeze()  # or each collection would copy the fork server's memory
         logging.disable()  # failures are the rule here
         actor = cls(*arguments)
         watcher = threading.Thread(target=actor._watch, daemon=True)
@@ -142,8 +141,8 @@ class Owner(Actor):
 class ResumingOwner(Owner):
     """It also works through lanes of keyed calls. So does every other, under the same session ids, at the same time."""
 
-    sessions = 13
-    lanes = 3
+    sessions = 14
+    lanes = 2
 
     def begin(self):
         super().begin()
@@ -182,22 +181,48 @@ class ResumingOwner(Owner):
 
 
 class FrameworkRunner(Actor):
-    """Pauses runs of each agent framework, and races the other runner to resume them."""
-
-    frameworks = ("PydanticAI", "OpenAI", "LangChain")
+    """Keeps two workers, and kills them in turn. They pause runs of each agent framework, and race to resume them."""
 
     def begin(self):
-        pauses.RESERVATION_SECONDS = 5  # for which a killed process holds the other up
-        self.system = PermissionSystem(Policy.from_dict({"permission": {"*": "ask"}}), installed_plugins=False)
-        self.repeat(self.run_framework)
+        from support import paused_runs  # slow, so it is imported once, and only here
+
+        self.frameworks = {each.__name__: each for each in paused_runs.EACH_FRAMEWORK}
+        pauses.RESERVATION_SECONDS = 5  # for which a killed worker holds the other up
+        gc.freeze()  # or each worker would copy the frameworks' memory
+        workers = [self.fork_worker(), self.fork_worker()]
+        while self.going:
+            until = time.monotonic() + self.random.uniform(3, 12)
+            while self.going and time.monotonic() < until:
+                time.sleep(0.1)
+            self.kill(workers.pop(0))
+            workers += [self.fork_worker()] if self.going else []
+        for worker in workers:
+            self.kill(worker)
+
+    def kill(self, worker):
+        os.kill(worker, signal.SIGKILL)
+        os.waitpid(worker, 0)
+
+    def fork_worker(self):
+        name, parent = self.new_id(), os.getpid()
+        if pid := os.fork():
+            return pid
+        try:
+            self.name, self.random = name, Random(name)
+            self.system = PermissionSystem(Policy.from_dict({"permission": {"*": "ask"}}), installed_plugins=False)
+            self.repeat(self.run_framework)
+            while os.getppid() == parent:
+                time.sleep(0.5)
+        finally:
+            os._exit(1)
 
     def run_framework(self):
-        """Resume the oldest run that any process has paused, or else start one."""
-        from support import paused_runs  # the fork server has loaded it, and the main process need not
-
+        """Resume the oldest run that any worker has paused, or else start one."""
+        time.sleep(0.5)
         (queue := self.folder / "paused").mkdir(exist_ok=True)
         file = min(
-            queue.iterdir(), default=queue / f"{time.time():.3f} {self.new_id()} {self.random.choice(self.frameworks)}"
+            queue.iterdir(),
+            default=queue / f"{time.time():.3f} {self.new_id()} {self.random.choice([*self.frameworks])}",
         )
         _, call, name = file.name.split()
         (own := self.folder / "runs" / call).mkdir(parents=True, exist_ok=True)
@@ -206,9 +231,11 @@ class FrameworkRunner(Actor):
             saved = file.read_text()
         if saved is None and any(own.iterdir()):
             return  # the other process has just finished it
+        if saved and self.system.inbox.pending(session_id=f"paused/{call}").total and self.chance(0.9):
+            return  # resuming it early would only pause it again
         with self.system.session("/", ui="inbox", id=f"paused/{call}") as session:
             ran = partial(self.note, "tool ran", call=call, framework=name)
-            agent = getattr(paused_runs, name)(session, own, f"./job-{call} {call}", in_tool=lambda _: ran())
+            agent = self.frameworks[name](session, own, f"./job-{call} {call}", in_tool=lambda _: ran())
             try:
                 ended = agent.run(saved)
             except pauses.AlreadyResumed:
@@ -217,14 +244,12 @@ class FrameworkRunner(Actor):
             except Exception as error:  # an outage, or the other process has taken the session
                 if not any(isinstance(each, PermissionSystemError) for each in (error, error.__cause__)):
                     raise
-                time.sleep(PAUSE)
                 return
         if not ended.is_paused:
             file.unlink(missing_ok=True)
         elif saved is None:
             (own / "saved").write_text(ended.saved)
             (own / "saved").rename(file)
-        time.sleep(0.5)
 
 
 class ForkingOwner(Owner):

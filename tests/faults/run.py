@@ -20,7 +20,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from multiprocessing import forkserver
 from pathlib import Path
 from random import Random
 
@@ -33,14 +32,7 @@ from support.server import Server
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [
-        "httpx",
-        "sqlalchemy.dialects.sqlite",
-        "sqlalchemy.dialects.postgresql",
-        "psycopg",
-        "support.paused_runs",
-        "faults.actors",
-    ]
+    ["httpx", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql", "psycopg"]
     + [f"permission_system.{name}" for name in ("system", "gate.ask_keyed", "steering.client")]
 )
 NAMESPACES = (["unshare", "--mount"], ["unshare", "--mount", "--map-current-user", "--keep-caps"])
@@ -68,7 +60,6 @@ class Cast(ExitStack):
         self._roles = {
             "hasty-owner": (ResumingOwner, {"timeout": 1}),
             "patient-owner": (ResumingOwner, {"timeout": 8}),
-            "runner": (FrameworkRunner, {}),
             "answerer": (Answerer, {}),
             "http-answerer": (Answerer, http),
             "steerer": (Steerer, {}),
@@ -77,7 +68,7 @@ class Cast(ExitStack):
         self._victims = [*self._roles, "server"]
         # A killed parent would leave its workers running past the end of the run.
         self._roles |= {"forking-owner": (ForkingOwner, {"timeout": 2}), "revoker": (Revoker, http)}
-        self._roles["spared-runner"] = (FrameworkRunner, {})
+        self._roles["runner"] = (FrameworkRunner, {})
         self.callback(lambda: [process.kill() for process in self._running.values()])
         for role in self._roles:
             self._start(role)
@@ -144,8 +135,6 @@ def run(options, folder, disk):
     random = Random(options.seed)
     with SITES[options.database](disk, options.mounts, random) as site:
         os.environ.update(PERMISSION_SYSTEM_HOME=str(disk / "home"), PERMISSION_SYSTEM_LEDGER=site.url)
-        os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # the fork server ignores `sys.path`
-        forkserver.ensure_running()  # it imports the frameworks while the servers start
         note = notes.Notebook(folder, "run")
         with Cast(folder, site, options.seed) as cast, remains.counting() as count:
             cast.start()
@@ -154,7 +143,7 @@ def run(options, folder, disk):
             with ThreadPoolExecutor(1) as thread:
                 outages = thread.submit(cause_outages, site, random, note, lambda: done or count() > options.size)
                 try:
-                    while not outages.done() or killed < 8:
+                    while not outages.done() or killed < 7:
                         time.sleep(pauses.uniform(0.1, 1.2))
                         next(kills)
                         killed += 1

@@ -32,7 +32,7 @@ def test_promises_hold_through_kills_and_outages(database, size):
     assert {"gate_error", "timed_out"} <= result["decisions"].keys()
     assert {"pending", "user_approved", "user_denied", "already_used"} <= result["keyed"].keys()
     assert result["resumed"]
-    assert len(result["killed"]) == 8
+    assert len(result["killed"]) == 7
     assert result["forked"] > 0
     assert result["interrupted"] > 0
     assert result["revoked"].keys() == {"grant", "token"}
