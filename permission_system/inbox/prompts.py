@@ -169,6 +169,9 @@ class Inbox:
                 else:
                     fence.move(transaction, entry, "resolving", action=action, by=by, result=None)
 
+        if entry.host_id == DURABLE:
+            upkeep.finish_scrub(self._ledger, attempts=20)  # this process may be about to end
+
         def is_taken_up(seen: Entry) -> object:
             return seen.closed or (seen.result or seen.fingerprint != fingerprint if is_edit else not seen.unread_by)
 

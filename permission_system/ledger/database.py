@@ -58,6 +58,7 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
         self.is_failing = False  # nothing was written since it last could not be used
+        self.owes_scrub = False  # a reader kept it from removing the copies of what it erased
         self.next_upkeep = 0.0  # by `time.monotonic`; see `upkeep`
         self.spool = Spool()
         self._make_locks()
@@ -109,8 +110,9 @@ class Ledger(AbstractContextManager["Ledger"]):
             self.is_failing = False
             self.spool.mark_commit(now)
             if transaction.erases_secret:
-                with suppress(*self._failures):  # the owner tries again
-                    self.backend.scrub(cursor)
+                self.owes_scrub = True  # the owner tries again, or else the next sweep
+                with suppress(*self._failures):
+                    self.owes_scrub = not self.backend.scrub(cursor)
             connection.close()
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)

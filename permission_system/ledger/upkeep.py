@@ -27,10 +27,18 @@ def sweep(ledger: Ledger) -> None:
     """Do what no owner is there to do. It writes only if it finds such work."""
     _close_the_dead(ledger)
     _expire_keyed_calls(ledger)
+    finish_scrub(ledger)
     if time.monotonic() >= ledger.next_upkeep:
         ledger.next_upkeep = time.monotonic() + PRUNE_EVERY
         if _is_left_unpruned(ledger) and prune(ledger):
             ledger.next_upkeep = 0
+
+
+def finish_scrub(ledger: Ledger, attempts: int = 1) -> None:
+    """What a keyed call erases has no owner to do this."""
+    for _ in range(attempts):
+        if ledger.owes_scrub and ledger.scrub():
+            ledger.owes_scrub = False
 
 
 def sweep_now_and_then(ledger: Ledger) -> None:

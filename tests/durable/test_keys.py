@@ -1,7 +1,9 @@
 """A keyed call is found again, answered while no agent runs, and allowed once."""
 
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -192,6 +194,18 @@ def test_deadline_erasing_and_pruning_need_no_agent(shop):
     shop.pass_time(31 * DAY)
     shop.inbox.pending()
     assert shop.person.ledger.rows(tables.entries.select()) == []
+
+
+def test_a_secret_that_a_reader_kept_in_the_files_goes_with_the_next_sweep(local):
+    secret, where = "sk-ant-" + "x7Q" * 12, Path(local.person.ledger.backend.where)
+    local.run(("refund", {"api_key": secret}))
+    with closing(sqlite3.connect(where, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM entries").fetchall()
+        local.inbox.withdraw("order-7", "k")
+    assert local.person.ledger.owes_scrub
+    local.inbox.pending()
+    assert not any(secret.encode() in file.read_bytes() for file in (where, Path(f"{where}-wal")))
 
 
 def test_an_approval_outlasts_the_prompts_deadline_but_not_a_week(local):
