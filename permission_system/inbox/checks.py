@@ -78,6 +78,8 @@ def _check_offered(question: ApprovalQuestion, answer: Answer) -> None:
         raise ValueError(f"a note has at most {models.MAX_NOTE:,} characters")
     if answer.uses is not None and not question.can_count:
         raise ValueError("no grant can cover this call, so it cannot be allowed several times")
+    if answer.uses is not None and not answer.broad and any(ask.grant_pattern is None for ask in question.asks):
+        raise ValueError("only the broad grant can cover this call")
 
 
 def as_it_counts(question: ApprovalQuestion, answer: Answer) -> Answer:

@@ -133,3 +133,15 @@ def test_a_parked_edit_needs_a_second_person(shop, refunds):
     assert shop.run(LARGE, refunds, can_edit=True).resolution == "pending"
     shop.inbox.answer(shop.prompt().identity, Answer.allow(), by="bob")
     assert shop.run(LARGE, refunds, can_edit=True).input == {"amount": 2000}
+
+
+def test_a_subagents_keyed_call_is_edited_and_approved_by_two(desk):
+    call = {"tool": "bash", "input": {"command": "git push a"}, "can_edit": True, "key": "k", "wait": False}
+    with subagent(desk.session.child_env("helper"), {"bash": TWO}) as child:
+        for by, answer in (("ada", Answer.allow(input={"command": "git push b"})), ("bob", Answer.allow())):
+            child.say(call)
+            assert child.hear()["resolution"] == "pending"
+            desk.answer(answer, by=by)
+        child.say(call)
+        assert child.hear()["allowed"]
+    assert (desk.logged().value, desk.logged().approvers) == ("git push b", ("ada", "bob"))

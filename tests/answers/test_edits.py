@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -83,13 +84,13 @@ def test_an_edit_that_changes_nothing_is_a_plain_allow(desk):
     assert waiting.result(60).remark is None
 
 
-def test_a_secret_in_an_edit_reaches_only_the_tool(desk, tmp_path):
+def test_a_secret_in_an_edit_reaches_only_the_tool(desk, home):
     waiting = desk.begin(*bash("curl example.com"))
     desk.answer(Answer.allow(input={"command": f"curl -H 'Authorization: Bearer {SECRET}' example.com"}))
     assert SECRET in waiting.result(60).input["command"]
     assert SECRET not in waiting.result().remark
     desk.system.close()
-    assert not [file for file in tmp_path.rglob("*") if file.is_file() and SECRET.encode() in file.read_bytes()]
+    assert not [file for file in home.rglob("*") if file.is_file() and SECRET.encode() in file.read_bytes()]
 
 
 @pytest.mark.parametrize(
@@ -149,3 +150,19 @@ def test_a_parked_edit_is_judged_when_the_agent_returns(shop, refunds):
     assert json.dumps(shop.prompt().question.input) == '{"amount": 5000}'
     shop.answer(Answer.allow(input={"amount": 10**6}))
     assert shop.run(rules=refunds, can_edit=True).resolution == "policy_deny"
+
+
+def test_no_file_keeps_the_secret_of_a_denied_or_parked_edit(desk, home):
+    secretly = f"GITHUB_TOKEN={SECRET} "
+    desk.begin(*bash("git push a"))
+    with pytest.raises(EditDenied) as refused:
+        desk.answer(Answer.allow(input={"command": f"rm -r {SECRET}"}))
+    assert SECRET not in str(refused.value)
+    desk.answer(Answer.deny())
+    run = partial(desk.session.authorize, *bash("make"), key="k", wait=False, can_edit=True)
+    for answer in (Answer.allow(input={"command": f"{secretly}git push"}), Answer.allow()):
+        assert run().resolution == "pending"
+        desk.answer(answer)
+    assert run().input == {"command": f"{secretly}git push"}
+    desk.system.close()
+    assert not [file for file in home.rglob("*") if file.is_file() and SECRET.encode() in file.read_bytes()]
