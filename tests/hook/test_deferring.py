@@ -149,3 +149,21 @@ def test_claude_codes_own_folders_and_bookkeeping_never_ask(preset, project, hom
     outputs = [claude.send("PreToolUse", tool_name=tool, tool_input=input, tool_use_id="1") for tool, input in calls]
 
     assert {each.get("hookSpecificOutput", {}).get("permissionDecision") for each in outputs} <= {"allow", None}
+
+
+def test_a_call_that_a_counted_grant_allows_twice_is_one_use(project, approver):
+    codex = ScriptedHost("codex", project)
+    hook = own_prompt(codex)
+    approver.answer(Answer.allow(uses=3))
+    assert behavior(hook) == "allow"
+    (project / ".permission-system").mkdir()
+    (project / ".permission-system/policy.json").write_text('{"permission": {"bash": "ask"}}')
+
+    assert codex.shell("mkdir a", tool_use_id="2").output() == {}
+    assert behavior(codex.shell("mkdir a", hook_event_name="PermissionRequest")) == "allow"
+    assert {grant.uses_left for grant in approver.system.grants.all()} == {1}
+
+
+def test_the_hosts_own_prompt_is_refused_for_a_call_that_two_people_have_not_seen(headless, home):
+    (home / "policy.json").write_text('{"permission": {"bash": {"action": "ask", "approvers": 2}}}')
+    assert behavior(headless.shell("mkdir a", hook_event_name="PermissionRequest", **SUGGESTING)) == "deny"
