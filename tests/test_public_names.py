@@ -27,6 +27,7 @@ INTERNAL = {
     "Deferral.review",
     "DialogObserver.opened",
     "Grants.add",
+    "Grants.spend",
     "PendingEntry.on_change",
     "PermissionSystem.ledger",
     "Policy.stack",

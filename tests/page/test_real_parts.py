@@ -71,7 +71,7 @@ def test_the_main_flows_in_firefox(server, agents, session, tmp_path):
         page.click("#past-decisions")
         page.find("[name=search]").send_keys("topic")
         page.find("#past-status", "That is all: 1.")
-        page.find("summary", "by a grant from local")
+        page.find("summary.row", "by a grant from local")
         page.click("#clear-filters")
         page.click("#past-overview")
         page.find(".causes", "git push *")
@@ -133,8 +133,8 @@ def test_axe_finds_nothing_serious_in_any_view_or_card(tab, server, agents, sess
         check(f"the dialog of {key}")
         tab.keyboard.press("Escape")
     for view, last in [
-        ("history&show=prompts&period=between", "summary"),
-        ("history&show=decisions&search=grant", "summary"),
+        ("history&show=prompts&period=between", "summary.row"),
+        ("history&show=decisions&search=grant", "summary.row"),
         ("history&show=overview", ".panel .block"),
         ("grants", ".grant"),
     ]:
