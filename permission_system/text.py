@@ -24,6 +24,12 @@ def one_line(text: str) -> str:
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def end_of(text: str, longest: int) -> str:
+    """The last characters of a text that is masked already, with each run of white space as one space."""
+    text = " ".join(text.split())
+    return text if len(text) <= longest else f"…{text[1 - longest :]}"
+
+
 def well_formed(text: str) -> str:
     """Spell out lone surrogates, which no UTF-8 can hold. Python reads a file name that is not UTF-8 into them."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from pydantic import Field
+
 from permission_hookspecs import channels
 from permission_hookspecs.events import Why, WireModel
 from permission_hookspecs.tenants import tenant_field
@@ -47,4 +49,5 @@ class TurnEnded(WireModel):
     session_id: str
     turn_id: str
     why: Why | None = None
+    last_message: str | None = Field(None, exclude_if=lambda said: said is None)  # the end of the agent's, masked
     tenant: str | None = tenant_field()

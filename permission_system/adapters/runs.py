@@ -51,9 +51,9 @@ class TurnFollower:
         self.turn = turn
         turn.on_stop(self._stop_subagents)
 
-    def end_turn(self) -> None:
+    def end_turn(self, last_message: str | None = None) -> None:
         if self.turn:
-            self.turn.end()
+            self.turn.end(last_message)
 
     def stop(self) -> None:
         if self.turn and self.turn is self.session.current_turn:

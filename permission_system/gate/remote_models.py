@@ -66,6 +66,7 @@ class ChangeTurn(StrictModel):
 
     kind: Literal["lease", "admit", "give_back", "context_changed", "stop", "end_turn"]
     message_ids: _MessageIds = ()
+    last_message: str | None = None  # with `end_turn`
 
 
 class PublishForm(StrictModel):

@@ -212,7 +212,7 @@ class RemoteSession(TurnKeeper):
             begun = queue.index(self._begun)
             queue[begun:] = [each for each in queue[begun + 1 :] if not isinstance(each.change, wire.ChangeTurn)]
         if self._latest and not (queue and _is(queue[-1], "end_turn")):
-            self._sync.queue(wire.ChangeTurn(kind="end_turn"))
+            self._sync.queue(wire.ChangeTurn(kind="end_turn", last_message=self._latest._last_message))
         self._latest, self._held, self._given_back = None, set(), None
 
     def _release(self, turn: Turn, names: set[str]) -> None:

@@ -19,7 +19,7 @@ from permission_system.inbox.shown import shown_prompt
 from permission_system.plugin_manager import PluginError
 from permission_system.plugins.notifier import Notifier, Waiting
 from permission_system.session import Session
-from permission_system.text import one_line
+from permission_system.text import end_of, one_line
 
 if TYPE_CHECKING:
     from apprise import Apprise
@@ -119,6 +119,8 @@ class AppriseNotifier(Notifier):
             if event.why or not self._announces_turns:
                 return None
             text = f"{mask(agent or 'The agent')} has finished its turn."
+            if event.last_message:
+                text += f" It said: {end_of(event.last_message, LONGEST_TEXT - 100)}"
             # Not for long, because a later turn may have the same id.
             return AppriseNotice(
                 f"{event.session_id} {event.turn_id}", "Finished", text, None, False, 2 * FRESH_SECONDS

@@ -17,6 +17,7 @@ from permission_hookspecs.lifecycle import SessionStarted, TurnStarted
 from permission_hookspecs.tenants import full_id, local_id, tenant_of
 from permission_system.concurrency import CancelToken, on_own_thread, set_result_once
 from permission_system.errors import Code, LedgerError, Refusal
+from permission_system.events.masking import masked_end
 from permission_system.gate import remote_models as wire
 from permission_system.gate.ask_server import WAIT_SECONDS
 from permission_system.inbox import forms
@@ -182,7 +183,7 @@ def _change_turn(transaction: Transaction, session: SessionRow, change: wire.Cha
             turns.interrupt_turn(transaction, session)
             sessions.save(transaction, session)
         case "end_turn":
-            turns.end_turn(transaction, session)
+            turns.end_turn(transaction, session, last_message=masked_end(change.last_message or "") or None)
             sessions.save(transaction, session)
 
 

@@ -15,6 +15,7 @@ from permission_hookspecs.events import Why
 from permission_hookspecs.lifecycle import TurnEnded, TurnStarted
 from permission_system.concurrency import set_result_once, shielded
 from permission_system.errors import LedgerError, Refusal
+from permission_system.events.masking import masked_end
 from permission_system.ledger import entries, fence, journal, keyed_calls, sessions
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
@@ -82,7 +83,8 @@ class TurnKeeper(ABC):
         with suppress(KeyError):
             self._unended.remove(turn)
             why = "stopped" if turn.stopped else why
-            self.emit(TurnEnded.channel, TurnEnded(session_id=self.session_id, turn_id=turn.id, why=why))
+            ended = TurnEnded(session_id=self.session_id, turn_id=turn.id, why=why, last_message=turn._last_message)
+            self.emit(TurnEnded.channel, ended)
 
     def _on_release(self) -> None:
         self._changed.set()
@@ -177,7 +179,7 @@ class Turns(TurnKeeper):
         def record(transaction: Transaction) -> None:
             session = self._owned.row(transaction)
             if turn._is_in(session):
-                end_turn(transaction, session, turn._stored)
+                end_turn(transaction, session, turn._stored, turn._last_message)
                 sessions.save(transaction, session)
 
         if self.current is not turn:
@@ -219,6 +221,7 @@ class Turn(AbstractContextManager["Turn"]):
         self._stopped = False  # read with no lock, which an interrupt could leave held
         self._over: Future[None] = Future()
         self._stored: set[str] = set()  # acknowledged, though the ledger may not know yet
+        self._last_message: str | None = None  # masked
 
     def __exit__(self, *_: object) -> None:
         self.end()
@@ -274,8 +277,13 @@ class Turn(AbstractContextManager["Turn"]):
         self._turns.admit(self, set())
 
     @shielded
-    def end(self) -> None:
-        """Cancel its prompts and pass its tickets on. It never raises, and never touches a later turn."""
+    def end(self, last_message: str | None = None) -> None:
+        """Cancel its prompts and pass its tickets on. It never raises, and never touches a later turn.
+
+        `last_message` is what the agent said at the end. `turns:ended` and notices carry it, masked and cut short.
+        """
+        if isinstance(last_message, str):
+            self._last_message = masked_end(last_message) or None
         self._turns.end(self)
 
     def _is_in(self, session: SessionRow) -> bool:
@@ -385,11 +393,13 @@ def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
         _pass_on(transaction, session, ())
 
 
-def end_turn(transaction: Transaction, session: SessionRow, stored: Collection[str] = ()) -> None:
+def end_turn(
+    transaction: Transaction, session: SessionRow, stored: Collection[str] = (), last_message: str | None = None
+) -> None:
     """End the session's turn, or give up the one that is reserved. The caller saves the session."""
     has_begun = session.turn_state != "starting"
     why: Why | None = "stopped" if session.turn_state == "stopping" else None
-    ended = TurnEnded(session_id=session.id, turn_id=str(session.turn_id), why=why)
+    ended = TurnEnded(session_id=session.id, turn_id=str(session.turn_id), why=why, last_message=last_message)
     _end_prompts_and_forms(transaction, session)
     _pass_on(transaction, session, stored)
     if has_begun:

@@ -60,6 +60,16 @@ def test_a_notification_is_masked_inert_and_links_to_its_prompt(received, tmp_pa
         assert received.get(timeout=60)["title"].startswith("A plan needs your review")
 
 
+def test_a_finished_turn_is_announced_with_the_end_of_its_last_message(received, home):
+    settings = json.loads((home / "settings.json").read_text())
+    settings["plugins"]["apprise"]["finishedTurns"] = True
+    (home / "settings.json").write_text(json.dumps(settings))
+    with PermissionSystem(policy()) as system, system.session(ui="inbox") as session:
+        session.turn().end("Done. " * 10**5 + "I set API_KEY=hunter2\n\nShall I tell @everyone?")
+        said, _link = received.get(timeout=60)["message"].splitlines()
+    assert said.endswith("Done. I set API_KEY=*** Shall I tell \uff20everyone?")
+
+
 def test_the_test_option_sends_a_sample(received):
     result = cli("plugins", "--test")
     assert result.returncode == 0 and "Sent a sample to apprise" in result.stderr

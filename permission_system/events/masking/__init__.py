@@ -35,6 +35,8 @@ _NAME_KEYS = ("name", "Name", "key", "Key", "header", "field", "label", "element
 _VALUE_KEYS = ("value", "Value", "text", "ParameterValue")
 _URL = re.compile(r"\w++://[^\s`|]++")
 
+LONGEST_MESSAGE = 1000  # of those between a person and an agent
+_MOST_SEARCHED = 32_768  # for secrets, one of which may begin before the end that is shown
 _READ_AHEAD = 4096  # a document is searched this far past its cut, for the end of a secret that begins before it
 _COST_OF_ITEM = 8  # what any value counts toward `LONGEST_INPUT`, besides its text
 _UNLIMITED = 1 << 62
@@ -63,6 +65,13 @@ def mask_json(data: Any) -> Any:
 def shortened(text: str, longest: int) -> str:
     """Only for text that is masked already: half a secret is hard to recognise."""
     return text if len(text) <= longest else text[:longest] + CUT
+
+
+def masked_end(message: str, call: "MaskedCall | None" = None) -> str:
+    """The end of an agent's message, which says most. A `call` knows further secrets that it may quote."""
+    end = well_formed(message.strip()[-_MOST_SEARCHED:])
+    end = (call or MaskedCall(None)).mask_preview(end, len(end) * len(MASK))
+    return end if len(end) <= LONGEST_MESSAGE else CUT + end[len(CUT) - LONGEST_MESSAGE :]
 
 
 class MaskedCall:
