@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from permission_system.adapters.common import mcp_call
-from permission_system.adapters.edits import (
-    EDIT_AND_NOTE,
-    edited_arguments,
-)
+from permission_system.adapters.edits import EDIT_AND_NOTE, edited_arguments
 from permission_system.events.tracing import current_traceparent
 from permission_system.gate.call import Decision
+from permission_system.policy.hosts import READ_RESOURCE
 from permission_system.session import Session
 
 _CALL_IDS = ("claudecode/toolUseId", "callId")  # where Claude Code and Codex put the model's id in `_meta`
@@ -40,5 +38,5 @@ def arguments_to_send(decision: Decision, server: str, tool: str) -> dict[str, A
 
 
 async def authorize_resource(session: Session, server: str, uri: str, meta: Mapping[str, Any]) -> Decision:
-    """Judge `resources/read` as `server:read_resource`, and a `file:` address by the rules on that file too."""
-    return await authorize_tool(session, server, "read_resource", {"uri": uri}, meta)
+    """Judge `resources/read` as `server:read_resource`, and a `file:` address as a read of that file too."""
+    return await authorize_tool(session, server, READ_RESOURCE, {"uri": uri}, meta)

@@ -15,10 +15,7 @@ from itertools import count
 from subprocess import Popen
 from typing import IO, Any, NoReturn
 
-from permission_system.adapters.edits import (
-    UnfitEdit,
-    with_remark,
-)
+from permission_system.adapters.edits import UnfitEdit, with_remark
 from permission_system.adapters.mcp import arguments_to_send, authorize_resource, authorize_tool
 from permission_system.concurrency import on_own_thread
 from permission_system.gate.call import Decision

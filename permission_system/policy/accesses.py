@@ -20,6 +20,7 @@ SHOW = 128 | READ  # a known read whose content may reach the agent or another m
 NAMED = 256  # only its name, size and the like are looked at
 HANDED = 512  # read by a program that neither shows nor sends it
 COMPUTED = 1024  # which file it is will be known only when the command runs
+FETCHED = 2048 | SHOW  # read through its `file:` address, so that every rule under `read` binds, the catch-all too
 
 
 class Name(NamedTuple):

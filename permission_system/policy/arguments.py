@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from unicodedata import normalize
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from permission_system.policy import hosts, paths
-from permission_system.policy.accesses import CHANGE, EITHER, GUESS, REMOVE, SHOW, Access, File, Name
+from permission_system.policy.accesses import CHANGE, EITHER, FETCHED, GUESS, REMOVE, SHOW, Access, File, Name
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Span, Unreadable
 
@@ -158,6 +158,21 @@ def possible_files(input: Mapping[str, Any], where: CallSite) -> list[File]:
     return files
 
 
+def resource_files(uri: str, where: CallSite) -> list[File]:
+    """The files that reading an MCP resource may show."""
+    named: list[str] = []
+    for each in dict.fromkeys((uri, uri.replace("\\", "/"))):  # Node takes a backslash for a slash
+        try:
+            address = urlsplit(each.strip())
+        except ValueError:  # only its host can be at fault, and that does not say which file is meant
+            address = urlsplit(re.sub("//[^/]*", "//", each.strip().translate(_DROPPED), count=1))
+        if address.scheme == "file":
+            named.append(unquote(address.path) or "/")
+    possible = possible_files({"uri": uri}, where)
+    files = [file._replace(use=SHOW | GUESS if file.use & GUESS else FETCHED) for file in possible]
+    return list(dict.fromkeys([*named_files({"path": named}, FETCHED, None, where), *files]))
+
+
 def decodings(path: str) -> list[str]:
     """The path, and what it becomes each time that it is percent-decoded. A host may do so more than once."""
     found = [path]
@@ -244,7 +259,7 @@ def fetches(address: str, where: CallSite) -> list[Access]:
         whole = [f"{scheme}//{each}{end}{unquote(rest) or '/'}" for each in same for end in {port, ""}]
         others = (*(f"domain:{each}" for each in same), *whole)
         names[host] = Name("web_fetch", f"domain:{host}", (address,), others)
-    local = [File(path, where.cwd, SHOW) for path in paths_in_address(tidy)]
+    local = [File(path, where.cwd, FETCHED) for path in paths_in_address(tidy)]
     return [*names.values(), *local]
 
 

@@ -13,6 +13,7 @@ from permission_system.policy.accesses import (
     COMPUTED,
     EITHER,
     EXPANDED,
+    FETCHED,
     GUESS,
     HANDED,
     NAMED,
@@ -310,10 +311,10 @@ class Evaluator:
         if surface and not span:  # a file tool's own call, which its rules have judged above
             return
         if use & READ:
-            self._tool_rules("read", real, folded, span)
+            self._tool_rules("read", real, folded, span, catch_all=("ask", "deny") if use & FETCHED == FETCHED else ())
         for tool in ("write", "edit") if use & CHANGE == CHANGE else ():
             if tool != surface:
-                self._tool_rules(tool, real, folded, span)
+                self._tool_rules(tool, real, folded, span, catch_all=("deny",) if span else ())
 
     def _effect_on(self, real: str, use: int) -> Effect:
         if not use & WRITE:
@@ -356,15 +357,15 @@ class Evaluator:
             if rule and (rule.action != "allow" or shows_allows):
                 self._add(bare if is_one_lookup else surface, real, rule, file.span)
 
-    def _tool_rules(self, tool: str, real: str, folded: str, span: Span | None) -> None:
-        """A file tool's asks and denies on patterns bind other tools too. Denying all writes binds commands."""
+    def _tool_rules(self, tool: str, real: str, folded: str, span: Span | None, *, catch_all: tuple[str, ...]) -> None:
+        """A file tool's asks and denies on patterns bind other tools too. Its catch-all does, with these actions."""
         rules = self.ruleset.files(tool, tool)
         match = rules.last(real, folded)
         if match in rules.strict:
             self._add(tool, real, rules.rules[match], span)
-        elif span and tool != "read" and match <= rules.catch_all:
+        elif catch_all and match <= rules.catch_all:
             rule = rules.winner(match)
-            if rule and rule.action == "deny":
+            if rule and rule.action in catch_all:
                 self._add(tool, real, rule, span)
 
 

@@ -25,6 +25,7 @@ CASED_SURFACES = frozenset({"skill", "agent"})  # on these, names that differ in
 # The usual names of arguments, which count for any host's tool.
 COMMAND_KEYS = ("command", "cmd", "commands")
 PATH_KEYS = frozenset({"path", "file_path", "notebook_path", "filePath", "absolute_path", "dir_path", "paths"})
+READ_RESOURCE = "read_resource"  # the tool of an MCP server that reading one of its resources counts as
 URL_KEY = "url"
 VALUE_KEYS = {"task": "subagent_type", "agent": "subagent_type"}  # other tools whose patterns match one argument
 

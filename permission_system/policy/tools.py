@@ -11,7 +11,7 @@ from typing import Any
 
 from permission_system.policy import arguments, hosts, paths
 from permission_system.policy.accesses import CHANGE, EITHER, NAMED, READ, SHOW, Access, File, Name, Search
-from permission_system.policy.arguments import fetches, first_text, named_files, possible_files, texts
+from permission_system.policy.arguments import fetches, first_text, named_files, possible_files, resource_files, texts
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import PolicySettings
 from permission_system.policy.hosts import BrokenDownCall, Tool, ToolUse
@@ -271,8 +271,12 @@ class McpTool(Tool):
 
     def break_down(self, call: ToolUse) -> BrokenDownCall:
         _, input, where = call
-        target = _mcp_target(input)
-        files = [*named_files(input, EITHER, None, where), *possible_files(_mcp_arguments(input), where)]
+        target, given = _mcp_target(input), _mcp_arguments(input)
+        files = list(named_files(input, EITHER, None, where))
+        if input.get("tool") == hosts.READ_RESOURCE and isinstance(uri := given.get("uri"), str):
+            files += resource_files(uri, where)
+            given = {key: value for key, value in given.items() if key != "uri"}
+        files += possible_files(given, where)
         return BrokenDownCall("mcp", target.value, [target, *files])
 
 
@@ -283,13 +287,13 @@ class ResourceTool(OtherTool):
         uri, server = first_text(call.input, ["uri"]) or "", first_text(call.input, ("server", "serverName"))
         if not (server or uri):
             return super().break_down(call)
-        action = "list_resources" if call.name.lower().startswith("list") else "read_resource"
+        action = "list_resources" if call.name.lower().startswith("list") else hosts.READ_RESOURCE
         target = _mcp_tool(server, action)._replace(effect=self.effect_of(call))
         if not server:  # it may be given as `server:uri`
             prefix, _, rest = uri.partition(":")
             target = target._replace(others=(*target.others, prefix, f"{prefix}:{target.value}"))
             uri = rest if rest.startswith("file:") else uri
-        return BrokenDownCall("mcp", target.value, [target, *possible_files({"uri": uri}, call.where)])
+        return BrokenDownCall("mcp", target.value, [target, *resource_files(uri, call.where)])
 
 
 def hosted_mcp_target(tool: str) -> Name:

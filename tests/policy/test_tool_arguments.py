@@ -2,6 +2,7 @@
 
 import pytest
 
+from permission_system import config
 from permission_system.policy import paths
 from support.policies import allowing_all
 
@@ -52,6 +53,32 @@ GUARDED = allowing_all(
 def test_a_string_is_a_path_if_it_names_a_file_or_plainly_is_one(world, tool, arguments, action):
     input = {"tool": "fs:do", "arguments": arguments} if tool == "mcp" else arguments
     assert world.check(GUARDED, tool, input).action == action
+
+
+@pytest.mark.parametrize(
+    ("read", "uri", "action"),
+    [
+        ("deny", "file://{cwd}/notes.md", "deny"),
+        ("ask", "file://localhost{cwd}/notes.md", "ask"),
+        ("deny", "file:notes.md", "deny"),
+        ("deny", "file://[odd/not/here/two words", "deny"),
+        ("deny", "table://users", "allow"),
+        ({"*": "deny", "*.md": "allow"}, "file://{cwd}/notes.md", "allow"),
+        ("allow", "FI\tLE:{cwd}\\%2Eenv", "deny"),
+        ("allow", "file://{cwd}/.claude/settings.json", "allow"),  # only changing it asks
+        ("allow", "file://{state}/ledger.db", "deny"),
+    ],
+)
+@pytest.mark.parametrize("tool", ["mcp", "ReadMcpResourceTool"])
+def test_a_resource_that_is_a_file_is_judged_as_a_read(world, tool, read, uri, action):
+    given = {"uri": uri.format(cwd=world.cwd, state=config.state_dir())}
+    input = {"tool": "read_resource", "arguments": given} if tool == "mcp" else given
+    policy = allowing_all(read=read, path={"*.env": "deny"})
+    assert world.check(policy, tool, {"server": "fs", **input}).action == action
+
+
+def test_fetching_a_file_is_bound_by_the_catch_all_of_read(world):
+    assert world.check(allowing_all(read="deny"), "WebFetch", {"url": f"file://{world.cwd}/a.md"}).action == "deny"
 
 
 def test_arguments_of_any_depth_are_read(world):
