@@ -89,7 +89,7 @@ class Lease:
     def __init__(self, ledger: Ledger, name: str, position: str | None) -> None:
         self.ledger = ledger
         self.name = name
-        self.position = position  # where the run before it stopped
+        self.position = position  # where the run before it stopped, as `ServiceEvents` wrote it
         self.run_id = fence.new_id()
 
     @classmethod

@@ -17,6 +17,7 @@ from permission_system.ledger.stream import Stream, StreamReader, chosen
 T = TypeVar("T")
 
 GAP = "gap"
+MOST_TRIES = 5  # runs that may begin with the same event and not get past it
 _RETRY_SECONDS = 0.5
 _IDLE_SECONDS = 10.0  # how often a place that only passes over unwanted events is saved
 
@@ -27,6 +28,7 @@ class ServiceEvents:
     """Reads the stream for one run of a service, and hands out one event at a time."""
 
     def __init__(self, lease: Lease, state: ServiceState, stopping: threading.Event) -> None:
+        self._lease = lease
         self._ledger = lease.ledger
         self._state = state
         self._stopping = stopping
@@ -36,7 +38,10 @@ class ServiceEvents:
         self._channels: frozenset[str] = frozenset()
         self._read: deque[StreamEvent] = deque()
         self.in_hand: StreamEvent | None = None  # handed out, and not yet recorded as handled
-        self._position = lease.position or StreamReader(self._ledger, None, ()).cursor
+        position, _, tries = (lease.position or StreamReader(self._ledger, None, ()).cursor).partition(" ")
+        self._position = position
+        self._tries = int(tries or 0)  # how many earlier runs began with the event after that
+        self._has_begun = False
         if lease.position is None:
             state._commit(self._position)
 
@@ -47,9 +52,12 @@ class ServiceEvents:
             stream.interrupt()
         with self._lock:
             while not self._stopping.is_set() and self._reader is reader:
-                if self._read and channels == self._channels:
+                if not (self._read and channels == self._channels):
+                    self._through_outages(partial(self._read_page, channels))
+                elif self._has_begun:
                     return True
-                self._through_outages(partial(self._read_page, channels))
+                else:
+                    self._through_outages(self._begin)
         if not self._stopping.is_set():
             raise PermissionSystemError("A service can have only one loop over its events at a time")
         return False
@@ -92,9 +100,27 @@ class ServiceEvents:
         if not self._read and page.cursor != self._position:  # or it would fall behind what is kept
             self._save(page.cursor)
 
+    def _begin(self) -> None:
+        """Counts the try at this run's first event beforehand, since that event may kill the whole server.
+
+        One that has had its tries is replaced by a gap, and a gap that has had as many is left out.
+        """
+        event, tries = self._read[0], self._tries
+        if tries >= MOST_TRIES and event.channel != GAP:
+            problem = f"Skipped the event {event.cursor} on {event.channel}: {MOST_TRIES} runs did not get past it"
+            self._lease.report(problem)
+            log.warning("Service %s: %s", self._lease.name, problem)
+            self._read[0] = event._replace(channel=GAP, session_id="", payload=None)
+        elif tries >= 2 * MOST_TRIES:
+            self._save(event.cursor)
+            self._read.popleft()
+        else:
+            self._state._commit(f"{self._position} {tries + 1}")
+            self._has_begun = True
+
     def _save(self, position: str) -> None:
         self._state._commit(position)
-        self._position = position
+        self._position, self._tries = position, 0
 
     def _through_outages(self, work: Callable[[], T]) -> T:
         """Waits for the ledger to come back, since a crash would repeat the event in hand."""

@@ -183,6 +183,9 @@ class Supervisor:
                     return False
             if not self._definition.is_wanted():
                 return False
+        if running.done() and isinstance(running.exception(), Refusal):
+            with suppress(LedgerError):
+                return lease.is_held(lease.ledger)  # to be refused for a lost lease is no crash
         return running.done()
 
 

@@ -20,7 +20,7 @@ from permission_system import (
 )
 from permission_system.concurrency import in_background
 from permission_system.ledger.services import MAX_STATE
-from permission_system.server import service_runner
+from permission_system.server import service_events, service_runner
 from permission_system.testing import ScriptedUI
 from support import cli, eventually
 from support.gating import bash, policy
@@ -143,6 +143,25 @@ def test_state_counts_each_event_once_through_a_crash_and_a_restart(url, kind):
         with serving(run, url):
             eventually(lambda: "make d" in state["seen"])
         assert state["seen"] == ["make a", "make b", "make c", "make d"]
+
+
+@pytest.mark.parametrize(("fatal", "seen"), [({"make a"}, ["gap", "make b"]), ({"make a", "gap"}, ["make b"])])
+def test_an_event_that_always_crashes_is_skipped(fatal, seen, monkeypatch):
+    monkeypatch.setattr(service_events, "MOST_TRIES", 2)
+
+    def run(service):
+        for event in service.events("prompts:opened"):
+            what = asked(service, event) if event.payload else event.channel
+            service.state["seen"] = [*service.state.get("seen", []), what]
+            assert what not in fatal
+
+    with opened() as agent, serving(run):
+        state = agent.services.state("probe")
+        ask(agent, "make a", "make b")
+        eventually(lambda: "make b" in state.get("seen", ()))
+        assert state["seen"] == seen
+        assert status(agent).crashes == 2 * len(fatal)
+        assert status(agent).problem.startswith("Skipped the event")
 
 
 def test_an_async_service_finishes_its_event_before_it_is_cancelled():
