@@ -60,6 +60,7 @@ class Ledger(AbstractContextManager["Ledger"]):
         self.is_failing = False  # nothing was written since it last could not be used
         self.owes_scrub = False  # a reader kept it from removing the copies of what it erased
         self.next_upkeep = 0.0  # by `time.monotonic`; see `upkeep`
+        self.long_counts: dict[object, tuple[int, float]] = {}  # see `entries.page`
         self.spool = Spool()
         self._make_locks()
         forks.after_fork(self._leave_inherited)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from time import monotonic
 from typing import Any
 
 from sqlalchemy import Select, bindparam, func, select, text, tuple_
@@ -11,10 +12,13 @@ from sqlalchemy import Select, bindparam, func, select, text, tuple_
 from permission_hookspecs.events import Why
 from permission_hookspecs.tenants import Tenants
 from permission_system.errors import Refusal
-from permission_system.ledger.database import Reader
+from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
 from permission_system.ledger.states import KEYED_CALL, Kind
 from permission_system.ledger.tables import IS_OWNED, IS_RESUMABLE, entries
+
+EXACT_COUNT = 5000  # a longer list is counted at most once in `RECOUNT_SECONDS`
+RECOUNT_SECONDS = 10
 
 
 @dataclass
@@ -114,7 +118,7 @@ def unread(reader: Reader, owner_id: str) -> list[Entry]:
 
 
 def page(
-    reader: Reader,
+    ledger: Ledger,
     kind: Kind,
     view: Callable[[Entry], T],
     session_id: str | None,
@@ -134,14 +138,27 @@ def page(
         values = {"kind": kind.name, "session_id": session_id, "time": float(time), "id": id, "limit": limit + 1}
     listing, count = _paging(settled, session_id is not None, kind is KEYED_CALL, tenants is not None)
     # One query for each tenant, so that the index gives the order, however many rows the others have.
-    found = [Entry(*row) for each in _each(tenants) for row in reader.rows(listing, **values, tenant=each)]
+    found = [Entry(*row) for each in _each(tenants) for row in ledger.rows(listing, **values, tenant=each)]
     found.sort(key=lambda entry: (entry.closed or entry.created, entry.id), reverse=settled)
     last = found[limit - 1] if len(found) > limit else None
+    is_whole = not (last or after)
     return Page(
         items=tuple(map(view, found[:limit])),
-        total=sum(reader.rows(count, **values, tenant=each)[0][0] for each in _each(tenants)),
+        total=len(found) if is_whole else sum(_count(ledger, count, kind, session_id, each) for each in _each(tenants)),
         next=f"{last.closed or last.created!r}_{last.id}" if last else None,
     )
+
+
+def _count(ledger: Ledger, statement: Select[Any], kind: Kind, session_id: str | None, tenant: str | None) -> int:
+    """Counting reads every row, which a page of a long list must not do each time."""
+    key = statement, kind.name, session_id, tenant
+    total, until = ledger.long_counts.get(key, (0, 0))
+    if monotonic() >= until:
+        ledger.long_counts.pop(key, None)
+        total = ledger.rows(statement, kind=kind.name, session_id=session_id, tenant=tenant)[0][0]
+        if total > EXACT_COUNT:
+            ledger.long_counts[key] = total, monotonic() + RECOUNT_SECONDS
+    return total
 
 
 def _each(tenants: Tenants) -> Iterable[str | None]:

@@ -27,7 +27,10 @@ class StrictModel(WireModel):
 
 
 class Page(WireModel, Generic[T]):
-    """One part of a long list. `total` counts the whole list; pass `next` as `after` to get the following part."""
+    """One part of a long list. `total` counts the whole list; pass `next` as `after` to get the following part.
+
+    A `total` above 5,000 may be 10 seconds old.
+    """
 
     items: tuple[T, ...]
     total: int
