@@ -86,15 +86,20 @@ def audit_dir() -> Path:
 
 
 class AuditLog:
-    """Appends entries to the file of the day, and deletes the files that are older than `keep_days`."""
+    """Appends entries to the file of the day, and deletes the files that are older than `keep_days`, if given."""
 
-    def __init__(self, keep_days: int) -> None:
+    def __init__(self, keep_days: int | None = None) -> None:
         self.folder = audit_dir()
         self._keep_days = keep_days
         self._new_lock()
         after_fork(self._new_lock)
         self._descriptor: int | None = None
         self._day = 0
+
+    @property
+    def place(self) -> str:
+        """Tells it from the logs of other machines and users."""
+        return f"{os.uname().nodename}:{self.folder}"
 
     def append(self, fields: dict[str, Any]) -> None:
         """Write an entry from its masked camelCase fields. Raises OSError unless all of it was written."""
@@ -118,11 +123,12 @@ class AuditLog:
             self._release()
             path = private_dir(self.folder) / _file_name(day * DAY_SECONDS)
             self._descriptor, self._day = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), day
-            oldest_kept = _file_name(max(day - self._keep_days, 0) * DAY_SECONDS)
-            for old in day_files(self.folder):
-                if old.name < oldest_kept:
-                    old.unlink(missing_ok=True)
-            remove_stray_indexes(self.folder)
+            if self._keep_days is not None:
+                oldest_kept = _file_name(max(day - self._keep_days, 0) * DAY_SECONDS)
+                for old in day_files(self.folder):
+                    if old.name < oldest_kept:
+                        old.unlink(missing_ok=True)
+                remove_stray_indexes(self.folder)
         return self._descriptor
 
     def _release(self) -> None:

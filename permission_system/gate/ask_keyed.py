@@ -16,7 +16,7 @@ from typing import Any
 from permission_forwarding.models import KeyedAsk, KeyedReply, new_request_id
 from permission_hookspecs import channels
 from permission_system.concurrency import Steps
-from permission_system.errors import LedgerError
+from permission_system.errors import LedgerError, PermissionSystemError
 from permission_system.events.masking import MaskedCall
 from permission_system.events.records import payload_json
 from permission_system.gate import reasons, records
@@ -58,6 +58,7 @@ class KeyInLedger:
         turn_id: str | None,
         grants: SessionGrants,
         dialogs: Dialogs | None,
+        log: records.SessionLog,
         current_revision: Callable[[], str],
     ) -> None:
         """`turn_id` is the session's turn whose Stop withdraws the call. With no `dialogs`, nobody can be asked."""
@@ -69,6 +70,7 @@ class KeyInLedger:
         self._turn_id = turn_id
         self._grants = grants
         self._dialogs = dialogs
+        self._log = log
         self._current_revision = current_revision
         self._entry: Entry | None = None  # as it was last read or written
         self._is_recalled = False  # the gate was given the entry's denial
@@ -143,10 +145,9 @@ class KeyInLedger:
         decision = replace(decision, request_id=entry.name if entry else call.request_id)
         if entry and entry.closed:
             return replace(decision, is_news=False)
-        if not self._settle(decision):
+        if (settled := self._settle(decision)) is None:
             self._is_recalled = False
-            return None
-        return decision
+        return settled
 
     def _read(self) -> Entry | None:
         self._entry = keyed_calls.current(self._ledger, self._grants.key_space, self._keyed.key)
@@ -184,7 +185,8 @@ class KeyInLedger:
         if entry.state != "refused" or entry.why != "stopped":
             return decision
         decision = replace(decision, request_id=entry.name)
-        return replace(decision, is_news=self._settle(decision))
+        settled = self._settle(decision)
+        return replace(decision, is_news=False) if settled is None else settled
 
     def _listed(self, call: Call) -> Prompt | None:
         """The open prompt, if it shows all that the call asks. The call then belongs to the present turn."""
@@ -207,6 +209,7 @@ class KeyInLedger:
         entry = self._new_entry(call, "waiting", now)
         seconds = self._keyed.timeout() or _DEFAULT_SECONDS
         entry.expires = previous.expires if previous and previous.state == "waiting" else now + seconds
+        undecided = call.unanswered("cancelled", reasons.SESSION_ENDED)
         entry.body = ParkedCall(
             digest=self._digest,
             shown=self._shown(call),
@@ -214,8 +217,9 @@ class KeyInLedger:
             generation=ParkedCall.of(previous).generation + 1 if previous else 1,
             grantee=self._grants.grantee(call),
             has_secret=self._digest != self._fingerprint or call.edit is not None,
+            audit_entry=self._log.entry(call, undecided),
         ).model_dump_json()
-        entry.summary = self._event(call, call.unanswered("cancelled", reasons.SESSION_ENDED))
+        entry.summary = self._event(call, undecided)
         draft, asking = self._draft(ask._replace(call=call), entry, now), call.prompt_event()
         entry.note = draft.prompt.ref
         with self._ledger.write() as transaction:
@@ -242,14 +246,22 @@ class KeyInLedger:
         about = {"agent": call.agent or session.agent, "cwd": session.cwd, "project": session.project}
         return draft_prompt(entry, question_of(ask), ask.revision, context, now, ask.approved_by, **about)
 
-    def _settle(self, decision: Decision) -> bool:
-        """False if the entry has changed. A connection can drop after its commit, so this tries again to find out."""
+    def _settle(self, decision: Decision) -> Decision | None:
+        """None if the entry has changed. A connection can drop after its commit, so this tries again to find out.
+
+        An allow is logged before the commit, so that a log which cannot be written uses nothing up.
+        """
         call, seen = self._wait.call, self._entry
         if seen:  # the call has waited since it was parked
             waited = max(self._ledger.backend.now() - seen.created, 0)
             call = self._wait.call = call._replace(started=min(call.started, time.monotonic() - waited))
         call = call._replace(request_id=decision.request_id)
         event = self._event(call, decision)
+        unlogged = self._log.entry(call, decision) if decision.allowed else None
+        if unlogged or (
+            seen and seen.result and Denial.model_validate_json(seen.result).logged_in == self._log.file.place
+        ):
+            decision = replace(decision, audited_in=str(self._log.file.folder))
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             unconfirmed: list[bool] = []
             try:
@@ -257,13 +269,23 @@ class KeyInLedger:
                 with self._ledger.write(durable=bool(seen and decision.allowed)) as transaction:
                     transaction.if_unconfirmed.append(partial(unconfirmed.append, True))
                     is_settled = self._write_settled(transaction, call, decision, event)
-                if is_settled:
-                    self._wait.publish = lambda *_: None  # the ledger has published it
-                return is_settled
+                    if is_settled and unlogged:
+                        self._append_to_log(unlogged)
+                        unlogged = None
+                if not is_settled:
+                    return None
+                self._wait.publish = lambda *_: None  # the ledger has published it
+                return decision
             except LedgerError:
                 if not (unconfirmed and attempts_left):
                     raise
-        return False
+        return None
+
+    def _append_to_log(self, entry: dict[str, Any]) -> None:
+        try:
+            self._log.file.append(entry)
+        except OSError as error:  # which the transaction would take for the ledger's
+            raise PermissionSystemError(f"{reasons.NOT_LOGGED}: {error}") from None
 
     def _write_settled(self, transaction: Transaction, call: Call, decision: Decision, event: str) -> bool:
         entry, is_unchanged = self._reread(transaction)

@@ -100,8 +100,9 @@ class Gate:
         elif link:
             self._route = AskParent(link, self.grants, forwarded, system.plugins)
         parent = self._route if isinstance(self._route, AskParent) else None
+        own_log = records.SessionLog(audit, setup.project, self._is_audited)
         self.keys = SessionKeys(
-            session, self.grants, self.dialogs if has_ui else None, parent, self.policies, setup.joined
+            session, self.grants, self.dialogs if has_ui else None, parent, self.policies, own_log, setup.joined
         )
         self.was_replaced = False  # by a session with the same id. Its keyed calls go on, but no longer wait
         self._closed = False
@@ -352,8 +353,9 @@ class Gate:
                 decision = replace(decision, audited_in=self._audit_folder) if call.forwarding else decision
         except Exception as error:
             audit.log.error("A decision could not be logged: %r", error)
-            if decision.allowed or decision.resolution == "left_to_host":
-                decision = call.unanswered("gate_error", f"The decision could not be written to the audit log: {error}")
+            is_logged_above = call.keyed and decision.audited_in  # where its key was used up
+            if (decision.allowed and not is_logged_above) or decision.resolution == "left_to_host":
+                decision = call.unanswered("gate_error", f"{reasons.NOT_LOGGED}: {error}")
             masked = masked or MaskedCall(None, call.value)
             fields = records.event_fields(call, masked, decision)
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact

@@ -16,6 +16,7 @@ from permission_system.gate.ask_parent import AskParent, Sender
 from permission_system.gate.ask_person import Dialogs
 from permission_system.gate.call import Call, Decision, PolicyChain
 from permission_system.gate.context import STOPPED, Ask, GateSession, PresentedKey, Wait
+from permission_system.gate.records import SessionLog
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.ledger.models import MAX_NAME
 
@@ -60,9 +61,11 @@ class SessionKeys:
         dialogs: Dialogs | None,
         parent: AskParent | None,
         policies: PolicyChain,
+        log: SessionLog,
         joined: "JoinedSession | None",
     ) -> None:
         self._session = session
+        self._log = log
         self._joined = joined
         self._grants = grants
         self._dialogs = dialogs
@@ -85,7 +88,7 @@ class SessionKeys:
         turn_id = turn.id if turn and (stoppable or call.turn_id == turn.id) else None
         if self._joined and call.turn_id == self._joined.turn_id:
             turn_id = call.turn_id
-        return KeyInLedger(self._session, wait, turn_id, self._grants, self._dialogs, current_revision)
+        return KeyInLedger(self._session, wait, turn_id, self._grants, self._dialogs, self._log, current_revision)
 
     def about(self, keyed: KeyedAsk) -> Steps[KeyedReply]:
         """Look a key up, reserve it or withdraw it. The reply says how it stood before."""

@@ -10,6 +10,7 @@ TURN_ENDED = "The turn ended before anyone answered."
 SESSION_ENDED = "The session ended before anyone answered."
 SESSION_CLOSED = "The session is closed."
 TIMED_OUT = "Nobody answered in time. Ask the user before trying again."
+NOT_LOGGED = "The decision could not be written to the audit log"
 
 # These end one attempt at a keyed call, and say nothing of whether it may run.
 UNDECIDED = ("pending", "cancelled", "gate_error", "confirmation_unavailable")

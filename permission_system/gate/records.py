@@ -2,13 +2,13 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from permission_hookspecs import DecisionEvent, LeftToHostEvent
 from permission_hookspecs.tenants import tenant_of
-from permission_system.events.audit import GrantUsed
+from permission_system.events.audit import AuditLog, GrantUsed
 from permission_system.events.masking import CUT, MaskedCall, mask, shortened
 from permission_system.gate.call import Call, Decision
 from permission_system.text import well_formed
@@ -20,6 +20,21 @@ _LONGEST_VALUE = 500
 _LONGEST_REASON = 4000
 
 _masked_pattern = lru_cache(256)(mask)  # the same few rules decide most calls
+
+
+class SessionLog(NamedTuple):
+    """The audit log as one session uses it."""
+
+    file: AuditLog
+    project: str
+    is_on: Callable[[], bool]
+
+    def entry(self, call: Call, decision: Decision) -> dict[str, Any] | None:
+        """None if the log is off."""
+        if not self.is_on():
+            return None
+        masked = MaskedCall(call.input, call.value)
+        return audit_entry(call, masked, decision, self.project, event_fields(call, masked, decision))
 
 
 def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from permission_hookspecs import UiPromptEvent, WireModel, channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened
@@ -33,6 +33,7 @@ class ParkedCall(WireModel):
     approvers: tuple[str, ...] = ()  # of its answer, where a rule wants several
     edited_under: tuple[Asked, ...] = ()  # the rules that its prompt showed, if its answer is an edit
     reserved_until: float = 0
+    audit_entry: dict[str, Any] | None = None  # masked, for `keyed_calls.refuse` to complete. None if the log is off
 
     @staticmethod
     def of(call: Entry) -> "ParkedCall":

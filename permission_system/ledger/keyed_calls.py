@@ -6,6 +6,7 @@ the id of its latest prompt and, once it is settled, a mark of the attempt that 
 """
 
 import json
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from sqlalchemy import bindparam, select, text
 
 from permission_hookspecs import DecisionEvent, Resolution, ResumableEvent, channels
 from permission_hookspecs.events import Why, WireModel
+from permission_system.events import audit
 from permission_system.ledger import entries, fence, journal, tables
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.entries import Entry
@@ -46,6 +48,7 @@ class Denial(WireModel):
 
     resolution: Resolution
     reason: str | None = None
+    logged_in: str | None = None  # the place of the audit log that has it already
 
 
 def call_id_of(session_id: str, key: str) -> str:
@@ -82,7 +85,7 @@ def approve(transaction: Transaction, call: Entry, action: str, by: str | None) 
 
 
 def refuse(transaction: Transaction, call: Entry, denial: Denial, **changes: Any) -> None:
-    """Its decision is published now, since its agent may never come back for it."""
+    """Its decision is published and logged now, since its agent may never come back for it."""
     was_waiting = call.state == "waiting"
     result, expires = denial.model_dump_json(), transaction.now + FETCH_SECONDS
     fence.move(transaction, call, "refused", result=result, expires=expires, **changes)
@@ -95,8 +98,26 @@ def refuse(transaction: Transaction, call: Entry, denial: Denial, **changes: Any
     }
     event = DecisionEvent.model_validate_json(call.summary or "").model_copy(update=outcome)
     journal.append(transaction, channels.DECISION, call.session_id, event.model_dump_json())
+    if place := _log_refusal(call, event):
+        fence.move(
+            transaction, call, "refused", result=denial.model_copy(update={"logged_in": place}).model_dump_json()
+        )
     if was_waiting:
         _announce(transaction, call)
+
+
+def _log_refusal(call: Entry, event: DecisionEvent) -> str | None:
+    """Complete the entry that the gate left, in this machine's log. If that fails, whoever fetches the call logs it."""
+    if not (entry := json.loads(call.body or "{}").get("auditEntry")):
+        return None
+    outcome = {"resolution": event.resolution, "decidedBy": event.decided_by, "waitedMs": event.waited_ms}
+    try:
+        with closing(audit.AuditLog()) as log:
+            log.append(entry | outcome | {"reason": event.reason})
+    except OSError as error:
+        audit.log.error("A decision could not be logged: %r", error)
+        return None
+    return log.place
 
 
 def withdraw(transaction: Transaction, call: Entry | None, why: Why) -> bool:

@@ -133,7 +133,7 @@ class RemoteAsks:
         with self._session(token, ask, cancel) as session:
             response = yield from session.answer_forwarded(request, cancel)
             # The agent keeps its own audit log, though the folder may have the same name as ours.
-            response = response.model_copy(update={"audited_in": None})
+            response = response.model_copy(update={"audited_in": response.audited_in and "server"})
             if request.keyed and response.approved:
                 _remember(ledger, request, response)
         if ask.is_repeat and response.resolution == "already_used":  # perhaps just now, by the connection that ended

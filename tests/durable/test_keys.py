@@ -10,8 +10,9 @@ import pytest
 
 from permission_hookspecs.hooks import hookimpl
 from permission_system import Answer
+from permission_system.events.audit import AuditLog, read_entries
 from permission_system.gate.ask_keyed import KeyInLedger
-from permission_system.ledger import tables
+from permission_system.ledger import entries, tables
 from permission_system.testing import EventRecorder
 from support.gating import bash
 from support.keyed import REFUND, logged
@@ -288,3 +289,64 @@ def test_mistaken_options_are_errors(local):
     for options in [*mistakes, {"key": "k", "observer": object()}]:
         with pytest.raises(ValueError, match=r"key|timeout"):
             session.authorize(*REFUND, **options)
+
+
+def full_disk(*_):
+    raise OSError("No space left on device")
+
+
+@pytest.mark.parametrize("agent", [None, "helper"])
+def test_a_log_that_cannot_be_written_loses_no_approval(local, monkeypatch, agent):
+    session = local.session().child(agent) if agent else local.session()
+    session.authorize(*REFUND, key="k", wait=False)
+    local.answer(Answer.allow())
+    with monkeypatch.context() as patch:
+        patch.setattr(AuditLog, "append", full_disk)
+        failed = session.authorize(*REFUND, key="k")
+    assert (failed.resolution, "audit log" in failed.reason) == ("gate_error", True)
+    assert "user_approved" not in local.published()
+    assert session.authorize(*REFUND, key="k").allowed
+    assert logged() == ["user_approved"]
+
+
+def test_a_refusal_is_logged_once_whether_or_not_it_is_fetched(local):
+    call = "refund", {"amount": 500, "api_key": "sk-ant-" + "x7Q" * 12}
+    helper = local.session().child("helper")
+    asked = helper.authorize(*call, key="denied", wait=False)
+    local.answer(Answer.deny("Too much"))
+    (entry,) = read_entries()
+    assert (entry.request_id, entry.agent_name, entry.decided_by) == (asked.request_id, "helper", "ada")
+    assert (entry.result, entry.reason, entry.input) == ("deny", "Too much", {"amount": 500, "api_key": "***"})
+    local.run(key="late", timeout=60)
+    local.pass_time(61)
+    local.inbox.pending()
+    assert logged() == ["user_denied", "timed_out"]
+    helper.authorize(*call, key="denied")
+    local.run(key="late")
+    assert logged() == ["user_denied", "timed_out"]
+
+
+def test_a_refusal_that_could_not_be_logged_is_when_it_is_fetched(local, monkeypatch):
+    local.run()
+    with monkeypatch.context() as patch:
+        patch.setattr(AuditLog, "append", full_disk)
+        local.answer(Answer.deny())
+    assert (local.run().resolution, logged()) == ("user_denied", ["user_denied"])
+
+
+def test_a_refusal_is_not_logged_if_its_agents_log_is_off(local):
+    local.system(permissionReviewLog=False).session(id="order-7", ui="inbox").authorize(*REFUND, key="k", wait=False)
+    local.answer(Answer.deny())
+    assert logged() == []
+
+
+def test_a_long_list_is_not_counted_for_every_page(local, monkeypatch):
+    monkeypatch.setattr(entries, "EXACT_COUNT", 2)
+    monkeypatch.setattr(entries, "monotonic", lambda: 0)
+    session, totals = local.session(), []
+    for key in "abcd":
+        session.authorize(*REFUND, key=key, wait=False)
+        totals.append(local.inbox.pending(limit=1).total)
+    assert totals == [1, 2, 3, 3]
+    monkeypatch.setattr(entries, "monotonic", lambda: entries.RECOUNT_SECONDS)
+    assert local.inbox.pending(limit=1).total == 4

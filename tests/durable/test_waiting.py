@@ -119,7 +119,7 @@ def test_a_stop_ends_the_wait_and_the_prompt(local, asker):
     local.person.steering.stop(runner.id, turn_id=turn.id)
     assert (decision.result(60).resolution, decision.result().reason) == ("cancelled", "The user stopped this turn.")
     eventually(lambda: not local.inbox.pending().total)
-    assert (local.published(), logged()) == (["cancelled"] * 2, ["cancelled"])
+    assert (local.published(), logged()) == (["cancelled"] * 2, ["cancelled"] * 2)
 
 
 def test_a_wait_ends_at_the_deadline(local):
