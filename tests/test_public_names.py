@@ -38,6 +38,7 @@ INTERNAL = {
     "Session.register",
     "SystemServices.ledger",
     "SystemServices.plugins",
+    "TaskContext.shown",
     "TerminalDialog.screen",
     "Terminals.guard",
 }

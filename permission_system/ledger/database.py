@@ -57,7 +57,7 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._failed = 0.0  # when the database last could not be used
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
-        self.is_failing = False  # nothing was written since it last could not be used
+        self.is_failing = False  # the last write could not be made
         self.owes_scrub = False  # a reader kept it from removing the copies of what it erased
         self.next_upkeep = 0.0  # by `time.monotonic`; see `upkeep`
         self.long_counts: dict[object, tuple[int, float]] = {}  # see `entries.page`
@@ -91,7 +91,7 @@ class Ledger(AbstractContextManager["Ledger"]):
         Every commit survives `kill -9`. A `durable` one waits for the disk, and so survives a power loss too.
         """
         self._follow_replacement()
-        with self._write_lock:
+        with self._noting_failure(), self._write_lock:
             connection, cursor, now = self._start(partial(self.backend.begin, durable=durable))
             transaction = Transaction(self, cursor, now)
             committing = False
@@ -140,6 +140,15 @@ class Ledger(AbstractContextManager["Ledger"]):
     def is_replaced(self) -> bool:
         """Whether its file is gone, or is another one now. The next read or write would make or open the new one."""
         return self.backend.files()[:1] != self._files[:1]
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """Also of a thread that never reached the database, because the one ahead of it is stuck there."""
+        try:
+            yield
+        except LedgerError:
+            self.is_failing = True
+            raise
 
     def _make_locks(self) -> None:
         """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
@@ -234,7 +243,6 @@ class Ledger(AbstractContextManager["Ledger"]):
 
     def _unavailable(self, cause: object) -> LedgerError:
         self._failed = self.backend.now()
-        self.is_failing = True
         # Only the driver's first line: the rest may quote the statement's values.
         reason = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
         return LedgerError("unavailable", f"The ledger at {self.backend.where} cannot be used: {reason}")

@@ -69,6 +69,17 @@ def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_c
         assert session.authorize(*bash("git push")).resolution == "timed_out"
 
 
+def test_an_event_does_not_wait_behind_a_write_that_is_known_to_be_stuck(distant, monkeypatch):
+    owner, written = distant.owner, threading.Event()
+    with ThreadPoolExecutor(1) as thread, distant.ledger._write_lock:
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 0.01)
+        thread.submit(owner.write_or_retry, lambda _: None).result(30)
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 3600)
+        monkeypatch.setattr(timeouts, "MIN_TIMEOUT", 3600)
+        thread.submit(owner.write_event, lambda _: written.set()).result(30)
+    assert written.wait(30)
+
+
 def test_connections_that_a_network_forgot_are_replaced(distant, proxy, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.postgres.PROBE_AFTER", 0.5)
     monkeypatch.setattr("permission_system.ledger.postgres.LOCK_TIMEOUT", 0)
