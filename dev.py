@@ -15,9 +15,11 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin/python"
 NOTIFIER = ROOT / "docs/examples/notifier"
 
+WORKERS = min(2 * (os.cpu_count() or 1), 6)  # more than one for each core, since many tests wait for other processes
+
 JOBS = {
     "demo": ("", ["docs/examples/subagents/demo.py"]),
-    "test": ("[test]", ["-m", "pytest", "-q", "-ra", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]),
+    "test": ("[test]", ["-m", "pytest", "-q", "-ra", "-n", str(WORKERS), "--dist", "worksteal"]),
     "bench": ("[test]", ["tests/benchmarks/run.py"]),
 }
 

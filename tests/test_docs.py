@@ -35,8 +35,7 @@ def check_transcript(text):
 
 def type_errors(*files):
     """As a user's own run reports them: with none of our settings, and nothing about the inside of our packages."""
-    cache = f".mypy_cache/examples-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}"  # two runs cannot share one
-    options = ["--strict", "--config-file=", "--follow-imports=silent", f"--cache-dir={cache}"]
+    options = ["--strict", "--config-file=", "--follow-imports=silent", "--cache-dir=.mypy_cache/examples"]
     command = [sys.executable, "-m", "mypy", *options, "--no-error-summary", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     return (done.stdout + done.stderr).splitlines()
@@ -60,21 +59,12 @@ def test_examples_run(page, tmp_path):
             check_transcript(text)
 
 
-def test_examples_pass_a_strict_type_check(tmp_path):
+def test_the_type_checker_passes_the_examples_and_knows_our_names(tmp_path):
+    """In one run, as that takes long."""
     for page in PAGES:
         for number, text in enumerate(text for language, text in blocks(page) if language == "python"):
             name = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
             (tmp_path / f"{name}_{number + 1}.py").write_text(text)
-    assert type_errors(*tmp_path.glob("*.py"), *(ROOT / "docs/examples").rglob("*.py")) == []
-
-
-def test_a_misspelt_import_fails_the_type_check(tmp_path):
-    (script := tmp_path / "misspelt.py").write_text("from permission_system import PermisionSystem\n")
-    (error,) = type_errors(script)
-    assert 'has no attribute "PermisionSystem"; maybe "PermissionSystem"' in error
-
-
-def test_the_type_of_an_answer_follows_its_question(tmp_path):
     lines = ["from typing import assert_type", "import permission_system as ps"]
     for kind in ("Ask", "Plan", "Recovery", "Mcp"):
         lines += [
@@ -82,8 +72,13 @@ def test_the_type_of_an_answer_follows_its_question(tmp_path):
             f"    assert_type(session.prompt(question), ps.{kind}Answer)",
             f"    assert_type(await session.prompt_async(question), ps.{kind}Answer)",
         ]
-    (script := tmp_path / "questions.py").write_text("\n".join(lines))
-    assert type_errors(script) == []
+    (tmp_path / "answers_follow_their_questions.py").write_text("\n".join(lines))
+    (tmp_path / "misspelt.py").write_text("from permission_system import PermisionSystem\n")
+
+    errors = type_errors(*tmp_path.glob("*.py"), *(ROOT / "docs/examples").rglob("*.py"))
+
+    assert [error for error in errors if "misspelt.py" not in error] == []
+    assert 'has no attribute "PermisionSystem"; maybe "PermissionSystem"' in errors[0]
 
 
 @each_page
