@@ -145,8 +145,7 @@ def question_of(ask: Ask) -> ApprovalQuestion:
 
 def timeout_of(settings: PolicySettings, *, has_dialog: bool) -> float | None:
     """In seconds. A host's dialog waits without limit, and so does its prompt unless the policy sets its own limit."""
-    is_default = settings.prompt_timeout_ms == PolicySettings().prompt_timeout_ms
-    return None if has_dialog and is_default else settings.prompt_timeout_ms / 1000
+    return None if has_dialog and not settings.states_prompt_timeout else settings.prompt_timeout_ms / 1000
 
 
 def decision_of(call: Call, outcome: Outcome) -> Decision:

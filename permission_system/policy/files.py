@@ -90,7 +90,7 @@ _AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
 
 
 class PolicySettings(NamedTuple):
-    """What a policy states besides rules. Each field is a key of the file, such as `yoloMode`."""
+    """What a policy states besides rules. Each field but the last is a key of the file, such as `yoloMode`."""
 
     yolo_mode: bool = False
     permission_review_log: bool = True
@@ -99,6 +99,7 @@ class PolicySettings(NamedTuple):
     forwarding_timeout_ms: int = _TEN_MINUTES_MS
     pi_infrastructure_read_paths: tuple[str, ...] = ()
     shell_tools: Mapping[str, Mapping[str, str]] = {}
+    states_prompt_timeout: bool = False  # only then does the limit apply to a host's own dialog
 
     def updated_by(self, layer: "Layer") -> "PolicySettings":
         """These settings, replaced one by one with those the layer states. Shell tools merge by name."""
@@ -106,10 +107,11 @@ class PolicySettings(NamedTuple):
         stated = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
         tools = {name.lower(): tool for name, tool in stated.get("shell_tools", {}).items()}
         stated["shell_tools"] = {**self.shell_tools, **tools}
+        stated["states_prompt_timeout"] = self.states_prompt_timeout or "prompt_timeout_ms" in stated
         return self._replace(**stated)
 
 
-_SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in PolicySettings._fields}
+_SETTING_KEYS = {name: re.sub("_(.)", lambda part: part[1].upper(), name) for name in PolicySettings._fields[:-1]}
 
 
 class Block(NamedTuple):
