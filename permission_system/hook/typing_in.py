@@ -40,7 +40,8 @@ log = logging.getLogger("permission_system.hook")
 class _Pane(NamedTuple):
     tmux: TmuxProvider
     id: str
-    group: int  # the agent's process group
+    pid: int  # the agent's
+    group: int  # its process group
 
 
 class _Typed(NamedTuple):
@@ -80,7 +81,7 @@ class Typist:
         if not (pane and agent and processes.in_group(agent.pid, agent.group)) or agents.is_one_shot(agent.argv):
             return
         if program := shutil.which("tmux", path=request.variables.get("PATH")):
-            self._pane = _Pane(TmuxProvider(socket, program=program), pane, agent.group)
+            self._pane = _Pane(TmuxProvider(socket, program=program), pane, agent.pid, agent.group)
 
     def tick(self) -> None:
         if self._pane and not self._is_watching:
@@ -133,7 +134,7 @@ class Typist:
         if not turns.waiting(owned.owner.ledger, owned.session_id):
             return
         guard = sending.Terminals().guard(pane.tmux, pane.id)
-        guard.also_check = partial(self._check, pane)
+        guard.also_check, guard.agent_pid = partial(self._check, pane), pane.pid
         guard.evaluate()  # so that the message stays in the queue, and can be retracted, while a dialog is open
         with owned.owner.write() as transaction:
             held = turns.held_note(owned.row(transaction)) if owned.turn_id else ""

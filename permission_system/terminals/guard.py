@@ -67,10 +67,13 @@ class SendGuard:
         self._agents = known
         self._hook_folder = agents.state_folder()
         self.also_check: Callable[[Observation], None] = lambda seen: None  # may raise SendRefusal
+        self.agent_pid: int | None = None  # of a process that the sender knows to take messages, whatever its name
 
     def evaluate(self) -> None:
         """Raise SendRefusal unless an agent takes messages. Cheap evidence comes first, and a scan only if needed."""
-        _, hook = self._observe()
+        seen, hook = self._observe()
+        if self.agent_pid and processes.in_group(self.agent_pid, seen.process_group):
+            return
         front = self._read(lambda: self.provider.foreground(self.binding))
         if front and front.argv:
             if self._agents.is_interactive(front.argv):
