@@ -60,6 +60,7 @@ class HookEvent:
     permission_suggestions: Any = None
     takes_edits: bool = False  # from a shim: it runs the `input` of its reply
     prompt: Any = None  # the person's words, in a `message` event
+    last_assistant_message: Any = None  # the agent's words, from a host that passes them
     tool_calls: list[dict[str, Any]] = field(default_factory=list)  # a batch's `tool_use_id`s and `tool_response`s
 
     def specific_output(self, **fields: Any) -> dict[str, Any]:
@@ -222,7 +223,7 @@ class AgentHost(HostProfile, ABC):
         return None
 
     def last_message(self, call: HookEvent) -> str | None:
-        """What the agent said last before it made the call."""
+        """What the agent said last before a call or the end of its turn, if the event does not hold it."""
         return None
 
     def was_interrupted(self, transcript: Transcript, turn_id: str | None) -> bool:

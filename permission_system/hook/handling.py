@@ -129,7 +129,8 @@ class HookHandler(HookExchange):
         if self.event.agent_id:
             self.session.end_subagent(self.event.agent_id)
         elif self.request.kind != "subagent_end" and self._is_of_this_turn(self.event):
-            self.session.finish_turn(broken_off=self.request.kind == "broken_off")
+            said = self.session.said_before(self.event) if self.request.kind == "finishing" else None
+            self.session.finish_turn(said, broken_off=self.request.kind == "broken_off")
         self.request.reply(HookReply())
 
     def _observe(self, seen: list[tuple[FollowedCall, ObservedResult]], after: HookEvent | None = None) -> None:

@@ -87,6 +87,7 @@ class HostSession:
         self._variables = request.variables
         self._is_headless = False
         self._task: str | None = None
+        self._last_message: str | None = None  # with which the host's own agent finished the turn
         self._transcript = Transcript(None)
         self._finished = False  # the host's own agent is through with the turn
         self._at_work: dict[str | None, bool] = {}  # the agents heard from in this turn, and whether each is blocked
@@ -171,7 +172,11 @@ class HostSession:
             self._task = message.prompt
 
     def _context_of(self, call: HookEvent, cwd: str) -> TaskContext:
-        return TaskContext(self._task, self.host.last_message(call), branch_of(find_project(cwd)))
+        return TaskContext(self._task, self.said_before(call), branch_of(find_project(cwd)))
+
+    def said_before(self, event: HookEvent) -> str | None:
+        said = event.last_assistant_message
+        return said if isinstance(said, str) else self.host.last_message(event)
 
     def holds_something(self) -> bool:
         """Whether closing it would lose a prompt, a Stop or a steering message."""
@@ -204,10 +209,10 @@ class HostSession:
             self._transcript = Transcript(event.transcript_path)
             self.main.begin_turn(event.turn_id, stopped=is_same and stopped)
 
-    def finish_turn(self, *, broken_off: bool = False) -> None:
+    def finish_turn(self, last_message: str | None = None, *, broken_off: bool = False) -> None:
         """The host's own agent is through. The turn lasts as long as its subagents do, so that Stop reaches them."""
         with self.lock:
-            self._finished = True
+            self._finished, self._last_message = True, last_message
             self._abandon(None)
             self._at_work.pop(None, None)
             if broken_off:
@@ -300,7 +305,8 @@ class HostSession:
         self.hidden_subagents = 0
         self.passed = [each for each in self.passed if each.event.agent_id]
         self._at_work = {}
-        self.main.end_turn()
+        said, self._last_message = self._last_message, None
+        self.main.end_turn(said)
 
     def _abandon(self, agent_id: str | None) -> None:
         calls = [call for call in list(self.calls) if call.event.agent_id == agent_id]

@@ -4,12 +4,10 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from permission_system.events.masking import CUT, MASK, MaskedCall, shortened
+from permission_system.events.masking import LONGEST_MESSAGE, MaskedCall, masked_end, shortened
 from permission_system.text import well_formed
 
-LONGEST_MESSAGE = 1000
 _LONGEST_BRANCH = 200
-_MOST_SEARCHED = 32_768  # for secrets, one of which may begin before the part that is shown
 
 
 class TaskContext(NamedTuple):
@@ -22,12 +20,9 @@ class TaskContext(NamedTuple):
     def shown(self, call: MaskedCall) -> dict[str, str]:
         """Those that have a value, masked and cut. The call knows secrets that they may quote."""
         task, message, branch = (well_formed(each or "").strip() for each in self)
-        message = message[-_MOST_SEARCHED:]
-        message = call.mask_preview(message, len(message) * len(MASK))
         fields = {
             "task": shortened(call.mask_preview(task), LONGEST_MESSAGE),
-            # A message leads up to the call, so its end says most.
-            "last_message": CUT + message[-LONGEST_MESSAGE:] if len(message) > LONGEST_MESSAGE else message,
+            "last_message": masked_end(message, call),
             "branch": shortened(call.mask_copy(branch), _LONGEST_BRANCH),
         }
         return {name: text for name, text in fields.items() if text}

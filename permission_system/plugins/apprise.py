@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +12,7 @@ from permission_hookspecs import UiPromptEvent, channels
 from permission_hookspecs.events import FormPublished
 from permission_hookspecs.hooks import hookimpl
 from permission_hookspecs.lifecycle import TurnEnded
-from permission_system.errors import needs_extra
+from permission_system.errors import LedgerError, needs_extra
 from permission_system.events.masking import mask, shortened
 from permission_system.gate.context import SystemServices
 from permission_system.inbox import models
@@ -106,11 +107,13 @@ class AppriseNotifier(Notifier):
                 continue
             notice = self._notice(system, event.payload, event.session_id, source.agent)
             if notice and notice.id and (notice.is_open or system.ledger.backend.now() - event.time < FRESH_SECONDS):
+                problem = None
                 try:
                     self._send(system, notice, source.project)
-                    service.report(None)
                 except PluginError as error:
-                    service.report(str(error))
+                    problem = str(error)
+                with suppress(LedgerError):  # after a crash the event would come again
+                    service.report(problem)
 
     def _notice(
         self, system: SystemServices, event: Waiting | TurnEnded, session_id: str, agent: str | None
@@ -127,7 +130,7 @@ class AppriseNotifier(Notifier):
             )
         if isinstance(event, FormPublished):
             form = system.forms.get(event.form_instance_id)
-            text = f"From the plugin {event.plugin_id}."
+            text = f"From the plugin {mask(event.plugin_id)}."
             return AppriseNotice(
                 event.form_instance_id, "A form is waiting", text, is_open=bool(form and form.state == "open")
             )

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from permission_system import PermissionSystem, Policy, ServiceRunner
 from permission_system.cli.chat import chat_command
-from permission_system.plugins.chat import Chat
+from permission_system.plugins.chat import Chat, actions
 from support import eventually
 from support.chat_services import ANN, SlackStandIn, TelegramStandIn
 
@@ -92,6 +92,7 @@ def on_both():
 def chat(kind, monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr(actions, "REPLY_SECONDS", 30)  # so that taps are handled in order on a loaded machine
     with kind() as stand_in:
         yield stand_in
     assert stand_in.violations == []

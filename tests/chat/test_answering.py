@@ -1,5 +1,7 @@
 """Prompts and forms, answered through the real client libraries."""
 
+from concurrent.futures import Future
+
 import pytest
 
 from permission_system import (
@@ -12,8 +14,11 @@ from permission_system import (
     RecoveryQuestion,
     Reply,
 )
+from permission_system.errors import LedgerError
 from permission_system.events.audit import read_entries
 from permission_system.inbox.prompts import open_prompt
+from permission_system.plugins.chat import actions, bot
+from permission_system.plugins.chat.accounts import Pairings
 from support import eventually
 from support.chat_services import ANN, BOB, STRANGER
 
@@ -168,6 +173,37 @@ def test_a_tap_on_a_replaced_form_reaches_nobody(on_both, desk, chat):
     chat.edited(new, "Submitted")
     desk.catch_up()
     assert submitted == [("Deploy to production?", {"go": True})]
+
+
+def test_a_slow_form_plugin_holds_nothing_up_and_its_refusal_follows(desk, chat, monkeypatch):
+    monkeypatch.setattr(actions, "REPLY_SECONDS", 0)
+    reply = Future()
+    fields = [{"key": "tag", "default": "v1"}]
+    desk.session().publish_form("release", "tag", fields, on_submit=lambda _: reply.result(60))
+    chat.tap(ANN, card := chat.find(ANN, "Form"), "Keep the default")
+    chat.tap(ANN, chat.edited(card, "Send"), "Send")
+    chat.edited(card, "has not replied yet")
+    desk.catch_up()
+
+    reply.set_result(Reply(accepted=False, message="That tag exists"))
+    assert chat.find(ANN, "That did not work", "That tag exists")
+    assert chat.edited(card, "Send")
+
+
+def test_a_tap_waits_for_a_ledger_that_is_down(desk, chat, monkeypatch):
+    decision = desk.ask("git push")
+    card = chat.find(ANN, "git push")
+    failures, sender_of = [LedgerError("unavailable", "It is down")], Pairings.sender_of
+
+    def fails_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return sender_of(*arguments)
+
+    monkeypatch.setattr(Pairings, "sender_of", fails_once)
+    monkeypatch.setattr(bot, "_TICK", 0.05)
+    chat.tap(ANN, card, "Allow once")
+    assert decision.result(30).allowed
 
 
 def test_a_declined_form_says_why_and_is_not_submitted_twice(desk, chat):

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,7 +11,7 @@ import psutil
 from permission_system.events.audit import read_entries
 from support import COMMAND, cli, eventually
 from support.chat_services import ANN
-from support.hooks import end_residents
+from support.hooks import end_residents, kill_with_its_hooks
 from support.isolation import isolated
 from support.mock_models import MockModel, Use
 from support.tmux import Tmux, needs_tmux
@@ -30,12 +29,6 @@ def until(name):
     return bash(f"touch at-{name}; until test -e {name}; do sleep 0.05; done")
 
 
-def kill_with_children(parent):
-    for process in [parent, *parent.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-
-
 @needs_tmux
 def test_claude_code_is_answered_corrected_and_stopped_from_chat(new_desk, chat, home, tmp_path):
     desk = new_desk
@@ -50,7 +43,7 @@ def test_claude_code_is_answered_corrected_and_stopped_from_chat(new_desk, chat,
     assert cli("install", "claude-code", env=agent.environment).returncode == 0
     desk.callback(end_residents, home)
     pane = tmux.start(agent.launcher, "--permission-mode", "default", cwd=project, width=140, height=50)
-    desk.callback(kill_with_children, psutil.Process(int(pane.show("pane_pid"))))
+    desk.callback(kill_with_its_hooks, psutil.Process(int(pane.show("pane_pid"))))
     desk.pair(ANN, code)
     chat.say(ANN, "away on")
     chat.find(ANN, "Away is on")

@@ -72,7 +72,7 @@ def test_at_the_desk_turns_cause_no_message_and_away_they_share_few(new_desk, ch
 
     def work(*sessions):
         for session in sessions:
-            session.turn().end()
+            session.turn().end(f"{session.agent} is done")
         desk.ask("mark", sessions[0])  # its events come after those of the turns
         card = chat.find(ANN, "Permission required")
         desk.system.inbox.answer(desk.pending()[0].identity, Answer.deny(), by="cy")
@@ -90,7 +90,7 @@ def test_at_the_desk_turns_cause_no_message_and_away_they_share_few(new_desk, ch
 
     monkeypatch.setattr(bot, "ENDINGS_EVERY", 0)
     chat.say(ANN, "away off")
-    assert len(chat.find(ANN, "5 agents have ended").buttons) == 5
+    assert len(chat.find(ANN, "5 agents have ended", "Said: agent-4 is done").buttons) == 5
     assert not desk.system.inbox.away().on
 
 
@@ -101,9 +101,12 @@ def test_a_long_turn_gets_a_silent_notice_and_its_end_takes_the_next_task(new_de
     desk.start()
     desk.pair(ANN, code)
     session = desk.session()
-    with session.turn():
+    with session.turn() as turn:
         working = chat.find(ANN, "Working")
+        turn.end("\u202e" * 2000 + " I set API_KEY=hunter2\nShall I tell @all?")
     finished = chat.find(ANN, "Finished its turn")
+    assert finished.text.endswith("\\u202e I set API_KEY=***\nShall I tell @all?")
+    assert "@" not in finished.active
     chat.say(ANN, "Now the docs", finished)
 
     assert session.wait_for_input(30)

@@ -9,6 +9,7 @@ from permission_system import Answer, AskAnswer, PlanAnswer
 from permission_system.hook.agent_host import find_host
 from permission_system.hook.calls import _runs
 from permission_system.inbox.away import AWAY_SECONDS
+from permission_system.ledger import journal
 from support import cli, eventually
 from support.hooks import ScriptedHost, denial
 
@@ -39,6 +40,21 @@ def test_while_away_an_ask_waits_in_the_inbox_and_afterwards_in_the_dialog(proje
     assert hook.output()["hookSpecificOutput"]["permissionDecision"] == "ask"
     assert (approver.prompt().request_id, approver.prompt().expires) == (held.request_id, None)
     assert cli("answer", approver.prompt().ref, "--deny").stdout.startswith("Sent, but not yet confirmed")
+
+
+def test_a_timeout_that_the_policy_states_applies_to_a_dialog_even_if_it_is_the_default(project, approver, home):
+    (home / "policy.json").write_text(json.dumps({"promptTimeoutMs": 600_000, "permission": {"*": "ask"}}))
+    ScriptedHost("claude-code", project).shell("mkdir a", tool_use_id="1").output()
+    prompt = approver.prompt()
+    assert prompt.expires - prompt.created == pytest.approx(600)
+
+
+def test_the_end_of_a_turn_carries_the_agents_last_message(project, approver):
+    claude = ScriptedHost("claude-code", project)
+    claude.send("UserPromptSubmit", prompt="Go")
+    claude.send("Stop", last_assistant_message="I set API_KEY=hunter2")
+    events = journal.read(approver.system.ledger, 0).events
+    assert [each.payload["lastMessage"] for each in events if each.channel == "turns:ended"] == ["I set API_KEY=***"]
 
 
 def test_leaving_codexs_sandbox_takes_an_approval_that_says_so(project, approver, tmp_path):

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from permission_system import Answer
+from permission_system.ledger import journal
 from support import ROOT, eventually
 from support.distributions import environment_with
 from support.hooks import end_residents, kill_with_its_hooks
@@ -66,8 +67,8 @@ def model():
 def prepare(model, tmp_path):
     """Install the hook for a host."""
 
-    def prepare(host):
-        agent, python = isolated(host, model, tmp_path), sys.executable
+    def prepare(host, **variables):
+        agent, python = isolated(host, model, tmp_path, **variables), sys.executable
         if host == "qwen":
             python = environment_with(ROOT / "docs/examples/qwen", tmp_path / "environment")
         install = [python, "-m", "permission_system", "install", host]
@@ -135,23 +136,31 @@ def test_one_run_is_allowed_denied_asked_about_steered_and_stopped(
 
 
 @pytest.fixture
-def open_pane(prepare, processes):
+def tmux():
     with Tmux() as tmux:
+        yield tmux
 
-        def open_pane(agent, *arguments):
-            pane = tmux.start(agent.launcher, *arguments, cwd=agent.project, width=140, height=50)
-            processes(int(pane.show("pane_pid")))
-            return pane
 
-        yield open_pane
+@pytest.fixture
+def open_pane(prepare, processes, tmux):
+    def open_pane(agent, *arguments):
+        # As under a wrapper script, a shell stays in the terminal's foreground.
+        command = ["sh", "-c", '"$@"; exit', "sh", agent.launcher, *arguments]
+        pane = tmux.start(*command, cwd=agent.project, width=140, height=50)
+        processes(int(pane.show("pane_pid")))
+        return pane
+
+    return open_pane
 
 
 @needs_tmux
-def test_pi_asks_what_is_deferred_in_a_dialog_and_the_inbox_at_once(prepare, open_pane, model, approver, project, home):
+def test_pi_asks_what_is_deferred_in_a_dialog_and_the_inbox_at_once(
+    prepare, open_pane, tmux, model, approver, project, home
+):
     (home / "policy.json").write_text('{"extends": "starter"}')
     names = ["yes-here", "no-here", "proposed", "no-there"]
     model.scripts["do the job"] = [shell("pi", f"touch {name}") for name in names]
-    pane = open_pane(prepare("pi"), "do the job")
+    pane = open_pane(prepare("pi", TMUX=f"{tmux.socket},0,0", TMUX_PANE="%0"), "do the job")
 
     def ask(name):
         pane.wait_for(f"asks about bash 'touch {name}'", 60)
@@ -173,6 +182,14 @@ def test_pi_asks_what_is_deferred_in_a_dialog_and_the_inbox_at_once(prepare, ope
         ("user_approved", "tester"),
         ("user_denied", "tester"),
     ]
+
+    def last_messages():
+        events = journal.read(approver.system.ledger, 0).events
+        return [each.payload.get("lastMessage") for each in events if each.channel == "turns:ended"]
+
+    assert eventually(last_messages) == [DONE]
+    approver.steering.steer(approver.steering.resolve("pi"), "Wake up")
+    eventually(lambda: "Wake up" in model.requests[-1].text)
 
 
 @needs_tmux

@@ -1,9 +1,11 @@
 """What a paired person's taps and texts do. Each acts on exactly the prompt, form or turn that its message showed."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from typing import Any
 
+from permission_system.concurrency import in_background
 from permission_system.console import wording
 from permission_system.console.fields import ask_answers, mcp_content
 from permission_system.errors import GuardConflict, Refusal
@@ -22,6 +24,8 @@ from permission_system.server.service_context import Service
 MOST_AGENTS = 20  # in one list
 MOST_IN_GROUP = 200
 LONGEST_KEPT = 4096  # characters of a message that could not be sent
+REPLY_SECONDS = 1.0  # for which everyone else's messages wait on a plugin or an agent that is slow to reply
+NOT_HANDLED = "It could not be handled. Use the inbox"
 
 _DOUBLE_TAP_SECONDS = 10
 _APPROVALS = {
@@ -32,6 +36,11 @@ _APPROVALS = {
 }
 _REPLIES = {"approval": ("deny", "reason"), "plan": ("revise_plan", "feedback"), "recovery": ("revise", "feedback")}
 _TOO_OLD = "This message is too old, or was not meant for you. Nothing was done"
+
+
+def waiting_items(service: Service) -> list[Item]:
+    """Oldest first."""
+    return sorted([*service.prompts(), *service.forms()], key=lambda item: item.created)
 
 
 def item_of(service: Service, post: Post) -> Item | None:
@@ -67,7 +76,17 @@ class Drafts(dict[str, FormDraft | AllowDraft]):
 class PersonActions:
     """Handles one tap or text from a paired person, whom the log knows as `by`."""
 
-    def __init__(self, service: Service, outbox: Outbox, drafts: Drafts, person: Person, by: str) -> None:
+    def __init__(
+        self,
+        service: Service,
+        outbox: Outbox,
+        drafts: Drafts,
+        person: Person,
+        by: str,
+        tell_later: Callable[[str], None],
+    ) -> None:
+        """Any thread may call `tell_later`, with a refusal that came after the tap or text was handled."""
+        self._tell_later = tell_later
         self._service = service
         self._outbox = outbox
         self._drafts = drafts
@@ -118,16 +137,13 @@ class PersonActions:
         is_recent = last.kind == kind and time.time() - last.created < _DOUBLE_TAP_SECONDS
         return is_recent and all(getattr(last, name) == value for name, value in fields.items())
 
-    def _waiting(self) -> list[Item]:
-        return sorted([*self._service.prompts(), *self._service.forms()], key=lambda item: item.created)
-
     def _command(self, words: str) -> None:
         inbox = self._service.system.inbox
         if words == "agents":
             sessions = sorted(self._service.sessions(), key=lambda each: (each.turn_state == "idle", -each.opened))
             title = "Agents" if len(sessions) <= MOST_AGENTS else f"{MOST_AGENTS} of {len(sessions)} agents"
             self._add("agents", refs=[each.session_id for each in sessions[:MOST_AGENTS]], text=title)
-        elif words == "inbox" and (waiting := self._waiting()):
+        elif words == "inbox" and (waiting := waiting_items(self._service)):
             self._add("group", refs=[wording.ref_of(each) for each in waiting[:MOST_IN_GROUP]])
         elif words == "inbox":
             self._add("note", text="Nothing is waiting")
@@ -159,11 +175,11 @@ class PersonActions:
         elif isinstance(draft, FormDraft) and verb == "send":
             if arguments != [draft.version] or draft.field:
                 raise Refusal("invalid_answer", "The answers are no longer those that this button was shown with")
-            self._send(post, item, draft)
+            self._send_draft(post, item, draft)
         elif isinstance(draft, FormDraft) and verb in ("pick", "tick", "untick", "next", "reset"):
             draft.tap(verb, *arguments)
             if draft.needs_no_review:
-                self._send(post, item, draft)
+                self._send_draft(post, item, draft)
         else:
             self._answer(post, _APPROVALS.get(verb) or {"action": verb})
 
@@ -184,7 +200,7 @@ class PersonActions:
         if isinstance(draft, FormDraft):
             draft.reply(text)
             if draft.needs_no_review:
-                self._send(post, item, draft)
+                self._send_draft(post, item, draft)
         elif not isinstance(item, Form) and draft.reply(item, text):
             self._drafts[post.key] = draft
         elif meaning := _REPLIES.get(wording.kind_of(item)):
@@ -192,19 +208,38 @@ class PersonActions:
         else:
             raise Refusal("unsupported", "That message takes no reply. Use its buttons")
 
-    def _send(self, post: Post, item: Item, draft: FormDraft) -> None:
+    def _send_draft(self, post: Post, item: Item, draft: FormDraft) -> None:
         if isinstance(item, Form):
             attempt = f"{post.key}-{draft.version}"  # tapped again, it calls the plugin no second time
-            result = self._service.submit(post.identity or {}, draft.values, by=self._by, operation_id=attempt)
-            if result.state in ("declined", "failed"):
-                raise Refusal("invalid_answer", wording.submitted(result))
+            self._wait_briefly(in_background(self._submit_form, post.identity or {}, dict(draft.values), attempt))
         elif isinstance(item.question, AskQuestion):
             self._answer(post, {"answers": ask_answers(item.question, draft.values)})
         elif (exact := self._service.prompt(post.ref, exact=True)) and isinstance(exact.question, McpQuestion):
             defaults = {each.key: each.default for each in fields_of(exact) or () if each.default is not None}
             self._answer(post, {"action": "accept", "content": mcp_content(exact.question, defaults | draft.values)})
 
+    def _wait_briefly(self, action: Future[None]) -> None:
+        def tell(_: object) -> None:
+            if error := action.exception():
+                self._tell_later(error.message if isinstance(error, Refusal) else NOT_HANDLED)
+
+        if wait([action], REPLY_SECONDS).done:
+            action.result()
+        else:
+            action.add_done_callback(tell)
+
+    def _submit_form(self, identity: Mapping[str, object], values: Mapping[str, object], attempt: str) -> None:
+        while not self._service.stopping.is_set():
+            result = self._service.submit(identity, values, by=self._by, operation_id=attempt)
+            if result.state in ("declined", "failed"):
+                raise Refusal("invalid_answer", wording.submitted(result))
+            if result.accepted:
+                return
+
     def _answer(self, post: Post, answer: Answer | Mapping[str, object]) -> None:
+        self._wait_briefly(in_background(self._record_answer, post.model_copy(), answer))
+
+    def _record_answer(self, post: Post, answer: Answer | Mapping[str, object]) -> None:
         before = self._service.prompt(post.ref)
         try:
             outcome = self._service.answer(post.identity or {}, answer, by=self._by)
@@ -254,7 +289,7 @@ class PersonActions:
         post.text = self._by
         self._outbox.save(post)
 
-    def _submit(self, shown: Guard, text: str, message_id: str) -> Guard:
+    def _send_to_agent(self, shown: Guard, text: str, message_id: str) -> Guard:
         """The ledger compares the guard as it records the message, unless it has recorded that message before."""
         session = session_of(self._service, shown.session_id)
         guard = session.guard if is_same_turn(shown, session) else shown
@@ -263,7 +298,7 @@ class PersonActions:
 
     def _steer(self, shown: Guard, text: str, message_id: str) -> None:
         try:
-            self._add("ticket", guard=self._submit(shown, text, message_id), ref=message_id)
+            self._add("ticket", guard=self._send_to_agent(shown, text, message_id), ref=message_id)
         except GuardConflict:
             guard = session_of(self._service, shown.session_id).guard
             self._add("unsent", guard=guard, text=text[: LONGEST_KEPT + 1])
@@ -272,7 +307,7 @@ class PersonActions:
         """The same message goes on to show the ticket. If the agent has moved on again, it offers again below."""
         message_id = f"chat-{post.key}"
         try:
-            self._submit(shown, post.text, message_id)
+            self._send_to_agent(shown, post.text, message_id)
             post.kind, post.ref, post.text, post.final = "ticket", message_id, "", False
             self._outbox.save(post)
         except GuardConflict:

@@ -32,6 +32,7 @@ MOST_WORKING = 10  # unasked notices of running turns, at one time
 
 _TICK = 1.0
 _REMEMBERED = 100  # ids of taps and texts, which both services may deliver twice
+_MOST_LAST_MESSAGES = 500
 _OF_PROMPTS = (channels.PROMPT_OPENED, channels.PROMPT_CLOSED, channels.PROMPT_CHANGED)
 _OF_FORMS = (channels.FORM_PUBLISHED, channels.FORM_CLOSED, channels.FORM_CHANGED)
 _OF_TURNS = (channels.SESSION_CHANGED, channels.TURN_ENDED, channels.MESSAGE_ADMISSION)
@@ -50,12 +51,14 @@ def run(service: Service, settings: ChatSettings) -> None:
 
 
 class LedgerNews:
-    """What the ledger's events have said since the bot last looked. Only the end of a turn is more than a hint."""
+    """What other threads have learnt from the ledger since the bot last looked."""
 
     def __init__(self) -> None:
         self.arrived = threading.Event()
         self.items_changed = True
         self.endings: list[TurnEnded] = []
+        self.last_messages: dict[str, str] = {}  # by session, from the end of its latest turn
+        self.late_refusals: list[tuple[Person, str]] = []
 
     def follow(self, service: Service) -> None:
         try:
@@ -63,10 +66,22 @@ class LedgerNews:
                 if event.channel not in _OF_TURNS:
                     self.items_changed = True
                 elif isinstance(event.payload, TurnEnded) and event.time > time.time() - OLDEST_ENDING:
-                    self.endings.append(event.payload)
+                    self._add_ending(event.payload)
                 self.arrived.set()
         finally:
             self.arrived.set()
+
+    def add_refusal(self, person: Person, text: str) -> None:
+        self.late_refusals.append((person, text))
+        self.arrived.set()
+
+    def _add_ending(self, ended: TurnEnded) -> None:
+        self.last_messages.pop(ended.session_id, None)
+        if ended.last_message:
+            self.last_messages[ended.session_id] = ended.last_message
+        if len(self.last_messages) > _MOST_LAST_MESSAGES:
+            del self.last_messages[next(iter(self.last_messages))]
+        self.endings.append(ended)
 
 
 class ChatBot:
@@ -88,7 +103,7 @@ class ChatBot:
         self._endings: dict[str, dict[str, None]] = {}  # for each user, the sessions whose end is yet to be told
         self._ending_told: dict[str, float] = {}
         self._receiving_problem: str | None = None
-        self._reported: str | None = None
+        self._reported: str | None = ""  # so that the first report replaces that of an earlier run
         self._away = False
         self._due = 0.0  # when to look again even without news
 
@@ -125,10 +140,19 @@ class ChatBot:
             self._set_receiving_problem(None)
             back_off = FIRST_BACK_OFF
             for incoming in arrived:
-                with self._lock:
-                    if self._closing.is_set():
-                        return
+                while not self._try_to_handle(incoming):
+                    self._closing.wait(_TICK)
+
+    def _try_to_handle(self, incoming: Incoming) -> bool:
+        """False while the ledger is down. Slack would not deliver it again."""
+        try:
+            with self._lock:
+                if not self._closing.is_set():
                     self._handle(incoming)
+        except LedgerError as error:
+            log.info("%s", error)
+            return False
+        return True
 
     def _set_receiving_problem(self, problem: str | None) -> None:
         if problem != self._receiving_problem and not self._closing.is_set():
@@ -146,13 +170,15 @@ class ChatBot:
             return
         else:
             self._act(person, incoming)
-        self._service.state["seen"] = [*self._service.state.get("seen", ()), incoming.id][-_REMEMBERED:]
+        with suppress(LedgerError):  # it has been acted on, and must not be tried again
+            self._service.state["seen"] = [*self._service.state.get("seen", ()), incoming.id][-_REMEMBERED:]
         self._news.items_changed = True
         self._news.arrived.set()
 
     def _act(self, person: Person, incoming: Incoming) -> None:
         by = f"{person.name} ({self._messenger.title})"
-        acting = actions.PersonActions(self._service.within(person.tenants), self._outbox, self._drafts, person, by)
+        service, tell_later = self._service.within(person.tenants), partial(self._news.add_refusal, person)
+        acting = actions.PersonActions(service, self._outbox, self._drafts, person, by, tell_later)
         try:
             if incoming.action is None:
                 acting.text(incoming)
@@ -164,7 +190,7 @@ class ChatBot:
             raise
         except Exception as error:  # after a crash it would be delivered again, and again
             log.warning("A message from %s could not be handled: %s", by, type(error).__name__)
-            self._outbox.add(person, "refusal", text="It could not be handled. Use the inbox")
+            self._outbox.add(person, "refusal", text=actions.NOT_HANDLED)
 
     # Deciding what to send
 
@@ -177,6 +203,9 @@ class ChatBot:
             people = self._pairings.people()
             self._outbox.prune(people, lambda post: not self._waiting.keys().isdisjoint([post.ref, *post.refs]))
             endings = [self._news.endings.pop(0) for _ in range(len(self._news.endings))]
+            while self._news.late_refusals:
+                if (refused := self._news.late_refusals.pop(0))[0] in people:
+                    self._outbox.add(refused[0], "refusal", text=refused[1])
             for person in people:
                 self._announce_items(person)
                 self._announce_working(person)
@@ -195,8 +224,7 @@ class ChatBot:
     def _read_ledger(self) -> None:
         if self._news.items_changed:
             self._news.items_changed = False
-            items: list[Item] = [*self._service.prompts(), *self._service.forms()]
-            self._waiting = {ref_of(each): each for each in sorted(items, key=lambda each: each.created)}
+            self._waiting = {ref_of(each): each for each in actions.waiting_items(self._service)}
         self._sessions = {each.session_id: each for each in self._service.sessions()}
         working = (_turn_of(each) for each in self._sessions.values() if each.turn_state == "running")
         self._working_since = {turn: self._working_since.get(turn, time.time()) for turn in working}
@@ -327,7 +355,8 @@ class ChatBot:
     def _notice(self, person: Person, post: Post) -> ChatMessage | None:
         match post.kind:
             case "agents":
-                return layout.of_agents([(at, self._session(id)) for at, id in enumerate(post.refs)], post.text)
+                sessions = [(at, self._session(id)) for at, id in enumerate(post.refs)]
+                return layout.of_agents(sessions, post.text, self._news.last_messages)
             case "refusal":  # its words may quote a plugin
                 return layout.note("That did not work", MessagePart(text=cut(post.text, 1000), block=True))
             case "help":
@@ -346,7 +375,9 @@ class ChatBot:
                 offers = is_same and not session.closed and session.turn_state != "stopping"
                 return layout.of_unsent(session, post.text, offers=offers and len(post.text) <= actions.LONGEST_KEPT)
         if is_same and not (session.closed and shown.turn_id):
-            return layout.of_agent(session, ended=post.kind == "ended")
+            return layout.of_agent(
+                session, self._news.last_messages.get(session.session_id), ended=post.kind == "ended"
+            )
         is_news = post.delivery == "sent" or post.kind == "agent"
         return layout.of_past_turn(session, stopped_by=post.text) if is_news else None
 

@@ -1,7 +1,7 @@
 """What each message shows. Prompts and forms arrive here masked, and leave with nothing hidden in their text."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
 
 from permission_hookspecs.tenants import local_id
@@ -23,10 +23,11 @@ from permission_system.plugins.chat.messages import (
     MessagePart,
     cut,
     cut_line,
+    cut_start,
     size,
 )
 from permission_system.steering.models import Ticket
-from permission_system.text import one_line, visible
+from permission_system.text import end_of, one_line, visible
 
 Item = ShownPrompt | Form
 Rows = list[list[Button]]
@@ -143,12 +144,11 @@ def _subject(item: Item, longest: int) -> str:
 def _context(item: Item) -> Iterator[MessagePart]:
     yield _who(item)
     if isinstance(item, Form):
-        yield fact("Plugin", item.identity.plugin_id, 100)
+        yield fact("Plugin", mask(item.identity.plugin_id), 100)
         return
     if item.leaves_sandbox:
         yield MessagePart("⚠ It may run outside the agent's sandbox.")
-    said = " ".join((item.last_message or "").split())
-    said = said if len(said) < 300 else f"…{said[-290:]}"  # its end is what leads up to the question
+    said = end_of(item.last_message or "", 290)  # its end is what leads up to the question
     facts = {"Branch": (item.branch, 80), "Task": (item.task, 200), "Said": (said, 300)}
     yield from (fact(label, " ".join(text.split()), longest) for label, (text, longest) in facts.items() if text)
     if isinstance(question := item.question, models.ApprovalQuestion):
@@ -239,7 +239,7 @@ def _fields(draft: FormDraft | None) -> Iterator[MessagePart]:
     for at, field in enumerate(fields, 1):
         options = (f"{number}. {one_line(option)}" for number, option in enumerate(field.options, 1))
         label = f"{at} of {len(fields)}:" if len(fields) > 1 else ""
-        yield MessagePart(label, "\n".join([field.label or field.key, *options]), block=True)
+        yield MessagePart(label, "\n".join([field.label or mask(field.key), *options]), block=True)
 
 
 def _progress(draft: FormDraft | None) -> list[MessagePart]:
@@ -250,7 +250,7 @@ def _progress(draft: FormDraft | None) -> list[MessagePart]:
     parts = [MessagePart("Your answers:", cut("\n".join(lines), 800), block=True)] * bool(lines)
     if field := draft.field:
         if len(draft.fields) > 1:
-            parts.append(fact(f"Now {draft.at + 1} of {len(draft.fields)}", field.label or field.key, 120))
+            parts.append(fact(f"Now {draft.at + 1} of {len(draft.fields)}", field.label or mask(field.key), 120))
         if field.default is not None:
             parts.append(fact("Default", in_words(field.default), 80))
         if field.kind == "input" or draft.own_words:
@@ -323,17 +323,21 @@ def _state(session: SessionInfo) -> str:
     return "closed" if session.closed else _TURN_STATES[session.turn_state]
 
 
-def of_agent(session: SessionInfo, *, ended: bool) -> ChatMessage:
+def of_agent(session: SessionInfo, last_message: str | None, *, ended: bool) -> ChatMessage:
     """A session in the turn that the message is bound to, or between two turns. `ended` tells of the one before."""
+    parts = [
+        _who(session),
+        *([MessagePart("Said:", cut_start(last_message, 2000), block=True)] if last_message else []),
+    ]
     match _state(session):
         case "working":
             return ChatMessage("Working", [_who(session)], [[Button("Steer", "steer"), Button("Stop", "stop")]])
         case "stopping":
             return ChatMessage("Told to stop", [_who(session)])
         case "closed":
-            return note("Its session has closed", _who(session))
+            return note("Its session has closed", *parts)
     buttons = [[Button("Send a message", "steer")]]
-    return ChatMessage("Finished its turn" if ended else "Idle", [_who(session)], buttons, final=True)
+    return ChatMessage("Finished its turn" if ended else "Idle", parts, buttons, final=True)
 
 
 def of_past_turn(session: SessionInfo, stopped_by: str) -> ChatMessage:
@@ -342,10 +346,14 @@ def of_past_turn(session: SessionInfo, stopped_by: str) -> ChatMessage:
     return note("This turn has ended", _who(session))
 
 
-def of_agents(sessions: Sequence[tuple[int, SessionInfo]], title: str) -> ChatMessage:
+def of_agents(sessions: Sequence[tuple[int, SessionInfo]], title: str, last_messages: Mapping[str, str]) -> ChatMessage:
     if not sessions:
         return note("No agent is running")
-    lines = [MessagePart(f"{at + 1}. {_state(each)}:", cut_line(_name(each), 100)) for at, each in sessions]
+    lines, room = [], min(LONGEST_MESSAGE // len(sessions) - 130, 200)
+    for at, each in sessions:
+        lines.append(MessagePart(f"{at + 1}. {_state(each)}:", cut_line(_name(each), 100)))
+        if each.turn_state == "idle" and (said := last_messages.get(each.session_id)):
+            lines.append(MessagePart("Said:", cut_start(end_of(said, room), room)))
     buttons = [Button(f"Open {at + 1}", f"open:{at}") for at, each in sessions if not each.closed]
     return ChatMessage(title, lines, _rows(buttons, 4), final=True)
 

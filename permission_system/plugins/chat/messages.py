@@ -119,6 +119,13 @@ def cut(text: str, longest: int) -> str:
     return shown.encode("utf-16-le")[: 2 * (longest - 1)].decode("utf-16-le", "ignore") + "…"
 
 
+def cut_start(text: str, longest: int) -> str:
+    """Like `cut`, for a text whose end says most."""
+    if size(shown := visible(text)) <= longest:
+        return shown
+    return "…" + shown.encode("utf-16-le")[2 * (1 - longest) :].decode("utf-16-le", "ignore")
+
+
 def cut_line(text: str, longest: int) -> str:
     """Like `cut`, where a newline could pass for the next label."""
     return cut(one_line(text[: longest + 1]), longest)

@@ -127,7 +127,7 @@ class Outbox:
                         post.final, post.identity = True, None
                         self.save(post)
                     break
-                if (wait := self._take_turn(person)) > 0:
+                if (wait := self._reserve_request(person)) > 0:
                     return wait
                 try:
                     request(person, post, message)
@@ -180,7 +180,7 @@ class Outbox:
         finally:
             self.save(post)
 
-    def _take_turn(self, person: Person) -> float:
+    def _reserve_request(self, person: Person) -> float:
         """Zero if a request may be made now, which then counts; else how long to wait."""
         now = time.monotonic()
         busy_until = max(self._busy_until.get(person.user, now), now)

@@ -91,6 +91,11 @@ export async function PermissionSystem({ client, directory }) {
       if (context) parts.push({ id, sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
     },
 
+    "experimental.text.complete": async ({ sessionID }, { text }) => {
+      const session = await sessionOf(sessionID).catch(() => null);
+      if (session && text?.trim()) session.about.last_assistant_message = text;
+    },
+
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
       const session = await sessionOf(sessionID);
       const named = { tool_name: tool, tool_input: args ?? {}, tool_use_id: callID, mcp_servers: mcpServers };

@@ -1,8 +1,12 @@
 export default function permissionSystem(pi) {
-  const about = (ctx) => ({ session_id: ctx.sessionManager.getSessionId(), cwd: ctx.cwd, permission_mode: ctx.mode });
+  const about = (ctx) => ({
+    session_id: ctx.sessionManager.getSessionId(),
+    transcript_path: ctx.sessionManager.getSessionFile(),
+    cwd: ctx.cwd,
+    permission_mode: ctx.mode,
+  });
   const callOf = (event, ctx) => ({
     ...about(ctx),
-    transcript_path: ctx.sessionManager.getSessionFile(),
     tool_name: event.toolName,
     tool_input: event.input,
     tool_use_id: event.toolCallId,
