@@ -1,6 +1,5 @@
 """The command `events`, of the "Inspect" section: the stream across processes as JSON lines."""
 
-import json
 import select
 import sys
 import time
@@ -35,6 +34,7 @@ def events_command(
     A line on the channel "gap" says that events were deleted before they could be printed.
     """
     with tidy_on_signals():
+        from permission_system.events.records import StreamEvent
         from permission_system.ledger.stream import BEGINNING, Stream, chosen
 
         wanted = chosen(channels or None)
@@ -45,7 +45,7 @@ def events_command(
                 page = _next_page(stream) if follow else stream.read(0)
                 lines = [each.to_json() for each in page.events if session_id in (None, each.session_id)]
                 if page.gap:
-                    lines.append(json.dumps({"cursor": page.cursor, "channel": "gap"}, separators=(",", ":")))
+                    lines.append(StreamEvent.gap(page.cursor).to_json())
                 if lines:
                     click.echo("\n".join(lines))
                 if not (page.more or (follow and _has_reader())):

@@ -1,13 +1,16 @@
 """What the stream across processes holds and yields. Importing this loads no database code."""
 
 import json
-from typing import Any, NamedTuple
+import time
+from typing import Any, NamedTuple, Self
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from permission_hookspecs.tenants import tenant_of
 from permission_system.events.masking import LONGEST_TEXT, shortened
 from permission_system.text import well_formed_data
+
+GAP = "gap"  # the channel of an event, with no payload, that stands for events which were missed
 
 
 class StreamEvent(NamedTuple):
@@ -22,15 +25,22 @@ class StreamEvent(NamedTuple):
     time: float
     payload: Any
 
+    @classmethod
+    def gap(cls, cursor: str) -> Self:
+        """The event that stands for those which were missed before this cursor."""
+        return cls(cursor, GAP, "", time.time(), None)
+
     @property
     def tenant(self) -> str | None:
         return tenant_of(self.session_id)
 
     def to_json(self) -> str:
         """One line of ASCII, with camelCase names."""
-        head = {"cursor": self.cursor, "channel": self.channel, "sessionId": self.session_id, "time": self.time}
-        head |= {"tenant": self.tenant} if self.tenant else {}
-        return json.dumps(head | {"payload": self.payload.to_wire()}, separators=(",", ":"))
+        line: dict[str, Any] = {"cursor": self.cursor, "channel": self.channel}
+        if self.channel != GAP:
+            tenant = {"tenant": self.tenant} if self.tenant else {}
+            line |= {"sessionId": self.session_id, "time": self.time, **tenant, "payload": self.payload.to_wire()}
+        return json.dumps(line, separators=(",", ":"))
 
 
 class StreamPage(NamedTuple):

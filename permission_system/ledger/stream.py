@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Container, Iterable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 
@@ -27,6 +27,8 @@ from permission_system.ledger.backend import OBSERVERS
 from permission_system.ledger.clients import SWEEP_EVERY
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import MAX_PAGE, JournalEvent, SessionChanged
+
+T = TypeVar("T")
 
 BEGINNING = "beginning"  # in place of a cursor: from the oldest event that is kept
 POLL_SECONDS = 0.05  # the spool wakes nobody, so that its writers do the same work for any number of readers
@@ -90,13 +92,13 @@ class StreamReader:
         # A bus's channels can grow at any moment, and the spool must have their events from then on.
         self._needs_spool = not isinstance(channels, frozenset) or not channels.isdisjoint(_SPOOLED)
         self._next_mark = 0.0
-        self._spool_id, self._end = self._guarded(self._look_at_spool)
+        self._spool_id, self._end = _reading_spool(self._look_at_spool)
         self._position = self._end
         self._has_gap = False
         if after is None:
             self._number = journal.head(ledger)
         elif after == BEGINNING:
-            self._number, self._position = journal.beginning(ledger), self._guarded(self._spool.first_kept)
+            self._number, self._position = journal.beginning(ledger), _reading_spool(self._spool.first_kept)
         elif isinstance(after, str) and (parts := _CURSOR.fullmatch(after)):
             self._number = int(parts[1])
             if parts[2] == self._spool_id:
@@ -114,8 +116,7 @@ class StreamReader:
 
     def poll(self) -> StreamPage:
         """The events that are there now, up to a few thousand. It can go on after a `LedgerError`."""
-        page: StreamPage = self._guarded(self._poll)
-        return page
+        return _reading_spool(self._poll)
 
     def _poll(self) -> StreamPage:
         spool_id, self._end = self._look_at_spool()
@@ -178,12 +179,6 @@ class StreamReader:
             self._next_mark = time.monotonic() + MARK_EVERY
         return self._spool.id(), self._spool.end()
 
-    def _guarded(self, work: Callable[[], Any]) -> Any:
-        try:
-            return work()
-        except OSError as error:
-            raise LedgerError("unavailable", f"This machine's events cannot be read: {error}") from None
-
 
 class Stream(StreamReader, AbstractContextManager["Stream"]):
     """The events of every process on a ledger, each once and in order. `system.stream()` opens one.
@@ -235,5 +230,13 @@ class Stream(StreamReader, AbstractContextManager["Stream"]):
 
     def _wait(self, until: float) -> None:
         while (left := until - time.monotonic()) > 0:
-            if self._listener.wait(min(left, POLL_SECONDS)) or self._guarded(self._spool.end) != self._end:
+            if self._listener.wait(min(left, POLL_SECONDS)) or _reading_spool(self._spool.end) != self._end:
                 return
+
+
+def _reading_spool(work: Callable[[], T]) -> T:
+    """A spool that cannot be read is reported like a ledger that is down, which readers wait out."""
+    try:
+        return work()
+    except OSError as error:
+        raise LedgerError("unavailable", f"This machine's events cannot be read: {error}") from None

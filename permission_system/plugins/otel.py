@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from permission_system.plugins.otel_reporter import Reporter
 
 _SDK = ("opentelemetry.sdk.trace", "opentelemetry.sdk.metrics")
+_EXTRA = "the otel extra: pip install '.[otel]' in your clone"
 
 
 class OtelSettings(BaseModel):
@@ -47,12 +48,10 @@ class OpenTelemetry:
         if self._endpoints and not _is_installed("opentelemetry.exporter.otlp.proto.http"):
             self._endpoints = {}
             if endpoint or not (in_program or self._settings.enabled):
-                return "sending to a collector needs the otel extra: pip install '.[otel]' in your clone"
+                return f"sending to a collector needs {_EXTRA}"
         if not (self._endpoints or in_program or self._settings.enabled):
             return "it has no endpoint"
-        return (
-            None if _is_installed("opentelemetry") else "it needs the otel extra: pip install '.[otel]' in your clone"
-        )
+        return None if _is_installed("opentelemetry") else f"it needs {_EXTRA}"
 
     @hookimpl
     def permissions_decision(self, event: DecisionEvent) -> None:

@@ -6,17 +6,13 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from functools import partial
-from typing import TypeVar
 
 from permission_system.concurrency import on_own_thread
 from permission_system.errors import LedgerError, PermissionSystemError
-from permission_system.events.records import StreamEvent
+from permission_system.events.records import GAP, StreamEvent
 from permission_system.ledger.services import Lease, ServiceState
 from permission_system.ledger.stream import Stream, StreamReader, chosen
 
-T = TypeVar("T")
-
-GAP = "gap"
 MOST_TRIES = 5  # runs that may begin with the same event and not get past it
 _RETRY_SECONDS = 0.5
 _IDLE_SECONDS = 10.0  # how often a place that only passes over unwanted events is saved
@@ -95,7 +91,7 @@ class ServiceEvents:
             return  # to look at `stopping`, as `close` may have missed this stream
         page = self._stream.read(_IDLE_SECONDS)
         if page.gap:
-            self._read.append(StreamEvent(page.cursor, GAP, "", self._ledger.backend.now(), None))
+            self._read.append(StreamEvent.gap(page.cursor))
         self._read.extend(page.events)
         if not self._read and page.cursor != self._position:  # or it would fall behind what is kept
             self._save(page.cursor)
@@ -110,7 +106,7 @@ class ServiceEvents:
             problem = f"Skipped the event {event.cursor} on {event.channel}: {MOST_TRIES} runs did not get past it"
             self._lease.report(problem)
             log.warning("Service %s: %s", self._lease.name, problem)
-            self._read[0] = event._replace(channel=GAP, session_id="", payload=None)
+            self._read[0] = StreamEvent.gap(event.cursor)
         elif tries >= 2 * MOST_TRIES:
             self._save(event.cursor)
             self._read.popleft()
@@ -122,7 +118,7 @@ class ServiceEvents:
         self._state._commit(position)
         self._position, self._tries = position, 0
 
-    def _through_outages(self, work: Callable[[], T]) -> T:
+    def _through_outages(self, work: Callable[[], None]) -> None:
         """Waits for the ledger to come back, since a crash would repeat the event in hand."""
         while True:
             try:

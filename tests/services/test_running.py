@@ -151,7 +151,7 @@ def test_an_event_that_always_crashes_is_skipped(fatal, seen, monkeypatch):
 
     def run(service):
         for event in service.events("prompts:opened"):
-            what = asked(service, event) if event.payload else event.channel
+            what = asked(service, event) if event.payload else json.loads(event.to_json())["channel"]
             service.state["seen"] = [*service.state.get("seen", []), what]
             assert what not in fatal
 
