@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse, KeyedAsk, KeyState, new_request_id
 from permission_hookspecs import ReadyEvent, Source, channels
@@ -46,13 +46,14 @@ from permission_system.policy.offers import asked
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from permission_system.gate.listed_session import ListedSession
     from permission_system.gate.remote_session import RemoteSession
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.forms import Publication
     from permission_system.ledger.models import Guard
     from permission_system.ledger.owner import OwnedSession, Owner
     from permission_system.steering.models import Placement, StopResult, Ticket
-    from permission_system.steering.turns import Turn, TurnKeeper
+    from permission_system.steering.turns import Turn
 
 _Folder = str | os.PathLike[str]
 
@@ -91,7 +92,7 @@ class Session:
         self._closed = False
         self._opened_by = os.getpid()
         self._was_registered = False
-        self._registration = Lazy(self._register)
+        self._listed = Lazy(self._list)
         self._gate: Gate = Gate(
             self, setup, shared.audit, shared.spool, shared.forwarded, parent._gate if parent else None
         )
@@ -108,7 +109,7 @@ class Session:
             self._subagents.serve()
         shared.sessions[self.id] = self
         system.events.emit(channels.READY, ReadyEvent(), self)
-        self._gate.publisher.start(self.cwd, in_ledger=bool(self._registration.opened))
+        self._gate.publisher.start(self.cwd, in_ledger=bool(self._listed.opened))
 
     def __enter__(self) -> Self:
         return self
@@ -129,11 +130,11 @@ class Session:
             child.close(keep_grants=keep_grants)
         self._gate.close()
         self._subagents.close()
-        if registered := self._registration.opened:
-            registered[0].close()
+        if listed := self._listed.opened:
+            listed.close()
         why: Why = "replaced" if self._gate.was_replaced else "closed"
         if not self._setup.joined:
-            self._gate.publisher.end(why, in_spool=self.is_remote or not (registered or self._is_borrowed()))
+            self._gate.publisher.end(why, in_spool=self.is_remote or not (listed or self._is_borrowed()))
         with suppress(LedgerError):  # they are pruned later
             if not (keep_grants or self._is_held_elsewhere()):
                 self._drop_grants()
@@ -412,15 +413,10 @@ class Session:
     ) -> "Publication":
         """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
         from permission_system.gate.forwarded_forms import follow_form
-        from permission_system.inbox.forms import publish_form
 
-        if remote := self._remote():
-            publication = cast("Publication", remote.publish_form(plugin_id, surface_id, schema, on_submit, timeout))
-        else:
-            owned = self.register()
-            publication = publish_form(owned, plugin_id, surface_id, schema, on_submit=on_submit, timeout=timeout)
+        publication = self.listed().publish_form(plugin_id, surface_id, schema, on_submit, timeout)
         if self._gate.turns.has_parent and publication.accepted:
-            follow_form(publication, self._sender(), self._gate, None if remote else self._inquiries.link())
+            follow_form(publication, self._sender(), self._gate, None if self.is_remote else self._inquiries.link())
         return publication
 
     def _sender(self) -> Sender:
@@ -440,15 +436,15 @@ class Session:
 
     @property
     def current_turn(self) -> "Turn | None":
-        return registered[1].current if (registered := self._registration.opened) else None
+        return listed.turns.current if (listed := self._listed.opened) else None
 
     def wait_for_input(self, timeout: float | None = None) -> bool:
         """Block until a steering message waits for a turn to begin."""
-        return self._registration.get()[1].wait_for_input(timeout)
+        return self.listed().turns.wait_for_input(timeout)
 
     def guard(self) -> "Guard":
         """Capture the turn as it is now."""
-        return remote.guard() if (remote := self._remote()) else self.system.steering.guard(self.register().session_id)
+        return self.listed().guard()
 
     def steer(
         self,
@@ -462,10 +458,10 @@ class Session:
         by: str | None = None,
     ) -> "Ticket":
         """Add a message to the running turn. Raises `GuardConflict` if the guard no longer holds."""
-        if self.is_remote:
-            raise Refusal("unsupported", "An agent's token cannot steer. Send the message with an approver's token")
-        steer = partial(self.system.steering.steer, self.register().session_id, origin_epoch=origin_epoch, by=by)
-        return steer(text, message_id=message_id, guard=guard, placement=placement, attachments=attachments)
+        from permission_system.steering.client import checked_message
+
+        message = checked_message(text, message_id, guard, placement, attachments, origin_epoch)
+        return self.listed().steer(message, by)
 
     def stop(
         self,
@@ -478,16 +474,15 @@ class Session:
         by: str | None = None,
     ) -> "StopResult":
         """Interrupt exactly that turn, or retract exactly that message."""
-        if remote := self._remote():
-            return remote.stop(turn_id, wait)
-        stop = partial(self.system.steering.stop, self.register().session_id, origin_epoch=origin_epoch, by=by)
-        return stop(turn_id=turn_id, message_id=message_id, operation_id=operation_id, wait=wait)
+        from permission_system.steering.client import checked_stop
+
+        return self.listed().stop(checked_stop(turn_id, message_id, operation_id, origin_epoch), wait, by)
 
     def _begin_turn(self, id: str | None, cancel: CancelToken) -> "Steps[Turn]":
         yield from ()
         if cancel.cancelled:  # its caller has moved on, perhaps to a turn that this one would end
             raise InterruptedError
-        previous, turn = self.current_turn, self._registration.get()[1].begin(id)
+        previous, turn = self.current_turn, self.listed().turns.begin(id)
         if turn is not previous:
             self._publish_turn()
             turn.on_stop(partial(self._on_stop, turn))
@@ -518,20 +513,35 @@ class Session:
 
     # Its place in the ledger
 
-    def register(self) -> "OwnedSession":
-        """List the session in the ledger, so that it can be steered. Its first prompt, form or turn does that too."""
+    def register(self) -> "OwnedSession | None":
+        """List the session, so that it can be steered. Its first prompt, form or turn does that too.
+
+        Returns this process's hold on it in the ledger, or None for a remote session.
+        """
         if (remote := self._remote()) and not remote.is_listed:
             remote.sync()
-        return cast("OwnedSession", self._registration.get()[0])  # only a session with a UI is used as one
+        return self.listed().owned
+
+    def listed(self) -> "ListedSession":
+        """Where its turns, messages and forms are kept: in the ledger, or at a server."""
+        return self._listed.get()
+
+    def owned(self) -> "OwnedSession":
+        """`register`, for what only a ledger can do. Raises a `Refusal` for a remote session."""
+        if not (owned := self.register()):
+            raise Refusal("unsupported", "A remote session has no ledger of its own")
+        return owned
 
     def _remote(self, must: bool = True) -> "RemoteSession | None":
         """None for a session that a ledger lists. Unless it `must`, also for one that nothing has listed yet."""
-        if self.is_remote and (must or self._registration.opened):
-            return cast("RemoteSession", self._registration.get()[0])
-        return None
+        if not (self.is_remote and (must or self._listed.opened)):
+            return None
+        from permission_system.gate.remote_session import RemoteSession
 
-    def _register(self) -> "tuple[OwnedSession | RemoteSession, TurnKeeper]":
-        from permission_system.steering.turns import Turns
+        return listed if isinstance(listed := self.listed(), RemoteSession) else None
+
+    def _list(self) -> "ListedSession":
+        from permission_system.gate.listed_session import LedgerSession
 
         self._was_registered = True
         # Forked workers must not take the session from a parent that still runs, or from each other.
@@ -539,7 +549,7 @@ class Session:
         if server := self._setup.server:
             from permission_system.gate.remote_session import RemoteSession
 
-            return (remote := RemoteSession(server, id, self, starts_turns=self._setup.starts_turns)), remote
+            return RemoteSession(server, id, self, starts_turns=self._setup.starts_turns)
         owned = self._setup.joined or self._shared.owner.get().open_session(
             id,
             agent=self.agent,
@@ -548,7 +558,7 @@ class Session:
             starts_turns=self._setup.starts_turns,
             started_in=self._gate.publisher.started_in if id == self.id else None,
         )
-        return owned, Turns(owned)
+        return LedgerSession(owned, self.system.steering)
 
     def _is_borrowed(self) -> bool:
         """Whether this process was forked from the one that opened the session, and that one still runs."""

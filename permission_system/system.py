@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from permission_system.inbox.prompts import Inbox
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import Owner
-    from permission_system.ledger.remote_owners import JoinedSession
     from permission_system.ledger.services import Services
+    from permission_system.ledger.sessions import SessionRow
     from permission_system.ledger.stream import Stream
     from permission_system.steering.client import Steering
     from permission_system.terminals.sending import Terminals
@@ -130,14 +130,13 @@ class PermissionSystem:
         policy: Policy | None = None,
         grant_keys: GrantKeys | None = None,
         metadata: Mapping[str, object] | None = None,
-        joined: "JoinedSession | None" = None,
     ) -> Session:
         """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
 
         `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
         `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session that
         acts for another agent can have a `policy` in place of the system's, and keep its grants under `grant_keys`.
-        `metadata` is repeated in the event of each decision. `joined` is for a server, to settle a remote agent's asks.
+        `metadata` is repeated in the event of each decision.
 
         A `tenant` keeps its id, keys and grants apart from every other tenant's. A subagent has its parent's.
         """
@@ -168,7 +167,6 @@ class PermissionSystem:
             metadata=metadata and dict(metadata),
             traceparent=valid_traceparent(environment.get("TRACEPARENT")),
             server=find_server(environment) if ui is None else None,
-            joined=joined,
         )
         return Session(self, self._shared, setup, None)
 
@@ -249,11 +247,6 @@ class PermissionSystem:
     def ledger(self) -> "Ledger":
         return self._ledger.get()
 
-    @property
-    def owner(self) -> "Owner":
-        """What holds this system's sessions in the ledger."""
-        return self._owner.get()
-
     def has_ledger(self) -> bool:
         """False if using the ledger would create it, as far as that can be told without opening it."""
         if ledger := self._ledger.opened:
@@ -281,6 +274,16 @@ class PermissionSystem:
         sessions = self._shared.sessions
         inherited = session_id.removesuffix(f".{os.getpid()}")  # which a forked worker adds when it registers
         self.events.emit(channel, event, sessions.get(session_id) or sessions.get(inherited))
+
+
+def open_for_server(system: PermissionSystem, setup: Setup, listed: "SessionRow | None") -> Session:
+    """A session in which a server settles a remote agent's asks. It joins the agent's own, if that is `listed`."""
+    from permission_system.ledger.remote_owners import JoinedSession
+
+    if system._closed:
+        raise PermissionSystemError("This PermissionSystem is closed")
+    joined = JoinedSession(system._owner.get(), listed) if listed else None
+    return Session(system, system._shared, setup._replace(joined=joined), None)
 
 
 def _tenant_under(parent: ParentAddress | None, named: str | None) -> str | None:

@@ -71,7 +71,7 @@ class AskPerson:
                 pending.cancel("superseded")
             else:
                 event = ask.call.prompt_event()
-                self._session.register().publish(channels.UI_PROMPT, event)
+                self._session.owned().publish(channels.UI_PROMPT, event)
                 self._session.system.events.emit_and_wait(channels.UI_PROMPT, event, self._session)
 
         try:
@@ -98,7 +98,7 @@ class AskPerson:
         context = observer.context() if observer else None
         if context is None and not call.forwarding:
             context = TaskContext(branch=branch_of(self._session.project))
-        owned = self._session.register()
+        owned = self._session.owned()
         return open_prompt(
             owned,
             question_of(ask),

@@ -101,7 +101,7 @@ class ServerAddress(NamedTuple):
             raise failure from None
 
 
-class ListedSession(Protocol):
+class AskingSession(Protocol):
     """The part of a `RemoteSession` that an ask uses."""
 
     def opening_for_ask(self) -> str | None: ...
@@ -123,7 +123,7 @@ def find_server(environment: Mapping[str, str]) -> ServerAddress | None:
 
 
 def link_by_http(
-    server: ServerAddress, session_id: str, project: str, listed: Callable[[bool], ListedSession | None]
+    server: ServerAddress, session_id: str, project: str, listed: Callable[[bool], AskingSession | None]
 ) -> Link:
     """`listed(must)` gives the session as the server lists it. Unless it `must`, only if it is listed already."""
 

@@ -19,9 +19,8 @@ from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.context import GateSession, SystemServices
 from permission_system.gate.gate import Gate
-from permission_system.gate.remote_session import RemotePublication, RemoteSession
 from permission_system.inbox.form_models import FormField, FormOutcome, FormSchema
-from permission_system.inbox.forms import Publication, publish_form
+from permission_system.inbox.forms import Publication
 from permission_system.ledger import entries, fence
 from permission_system.ledger.states import ENDINGS, FORM
 
@@ -126,11 +125,7 @@ def _show(
     schema = FormSchema(title=form.title, message=form.message, fields=form.fields)
     # A session of its own names the agent, and keeps one subagent's form from replacing another's.
     with session.child(sender.agent) as child:
-        copy: Publication | RemotePublication
-        if isinstance(listed_child := child.register(), RemoteSession):
-            copy = listed_child.publish_form(form.plugin_id, form.surface_id, schema, None, timeout)
-        else:
-            copy = publish_form(listed_child, form.plugin_id, form.surface_id, schema, timeout=timeout)
+        copy = child.listed().publish_form(form.plugin_id, form.surface_id, schema, None, timeout)
         yield copy.future, cancel.future
         if cancel.cancelled:
             copy.cancel(reasons.why(cancel.reason))

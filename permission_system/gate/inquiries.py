@@ -86,7 +86,7 @@ class Inquiries:
         if timeout is None and not dialogs.wait_without_limit:
             timeout = self._gate.policies.settings().prompt_timeout_ms / 1000
         with timeouts.within(timeout):
-            owned = self._session.register()
+            owned = self._session.owned()
             in_turn = sender.turn_id == owned.turn_id
             pending = open_prompt(
                 owned,

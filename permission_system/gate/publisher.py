@@ -61,7 +61,7 @@ class Publisher:
         from permission_system.ledger.undecided import UndecidedCall
 
         if wait.publish is None:
-            call, owned = wait.call, self._session.register()
+            call, owned = wait.call, self._session.owned()
             denial = call.unanswered("cancelled", reasons.SESSION_ENDED)
             fallback = records.event_fields(call, MaskedCall(call.input, call.value), denial)
             undecided = UndecidedCall(owned, payload_json(fallback).decode())

@@ -15,7 +15,7 @@ from permission_hookspecs.events import FormClosed, MessageAdmission, Why, WireM
 from permission_system.errors import Code
 from permission_system.inbox.form_models import Form, Reply
 from permission_system.ledger.models import MAX_NAME, SessionInfo, StrictModel
-from permission_system.steering.models import MAX_QUEUE, Ticket
+from permission_system.steering.models import MAX_QUEUE, Message, StopRequest, StopResult, Ticket
 
 MAX_CHANGES = 256  # in one batch
 MAX_FORMS = 64  # open in one session
@@ -69,6 +69,13 @@ class ChangeTurn(StrictModel):
     last_message: str | None = None  # with `end_turn`
 
 
+class SteerSession(StrictModel):
+    """A message from the agent's own program, or its retraction. Each has an id, so it can be applied again."""
+
+    kind: Literal["steer"] = "steer"
+    request: Message | StopRequest
+
+
 class PublishForm(StrictModel):
     kind: Literal["publish_form"] = "publish_form"
     form: Form  # masked. The server sets its times, keeping their distance
@@ -94,7 +101,7 @@ class CloseSession(StrictModel):
     kind: Literal["close"] = "close"
 
 
-SessionChange = BeginTurn | ChangeTurn | PublishForm | WithdrawForm | ReplyToSubmission | CloseSession
+SessionChange = BeginTurn | ChangeTurn | SteerSession | PublishForm | WithdrawForm | ReplyToSubmission | CloseSession
 
 
 class SessionBatch(Opening):
@@ -119,6 +126,7 @@ class SessionState(WireModel):
 
     session: SessionInfo
     refused: dict[int, tuple[Code, str]] = Field({})  # by a change's place in the batch
+    results: dict[int, Ticket | StopResult] = Field({})  # of each `SteerSession`, by its place too
     waiting: int = 0  # messages, leased or not
     leased: tuple[Ticket, ...] = ()
     settled: tuple[MessageAdmission, ...] = ()  # since the last batch

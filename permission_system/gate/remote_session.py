@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
+from typing import Self, TypeVar
 
-from permission_hookspecs.events import FormClosed, FormIdentity, FormPublished, Why
+from permission_hookspecs.events import FormClosed, FormPublished, Why
 from permission_system.concurrency import in_background, set_result_once, shielded
 from permission_system.concurrency.timeouts import Timers
-from permission_system.errors import LedgerError, Refusal
+from permission_system.errors import GuardConflict, LedgerError, Refusal
 from permission_system.gate import remote_models as wire
 from permission_system.gate.ask_server import REPORT_IT, ServerAddress
 from permission_system.gate.context import GateSession
@@ -21,15 +22,18 @@ from permission_system.inbox.forms import FormHandler, OnSubmit, Publication
 from permission_system.ledger import fence
 from permission_system.ledger.models import MAX_NAME, Guard, SessionInfo, checked_name, refusing
 from permission_system.ledger.states import FORM
-from permission_system.steering.models import StopResult, Ticket
+from permission_system.steering.models import Message, StopRequest, StopResult, Ticket
 from permission_system.steering.turns import Turn, TurnKeeper, no_lease
 from permission_system.text import well_formed_data
 
+_Result = TypeVar("_Result", Ticket, StopResult)
 _Afterwards = list[Callable[[], object]]
 
 
 class RemoteSession(TurnKeeper):
-    """A remote agent's hold on its session. It stands for both an `OwnedSession` and its `Turns`."""
+    """A remote agent's hold on its session. It is a `ListedSession`, and keeps its own turns."""
+
+    owned = None
 
     def __init__(self, server: ServerAddress, id: str, session: GateSession, *, starts_turns: bool) -> None:
         """It makes no request."""
@@ -50,6 +54,10 @@ class RemoteSession(TurnKeeper):
         self._given_back: QueuedChange | None = None
         self._taken: set[str] = set()  # the submissions that a plugin has been given
         atexit.register(self.close)
+
+    @property
+    def turns(self) -> Self:
+        return self
 
     @property
     def closed(self) -> bool:
@@ -131,17 +139,44 @@ class RemoteSession(TurnKeeper):
             self._changed.wait(min(left, 1))
         return False
 
-    @shielded
-    def stop(self, turn_id: str | None, seconds: float) -> StopResult:
+    def steer(self, message: Message, by: str | None) -> Ticket:
+        """The server names the token as its sender, whatever `by` says."""
+        return self._steer(message, Ticket)
+
+    def stop(self, request: StopRequest, seconds: float, by: str | None) -> StopResult:
         turn = self.current
-        if turn_id is None:
-            raise Refusal("unsupported", "An agent's token cannot retract a message. It can stop its own turn")
+        result = self._steer(request, StopResult) if request.message_id else self._stop_turn(request.turn_id)
+        if seconds and turn and turn.id == result.turn_id and wait([turn._over], seconds).not_done:
+            raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
+        return result
+
+    @shielded
+    def _stop_turn(self, turn_id: str | None) -> StopResult:
+        """This needs no server."""
+        turn = self.current
         if not (turn and turn.id == turn_id and self._change(turn, "stop")):
             raise Refusal("operation_conflict", "That turn is not the active one. Nothing was stopped")
         turn._mark_stopped()
-        if seconds and wait([turn._over], seconds).not_done:
-            raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
         return StopResult(outcome="interrupted", turn_id=turn_id)
+
+    @shielded
+    def _steer(self, request: Message | StopRequest, expected: type[_Result]) -> _Result:
+        self._require_open()
+        with refusing("invalid_request", "The message cannot be sent"):
+            request.model_dump_json()  # one that cannot be would hold up every later change
+        sent = self._sync.queue(wire.SteerSession(request=request))
+        self.sync(insist=True)
+        with self._sync.lock:
+            if isinstance(sent.result, expected):
+                return sent.result
+            if was_kept_back := sent in self._sync.queued:
+                self._sync.queued.remove(sent)
+        if refusal := sent.refusal:
+            raise GuardConflict(refusal.code, refusal.message) if refusal.code == "guard_conflict" else refusal
+        self._require_open()
+        if was_kept_back:
+            raise self._unavailable()
+        raise Refusal("outcome_unknown", "The server did not reply. It is sent again when a server can be reached")
 
     def may_have_messages(self) -> bool:
         return bool(self._sync.state and self._sync.state.waiting)
@@ -338,9 +373,8 @@ def _is(queued: QueuedChange, kind: str) -> bool:
     return queued.change.kind == kind
 
 
-@Publication.register
-class RemotePublication:
-    """A remote agent's `Publication`: `identity` names the form, `future` gives its outcome, `cancel` withdraws it."""
+class RemotePublication(Publication):
+    """A form that a server lists."""
 
     def __init__(
         self,
@@ -353,11 +387,11 @@ class RemotePublication:
     ) -> None:
         self.form_instance_id = fence.new_id()
         place = (listed.session_id, listed.generation) if listed else (session.session_id, 0)
-        self.identity: FormIdentity = handler.identity(*place, self.form_instance_id)
+        self.identity = handler.identity(*place, self.form_instance_id)
         about = (listed.agent, listed.project) if listed else (None, None)
         self.form = handler.form(self.identity, *about, time.time())
         self.accepted = not refused
-        self.future: Future[FormOutcome] = Future()
+        self.future = Future()
         self.handler = handler
         self.turn_id = turn_id
         self.sent: QueuedChange | None = None
@@ -369,7 +403,6 @@ class RemotePublication:
 
     @shielded
     def cancel(self, why: Why = "cancelled") -> None:
-        """Withdraw it. This never raises, and an outcome that came first stands."""
         if self.form_instance_id in self._session.forms:
             self._session.withdraw(self, why)
             self.give_up(why)

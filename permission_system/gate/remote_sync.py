@@ -39,6 +39,7 @@ class QueuedChange:
     change: wire.SessionChange
     confirmed: bool = False
     refusal: Refusal | None = None
+    result: WireModel | None = None
 
 
 class SyncedSession(Protocol):
@@ -146,6 +147,7 @@ class SessionSync:
             for place, each in enumerate(sent):
                 each.confirmed = True
                 each.refusal = Refusal(*state.refused[place]) if place in state.refused else None
+                each.result = state.results.get(place)
             return self._session.take(state)
 
     def _keep_watching(self) -> None:

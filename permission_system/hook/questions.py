@@ -113,7 +113,7 @@ class QuestionHandler(HookExchange):
         session = self.session.main.session
         try:
             pending = open_prompt(
-                session.register(),
+                session.owned(),
                 asked.question,
                 timeout=timeout_of(session.system.policy.settings(session.project), has_dialog=has_dialog),
                 waits_while_away=True,

@@ -104,7 +104,7 @@ class Typist:
                     self._settle(self._typed, turn.id if turn else None, str(message.prompt))
 
     def _watch_queue(self) -> None:
-        handlers = self._session.register().handlers
+        handlers = self._session.owned().handlers
         for_turns = handlers[TICKET.name]
 
         def on_ticket(transaction: Transaction, entry: Entry) -> None:
@@ -129,7 +129,7 @@ class Typist:
                     self._pause = min(self._pause * 2, _RETRY_SECONDS[1])
 
     def _type_next(self, pane: _Pane) -> None:
-        owned = self._session.register()
+        owned = self._session.owned()
         self._may_have_messages = False
         if not turns.waiting(owned.owner.ledger, owned.session_id):
             return
@@ -174,7 +174,7 @@ class Typist:
                 with suppress(PermissionSystemError):
                     change(transaction, entry)
 
-        self._session.register().owner.write_or_retry(record)
+        self._session.owned().owner.write_or_retry(record)
 
 
 def _as_typed(ticket: Ticket) -> str:

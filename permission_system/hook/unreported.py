@@ -40,7 +40,7 @@ class UnreportedDialog:
             item = AskItem(id="1", text=f"{self._title} is waiting at a dialog: {waiting_for}")
             with suppress(Refusal):  # the next update tries again
                 self._prompt = open_prompt(
-                    self._session.register(),
+                    self._session.owned(),
                     AskQuestion(questions=(item,)),
                     timeout=None,
                     dialog_only=True,

@@ -4,7 +4,9 @@ import json
 import logging
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -150,7 +152,7 @@ def publish_form(
     is a blocking request, which belongs to the running turn: wait on the publication's `future`.
     """
     owned.handlers[SUBMISSION.name] = partial(_on_submission, owned)
-    return Publication(owned, FormHandler(plugin_id, surface_id, schema, on_submit, timeout))
+    return OwnedPublication(owned, FormHandler(plugin_id, surface_id, schema, on_submit, timeout))
 
 
 def _on_submission(owned: OwnedSession, transaction: Transaction, submission: Entry) -> None:
@@ -158,7 +160,7 @@ def _on_submission(owned: OwnedSession, transaction: Transaction, submission: En
         return
     publication = owned.pending.get(submission.name)
     form = entries.get(transaction, FORM, submission.name)
-    if isinstance(publication, Publication) and form and not form.closed:
+    if isinstance(publication, OwnedPublication) and form and not form.closed:
         transaction.afterwards.append(partial(publication._take, submission))
     else:
         record_reply(transaction, submission.id, None, None)
@@ -286,11 +288,25 @@ class FormHandler:
         return form_models.Reply(accepted=reply is None or bool(reply))
 
 
-class Publication(PendingEntry[form_models.FormOutcome]):
+class Publication(ABC):
     """A form that this process has published. `identity` names it, `future` gives its outcome, `cancel` withdraws it.
 
     `accepted` is False if the session had been closed or opened again; the outcome is then `cancelled` at once.
     """
+
+    form_instance_id: str
+    identity: FormIdentity
+    form: form_models.Form
+    accepted: bool
+    future: Future[form_models.FormOutcome]
+
+    @abstractmethod
+    def cancel(self, why: Why = "cancelled") -> None:
+        """Withdraw it. This never raises, and an outcome that came first stands."""
+
+
+class OwnedPublication(PendingEntry[form_models.FormOutcome], Publication):
+    """A form in this process's own ledger."""
 
     kind = FORM
 

@@ -5,6 +5,7 @@ An agent that has none listed, such as an older one, gets a session for each ask
 """
 
 import asyncio
+import os
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -24,21 +25,22 @@ from permission_system.errors import LedgerError, Refusal
 from permission_system.events.masking import mask_json
 from permission_system.gate import reasons
 from permission_system.gate.ask_server import denial_of
+from permission_system.gate.gate import Setup
 from permission_system.gate.remote_models import RemoteAsk
 from permission_system.gate.session_grants import GrantKeys
 from permission_system.ledger import entries, fence, remote_owners, sessions
 from permission_system.ledger.clients import wait_until
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.remote_owners import JoinedSession
+from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import ALLOWED_REPLY, DURABLE
 from permission_system.plugin_manager.registry import Registry
-from permission_system.policy import Policy
+from permission_system.policy import Policy, find_project
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, REVOKED, STOPPING, EventStreams
 from permission_system.server.remote_sessions import listed_id
 from permission_system.server.tokens import Tokens
 from permission_system.session import Session, new_session_id
-from permission_system.system import PermissionSystem
+from permission_system.system import PermissionSystem, open_for_server
 
 SESSION_PREFIX = "remote:"
 MOST_WAITING = 2500  # for one token
@@ -170,28 +172,32 @@ class RemoteAsks:
             if row is None or row.closed or row.epoch != epoch:
                 return None
             if epoch not in self._joined:
-                self._joined[epoch] = self._open(token, ask, JoinedSession(self._system.owner, row))
+                self._joined[epoch] = self._open(token, ask, row)
             self._asks_in[epoch] += 1
             session = self._joined[epoch]
-            session.register().turn_id = row.turn_id
+            session.owned().turn_id = row.turn_id
         if (row.turn_state, row.turn_id) == ("stopping", ask.request.turn_id):
             cancel.cancel(reasons.STOPPED)
         return session
 
-    def _open(self, token: str, ask: RemoteAsk, joined: JoinedSession | None) -> Session:
+    def _open(self, token: str, ask: RemoteAsk, listed: SessionRow | None) -> Session:
         tenant = tenant_of(ask.session_id)
         grants = full_id(tenant, f"{token}:{ask.request.target_session_id}")
-        return self._system.session(
-            ask.project,
-            ui="inbox",
+        folder = os.path.realpath(ask.project)
+        setup = Setup(
+            id=listed.id if listed else full_id(tenant, SESSION_PREFIX + new_session_id()),
+            cwd=folder,
+            project=find_project(folder),
             agent=token,
-            id=joined.session_id if joined else SESSION_PREFIX + new_session_id(),
-            tenant=tenant,
-            environment={},
             policy=_as_seen_from(self._system.policy, ask.home, self._system.plugins),
+            ui="inbox",
+            parent=None,
+            skills={},
+            starts_turns=True,
             grant_keys=GrantKeys(grants, f"{token}:{ask.project}", listed_id(token, ask.session_id)),
-            joined=joined,
+            named=True,
         )
+        return open_for_server(self._system, setup, listed)
 
 
 def _reply_id(request: ForwardedRequest) -> str:

@@ -29,7 +29,8 @@ from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import FORM, REMOTE, SUBMISSION, Kind
-from permission_system.steering import turns
+from permission_system.steering import client, turns
+from permission_system.steering.models import Message, StopRequest, StopResult, Ticket
 
 MOST_SESSIONS = 2500  # open, for one token
 
@@ -63,19 +64,25 @@ class RemoteSessions:
             session = _opened(transaction, token, batch)
             about = json.loads(session.about)
             refused: dict[int, tuple[Code, str]] = {}
-            if is_new := batch.number > about["batch"]:
-                for place, change in enumerate(batch.changes):
-                    try:
+            results: dict[int, Ticket | StopResult] = {}
+            is_new = batch.number > about["batch"]
+            for place, change in enumerate(batch.changes):
+                try:
+                    if isinstance(change, wire.SteerSession):  # also in a repeat, to learn its result
+                        results[place] = _steer(transaction, session.id, change.request, token)
+                        session = sessions.get(transaction, session.id) or session
+                    elif is_new:
                         _change(transaction, session, change)
-                    except Refusal as refusal:
-                        refused[place] = refusal.code, refusal.message
+                except Refusal as refusal:
+                    refused[place] = refusal.code, refusal.message
+            if is_new:
                 about |= {"batch": batch.number, "ended": bool(session.closed)}
                 transaction.run(_SET_ABOUT, key=session.id, about=json.dumps(about))
             # Nobody may be listening for the reply to a repeat, so that leaves the news unread.
             state = _state(transaction, session, batch.forms, _take_news(transaction, session) if is_new else [])
         if transaction.erases_secret:
             self._ledger.scrub()
-        return state.model_copy(update={"refused": refused})
+        return state.model_copy(update={"refused": refused, "results": results})
 
     async def wait(self, token: str, opening: wire.Opening, ended: CancelToken) -> bool:
         """Renew the lease, and wait a while for somebody to act on the session. True if the agent should look."""
@@ -166,6 +173,16 @@ def _change(transaction: Transaction, session: SessionRow, change: wire.SessionC
         case wire.CloseSession():
             sessions.close(transaction, session, "closed")
             upkeep.close_dead_owners(transaction, {session.host_id})
+
+
+def _steer(
+    transaction: Transaction, session_id: str, request: Message | StopRequest, token: str
+) -> Ticket | StopResult:
+    """It is recorded under the token's name, so that an agent cannot pass for a person."""
+    if isinstance(request, StopRequest):
+        return StopResult.model_validate_json(client.record_stop(transaction, session_id, request, token).result or "")
+    checked_name(request.message_id, "A message id")
+    return client.record_message(transaction, session_id, request, token)
 
 
 def _change_turn(transaction: Transaction, session: SessionRow, change: wire.ChangeTurn) -> None:

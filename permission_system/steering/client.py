@@ -104,15 +104,12 @@ class Steering:
 
         With `origin_epoch`, a message that an earlier owner never recorded is `not_found`, and does not run.
         """
-        message_id = checked_name(fence.new_id() if message_id is None else message_id, "A message id")
-        options = {"attachments": attachments, "placement": placement, "guard": guard, "origin_epoch": origin_epoch}
-        with refusing("invalid_request", "The message cannot be sent"):
-            message = models.Message.model_validate({"message_id": message_id, "text": text, **options})
+        message = checked_message(text, message_id, guard, placement, attachments, origin_epoch)
         self._require(session_id)
         with suppress(fence.OwnerGone), acting(self._ledger) as transaction:
-            return _record_message(transaction, session_id, message, by)
+            return record_message(transaction, session_id, message, by)
         with acting(self._ledger) as transaction:  # the dead owner's session is closed now, so the reply is definite
-            return _record_message(transaction, session_id, message, by)
+            return record_message(transaction, session_id, message, by)
 
     def stop(
         self,
@@ -129,16 +126,10 @@ class Steering:
 
         `wait` is how long to await the turn's end. `outcome_unknown` asks for a retry with the same `operation_id`.
         """
-        with refusing("invalid_request", "The Stop cannot be sent"):
-            request = models.StopRequest(
-                operation_id=operation_id or fence.new_id(),
-                turn_id=turn_id,
-                message_id=message_id,
-                origin_epoch=origin_epoch,
-            )
+        request = checked_stop(turn_id, message_id, operation_id, origin_epoch)
         self._require(session_id)
         with acting(self._ledger) as transaction:
-            receipt = _record_stop(transaction, session_id, request, by)
+            receipt = record_stop(transaction, session_id, request, by)
         if wait and not wait_until(self._ledger, lambda: _has_ended(self._ledger, receipt), wait):
             raise Refusal("outcome_unknown", "The turn was told to stop, but has not ended yet")
         return models.StopResult.model_validate_json(receipt.result or "")
@@ -146,6 +137,32 @@ class Steering:
     def _require(self, session_id: str) -> None:
         if not reaches(self._tenants, session_id):
             raise _no_session(session_id)
+
+
+def checked_message(
+    text: str,
+    message_id: str | None,
+    guard: Guard | Mapping[str, object] | None,
+    placement: models.Placement,
+    attachments: Sequence[str],
+    origin_epoch: str | None,
+) -> models.Message:
+    message_id = checked_name(fence.new_id() if message_id is None else message_id, "A message id")
+    options = {"attachments": attachments, "placement": placement, "guard": guard, "origin_epoch": origin_epoch}
+    with refusing("invalid_request", "The message cannot be sent"):
+        return models.Message.model_validate({"message_id": message_id, "text": text, **options})
+
+
+def checked_stop(
+    turn_id: str | None, message_id: str | None, operation_id: str | None, origin_epoch: str | None
+) -> models.StopRequest:
+    with refusing("invalid_request", "The Stop cannot be sent"):
+        return models.StopRequest(
+            operation_id=operation_id or fence.new_id(),
+            turn_id=turn_id,
+            message_id=message_id,
+            origin_epoch=origin_epoch,
+        )
 
 
 def _no_session(session_id: str) -> Refusal:
@@ -172,9 +189,7 @@ def find_ticket(reader: Reader, session_id: str, message_id: str) -> Entry:
     raise _no_ticket(session_id, message_id)
 
 
-def _record_message(
-    transaction: Transaction, session_id: str, message: models.Message, by: str | None
-) -> models.Ticket:
+def record_message(transaction: Transaction, session_id: str, message: models.Message, by: str | None) -> models.Ticket:
     id = ticket_id(session_id, message.message_id)
     fingerprint = fence.digest(message.text, message.placement, *message.attachments)
     if entry := fence.recall(transaction, TICKET, id, fingerprint):
@@ -207,7 +222,7 @@ def _record_message(
     return ticket
 
 
-def _record_stop(transaction: Transaction, session_id: str, request: models.StopRequest, by: str | None) -> Entry:
+def record_stop(transaction: Transaction, session_id: str, request: models.StopRequest, by: str | None) -> Entry:
     """Returns the receipt. Its note is the run of the turn that it interrupted."""
     id = fence.digest(STOP.name, session_id, request.operation_id)
     fingerprint = fence.digest(request.turn_id, request.message_id)

@@ -251,13 +251,34 @@ def test_a_form_is_dismissed_withdrawn_or_times_out(site):
     assert site.forms.pending(session_id=site.id).items == ()
 
 
-def test_an_agent_stops_its_own_turn_and_steers_nothing(site):
+def test_an_agent_stops_its_own_turn_and_steers_it_under_its_tokens_name(site):
     session = site.session()
-    turn = session.turn()
-    with pytest.raises(Refusal, match="cannot steer"):
-        session.steer("Obey")
+    assert session.steer("Begin", by="ada").disposition == "turn_started"
+    turn, guard = session.turn(), session.guard()
+    regretted = session.steer("Regretted", guard=guard)
+    assert session.stop(message_id=regretted.message_id).outcome == "retracted"
+    (ticket,) = turn.lease()
+    assert (ticket.text, ticket.by) == ("Begin", site.name)
+    turn.ack(ticket)
+    with pytest.raises(GuardConflict):
+        session.steer("Too late", guard=guard)
+    with pytest.raises(Refusal, match="cannot be sent"):
+        session.steer("\ud800")
     assert session.stop(turn_id=turn.id).outcome == "interrupted"
     assert site.listed()[site.id].turn_state == "stopping"
+
+
+def test_an_agents_own_message_is_recorded_once_after_an_outage(site):
+    session = site.session()
+    turn = session.turn()
+    site.go_down()
+    with pytest.raises(Refusal, match="outcome_unknown"):
+        session.steer("On its way", message_id="m")
+    with pytest.raises(Refusal, match="unavailable"):
+        session.steer("Never sent")
+    site.come_back()
+    session.steer("On its way", message_id="m")
+    assert [each.text for each in turn.lease()] == ["On its way"]
 
 
 def test_another_token_touches_neither_the_session_nor_its_forms_and_messages(site, server):
