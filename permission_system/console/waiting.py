@@ -1,8 +1,5 @@
 """Everything that waits for a person: prompts and forms, each known by a ref."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
-
 from permission_hookspecs.tenants import Tenants
 from permission_system.console import wording
 from permission_system.errors import Refusal
@@ -13,21 +10,20 @@ from permission_system.inbox.prompts import Inbox
 from permission_system.ledger import entries, fence
 from permission_system.ledger.clients import wait_until
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.models import MAX_PAGE, Page
+from permission_system.ledger.models import every_item
 from permission_system.ledger.states import FORM, PROMPT
 
-T = TypeVar("T")
 Waiting = Prompt | Form
 
 _CONFIRMING_SECONDS = 2
 
 
 def prompts(ledger: Ledger, tenants: Tenants = None) -> list[Prompt]:
-    return [prompt for prompt in _every(Inbox(ledger, tenants).pending) if is_pending(prompt)]
+    return [prompt for prompt in every_item(Inbox(ledger, tenants).pending) if is_pending(prompt)]
 
 
 def forms(ledger: Ledger, tenants: Tenants = None) -> list[Form]:
-    return [form for form in _every(Forms(ledger, tenants).pending) if is_pending(form)]
+    return [form for form in every_item(Forms(ledger, tenants).pending) if is_pending(form)]
 
 
 def everything(ledger: Ledger, tenants: Tenants = None) -> list[Waiting]:
@@ -69,11 +65,3 @@ def confirmed(ledger: Ledger, prompt: Prompt, outcome: Outcome, by: str) -> Outc
     if now.outcome and by not in (now.outcome.by, *(now.outcome.by or "").split(", ")):
         require_pending(ledger, now)
     return now.outcome or outcome
-
-
-def _every(list_page: Callable[..., Page[T]]) -> Iterator[T]:
-    page = list_page(limit=MAX_PAGE)
-    yield from page.items
-    while page.next:
-        page = list_page(limit=MAX_PAGE, after=page.next)
-        yield from page.items

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -35,6 +35,15 @@ class Page(WireModel, Generic[T]):
     items: tuple[T, ...]
     total: int
     next: str | None = None
+
+
+def every_item(list_page: Callable[..., Page[T]]) -> Iterator[T]:
+    """The items of all the pages of a listing."""
+    page = list_page(limit=MAX_PAGE)
+    yield from page.items
+    while page.next:
+        page = list_page(limit=MAX_PAGE, after=page.next)
+        yield from page.items
 
 
 class Guard(WireModel):

@@ -2,8 +2,8 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Self, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Self
 
 from permission_hookspecs.events import FormIdentity, PromptIdentity
 from permission_hookspecs.tenants import reaches
@@ -12,14 +12,12 @@ from permission_system.inbox.form_models import Form, Submission
 from permission_system.inbox.models import AnyAnswer, Outcome
 from permission_system.inbox.shown import ShownPrompt, exact_answer, shown_prompt
 from permission_system.ledger import sessions
-from permission_system.ledger.models import MAX_PAGE, Guard, Page, SessionInfo, checked_name, refusing
+from permission_system.ledger.models import Guard, SessionInfo, checked_name, every_item, refusing
 from permission_system.ledger.services import Lease, ServiceState
 from permission_system.server.service_events import EventIterable, ServiceEvents
 from permission_system.steering.models import Placement, StopResult, Ticket
 from permission_system.system import PermissionSystem
 from permission_system.text import one_line
-
-T = TypeVar("T")
 
 _LONGEST_PROBLEM = 500
 
@@ -59,7 +57,7 @@ class Service:
 
     def prompts(self, *, exact: bool = False) -> list[ShownPrompt]:
         """Every prompt that waits, oldest first. Each is whole, however long. `exact` leaves the secrets in."""
-        return [shown_prompt(each, exact) for each in _every(self._view.inbox.pending)]
+        return [shown_prompt(each, exact) for each in every_item(self._view.inbox.pending)]
 
     def prompt(self, ref: str, *, exact: bool = False) -> ShownPrompt | None:
         """The prompt with this `ref`, which events call `promptId`. A settled one is as history keeps it."""
@@ -68,7 +66,7 @@ class Service:
 
     def forms(self) -> list[Form]:
         """Every live form, oldest first."""
-        return list(_every(self._view.forms.pending))
+        return list(every_item(self._view.forms.pending))
 
     def form(self, form_instance_id: str) -> Form | None:
         return self._view.forms.get(form_instance_id)
@@ -158,11 +156,3 @@ def as_problem(text: str) -> str:
 
 def _person(by: str) -> str:
     return checked_name(by, "The person's name")
-
-
-def _every(pending: Callable[..., Page[T]]) -> Iterator[T]:
-    page = pending(limit=MAX_PAGE)
-    yield from page.items
-    while page.next:
-        page = pending(limit=MAX_PAGE, after=page.next)
-        yield from page.items

@@ -75,7 +75,8 @@ def test_install_can_be_repeated_and_uninstall_gives_back_the_same_bytes(name, c
     assert path.read_bytes() == content.encode()
 
     shown = run("install", name)
-    assert f"-I -m permission_system hook {name}" in shown and "suggest --from-host" in shown
+    assert f"-I -m permission_system hook {name}" in shown
+    assert ("suggest --from-host" in shown) is (name != "gemini")  # its transcripts are not read
     installed = path.read_bytes()
     assert "already installed" in run("install", name)
     assert path.read_bytes() == installed
