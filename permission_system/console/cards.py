@@ -51,7 +51,7 @@ def of_prompt(prompt: models.Prompt) -> Card:
     question = prompt.question
     card = Card(_TITLES[prompt.kind], _subject(prompt), body=partial(_body, question))
     if isinstance(question, ApprovalQuestion):
-        origin = question.forwarding
+        origin = question.forwarding if prompt.from_subagent else None
         session = f"subagent {local_id(origin.requester_session_id or '')}" if origin else _session(prompt)
         note = " · as the agent describes it; the exact call is not known" if question.cwd is None else ""
         tool = fact("Tool", ("", question.tool), ("class:dim", note))

@@ -340,6 +340,12 @@ class Prompt(WireModel):
     def kind(self) -> PromptKind:
         return self.identity.prompt_kind
 
+    @property
+    def from_subagent(self) -> bool:
+        """Whether a subagent asks. A remote agent's own call is forwarded too, but by the session that lists it."""
+        origin = self.question.forwarding if isinstance(self.question, ApprovalQuestion) else None
+        return origin is not None and origin.requester_session_id != self.identity.session_id
+
 
 class Grant(Terms):
     """A person's standing permission for calls that match a pattern, in one session or one project."""

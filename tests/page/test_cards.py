@@ -342,3 +342,15 @@ def test_a_late_answer_is_told_what_won(tab, server, agents, session):
     assert call.result().allowed
     button(tab, "Deny").click()
     expect(tab.locator(".kept .status")).to_have_text("Your answer was not used. Allowed for the session by ada first.")
+
+
+def test_a_card_says_in_plain_words_why_it_asks(page, agents, session):
+    for fields, words in [
+        ({}, "No rule covers this, and the default is to ask"),
+        ({"pattern": "git *"}, "bash: git *in the built-in rules"),
+        ({"pattern": "git *", "origin": "global", "file": "/etc/policy.json"}, "bash: git *in /etc/policy.json"),
+        ({"pattern": models.HOST_SANDBOX, "reason": "It needs the network"}, "It needs the network"),
+    ]:
+        asks = [Asked(**{"surface": "bash", "value": "git push", "origin": "builtin", **fields})]
+        asked = agents.ask(session, approval("bash", {"command": "git push"}, value="git push", asks=asks))
+        expect(card_of(page, asked).locator("dt:text-is('Rule') + dd")).to_have_text(words)

@@ -167,3 +167,45 @@ def test_a_grant_is_limited_to_a_number_of_calls(page, agents, session):
     asked.result(30)
     page.get_by_role("link", name="Grants").click()
     expect(page.locator("#granted")).to_contain_text("2 left")
+
+
+def editable(agents, session, command, **more):
+    asking = partial(session.authorize, can_edit=True, can_note=True)
+    return agents.start(asking, "bash", {"command": command, **more})
+
+
+def test_an_edit_survives_a_reload_but_not_signing_out_and_stores_no_secret(page, agents, session):
+    edited, lost = editable(agents, session, "deploy hunter2 main"), editable(agents, session, "login", password="x")
+    for asked, label, text in [(edited, "command", "deploy hunter2 staging"), (lost, "password", "hunter2")]:
+        card_of(page, asked).get_by_text("Edit the call").click()
+        card_of(page, asked).locator(".editor").get_by_label(label).fill(text)
+    stored = "JSON.stringify({...sessionStorage})"
+    assert "hunter2" not in page.evaluate(stored)
+    page.reload()
+    button(card_of(page, edited), "Allow as edited").click()
+    assert edited.result(30).input == {"command": "deploy hunter2 staging"}
+    button(card_of(page, lost), "Allow as edited").click()
+    expect(card_of(page, lost).locator(".error")).to_contain_text("Your edit of password was not kept")
+    card_of(page, lost).locator(".editor").get_by_label("command").fill("login Oslo")
+    card_of(page, lost).get_by_label("Note for the agent").fill("Oslo")
+    button(page, "Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.evaluate(stored) == "{}"
+
+
+def test_a_note_is_lost_neither_in_a_group_nor_by_a_denial(page, agents, session):
+    noted, plain, _ = (editable(agents, session, f"git push origin b{n}") for n in range(3))
+    expect(button(card_of(page, plain), "3 alike")).to_be_visible()
+    card_of(page, noted).get_by_text("add a note").click()
+    card_of(page, noted).get_by_label("Note for the agent").fill("Use staging")
+    expect(button(card_of(page, plain), "2 alike")).to_be_visible()
+    button(card_of(page, noted), "Deny").click()
+    assert "Use staging" in noted.result(30).reason
+
+
+def test_calls_that_need_two_people_form_no_group(page, agents):
+    session = agents.session("shop", policy=policy({"refund": [{"action": "ask", "approvers": 2}]}))
+    for cents in (1, 2):
+        ready(card_of(page, agents.start(session.authorize, "refund", {"cents": cents})))
+    expect(page.get_by_role("button", name="alike")).to_have_count(0)
+    expect(page.locator(".doing code")).to_have_text('refund {"cents":1}')

@@ -159,3 +159,22 @@ def test_tenants_are_shown_apart_and_a_limited_token_sees_only_its_own(page, ser
     expect(page.locator("#away")).to_be_hidden()
     page.goto(f"{server.url}/#history&show=decisions")
     expect(page.locator("#past .about")).to_have_text([re.compile("^tenant acme · builder .* session order-7 ")])
+
+
+def test_an_empty_list_of_prompts_points_to_the_decisions(tab, server):
+    tab.goto(f"{server.link}&history&search=nowhere")
+    expect(tab.locator("#past-status")).to_contain_text("are under All decisions")
+
+
+def test_a_remote_agent_is_not_called_a_subagent(page, server, agents):
+    token = Tokens(agents.system.ledger).create("build-1", "agent", ["acme"])
+    variables = {"PERMISSION_SYSTEM_SERVER": server.url, "PERMISSION_SYSTEM_TOKEN": token}
+    session = agents.system.session(agents.cwd, id="nightly", agent="builder", environment=variables)
+    asked = agents.run(session, "git push")
+    assert not asked.prompt.from_subagent
+    expect(page.locator(".group .tag")).to_have_text(["acme", "remote"])
+    button(page, "For this session").click()
+    assert asked.result(30)
+    page.get_by_role("link", name="Grants").click()
+    expect(page.locator(".grant").first).to_contain_text("session build-1:nightly of tenant acme")
+    expect(page.locator(".grant").first).not_to_contain_text("subagent")

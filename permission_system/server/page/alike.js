@@ -17,8 +17,10 @@ export const shown = () => current;
 
 /** Open permission cards, in groups of one agent that uses one tool or program to one effect, under the same rules. */
 export function groups(cards) {
-  const isPlain = (card) => card.item.question?.kind === "approval" && !card.isEdited();
-  const open = cards.filter((card) => isPlain(card) && !card.obstacle());
+  // The dialog would drop a card's draft, and does not show who edited a call or who else must allow it.
+  const isPlain = ({ kind, editedBy, asks } = {}) =>
+    kind === "approval" && !editedBy && asks.every((ask) => ask.approvers < 2);
+  const open = cards.filter((card) => isPlain(card.item.question) && !card.hasDraft && !card.obstacle());
   return [...Map.groupBy(open, (card) => (card.likeness ??= likeness(card.item))).values()];
 }
 

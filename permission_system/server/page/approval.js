@@ -8,20 +8,24 @@ import { inputOf } from "./input.js";
 import { offersOf } from "./offers.js";
 import { EFFECTS, isRemote } from "./wording.js";
 
+const SOURCES = { builtin: "the built-in rules", global: "the policy that the agent's program set" };
+
 export function approval(prompt) {
   const { offers, actions, shortcuts } = approvalAnswers(prompt, { editable: true, grants: true });
   const { question } = prompt;
   const needed = Math.max(1, ...question.asks.map((ask) => ask.approvers));
   const [once] = actions;
   const canCount = question.cwd !== null && actions.some((each) => each.weighty);
-  let isEdited = false;
-  const additions = additionsOf(question, canCount, (now) => {
-    isEdited = now;
-    once.relabel(now ? "Allow as edited" : "Allow once");
-  });
-  for (const action of actions.filter((each) => !each.box)) {
+  const relabel = (isEdited) => once.relabel(isEdited ? "Allow as edited" : "Allow once");
+  const additions = additionsOf(question, canCount, relabel);
+  function withAdditions(answer) {
+    if (answer.action === "allow") return { ...answer, ...additions.read(answer.scope) };
+    const reason = [answer.reason, additions.note()].filter(Boolean).join("\n"); // a denial has no other place for it
+    return { ...answer, ...(reason && { reason }) };
+  }
+  for (const action of actions) {
     const plain = action.answer;
-    action.answer = () => ({ ...plain(), ...additions.read(plain().scope) });
+    action.answer = () => withAdditions(plain());
   }
   const people = h("p.remark", { "data-tone": "wait", role: "status" });
   function update({ approvals }) {
@@ -32,13 +36,8 @@ export function approval(prompt) {
   update(prompt);
   const editor = question.editedBy && h("p.remark", { "data-tone": "wait" }, `Edited by ${question.editedBy}`);
   const about = facts(...context(question), ["Grant", offers]);
-  return {
-    body: [needed > 1 && people, editor, inputOf(question), about, additions.node],
-    actions,
-    shortcuts,
-    update,
-    isEdited: () => isEdited,
-  };
+  const body = [needed > 1 && people, editor, inputOf(question), about, additions.node];
+  return { body, actions, shortcuts, update };
 }
 
 /** The ways to answer, and the `offers` that show what a grant would cover. */
@@ -76,25 +75,30 @@ export const effectFact = (effect) => [
   effect in EFFECTS && h("strong.effect", { "data-effect": effect }, `It ${EFFECTS[effect]}`),
 ];
 
+// A word in angle brackets stands for a rule on an effect, or else for a check that its reason explains.
+const isWritten = (pattern) => pattern === "<effect>" || (Boolean(pattern) && !/^<[a-z-]+>$/.test(pattern));
+const hasRule = ({ origin, pattern }) => origin && (origin !== "builtin" || isWritten(pattern));
+
 /** What the call does, where it runs and why it asks, as facts. */
 export function context({ cwd, asks, value, effect }) {
   if (cwd === null) return [];
-  const sourceOf = (ask) => ask.file ?? (ask.origin && `the ${ask.origin} policy`);
+  const sourceOf = (ask) => ask.file ?? (hasRule(ask) ? (SOURCES[ask.origin] ?? `the ${ask.origin} policy`) : null);
   const sources = new Set(asks.map(sourceOf));
   const isShown = (ask) => ask.value === ask.surface || (ask.surface === "bash" && value?.includes(ask.value));
   const rule = (same) => {
     const [{ surface, pattern, reason }] = same;
-    // A word in angle brackets is no rule: it stands for a rule on an effect, or for what the reason says.
-    const written = /^<[a-z-]+>$/.test(pattern) ? surface : `${surface}: ${clipped(pattern ?? "")}`;
-    const name = pattern === "<effect>" ? `effects: ${same[0].effect}` : pattern ? written : `${surface} (default)`;
+    const written = pattern === "<effect>" ? `effects: ${same[0].effect}` : `${surface}: ${clipped(pattern ?? "")}`;
+    const unwritten = pattern ? !reason && "A built-in check asks" : "No rule covers this, and the default is to ask";
+    const name = isWritten(pattern) ? h("code.chip", {}, written) : unwritten;
+    const lead = isWritten(pattern) ? " asks about " : name ? ": " : "";
     const source = sources.size > 1 && sourceOf(same[0]);
     const values = [...new Set(same.filter((ask) => !isShown(ask)).map((ask) => clipped(ask.value)))];
     return h(
       "p",
       {},
-      h("code.chip", {}, name),
+      name,
       source && h("span.hint", {}, ` in ${source}`),
-      values.map((each, index) => [h("span.hint", {}, index ? ", " : " asks about "), h("code", {}, each)]),
+      values.map((each, index) => [h("span.hint", {}, index ? ", " : lead), h("code", {}, each)]),
       reason && h("em", {}, reason),
     );
   };

@@ -36,8 +36,8 @@ export class Card extends Answerable {
   constructor(item, feed) {
     super();
     Object.assign(this, { item, feed, group: groupOf(item), heading: headingOf(item) });
-    const { body, actions, shortcuts, fields = [], update, isEdited } = contentOf(item);
-    Object.assign(this, { showNews: update, isEdited });
+    const { body, actions, shortcuts, fields = [], update } = contentOf(item);
+    this.showNews = update;
     const kind = item.question?.kind ?? "form";
     const warning = item.leavesSandbox ? ", outside its sandbox" : "";
     this.#fields = new Map(fields);
@@ -71,7 +71,7 @@ export class Card extends Answerable {
 
   /** Whether it holds something that the person entered, and that has not gone out. */
   get hasDraft() {
-    return (this.#draft.isChanged || Boolean(this.isEdited?.())) && !this.#sending && (this.kept || !this.finished);
+    return this.#draft.isChanged && !this.#sending && (this.kept || !this.finished);
   }
 
   /** How many open prompts are like this one, itself included. */
@@ -206,7 +206,9 @@ export class Card extends Answerable {
   }
 
   #grouping() {
-    const act = () => (this.#alike.hidden ? say("No other prompt is like this one.") : this.feed.showAlike(this));
+    const why = () =>
+      this.hasDraft ? "A card that you have changed is answered alone." : "No other prompt is like this one.";
+    const act = () => (this.#alike.hidden ? say(why()) : this.feed.showAlike(this));
     return { kind: "undoable", act, undo: () => this.feed.showAlike(null) };
   }
 }

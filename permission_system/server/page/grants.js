@@ -150,8 +150,7 @@ class GrantRow extends Item {
 function holderOf({ scope, tenant, agent, project, sessionId, holder }) {
   const of = tenant ? ` of tenant ${tenant}` : "";
   if (scope === "project") return `For every agent${of} in ${project}${agent ? `, asked for by ${agent}` : ""}`;
-  const who = !holder ? `the whole session${agent ? `, asked for by ${agent}` : ""}` : agentName(agent);
-  const subagent = holder && holder !== sessionId && `subagent ${localId(holder)}`;
-  const where = [folderName(project), `session ${localId(sessionId)}${of}`, subagent];
+  const who = !holder ? `the whole session${agent ? `, asked for by ${agent}` : ""}` : `${agentName(agent)} alone`;
+  const where = [folderName(project), `session ${localId(holder ?? sessionId)}${of}`];
   return [`For ${who}`, ...where].filter(Boolean).join(" · ");
 }

@@ -8,7 +8,7 @@ import { termsOf } from "./grants.js";
 import { asText, inputOf } from "./input.js";
 import { markdown } from "./markdown.js";
 import { exact } from "./time.js";
-import { agentName, ending, folderName, localId, sourceOf, subjectOf, titleOf } from "./wording.js";
+import { agentName, ending, folderName, localId, sourceOf, subjectOf, targetOf, titleOf } from "./wording.js";
 
 const RESULTS = { allow: ["good", "Allowed"], defer: ["plain", "Left to the host"], deny: ["bad", "Denied"] };
 const DECIDERS = { policy: "by the policy", host: null, nobody: "nobody answered" };
@@ -45,7 +45,7 @@ export function decisionRow(entry) {
   const about = { tenant, agent, project, sessionId, time: Date.parse(entry.time) / 1000, by: decider(entry) };
   const rule = matchedPattern === "<effect>" ? `effects: ${entry.effect}` : matchedPattern;
   const grantId = decidedBy.match(/^grant (\w+)$/)?.[1];
-  return row(RESULTS[entry.result], entry.tool, entry.value ?? "", about, () => [
+  return row(RESULTS[entry.result], entry.tool, targetOf(entry) ?? "", about, () => [
     isOnlyCommand(entry.input) ? block(entry.input.command, "command") : block(asText(entry.input)),
     facts(
       ["Decided by", `${decidedBy} (${entry.resolution.replaceAll("_", " ")})`],

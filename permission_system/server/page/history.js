@@ -8,6 +8,11 @@ import { overview } from "./overview.js";
 
 const PAGE = 50;
 const PROMPTS_SIFTED = 250; // in one request, when filters are set
+const SEE_ALL = "Calls that a rule or a grant settled are under All decisions.";
+const NOTHING = {
+  prompts: { ever: `No prompt was settled in the last 7 days. ${SEE_ALL}`, matching: `No prompt matches. ${SEE_ALL}` },
+  decisions: { ever: "The audit log has no decisions.", matching: "Nothing matches these filters." },
+};
 
 const [rows, older, status, summary] = ["past", "older", "past-status", "overview"].map(byId);
 const SOURCES = { prompts, decisions };
@@ -70,7 +75,7 @@ async function addPage(own, isCurrent) {
   older.hidden = !own.next;
   const count = own.count.toLocaleString("en");
   if (own.count) say(own.next ? `The latest ${count} are shown.` : `That is all: ${count}.`);
-  else say(own.isFiltered ? "Nothing matches these filters." : "Nothing has been settled yet.", "empty");
+  else say(NOTHING[shown][own.isFiltered ? "matching" : "ever"], "empty");
 }
 
 async function prompts({ query, isFiltered, next: after }, limit) {

@@ -15,6 +15,7 @@ export const prompts = new Feed(PROMPTS, cards, count);
 export const forms = new Feed(FORMS, cards, count);
 const feeds = [prompts, forms];
 
+byId("cards").addEventListener("input", count);
 byId("tidy").addEventListener("click", tidy);
 byId("more").addEventListener("click", () => {
   for (const feed of feeds) if (feed.unlisted) feed.showMore().catch((failure) => notify(failure.message));

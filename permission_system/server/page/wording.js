@@ -58,10 +58,14 @@ export const folderName = (path) => path?.split("/").findLast(Boolean) ?? path;
 export const titleOf = ({ question }) => (question ? TITLES[question.kind] : "Form");
 export const sourceOf = ({ question, identity }) => question?.tool ?? question?.server ?? identity.pluginId;
 
+/** A call's command, path or target. A tool that has none is told by its input. */
+export const targetOf = ({ tool, value, input }) => (value && value === tool ? JSON.stringify(input ?? {}) : value);
+
 export function subjectOf({ question, title, message }) {
   if (!question) return title || message;
-  const { value, diagnosis, plan, questions } = question;
-  return value || question.message || diagnosis || plan?.trim().split("\n", 1)[0] || questions?.[0].text || "";
+  const { diagnosis, plan, questions } = question;
+  const subject = targetOf(question) || question.message || diagnosis;
+  return subject || plan?.trim().split("\n", 1)[0] || questions?.[0].text || "";
 }
 
 export function ending({ state, answer, why, promptKind }) {
@@ -70,6 +74,7 @@ export function ending({ state, answer, why, promptKind }) {
   if (answer?.action === "allow") {
     const whose = answer.wholeSession ? "whole session" : answer.scope;
     if (answer.input) return [tone, "Allowed as edited"];
+    if (answer.uses === 1) return [tone, "Allowed once"];
     if (answer.uses) return [tone, `Allowed ${answer.uses} times in the ${whose}`];
     return [tone, answer.scope === "once" ? "Allowed once" : `Allowed for the ${whose}`];
   }
