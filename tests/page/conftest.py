@@ -11,6 +11,9 @@ from support.server import Server
 
 expect.set_options(timeout=20_000)
 
+# A card that has appeared or moved ignores its buttons for 0.4 s.
+SKIP_ARMING = "{ const real = setTimeout; setTimeout = (act, ms, ...rest) => real(act, ms === 400 ? 0 : ms, ...rest) }"
+
 
 @pytest.fixture(scope="module")
 def shared_home(tmp_path_factory):
@@ -54,10 +57,18 @@ def session(agents):
 
 
 @pytest.fixture
-def tab(browser):
+def skips_arming():
+    """Whether a card's buttons work at once. Tests of aim and of keys override it."""
+    return True
+
+
+@pytest.fixture
+def tab(browser, skips_arming):
     """A blank tab. A script error, a breach of the content policy or a request to elsewhere fails the test."""
     faults = []
     with browser.new_context(viewport={"width": 1280, "height": 1400}) as context:
+        if skips_arming:
+            context.add_init_script(SKIP_ARMING)
         context.on("weberror", lambda error: faults.append(error.error))
         context.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         context.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))

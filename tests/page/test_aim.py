@@ -1,9 +1,15 @@
 """A click or a key reaches only the request, or the group of alike requests, that it was meant for."""
 
+import pytest
 from playwright.sync_api import expect
 
 from permission_system import Answer
 from support.browser import button, card_of, posts_of, ready
+
+
+@pytest.fixture
+def skips_arming():
+    return False
 
 
 def deny_elsewhere(agents, call):

@@ -126,6 +126,7 @@ def test_a_republished_form_is_a_new_card(tab, server, session, is_told):
     assert received == [{"name": "new"}]
 
 
+@pytest.mark.parametrize("skips_arming", [False])
 @pytest.mark.parametrize("offered", ["interaction-target-v1", "extension-form-instance-v1"])
 def test_without_its_capability_a_card_is_readable_and_sends_nothing(tab, server, agents, session, offered):
     agents.ask(session, PUSH.model_copy(update={"cwd": "/srv"}))

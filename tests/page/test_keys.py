@@ -3,14 +3,18 @@
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
 
 from permission_system import Answer
 from permission_system.inbox import models
+from permission_system.policy.grants import Asked
 from support import ROOT, eventually
 from support.browser import button, card_of, posts_of, ready
+from support.gating import policy
+from support.ledgers import PUSH
 
 REASONS = ["please use staging", "yes, but not now", "say why", "no", "ask Sam first", "just skip it"]
 SENTENCES = ["please use it", "yes", "no", "sky", "by", "know", "ajar", "gn", "js\n", "2 yrs"]
@@ -25,6 +29,11 @@ TYPE_WORDS = """(card, words) => words.filter((word) => {
   document.querySelector(".together header button")?.click();
   return waits;
 })"""
+
+
+@pytest.fixture
+def skips_arming():
+    return False
 
 
 @pytest.fixture
@@ -83,8 +92,21 @@ def test_no_word_answers_any_kind_of_card(paused, agents, session):
     agents.ask(session, models.RecoveryQuestion(tool="pytest", diagnosis="It failed", next_action="Retry"))
     agents.ask(session, models.McpQuestion(server="cloud", message="Go on?"))
     session.publish_form("deploy", "panel", [], on_submit=print)
-    settle(paused, 6)
+    two = agents.session("shop", tenant="acme", policy=policy({"refund": {"*": {"action": "ask", "approvers": 2}}}))
+    agents.start(partial(two.authorize, can_edit=True, can_note=True), "refund", {"to": "ada"})
+    agents.ask(
+        session, PUSH.model_copy(update={"asks": (Asked(surface="bash", value="x", pattern=models.HOST_SANDBOX),)})
+    )
+    settle(paused, 8)
     posts = posts_of(paused)
+    paused.get_by_text("Edit the call, add a note").press("Enter")
+    expect(paused.locator(".editor textarea")).to_be_visible()
+    paused.keyboard.type("yes\n")  # on the link, in the argument, in the note, and on the Allow button
+    for _ in range(3):
+        paused.keyboard.press("Tab")
+        paused.keyboard.type(" yes please\n")
+        paused.clock.run_for(1100)
+    paused.keyboard.press("Escape")
     for card in paused.locator(".card").all():
         assert card.evaluate(TYPE_WORDS, words) == []
     paused.clock.run_for(5000)
