@@ -229,6 +229,7 @@ class KeyInLedger:
             if stored:
                 fence.end(transaction, [keyed_calls.prompt_of(transaction, stored)], "superseded")
                 transaction.erases_secret |= ParkedCall.of(stored).has_secret
+                self._grants.take_over(ParkedCall.of(stored).grantee, transaction)
                 changes = {name: getattr(entry, name) for name in ("note", "body", "expires", "turn_id")}
                 fence.move(transaction, stored, "waiting", action=None, by=None, **changes)
             else:
@@ -311,7 +312,9 @@ class KeyInLedger:
             journal.append(transaction, channels.DECISION, entry.session_id, event)
             denial = Denial(resolution=decision.resolution, reason=json.loads(event).get("reason"))
             entry.by, entry.result = decision.decided_by, None if decision.allowed else denial.model_dump_json()
-        if not ParkedCall.of(entry).has_secret:
+        parked = ParkedCall.of(entry)
+        self._grants.take_over(parked.grantee, transaction)
+        if not parked.has_secret:
             entry.body = entry.action = None  # which spares the database a scrub
         fence.move(transaction, entry, "used" if decision.allowed else "denied", **changes)
         return True

@@ -87,6 +87,13 @@ class SessionGrants:
             is_top=self._is_top(call),
         )
 
+    def take_over(self, grantee: Grantee, transaction: "Transaction") -> None:
+        """For a keyed call that is resumed. A server keeps the grants of each opening of a remote session apart."""
+        if grantee.session_id != self._keys.session and self._keys.top_agent:
+            from permission_system.inbox.grants import move_session_grants
+
+            move_session_grants(transaction, grantee.session_id, self._keys.session)
+
     def end_session(self, *, inherited: bool = False) -> None:
         """Drop its grants, with those `inherited` from an earlier session. A run that will be resumed keeps them."""
         if self._gave_any or inherited:

@@ -30,6 +30,7 @@ _OF_TENANT = _LIVE.where(_c.tenant == bindparam("tenant"))
 _INSERT = grants.insert().inline()
 _DELETE = grants.delete().where(_c.id == bindparam("id"))
 _REWRITE = grants.update().where(_c.id == bindparam("key")).values(record=bindparam("record"))
+_MOVE = _REWRITE.values(target=bindparam("target"))
 _DROP_SESSION = grants.delete().where(_OF_SESSION)
 
 
@@ -204,6 +205,14 @@ def _meaning(grant: Grant) -> list[object]:
     """A counted grant is never the same as another answer's."""
     terms = [getattr(grant, name) for name in ("tenant", "project", "holder", *Terms.model_fields)]
     return [*terms, grant.uses_left and grant.answer_id]
+
+
+def move_session_grants(transaction: Transaction, old: str, new: str) -> None:
+    """Give a session's grants to the one that goes on with its run under another name."""
+    for grant in _read(transaction.rows(_OF_TARGET, scope="session", target=old, now=transaction.now)):
+        record = grant.model_copy(update={"session_id": new}).model_dump_json()
+        transaction.run(_MOVE, key=grant.id, target=new, record=record)
+        _announce(transaction, new)
 
 
 def _answer_of(grant: Grant) -> object:

@@ -251,6 +251,29 @@ def test_a_form_is_dismissed_withdrawn_or_times_out(site):
     assert site.forms.pending(session_id=site.id).items == ()
 
 
+def test_a_resumed_run_has_the_grants_that_were_given_while_it_was_down(site):
+    def refund(session, key):
+        return session.authorize("refund", {"amount": 500}, key=key, wait=False).resolution
+
+    with site.session() as first:
+        refund(first, "a")
+    site.inbox.answer(site.prompt().identity, Answer.allow("session", uses=2), by="ada")
+    with site.session() as resumed:
+        assert [refund(resumed, key) for key in "abc"] == ["user_approved_for_session", "session_approved", "pending"]
+
+
+def test_a_key_that_the_server_logged_and_used_is_not_lost_to_the_agents_full_disk(site, monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    session = site.session()
+    session.authorize("refund", {"amount": 500}, key="k", wait=False)
+    site.inbox.answer(site.prompt().identity, Answer.allow(), by="ada")
+    monkeypatch.setattr("permission_system.events.audit.AuditLog.append", full_disk)
+    assert session.authorize("refund", {"amount": 500}, key="k").resolution == "user_approved"
+    assert session.authorize("bash", {"command": "echo hi"}).resolution == "gate_error"
+
+
 def test_an_agent_stops_its_own_turn_and_steers_it_under_its_tokens_name(site):
     session = site.session()
     assert session.steer("Begin", by="ada").disposition == "turn_started"

@@ -17,7 +17,7 @@ def refund(amount: int) -> str:
 
 def scripted(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
     """Stands in for a model: it refunds the number in the message, then repeats the tool's result."""
-    text = str(getattr(messages[-1].parts[-1], "content", ""))
+    text = " ".join(str(getattr(part, "content", "")) for part in messages[-1].parts)
     if len(messages) == 1 and (number := re.search(r"\d+", text)):
         return ModelResponse([ToolCallPart("refund", {"amount": int(number[0])})])
     return ModelResponse([TextPart(text)])
