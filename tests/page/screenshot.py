@@ -62,7 +62,7 @@ def _working(agents, name, project):
 
 def main():
     with scene() as (server, agents), chromium() as browser:
-        page = browser.new_page(viewport={"width": 1240, "height": 1230}, device_scale_factor=1.25)
+        page = browser.new_page(viewport={"width": 1240, "height": 1300}, device_scale_factor=1.25)
         page.goto(server.link)
         page.get_by_text("Queued for this turn").wait_for()
         page.keyboard.press("j")

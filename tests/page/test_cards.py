@@ -354,3 +354,5 @@ def test_a_card_says_in_plain_words_why_it_asks(page, agents, session):
         asks = [Asked(**{"surface": "bash", "value": "git push", "origin": "builtin", **fields})]
         asked = agents.ask(session, approval("bash", {"command": "git push"}, value="git push", asks=asks))
         expect(card_of(page, asked).locator("dt:text-is('Rule') + dd")).to_have_text(words)
+    asks = [Asked(surface=surface, value=surface, origin="builtin") for surface in ("bash", "edit")]
+    expect(card_of(page, agents.ask(session, approval("bash", {}, asks=asks))).get_by_text("No rule")).to_have_count(1)

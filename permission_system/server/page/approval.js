@@ -102,9 +102,8 @@ export function context({ cwd, asks, value, effect }) {
       reason && h("em", {}, reason),
     );
   };
-  const rules = Map.groupBy(asks, (ask) =>
-    JSON.stringify([ask.surface, ask.pattern, sourceOf(ask), ask.reason, ask.pattern === "<effect>" && ask.effect]),
-  );
+  const nameOf = ({ surface, pattern, effect }) => pattern && [surface, pattern, pattern === "<effect>" && effect];
+  const rules = Map.groupBy(asks, (ask) => JSON.stringify([nameOf(ask), sourceOf(ask), ask.reason]));
   const [only] = sources.size === 1 ? sources : [];
   return [
     effectFact(effect),
