@@ -11,6 +11,7 @@ import click
 from permission_hookspecs import Resolution
 from permission_hookspecs.tenants import Tenants, local_id, reaches
 from permission_system.cli.common import COLOURS, moment, since_option, tenants_option
+from permission_system.console.wording import with_arguments
 from permission_system.events import audit_search
 from permission_system.events.audit import AuditEntry
 from permission_system.events.audit_search import AuditFollower, AuditQuery
@@ -92,6 +93,8 @@ def _show(entry: AuditEntry, as_json: bool) -> None:
     names = " · ".join(filter(None, (entry.tenant and f"tenant {entry.tenant}", entry.agent_name)))
     who = f"[{names}] " if names else ""
     what = entry.tool if entry.value in (None, entry.tool) else f"{entry.tool}: {entry.value}"
+    if entry.input and entry.value == entry.tool.lower():
+        what = with_arguments(entry.tool, entry.input)
     details = click.style(one_line(f"({_details(entry)})"), dim=True)
     click.echo(f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}  {project}  {result}  {one_line(who + what)}  {details}")
 

@@ -2,13 +2,16 @@
 
 import os
 
+from permission_system.events.masking import shortened
 from permission_system.inbox import models
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.ledger.states import ENDINGS
 from permission_system.policy.effects import in_plain_words
+from permission_system.text import as_json_text
 
 UNCONFIRMED = "Sent, but not yet confirmed: an answer in the agent's own dialog may have come first"
 
+_LONGEST_ARGUMENTS = 200
 _ACTIONS = {
     "start_execution": "Plan accepted",
     "revise_plan": "Plan sent back",
@@ -40,6 +43,8 @@ def subject(item: models.Prompt | Form) -> str:
     if isinstance(item, Form):
         return item.title or item.message or f"{item.identity.plugin_id}: {item.identity.surface_id}"
     match item.question:
+        case models.ApprovalQuestion(tool=tool, value=value, input=input) if input and value == tool.lower():
+            return with_arguments(tool, input)
         case models.ApprovalQuestion(surface=surface, value=value, message=message):
             return ": ".join(dict.fromkeys(filter(None, (surface, value)))) or message
         case models.AskQuestion(questions=items):
@@ -50,6 +55,11 @@ def subject(item: models.Prompt | Form) -> str:
             return f"{tool} failed: {diagnosis}"
         case models.McpQuestion(server=server, message=message):
             return f"{server}: {message}"
+
+
+def with_arguments(tool: str, input: object) -> str:
+    """A call that has no command or path to be known by, such as a refund."""
+    return f"{tool}: {shortened(as_json_text(input), _LONGEST_ARGUMENTS)}"
 
 
 def effect(item: models.Prompt | Form) -> str | None:

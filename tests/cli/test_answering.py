@@ -35,6 +35,14 @@ def test_a_listed_prompt_is_answered_once_from_another_process(agent):
     assert (again.exit_code, json.loads(again.stdout)["code"]) == (1, "already_resolved")
 
 
+def test_listings_show_the_arguments_of_a_call_that_has_no_command_or_path(agent):
+    waiting = agent.calls("refund", amount=500)
+    assert 'refund: {"amount": 500}' in here("inbox").stdout
+    here("answer", waiting.prompt.ref, "--deny")
+    waiting.result(10)
+    assert 'refund: {"amount": 500}' in here("log").stdout
+
+
 def test_empty_states_say_what_fills_them(project):
     assert here("inbox", "--json").stdout == "[]\n"
     assert "Nothing is waiting" in here("inbox").stdout
