@@ -154,7 +154,7 @@ def _context(item: Item) -> Iterator[MessagePart]:
     if isinstance(question := item.question, models.ApprovalQuestion):
         if question.cwd and question.cwd != item.project:
             yield fact("Folder", wording.short_path(question.cwd))
-        yield fact("Subagent's tool" if question.forwarding else "Tool", question.tool, 100)
+        yield fact("Subagent's tool" if item.from_subagent else "Tool", question.tool, 100)
         notices = {"Edited by": question.edited_by, "Needs": wording.approvals(item)}
         yield from (fact(label, text, 300) for label, text in notices.items() if text)
         if question.cwd is None:
