@@ -3,6 +3,7 @@
 import atexit
 import json
 import logging
+import math
 import secrets
 import threading
 import time
@@ -28,6 +29,8 @@ from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import Kind, TurnState
 from permission_system.ledger.tables import grants, owners
 from permission_system.text import well_formed_data
+
+_STUCK_AFTER = 0.5  # seconds for which a write has been due
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +60,7 @@ class Owner(AbstractContextManager["Owner"]):
         self.timers = Timers()
         self.sessions: dict[str, OwnedSession] = {}  # by epoch
         self.grants_stamp: object = None  # changes with the grants, so that each waiting prompt need not read them
-        self._backlog: dict[Write, None] = {}
+        self._backlog: dict[Write, float] = {}  # each with the time since when it is due
         self._unconfirmed: dict[str, Entry] = {}  # by id: changed in a transaction that may not have been committed
         self._closed = False
         self._asleep = False  # the thread has no tick coming
@@ -150,7 +153,8 @@ class Owner(AbstractContextManager["Owner"]):
 
     def write_event(self, job: Write) -> None:
         """Like `write_or_retry`, for what is only news: it does not wait for a database that is known to be down."""
-        if self.ledger.is_failing:
+        is_stuck = time.monotonic() - min(list(self._backlog.values()), default=math.inf) > _STUCK_AFTER
+        if is_stuck or self.ledger.is_failing:
             self.later(job)
         elif not self.ledger.is_replaced():  # closing must not make a deleted folder again
             with timeouts.within(0), suppress(Refusal):
@@ -158,12 +162,12 @@ class Owner(AbstractContextManager["Owner"]):
 
     def with_next_write(self, job: Write) -> None:
         """Begin this owner's next transaction with the job, which saves it one of its own."""
-        self._backlog[job] = None
+        self._backlog[job] = math.inf
 
     def later(self, job: Write) -> None:
         """Have the thread write it, as soon as the database allows."""
         if self._is_open():
-            self._backlog[job] = None
+            self._backlog.setdefault(job, time.monotonic())
             self._wake_thread()
 
     def wake(self) -> None:

@@ -128,6 +128,6 @@ def test_requests_keep_to_the_rate_after_a_few(monkeypatch):
     now = 100.0
     monkeypatch.setattr(outbox.time, "monotonic", lambda: now)
     box = outbox.Outbox({}, None, per_second=1)
-    assert [box._take_turn(Person) for _ in range(7)] == [0, 0, 0, 0, 0, 1, 1]
+    assert [box._reserve_request(Person) for _ in range(7)] == [0, 0, 0, 0, 0, 1, 1]
     now += 1
-    assert [box._take_turn(Person) for _ in range(2)] == [0, 1]
+    assert [box._reserve_request(Person) for _ in range(2)] == [0, 1]
