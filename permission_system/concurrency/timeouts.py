@@ -38,6 +38,10 @@ def seconds(most: float | None = None) -> float:
     return min(most or LOCK_TIMEOUT, max(_deadline.get() - time.monotonic(), MIN_TIMEOUT))
 
 
+def is_overdue() -> bool:
+    return time.monotonic() > _deadline.get()
+
+
 class FairLock:
     """A lock that is waited for as long as those ahead get through: a long line is no failure, but a stuck one is.
 

@@ -18,7 +18,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.pool import PoolProxiedConnection
 
 from permission_system import config
-from permission_system.concurrency import forks, shielded, shielded_context
+from permission_system.concurrency import forks, shielded, shielded_context, timeouts
 from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
 from permission_system.events.spool import Spool
@@ -91,7 +91,10 @@ class Ledger(AbstractContextManager["Ledger"]):
         Every commit survives `kill -9`. A `durable` one waits for the disk, and so survives a power loss too.
         """
         self._follow_replacement()
+        failed = self._failed
         with self._noting_failure(), self._write_lock:
+            if self._failed != failed and timeouts.is_overdue():  # it has waited for one failure already
+                raise LedgerError("unavailable", f"The ledger at {self.backend.where} is locked or does not respond")
             connection, cursor, now = self._start(partial(self.backend.begin, durable=durable))
             transaction = Transaction(self, cursor, now)
             committing = False

@@ -113,9 +113,11 @@ def _nothing_twice(run):
         "journalled": "id",
         "tool ran": "call",
     }
+    # A keyed call is logged before the commit that settles it, and so again if that commit fails.
+    unkeyed = {decision["request"] for decision in run.decided.values()}
     for what, key in once.items():
         for name, count in Counter(note[key] for note in run.all(what)).items():
-            if count > 1:
+            if count > 1 and (what != "audited" or name in unkeyed):
                 yield "applied twice", f"{name}: {what} {count} times"
 
 
