@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Header, Query, Request
 from sse_starlette import EventSourceResponse
@@ -184,7 +184,13 @@ def get_form(context: InjectedScope, instance: str) -> Form:
 async def submit_form(context: InjectedScope, body: Submitting) -> Submission:
     """Submit to exactly this instance, and wait up to 30 seconds for its plugin."""
     submit = partial(context.view.forms.submit, by=context.caller.name, operation_id=body.operation_id)
-    return await on_own_thread(partial(submit, body.identity, body.values))
+    submitting = asyncio.ensure_future(on_own_thread(partial(submit, body.identity, body.values)))
+    with context.streams.cancel_token(None) as stopping:  # a slow plugin must not hold up the server's shutdown
+        awaited: list[asyncio.Future[Any]] = [submitting, asyncio.wrap_future(stopping.future)]
+        await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+    if submitting.cancel():
+        raise LedgerError("unavailable", "The server is shutting down. For the result, repeat the same operationId")
+    return submitting.result()
 
 
 @_forms.post("/forms/dismiss", status_code=204)
