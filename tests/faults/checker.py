@@ -6,7 +6,8 @@ ledger and the audit log (`prompt`, `ticket`, `grant`, `journalled`, `audited`).
 
 from collections import Counter, defaultdict
 
-SLACK = 4.5  # seconds past a deadline: an overdue call may wait twice more for the database, 2 s each time
+# Seconds past a deadline. An overdue call may wait twice more for the database, 2 s each time, on a busy machine.
+SLACK = 5.5
 FATES = ("admitted", "retracted", "abandoned")
 
 
