@@ -1,8 +1,12 @@
-"""Keeps other people's text from acting on a terminal or disguising itself, and makes it fit to be stored."""
+"""Keeps other people's text from acting on a terminal or disguising itself, and makes it fit to be stored.
+
+Also has `lazy_pattern`, for the modules that read such text with many regular expressions.
+"""
 
 import json
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 Span = tuple[int, int]  # the start and the end of a part of a text
 
@@ -54,6 +58,25 @@ def as_json_text(data: Any) -> str:
         return json.dumps(data, ensure_ascii=False, default=str)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Like `re.compile`, but it compiles on first use, so a short process pays only for the patterns that it needs.
+
+    Call the result's own methods: functions such as `re.sub` do not take it.
+    """
+    return cast("re.Pattern[str]", _LazyPattern(pattern, flags))
+
+
+class _LazyPattern:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self.pattern = pattern
+        self._flags = flags
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # as when it is copied, and has no attributes yet
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(re.compile(self.pattern, self._flags), name))
 
 
 def _shows(char: str) -> bool:
