@@ -5,6 +5,8 @@ import sys
 
 from permission_system import NEEDS_WSL
 
+_FIRST_COLLECTION = 200_000  # new objects; no command makes as many while it starts
+
 
 def main() -> None:
     if sys.platform == "win32":
@@ -18,9 +20,29 @@ def main() -> None:
         run(sys.argv[2:])
 
     _fill_closed_streams()
+    _put_off_garbage_collection()
     from permission_system.cli import cli
 
     cli(prog_name="permission-system")
+
+
+def _put_off_garbage_collection() -> None:
+    """Imports leave next to no garbage, yet looking for it, during them and at exit, is a quarter of a command's time.
+
+    A command that runs on has the usual thresholds again from its first collection.
+    """
+    import atexit
+    import gc
+
+    usual = gc.get_threshold()
+
+    def restore(_phase: str, _details: object) -> None:
+        gc.callbacks.remove(restore)
+        gc.set_threshold(*usual)
+
+    gc.set_threshold(_FIRST_COLLECTION)
+    gc.callbacks.append(restore)
+    atexit.register(gc.freeze)  # registered first, so it runs last
 
 
 def _fill_closed_streams() -> None:

@@ -49,7 +49,7 @@ def test_the_package_has_few_parts():
 
 def test_the_walk_through_a_call_names_real_functions_in_few_files():
     walk = (ROOT / "docs/architecture.md").read_text().partition("## One call")[2].partition("\n## ")[0]
-    steps = re.findall(r"^\d+\. \*\*\[.*?]\(\.\./(\S+?)\), `(?:\w+\.)?(\w+)`", walk, re.MULTILINE)
+    steps = re.findall(r"^\d+\. \*\*.*?(permission_system/\S+?\.py)\W+(?:\w+\.)?(\w+)`", walk, re.MULTILINE)
     assert 0 < len({file for file, _ in steps}) <= 8
     assert [step for step in steps if f"def {step[1]}(" not in (ROOT / step[0]).read_text()] == []
 

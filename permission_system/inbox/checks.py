@@ -1,4 +1,7 @@
-"""What questions and answers pass on their way into the ledger: checks, which raise, and masking."""
+"""What questions and answers pass on their way into the ledger: checks, which raise, and masking.
+
+The policy engine is imported only for an answer with patterns or an edit, so that the inbox starts without it.
+"""
 
 import json
 from typing import Any
@@ -11,9 +14,7 @@ from permission_system.inbox import arguments, models
 from permission_system.inbox.changes import changes_of
 from permission_system.inbox.field_checks import check_content, check_schema
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Prompt, Question
-from permission_system.policy.arguments import same_json
 from permission_system.policy.grants import Asked, covers, effect_of, narrow_terms
-from permission_system.policy.offers import for_each_ask
 from permission_system.text import well_formed_data
 
 MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
@@ -59,6 +60,8 @@ def _check_grant(question: ApprovalQuestion, answer: Answer, project: str | None
         raise ValueError("this session has no project to grant it for")
     if answer.patterns is None:
         return
+    from permission_system.policy.offers import for_each_ask
+
     offered = [ask for ask in question.asks if ask.grant_pattern is not None]
     for ask, pattern in zip(offered, for_each_ask(offered, answer.patterns), strict=True):
         check_pattern(question, ask, pattern, project)
@@ -84,10 +87,16 @@ def _check_offered(question: ApprovalQuestion, answer: Answer) -> None:
 
 def as_it_counts(question: ApprovalQuestion, answer: Answer) -> Answer:
     """The answer without an edit that changes nothing, and without a grant where there can be none."""
-    is_edit = answer.input is not None and not same_json(answer.input, question.input)
+    is_edit = answer.input is not None and not _is_same(answer.input, question.input)
     if answer.allowed and (answer.scope == "once" or question.always_asks or answer.uses == 1):
         return Answer.allow(input=answer.input if is_edit else None, note=answer.note)
     return answer
+
+
+def _is_same(input: Any, other: Any) -> bool:
+    from permission_system.policy.arguments import same_json
+
+    return same_json(input, other)
 
 
 def _check_replies(question: models.AskQuestion, answer: models.AskAnswer) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from permission_hookspecs import WireModel
 from permission_system.inbox.models import Answer
 from permission_system.policy.grants import Asked
-from permission_system.policy.offers import chosen, in_one_prompt
 
 if TYPE_CHECKING:
     from permission_system.ledger.database import Transaction
@@ -26,6 +25,7 @@ class Grantee(WireModel):
 
     def give(self, transaction: "Transaction", asks: Sequence[Asked], answer: Answer, by: str) -> None:
         from permission_system.inbox.grants import Grants
+        from permission_system.policy.offers import chosen, in_one_prompt
 
         if answer.scope == "once" or answer.uses == 1:
             return
