@@ -15,24 +15,25 @@ from permission_system.policy import hosts, paths
 from permission_system.policy.accesses import CHANGE, EITHER, FETCHED, GUESS, REMOVE, SHOW, Access, File, Name
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Span, Unreadable
+from permission_system.text import lazy_pattern
 
 _PATH_MAX = 4096
 _MOST_DECODINGS = 8
-_FILE_ADDRESS = re.compile(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
+_FILE_ADDRESS = lazy_pattern(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
 _ROOTED = ("/", "./", "../", *(f"{spelling}/" for spelling in paths.HOME_SPELLINGS))
-_ONE_NAME = re.compile(r"[^\s*?|<>:\\]+")
-_ODD_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
-_BEFORE_HOUR = re.compile(r" (?=[AP]M\.)", re.IGNORECASE)  # in the name of a macOS screenshot
-_HAS_LOOK_ALIKES = re.compile(r"[^\0-\x7f]|'| [AP]M\.", re.IGNORECASE)
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_ONE_NAME = lazy_pattern(r"[^\s*?|<>:\\]+")
+_ODD_SPACES = lazy_pattern("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_BEFORE_HOUR = lazy_pattern(r" (?=[AP]M\.)", re.IGNORECASE)  # in the name of a macOS screenshot
+_HAS_LOOK_ALIKES = lazy_pattern(r"[^\0-\x7f]|'| [AP]M\.", re.IGNORECASE)
+_WORDS = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+")
 # The last word of a key that says what its value is.
-_SAYS_PATH = re.compile(
+_SAYS_PATH = lazy_pattern(
     r"(?:file)?paths?|file(?:name)?s?|dirs?|director(?:y|ies)|folders?|cwd"
     r"|sources?|src|destination|dest|dst|target|output|attachments?"
 )
-_SAYS_TEXT = re.compile(r"query|q|search|terms?|keywords?|pattern|regexp?|text|message|content|body|title|prompt")
+_SAYS_TEXT = lazy_pattern(r"query|q|search|terms?|keywords?|pattern|regexp?|text|message|content|body|title|prompt")
 _COMMENT = r"(?s)/\*.*?(?:\*/|\Z)|--[^\n]*+"
-_PATCH_HEADER = re.compile(r"^[^\S\n]*+\*\*\* (Add File|Update File|Delete File|Move to):(.+)", re.MULTILINE)
+_PATCH_HEADER = lazy_pattern(r"^[^\S\n]*+\*\*\* (Add File|Update File|Delete File|Move to):(.+)", re.MULTILINE)
 _COUNTS_AS = {
     "Add File": ("write", CHANGE),
     "Update File": ("edit", CHANGE),
@@ -241,10 +242,10 @@ def _use_of(key: str, path: str, cwd: str) -> int | None:
 
 # Browsers and Node take a backslash for a slash. Python's clients and curl do not, and so may see another host.
 _ADDRESS = r"([a-z][\w+.-]*+:(?!\d+(?:/|$)))?[/\\]*+(?:[^/{0}?#]*@)?(\[[^]]*]|[^/\\?#:]*)(:\d*)?(.*)"
-_READINGS = [re.compile(_ADDRESS.format(backslash), re.IGNORECASE | re.DOTALL) for backslash in (r"\\", "")]
+_READINGS = [lazy_pattern(_ADDRESS.format(backslash), re.IGNORECASE | re.DOTALL) for backslash in (r"\\", "")]
 _DROPPED = dict.fromkeys(map(ord, "\t\r\n"))
 _PADDING = "".join(map(chr, range(33)))
-_HOST = re.compile(r"[\w.-]*")
+_HOST = lazy_pattern(r"[\w.-]*")
 _LONGEST_HOST = 1000
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -50,14 +49,14 @@ from permission_system.policy.verdict import (
     Verdict,
 )
 from permission_system.policy.wildcards import is_wild
-from permission_system.text import Span
+from permission_system.text import Span, lazy_pattern
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
 
 _MOST_DENIED = 30
 _OWN_PATTERNS = {"bash", "skill", "web_fetch", *hosts.VALUE_KEYS, *hosts.FILE_TOOLS}  # these name no argument
 _BUILT_IN = (UNKNOWN_CODE, SELF_PROTECTION)
-_PEM_LABEL = re.compile(rb"-----BEGIN ([^-\n]*)-----")
+_PEM_LABEL = lazy_pattern(rb"-----BEGIN ([^-\n]*)-----")
 _PUBLIC_LABELS = (b"CERTIFICATE", b"CERTIFICATE REQUEST", b"PUBLIC KEY", b"PUBLIC KEY BLOCK", b"PARAMETERS", b"CRL")
 _LARGEST_BUNDLE = 2 * 1024 * 1024
 

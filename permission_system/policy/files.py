@@ -20,12 +20,13 @@ from permission_system.policy import conditions, repository
 from permission_system.policy.rules import Rule, holds_patterns
 from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError
 from permission_system.policy.wildcards import is_catch_all
+from permission_system.text import lazy_pattern
 
 MAX_BYTES = 2 * 1024 * 1024
 PROJECT_FILE = ".permission-system/policy.json"
 
 _COMMENT = r"/\*.*?\*/|//[^\r\n]*"
-_TOKEN = re.compile(rf'{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[]}}])|("(?:\\.|[^\\"\n])*+"|\S)', re.DOTALL)
+_TOKEN = lazy_pattern(rf'{_COMMENT}|,(?=(?:\s|{_COMMENT})*+[]}}])|("(?:\\.|[^\\"\n])*+"|\S)', re.DOTALL)
 _SYNTAX_FIXES = {
     "Expecting ',' delimiter": "add a comma after the previous entry, or close the bracket that is open",
     "Expecting ':' delimiter": "put a colon between the key and its value",

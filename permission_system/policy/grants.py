@@ -8,13 +8,11 @@ from pydantic import computed_field
 
 from permission_hookspecs.events import WireModel
 from permission_system.policy import paths
-from permission_system.policy.additions import Additions
 from permission_system.policy.effects import SEVERITY, Effect
-from permission_system.policy.rules import has_condition
-from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES
-from permission_system.policy.shell.lines import effect_of_line
+from permission_system.policy.rules import DIRECTED, PATH_SURFACES, has_condition
 from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError, Unreadable
 from permission_system.policy.wildcards import Wildcard, is_catch_all, is_wild
+from permission_system.text import lazy_pattern
 
 BROAD_OFFERS: dict[Effect | None, str] = {
     "read": "run anything that only reads",
@@ -29,8 +27,8 @@ EDITING = ("edit", "write")  # the surfaces that one grant covers together
 # In a grant, `[*]` and `[?]` are the characters themselves. While matching they stand in as noncharacters.
 _ESCAPES = str.maketrans({"*": "[*]", "?": "[?]"})
 _STAND_INS = {"*": "\ufdd0", "?": "\ufdd1"}
-_ESCAPE = re.compile(r"\[([*?])]")
-_NO_RULE = re.compile(r"<[a-z-]+>")
+_ESCAPE = lazy_pattern(r"\[([*?])]")
+_NO_RULE = lazy_pattern(r"<[a-z-]+>")
 
 
 class Asked(WireModel):
@@ -164,6 +162,9 @@ def effect_of(asked: Asked) -> Effect:
     """A subagent in another program may not say."""
     if asked.effect or asked.surface != "bash":
         return asked.effect or "unknown"
+    from permission_system.policy.additions import Additions  # the inbox imports this module, and needs no engine
+    from permission_system.policy.shell.lines import effect_of_line
+
     try:
         return "destroy" if effect_of_line(asked.value, Additions().program) == "destroy" else "unknown"
     except (Unreadable, RecursionError, PolicyError):

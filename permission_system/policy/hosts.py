@@ -14,11 +14,11 @@ from permission_system.plugin_manager import PluginError
 from permission_system.plugin_manager.extensions import ExtensionPoint
 from permission_system.policy.accesses import Access
 from permission_system.policy.effects import Effect
+from permission_system.policy.rules import FILE_TOOLS as FILE_TOOLS
+from permission_system.policy.rules import READING_TOOLS as READING_TOOLS
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Unreadable
 
-READING_TOOLS = frozenset({"read", "grep", "find", "ls"})
-FILE_TOOLS = READING_TOOLS | {"write", "edit"}
 SPELLINGS = {"webfetch": "web_fetch", "websearch": "web_search"}  # policy keys that mean a surface itself
 CASED_SURFACES = frozenset({"skill", "agent"})  # on these, names that differ in letter case may be two things
 

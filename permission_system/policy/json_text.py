@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import jsonc
 
+from permission_system.text import lazy_pattern
+
 PathStep = str | int
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_TOKEN = re.compile(rf'(?P<comment>//[^\n]*|/\*.*?\*/)|{_STRING}|[][{{}}:,]|[^][{{}}:,"/\s]+', re.DOTALL)
-_REST_OF_LINE = re.compile(r"[ \t\r]*(?://[^\n]*)?\n")
+_TOKEN = lazy_pattern(rf'(?P<comment>//[^\n]*|/\*.*?\*/)|{_STRING}|[][{{}}:,]|[^][{{}}:,"/\s]+', re.DOTALL)
+_REST_OF_LINE = lazy_pattern(r"[ \t\r]*(?://[^\n]*)?\n")
 
 
 class _Value(NamedTuple):

@@ -16,14 +16,15 @@ from permission_system.policy.ruleset import DIRECTED, PATH_SURFACES, RuleSet
 from permission_system.policy.shell.matching import normalise
 from permission_system.policy.shell.usage import invocation_of, program_of
 from permission_system.policy.wildcards import Index, Wildcard, is_catch_all, is_wild
+from permission_system.text import lazy_pattern
 
 _MATCHED_SURFACES = {"bash", "mcp", "skill", "web_fetch", *hosts.VALUE_KEYS, *PATH_SURFACES}
 _KEYWORDS = {"for", "while", "until", "if", "case", "select", "function", "{", "("}
-_CHAINED = re.compile(r" (?:&&|\|\||&) |(?<!\\);\s")
-_REDIRECTED = re.compile(r"(?:^| )\d?(?:>>?|<)")
-_FOREIGN_GLOB = re.compile(r"\{[^}]*,[^}]*}|\[[^]]+]")
-_HOME_SECRET = re.compile(r"\.(?:ssh|aws|gnupg|kube|netrc)\b|id_(?:rsa|ecdsa|ed25519)")
-_WITH_ARGUMENT = re.compile(r"[(={\[]|:[^:]*[\s:]")  # as in `db:query(DROP *)` or `db:query DROP *`
+_CHAINED = lazy_pattern(r" (?:&&|\|\||&) |(?<!\\);\s")
+_REDIRECTED = lazy_pattern(r"(?:^| )\d?(?:>>?|<)")
+_FOREIGN_GLOB = lazy_pattern(r"\{[^}]*,[^}]*}|\[[^]]+]")
+_HOME_SECRET = lazy_pattern(r"\.(?:ssh|aws|gnupg|kube|netrc)\b|id_(?:rsa|ecdsa|ed25519)")
+_WITH_ARGUMENT = lazy_pattern(r"[(={\[]|:[^:]*[\s:]")  # as in `db:query(DROP *)` or `db:query DROP *`
 _ANY_TEXT = "\0" * 16
 _OTHER_WAYS = {"read": ("grep", "path_read"), "edit": ("write", "path_write"), "write": ("edit", "path_write")}
 

@@ -1,7 +1,6 @@
 """The grants that a person is offered when a call asks."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
 from permission_system.events.masking import MaskedCall, mask
@@ -14,9 +13,9 @@ from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.policy.shell.syntax import MAX_DEPTH
 from permission_system.policy.shell.usage import GivenOption, Invocation, invocation_of
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, UNREADABLE, Finding, Span, Verdict
-from permission_system.text import well_formed
+from permission_system.text import lazy_pattern, well_formed
 
-_WORD = re.compile(r"[A-Za-z][\w:-]*")
+_WORD = lazy_pattern(r"[A-Za-z][\w:-]*")
 _NEVER_LIFTED = (SELF_PROTECTION, UNREADABLE)
 _ROOM_FOR_LINES = 256 * 1024  # characters in one prompt, where each ask may repeat the whole line
 

@@ -1,14 +1,15 @@
 """Real paths and projects. Paths are strings here: this is the hot path."""
 
 import os
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 from unicodedata import normalize
 
-_STREAM = re.compile(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
-_OWN_CWD = re.compile(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
+from permission_system.text import lazy_pattern
+
+_STREAM = lazy_pattern(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
+_OWN_CWD = lazy_pattern(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
 _DATA_VOLUME = "/System/Volumes/Data/"
 HOME_SPELLINGS = ("~", "$HOME", "${HOME}")
 

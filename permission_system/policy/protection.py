@@ -20,11 +20,12 @@ from permission_system.policy.accesses import (
     Search,
 )
 from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
+from permission_system.text import lazy_pattern
 
 _PATH_MAX = 4096
 _CONFIG_FILES = ("policy.json", "policy.jsonc", "settings.json")
 # What a service manager reads to run `serve`: a unit with its drop-ins and links, or a launchd agent.
-_AUTOSTART = re.compile(
+_AUTOSTART = lazy_pattern(
     r"/(?:systemd/(?:[^/]+/){1,2}|launchagents/)permission-system\.(?:service|plist)(?:\.d(?:/|$)|$)"
 )
 

@@ -5,10 +5,11 @@ import re
 from functools import lru_cache
 
 from permission_system.policy import paths
+from permission_system.text import lazy_pattern
 
-_TEMPORARY = re.compile(r"(?:/private)?/(?:tmp|var/folders/[^/]+/[^/]+/T)/.")
-_NESTED_WORKTREE = re.compile(r"/\.claude/worktrees/[^/]+(?=/)")
-_RUNS_LATER = re.compile(
+_TEMPORARY = lazy_pattern(r"(?:/private)?/(?:tmp|var/folders/[^/]+/[^/]+/T)/.")
+_NESTED_WORKTREE = lazy_pattern(r"/\.claude/worktrees/[^/]+(?=/)")
+_RUNS_LATER = lazy_pattern(
     r"""/(?:
         \.(?:git|husky|githooks|circleci|buildkite|vscode|idea|zed|devcontainer|claude|codex|gemini|cursor|opencode|mvn
             |agents|pi|copilot|cargo|yarn|ssh|config|permission-system)
@@ -23,7 +24,7 @@ _RUNS_LATER = re.compile(
     )$""",
     re.VERBOSE,
 )
-BUILD_OUTPUT = re.compile(
+BUILD_OUTPUT = lazy_pattern(
     r"""build|_build|dist|out|target|obj|coverage|htmlcov|node_modules|__pycache__|\.?venv|\.?te?mp|cmake-build-[\w-]+
     | \.(?:build|cache|coverage|eggs|tox|nox|next|nuxt|turbo|svelte-kit|gradle|hypothesis|nyc_output|DS_Store)
     | \.\w+[_-]cache | .*\.(?:egg-info|py[co]|o|class|tmp|tsbuildinfo)""",

@@ -10,11 +10,17 @@ from permission_system.policy import paths
 from permission_system.policy.effects import Effect
 from permission_system.policy.verdict import BY_EFFECT, Action
 from permission_system.policy.wildcards import Index, Wildcard, fixed_start, is_catch_all, is_wild
+from permission_system.text import lazy_pattern
+
+READING_TOOLS = frozenset({"read", "grep", "find", "ls"})
+FILE_TOOLS = READING_TOOLS | {"write", "edit"}
+DIRECTED = {f"{bare}_{way}": bare for bare in ("path", "external_directory") for way in ("read", "write")}
+PATH_SURFACES = FILE_TOOLS | {*DIRECTED, *DIRECTED.values()}
 
 _LINKS_TRUSTED_FOR_S = 1.0
 _RULE_KEYS = {"action", "reason", "always", "approvers", "when"}
 _NOT_EVALUATED = "The condition could not be evaluated, as when a field is missing or has another type"
-_ENDS_IN_CONDITION = re.compile(r"(?s)(?:^| )when \(.*\)$")
+_ENDS_IN_CONDITION = lazy_pattern(r"(?s)(?:^| )when \(.*\)$")
 
 
 class Rule(NamedTuple):

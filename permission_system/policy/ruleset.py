@@ -7,14 +7,14 @@ from permission_system.policy import conditions, hosts
 from permission_system.policy.additions import Additions
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import Block, Layer
+from permission_system.policy.rules import DIRECTED as DIRECTED
+from permission_system.policy.rules import PATH_SURFACES as PATH_SURFACES
 from permission_system.policy.rules import NameRules, PathRules, Rule, Rules
 from permission_system.policy.shell.matching import CommandRules
 from permission_system.policy.verdict import BY_EFFECT, STRICTNESS
 from permission_system.policy.wildcards import Wildcard, is_catch_all
 
 ASK_BY_DEFAULT = Rule("*", None, "ask")
-DIRECTED = {f"{bare}_{way}": bare for bare in ("path", "external_directory") for way in ("read", "write")}
-PATH_SURFACES = hosts.FILE_TOOLS | {*DIRECTED, *DIRECTED.values()}
 _SURFACES_KEPT = 512  # tool names come from the agent
 
 

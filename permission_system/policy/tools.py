@@ -20,14 +20,15 @@ from permission_system.policy.shell.expansion import expand_braces
 from permission_system.policy.shell.lines import accesses_of
 from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import UNKNOWN_CODE, Finding, Unreadable
+from permission_system.text import lazy_pattern
 
 INTERRUPTS = "\x03\x04"  # Ctrl-C and Ctrl-D
 VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 
 _WORKDIR_KEYS = ("workdir", "cwd", "dir_path", "directory", "working_directory")
 _GLOB_KEYS = {"grep": ("glob", "include", "include_pattern"), "find": ("pattern", "glob"), "read": ("include",)}
-_KNOWN_SHELL = re.compile(r"(?:(?:/usr|/usr/local|/opt/homebrew)?/bin/)?(?:ba|da|z)?sh")
-_BEYOND_FNMATCH = re.compile(r"^:|[(\\]|\[[\^\[]")  # git's pathspec magic, extended globs, escapes and classes
+_KNOWN_SHELL = lazy_pattern(r"(?:(?:/usr|/usr/local|/opt/homebrew)?/bin/)?(?:ba|da|z)?sh")
+_BEYOND_FNMATCH = lazy_pattern(r"^:|[(\\]|\[[\^\[]")  # git's pathspec magic, extended globs, escapes and classes
 
 
 def surface_of(name: str, settings: PolicySettings) -> str:

@@ -1,12 +1,14 @@
 """What the engine answers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from permission_system.errors import PermissionSystemError
 from permission_system.policy.effects import Effect, in_plain_words, worst
-from permission_system.policy.effects.entries import Program
 from permission_system.text import Span as Span
+
+if TYPE_CHECKING:
+    from permission_system.policy.effects.entries import Program
 
 Action = Literal["allow", "ask", "deny"]
 Lift = Literal["auto_approved", "infrastructure_auto_allowed"]
@@ -75,7 +77,8 @@ class Verdict(_VerdictFields):
     the call through, if the rules alone would not have.
     """
 
-    _added_programs: Mapping[str, Program] = {}  # what plugins had added to the catalogue, by which grants are offered
+    # What plugins had added to the catalogue, by which grants are offered.
+    _added_programs: Mapping[str, "Program"] = {}
 
     @property
     def effect(self) -> Effect:

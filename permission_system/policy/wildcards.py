@@ -4,8 +4,10 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable
 
-_WILDCARD = re.compile(r"[*?]")
-_STARS = re.compile(r"\*{2,}")
+from permission_system.text import lazy_pattern
+
+_WILDCARD = lazy_pattern(r"[*?]")
+_STARS = lazy_pattern(r"\*{2,}")
 
 
 def is_wild(text: str) -> bool:

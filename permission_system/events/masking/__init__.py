@@ -15,7 +15,6 @@ A call's input is masked once, by its structure, as a `MaskedCall`. That remembe
 them in text made from the input, where their quoting and their names are gone.
 """
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -23,7 +22,7 @@ from typing import Any
 
 from permission_system.events.masking import search
 from permission_system.events.masking.names import Secrecy, is_secret, secrecy
-from permission_system.text import MAX_DEPTH, Span, as_json_text, well_formed
+from permission_system.text import MAX_DEPTH, Span, as_json_text, lazy_pattern, well_formed
 
 MASK = "***"
 CUT = "…"
@@ -33,7 +32,7 @@ LONGEST_INPUT = 4 * LONGEST_TEXT
 _COMMAND_KEYS = frozenset(["command", "commands", "cmd", "command_line", "commandLine", "script", "args", "argv"])
 _NAME_KEYS = ("name", "Name", "key", "Key", "header", "field", "label", "element", "ParameterKey")
 _VALUE_KEYS = ("value", "Value", "text", "ParameterValue")
-_URL = re.compile(r"\w++://[^\s`|]++")
+_URL = lazy_pattern(r"\w++://[^\s`|]++")
 
 LONGEST_MESSAGE = 1000  # of those between a person and an agent
 _MOST_SEARCHED = 32_768  # for secrets, one of which may begin before the end that is shown
@@ -44,7 +43,7 @@ _UNLIMITED = 1 << 62
 _MOST_SECRETS = 100  # with more, a copy is hidden whole
 _SHORTEST_COPY = 4
 _UNMISTAKABLE = 8  # so much of a secret is hidden even inside a longer word
-_UNQUOTED = re.compile(r"""[^\s"'\\]++""")
+_UNQUOTED = lazy_pattern(r"""[^\s"'\\]++""")
 
 
 def is_secret_name(name: str) -> bool:

@@ -14,7 +14,7 @@ from permission_system.events.masking import arguments, names, shapes
 from permission_system.events.masking.assignments import KeyName, assigned_secrets, grouped_secrets, secret_names
 from permission_system.events.masking.names import compiled, word_set
 from permission_system.events.masking.words import PlacedWord, SimpleCommand, simple_commands
-from permission_system.text import Span
+from permission_system.text import Span, lazy_pattern
 
 _HINTS = {*names.HINTS, *shapes.HINTS, *arguments.HINTS}
 _MAX_QUOTING = 6  # levels of commands within quotes
@@ -22,15 +22,15 @@ _MAX_QUOTING = 6  # levels of commands within quotes
 _SHELLS = word_set("sh bash zsh dash ksh ash fish su runuser script flock")
 _JOINING = word_set("eval ssh watch trap alias parallel tmux screen")  # these run their arguments as one command line
 _PRINTING = word_set("echo printf cat tee")
-_TAKES_DATA = re.compile(
+_TAKES_DATA = lazy_pattern(
     r"python[\d.]*|node|ruby|perl|php|psql|mysql|sqlite3|curl|http|jq|sed|awk|grep|export|declare|make|heroku|vault"
     r"|kubectl|helm|fly|terraform"
 )
-_DATA_OPTION = re.compile(r"-[eHdFb]|--?(?:env|header|data[\w-]*|form|json|build-arg|set[\w-]*|var|from-literal)")
-_COMMAND_LINE = re.compile(r"\s*+(?:\w++=|[\w./~!-]++[\s;&|])")
-_CONNECTION_STRING = re.compile(r";\ ?(?:[Pp]assword|[Pp]wd|PWD)=")
-_LOGIN = re.compile(r"[\w.@-]++:(?!//)(\S++)")  # as it is encoded for basic authentication
-_PROGRAM_PATH = re.compile(r"(?!.*://).*/([\w.+-]++)")
+_DATA_OPTION = lazy_pattern(r"-[eHdFb]|--?(?:env|header|data[\w-]*|form|json|build-arg|set[\w-]*|var|from-literal)")
+_COMMAND_LINE = lazy_pattern(r"\s*+(?:\w++=|[\w./~!-]++[\s;&|])")
+_CONNECTION_STRING = lazy_pattern(r";\ ?(?:[Pp]assword|[Pp]wd|PWD)=")
+_LOGIN = lazy_pattern(r"[\w.@-]++:(?!//)(\S++)")  # as it is encoded for basic authentication
+_PROGRAM_PATH = lazy_pattern(r"(?!.*://).*/([\w.+-]++)")
 _LIST_ITEM = r""" "[^"\n]*+" | '[^'\n]*+' """
 _LIST = rf"(?:{_LIST_ITEM})(?:\s*+,\s*+(?:[\w.]++\s*+,\s*+)*+(?:{_LIST_ITEM}))++"
 
@@ -47,7 +47,7 @@ def _any_of(texts: Iterable[str]) -> str:
     return f"(?:{'|'.join(branches)}){'' if texts[0] else '?'}"
 
 
-_HINT = re.compile(_any_of(_HINTS))
+_HINT = lazy_pattern(_any_of(_HINTS))
 _NAME_HINTS = tuple(names.HINTS)
 
 

@@ -8,28 +8,28 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from permission_system.text import Span
+from permission_system.text import Span, lazy_pattern
 
 WordRole = Literal["argument", "file", "input", "comment"]
 
 SUBSTITUTION = "\0"  # stands in a word's text for `$(...)`, `<(...)` or backticks
 _MAX_DEPTH = 100  # the policy refuses a command that is nested deeper
 
-_BETWEEN_WORDS = re.compile(
+_BETWEEN_WORDS = lazy_pattern(
     r"""(?:[ \t]|\\\r?\n)*+
     (?: (?P<comment>\#[^\n]*+) | (?P<redirect>\d{0,3}(?:<<<|<<-?|&>>?|[<>][>&|]?+(?!\())) | (?P<end>\|\|?|[;&()\n]) )?
     """,
     re.VERBOSE,
 )
 _LITERAL = {
-    "bare": re.compile(r"""(?:[^ \t\n;&|()<>"'\\`$]|\$(?![({'"]))++"""),
-    "braces": re.compile(r"""(?:[^}"'\\`$]|\$(?![({'"]))++"""),
-    "quotes": re.compile(r"""(?:[^"\\`$]|\$(?![({])|\\(?![$`"\\\n]))++"""),
-    "heredoc": re.compile(r"""(?:[^\\`$]|\$(?!\()|\\(?![$`\\\n]))++"""),
+    "bare": lazy_pattern(r"""(?:[^ \t\n;&|()<>"'\\`$]|\$(?![({'"]))++"""),
+    "braces": lazy_pattern(r"""(?:[^}"'\\`$]|\$(?![({'"]))++"""),
+    "quotes": lazy_pattern(r"""(?:[^"\\`$]|\$(?![({])|\\(?![$`"\\\n]))++"""),
+    "heredoc": lazy_pattern(r"""(?:[^\\`$]|\$(?!\()|\\(?![$`\\\n]))++"""),
 }
-_ANSI_QUOTED = re.compile(r"(?:[^'\\]|\\.)*+", re.DOTALL)
-_NESTED_BACKTICK = re.compile(r"\\{1,15}`")
-_IN_BACKTICKS = re.compile(r"(?:[^`\\]|\\.)*+", re.DOTALL)
+_ANSI_QUOTED = lazy_pattern(r"(?:[^'\\]|\\.)*+", re.DOTALL)
+_NESTED_BACKTICK = lazy_pattern(r"\\{1,15}`")
+_IN_BACKTICKS = lazy_pattern(r"(?:[^`\\]|\\.)*+", re.DOTALL)
 
 
 class _Part(NamedTuple):

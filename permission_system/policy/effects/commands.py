@@ -7,30 +7,31 @@ from itertools import pairwise, takewhile
 from permission_system.policy.effects import MILD, SEVERITY, Effect, worst
 from permission_system.policy.effects.entries import TEXT_OPTIONS
 from permission_system.policy.shell.usage import GivenOption, Invocation
+from permission_system.text import lazy_pattern
 
 _VERBS = (
     "delete|del|deregister|destroy|drop|erase|expunge|flush|nuke|obliterate|prune|purge|remove|rm|rmr|teardown"
     "|terminate|truncate|unpublish|unregister|wipe"
 )
-_DESTROYS = re.compile(rf"(?:[a-z\d]+[:_.-])*(?:{_VERBS})(?:all|db|table|user)?(?:[:_-][a-z\d:_-]+)?")
-_DESTROYING_OPTION = re.compile(r"--(?:del|(?:delete|destroy|drop|prune|purge|wipe)(?:-[a-z-]+)?|force-reset)")
-_RESETS = re.compile(r"\b(?:(?:db|database|migrate|migration|schema)[ :](?:reset|fresh|refresh)|reset[ _-]db)\b")
+_DESTROYS = lazy_pattern(rf"(?:[a-z\d]+[:_.-])*(?:{_VERBS})(?:all|db|table|user)?(?:[:_-][a-z\d:_-]+)?")
+_DESTROYING_OPTION = lazy_pattern(r"--(?:del|(?:delete|destroy|drop|prune|purge|wipe)(?:-[a-z-]+)?|force-reset)")
+_RESETS = lazy_pattern(r"\b(?:(?:db|database|migrate|migration|schema)[ :](?:reset|fresh|refresh)|reset[ _-]db)\b")
 _HARMLESS_VERBS = frozenset(["describe", "explain", "find", "get", "grep", "help", "list", "search", "show", "test"])
 _VERB_IS_AMONG = 6
 _LONGEST_VERB = 64
 _DRY_RUN = ("--dry-run", "--dryrun", "--dry_run", "--what-if")
 
-_CHECKS = re.compile(
+_CHECKS = lazy_pattern(
     "analyze|assemble|bench|build|checks?|clippy|compile|cov|coverage|e2e|eslint|fmt|format|lint(?:er|s)?|mypy|prettier"
     "|pytest|rspec|rubocop|ruff|spec|tests?|tsc|typecheck|types|unit|unittest|validate|verify|vet"
 )
-_GOES_FURTHER = re.compile(
+_GOES_FURTHER = lazy_pattern(
     "apply|clean|deploy|down|install|migrate|prod|production|publish|push|release|reset|seed|ship|start|stop|sync|up"
     "|update|upload"
 )
-_TASK_WORDS = re.compile(r"[A-Z]?[a-z\d]+")
+_TASK_WORDS = lazy_pattern(r"[A-Z]?[a-z\d]+")
 _SCRIPT_FILES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".tsx")
-_LIKE_AN_OPTION = re.compile(r"-[-A-Za-z]")
+_LIKE_AN_OPTION = lazy_pattern(r"-[-A-Za-z]")
 
 
 def effect_of(call: Invocation, words: Sequence[str], found: Sequence[Effect], *, is_certain: bool) -> Effect:

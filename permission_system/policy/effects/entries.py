@@ -8,10 +8,11 @@ from typing import NamedTuple, cast
 
 from permission_system.plugin_manager.extensions import ExtensionPoint
 from permission_system.policy.effects import EFFECTS, Effect, catalogue
+from permission_system.text import lazy_pattern
 
-_OPTION = re.compile(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
-_CONDITION = re.compile(r"(?P<at_most>\d+)|~(?P<any>.+)|\^(?P<first>.+)|(?P<options>-[^~]*&.+)")
-_VERSIONED = re.compile(r"(python|pypy|pip|perl|ruby|php|node|lua|mkfs(?=\.))(?:[\d.]+t?|\.\w+)")
+_OPTION = lazy_pattern(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
+_CONDITION = lazy_pattern(r"(?P<at_most>\d+)|~(?P<any>.+)|\^(?P<first>.+)|(?P<options>-[^~]*&.+)")
+_VERSIONED = lazy_pattern(r"(python|pypy|pip|perl|ruby|php|node|lua|mkfs(?=\.))(?:[\d.]+t?|\.\w+)")
 
 
 class Option(NamedTuple):

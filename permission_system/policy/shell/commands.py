@@ -19,11 +19,12 @@ from permission_system.policy.shell.traversals import filters_lines, names_only,
 from permission_system.policy.shell.usage import GivenOption, Invocation, parse, program_of
 from permission_system.policy.shell.wrappers import SETTING, WrapperReader, roots_of
 from permission_system.policy.verdict import Span
+from permission_system.text import lazy_pattern
 
-_OWN_MODULE = re.compile(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
+_OWN_MODULE = lazy_pattern(r"(?:.*/)?permission_system(?:[./](?:__main__|cli)\b.*)?")
 _UNLISTED_VALUE_ROLES = {"any": "any", "local": "any", "changed": "changed", "text": "text", "url": "text"}
-_HOST_AND_PATH = re.compile(r"[^/]+:")
-_PATHSPEC = re.compile(r"^:|[*?]")
+_HOST_AND_PATH = lazy_pattern(r"[^/]+:")
+_PATHSPEC = lazy_pattern(r"^:|[*?]")
 _EFFECT_OF_ROLE: dict[str, Callable[[str], Effect]] = {
     "sql": sql_effect,
     "task": task_effect,
@@ -31,7 +32,7 @@ _EFFECT_OF_ROLE: dict[str, Callable[[str], Effect]] = {
     "unknown": lambda _: "unknown",
 }
 _NO_FILES = ("text", "script")
-_KEY_AND_VALUE = re.compile(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
+_KEY_AND_VALUE = lazy_pattern(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 
 class CommandReader(WrapperReader):

@@ -18,19 +18,20 @@ from permission_system.policy.shell.expansion import Arg, is_computed, is_unknow
 from permission_system.policy.shell.state import ShellState
 from permission_system.policy.shell.syntax import Expansion, Word
 from permission_system.policy.shell.usage import Invocation, program_of
+from permission_system.text import lazy_pattern
 
-_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*+)(?!:?\+)")
-_NAME = re.compile(r"[A-Za-z_]\w*+")
-_ASSIGNED = re.compile(r"([A-Za-z_]\w*+)(?:\[[^]]{0,200}])?\s*+(?:(?:::?|[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)")
+_VARIABLE = lazy_pattern(r"\$\{?([A-Za-z_]\w*+)(?!:?\+)")
+_NAME = lazy_pattern(r"[A-Za-z_]\w*+")
+_ASSIGNED = lazy_pattern(r"([A-Za-z_]\w*+)(?:\[[^]]{0,200}])?\s*+(?:(?:::?|[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)")
 # Trimming, replacing, a default, the length or the case: nothing in these is taken as a name or as arithmetic.
-_PLAIN_PARAMETER = re.compile(
+_PLAIN_PARAMETER = lazy_pattern(
     r"\$\{(?:#\w+|\w+(?:\[(?:[@*]|\d+)])?(?:(?::?[-+?]|[#%/^,]).*|:\d+(?::\d+)?)?)}", re.DOTALL
 )
-_ZSH_MODIFIER = re.compile(r"\$(\w+)(?:\[|:[A-Za-z&])")
-_NUMBER = re.compile(r"-?\d+|\$[?#$!]|\$\(\(.*|\$\{#\w+}|\$\(wc -[lcwm] <[^;|&]*\)", re.DOTALL)
+_ZSH_MODIFIER = lazy_pattern(r"\$(\w+)(?:\[|:[A-Za-z&])")
+_NUMBER = lazy_pattern(r"-?\d+|\$[?#$!]|\$\(\(.*|\$\{#\w+}|\$\(wc -[lcwm] <[^;|&]*\)", re.DOTALL)
 _EXTENDED_GLOBS = ("?(", "*(", "+(", "@(", "!(")  # zsh reads the brackets of `*(D)` as qualifiers
 _ARITHMETIC_TESTS = frozenset(["-eq", "-ne", "-lt", "-le", "-gt", "-ge"])
-_NUMERIC_CONVERSION = re.compile(r"%[-+ #0-9.']*+[^sbqc%]")
+_NUMERIC_CONVERSION = lazy_pattern(r"%[-+ #0-9.']*+[^sbqc%]")
 
 
 def settle_effect(state: ShellState, command: Command, call: Invocation, inner: Sequence[Command]) -> None:

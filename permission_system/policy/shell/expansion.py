@@ -11,16 +11,17 @@ from permission_system.policy.accesses import Search
 from permission_system.policy.paths import expand_home
 from permission_system.policy.shell.syntax import MARK, AnyWord, Budget, Expansion, Script, Word
 from permission_system.policy.verdict import Unreadable
+from permission_system.text import lazy_pattern
 
 MAX_VALUES = 256
-_GLOB = re.compile(r"[*?]|\[[^]]{1,200}]")
-_TILDE = re.compile(r"([A-Za-z_]\w*=)?(~[\w.+-]*)(?=/|\Z)")
+_GLOB = lazy_pattern(r"[*?]|\[[^]]{1,200}]")
+_TILDE = lazy_pattern(r"([A-Za-z_]\w*=)?(~[\w.+-]*)(?=/|\Z)")
 _FIXED = ("HOME", "PWD")
 MAX_WORDS = 4096
 _MAX_CHARACTERS = 1024 * 1024
 _NUMBERS_KEPT = 32
-_BRACE_OR_COMMA = re.compile(r"[{},]")
-_RANGE = re.compile(r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d{1,18}))?")
+_BRACE_OR_COMMA = lazy_pattern(r"[{},]")
+_RANGE = lazy_pattern(r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d{1,18}))?")
 
 
 class Variables(NamedTuple):

@@ -26,13 +26,14 @@ from permission_system.policy.accesses import (
 )
 from permission_system.policy.shell.expansion import Arg, is_unknown, pattern_of, piece_of
 from permission_system.policy.verdict import Span
+from permission_system.text import lazy_pattern
 
 MAX_NAMES = 20_000
 MAX_MATCHES = 2_000
 _LONGEST_STEP = 4096
 
-_MAGIC = re.compile(r"[*?\[]")
-_CLASS = re.compile(r"\[[!^]?\[:\w+:]]")
+_MAGIC = lazy_pattern(r"[*?\[]")
+_CLASS = lazy_pattern(r"\[[!^]?\[:\w+:]]")
 
 _KNOWN_USES = {
     "read": SHOW,
@@ -59,13 +60,13 @@ _LOOSE_USES = {
 _LEFT_OUT_BY_GIT = (":!", ":^", ":(exclude")
 _WRITE_CALLS = ("output", "rewrite")
 
-_URL = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
-_SEPARATOR = re.compile(r"[=,:@]")
-_PROSE = re.compile(r"""[\s"'(){}<>|\\^]""")
-_ANCHORED = re.compile(r"/|\.\.?(?:/|\Z)|.*/\.\.(?:/|\Z)")
-_PATH_LIKE = re.compile(r"\.|.*(?:/|\.[A-Za-z]\w{0,7}\Z)")
-_SENT_FILE = re.compile(r"[^=@<]*+=?[@<]([^;]+)")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_URL = lazy_pattern(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
+_SEPARATOR = lazy_pattern(r"[=,:@]")
+_PROSE = lazy_pattern(r"""[\s"'(){}<>|\\^]""")
+_ANCHORED = lazy_pattern(r"/|\.\.?(?:/|\Z)|.*/\.\.(?:/|\Z)")
+_PATH_LIKE = lazy_pattern(r"\.|.*(?:/|\.[A-Za-z]\w{0,7}\Z)")
+_SENT_FILE = lazy_pattern(r"[^=@<]*+=?[@<]([^;]+)")
+_ASSIGNMENT = lazy_pattern(r"[A-Za-z_]\w*=")
 
 
 class WorkingFolder(NamedTuple):

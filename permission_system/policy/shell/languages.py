@@ -7,6 +7,7 @@ from functools import cache
 
 from permission_system.policy.effects import Effect
 from permission_system.policy.shell.expansion import is_unknown
+from permission_system.text import lazy_pattern
 
 Actions = Iterator[tuple[str, str]]
 """What a script does, as roles of the catalogue with their texts. What is not understood in full is `unknown`."""
@@ -55,10 +56,10 @@ def sed_actions(script: str) -> Actions:
                 yield "program", ""
 
 
-_AWK_TOKEN = re.compile(
+_AWK_TOKEN = lazy_pattern(
     r'[ \t]++|\\\n|\#[^\n]*+|("(?:\\.|[^\\"\n])*+"|[A-Za-z_]\w*+|[\d.]++|\|\||&&|>>|\+\+|--|.)', re.DOTALL
 )
-_AWK_REGEX = re.compile(r"(?:\\.|\[\^?+]?+(?:\[:\w*+:]|[^]/\\\n]|\\[^]/\n])*+]|[^\\/\n[])*+/")
+_AWK_REGEX = lazy_pattern(r"(?:\\.|\[\^?+]?+(?:\[:\w*+:]|[^]/\\\n]|\\[^]/\n])*+]|[^\\/\n[])*+/")
 _AWK_UNSEEN = frozenset(
     ["system", "getline", "extension", "ENVIRON", "ARGV", "ARGC", "PROCINFO", "SYMTAB", "FUNCTAB", "|", "@", "\\", '"']
 )
@@ -67,7 +68,7 @@ _AWK_BEFORE_A_REGEX = frozenset(
 )
 _AWK_CONTINUES = frozenset([",", "||", "&&", "?", ":"])
 _AWK_STREAMS = ('"/dev/stderr"', '"/dev/stdout"')
-_HIDES_CODE = re.compile(r'[^\n/"#]*+["#][^\n]*/')
+_HIDES_CODE = lazy_pattern(r'[^\n/"#]*+["#][^\n]*/')
 
 
 def awk_actions(script: str) -> Actions:

@@ -5,11 +5,12 @@ import re
 from permission_system.policy.shell.grammar import Outline
 from permission_system.policy.shell.syntax import AnyWord, Assignment, Budget, Redirect, Script, ScriptItem, Word
 from permission_system.policy.shell.words import BLANKS, GAP, WordBuilder, WordReader
+from permission_system.text import lazy_pattern
 
 _END = r"(?=(?:\\\n)*+(?:[ \t\n;&|()<>]|\Z))"
 _PLAIN = r"(?:[A-Za-z0-9_./:,@%+=^-]++|(?<=[A-Za-z0-9])~)++"
 _OPENER = rf"(?:\(|(?:[{{!]|if|while|until|for|select|case|\[\[){_END})"
-_START = re.compile(
+_START = lazy_pattern(
     rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
         (?P<operator>\Z|\n|;;&?|;&?|&&|&(?!>)|\|[|&]?|\(\(?|\))
       | (?P<keyword>[{{}}!]|if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|\[\[){_END}
@@ -19,18 +20,18 @@ _START = re.compile(
     )?""",
     re.VERBOSE,
 )
-_PLAIN_WORDS = re.compile(rf"(?:{_PLAIN}(?:[ \t]++|(?=[\n;&|)]|\Z)))++")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[.{0,200}?])?(\+?)=", re.ASCII)
-_REDIRECT = re.compile(r"(?:\d++|\{[A-Za-z_]\w*+})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
-_PATH_VARIABLE = re.compile(r"\{(?:PATH|path)}")
-_TEST_OPERATOR = re.compile(r"&&|\|\||[()|]|[<>](?!\()")
-_TEST_END = re.compile(rf"]]{_END}")
-_IN = re.compile(rf"in{_END}")
-_ESAC = re.compile(rf"esac{_END}")
-_FUNCTION_PARENTHESES = re.compile(r"[ \t]*+\([ \t]*+\)")
-_NO_PROGRAM = re.compile(r"\w+\+?=|\d+\Z|\{\w+}\Z")
-_LINE = re.compile(r"[^\n]*+")
-_JOINED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
+_PLAIN_WORDS = lazy_pattern(rf"(?:{_PLAIN}(?:[ \t]++|(?=[\n;&|)]|\Z)))++")
+_ASSIGNMENT = lazy_pattern(r"([A-Za-z_]\w*+)(\[.{0,200}?])?(\+?)=", re.ASCII)
+_REDIRECT = lazy_pattern(r"(?:\d++|\{[A-Za-z_]\w*+})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
+_PATH_VARIABLE = lazy_pattern(r"\{(?:PATH|path)}")
+_TEST_OPERATOR = lazy_pattern(r"&&|\|\||[()|]|[<>](?!\()")
+_TEST_END = lazy_pattern(rf"]]{_END}")
+_IN = lazy_pattern(rf"in{_END}")
+_ESAC = lazy_pattern(rf"esac{_END}")
+_FUNCTION_PARENTHESES = lazy_pattern(r"[ \t]*+\([ \t]*+\)")
+_NO_PROGRAM = lazy_pattern(r"\w+\+?=|\d+\Z|\{\w+}\Z")
+_LINE = lazy_pattern(r"[^\n]*+")
+_JOINED_LINE = lazy_pattern(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
 
 
 class Lexer(WordReader):

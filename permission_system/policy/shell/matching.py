@@ -19,12 +19,13 @@ from permission_system.policy.shell.lines import effect_of_line
 from permission_system.policy.shell.syntax import MAX_DEPTH
 from permission_system.policy.shell.usage import Invocation, invocation_of, program_of
 from permission_system.policy.wildcards import Index, Wildcard, is_wild
+from permission_system.text import lazy_pattern
 
-_HOME = re.compile(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")
-_GLUED_OPTION = re.compile(r"(?<!\S)\*(?=--?\w)")
-_PIPE = re.compile(r"\s*(?<!\|)\|(?!\|)\s*")
-_SUBCOMMAND = re.compile(r"[A-Za-z\d][\w:-]*\*?")
-_EXPANSION = re.compile(r"[$`*?\[\]{]")
+_HOME = lazy_pattern(r"(?<![^\s=])~(?=[/\s]|\Z)|\$HOME\b|\$\{HOME}")
+_GLUED_OPTION = lazy_pattern(r"(?<!\S)\*(?=--?\w)")
+_PIPE = lazy_pattern(r"\s*(?<!\|)\|(?!\|)\s*")
+_SUBCOMMAND = lazy_pattern(r"[A-Za-z\d][\w:-]*\*?")
+_EXPANSION = lazy_pattern(r"[$`*?\[\]{]")
 _AMBIGUOUS_TRIED = 4
 
 

@@ -16,17 +16,18 @@ from permission_system.policy.shell.expansion import Arg, is_computed, is_unknow
 from permission_system.policy.shell.files import FileFinder, WorkingFolder
 from permission_system.policy.shell.syntax import AnyWord, Budget, Script, Shape
 from permission_system.policy.verdict import SELF_PROTECTION, UNKNOWN_CODE, Action, Finding, Span
+from permission_system.text import lazy_pattern
 
 Folders = tuple[WorkingFolder, ...]
 Exits = tuple[Folders, Folders]  # where the shell may be after a command has succeeded, and after it has failed
 
 _MAX_FOLDERS = 8
 _VARIABLES_PER_STEP = 100
-_PROGRAM_VARIABLE = re.compile(table.PROGRAM_VARIABLES)
-_STEERING_VARIABLE = re.compile(table.STEERING_VARIABLES)
-_HARMLESS_VARIABLE = re.compile(table.HARMLESS_VARIABLES)
+_PROGRAM_VARIABLE = lazy_pattern(table.PROGRAM_VARIABLES)
+_STEERING_VARIABLE = lazy_pattern(table.STEERING_VARIABLES)
+_HARMLESS_VARIABLE = lazy_pattern(table.HARMLESS_VARIABLES)
 _SOME_TEMPORARY_FILE = "/tmp/tmp.XXXXXXXXXX"
-_SUBSCRIPT_CODE = re.compile(r"\w\[[^]]{0,200}?(?:\$\(|`)")
+_SUBSCRIPT_CODE = lazy_pattern(r"\w\[[^]]{0,200}?(?:\$\(|`)")
 
 
 class CallSite(NamedTuple):

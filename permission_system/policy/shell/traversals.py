@@ -11,10 +11,11 @@ from permission_system.policy.searches import ripgrep_search
 from permission_system.policy.shell.expansion import is_unknown
 from permission_system.policy.shell.syntax import MAX_DEPTH
 from permission_system.policy.shell.usage import GivenOption, Invocation
+from permission_system.text import lazy_pattern
 
 FIND_OPERATORS = frozenset("()!,")
 _NAME_TESTS = ("-name", "-iname", "-path", "-ipath", "-wholename", "-iwholename")
-_ALWAYS_TRUE = re.compile("-(print[0f]?|prune|ls|true|(max|min)?depth|xdev|[HLP])")
+_ALWAYS_TRUE = lazy_pattern("-(print[0f]?|prune|ls|true|(max|min)?depth|xdev|[HLP])")
 
 _Test = Callable[[GivenOption], bool | None]  # the result of one test on a file, or None if it may be either
 

@@ -1,6 +1,5 @@
 """Sorts a command's words into subcommands, options and operands, as its entry in the catalogue says."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, product
@@ -8,9 +7,10 @@ from itertools import islice, product
 from permission_system.policy import paths
 from permission_system.policy.effects.entries import BUILT_IN, FindProgram, Option, Usage, usage_of, with_operand_role
 from permission_system.policy.shell.expansion import piece_of
+from permission_system.text import lazy_pattern
 
-_IS_WHOLE = re.compile(r"--|-\d+\Z")
-_LONG_WITH_ONE_DASH = re.compile(r"-[A-Za-z]{2,}[-_=]")
+_IS_WHOLE = lazy_pattern(r"--|-\d+\Z")
+_LONG_WITH_ONE_DASH = lazy_pattern(r"-[A-Za-z]{2,}[-_=]")
 
 
 @dataclass(slots=True)

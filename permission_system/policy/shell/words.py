@@ -4,25 +4,26 @@ import re
 from abc import ABC, abstractmethod
 
 from permission_system.policy.shell.syntax import MARK, AnyWord, Budget, Expansion, Script, Word
+from permission_system.text import lazy_pattern
 
-BLANKS = re.compile(r"(?:[ \t]|\\\n)*+")
-GAP = re.compile(r"(?:[ \t\n]|\\\n|#[^\n]*+)*+")
+BLANKS = lazy_pattern(r"(?:[ \t]|\\\n)*+")
+GAP = lazy_pattern(r"(?:[ \t\n]|\\\n|#[^\n]*+)*+")
 
-_UNQUOTED = re.compile(r"""[^ \t\n;&|()<>'"`$\\]++""")
-_QUOTED_WORD = re.compile(r"""(?:'[^']*+'|"[^"`$\\]*+")(?![^ \t\n;&|)])""")
-_LIVE = re.compile(r"[*?\[~]|\{(?!\})")
-_ARRAY_NAME = re.compile(r"[A-Za-z_]\w*+\+?=", re.ASCII)
-_DOLLAR = re.compile(r"\$(?:\\\n)*+(?:([A-Za-z_](?:\w|\\\n)*+|[\d@*#?$!-])|([({\['\"]))?", re.ASCII)
-_ZSH_FLAGS = re.compile(r"[~=^+]++[A-Za-z_]\w*+", re.ASCII)
-_ZSH_RUNS = re.compile(r"\((?:#q)?[^|()]*?(?:e[^\w\s|)]|\+\w)|\(#q")
-_ZSH_GLOBS = re.compile(r"\$\{[=^]*~")
-_PARAMETER = re.compile(r"([A-Za-z_]\w*+|\d++|[@*])(\[[@*]])?(?:(?=(?:%/)?})|(:?[-=+?]))", re.ASCII)
-_BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)(`?)", re.DOTALL)
-_ANSI_C = re.compile(r"((?:[^'\\]|\\.)*+)('?)", re.DOTALL)
-_ANSI_C_ESCAPE = re.compile(r"\\(?:([0-7]{1,3})|x([\da-fA-F]{1,2})|u([\da-fA-F]{1,4})|U([\da-fA-F]{1,8})|c(.)|(.))")
+_UNQUOTED = lazy_pattern(r"""[^ \t\n;&|()<>'"`$\\]++""")
+_QUOTED_WORD = lazy_pattern(r"""(?:'[^']*+'|"[^"`$\\]*+")(?![^ \t\n;&|)])""")
+_LIVE = lazy_pattern(r"[*?\[~]|\{(?!\})")
+_ARRAY_NAME = lazy_pattern(r"[A-Za-z_]\w*+\+?=", re.ASCII)
+_DOLLAR = lazy_pattern(r"\$(?:\\\n)*+(?:([A-Za-z_](?:\w|\\\n)*+|[\d@*#?$!-])|([({\['\"]))?", re.ASCII)
+_ZSH_FLAGS = lazy_pattern(r"[~=^+]++[A-Za-z_]\w*+", re.ASCII)
+_ZSH_RUNS = lazy_pattern(r"\((?:#q)?[^|()]*?(?:e[^\w\s|)]|\+\w)|\(#q")
+_ZSH_GLOBS = lazy_pattern(r"\$\{[=^]*~")
+_PARAMETER = lazy_pattern(r"([A-Za-z_]\w*+|\d++|[@*])(\[[@*]])?(?:(?=(?:%/)?})|(:?[-=+?]))", re.ASCII)
+_BACKTICKS = lazy_pattern(r"`((?:[^`\\]|\\.)*+)(`?)", re.DOTALL)
+_ANSI_C = lazy_pattern(r"((?:[^'\\]|\\.)*+)('?)", re.DOTALL)
+_ANSI_C_ESCAPE = lazy_pattern(r"\\(?:([0-7]{1,3})|x([\da-fA-F]{1,2})|u([\da-fA-F]{1,4})|U([\da-fA-F]{1,8})|c(.)|(.))")
 _ANSI_C_LETTERS = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
-_IN_DOUBLE_QUOTES = re.compile(r'[^"`$\\]++')
-_IN_BRACKETS = re.compile(r"""[^(){}\[\]<>'"`$\\]++""")
+_IN_DOUBLE_QUOTES = lazy_pattern(r'[^"`$\\]++')
+_IN_BRACKETS = lazy_pattern(r"""[^(){}\[\]<>'"`$\\]++""")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 

@@ -1,6 +1,5 @@
 """Commands that run other commands: wrappers, runners and shells."""
 
-import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,12 +13,13 @@ from permission_system.policy.shell.state import Exits, ShellState
 from permission_system.policy.shell.traversals import FIND_OPERATORS, Root, Traversal
 from permission_system.policy.shell.usage import GivenOption, Invocation, parse
 from permission_system.policy.verdict import Span
+from permission_system.text import lazy_pattern
 
-SETTING = re.compile(r"[^=/\s]+=")
-_VERSIONED_PACKAGE = re.compile(r"(@?[\w./-]++)(?:@[\w.^~-]++|==[\w.]++|\[[\w,-]++])++")
+SETTING = lazy_pattern(r"[^=/\s]+=")
+_VERSIONED_PACKAGE = lazy_pattern(r"(@?[\w./-]++)(?:@[\w.^~-]++|==[\w.]++|\[[\w,-]++])++")
 _SCRIPT_FILE = (".py", ".js", ".mjs", ".ts", ".sh", ".rb")
 _ROOT_ROLES = ("read", "named", "mentioned", "maybe", "output")
-_PLAIN_WORDS = re.compile(r"[\w =./:,+-]*")
+_PLAIN_WORDS = lazy_pattern(r"[\w =./:,+-]*")
 _LISTS = (":::", "::::")
 _STEPS_PER_SEARCH = 10
 
