@@ -270,8 +270,8 @@ class PolicyChain:
             return inherited
         return [own._replace(metadata={**inherited[0].metadata, **own.metadata}) if inherited else own, *inherited]
 
-    def settings(self) -> PolicySettings:
-        return self._own.policy.settings(self._own.project)
+    def settings(self, *, fresh: bool = True) -> PolicySettings:
+        return self._own.policy.settings(self._own.project, fresh=fresh)
 
     def revision(self) -> str:
         return "+".join(bound.policy.revision(bound.project) for bound in self.members)

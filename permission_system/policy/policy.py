@@ -114,8 +114,13 @@ class Policy:
                 point.all(plugins)  # a mistake in one is the caller's, so it raises at once
         return Policy(self._base, self._environment, layered=self._layered, additions=Additions(plugins))
 
-    def settings(self, project: str) -> PolicySettings:
-        return self.stack(project).settings
+    def settings(self, project: str, *, fresh: bool = True) -> PolicySettings:
+        """What the policy states besides rules, such as `yoloMode`, as it applies in a project's folder.
+
+        Without `fresh` the files are not looked at again, which suits a caller that has just had a call judged.
+        """
+        stack = None if fresh else self._project(project).stack
+        return (stack or self.stack(project)).settings
 
     def revision(self, project: str) -> str:
         """Changes whenever the content of a layer, or the trust in one, changes."""
