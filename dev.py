@@ -1,6 +1,6 @@
-"""Run the example, the tests or the benchmarks with nothing but Python: dev.py demo|test|bench [ARGUMENTS].
+"""Run the example, the tests, the benchmarks or the manual's build: dev.py demo|test|bench|docs [ARGUMENTS].
 
-The first run installs what it needs into .venv.
+It needs nothing but Python. The first run installs what it needs into .venv.
 """
 
 import hashlib
@@ -21,6 +21,7 @@ JOBS = {
     "demo": ("", ["docs/examples/subagents/demo.py"]),
     "test": ("[test]", ["-m", "pytest", "-q", "-ra", "-n", str(WORKERS), "--dist", "worksteal"]),
     "bench": ("[test]", ["tests/benchmarks/run.py"]),
+    "docs": ("[docs]", ["-m", "mkdocs", "build", "--strict"]),
 }
 
 
