@@ -68,7 +68,11 @@ def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
     return cast("re.Pattern[str]", _LazyPattern(pattern, flags))
 
 
-class _LazyPattern:
+class _CompiledPattern:
+    """Has a pattern's methods as plain attributes. Python looks those up faster if a class has no `__getattr__`."""
+
+
+class _LazyPattern(_CompiledPattern):
     def __init__(self, pattern: str, flags: int) -> None:
         self.pattern = pattern
         self._flags = flags
@@ -76,7 +80,12 @@ class _LazyPattern:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # as when it is copied, and has no attributes yet
             raise AttributeError(name)
-        return vars(self).setdefault(name, getattr(re.compile(self.pattern, self._flags), name))
+        compiled = re.compile(self.pattern, self._flags)
+        for each in dir(compiled):
+            if not each.startswith("_"):
+                setattr(self, each, getattr(compiled, each))
+        self.__class__ = _CompiledPattern  # type: ignore[assignment]
+        return getattr(compiled, name)
 
 
 def _shows(char: str) -> bool:
