@@ -104,4 +104,14 @@ def _as_click_errors() -> Iterator[None]:
 @click.group(cls=CommandLine, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="permission-system")
 def cli() -> None:
-    """One policy, one inbox and one event stream for every agent you run."""
+    """One policy, one inbox and one event stream for every agent you run.
+
+    Your policy allows, denies or asks about each tool call that an agent makes. A call that it asks about waits as a
+    prompt until you answer. For help with one command, run `permission-system COMMAND --help`.
+
+    \b
+    Examples:
+      permission-system install claude-code    # gate a coding agent
+      permission-system check 'git push'       # see what the policy says
+      permission-system inbox                  # answer what is waiting
+    """

@@ -63,15 +63,24 @@ _DETAILS = {
 
 @click.command()
 @click.argument("ref", required=False)
-@click.option("--list", "once", is_flag=True, help="Print what waits, and exit.")
-@click.option("--forms", is_flag=True, help="List forms alone. Without it, --json lists prompts alone.")
+@click.option("--list", "once", is_flag=True, help="Print a list of what is waiting, and exit.")
+@click.option("--forms", is_flag=True, help="List only forms. Without this option, --json lists only prompts.")
 @tenants_option()
 @json_option
 def inbox_command(ref: str | None, once: bool, forms: bool, tenants: "Tenants", as_json: bool) -> None:
     """Answer the prompts and forms of all your agents.
 
-    In a terminal it stays open and shows each as it comes; elsewhere it prints a list. With REF, it prints that prompt
-    or form in full.
+    A prompt is a tool call or a question that waits for you. A form is a plugin's request for some values. In a
+    terminal, the inbox stays open and shows each one as it arrives. If the output is not a terminal, it prints a list
+    and exits.
+
+    REF is the id of one prompt or form, from the first column of the list. Give it to print that one in full.
+
+    \b
+    Examples:
+      permission-system inbox
+      permission-system inbox --list
+      permission-system inbox 4be0c1d27a90
     """
     from permission_system.console import waiting
 
@@ -147,30 +156,88 @@ def _print_whole(item: "Waiting") -> None:
 @click.argument("ref")
 @click.option("--allow", is_flag=True, help="Allow the call.")
 @click.option("--deny", is_flag=True, help="Deny the call.")
-@click.option("--reason", metavar="TEXT", help="With --deny: what the agent is told.")
-@click.option("--session", is_flag=True, help="With --allow: also calls like it, by this agent in this session.")
-@click.option("--whole-session", is_flag=True, help="The same, for every agent of the session.")
-@click.option("--project", is_flag=True, help="The same, for the project.")
-@click.option("--broad", is_flag=True, help="Grant the broad offer, such as all checks, where there is one.")
-@click.option("--pattern", multiple=True, metavar="PATTERN", help="Grant this instead; one for each that is offered.")
-@click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
-@click.option("--uses", type=click.IntRange(1), metavar="N", help="Allow N calls like it in all, counting this one.")
-@click.option("--edit", multiple=True, metavar="NAME=VALUE", help="With --allow: run it with this argument changed.")
-@click.option("--input", metavar="JSON", help="With --allow: the whole input to run; - reads it from standard input.")
-@click.option("--note", metavar="TEXT", help="With --allow: what the agent is told along with the result.")
-@click.option("--accept", is_flag=True, help="Start a plan, continue after a failure, accept a request, submit a form.")
-@click.option("--continue-task", is_flag=True, help="Continue after a failure, for the whole task.")
-@click.option("--revise", is_flag=True, help="Send back a plan, or the step after a failure.")
-@click.option("--decline", is_flag=True, help="Drop a plan, or decline an MCP request.")
-@click.option("--dismiss", is_flag=True, help="Dismiss a form, or cancel an MCP request.")
-@click.option("--feedback", metavar="TEXT", help="For a plan or a failure: what the agent is told.")
-@click.option("--set", multiple=True, metavar="KEY=VALUE", help="A question's or field's value. Implies --accept.")
-@click.option("--values", metavar="JSON", help="All the values as a JSON object; - reads it from standard input.")
+@click.option("--reason", metavar="TEXT", help="With --deny: tell the agent why.")
+@click.option(
+    "--session", is_flag=True, help="With --allow: also allow calls like it by this agent, until its session ends."
+)
+@click.option(
+    "--whole-session", is_flag=True, help="Like --session, but for the session's main agent and all its subagents."
+)
+@click.option(
+    "--project",
+    is_flag=True,
+    help="With --allow: also allow calls like it in this project, until you revoke the grant.",
+)
+@click.option(
+    "--broad",
+    is_flag=True,
+    help="Give the prompt's broad grant, such as \"run this project's checks\", if it offers one.",
+)
+@click.option(
+    "--pattern",
+    multiple=True,
+    metavar="PATTERN",
+    help="Grant this pattern instead of the one that the prompt offers. If it offers several, repeat the option "
+    "for each, in order.",
+)
+@click.option("--expires", type=duration, metavar="TIME", help="End the grant after this long, such as 30m or 7d.")
+@click.option(
+    "--uses", type=click.IntRange(1), metavar="N", help="With --allow: allow N calls like it in all, counting this one."
+)
+@click.option(
+    "--edit",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="With --allow: change one argument of the call before it runs. Can be repeated.",
+)
+@click.option(
+    "--input",
+    metavar="JSON",
+    help="With --allow: replace the call's whole input with this JSON object. Give - to read it from standard input.",
+)
+@click.option("--note", metavar="TEXT", help="With --allow: send the agent this text along with the call's result.")
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Start a plan, continue after a tool has failed, accept an MCP server's request, or submit a form.",
+)
+@click.option(
+    "--continue-task", is_flag=True, help="After a tool has failed: let the agent continue for the whole task."
+)
+@click.option(
+    "--revise", is_flag=True, help="Ask the agent to revise its plan, or the step that it proposes after a failure."
+)
+@click.option("--decline", is_flag=True, help="Drop a plan, or decline an MCP server's request.")
+@click.option("--dismiss", is_flag=True, help="Close a form without values, or cancel an MCP server's request.")
+@click.option("--feedback", metavar="TEXT", help="With an answer to a plan or a failure: send the agent this text.")
+@click.option(
+    "--set",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Answer one question, or fill in one field. Can be repeated, and implies --accept.",
+)
+@click.option(
+    "--values",
+    metavar="JSON",
+    help="Give all the answers or fields as one JSON object. Give - to read it from standard input.",
+)
 @json_option
 def answer_command(ref: str, as_json: bool, **options: Any) -> None:
     """Answer one prompt, or submit or dismiss one form.
 
-    REF is from `inbox`. Exits with 1, and changes nothing, if it is no longer waiting.
+    REF is its id, as `inbox --list` shows it. Answer a tool call with --allow or --deny. The options from --accept
+    onwards are for plans, questions and forms.
+
+    --allow alone allows this one call. Add --session or --project to give a grant, which also allows later calls like
+    it. `inbox REF` shows the grants that a prompt offers.
+
+    If the prompt is no longer waiting, nothing changes and the exit status is 1.
+
+    \b
+    Examples:
+      permission-system answer 4be0c1d27a90 --allow
+      permission-system answer 4be0c1d27a90 --allow --session --expires 2h
+      permission-system answer 4be0c1d27a90 --deny --reason 'Use staging'
     """
     from permission_system.console import waiting, wording
     from permission_system.inbox.form_models import Form
@@ -318,9 +385,16 @@ def _values(known: Any, given: dict[str, Any]) -> dict[str, Any]:
 @click.argument("switch", type=click.Choice(["on", "off"]), required=False)
 @json_option
 def away_command(switch: str | None, as_json: bool) -> None:
-    """Say that you are away from the desk, or back.
+    """Say that you are away from your desk, or back.
 
-    While it is on, asks go to the inbox first and wait there for up to a day. With no argument, it says which it is.
+    While away mode is on, prompts go to the inbox first, instead of opening the agent's own dialog. They wait there for
+    up to a day, so that you can answer from the inbox page or from chat.
+
+    Give `on` or `off` to switch it. With neither, it prints whether away mode is on.
+
+    \b
+    Example:
+      permission-system away on
     """
     from permission_system.inbox.prompts import Inbox
 
@@ -341,7 +415,18 @@ def away_command(switch: str | None, as_json: bool) -> None:
 @json_option
 @click.pass_context
 def grants_command(context: click.Context, tenants: "Tenants", as_json: bool) -> None:
-    """List what you allowed beyond one call, add to it, or revoke it."""
+    """List, add or revoke standing permissions.
+
+    A grant allows calls that match a pattern, in one session or one project, so that they no longer ask. You give one
+    when you answer a prompt for the session or the project. Without a subcommand, this lists the grants that are in
+    force.
+
+    \b
+    Examples:
+      permission-system grants
+      permission-system grants add 'npm test *'
+      permission-system grants revoke 90d1f3a6c2b4
+    """
     from permission_system.inbox.grants import Grants
 
     if context.invoked_subcommand and tenants:
@@ -374,13 +459,36 @@ def _broad_offers() -> Iterable[str]:
 
 @grants_command.command("add")
 @click.argument("pattern", required=False)
-@click.option("--tool", default="bash", metavar="NAME", help="Another tool; the pattern is then for its path or name.")
-@click.option("--effect", type=LateChoice(_effects), help="The worst that it covers. Default: the pattern's own.")
-@click.option("--broad", type=LateChoice(_broad_offers), help="In place of a pattern: all with this effect.")
-@click.option("--expires", type=duration, metavar="TIME", help="End the grant after, for example, 30m or 7d.")
+@click.option(
+    "--tool",
+    default="bash",
+    metavar="NAME",
+    help="Give the grant for this tool instead of bash. PATTERN then matches the call's path or name.",
+)
+@click.option(
+    "--effect",
+    type=LateChoice(_effects),
+    help="The most severe effect that the grant covers. Default: the effect of the command in PATTERN.",
+)
+@click.option(
+    "--broad",
+    type=LateChoice(_broad_offers),
+    help="Instead of a PATTERN: allow every call in the project that has this effect.",
+)
+@click.option("--expires", type=duration, metavar="TIME", help="End the grant after this long, such as 30m or 7d.")
 @click.option("--uses", type=click.IntRange(1), metavar="N", help="End the grant once it has allowed N calls.")
-@click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="A folder of the project.")
-@click.option("--tenant", metavar="NAME", type=tenant_name, help="For this tenant. Default: sessions with none.")
+@click.option(
+    "--cwd",
+    default=".",
+    type=click.Path(exists=True, file_okay=False),
+    help="Give the grant for the project that holds this folder. Default: the current folder.",
+)
+@click.option(
+    "--tenant",
+    metavar="NAME",
+    type=tenant_name,
+    help="Give the grant to this tenant's sessions. Default: sessions that have no tenant.",
+)
 @json_option
 def grants_add(
     pattern: str | None,
@@ -393,7 +501,17 @@ def grants_add(
     tenant: str | None,
     as_json: bool,
 ) -> None:
-    """Give a grant for this project without waiting for a prompt, such as 'npm test *'."""
+    """Give a grant for this project, without a prompt.
+
+    PATTERN says which commands it allows, and `*` in it matches any text. Put it in quotes. A grant only answers calls
+    that the policy asks about: it never allows what a rule denies.
+
+    \b
+    Examples:
+      permission-system grants add 'git push *' --expires 7d
+      permission-system grants add --tool edit 'docs/*'
+      permission-system grants add --broad check
+    """
     from permission_system import config
     from permission_system.inbox.grants import Grants
     from permission_system.ledger.models import refusing
@@ -424,7 +542,11 @@ def grants_add(
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @json_option
 def grants_revoke(ids: tuple[str, ...], as_json: bool) -> None:
-    """Take grants back, with the others that the same answer gave. Running agents ask again from their next call."""
+    """Take grants back.
+
+    Each ID is from the first column of `grants`. If one answer gave several grants, all of them are revoked together.
+    Running agents ask again from their next call.
+    """
     from permission_system.inbox.grants import Grants
 
     with open_ledger(as_json) as ledger:

@@ -22,21 +22,32 @@ service_argument = click.argument("service", type=click.Choice(SERVICES))
 
 @click.group()
 def chat_command() -> None:
-    """Answer and steer from Telegram or Slack."""
+    """Answer prompts and steer agents from Telegram or Slack.
+
+    Create a bot in the chat service, and connect it with `chat setup`. The bot runs inside `serve`.
+
+    \b
+    Example:
+      permission-system chat setup telegram --name ann
+    """
 
 
 @chat_command.command(context_settings={"allow_extra_args": True})
 @service_argument
-@click.option("--name", metavar="NAME", help="What the log calls this person. Default: your user name.")
-@common.tenants_option("Limit this person to a tenant.")
-@click.option("--new-token", is_flag=True, help="Ask for the bot's token although one is stored.")
+@click.option(
+    "--name", metavar="NAME", help="The name that the audit log uses for this person. Default: your user name."
+)
+@common.tenants_option("Limit this person to this tenant's sessions.")
+@click.option("--new-token", is_flag=True, help="Ask for the bot's token even if one is already stored.")
 @click.option(
     "--api-url", metavar="URL", help="Another address for the service's API, such as your own Bot API server."
 )
 def setup(service: str, name: str | None, tenants: "Tenants", new_token: bool, api_url: str | None) -> None:
-    """Set up a bot, and print a one-time code that pairs one person with it.
+    """Connect a bot, and pair one person with it.
 
-    The bot's token is asked for, or read from standard input. Run it again for each further person.
+    The argument names the chat service. The command asks for the bot's token, or reads it from standard input. It then
+    prints a one-time code, and whoever sends that code to the bot can answer your prompts. Run it again for each
+    further person.
     """
     from permission_system.ledger.services import Services
     from permission_system.plugins.chat import accounts
@@ -104,7 +115,7 @@ def _token(label: str, pattern: str) -> str:
 @chat_command.command("list")
 @common.json_option
 def list_(as_json: bool) -> None:
-    """Show each bot, how it fares, and who is paired with it."""
+    """List each bot, its state, and who is paired with it."""
     from permission_system.ledger.services import Services
     from permission_system.plugins.chat import accounts
 
@@ -145,7 +156,10 @@ def list_(as_json: bool) -> None:
 @click.argument("name", required=False)
 @click.option("--bot", is_flag=True, help="Remove the bot itself: its token, and everyone's pairing.")
 def remove(service: str, name: str | None, bot: bool) -> None:
-    """End one person's pairing at once, or remove the bot."""
+    """Unpair one person, or remove the bot.
+
+    The first argument names the chat service. NAME is the person, as `chat list` shows them. They lose access at once.
+    """
     from permission_system.ledger.services import Services
     from permission_system.plugins.chat import account_file, accounts
 

@@ -89,8 +89,18 @@ def moment(text: str) -> datetime:
             raise click.BadParameter(f"{text!r} is neither a time such as 2027-01-31 nor an age such as 2h.") from None
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, also for a refusal.")
-since_option = click.option("--since", type=moment, metavar="WHEN", help="A date or time, or an age such as 2h or 7d.")
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print JSON instead of text. If the request is refused, that is printed as JSON too.",
+)
+since_option = click.option(
+    "--since",
+    type=moment,
+    metavar="WHEN",
+    help="Use only what happened after WHEN: a date or time such as 2027-01-31, or an age such as 2h or 7d.",
+)
 
 
 @contextmanager
@@ -121,7 +131,9 @@ def tenant_name(given: str) -> str:
     return checked_tenant(given)
 
 
-def tenants_option(help: str = "Only this tenant's.") -> Callable[[Callable[..., T]], Callable[..., T]]:
+def tenants_option(
+    help: str = "Show only what belongs to this tenant.",
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """The command gets `tenants`: a set of names, or None if the option is not given."""
     return click.option(
         "--tenant",

@@ -20,18 +20,43 @@ _LOOK_EVERY = 0.5  # seconds between checks that the output still has a reader, 
 
 
 @click.command()
-@click.option("-f", "--follow", is_flag=True, help="Start at the present, or at --after, and keep printing.")
-@click.option("--channel", "channels", multiple=True, metavar="NAME", help="Only this channel. Can be repeated.")
-@click.option("--session", "session_id", metavar="ID", help="Only this session, by its id or the start of it.")
+@click.option(
+    "-f",
+    "--follow",
+    is_flag=True,
+    help="Keep printing events as they happen. It starts from now, unless you give --after.",
+)
+@click.option(
+    "--channel",
+    "channels",
+    multiple=True,
+    metavar="NAME",
+    help="Print only the events of this channel. Can be repeated.",
+)
+@click.option(
+    "--session",
+    "session_id",
+    metavar="ID",
+    help="Print only the events of this session. Give its id, or the start of its id.",
+)
 @tenants_option()
-@click.option("--after", metavar="CURSOR", help='Go on after the line with this cursor, or from the "beginning".')
+@click.option(
+    "--after",
+    metavar="CURSOR",
+    help='Start after the line that has this cursor. Give "beginning" to start with the oldest event.',
+)
 def events_command(
     follow: bool, channels: tuple[str, ...], session_id: str | None, tenants: "Tenants", after: str | None
 ) -> None:
     """Print the events of all your agents as JSON lines.
 
-    Without --follow, it prints those that are still kept, oldest first, and ends.
-    A line on the channel "gap" says that events were deleted before they could be printed.
+    Without --follow, it prints the events that are still stored, oldest first, and exits. Each line has a `channel`,
+    which names the kind of event, and a `cursor`, which you can pass to --after to go on from there. A line on the
+    channel "gap" says that some events were deleted before they could be printed.
+
+    \b
+    Example:
+      permission-system events --follow --channel permissions:decision
     """
     with tidy_on_signals():
         from permission_system.events.records import StreamEvent

@@ -35,9 +35,14 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the change w
 @click.argument("name", type=HOST)
 @dry_run_option
 def install_command(name: str, dry_run: bool) -> None:
-    """Put the hook into an agent's settings.
+    """Gate a coding agent by adding a hook to its settings.
 
-    Everything else in them is kept, and running it again is harmless.
+    The argument names the agent. Once the hook is installed, the agent puts each tool call to your policy before it
+    runs it. Everything else in its settings is kept, and it is safe to run this again.
+
+    \b
+    Example:
+      permission-system install claude-code
     """
     from permission_system.hook import install
 
@@ -80,9 +85,9 @@ def _save(files: "list[SettingsFile]", dry_run: bool, *, is_own: bool) -> None:
 @click.argument("name", type=HOST)
 @dry_run_option
 def uninstall_command(name: str, dry_run: bool) -> None:
-    """Take the hook out of an agent's settings.
+    """Remove the hook from a coding agent's settings.
 
-    Everything else in them is kept, as are your policy, grants and audit log.
+    The argument names the agent. Everything else in its settings is kept, and so are your policy, grants and audit log.
     """
     from permission_system.hook import install
 
@@ -98,10 +103,13 @@ def uninstall_command(name: str, dry_run: bool) -> None:
 @click.command()
 @click.argument("names", type=HOST, nargs=-1)
 def doctor_command(names: tuple[str, ...]) -> None:
-    """Prove that the hooks are installed, trusted and failing closed.
+    """Check that the hooks are installed and working.
 
-    With no host named, it examines those that have the hook. It also lints the policy. Run it in a project to have that
-    project's settings checked too. Exits with 1 if a hook is faulty or the policy cannot be read.
+    It checks that each hook is installed, that the agent trusts it, and that it blocks calls when something fails. It
+    also runs `lint` on your policy. Run it inside a project to check that project's settings too.
+
+    Name the agents to check, or name none to check all that have the hook. The exit status is 1 if no agent is gated, a
+    hook is faulty, or the policy cannot be read.
     """
     from permission_system.hook import doctor
 
@@ -141,13 +149,15 @@ def _lint() -> bool:
     "--wait",
     type=int,
     metavar="SECONDS",
-    help="The longest that a prompt may wait. Keep it below the host's timeout for the hook. [default: ten seconds "
-    "less than the host's default timeout]",
+    help="The longest time that a prompt may wait. Keep it below the agent's timeout for hooks. Default: ten "
+    "seconds less than the agent's default timeout.",
 )
 def hook_command(host: str, wait: int | None) -> None:
-    """Answer one event of an agent's hook; `install` sets this up.
+    """Handle one hook event (agents run this for you).
 
-    The host writes the event as JSON to standard input. If anything fails, the call is blocked with status 2.
+    `install` puts this command in an agent's settings, so you do not need to run it yourself. The argument names the
+    agent, which writes the event to standard input as JSON. If anything fails, the exit status is 2, which blocks the
+    tool call.
     """
     from permission_system.hook.client import run
 

@@ -16,14 +16,13 @@ from permission_system.cli.policy import create
 from permission_system.hook.settings_file import SettingsFile
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.files import Layer
-from permission_system.policy.history import History, PastCall, Prompts, logged_calls, replay
-from permission_system.policy.merging import merge
-from permission_system.policy.suggestions import EFFECTS, PROPOSED_EFFECTS, Proposal, suggest
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
     from permission_system.hook.agent_host import AgentHost
     from permission_system.plugins.importers import Importer, RulesFile
+    from permission_system.policy.history import History, PastCall, Prompts
+    from permission_system.policy.suggestions import Proposal
 
 _STARTER = "The starter preset also allows whatever only reads, asks before work is lost, and denies secret files."
 _SHOWN_OF_A_KIND = 10
@@ -53,19 +52,32 @@ host_option = click.option(
     type=LateChoice(lambda: [*_hosts_with_past_calls(), "all"]),
     is_flag=False,
     flag_value="all",
-    help="Read the agent's own transcripts instead of the audit log. Without a name: all.",
+    help="Read past calls from this agent's own transcripts instead of the audit log. Without a name, read those "
+    "of all agents.",
 )
 
 
 @click.command()
 @click.argument("file")
-@click.option("--from", "product", type=LateChoice(_importers), help="Default: guessed.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write a new file instead of printing.")
+@click.option(
+    "--from",
+    "product",
+    type=LateChoice(_importers),
+    help="The agent whose format FILE has. Default: guess it from the file.",
+)
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Write the policy to this new file instead of printing it."
+)
 @click.option("--merge", is_flag=True, help="Add the rules to your policy file, or to the file that --output names.")
 def import_command(file: str, product: str | None, output: Path | None, merge: bool) -> None:
     """Convert another agent's permission rules into a policy.
 
-    A rule that has no equal here is listed on standard error, with what became of it.
+    FILE is the other agent's settings or rules file. The policy is printed, unless you give --output or --merge. Each
+    rule that cannot be converted exactly is listed on standard error, with what was done instead.
+
+    \b
+    Example:
+      permission-system import .claude/settings.json --output imported.json
     """
     from permission_system.plugins.importers import IMPORTERS, RulesFile
 
@@ -112,7 +124,10 @@ def _guess(file: "RulesFile") -> "Importer":
 
 @click.command()
 @click.option(
-    "--policy", "file", metavar="FILE", help="Stands in for your policy file. Default: that file as it is now."
+    "--policy",
+    "file",
+    metavar="FILE",
+    help="Try this file in place of your own policy file. Default: your policy file as it is now.",
 )
 @host_option
 @since_option
@@ -121,9 +136,18 @@ def _guess(file: "RulesFile") -> "Importer":
 def replay_command(file: str | None, host: str | None, since: datetime | None, show_all: bool, as_json: bool) -> None:
     """Show which past decisions a policy would change.
 
-    It counts the prompts before and after. Each project's own policy still follows the file. Paths are
-    resolved as they are now.
+    Use it to try a policy before you adopt it. It judges your past calls again, lists those whose result differs, and
+    counts the prompts before and after. Nothing is run or changed.
+
+    Each project's own policy still applies on top of the one that you try. Paths and links are resolved as they are
+    now, not as they were then.
+
+    \b
+    Example:
+      permission-system replay --policy new.json --since 7d
     """
+    from permission_system.policy.history import replay
+
     policy = Policy.discover(file)
     history = _read_history(host, since)
     changes, prompts = replay(history, policy, Policy.discover() if file else policy)
@@ -149,11 +173,20 @@ def replay_command(file: str | None, host: str | None, since: datetime | None, s
 @click.command()
 @host_option
 @since_option
-@click.option("--at-least", default=3, type=click.IntRange(1), metavar="N", show_default=True, help="Approvals needed.")
-@click.option("--without", multiple=True, metavar="RULE", help="Leave out this effect or pattern. Can be repeated.")
-@click.option("--policy", "file", metavar="FILE", help="Stands in for your policy file.")
+@click.option(
+    "--at-least",
+    default=3,
+    type=click.IntRange(1),
+    metavar="N",
+    show_default=True,
+    help="Propose a rule only if it covers at least N calls that you allowed.",
+)
+@click.option(
+    "--without", multiple=True, metavar="RULE", help="Do not propose this effect or pattern. Can be repeated."
+)
+@click.option("--policy", "file", metavar="FILE", help="Propose rules for this file instead of your own policy file.")
 @click.option("--apply", is_flag=True, help="Show the change to the policy file, and write it once you agree.")
-@click.option("--yes", "-y", is_flag=True, help="With --apply, do not ask.")
+@click.option("--yes", "-y", is_flag=True, help="With --apply: write the change without asking.")
 @click.option("--json", "as_json", is_flag=True, help="Print the suggestions as JSON.")
 def suggest_command(
     host: str | None,
@@ -165,11 +198,19 @@ def suggest_command(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Propose a few rules for the calls that you keep accepting.
+    """Propose a few rules for the calls that you keep allowing.
 
-    None covers a call that can lose work, or one that you have ever refused.
+    It reads your past calls, and shows how many prompts the rules would have saved. No proposed rule covers a call that
+    can lose work, or one that you have ever denied. Nothing is changed unless you give --apply.
+
+    \b
+    Examples:
+      permission-system suggest --from-host
+      permission-system suggest --without run --apply
     """
     import tempfile
+
+    from permission_system.policy.suggestions import suggest
 
     if apply and as_json:
         raise click.UsageError("Give --apply or --json, not both.")
@@ -198,7 +239,9 @@ def suggest_command(
             say(f"Nothing was changed. Add --apply to write the rules to {path}, where they hold in every project.")
 
 
-def _show(proposal: Proposal) -> None:
+def _show(proposal: "Proposal") -> None:
+    from permission_system.policy.suggestions import EFFECTS, PROPOSED_EFFECTS
+
     click.secho("Calls  Allow", bold=True)
     for surface, pattern, approvals in proposal.suggestions:
         meaning = f"  ({PROPOSED_EFFECTS[pattern]})" if surface == EFFECTS else ""
@@ -210,7 +253,7 @@ def _show(proposal: Proposal) -> None:
         say(_RUNS_CODE)
 
 
-def _apply(path: Path, proposal: Proposal, *, is_agreed: bool) -> None:
+def _apply(path: Path, proposal: "Proposal", *, is_agreed: bool) -> None:
     notes: list[str] = []
     file = _with_added(path, proposal.addition, notes)
     click.echo()
@@ -228,8 +271,9 @@ def _apply(path: Path, proposal: Proposal, *, is_agreed: bool) -> None:
         say("Nothing was changed.")
 
 
-def _read_history(host: str | None, since: datetime | None, *, every_refusal: bool = False) -> History:
+def _read_history(host: str | None, since: datetime | None, *, every_refusal: bool = False) -> "History":
     from permission_system.events.audit import read_entries
+    from permission_system.policy.history import History, logged_calls
 
     if host is None:
         return History.of(logged_calls(read_entries(None if every_refusal else since)), since)
@@ -239,7 +283,7 @@ def _read_history(host: str | None, since: datetime | None, *, every_refusal: bo
     return history
 
 
-def _from_hosts(host: str) -> Iterator[PastCall]:
+def _from_hosts(host: str) -> Iterator["PastCall"]:
     for name, each in _hosts_with_past_calls().items():
         try:
             yield from each.past_calls() if host in ("all", name) else ()
@@ -257,11 +301,11 @@ def _why_empty(host: str | None, since: datetime | None) -> str:
     return f"No transcript in {' or '.join(folders)} has any calls{when}."
 
 
-def _counts(history: History, prompts: Prompts) -> dict[str, object]:
+def _counts(history: "History", prompts: "Prompts") -> dict[str, object]:
     return {"judged": history.judged, "skipped": history.unreadable, "prompts": prompts._asdict()}
 
 
-def _before_and_after(history: History, prompts: Prompts) -> str:
+def _before_and_after(history: "History", prompts: "Prompts") -> str:
     before, after = (f"{count} ({100 * count / history.judged:.0f} in 100)" for count in prompts)
     skipped = f" Skipped {history.unreadable} that masking made unreadable." if history.unreadable else ""
     return f"Prompts in {history.judged} calls: {before} before, {after} after.{skipped}"
@@ -274,6 +318,8 @@ def _users_file() -> Path:
 
 def _with_added(path: Path, addition: Mapping[str, Any], notes: list[str]) -> SettingsFile:
     """The file with the rules added, but not yet saved."""
+    from permission_system.policy.merging import merge
+
     file = SettingsFile(path)
     text = file.text if path.exists() else _NEW_FILE
     Layer.parse(text.encode(), "global", str(path))

@@ -19,10 +19,16 @@ _SAMPLE_SECONDS = 20
 
 
 @click.command()
-@click.option("--test", is_flag=True, help="Send a sample prompt to the plugins that listen, and report on each.")
+@click.option(
+    "--test", is_flag=True, help="Send a sample prompt to the plugins that notify you, and report whether each got it."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def plugins_command(test: bool, as_json: bool) -> None:
-    """List the plugins and their services, and why any is not working."""
+    """List the installed plugins, and whether they work.
+
+    Each plugin is shown with the hooks that it implements and the services that it runs. If one is off or has failed,
+    the list says why.
+    """
     from permission_system import PermissionSystem, Policy
     from permission_system.cli import plugin_commands
     from permission_system.plugins.importers import IMPORTERS

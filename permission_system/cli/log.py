@@ -4,53 +4,101 @@ import json
 import os
 import time
 from datetime import datetime
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from permission_hookspecs import Resolution
-from permission_hookspecs.tenants import Tenants, local_id, reaches
-from permission_system.cli.common import COLOURS, moment, since_option, tenants_option
-from permission_system.console.wording import with_arguments
-from permission_system.events import audit_search
-from permission_system.events.audit import AuditEntry
-from permission_system.events.audit_search import AuditFollower, AuditQuery
-from permission_system.ledger.models import refusing
+from permission_system.cli.common import COLOURS, LateChoice, moment, since_option, tenants_option
 from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.paths import find_project
 from permission_system.policy.verdict import BY_EFFECT
 from permission_system.text import one_line
 
+if TYPE_CHECKING:
+    from permission_hookspecs.tenants import Tenants
+    from permission_system.events.audit import AuditEntry
+
 _FOLLOW_SECONDS = 0.2
+
+
+def _resolutions() -> tuple[str, ...]:
+    from permission_hookspecs import Resolution
+
+    return get_args(Resolution)
 
 
 @click.command()
 @since_option
-@click.option("--until", type=moment, metavar="WHEN", help="Only what came before that.")
-@click.option("--result", type=click.Choice(["allow", "deny", "defer"]), help="defer: the agent's host decided.")
-@click.option("--resolution", type=click.Choice(get_args(Resolution)), metavar="NAME", help="Such as user_denied.")
-@click.option("--prompted", is_flag=True, help="Only calls for which a person was asked.")
-@click.option("--effect", type=click.Choice(EFFECTS), metavar="NAME", help="Such as destroy.")
-@click.option("--agent", "agent_name", metavar="NAME")
-@click.option("--project", metavar="FOLDER", help="A path such as `.`, or the name of a project's folder.")
-@click.option("--session", "session_id", metavar="ID", help="An id, or a beginning that only one has.")
+@click.option(
+    "--until", type=moment, metavar="WHEN", help="Use only what happened before WHEN, which is written as for --since."
+)
+@click.option(
+    "--result",
+    type=click.Choice(["allow", "deny", "defer"]),
+    help="Show only decisions with this result. defer means that the agent's own rules decided.",
+)
+@click.option(
+    "--resolution",
+    type=LateChoice(_resolutions),
+    metavar="NAME",
+    help="Show only calls that were decided in this way, such as policy_allow, user_denied or timed_out.",
+)
+@click.option("--prompted", is_flag=True, help="Show only calls that a person was asked about.")
+@click.option(
+    "--effect",
+    type=click.Choice(EFFECTS),
+    metavar="NAME",
+    help="Show only calls with this effect, such as read, edit or destroy.",
+)
+@click.option("--agent", "agent_name", metavar="NAME", help="Show only the calls of the agent with this name.")
+@click.option(
+    "--project",
+    metavar="FOLDER",
+    help="Show only calls in this project. Give a path such as `.`, or the name of the project's folder.",
+)
+@click.option(
+    "--session",
+    "session_id",
+    metavar="ID",
+    help="Show only the calls of this session. Give its id, or the start of its id.",
+)
 @tenants_option()
-@click.option("--tool", metavar="NAME")
-@click.option("--contains", metavar="TEXT", default="", help="Text in the command, path or target.")
-@click.option("--search", metavar="WORDS", default="", help="Also looks in the reason, rule, grant and who decided.")
-@click.option("-n", "--last", type=click.IntRange(0), metavar="N", help="Only the latest N.")
+@click.option("--tool", metavar="NAME", help="Show only calls of this tool, such as bash.")
+@click.option(
+    "--contains", metavar="TEXT", default="", help="Show only calls whose command, path or target contains this text."
+)
+@click.option(
+    "--search",
+    metavar="WORDS",
+    default="",
+    help="Show only decisions that contain all these words. Unlike --contains, it also looks in the reason, the "
+    "rule, the grant and who decided.",
+)
+@click.option("-n", "--last", type=click.IntRange(0), metavar="N", help="Show only the latest N decisions.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing decisions as they are made.")
-@click.option("--json", "as_json", is_flag=True, help="Print whole entries, one to a line.")
+@click.option("--json", "as_json", is_flag=True, help="Print each whole entry as one line of JSON.")
 def log_command(
     project: str | None,
     session_id: str | None,
-    tenants: Tenants,
+    tenants: "Tenants",
     last: int | None,
     follow: bool,
     as_json: bool,
     **conditions: Any,
 ) -> None:
-    """Show past decisions from the audit log."""
+    """Show past decisions from the audit log.
+
+    It prints one line for each tool call that was decided, oldest first, with secrets masked. If you give several
+    filters, a decision must pass all of them.
+
+    \b
+    Examples:
+      permission-system log --last 20
+      permission-system log --since 2h --result deny --project .
+    """
+    from permission_system.events.audit_search import AuditFollower, AuditQuery
+    from permission_system.ledger.models import refusing
+
     with refusing("invalid_request", "The log cannot be searched"):
         project, session_id = project and _project(project), _session(session_id, tenants)
         query = AuditQuery(**conditions, project=project, session_id=session_id, tenant=tenants)
@@ -74,17 +122,20 @@ def _project(given: str) -> str:
     return find_project(path) if os.path.isdir(path) else path
 
 
-def _session(given: str | None, tenants: Tenants) -> str | None:
-    if not given or any(audit_search.latest(AuditQuery(session_id=given, tenant=tenants), 1)):
+def _session(given: str | None, tenants: "Tenants") -> str | None:
+    from permission_hookspecs.tenants import local_id, reaches
+    from permission_system.events.audit_search import AuditQuery, latest, sessions_starting_with
+
+    if not given or any(latest(AuditQuery(session_id=given, tenant=tenants), 1)):
         return given
-    found = [id for id in audit_search.sessions_starting_with(given) if reaches(tenants, id)]
+    found = [id for id in sessions_starting_with(given) if reaches(tenants, id)]
     found = [id for id in found if local_id(id) == given] or found
     if len(found) > 1:
         raise click.ClickException(one_line(f"{len(found)} sessions begin with {given!r}: {', '.join(found[:5])}"))
     return found[0] if found else given
 
 
-def _show(entry: AuditEntry, as_json: bool) -> None:
+def _show(entry: "AuditEntry", as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(entry.model_dump(), default=datetime.isoformat))
         return
@@ -94,12 +145,14 @@ def _show(entry: AuditEntry, as_json: bool) -> None:
     who = f"[{names}] " if names else ""
     what = entry.tool if entry.value in (None, entry.tool) else f"{entry.tool}: {entry.value}"
     if entry.input and entry.value == entry.tool.lower():
+        from permission_system.console.wording import with_arguments
+
         what = with_arguments(entry.tool, entry.input)
     details = click.style(one_line(f"({_details(entry)})"), dim=True)
     click.echo(f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}  {project}  {result}  {one_line(who + what)}  {details}")
 
 
-def _details(entry: AuditEntry) -> str:
+def _details(entry: "AuditEntry") -> str:
     if entry.decided_by == "host":
         how = "the host decided"
     elif entry.decided_by in ("policy", "nobody"):

@@ -13,16 +13,27 @@ from permission_system.cli.running import RUNS_A_COMMAND, cannot_start, command_
 
 
 @click.command(context_settings=RUNS_A_COMMAND)
-@click.option("--name", metavar="NAME", required=True, help="The server's name in rules, as in NAME:TOOL.")
+@click.option(
+    "--name",
+    metavar="NAME",
+    required=True,
+    help="The name that rules use for this server. They name its tools as NAME:TOOL.",
+)
 @policy_option
-@click.option("--agent", metavar="NAME", help="The client's name in prompts, rules and the log.")
+@click.option("--agent", metavar="NAME", help="The agent name that prompts, rules and the log use for the client.")
 @command_argument
 def mcp_command(name: str, policy: str | None, agent: str | None, words: tuple[str, ...]) -> None:
     """Gate an MCP server, for any client.
 
-    Have the client start this in place of COMMAND, a server that speaks over stdio. Tool calls and resource reads are
-    judged. An ask goes to the parent or server if there is one, else to the inbox. Exits with COMMAND's status, or 128
-    plus its signal.
+    COMMAND starts an MCP server that speaks over standard input and output. In the client's settings, put this command
+    in its place. The policy then judges each tool call and resource read before the server gets it.
+
+    If the policy asks, the prompt goes to the parent agent or the permission server, if this process has one, and
+    otherwise to the inbox. The exit status is COMMAND's, or 128 plus the number of the signal that ended it.
+
+    \b
+    Example:
+      permission-system mcp --name files -- python files_server.py
     """
     import asyncio
 

@@ -49,11 +49,23 @@ _VALUE_WIDTH = 100
 
 @click.command()
 @click.option(
-    "--preset", type=LateChoice(lambda: names_of(PRESETS)), help="The preset to extend. For your own file: starter."
+    "--preset",
+    type=LateChoice(lambda: names_of(PRESETS)),
+    help="The preset to extend. Default: starter for your own policy, and none for a project's.",
 )
-@click.option("--project", is_flag=True, help="Start this project's policy instead of your own.")
+@click.option("--project", is_flag=True, help="Write this project's policy file instead of your own.")
 def init_command(preset: str | None, project: bool) -> None:
-    """Write a short policy file that extends a preset."""
+    """Write a short policy file to start from.
+
+    The file extends a preset, which is a ready-made set of rules, and has room for rules of your own. It never
+    overwrites a file that exists.
+
+    \b
+    Examples:
+      permission-system init
+      permission-system init --preset develop
+      permission-system init --project
+    """
     from permission_forwarding.files import private_dir
 
     if project:
@@ -92,13 +104,40 @@ def _json_object(_context: click.Context, _parameter: click.Parameter, text: str
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[COMMAND]")
-@click.option("--tool", default="bash", metavar="NAME", help="Another tool; the argument is then its path or name.")
-@click.option("--input", "input", metavar="JSON", callback=_json_object, help="The tool's whole input.")
-@click.option("--agent", metavar="NAME", help="Judge as this agent.")
-@click.option("--tenant", metavar="NAME", help="Judge for this tenant.")
-@click.option("--metadata", metavar="JSON", callback=_json_object, help="The session's metadata, for conditions.")
-@click.option("--cwd", default=".", type=click.Path(exists=True, file_okay=False), help="Judge as if run here.")
-@click.option("--policy", "file", metavar="FILE", envvar=config.POLICY_VARIABLE, help="Use only this policy.")
+@click.option(
+    "--tool",
+    default="bash",
+    metavar="NAME",
+    help="Check a call of this tool instead of bash. The argument is then the call's path or name.",
+)
+@click.option(
+    "--input",
+    "input",
+    metavar="JSON",
+    callback=_json_object,
+    help="Give the call's whole input as a JSON object, instead of COMMAND.",
+)
+@click.option("--agent", metavar="NAME", help="Apply the rules for the agent with this name.")
+@click.option("--tenant", metavar="NAME", help="Judge the call as if a session of this tenant made it.")
+@click.option(
+    "--metadata",
+    metavar="JSON",
+    callback=_json_object,
+    help="A JSON object that the rules' conditions see as the session's metadata.",
+)
+@click.option(
+    "--cwd",
+    default=".",
+    type=click.Path(exists=True, file_okay=False),
+    help="Judge the call as if it ran in this folder.",
+)
+@click.option(
+    "--policy",
+    "file",
+    metavar="FILE",
+    envvar=config.POLICY_VARIABLE,
+    help="Use only this policy file, instead of your own and the project's.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
 def check_command(
     words: tuple[str, ...],
@@ -111,10 +150,17 @@ def check_command(
     file: str | None,
     as_json: bool,
 ) -> None:
-    """Show the verdict on each part of a call, without running it.
+    """Show what the policy says about a call, without running it.
 
-    The project's grants count. Quote the command, or give `-` to read it from standard input.
-    Exits 0 for allow, 3 for ask, 4 for deny, and 1 if the policy is broken.
+    COMMAND is a shell command. Put it in quotes, or give - to read it from standard input. The output has the verdict
+    on the whole call, and then the rule that decides each part of it. The project's grants are taken into account.
+
+    The exit status is 0 for allow, 3 for ask, 4 for deny, and 1 if the policy cannot be read.
+
+    \b
+    Examples:
+      permission-system check 'git status && git push'
+      permission-system check --tool read ~/notes.md
     """
     if bool(words) == (input is not None) and (words or tool == "bash"):
         raise click.UsageError("Give either a command, such as 'git push', or --input.")
@@ -242,7 +288,8 @@ def _cut(value: str) -> str:
 def lint_command(files: tuple[str, ...]) -> None:
     """Find rules that never match, never decide or allow too much.
 
-    Without a file, looks at your policy and this project's. Exits 1 if it finds anything.
+    Each FILE is a policy file to examine. With none, it examines your own policy and this project's. The exit status is
+    1 if it finds a problem.
     """
     from permission_system.policy.lint import lint
 
@@ -263,9 +310,15 @@ def lint_command(files: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("folder", default=".", type=click.Path(exists=True, file_okay=False))
-@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+@click.option("--revoke", is_flag=True, help="Stop trusting the project's policy.")
 def trust_command(folder: str, revoke: bool) -> None:
-    """Let a project's policy loosen your own, until it is edited."""
+    """Let a project's policy allow more than your own does.
+
+    Until you trust it, a project's policy file can only make your rules stricter. Read the file first. The trust ends
+    as soon as the file changes.
+
+    FOLDER is any folder of the project. The default is the current folder.
+    """
     from permission_forwarding.files import private_dir, write_atomically
     from permission_system.policy.repository import checkouts
 
@@ -295,7 +348,10 @@ def trust_command(folder: str, revoke: bool) -> None:
 
 @click.command()
 def schema_command() -> None:
-    """Print the JSON Schema of a policy file, for editors."""
+    """Print the JSON Schema of a policy file.
+
+    An editor can use it to complete keys and mark mistakes while you write a policy.
+    """
     from permission_system.policy.schema import json_schema
 
     click.echo(json.dumps(json_schema(), indent=2))

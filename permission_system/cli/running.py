@@ -30,23 +30,40 @@ _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal
 DENIED = os.EX_NOPERM
 RUNS_A_COMMAND = {"allow_interspersed_args": False}
 
-policy_option = click.option("--policy", metavar="FILE", help="Judge by this file alone.")
-inbox_option = click.option("--inbox", is_flag=True, help="Let asks wait in the inbox, not on the terminal.")
-tenant_option = click.option("--tenant", metavar="NAME", type=tenant_name, help="The tenant that it works for.")
+policy_option = click.option(
+    "--policy", metavar="FILE", help="Use only this policy file, instead of your own and the project's."
+)
+inbox_option = click.option(
+    "--inbox", is_flag=True, help="Let prompts wait in the inbox, instead of showing them on the terminal."
+)
+tenant_option = click.option(
+    "--tenant",
+    metavar="NAME",
+    type=tenant_name,
+    help="Work for this tenant: a customer or team whose sessions and grants are kept apart from others'.",
+)
 command_argument = click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 
 
 @click.command(context_settings=RUNS_A_COMMAND)
 @policy_option
-@click.option("--agent", metavar="NAME", help="The command's name in prompts, rules and the log.")
+@click.option("--agent", metavar="NAME", help="The agent name that prompts, rules and the log use for COMMAND.")
 @tenant_option
 @inbox_option
 @command_argument
 def run_command(policy: str | None, agent: str | None, tenant: str | None, inbox: bool, words: tuple[str, ...]) -> None:
-    """Run a headless command, and answer its asks here.
+    """Run a program, and answer its agents' prompts here.
 
-    COMMAND and its descendants become subagents: what they ask appears on this terminal. With no terminal their asks
-    go to this command's own parent, or else are refused. Exits with COMMAND's status, or 128 plus its signal.
+    COMMAND is a program that uses permission-system but has no way to ask you itself, such as a headless agent or a
+    script that calls `exec`. It and the processes that it starts become subagents: their prompts appear on this
+    terminal.
+
+    If there is no terminal, the prompts go to the agent that started `run`. If there is none, the calls are denied. The
+    exit status is COMMAND's, or 128 plus the number of the signal that ended it.
+
+    \b
+    Example:
+      permission-system run --agent builder -- python agent.py
     """
     from permission_system import PermissionSystem, Policy
     from permission_system.console.dialog import FormDialogs, TerminalDialog
@@ -119,7 +136,7 @@ def _run(words: Sequence[str], variables: Mapping[str, str], terminal: "Terminal
 
 @click.command(context_settings=RUNS_A_COMMAND)
 @policy_option
-@click.option("--agent", metavar="NAME", help="The caller's name in prompts, rules and the log.")
+@click.option("--agent", metavar="NAME", help="The agent name that prompts, rules and the log use for the caller.")
 @tenant_option
 @inbox_option
 @command_argument
@@ -128,8 +145,15 @@ def exec_command(
 ) -> None:
     """Gate one command, and run it if it is allowed.
 
-    It is judged as a call to the bash tool. An ask goes to the parent or server if there is one, else to the terminal.
-    A grant for the session lasts for the calling script. Exits with COMMAND's status, or with 77 if it may not run.
+    The policy judges COMMAND as a call of the bash tool. If it asks, the prompt goes to the parent agent or the server,
+    if this process has one, and otherwise to the terminal. A grant "for the session" lasts as long as the script or
+    shell that calls `exec`.
+
+    The exit status is COMMAND's, or 77 if it was not allowed to run.
+
+    \b
+    Example:
+      permission-system exec -- git push origin main
     """
     logging.getLogger("permission_system.gate").addHandler(logging.NullHandler())  # the denial says it all
     try:

@@ -21,14 +21,34 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8477, show_default=True, help="0 picks one.")
-@click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="Another name that clients may call it by.")
-@click.option("--named-tokens-only", is_flag=True, help="Neither accept nor print this user's local token.")
-@click.option("--services-only", is_flag=True, help="Run the plugins' services, and open no port.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8477,
+    show_default=True,
+    help="The port to listen on. Give 0 to pick a free one.",
+)
+@click.option(
+    "--allow-host",
+    "hosts",
+    metavar="NAME",
+    multiple=True,
+    help="Also accept requests for this host name, such as that of a proxy. Can be repeated.",
+)
+@click.option(
+    "--named-tokens-only",
+    is_flag=True,
+    help="Accept only tokens from `tokens create`. Your local token is neither accepted nor printed.",
+)
+@click.option("--services-only", is_flag=True, help="Run only the plugins' services, and open no port.")
 def serve_command(host: str, port: int, hosts: tuple[str, ...], named_tokens_only: bool, services_only: bool) -> None:
     """Serve the inbox page and the HTTP API, and run services.
 
-    It prints the page's address, which holds your token: whoever has it can answer for you.
+    Services are the long-running parts of plugins, such as the chat bots. The command runs until you stop it. To keep
+    it running in the background, use `service install`.
+
+    It prints the address of the inbox page. That address contains your token, so keep it private: whoever has it can
+    answer for you.
     """
     if services_only:
         refuse_port_options(click.get_current_context())
@@ -81,7 +101,14 @@ def _run_services() -> None:
 
 @click.group()
 def tokens_command() -> None:
-    """Create, list and revoke tokens for the server."""
+    """Create, list and revoke tokens for the server.
+
+    A token lets a remote agent or another person use the HTTP API and the inbox page that `serve` provides.
+
+    \b
+    Example:
+      permission-system tokens create build-1 --role agent
+    """
 
 
 @tokens_command.command()
@@ -92,17 +119,20 @@ def tokens_command() -> None:
     required=True,
     help="An agent can only ask. An approver can answer, steer and read everything.",
 )
-@tenants_option("Limit it to a tenant's sessions.")
+@tenants_option("Limit the token to this tenant's sessions.")
 def create(name: str, role: "Role", tenants: "Tenants") -> None:
-    """Print a new token. It cannot be shown again."""
+    """Create a token, and print it.
+
+    NAME says whose token it is, and appears in the audit log. Copy the token now, because it cannot be shown again.
+    """
     with _tokens() as tokens:
         click.echo(tokens.create(name, role, tenants))
 
 
 @tokens_command.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def list_(as_json: bool) -> None:
-    """Show each token's name, role, date and tenants."""
+    """List each token's name, role, date and tenants."""
     with _tokens() as tokens:
         found = tokens.all()
     if as_json:
@@ -120,7 +150,11 @@ def list_(as_json: bool) -> None:
 @tokens_command.command()
 @click.argument("name")
 def revoke(name: str) -> None:
-    """End a token on every server, with its streams and waiting asks."""
+    """Revoke a token.
+
+    NAME is the token's name, as `tokens list` shows it. Every server stops accepting the token, closes its event
+    streams and cancels the calls that it has waiting.
+    """
     with _tokens() as tokens:
         tokens.revoke(name)
     click.echo(f"Revoked {name}.")

@@ -15,14 +15,18 @@ _NOT_RUNNING = 3  # as `systemctl status` has it
 
 @click.group()
 def service_command() -> None:
-    """Keep `serve` running, with systemd or launchd."""
+    """Keep `serve` running in the background.
+
+    It uses a systemd user unit on Linux, and a launchd agent on macOS.
+    """
 
 
 @service_command.command(params=[*serve_command.params])
 def install(**options: Any) -> None:
-    """Start `serve` now, at each login and whenever it ends. It takes the options of `serve`.
+    """Start `serve` now, and keep it running.
 
-    Run it again to change them, or to restart `serve` after an upgrade or a change to settings.json.
+    It is started again at each login, and whenever it exits. The options are those of `serve`. Run this command again
+    to change them, or to restart `serve` after an upgrade or a change to settings.json.
     """
     from permission_system.config.settings import load_settings
 
@@ -68,14 +72,20 @@ def _as_arguments(options: dict[str, Any]) -> list[str]:
 
 @service_command.command()
 def uninstall() -> None:
-    """Stop `serve`, and no longer start it. The ledger and the settings stay."""
+    """Stop `serve`, and no longer start it at login.
+
+    Your prompts, grants, tokens and settings are kept.
+    """
     manager = autostart.for_this_machine()
     click.echo(f"Stopped and removed: {one_line(str(manager.file))}" if manager.uninstall() else "It is not installed.")
 
 
 @service_command.command()
 def status() -> None:
-    """Say whether it is installed and running. Exits with 3 if it is not."""
+    """Say whether the service is installed and running.
+
+    The exit status is 3 if it is not running.
+    """
     manager = autostart.for_this_machine()
     if not manager.file.exists():
         click.echo("It is not installed. Install it with: permission-system service install")

@@ -26,9 +26,13 @@ _WAITS_FOR = {"steering": "the running turn", "followup": "the next turn", "turn
 @common.tenants_option()
 @common.json_option
 def sessions_command(session: str | None, tenants: "Tenants", as_json: bool) -> None:
-    """List running agents, and their turns.
+    """List running agents and their turns.
 
-    With SESSION (an id, the start of one, or an agent's name), also list its messages and their fates.
+    A session is one run of an agent. A turn is one stretch of its work, such as its response to one request. Use the
+    ids in this list with `steer` and `stop`.
+
+    SESSION is a session's id, the start of its id, or an agent's name. Give it to see that session alone, with the
+    messages that were sent to it and what became of each.
     """
     from permission_system.steering.client import Steering
 
@@ -84,13 +88,33 @@ def _print_sessions(found: "list[SessionInfo]") -> None:
 @click.command()
 @click.argument("session")
 @click.argument("text")
-@click.option("--turn", metavar="ID", help="Send only if this turn, as `sessions` showed it, is still running.")
-@click.option("--guard", metavar="JSON", help="Send only if nothing changed since `sessions --json` gave this guard.")
-@click.option("--no-guard", is_flag=True, help="Send whatever the agent is doing by now.")
+@click.option("--turn", metavar="ID", help="Send only if the turn with this id, from `sessions`, is still running.")
+@click.option(
+    "--guard",
+    metavar="JSON",
+    help='Send only if the turn has not changed since `sessions --json` printed this value as "guard".',
+)
+@click.option("--no-guard", is_flag=True, help="Send the message even if the agent has moved on to another turn.")
 @click.option("--next-turn", is_flag=True, help="Hold the message until the running turn has ended.")
-@click.option("--attach", multiple=True, metavar="PATH_OR_URL", help="Something for the agent's host to read.")
-@click.option("--id", "message_id", metavar="ID", help="The message's id. Sending it again makes no second message.")
-@click.option("--wait", type=common.seconds, default=2, metavar="SECONDS", help="Await its fate (default: 2).")
+@click.option(
+    "--attach",
+    multiple=True,
+    metavar="PATH_OR_URL",
+    help="Attach a file or a URL for the agent's program to read. Can be repeated.",
+)
+@click.option(
+    "--id",
+    "message_id",
+    metavar="ID",
+    help="Choose the message's id. Sending again with the same id makes no second message, so a retry is safe.",
+)
+@click.option(
+    "--wait",
+    type=common.seconds,
+    default=2,
+    metavar="SECONDS",
+    help="How long to wait for the agent to take the message. Default: 2.",
+)
 @common.json_option
 def steer_command(
     session: str,
@@ -104,10 +128,17 @@ def steer_command(
     wait: float,
     as_json: bool,
 ) -> None:
-    """Send a message to a running agent's turn.
+    """Send a message to an agent while it works.
 
-    SESSION is an id from `sessions`, the start of one, or an agent's name. With - as TEXT, it is read from standard
-    input. Exits with 1 if the turn has moved on, or the message will never run.
+    SESSION is an id from `sessions`, the start of an id, or an agent's name. TEXT is the message. Give - to read it
+    from standard input.
+
+    By default, the message is sent only if the turn that is running now is still running when the message is recorded.
+    The exit status is 1 if the message was refused, or will never reach the agent.
+
+    \b
+    Example:
+      permission-system steer builder 'Use the staging database'
     """
     from permission_system.ledger.clients import wait_until
     from permission_system.steering.client import Steering
@@ -168,18 +199,38 @@ def _located(attachment: str) -> str:
 
 @click.command()
 @click.argument("session")
-@click.option("--turn", metavar="ID", help="Interrupt this turn, if it is still the running one.")
-@click.option("--message", metavar="ID", help="Retract this message or, if a turn has it, interrupt that turn.")
-@click.option("--id", "operation_id", metavar="ID", help="The Stop's id. Repeating it gives the first result.")
-@click.option("--wait", type=common.seconds, default=0, metavar="SECONDS", help="Await the end of the turn.")
+@click.option("--turn", metavar="ID", help="Interrupt the turn with this id, if it is still running.")
+@click.option(
+    "--message",
+    metavar="ID",
+    help="Take back the message with this id. If a turn has already taken it, interrupt that turn.",
+)
+@click.option(
+    "--id",
+    "operation_id",
+    metavar="ID",
+    help="Choose an id for this request. Repeating it with the same id gives the first result, so a retry is safe.",
+)
+@click.option(
+    "--wait",
+    type=common.seconds,
+    default=0,
+    metavar="SECONDS",
+    help="How long to wait for the turn to end. Default: do not wait.",
+)
 @common.json_option
 def stop_command(
     session: str, turn: str | None, message: str | None, operation_id: str | None, wait: float, as_json: bool
 ) -> None:
-    """Interrupt one exact turn, or retract one message.
+    """Interrupt an agent's turn, or take back a message.
 
-    SESSION is an id from `sessions`, the start of one, or an agent's name. Exits with 1, and stops nothing, if that
-    turn is over.
+    SESSION is an id from `sessions`, the start of an id, or an agent's name. You must give --turn or --message, so that
+    you cannot stop a turn that began after you looked. If the turn is already over, nothing is stopped and the exit
+    status is 1.
+
+    \b
+    Example:
+      permission-system stop builder --turn turn-5f02a7c1e933 --wait 10
     """
     from permission_system.steering.client import Steering
 
@@ -202,9 +253,20 @@ def stop_command(
 
 
 @click.command()
-@click.option("--tmux", "pane", metavar="PANE", help="A tmux pane: its id, such as %3, or SESSION[:WINDOW[.PANE]].")
-@click.option("--socket", metavar="PATH", help="The tmux server's socket, as for tmux -S.")
-@click.option("--to", nargs=2, metavar="PROVIDER TARGET", help="A terminal of a provider that a plugin adds.")
+@click.option(
+    "--tmux",
+    "pane",
+    metavar="PANE",
+    help="Type into this tmux pane. Give its id, such as %3, or SESSION[:WINDOW[.PANE]].",
+)
+@click.option("--socket", metavar="PATH", help="With --tmux: the socket of the tmux server, as for `tmux -S`.")
+@click.option(
+    "--to",
+    nargs=2,
+    metavar="PROVIDER TARGET",
+    help="Type into another kind of terminal. PROVIDER is the kind, which a plugin adds, and TARGET names the "
+    "terminal.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.argument("text", required=False)
 def send_command(
@@ -212,8 +274,14 @@ def send_command(
 ) -> None:
     """Type a message into the terminal of a running agent.
 
-    Nothing is written if the terminal shows a dialog or has no agent in its foreground. Without TEXT, or with -, the
-    message is read from standard input. Exits with 0 only if the message was sent.
+    TEXT is the message. If it is left out or is -, the message is read from standard input.
+
+    Nothing is typed if the terminal shows a permission dialog, or if no agent is running in its foreground. The exit
+    status is 0 only if the message was sent.
+
+    \b
+    Example:
+      permission-system send --tmux %3 'Leave the migrations alone'
     """
     from permission_system import PermissionSystem
     from permission_system.terminals.providers import TmuxProvider
