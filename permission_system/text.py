@@ -6,7 +6,7 @@ Also has `lazy_pattern`, for the modules that read such text with many regular e
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, AnyStr, cast
 
 Span = tuple[int, int]  # the start and the end of a part of a text
 
@@ -60,12 +60,12 @@ def as_json_text(data: Any) -> str:
         raise ValueError("it is nested too deeply") from None
 
 
-def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
+def lazy_pattern(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     """Like `re.compile`, but it compiles on first use, so a short process pays only for the patterns that it needs.
 
     Call the result's own methods: functions such as `re.sub` do not take it.
     """
-    return cast("re.Pattern[str]", _LazyPattern(pattern, flags))
+    return cast("re.Pattern[AnyStr]", _LazyPattern(pattern, flags))
 
 
 class _CompiledPattern:
@@ -73,7 +73,7 @@ class _CompiledPattern:
 
 
 class _LazyPattern(_CompiledPattern):
-    def __init__(self, pattern: str, flags: int) -> None:
+    def __init__(self, pattern: str | bytes, flags: int) -> None:
         self.pattern = pattern
         self._flags = flags
 
