@@ -34,7 +34,7 @@ def install(extras: str) -> None:
     print("Installing into .venv ...", file=sys.stderr)
     if not (VENV / "bin/pip").exists():
         venv.create(VENV, with_pip=True)
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
     if subprocess.run([*pip, "--editable", f"{ROOT}{extras}", NOTIFIER]).returncode:
         sys.exit("The installation failed; pip's message is above.")
     stamp.touch()
@@ -52,6 +52,7 @@ def main() -> None:
     install(extras)
     os.chdir(ROOT)
     os.environ["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip compiled nothing, since most of it is never imported
     os.execv(PYTHON, [str(PYTHON), *command, *arguments])
 
 

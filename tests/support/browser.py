@@ -10,7 +10,8 @@ from permission_system import PermissionSystem
 from permission_system.inbox.prompts import open_prompt
 from support import eventually
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+_NAMES = ["chromium-headless-shell", "chromium", "chromium-browser"]  # the first needs a third less CPU
+CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 ABSENT = "chromium is not on PATH"
 
 _OFFLINE = [
