@@ -1,13 +1,18 @@
-"""What one approval adds to a run: through an adapter, durable and audited, and by the framework's stop and resume.
+"""What one durable approval adds to a run: through our gate, and by the framework's own means.
 
-The rows for a saved run compare like with like: both sides pause, save it to a file or SQLite, load it and resume.
+Ours is durable while the run waits in place, as the prompt and its answer are in the ledger and the decision is in the
+audit log. The framework's own is durable once the run is stopped, saved to a file or SQLite, loaded and resumed. Each
+run has one tool call, a scripted model and an approval that comes at once.
 """
 
 import asyncio
+import random
 import sqlite3
 import statistics
 import tempfile
 import time
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 
 import agents
@@ -18,6 +23,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -40,83 +46,12 @@ async def bash(command: str) -> str:
     return "ok"
 
 
-async def allow_async(_prompt):
+def allow(_prompt):
     return Answer.allow()
 
 
-async def pydantic_ai_reply(messages, _):
-    return ModelResponse([ToolCallPart("bash", ARGUMENTS, "id") if len(messages) == 1 else TextPart("done")])
-
-
-def openai_agent(tool):
-    steps = [[function_call("bash", ARGUMENTS, call_id="id")], [assistant_message("done")]]
-    return agents.Agent("worker", model=ScriptedModel(steps), tools=[tool])
-
-
-def langchain_reply(messages):
-    return ai_message(("bash", ARGUMENTS)) if len(messages) == 1 else ai_message()
-
-
-def langchain_tool():
-    return StructuredTool.from_function(lambda command: ran.append(command), bash, "bash", "Run a command.")
-
-
-def pydantic_ai_runs(session):
-    model = FunctionModel(pydantic_ai_reply)
-    plain = pydantic_ai.Agent(model, tools=[bash])
-    gated = pydantic_ai.Agent(model, tools=[bash], capabilities=[Permissions(session)])
-    pausing = pydantic_ai.Agent(
-        model,
-        tools=[pydantic_ai.Tool(bash, requires_approval=True)],
-        output_type=[str, pydantic_ai.DeferredToolRequests],
-    )
-
-    async def native():
-        history = (await pausing.run("go")).all_messages()
-        approval = pydantic_ai.DeferredToolResults(approvals={"id": True})
-        await pausing.run(message_history=history, deferred_tool_results=approval)
-
-    return lambda: plain.run("go"), native, lambda: gated.run("go")
-
-
-def openai_agents_runs(session):
-    plain, pausing, gated = (agents.function_tool(bash, needs_approval=needs) for needs in (False, True, False))
-    runner = GatedRunner(session)
-
-    async def native():
-        worker = openai_agent(pausing)
-        result = await agents.Runner.run(worker, "go")
-        state = result.to_state()
-        state.approve(result.interruptions[0])
-        await agents.Runner.run(worker, state)
-
-    return lambda: agents.Runner.run(openai_agent(plain), "go"), native, lambda: runner.run(openai_agent(gated), "go")
-
-
-def langchain_runs(session, is_async=True):
-    async def respond_async(messages):
-        return langchain_reply(messages)
-
-    async def invoke(agent, *inputs):
-        thread = {"configurable": {"thread_id": call_id()}}
-        for input in ({"messages": ["go"]}, *inputs):
-            await agent.ainvoke(input, thread) if is_async else agent.invoke(input, thread)
-
-    parts = ChatModel(respond=respond_async if is_async else langchain_reply), [langchain_tool()]
-    plain = langchain.agents.create_agent(*parts, checkpointer=InMemorySaver())
-    review = HumanInTheLoopMiddleware({"bash": True})
-    pausing = langchain.agents.create_agent(*parts, middleware=[review], checkpointer=InMemorySaver())
-    gated = create_agent(session, *parts, checkpointer=InMemorySaver())
-    approval = Command(resume={"decisions": [{"type": "approve"}]})
-    return lambda: invoke(plain), lambda: invoke(pausing, approval), lambda: invoke(gated)
-
-
-FRAMEWORKS = {
-    "pydantic-ai": pydantic_ai_runs,
-    "openai-agents": openai_agents_runs,
-    "langchain, async": langchain_runs,
-    "langchain, sync": lambda session: langchain_runs(session, is_async=False),
-}
+async def allow_async(_prompt):
+    return Answer.allow()
 
 
 def allow_in_inbox(session):
@@ -129,95 +64,168 @@ def saved_and_loaded(folder, text):
     return file.read_text()
 
 
-def pydantic_ai_saved(session, folder):
-    options = {"model": FunctionModel(pydantic_ai_reply), "output_type": [str, pydantic_ai.DeferredToolRequests]}
-    native = pydantic_ai.Agent(tools=[pydantic_ai.Tool(bash, requires_approval=True)], **options)
-    gated = pydantic_ai.Agent(tools=[bash], capabilities=[Permissions(session, pause=True)], **options)
-
-    async def cycle(agent, approve):
-        text = saved_and_loaded(folder, (await agent.run("go")).all_messages_json().decode())
-        await agent.run(message_history=ModelMessagesTypeAdapter.validate_json(text), deferred_tool_results=approve())
-
-    return (
-        lambda: cycle(native, lambda: pydantic_ai.DeferredToolResults(approvals={"id": True})),
-        lambda: cycle(gated, lambda: allow_in_inbox(session)),
-    )
+# Each framework gives its runs by name. `waiting` is a session whose UI approves, and `pausing` one with the inbox.
 
 
-def openai_agents_saved(session, folder):
-    native, gated = (agents.function_tool(bash, needs_approval=needs) for needs in (True, False))
+@asynccontextmanager
+async def pydantic_ai_runs(waiting, pausing, folder):
+    async def reply(messages, _):
+        return ModelResponse([ToolCallPart("bash", ARGUMENTS, "id") if len(messages) == 1 else TextPart("done")])
 
-    async def cycle(runner, tool, approve):
-        agent = openai_agent(tool)
-        text = saved_and_loaded(folder, (await runner.run(agent, "go")).to_state().to_string())
-        approve(state := await agents.RunState.from_string(agent, text))
+    agent = partial(pydantic_ai.Agent, FunctionModel(reply))
+    deferring = partial(agent, output_type=[str, pydantic_ai.DeferredToolRequests])
+    own = deferring(tools=[pydantic_ai.Tool(bash, requires_approval=True)])
+    paused = deferring(tools=[bash], capabilities=[Permissions(pausing, pause=True)])
+
+    def approve_own():
+        return pydantic_ai.DeferredToolResults(approvals={"id": True})
+
+    async def cycle(agent, approve, saves=True):
+        stopped = await agent.run("go")
+        if saves:
+            text = saved_and_loaded(folder, stopped.all_messages_json().decode())
+            history = ModelMessagesTypeAdapter.validate_json(text)
+        else:
+            history = stopped.all_messages()
+        await agent.run(message_history=history, deferred_tool_results=approve())
+
+    yield {
+        "ungated": partial(agent(tools=[bash]).run, "go"),
+        "ours": partial(agent(tools=[bash], capabilities=[Permissions(waiting)]).run, "go"),
+        "own, saved": partial(cycle, own, approve_own),
+        "own, in memory": partial(cycle, own, approve_own, saves=False),
+        "ours, paused": partial(cycle, paused, partial(allow_in_inbox, pausing)),
+    }
+
+
+@asynccontextmanager
+async def openai_agents_runs(waiting, pausing, folder):
+    plain, own, gated = (agents.function_tool(bash, needs_approval=needs) for needs in (False, True, False))
+
+    def agent_with(tool):
+        steps = [[function_call("bash", ARGUMENTS, call_id="id")], [assistant_message("done")]]
+        return agents.Agent("worker", model=ScriptedModel(steps), tools=[tool])
+
+    def approve_own(state):
+        state.approve(*state.get_interruptions())
+
+    async def run(runner, tool):
+        await runner.run(agent_with(tool), "go")
+
+    async def cycle(runner, tool, approve, saves=True):
+        agent = agent_with(tool)
+        state = (await runner.run(agent, "go")).to_state()
+        if saves:
+            state = await agents.RunState.from_string(agent, saved_and_loaded(folder, state.to_string()))
+        approve(state)
         await runner.run(agent, state)
 
-    return (
-        lambda: cycle(agents.Runner, native, lambda state: state.approve(*state.get_interruptions())),
-        lambda: cycle(GatedRunner(session, pause=True), gated, lambda _: allow_in_inbox(session)),
-    )
+    yield {
+        "ungated": partial(run, agents.Runner, plain),
+        "ours": partial(run, GatedRunner(waiting), gated),
+        "own, saved": partial(cycle, agents.Runner, own, approve_own),
+        "own, in memory": partial(cycle, agents.Runner, own, approve_own, saves=False),
+        "ours, paused": partial(cycle, GatedRunner(pausing, pause=True), gated, lambda _: allow_in_inbox(pausing)),
+    }
 
 
-def langchain_saved(session, folder):
-    parts = ChatModel(respond=langchain_reply), [langchain_tool()]
-    saver = SqliteSaver(sqlite3.connect(folder / "threads.db", check_same_thread=False))
-    review = HumanInTheLoopMiddleware({"bash": True})
-    native = langchain.agents.create_agent(*parts, middleware=[review], checkpointer=saver)
-    gated = create_agent(session, *parts, checkpointer=saver, pause=True)
+@asynccontextmanager
+async def sqlite_saver(file, is_async):
+    if is_async:
+        async with AsyncSqliteSaver.from_conn_string(str(file)) as saver:
+            yield saver
+    else:
+        with closing(sqlite3.connect(file, check_same_thread=False)) as connection:
+            yield SqliteSaver(connection)
 
-    async def cycle(agent, approve):
+
+@asynccontextmanager
+async def langchain_runs(waiting, pausing, folder, is_async):
+    """Runs that are compared have the same checkpointer, though ours needs none unless it pauses."""
+
+    def reply(messages):
+        return ai_message(("bash", ARGUMENTS)) if len(messages) == 1 else ai_message()
+
+    async def reply_async(messages):
+        return reply(messages)
+
+    def approve_own():
+        return Command(resume={"decisions": [{"type": "approve"}]})
+
+    async def run(agent, approve=None):
         thread = {"configurable": {"thread_id": call_id()}}
-        agent.invoke({"messages": ["go"]}, thread)
-        agent.invoke(approve(), thread)
+        for input in filter(None, (lambda: {"messages": ["go"]}, approve)):
+            await agent.ainvoke(input(), thread) if is_async else agent.invoke(input(), thread)
 
-    return (
-        lambda: cycle(native, lambda: Command(resume={"decisions": [{"type": "approve"}]})),
-        lambda: cycle(gated, lambda: allow_in_inbox(session)),
-    )
+    tool = StructuredTool.from_function(lambda command: ran.append(command), bash, "bash", "Run a command.")
+    parts = ChatModel(respond=reply_async if is_async else reply), [tool]
+    plain = partial(langchain.agents.create_agent, *parts)
+    own = partial(plain, middleware=[HumanInTheLoopMiddleware({"bash": True})])
+    async with sqlite_saver(folder / "threads.db", is_async) as saver:
+        paused = create_agent(pausing, *parts, checkpointer=saver, pause=True)
+        yield {
+            "ungated": partial(run, plain(checkpointer=saver)),
+            "ours": partial(run, create_agent(waiting, *parts, checkpointer=saver)),
+            "own, saved": partial(run, own(checkpointer=saver), approve_own),
+            "ungated, in memory": partial(run, plain(checkpointer=InMemorySaver())),
+            "own, in memory": partial(run, own(checkpointer=InMemorySaver()), approve_own),
+            "ours, paused": partial(run, paused, partial(allow_in_inbox, pausing)),
+        }
 
 
-SAVED = {"pydantic-ai": pydantic_ai_saved, "openai-agents": openai_agents_saved, "langchain": langchain_saved}
-
-
-async def added_ms(runs, samples):
-    """The median of what each later run adds to the first."""
-    rounds = await rounds_ms(runs, samples)
-    return [statistics.median(times[at] - times[0] for times in rounds) for at in range(1, len(runs))]
-
-
-async def rounds_ms(runs, samples):
-    """The time of each run, taken in turns."""
-    rounds = []
-    for _ in range(WARM_UP + samples):
-        ran.clear()
-        rounds.append([])
-        for run in runs:
-            began = time.perf_counter()
-            await run()
-            rounds[-1].append((time.perf_counter() - began) * 1000)
-        assert len(ran) == len(runs), "a tool did not run"
-    return rounds[WARM_UP:]
+FRAMEWORKS = {
+    "pydantic-ai": (pydantic_ai_runs, allow_async),
+    "openai-agents": (openai_agents_runs, allow_async),
+    "langchain, async": (partial(langchain_runs, is_async=True), allow_async),
+    "langchain, sync": (partial(langchain_runs, is_async=False), allow),
+}
 
 
 def measure(scale):
-    asking = PermissionSystem(Policy.from_dict(RULES), installed_plugins=False)
-    allowing = PermissionSystem(Policy.from_dict({"permission": {"*": "allow"}}), installed_plugins=False)
-    with asking, allowing:
-        for name, runs in FRAMEWORKS.items():
-            ui = (lambda _: Answer.allow()) if name.endswith(" sync") else allow_async
-            with asking.session(ui=ui) as asked, allowing.session() as allowed:
-                native, whole, unasked = asyncio.run(added_ms([*runs(asked), runs(allowed)[-1]], 100 + 30 * scale))
-            for what, ours in (("an approval", whole - unasked), ("the adapter, its turn and an approval", whole)):
-                yield Figure(f"{name}: added by {what}", "library", ours, "ms", native, "stop and resume", at_most=1)
-        yield from saved_run_figures(asking, 30 + 10 * scale)
+    with PermissionSystem(Policy.from_dict(RULES), installed_plugins=False) as system:
+        for name, (runs, ui) in FRAMEWORKS.items():
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                system.session(ui=ui) as waiting,
+                system.session(id=name, ui="inbox") as pausing,
+            ):
+                rounds = asyncio.run(rounds_ms(runs(waiting, pausing, Path(folder)), 80 + 20 * scale))
+            yield from figures(name, rounds)
 
 
-def saved_run_figures(system, samples):
-    for name, runs in SAVED.items():
-        with tempfile.TemporaryDirectory() as folder, system.session(id=name, ui="inbox") as session:
-            rounds = asyncio.run(rounds_ms(runs(session, Path(folder)), samples))
-        native, ours = map(statistics.median, zip(*rounds, strict=True))
-        yield Figure(
-            f"{name}: a saved run, paused, approved and resumed", "library", ours, "ms", native, "its own approval"
-        )
+async def rounds_ms(opening, samples):
+    """The times of the runs, which take turns. Their order changes, as one run may leave work behind for the next."""
+    rounds, shuffled = [], random.Random(0).sample
+    async with opening as runs:
+        for _ in range(WARM_UP + samples):
+            ran.clear()
+            rounds.append({})
+            for name in shuffled(list(runs), len(runs)):
+                began = time.perf_counter()
+                await runs[name]()
+                rounds[-1][name] = (time.perf_counter() - began) * 1000
+            assert len(ran) == len(runs), "a tool did not run"
+    return rounds[WARM_UP:]
+
+
+def figures(framework, rounds):
+    def whole(run):
+        return statistics.median(times[run] for times in rounds)
+
+    def added(run, to="ungated"):
+        return statistics.median(times[run] - times[to] for times in rounds)
+
+    def figure(name, *beside, **target):
+        return Figure(f"{framework}: {name}", "library", beside[0], "ms", *beside[1:], **target)
+
+    in_memory = added("own, in memory", "ungated, in memory" if "ungated, in memory" in rounds[0] else "ungated")
+    ours = added("ours")
+    yield figure(
+        "added by the adapter, its turn and an approval", ours, added("own, saved"), "its own, saved", at_most=0.5
+    )
+    yield figure("the same, beside an approval that is not durable", ours, in_memory, "its own, in memory")
+    yield figure("the whole run with no gate", whole("ungated"))
+    yield figure("the whole run with an approval", whole("ours"), whole("own, saved"), "its own, saved")
+    yield figure(
+        "the whole run, paused, saved and resumed", whole("ours, paused"), whole("own, saved"), "its own, saved"
+    )
