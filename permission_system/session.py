@@ -36,6 +36,7 @@ from permission_system.gate.deferral import Deferral
 from permission_system.gate.gate import Gate, Setup
 from permission_system.gate.inquiries import Inquiries, Inquiry
 from permission_system.gate.keys import checked_key, checked_ms, with_key
+from permission_system.gate.listing import Listing
 from permission_system.gate.reasons import NoAnswer
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from permission_system.gate.listed_session import ListedSession
-    from permission_system.gate.remote_session import RemoteSession
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.forms import Publication
     from permission_system.ledger.models import Guard
@@ -77,8 +77,9 @@ class Session:
     """
 
     def __init__(self, system: SystemServices, shared: Shared, setup: Setup, parent: "Session | None") -> None:
+        self._listed = Listing(self, setup, shared.owner, lambda: self._gate.publisher.started_in)
         if setup.server and not setup.parent:
-            setup = setup._replace(parent=link_by_http(setup.server, setup.id, setup.project, self._remote))
+            setup = setup._replace(parent=link_by_http(setup.server, setup.id, setup.project, self._listed.remote))
         self.system = system
         self.id = setup.id
         self.tenant = tenant_of(setup.id)
@@ -90,9 +91,6 @@ class Session:
         self._setup = setup
         self._children: set[Session] = set()
         self._closed = False
-        self._opened_by = os.getpid()
-        self._was_registered = False
-        self._listed = Lazy(self._list)
         self._gate: Gate = Gate(
             self, setup, shared.audit, shared.spool, shared.forwarded, parent._gate if parent else None
         )
@@ -119,9 +117,10 @@ class Session:
 
     @shielded
     def close(self, *, keep_grants: bool = False) -> None:
-        """Cancel whatever waits, except the prompts of keyed calls.
+        """End the session and its subagents. Calls that still wait are denied, except that those with a key stay open.
 
-        With `keep_grants`, or while a keyed call is not settled, a later session with the same id has its grants.
+        The session's grants are dropped. With `keep_grants`, or while a call with a key is not settled, they are kept
+        for a later session with the same id.
         """
         if self._closed:
             return
@@ -134,9 +133,9 @@ class Session:
             listed.close()
         why: Why = "replaced" if self._gate.was_replaced else "closed"
         if not self._setup.joined:
-            self._gate.publisher.end(why, in_spool=self.is_remote or not (listed or self._is_borrowed()))
+            self._gate.publisher.end(why, in_spool=self.is_remote or not (listed or self._listed.is_borrowed()))
         with suppress(LedgerError):  # they are pruned later
-            if not (keep_grants or self._is_held_elsewhere()):
+            if not (keep_grants or self._listed.is_held_elsewhere()):
                 self._drop_grants()
         if self.parent:
             self.parent._children.discard(self)
@@ -165,7 +164,10 @@ class Session:
         observer: DialogObserver | None = None,
         deferral: Deferral | None = None,
     ) -> Decision:
-        """Decide whether a call may run, asking if need be. A failure is a denial, never an exception.
+        """Decide whether a call of `tool` with this `input` may run. If a rule asks, wait for a person's answer.
+
+        The `Decision` is true only if the call is allowed. A failure of the gate is a denial, never an exception.
+        Relative paths are judged from `cwd`, which by default is the session's.
 
         `call_id` (the model's id for the call) and `metadata` (added to the session's) are repeated in the decision's
         event. So is `traceparent`, which by default names the current OpenTelemetry span.
@@ -206,7 +208,10 @@ class Session:
         source: Source = "tool_call",
         deferral: Deferral | None = None,
     ) -> Decision:
-        """The same, without blocking the event loop. Cancelling the task cancels its prompt, unless that has a key."""
+        """Like `authorize`, without blocking the event loop.
+
+        Cancelling the task closes the call's prompt, unless the call has a key.
+        """
         call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent, can_edit, can_note)
         if key is not None or not wait or timeout is not None:
             call = with_key(call, key, wait, timeout)
@@ -218,59 +223,67 @@ class Session:
         return await finish_async(self._judge_and_settle(result, cancel, running_loop()), cancel)
 
     def key_state(self, key: str) -> KeyState | None:
-        """How the call with this key stands, or None if there is none. It uses nothing up.
+        """Look up the state of the call that was given this `key`, or None if there is none. It changes nothing.
 
-        `waiting` is for a person; `approved` and `refused` are for `authorize` to fetch; `used` and `denied` are final.
+        A `waiting` call needs a person's answer. An `approved` or `refused` one has an answer, which the next
+        `authorize` with the key returns. `used` and `denied` are final.
         """
         return finish(self._gate.keys.about(KeyedAsk(key=checked_key(key), action="look"))).state
 
     @shielded
     def withdraw(self, key: str) -> bool:
-        """Cancel a keyed call: close its prompt, or take back its unused approval. False if it has neither."""
+        """Cancel the call with this key: close its prompt, or take back its unused approval. False if it has none."""
         before = finish(self._gate.keys.about(KeyedAsk(key=checked_key(key), action="withdraw")))
         return before.state in ("waiting", "approved")
 
     @shielded
     def reserve(self, key: str, seconds: float) -> bool:
-        """Choose one of several workers to resume a run: true for one of them, if the key is `approved` or `refused`.
+        """Choose one of several workers to resume the call with this key. Only one of them gets true.
 
-        The reservation lapses after `seconds`, and 0 ends it. It only advises; `authorize` takes no notice of it.
+        The call must be `approved` or `refused`. The reservation lapses after `seconds`, and 0 ends it now. It is only
+        advice among the workers: `authorize` takes no notice of it.
         """
         keyed = KeyedAsk(key=checked_key(key), action="reserve", timeout_ms=checked_ms(seconds or None, "seconds"))
         return finish(self._gate.keys.about(keyed)).reserved
 
     @property
     def is_named(self) -> bool:
-        """Whether the program chose its id, so that a later process can open it again."""
+        """Whether the program chose the session's id, so that a later process can open it again."""
         return self._setup.named
 
     def authorize_skill(
         self, name: str, *, call_id: str | None = None, metadata: Mapping[str, Any] | None = None
     ) -> Decision:
-        """For a skill that the user's own input names."""
+        """Decide whether a skill may be loaded that the user's own input names, as a slash command does."""
         return self.authorize("skill", {"name": name}, call_id=call_id, metadata=metadata, source="skill_input")
 
     def authorize_described(self, request_id: str, display: Display, agent: str | None = None) -> Decision:
-        """Ask the person about something that has only a description, to which no rule applies."""
+        """Ask a person to approve something that is not a tool call, and that `display` describes.
+
+        No rule or grant applies to it.
+        """
         call = self._blank_call(request_id, agent).described_as(display)
         return finish(self._gate.settle(Wait(call, CancelToken())))
 
     def check(self, surface: str, value: str | None = None, *, agent: str | None = None) -> Verdict:
-        """What the rules say of, for example, `bash` and a command. Nothing is asked, announced or logged."""
+        """Look up what the rules say of one value on one surface, such as `bash` and a command.
+
+        Nobody is asked, and nothing is announced or logged.
+        """
         return self._gate.policies.lookup(surface, value, self.cwd, agent or self.agent)
 
     def check_call(self, tool: str, input: Mapping[str, Any], *, cwd: _Folder | None = None) -> Verdict:
-        """The same for a whole call."""
+        """Look up what the rules say of a whole tool call. Nobody is asked, and nothing is announced or logged."""
         verdict = self._gate.policies.judge(Call("", tool, input, self._at(cwd), self.agent, self.id)).verdict
         assert verdict
         return verdict
 
     def check_grants(self, verdict: Verdict) -> Decision | None:
-        """The decision that this session's grants would give, if they cover all that the verdict asks about."""
+        """The decision that this session's grants would give, or None unless they cover all that the verdict asks."""
         return self._gate.grants.covering(self._blank_call("", None)._replace(asks=tuple(asked(verdict))))
 
     def denied_tools(self, tools: Iterable[str]) -> list[str]:
-        """Those that no input could get past the policy, so that a host can hide them from the model."""
+        """Those of the tools that the policy denies whatever their input, so that you can hide them from the model."""
         return [tool for tool in tools if self._gate.policies.denies_outright(tool, self.agent)]
 
     def _at(self, cwd: _Folder | None) -> str:
@@ -291,10 +304,11 @@ class Session:
     ) -> Call:
         started, merged = time.monotonic(), self._gate.metadata
         turn_id, refusal = self._gate.turns.state()
-        if isinstance(metadata, Mapping):
-            merged = {**merged, **metadata}
-        elif metadata is not None:
-            refusal = NoAnswer("gate_error", f"metadata must be a mapping, not {type(metadata).__name__}.")
+        if metadata is not None:
+            if isinstance(metadata, Mapping):
+                merged = {**merged, **metadata}
+            else:
+                refusal = NoAnswer("gate_error", f"metadata must be a mapping, not {type(metadata).__name__}.")
         what = new_request_id(), tool, input, self._at(cwd), self.agent, self.id, turn_id, source, deferral, refusal
         return Call(*what, started, call_id, merged, self._traceparent(traceparent), can_edit, can_note)
 
@@ -317,17 +331,23 @@ class Session:
         return self._subagents.variables(agent)
 
     def child(self, agent: str | None = None, *, cwd: _Folder | None = None, id: str = "") -> "Session":
-        """A subagent in this process. It closes with this session at the latest."""
+        """Open a session for a subagent in this process. Its asks come to this session, whose rules also bind it.
+
+        It closes with this session at the latest.
+        """
         return self._open_child(id, self._at(cwd), agent, parallel=False)
 
     def parallel(self) -> "Session":
-        """A child for a second run of this same agent. It shares the grants, and has turns of its own."""
+        """Open a child session for a second run of this same agent. It shares the grants, and has turns of its own."""
         child = self._open_child("", self.cwd, self.agent, parallel=True)
         self._gate.grants.parallel_runs.add(child.id)
         return child
 
     def answer_forwarded(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
-        """Decide a subagent's call, or put its question, if that came by a route of the caller's own, such as HTTP."""
+        """Decide a subagent's call, or ask its question, when the request came by a route of your own, such as HTTP.
+
+        This is a generator. Each time that it yields futures, wait for one of them. It returns the response.
+        """
         return (self._subagents.answer if request.question is None else self._subagents.answer_other)(request, cancel)
 
     def _open_child(self, id: str, cwd: str, agent: str | None, *, parallel: bool) -> "Session":
@@ -348,21 +368,21 @@ class Session:
 
     @property
     def has_ui(self) -> bool:
-        """Whether its asks go to a UI of its own, or to the inbox."""
+        """Whether the session was opened with a `ui`: a function of its own, or the inbox."""
         return self._setup.ui is not None
 
     @property
     def can_ask(self) -> bool:
-        """Whether its asks go anywhere: to a UI, the inbox, a parent or a server."""
+        """Whether a call that needs approval can reach a person: through a UI, the inbox, a parent or a server."""
         return self._gate.dialogs is not None
 
     @property
     def is_remote(self) -> bool:
-        """Whether a server lists its turns, messages and forms, so that it uses no ledger of its own."""
+        """Whether a server keeps the session's turns, messages and forms, so that it uses no ledger of its own."""
         return self._setup.server is not None
 
     def hold_dialogs(self, until: Future[Any]) -> None:
-        """List prompts in the inbox, but do not show them in the session's UI, until that future is done."""
+        """Keep new prompts out of the session's own UI until the future is done. They are still listed in the inbox."""
         if self._gate.dialogs:
             self._gate.dialogs.hold_until(until)
 
@@ -375,7 +395,10 @@ class Session:
     @overload
     def prompt(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
     def prompt(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
-        """Put a question to the person, for `timeout` seconds or `promptTimeoutMs`. Raises `Unanswered`."""
+        """Put a question, a plan or the like to a person, and wait for the answer.
+
+        It raises `Unanswered` if none comes within `timeout` seconds, by default the policy's `promptTimeoutMs`.
+        """
         cancel = CancelToken()
         return finish_interruptibly(self._put(Inquiry(question, self._sender(), timeout, None, cancel)), cancel)
 
@@ -392,12 +415,12 @@ class Session:
     @overload
     async def prompt_async(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
     async def prompt_async(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
-        """The same, without blocking the event loop. Cancelling the task cancels its prompt."""
+        """Like `prompt`, without blocking the event loop. Cancelling the task closes the prompt."""
         cancel = CancelToken()
         return await finish_async(self._put(Inquiry(question, self._sender(), timeout, running_loop(), cancel)), cancel)
 
     def find_prompt(self, request_id: str) -> models.Prompt | None:
-        """The latest prompt for a request, with its `ref` and `project`. Its question is exact while it is open."""
+        """The latest prompt for an event's `request_id`, or None. While it is open, its secrets are not masked."""
         found = None if self.is_remote else self.system.inbox.find(request_id)
         return found if found and found.tenant == self.tenant else None
 
@@ -411,7 +434,10 @@ class Session:
         on_submit: Callable[[Any], object] | None = None,
         timeout: float | None = None,
     ) -> "Publication":
-        """Replace the form on a plugin's surface. With no `on_submit`, wait on the publication's `future`."""
+        """Show a plugin's form in the inbox, in place of the one that it last published under `surface_id`.
+
+        `on_submit` is called with what a person submits. Without it, wait on the publication's `future`.
+        """
         from permission_system.gate.forwarded_forms import follow_form
 
         publication = self.listed().publish_form(plugin_id, surface_id, schema, on_submit, timeout)
@@ -430,20 +456,24 @@ class Session:
     # Turns and steering
 
     def turn(self, id: str | None = None) -> "Turn":
-        """Begin a turn, and end the one before. Use it in a `with`, or call its `end`."""
+        """Begin a turn: a stretch of the agent's work, which a person can send messages to, or stop.
+
+        That ends the turn before. Use the new one in a `with`, or call its `end`.
+        """
         cancel = CancelToken()
         return finish_interruptibly(self._begin_turn(id, cancel), cancel)
 
     @property
     def current_turn(self) -> "Turn | None":
+        """The turn that has begun and not ended, or None."""
         return listed.turns.current if (listed := self._listed.opened) else None
 
     def wait_for_input(self, timeout: float | None = None) -> bool:
-        """Block until a steering message waits for a turn to begin."""
+        """Block until a steering message waits for a turn to begin. False if time runs out or the session closes."""
         return self.listed().turns.wait_for_input(timeout)
 
     def guard(self) -> "Guard":
-        """Capture the turn as it is now."""
+        """Capture the turn as it is now. Give the guard to `steer`, to send a message only if nothing has changed."""
         return self.listed().guard()
 
     def steer(
@@ -457,7 +487,11 @@ class Session:
         origin_epoch: str | None = None,
         by: str | None = None,
     ) -> "Ticket":
-        """Add a message to the running turn. Raises `GuardConflict` if the guard no longer holds."""
+        """Queue a message for the agent's running turn, and return the ticket that tells what becomes of it.
+
+        A retry with the same `message_id` gives the same ticket. It raises `GuardConflict` if the `guard` no longer
+        holds.
+        """
         from permission_system.steering.client import checked_message
 
         message = checked_message(text, message_id, guard, placement, attachments, origin_epoch)
@@ -473,7 +507,10 @@ class Session:
         wait: float = 0,
         by: str | None = None,
     ) -> "StopResult":
-        """Interrupt exactly that turn, or retract exactly that message."""
+        """Stop the turn with the id `turn_id`, or take back the message with the id `message_id`.
+
+        `wait` is how many seconds to wait for the turn to end.
+        """
         from permission_system.steering.client import checked_stop
 
         return self.listed().stop(checked_stop(turn_id, message_id, operation_id, origin_epoch), wait, by)
@@ -514,68 +551,31 @@ class Session:
     # Its place in the ledger
 
     def register(self) -> "OwnedSession | None":
-        """List the session, so that it can be steered. Its first prompt, form or turn does that too.
+        """List the session in the ledger now, so that others can see and steer it.
 
-        Returns this process's hold on it in the ledger, or None for a remote session.
+        Its first prompt, form or turn does that too. Returns this process's hold on the session in the ledger, or None
+        for a remote session.
         """
-        if (remote := self._remote()) and not remote.is_listed:
+        if (remote := self._listed.remote()) and not remote.is_listed:
             remote.sync()
         return self.listed().owned
 
     def listed(self) -> "ListedSession":
-        """Where its turns, messages and forms are kept: in the ledger, or at a server."""
+        """For the gate's own use: where the session's turns, messages and forms are kept."""
         return self._listed.get()
 
     def owned(self) -> "OwnedSession":
-        """`register`, for what only a ledger can do. Raises a `Refusal` for a remote session."""
+        """For the gate's own use: like `register`, but it raises a `Refusal` for a remote session."""
         if not (owned := self.register()):
             raise Refusal("unsupported", "A remote session has no ledger of its own")
         return owned
 
-    def _remote(self, must: bool = True) -> "RemoteSession | None":
-        """None for a session that a ledger lists. Unless it `must`, also for one that nothing has listed yet."""
-        if not (self.is_remote and (must or self._listed.opened)):
-            return None
-        from permission_system.gate.remote_session import RemoteSession
-
-        return listed if isinstance(listed := self.listed(), RemoteSession) else None
-
-    def _list(self) -> "ListedSession":
-        from permission_system.gate.listed_session import LedgerSession
-
-        self._was_registered = True
-        # Forked workers must not take the session from a parent that still runs, or from each other.
-        id = f"{self.id}.{os.getpid()}" if self._is_borrowed() else self.id
-        if server := self._setup.server:
-            from permission_system.gate.remote_session import RemoteSession
-
-            return RemoteSession(server, id, self, starts_turns=self._setup.starts_turns)
-        owned = self._setup.joined or self._shared.owner.get().open_session(
-            id,
-            agent=self.agent,
-            cwd=self.cwd,
-            project=self.project,
-            starts_turns=self._setup.starts_turns,
-            started_in=self._gate.publisher.started_in if id == self.id else None,
-        )
-        return LedgerSession(owned, self.system.steering)
-
-    def _is_borrowed(self) -> bool:
-        """Whether this process was forked from the one that opened the session, and that one still runs."""
-        if self._opened_by == os.getpid():
-            return False
-        import psutil
-
-        with suppress(psutil.NoSuchProcess):
-            return psutil.Process(self._opened_by).status() != psutil.STATUS_ZOMBIE
-        return False
-
     @shielded
     def _replace(self, previous: "Session") -> None:
         """Close the session that had this id. Late answers to its prompts are told that it was opened again."""
-        is_ours = previous._opened_by == self._opened_by
+        is_ours = previous._listed.opened_by == self._listed.opened_by
         with suppress(LedgerError):
-            if is_ours and previous._was_registered:
+            if is_ours and previous._listed.was_tried:
                 self.register()
         previous._gate.was_replaced = True
         previous.close(keep_grants=True)
@@ -583,25 +583,9 @@ class Session:
             if is_ours:
                 previous._drop_grants()
 
-    def _is_held_elsewhere(self) -> bool:
-        """By the process that this one was forked from, or by one that has opened the session again."""
-        if self._opened_by != os.getpid():
-            return self._is_borrowed()
-        if self.is_remote or not (self._may_have_kept_grants() or (self._was_registered and self.system.has_ledger())):
-            return False
-        from permission_system.ledger import sessions
-
-        row = sessions.get(self.system.ledger, self.id)
-        return bool(row and not row.closed) and any(
-            each.session_id == self.id for each in self.system.steering.sessions()
-        )
-
-    def _may_have_kept_grants(self) -> bool:
-        return self._setup.named and not self.parent and self.system.has_ledger()
-
     def _drop_grants(self) -> None:
         if not self.is_remote and self.system.has_ledger():
-            self._gate.grants.end_session(inherited=self._may_have_kept_grants())
+            self._gate.grants.end_session(inherited=self._setup.named and not self.parent)
         if self._setup.named and self._setup.parent and not self.has_ui:
             finish(self._inquiries.end_grants_of(Sender(self.id, self.agent, None)))
 
