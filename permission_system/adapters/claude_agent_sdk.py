@@ -39,7 +39,10 @@ async def query(
 
 
 class GatedClient(sdk.ClaudeSDKClient):
-    """Takes the place of `ClaudeSDKClient`. A turn lasts from a prompt to its result, and a Stop interrupts it."""
+    """A `ClaudeSDKClient` that puts each tool call through a session's gate.
+
+    A turn lasts from a prompt to its result. A person can steer it, or stop it, which interrupts the client.
+    """
 
     def __init__(
         self, session: Session, options: sdk.ClaudeAgentOptions | None = None, transport: sdk.Transport | None = None

@@ -24,9 +24,10 @@ require("fastmcp", Middleware, "on_call_tool", "on_read_resource")
 
 
 class Permissions(Middleware):
-    """Judges each tool call as `server:tool`, and each resource read as `server:read_resource`.
+    """A FastMCP middleware that puts the server's tool calls and resource reads through a session's gate.
 
-    Add it last, so that no other middleware edits a call after it.
+    They are judged as `server:tool` and `server:read_resource`. Add it last, so that no other middleware edits a call
+    after it.
     """
 
     def __init__(self, session: Session, server: str) -> None:
@@ -36,6 +37,7 @@ class Permissions(Middleware):
     async def on_call_tool(
         self, context: MiddlewareContext[CallToolRequestParams], call_next: CallNext[CallToolRequestParams, ToolResult]
     ) -> ToolResult:
+        """FastMCP calls this for each tool call. One that is denied raises `ToolError`, with the reason."""
         name, arguments = context.message.name, context.message.arguments or {}
         if hashed := parse_hashed_backend_name(name):  # a second address of the same tool
             name = hashed[1]
@@ -62,6 +64,7 @@ class Permissions(Middleware):
         context: MiddlewareContext[ReadResourceRequestParams],
         call_next: CallNext[ReadResourceRequestParams, ResourceResult],
     ) -> ResourceResult:
+        """FastMCP calls this for each resource read. One that is denied raises `ResourceError`, with the reason."""
         decision = await authorize_resource(self._session, self._server, str(context.message.uri), _meta(context))
         if not decision:
             raise ResourceError(decision.message, log_level=logging.INFO)

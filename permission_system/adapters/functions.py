@@ -30,13 +30,15 @@ log = logging.getLogger("permission_system.adapters")
 
 
 class PermissionDenied(PermissionSystemError):
-    """The function did not run. The message is fit for a model."""
+    """Raised in place of a `@gated` function whose call was denied. Its message can be given to the model."""
 
 
 def gated(
     session: Session, tool: str | None = None, *, tell: Callable[[str], object] | None = None
 ) -> Callable[[Function], Function]:
-    """Judge each call as one to `tool` (default: the function's name), with the arguments by name as its input.
+    """Decorate a function, so that it runs only if the session allows the call. Otherwise `PermissionDenied` is raised.
+
+    Each call is judged as one to `tool` (by default the function's name), with the arguments by name as its input.
 
     A person may edit the arguments, or add a note. What the model should hear of that is passed to `tell`, or else
     added to the function's result if that is text.

@@ -62,7 +62,11 @@ _END = object()
 
 
 def create_agent(session: Session, *arguments: Any, pause: Pause = False, **options: Any) -> Graph:
-    """LangChain's `create_agent`, gated and steerable. A Stop raises `TurnStopped`. See `gated_graph` for `pause`."""
+    """Make an agent like LangChain's `create_agent`, whose tool calls go through the session's gate.
+
+    Each run is a turn, which a person can steer or stop. A stopped run raises `TurnStopped`. `pause` is as in
+    `gated_graph`.
+    """
     graph = gated_graph(checked(session), agents.create_agent(*arguments, **options), pause=pause)
     model: Any = graph.nodes["model"].bound
     model.func, model.afunc = partial(_steered, model.func), partial(_steered_async, model.afunc)
@@ -70,9 +74,10 @@ def create_agent(session: Session, *arguments: Any, pause: Pause = False, **opti
 
 
 def gated_graph(session: Session, graph: Graph, *, pause: Pause = False) -> Graph:
-    """A copy of a compiled graph. Each run is a turn, in which every `ToolNode` is gated.
+    """Copy a compiled graph, so that the calls of every `ToolNode` in it go through the session's gate.
 
-    With `pause`, a call that asks interrupts the graph, which needs a checkpointer. The input `None` resumes it.
+    Each run is a turn. With `pause`, a call that needs approval interrupts the graph, which then needs a checkpointer.
+    Invoking it with the input `None` resumes it.
     """
     if type(graph) not in (CompiledStateGraph, _GatedGraph):
         raise TypeError(f"Only a compiled StateGraph can be gated, not {type(graph).__name__}")

@@ -37,9 +37,10 @@ Input = str | list[agents.TResponseInputItem] | agents.RunState[Any]
 
 
 class GatedRunner:
-    """Takes the place of `Runner`, with the same options. A Stop raises `TurnStopped`.
+    """Runs agents like the OpenAI Agents SDK's `Runner`, and puts each tool call through a session's gate.
 
-    With `pause`, a call that asks ends the run with an interruption. Running the result's `to_state()` resumes it.
+    Each run is a turn, which a person can steer or stop. A stopped run raises `TurnStopped`. With `pause`, a call that
+    needs approval ends the run with an interruption, and running the result's `to_state()` resumes it.
     """
 
     def __init__(self, session: Session, *, pause: Pause = False) -> None:
@@ -48,6 +49,7 @@ class GatedRunner:
         cover()
 
     async def run(self, starting_agent: agents.Agent[Any], input: Input, **options: Any) -> agents.RunResult:
+        """Run the agent to its end, like `Runner.run` and with the same options."""
         async with self._new_run(input) as run, run.interruptible():
             hooks = _Hooks(run, options)
             try:
@@ -59,6 +61,7 @@ class GatedRunner:
                 hooks.tidy_queue()
 
     def run_sync(self, starting_agent: agents.Agent[Any], input: Input, **options: Any) -> agents.RunResult:
+        """Like `run`, for code that has no running event loop."""
         # The SDK's clients stay bound to the thread's loop, so that loop is kept from one run to the next.
         try:
             loop = asyncio.get_event_loop()
@@ -77,7 +80,7 @@ class GatedRunner:
     async def run_streamed(
         self, starting_agent: agents.Agent[Any], input: Input, **options: Any
     ) -> agents.RunResultStreaming:
-        """Unlike the SDK's it is awaited, because beginning the turn writes to the ledger."""
+        """Like `Runner.run_streamed`, but you await it, because beginning the turn writes to the ledger."""
         run = await self._new_run(input).__aenter__()
         try:
             hooks = _Hooks(run, options)

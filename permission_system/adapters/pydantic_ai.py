@@ -69,9 +69,10 @@ _native_results: ContextVar[DeferredToolResults | None] = ContextVar("native_res
 
 @dataclass
 class Permissions(AbstractCapability[Any]):
-    """`Agent(..., capabilities=[Permissions(session)])`. A Stop ends the run with `RunCancelled`.
+    """Puts an agent's tool calls through a session's gate: `Agent(..., capabilities=[Permissions(session)])`.
 
-    With `pause`, a call that asks ends the run with `DeferredToolRequests`. Running its messages again resumes it.
+    Each run is a turn, which a person can steer or stop. A stopped run ends with `RunCancelled`. With `pause`, a call
+    that needs approval ends the run with `DeferredToolRequests`, and running its messages again resumes it.
     """
 
     session: Session

@@ -292,22 +292,26 @@ def _receive(outcomes: _Outcomes) -> Any:
 
 
 class CancelToken:
-    """Lets any thread end a wait, such as that of `Session.authorize`, and say why. The first reason stands."""
+    """Lets another thread end a wait. Pass it as `cancel` to `Session.authorize`, and call its `cancel` method.
+
+    The call is then denied as `cancelled`, with the reason that was given.
+    """
 
     def __init__(self, future: Future[str] | None = None) -> None:
         self.future: Future[str] = future or Future()  # done, with the reason, once the token is cancelled
 
     def cancel(self, reason: str) -> bool:
-        """Returns False if it was cancelled already."""
+        """End the wait for this reason. False if the token was cancelled already; then the first reason stands."""
         return set_result_once(self.future, reason)
 
     @property
     def cancelled(self) -> bool:
+        """Whether `cancel` has been called."""
         return self.future.done()
 
     @property
     def reason(self) -> str:
-        """Raises TimeoutError unless it is cancelled."""
+        """Why it was cancelled. Raises TimeoutError if it was not."""
         return self.future.result(0)
 
 

@@ -70,7 +70,7 @@ class EventBus:
         return subscribe(self._signals)
 
     def attach(self, owner: object, name: str, channel: str, handler: EventHandler) -> Callable[[], None]:
-        """Subscribe a handler that also takes the session. All the handlers of one owner share a queue."""
+        """Like `on`, for a `handler(event, session)`. The handlers of one `owner` share a queue, and so an order."""
         check_channel(channel)
         return self._attach(owner, name, channel, handler, self._signals)
 
@@ -121,6 +121,7 @@ class EventBus:
         return unsubscribe
 
     def has_listeners(self, channel: str) -> bool:
+        """Whether anything in this system listens on the channel, apart from `everywhere` listeners."""
         return channel in self._signals
 
     def emit(self, channel: str, event: Any, session: Any = None) -> None:
@@ -129,14 +130,14 @@ class EventBus:
             check_channel(channel)
 
     def emit_and_wait(self, channel: str, event: Any, session: Any) -> None:
-        """Emit, then give the listeners a moment. One that is still stuck from last time gets none."""
+        """Emit the event, and wait up to 45 ms for its listeners. One that is stuck since last time gets no wait."""
         deadline = time.monotonic() + LISTENER_TIMEOUT_SECONDS
         for listener in self._send(channel, event, session):
             if not listener.stalled:
                 listener.catch_up(deadline)
 
     def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
-        """Wait for all that was emitted so far. False if some listener did not finish in time."""
+        """Wait until the listeners have had every event so far. False if that takes more than `timeout` seconds."""
         deadline = time.monotonic() + timeout
         is_read = relay.catch_up(deadline) if (relay := self._relay) else True
         late = [listener for listener in self.listeners() if not listener.catch_up(deadline)]
@@ -145,10 +146,12 @@ class EventBus:
         return is_read and not late
 
     def listeners(self) -> "list[ListenerQueue]":
+        """The queue of each listener, with its counts of failures and dropped events."""
         with self._lock:
             return [listener for listener, _ in self._listeners.values()]
 
     def close(self) -> None:
+        """Deliver what is queued, for a bounded time, and end the listeners' threads. Closing the system calls it."""
         self.flush()
         self._stop_relay()
         for listener in self.listeners():
@@ -179,10 +182,9 @@ class EventBus:
 
 
 class ListenerQueue:
-    """One subscriber's bounded queue, and the thread that empties it. It counts its `failures` and `dropped` events.
+    """One listener's bounded queue, and the thread that empties it. It counts its `failures` and `dropped` events."""
 
-    Those who emit and wait use only what an interrupt cannot break: a `SimpleQueue` and bare locks.
-    """
+    # Those who emit and wait use only what an interrupt cannot break: a `SimpleQueue` and bare locks.
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -192,7 +194,7 @@ class ListenerQueue:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        """With no thread and nothing queued. In a forked child, the queued events are the parent's to deliver."""
+        """Forget the thread and the queued events. The bus calls it after a fork, as those are the parent's."""
         self._queue: SimpleQueue[Callable[[], Any]] = SimpleQueue()
         self._lock = threading.Lock()
         self._delivered = 0
@@ -200,6 +202,7 @@ class ListenerQueue:
         self._thread: threading.Thread | None = None
 
     def put(self, handler: EventHandler, _sender: None, event: Any, session: Any) -> Self:
+        """Queue one event for a handler, or count it as dropped if the queue is full. The bus calls it."""
         if self._queue.qsize() < QUEUE_LIMIT:
             self._enqueue(partial(handler, event, session))
         else:
@@ -222,7 +225,7 @@ class ListenerQueue:
 
     @property
     def stalled(self) -> bool:
-        """Still busy with the event that made an earlier wait run out."""
+        """Whether the listener is still busy with the event that made an earlier wait run out."""
         return self._stalled_at == self._delivered
 
     def close(self) -> None:

@@ -11,7 +11,10 @@ LONGEST_PREVIEW = 1000
 
 
 class Display(NamedTuple):
-    """How an ask is put to a person, exact and unmasked."""
+    """The words of a prompt: its `message`, where the request came from, and the tool (`surface`) and `value` in it.
+
+    Secrets in them are not masked.
+    """
 
     message: str
     source: Source

@@ -43,16 +43,27 @@ class SystemServices(Protocol):
     plugins: Registry
 
     @property
-    def ledger(self) -> "Ledger": ...
+    def ledger(self) -> "Ledger":
+        """The database that the user's processes share. It is opened on first use."""
+
     @property
-    def inbox(self) -> "Inbox": ...
+    def inbox(self) -> "Inbox":
+        """The prompts of every agent on the ledger, to list and to answer."""
+
     @property
-    def grants(self) -> "Grants": ...
+    def grants(self) -> "Grants":
+        """The standing permissions that people have given, to list and to revoke."""
+
     @property
-    def forms(self) -> "Forms": ...
+    def forms(self) -> "Forms":
+        """The forms that plugins have published, to list and to submit."""
+
     @property
-    def steering(self) -> "Steering": ...
-    def has_ledger(self) -> bool: ...
+    def steering(self) -> "Steering":
+        """The sessions of every agent on the ledger, to list, send messages to and stop."""
+
+    def has_ledger(self) -> bool:
+        """Whether the ledger exists already, so that using it would not create it."""
 
 
 class GateSession(Protocol):

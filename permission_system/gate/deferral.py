@@ -29,9 +29,13 @@ class Caution(NamedTuple):
 
 @dataclass(slots=True)
 class Deferral:
-    """What the gate must know about the host for one call, on both of its passes."""
+    """Tells the gate that the agent has permission rules of its own. Pass one for each call to `Session.authorize`.
 
-    host_asks: bool = False  # this is the second pass
+    A call that no rule of ours covers is then `left_to_host`. If the agent goes on to ask about it, set `host_asks`
+    and authorize the call again with the same object: this time a person is asked.
+    """
+
+    host_asks: bool = False  # the agent's own rules want approval, so this is the call's second pass
     caution: Caution | None = None
     review: Review | None = None  # the authorizers' on the first pass, so that they are not asked twice
     reviewed_under: str | None = None  # the policy's revision then

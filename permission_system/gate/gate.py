@@ -340,7 +340,8 @@ class Gate:
 
     def _record(self, call: Call, decision: Decision, wait: Wait | None = None, stream_only: bool = False) -> Decision:
         """Log it, then tell the stream and the bus. Returns the decision that stands: nothing is allowed unlogged."""
-        bus, audited = self.session.system.events, self._is_audited()
+        bus = self.session.system.events
+        audited = self._is_audited(fresh=bool(wait or not call.verdict))  # judging has just looked at the files
         spooled = self.publisher.uses_spool(audited)
         if not (spooled or wait or decision.reason or bus.has_listeners(_channel(decision))):
             return decision
@@ -359,16 +360,17 @@ class Gate:
             masked = masked or MaskedCall(None, call.value)
             fields = records.event_fields(call, masked, decision)
         if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
-            decision = replace(decision, reason=masked.without_copies(decision.reason))
+            reason = masked.without_copies(decision.reason)
+            decision = decision if reason == decision.reason else replace(decision, reason=reason)
         channel = _channel(decision)
         self.publisher.decided(channel, fields, wait, spooled)
         if not stream_only and bus.has_listeners(channel):
             bus.emit(channel, records.decision_event(fields), self.session)
         return decision
 
-    def _is_audited(self) -> bool:
+    def _is_audited(self, *, fresh: bool = True) -> bool:
         try:
-            return self.policies.settings().permission_review_log
+            return self.policies.settings(fresh=fresh).permission_review_log
         except PolicyError:
             return True
 

@@ -28,6 +28,7 @@ class GrantKeys(NamedTuple):
     top_agent: str | None = None  # the session id in the forwarded calls that a project's grants cover
 
     def within(self, tenant: str | None) -> "GrantKeys":
+        """The same names, as they are stored for a tenant."""
         top_agent = self.top_agent and full_id(tenant, self.top_agent)
         return GrantKeys(full_id(tenant, self.session), self.project, top_agent)
 

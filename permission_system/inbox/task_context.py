@@ -11,7 +11,10 @@ _LONGEST_BRANCH = 200
 
 
 class TaskContext(NamedTuple):
-    """The fields of a `Prompt` with these names, exact and of any length."""
+    """What an agent was doing when it asked: its `task`, its `last_message` and its git `branch`.
+
+    A prompt shows them, masked and cut short.
+    """
 
     task: str | None = None
     last_message: str | None = None

@@ -22,11 +22,6 @@ for line in sys.stdin:
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 def system():
     with PermissionSystem(Policy.from_dict(RULES), installed_plugins=False) as system:
         yield system
