@@ -53,6 +53,7 @@ def main() -> None:
     os.chdir(ROOT)
     os.environ["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip compiled nothing, since most of it is never imported
+    os.environ["NO_MKDOCS_2_WARNING"] = "1"
     os.execv(PYTHON, [str(PYTHON), *command, *arguments])
 
 

@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -20,6 +21,13 @@ def home(tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(path))
     return path
+
+
+@pytest.fixture(autouse=True)
+def skip_conditions_without_cel(monkeypatch):
+    """Where the CEL library has no build, a test is skipped when it loads a rule with a condition."""
+    if not find_spec("cel_expr_python"):
+        monkeypatch.setattr("permission_system.policy.conditions._environment", lambda: pytest.skip("needs CEL"))
 
 
 @pytest.fixture(scope="session")

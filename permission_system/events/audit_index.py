@@ -161,7 +161,7 @@ def with_index(path: Path, work: Callable[[DayIndex], T]) -> T | None:
 
 def _in_transaction(path: Path, log: BinaryIO, stored: Path | None, work: Callable[[DayIndex], T]) -> T:
     address = f"{stored.absolute().as_uri()}?mode=rw" if stored else "file::memory:"
-    with closing(sqlite3.connect(address, _LOCK_SECONDS, isolation_level=None, uri=True)) as database:
+    with closing(sqlite3.connect(address, timeout=_LOCK_SECONDS, isolation_level=None, uri=True)) as database:
         database.create_function("folded", 1, str.lower, deterministic=True)  # SQLite's own knows only ASCII
         database.create_function("basename", 1, os.path.basename, deterministic=True)
         database.execute("PRAGMA secure_delete = ON")  # what was taken out of the log must not linger here
