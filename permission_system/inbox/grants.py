@@ -4,34 +4,31 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Literal
 
-from sqlalchemy import bindparam, or_, select
-
 from permission_hookspecs.tenants import Tenants, checked_tenant, full_id, reaches, tenant_of
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
 from permission_system.inbox.models import MOST_USES, Grant
-from permission_system.ledger import fence, journal
+from permission_system.ledger import fence, journal, sql
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.models import refusing
-from permission_system.ledger.tables import grants
 from permission_system.policy.effects import Effect
 from permission_system.policy.grants import Terms
 from permission_system.text import well_formed
 
 CHANGED = "grants:changed"  # the journal's channel; its event says only that the grants must be listed again
 
-_c = grants.c
-_OF_SESSION = (_c.scope == "session") & (_c.target == bindparam("session_id"))
-_OF_PROJECT = (_c.scope == "project") & or_(_c.target == bindparam("project"), _c.target == bindparam("checkout"))
-_LIVE = select(_c.record).where(or_(_c.expires.is_(None), _c.expires > bindparam("now"))).order_by(_c.created)
-_IN_FORCE = _LIVE.where(_OF_SESSION | _OF_PROJECT)
-_OF_TARGET = _LIVE.where(_c.scope == bindparam("scope"), _c.target == bindparam("target"))
-_OF_TENANT = _LIVE.where(_c.tenant == bindparam("tenant"))
-_INSERT = grants.insert().inline()
-_DELETE = grants.delete().where(_c.id == bindparam("id"))
-_REWRITE = grants.update().where(_c.id == bindparam("key")).values(record=bindparam("record"))
-_MOVE = _REWRITE.values(target=bindparam("target"))
-_DROP_SESSION = grants.delete().where(_OF_SESSION)
+_OF_SESSION = "scope = 'session' AND target = :session_id"
+_OF_PROJECT = "scope = 'project' AND target IN (:project, :checkout)"
+_UNEXPIRED = "SELECT record FROM grants WHERE (expires IS NULL OR expires > :now)"
+_LIVE = f"{_UNEXPIRED} ORDER BY created"
+_IN_FORCE = f"{_UNEXPIRED} AND ({_OF_SESSION} OR {_OF_PROJECT}) ORDER BY created"
+_OF_TARGET = f"{_UNEXPIRED} AND scope = :scope AND target = :target ORDER BY created"
+_OF_TENANT = f"{_UNEXPIRED} AND tenant = :tenant ORDER BY created"
+_INSERT = sql.insert("grants", "id, scope, target, created, expires, record, tenant")
+_DELETE = "DELETE FROM grants WHERE id = :id"
+_REWRITE = sql.update("grants", "record")
+_MOVE = sql.update("grants", "record, target")
+_DROP_SESSION = f"DELETE FROM grants WHERE {_OF_SESSION}"
 
 
 class Grants:
@@ -141,7 +138,7 @@ class Grants:
             for grant in stored:
                 if left := (grant.uses_left or 0) - 1:
                     record = grant.model_copy(update={"uses_left": left}).model_dump_json()
-                    transaction.run(_REWRITE, key=grant.id, record=record)
+                    transaction.run(_REWRITE, id=grant.id, record=record)
                 else:
                     transaction.run(_DELETE, id=grant.id)
                 _announce(transaction, grant.session_id or full_id(grant.tenant, ""))
@@ -211,7 +208,7 @@ def move_session_grants(transaction: Transaction, old: str, new: str) -> None:
     """Give a session's grants to the one that goes on with its run under another name."""
     for grant in _read(transaction.rows(_OF_TARGET, scope="session", target=old, now=transaction.now)):
         record = grant.model_copy(update={"session_id": new}).model_dump_json()
-        transaction.run(_MOVE, key=grant.id, target=new, record=record)
+        transaction.run(_MOVE, id=grant.id, target=new, record=record)
         _announce(transaction, new)
 
 

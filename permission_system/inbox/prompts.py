@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import bindparam
 
 from permission_hookspecs import ResumableEvent, channels
 from permission_hookspecs.events import PromptIdentity, PromptOpened, Why
@@ -33,7 +32,7 @@ from permission_system.inbox.models import (
 )
 from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.inbox.task_context import TaskContext
-from permission_system.ledger import entries, fence, journal, keyed_calls, tables, upkeep
+from permission_system.ledger import entries, fence, journal, keyed_calls, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
@@ -53,7 +52,6 @@ CheckEdit = Callable[[Mapping[str, Any]], str | None]
 
 # The digest outlives the input. Keyed, it cannot be used to guess a masked secret.
 _DIGEST_KEY = secrets.token_bytes(16)
-_EXTEND = tables.entries.update().where(tables.entries.c.id == bindparam("key")).values(expires=bindparam("expires"))
 
 
 class Inbox:
@@ -434,7 +432,7 @@ class PendingPrompt(PendingEntry[Outcome]):
         def record(transaction: Transaction) -> None:
             entry = entries.get(transaction, PROMPT, self.id)
             if entry and not entry.closed:
-                transaction.run(_EXTEND, key=self.id, expires=deadline)
+                transaction.run(entries.EXTEND, id=self.id, expires=deadline)
                 journal.append(transaction, channels.PROMPT_CHANGED, entry.session_id, entry.identity)
 
         self._expires = deadline

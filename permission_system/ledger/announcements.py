@@ -4,21 +4,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sqlalchemy import bindparam, select
-
 from permission_system.errors import LedgerError
+from permission_system.ledger import sql
 from permission_system.ledger.database import Ledger
-from permission_system.ledger.tables import announcements
 
 CLAIM_SECONDS = 20.0  # after this, a process that took one on and said no more counts as dead
 
-_c = announcements.c
-_THIS = _c.id == bindparam("key")
-_SENT = select(_c.sent).where(_THIS, _c.expires > bindparam("now"))
-_PRUNE = announcements.delete().where(_c.expires <= bindparam("now"))
-_CLAIM = announcements.insert().inline()
-_RELEASE = announcements.delete().where(_THIS)
-_CONFIRM = announcements.update().where(_THIS).values(sent=1, expires=bindparam("expires"))
+_SENT = "SELECT sent FROM announcements WHERE id = :id AND expires > :now"
+_PRUNE = "DELETE FROM announcements WHERE expires <= :now"
+_CLAIM = sql.insert("announcements", "id, sent, expires")
+_RELEASE = "DELETE FROM announcements WHERE id = :id"
+_CONFIRM = "UPDATE announcements SET sent = 1, expires = :expires WHERE id = :id"
 
 
 def announce_once(ledger: Ledger, id: str, send: Callable[[], bool], remember_seconds: float) -> bool:
@@ -36,20 +32,20 @@ def announce_once(ledger: Ledger, id: str, send: Callable[[], bool], remember_se
         is_sent = send()
     finally:
         with suppress(LedgerError), ledger.write() as transaction:
-            transaction.run(_CONFIRM if is_sent else _RELEASE, key=id, expires=transaction.now + remember_seconds)
+            transaction.run(_CONFIRM if is_sent else _RELEASE, id=id, expires=transaction.now + remember_seconds)
     return is_sent
 
 
 def _claim(ledger: Ledger, id: str) -> bool:
     """Waits while another process is sending it. False if that has succeeded."""
     while True:
-        if rows := ledger.rows(_SENT, key=id, now=ledger.backend.now()):
+        if rows := ledger.rows(_SENT, id=id, now=ledger.backend.now()):
             if rows[0][0]:
                 return False
             time.sleep(0.05)
             continue
         with ledger.write() as transaction:
             transaction.run(_PRUNE, now=transaction.now)
-            if not transaction.rows(_SENT, key=id, now=transaction.now):
+            if not transaction.rows(_SENT, id=id, now=transaction.now):
                 transaction.run(_CLAIM, id=id, sent=0, expires=transaction.now + CLAIM_SECONDS)
                 return True

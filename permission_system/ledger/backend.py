@@ -1,9 +1,9 @@
 """The few things that SQLite and PostgreSQL do differently: locking, the clock, wake-ups and liveness."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
-from sqlalchemy import Engine
+Row = tuple[Any, ...]
 
 READERS = 4  # reads that one process runs at a time; its one writer takes a further connection
 FOLLOWERS = "followers"  # the name that notifies everyone who follows the journal; other names are owners' ids
@@ -24,22 +24,40 @@ class Listener(Protocol):
     def close(self) -> None: ...
 
 
+class Connection(Protocol):
+    """The driver's connection, with methods that take the statements of `sql`. One thread uses it at a time."""
+
+    @property
+    def broken(self) -> bool: ...
+
+    def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]: ...
+
+    def run(self, statement: str, values: Mapping[str, Any] = {}) -> int:
+        """Returns how many rows it changed."""
+
+    def close(self) -> None: ...
+
+
 class Backend(Protocol):
-    engine: Engine
+    dialect: str  # as SQLAlchemy calls it
+    error: type[Exception]  # what the driver raises
+    find_table: str  # a query that has a row if the table `:name` exists
     where: str  # fit to show: it holds no password
     loses_replies: bool  # whether a commit that failed may have gone through
     lease: float | None  # how long an owner counts as alive after renewing, if that is how liveness is known
 
-    def prepare(self, cursor: Any) -> None:
+    def connect(self) -> Connection: ...
+
+    def prepare(self, connection: Any) -> None:
         """Change the database's lasting settings. Called only once its version is known to be ours."""
 
     def files(self) -> list[tuple[int, int] | None]:
         """The device and inode of each file that a process would open now, the database first. None if missing."""
 
-    def begin(self, cursor: Any, durable: bool = False) -> float:
+    def begin(self, connection: Any, durable: bool = False) -> float:
         """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits."""
 
-    def commit(self, cursor: Any, to_notify: Collection[str]) -> None: ...
+    def commit(self, connection: Any, to_notify: Collection[str]) -> None: ...
 
     def now(self) -> float: ...
 
@@ -50,8 +68,8 @@ class Backend(Protocol):
 
     def is_alive(self, owner_id: str, renewed: float) -> bool: ...
 
-    def scrub(self, cursor: Any) -> bool:
+    def scrub(self, connection: Any) -> bool:
         """Remove the copies of erased content that the database still keeps, where that is cheap. False if busy."""
 
-    def leave_untouched(self) -> None:
-        """Close a database that is not ours to change."""
+    def close_untouched(self, connection: Connection) -> None:
+        """Close the connection to a database that is not ours to change."""

@@ -1,36 +1,30 @@
-"""Opens the database and runs reads and transactions on it.
-
-Statements are built with SQLAlchemy Core, compiled once, and run on the driver's own cursor, which is several times
-faster than going through a Core connection. Define them at module level, with `bindparam` for what varies.
-"""
+"""Opens the database and runs reads and transactions on it. `sql` says how to write a statement."""
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 from weakref import ref
 
-from sqlalchemy import URL, ClauseElement, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
-from sqlalchemy.pool import PoolProxiedConnection
-
 from permission_system import config
 from permission_system.concurrency import forks, shielded, shielded_context, timeouts
 from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
 from permission_system.events.spool import Spool
-from permission_system.ledger import tables
-from permission_system.ledger.backend import READERS, Backend, Listener
+from permission_system.ledger import sql
+from permission_system.ledger.backend import READERS, Backend, Connection, Listener, Row
 from permission_system.ledger.sqlite import SQLite
 from permission_system.ledger.states import REMOTE, REMOTE_LEASE
+from permission_system.ledger.url import Url
 
 log = logging.getLogger(__name__)
 
-Row = tuple[Any, ...]
 T = TypeVar("T")
+
+_VERSION = "SELECT version_num FROM ledger_version"
 
 # Called first in each transaction of this context. It raises if the caller has lost the right to write.
 write_check: ContextVar[Callable[["Transaction"], object] | None] = ContextVar("write_check", default=None)
@@ -39,6 +33,7 @@ _ledgers: "set[ref[Ledger]]" = set()
 _opening = FairLock("The ledger", most=OPEN_TIMEOUT)  # held to open a database, and to fork
 _crossed_a_fork: set[str] = set()  # databases of which this process inherited a connection
 _in_use_at_fork: set[str] = set()
+_inherited: list[Connection] = []  # kept from the garbage collector, since closing them would disturb the parent's
 
 
 class Ledger(AbstractContextManager["Ledger"]):
@@ -50,10 +45,8 @@ class Ledger(AbstractContextManager["Ledger"]):
     @shielded
     def __init__(self, url: str | None = None) -> None:
         self.backend = _backend(url or os.environ.get(config.LEDGER_VARIABLE))
-        self._engine = self.backend.engine
-        self._driver_error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
-        self._failures = (self._driver_error, SQLAlchemyError, OSError)
-        self._compiled: dict[ClauseElement, tuple[str, dict[str, Any]]] = {}
+        self._failures = (self.backend.error, OSError)
+        self._idle: list[Connection] = []  # the pool; the locks keep it to `READERS` and one
         self._failed = 0.0  # when the database last could not be used
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
@@ -74,15 +67,16 @@ class Ledger(AbstractContextManager["Ledger"]):
     @shielded
     def close(self) -> None:
         """Closes the connections. Using it again opens new ones."""
-        self._engine.pool.dispose()  # the pool stays, so a connection that is in use now is closed the next time
+        with suppress(IndexError):  # one that is in use now is closed the next time
+            while True:
+                self._idle.pop().close()
         self.spool.close()
 
     @shielded
-    def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
+    def rows(self, statement: str, **values: Any) -> list[Row]:
         """One read, outside any transaction."""
         self._follow_replacement()
-        rows: list[Row] = self._once(lambda cursor: self._execute(cursor, statement, values).fetchall())
-        return rows
+        return self._once(lambda connection: connection.rows(statement, values))
 
     @shielded_context
     def write(self, *, durable: bool = False) -> Iterator["Transaction"]:
@@ -95,15 +89,15 @@ class Ledger(AbstractContextManager["Ledger"]):
         with self._noting_failure(), self._write_lock:
             if self._failed != failed and timeouts.is_overdue():  # it has waited for one failure already
                 raise LedgerError("unavailable", f"The ledger at {self.backend.where} is locked or does not respond")
-            connection, cursor, now = self._start(partial(self.backend.begin, durable=durable))
-            transaction = Transaction(self, cursor, now)
+            connection, now = self._start(partial(self.backend.begin, durable=durable))
+            transaction = Transaction(self, connection, now)
             committing = False
             try:
                 if check := write_check.get():
                     check(transaction)
                 yield transaction
                 committing = True
-                self.backend.commit(cursor, transaction.to_notify)
+                self.backend.commit(connection, transaction.to_notify)
             except BaseException as error:
                 self._roll_back(connection)
                 if committing and self.backend.loses_replies:
@@ -116,8 +110,8 @@ class Ledger(AbstractContextManager["Ledger"]):
             if transaction.erases_secret:
                 self.owes_scrub = True  # the owner tries again, or else the next sweep
                 with suppress(*self._failures):
-                    self.owes_scrub = not self.backend.scrub(cursor)
-            connection.close()
+                    self.owes_scrub = not self.backend.scrub(connection)
+            self._idle.append(connection)
             _call_each(transaction.in_order)
         _call_each(transaction.afterwards)
 
@@ -161,8 +155,9 @@ class Ledger(AbstractContextManager["Ledger"]):
 
     def _leave_inherited(self) -> None:
         self._make_locks()
-        if self.backend.where in _in_use_at_fork:  # closing them here would disturb the parent's
-            self._engine.dispose(close=False)
+        if self.backend.where in _in_use_at_fork:
+            _inherited.extend(self._idle)
+            self._idle = []
 
     def _follow_replacement(self) -> None:
         if not self._is_stale():
@@ -180,41 +175,56 @@ class Ledger(AbstractContextManager["Ledger"]):
 
     def _open(self) -> None:
         self._refuse_if_inherited()
-        try:
-            with self._reporting(), self._engine.connect() as connection:
-                current = tables.is_current(connection, self.backend.where)
-                cursor = connection.connection.cursor()
-                self.backend.prepare(cursor)
-                if not current:
-                    self.backend.begin(cursor)
-                    if not tables.is_current(connection, self.backend.where):
-                        tables.bring_up_to_date(connection)
-                    self.backend.commit(cursor, ())
+        with self._reporting():
+            connection = self.backend.connect()
+            try:
+                found = self._read_version(connection)
+                self.backend.prepare(connection)
+                if found != sql.VERSION:
+                    from permission_system.ledger import tables
+
+                    tables.bring_up_to_date(self.backend, self._read_version)
                 self._files = self.backend.files()
-        except BaseException:
-            self.backend.leave_untouched()
-            raise
+            except BaseException:
+                self.backend.close_untouched(connection)
+                raise
+        self._idle.append(connection)
+
+    def _read_version(self, connection: Connection) -> str | None:
+        """None for an empty database. It only reads, so that a ledger from a newer version stays as it is."""
+        if not connection.rows(self.backend.find_table, {"name": "ledger_version"}):
+            return None
+        found = max((str(version) for (version,) in connection.rows(_VERSION)), default=None)
+        if found and found > sql.VERSION:
+            raise LedgerError(
+                "unavailable",
+                f"The ledger at {self.backend.where} was written by a newer permission-system "
+                f"(schema {found}; this one reads up to {sql.VERSION}). Upgrade permission-system to use it",
+            )
+        return found
 
     def _refuse_if_inherited(self) -> None:
         if self.backend.where in _crossed_a_fork and isinstance(self.backend, SQLite):
             raise self._unavailable("it was stuck in use when this process was forked. Start the process again")
 
-    def _once(self, work: Callable[[Any], T]) -> T:
+    def _once(self, work: Callable[[Connection], T]) -> T:
         with self._read_lock:
-            connection, _, result = self._start(work)
-            connection.close()
+            connection, result = self._start(work)
+            self._idle.append(connection)
         return result
 
-    def _start(self, first: Callable[[Any], T], retry: bool = True) -> tuple[PoolProxiedConnection, Any, T]:
+    def _start(self, first: Callable[[Connection], T], retry: bool = True) -> tuple[Connection, T]:
         """Take a connection and do the first thing on it. One that dropped while in the pool is replaced."""
         self._refuse_if_inherited()
-        with self._reporting():
-            connection = self._engine.raw_connection()
         try:
-            cursor = connection.cursor()
-            return connection, cursor, first(cursor)
+            connection = self._idle.pop()
+        except IndexError:
+            with self._reporting():
+                connection = self.backend.connect()
+        try:
+            return connection, first(connection)
         except BaseException as error:
-            dropped = getattr(connection.driver_connection, "broken", False)
+            dropped = connection.broken
             self._roll_back(connection)
             if not isinstance(error, self._failures):
                 raise
@@ -223,19 +233,13 @@ class Ledger(AbstractContextManager["Ledger"]):
         self.close()
         return self._start(first, retry=False)
 
-    def _execute(self, cursor: Any, statement: ClauseElement, values: Mapping[str, Any]) -> Any:
-        if (compiled := self._compiled.get(statement)) is None:
-            built = statement.compile(dialect=self._engine.dialect)
-            compiled = self._compiled[statement] = str(built), dict(built.params or {})
-        return cursor.execute(compiled[0], {**compiled[1], **values})
-
-    def _roll_back(self, connection: PoolProxiedConnection) -> None:
+    def _roll_back(self, connection: Connection) -> None:
         """Closing is not enough: SQLite keeps its lock for as long as a traceback keeps a cursor alive."""
         try:
-            connection.cursor().execute("ROLLBACK")
+            connection.run("ROLLBACK")
+            self._idle.append(connection)
+        except self.backend.error:
             connection.close()
-        except self._driver_error:
-            connection.invalidate()
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -247,14 +251,14 @@ class Ledger(AbstractContextManager["Ledger"]):
     def _unavailable(self, cause: object) -> LedgerError:
         self._failed = self.backend.now()
         # Only the driver's first line: the rest may quote the statement's values.
-        reason = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
+        reason = str(cause).partition("\n")[0]
         return LedgerError("unavailable", f"The ledger at {self.backend.where} cannot be used: {reason}")
 
 
 class Transaction:
     """One write to the ledger, and what is to happen once it ends."""
 
-    def __init__(self, ledger: Ledger, cursor: Any, now: float) -> None:
+    def __init__(self, ledger: Ledger, connection: Connection, now: float) -> None:
         self.ledger = ledger
         self.now = now
         self.to_notify: set[str] = set()  # listeners to wake once it is committed
@@ -262,32 +266,25 @@ class Transaction:
         self.afterwards: list[Callable[[], object]] = []  # calls made after the commit, with no lock held
         self.if_unconfirmed: list[Callable[[], object]] = []  # calls made if nobody can tell whether it was committed
         self.erases_secret = False  # if so, no copy of what it erased may outlast the commit
-        self._cursor = cursor
+        self._connection = connection
 
-    def rows(self, statement: ClauseElement, **values: Any) -> list[Row]:
-        rows: list[Row] = self.ledger._execute(self._cursor, statement, values).fetchall()
-        return rows
+    def rows(self, statement: str, **values: Any) -> list[Row]:
+        return self._connection.rows(statement, values)
 
-    def run(self, statement: ClauseElement, /, **values: Any) -> int:
+    def run(self, statement: str, /, **values: Any) -> int:
         """Returns how many rows it changed."""
-        changed: int = self.ledger._execute(self._cursor, statement, values).rowcount
-        return changed
+        return self._connection.run(statement, values)
 
 
 Reader = Ledger | Transaction
 
 
 def _backend(address: str | None) -> Backend:
-    try:
-        url = make_url(address or URL.create("sqlite", database=str(config.ledger_file())))
-    except (ArgumentError, ValueError):
-        url = URL.create("unreadable")
-    if url.get_backend_name() == "sqlite":
-        return SQLite(url)
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise LedgerError("unavailable", "The ledger's URL must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")
-    if "@" in f"{url.host}{url.database}":
-        raise LedgerError("unavailable", "The ledger's URL has a stray @. In a password, write it as %40")
+    if not address:
+        return SQLite(str(config.ledger_file()))
+    url = Url(address)
+    if url.is_sqlite:
+        return SQLite(url.database)
     from permission_system.ledger.postgres import PostgreSQL
 
     return PostgreSQL(url)

@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, fields
 from time import monotonic
 from typing import Any
-
-from sqlalchemy import Select, bindparam, func, select, text, tuple_
 
 from permission_hookspecs.events import Why
 from permission_hookspecs.tenants import Tenants
 from permission_system.errors import Refusal
+from permission_system.ledger import sql
 from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
 from permission_system.ledger.states import KEYED_CALL, Kind
-from permission_system.ledger.tables import IS_OWNED, IS_RESUMABLE, entries
 
 EXACT_COUNT = 5000  # a longer list is counted at most once in `RECOUNT_SECONDS`
 RECOUNT_SECONDS = 10
@@ -53,25 +50,22 @@ class Entry:
         return self.body or self.summary or "{}"
 
 
-_c = entries.c
-_MOVING = (
-    *("state", "closed", "expires", "turn_id", "why", "note", "by"),
-    *("fingerprint", "unread_by", "result", "action", "body"),
-)
-INSERT = entries.insert().inline()
-UPDATE = entries.update().where(_c.id == bindparam("key")).values({name: bindparam(name) for name in _MOVING})
-MARK_READ = entries.update().where(_c.id == bindparam("key")).values(unread_by=None)
-MARK_ALL_READ = entries.update().where(_c.unread_by == bindparam("owner")).values(unread_by=None)
-_OF_KIND = select(entries).where(_c.kind == bindparam("kind"))
-_BY_ID = select(entries).where(_c.id == bindparam("id"))
-_BY_NAME = select(entries).where(_c.name == bindparam("name")).order_by(_c.created.desc())
-_OPEN = _OF_KIND.where(_c.session_id == bindparam("session_id"), _c.closed == 0).order_by(_c.created)
-_OWNED = select(entries).where(text(IS_OWNED), _c.epoch == bindparam("epoch"))
-_OF_OWNER = select(entries).where(text(IS_OWNED), _c.host_id == bindparam("owner"))
-_OF_TENANT = _c.tenant == bindparam("tenant")
-_NAME_LIKE = _OF_KIND.where(_c.name.like(bindparam("pattern"))).limit(1)
-_TENANTS_NAME_LIKE = _NAME_LIKE.where(_OF_TENANT)
-_UNREAD = select(entries).where(_c.unread_by == bindparam("owner"))
+_COLUMNS = ", ".join(field.name for field in fields(Entry))
+_MOVING = "state, closed, expires, turn_id, why, note, by, fingerprint, unread_by, result, action, body"
+WHERE = f"SELECT {_COLUMNS} FROM entries WHERE"
+INSERT = sql.insert("entries", _COLUMNS)
+UPDATE = sql.update("entries", _MOVING)
+EXTEND = sql.update("entries", "expires")
+MARK_READ = "UPDATE entries SET unread_by = NULL WHERE id = :id"
+MARK_ALL_READ = "UPDATE entries SET unread_by = NULL WHERE unread_by = :owner"
+_BY_ID = f"{WHERE} id = :id"
+_BY_NAME = f"{WHERE} name = :name ORDER BY created DESC"
+_OPEN = f"{WHERE} kind = :kind AND session_id = :session_id AND closed = 0 ORDER BY created"
+_OWNED = f"{WHERE} {sql.IS_OWNED} AND epoch = :epoch"
+_OF_OWNER = f"{WHERE} {sql.IS_OWNED} AND host_id = :owner"
+_NAME_LIKE = f"{WHERE} kind = :kind AND name LIKE :pattern LIMIT 1"
+_TENANTS_NAME_LIKE = f"{WHERE} kind = :kind AND name LIKE :pattern AND tenant = :tenant LIMIT 1"
+_UNREAD = f"{WHERE} unread_by = :owner"
 
 
 def get(reader: Reader, kind: Kind, id: str, tenants: Tenants = None) -> Entry | None:
@@ -149,7 +143,7 @@ def page(
     )
 
 
-def _count(ledger: Ledger, statement: Select[Any], kind: Kind, session_id: str | None, tenant: str | None) -> int:
+def _count(ledger: Ledger, statement: str, kind: Kind, session_id: str | None, tenant: str | None) -> int:
     """Counting reads every row, which a page of a long list must not do each time."""
     key = statement, kind.name, session_id, tenant
     total, until = ledger.long_counts.get(key, (0, 0))
@@ -165,18 +159,19 @@ def _each(tenants: Tenants) -> Iterable[str | None]:
     return [None] if tenants is None else tenants
 
 
-@cache
-def _paging(settled: bool, of_session: bool, of_calls: bool, of_tenant: bool) -> tuple[Select[Any], Select[Any]]:
-    chosen = _OF_KIND.where(_c.closed > 0 if settled else _c.closed == 0)
-    if of_calls:
-        chosen = select(entries).where(text(IS_RESUMABLE))
+def _paging(settled: bool, of_session: bool, of_calls: bool, of_tenant: bool) -> tuple[str, str]:
+    """The statements that list a page and count the whole."""
+    of_kind = f"kind = :kind AND closed {'>' if settled else '='} 0"
+    conditions = [sql.IS_RESUMABLE] if of_calls else []
+    if of_tenant or not of_calls:
+        conditions.append(of_kind)
     if of_session:
-        chosen = chosen.where(_c.session_id == bindparam("session_id"))
+        conditions.append("session_id = :session_id")
     if of_tenant:
-        chosen = chosen.where(_OF_TENANT, _c.kind == bindparam("kind"), _c.closed > 0 if settled else _c.closed == 0)
-    cursor = tuple_(bindparam("time", type_=_c.created.type), bindparam("id", type_=_c.id.type))
+        conditions.append("tenant = :tenant")
+    chosen = " AND ".join(conditions)
     if settled:
-        listing = chosen.where(tuple_(_c.closed, _c.id) < cursor).order_by(_c.closed.desc(), _c.id.desc())
+        following = "(closed, id) < (:time, :id) ORDER BY closed DESC, id DESC"
     else:
-        listing = chosen.where(tuple_(_c.created, _c.id) > cursor).order_by(_c.created, _c.id)
-    return listing.limit(bindparam("limit")), chosen.with_only_columns(func.count()).select_from(entries)
+        following = "(created, id) > (:time, :id) ORDER BY created, id"
+    return f"{WHERE} {chosen} AND {following} LIMIT :limit", f"SELECT count(*) FROM entries WHERE {chosen}"

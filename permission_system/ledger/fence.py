@@ -10,8 +10,6 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import ClauseElement, bindparam, select
-
 from permission_hookspecs import channels
 from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClosed, Why
 from permission_hookspecs.tenants import Tenants, tenant_of
@@ -20,7 +18,6 @@ from permission_system.ledger import entries, journal
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.states import DURABLE, ENDINGS, KINDS, TICKET, Kind
-from permission_system.ledger.tables import owners
 
 Closed = PromptClosed | FormClosed | MessageAdmission
 
@@ -28,7 +25,7 @@ Closed = PromptClosed | FormClosed | MessageAdmission
 local_owners: dict[str, Callable[[Transaction, Entry, Closed | None], None]] = {}
 os.register_at_fork(after_in_child=local_owners.clear)
 
-_RENEWED = select(owners.c.renewed).where(owners.c.id == bindparam("id"))
+_RENEWED = "SELECT renewed FROM hosts WHERE id = :id"
 
 
 class OwnerGone(Refusal):
@@ -126,7 +123,7 @@ def closing_event(entry: Entry) -> Closed | None:
     return event.model_validate({"turnId": entry.turn_id, **json.loads(entry.identity), **outcome})
 
 
-def _write(transaction: Transaction, entry: Entry, statement: ClauseElement) -> None:
+def _write(transaction: Transaction, entry: Entry, statement: str) -> None:
     kind = KINDS[entry.kind]
     if kind.is_final(entry.state):
         transaction.erases_secret |= _says_more(entry.action, entry.result)
@@ -137,7 +134,7 @@ def _write(transaction: Transaction, entry: Entry, statement: ClauseElement) -> 
             entry.body = None
     on_change = local_owners.get(entry.host_id)
     entry.unread_by = None if on_change or entry.host_id == DURABLE else entry.host_id
-    transaction.run(statement, key=entry.id, **vars(entry))
+    transaction.run(statement, **vars(entry))
     if event := closing_event(entry):
         journal.append(transaction, event.channel, entry.session_id, event.model_dump_json())
     if on_change:

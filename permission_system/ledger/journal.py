@@ -2,22 +2,16 @@
 
 import json
 
-from sqlalchemy import bindparam, func, select
-
 from permission_hookspecs.lifecycle import SessionEnded, SessionStarted, TurnEnded, TurnStarted
 from permission_system.ledger.backend import FOLLOWERS
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import MAX_PAGE, JournalEvent, JournalPage
-from permission_system.ledger.tables import journal
 
-HEAD = select(func.coalesce(func.max(journal.c.seq), 0))
-_BEGINNING = select(func.coalesce(func.min(journal.c.seq) - 1, 0))
-_APPEND = (
-    journal.insert()
-    .values(seq=HEAD.scalar_subquery() + 1, **{name: bindparam(name) for name in journal.c.keys()[1:]})
-    .inline()
-)
-_FROM = select(journal).where(journal.c.seq >= bindparam("seq")).order_by(journal.c.seq).limit(MAX_PAGE + 1)
+_COLUMNS = "seq, channel, session_id, time, payload"
+_HEAD = "SELECT coalesce(max(seq), 0) FROM journal"
+_BEGINNING = "SELECT coalesce(min(seq) - 1, 0) FROM journal"
+_APPEND = f"INSERT INTO journal ({_COLUMNS}) VALUES (({_HEAD}) + 1, :channel, :session_id, :time, :payload)"
+_FROM = f"SELECT {_COLUMNS} FROM journal WHERE seq >= :seq ORDER BY seq LIMIT {MAX_PAGE + 1}"
 
 
 def append(transaction: Transaction, channel: str, session_id: str, payload: str) -> None:
@@ -31,7 +25,7 @@ def publish(transaction: Transaction, event: SessionStarted | SessionEnded | Tur
 
 def head(reader: Reader) -> int:
     """The cursor of the newest event. Take it before reading the state that later events are to update."""
-    cursor: int = reader.rows(HEAD)[0][0]
+    cursor: int = reader.rows(_HEAD)[0][0]
     return cursor
 
 

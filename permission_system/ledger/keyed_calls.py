@@ -10,12 +10,10 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import bindparam, select, text
-
 from permission_hookspecs import DecisionEvent, Resolution, ResumableEvent, channels
 from permission_hookspecs.events import Why, WireModel
 from permission_system.events import audit
-from permission_system.ledger import entries, fence, journal, tables
+from permission_system.ledger import entries, fence, journal, sql
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.states import ENDINGS, KEYED_CALL, PROMPT
@@ -23,19 +21,9 @@ from permission_system.ledger.states import ENDINGS, KEYED_CALL, PROMPT
 FETCH_SECONDS = 7 * 24 * 3600  # how long an answer waits for its agent
 REMEMBER_SECONDS = 30 * 24 * 3600  # how long a key is known after that
 
-_c = tables.entries.c
-_DUE = (
-    select(tables.entries)
-    .where(text(tables.IS_PARKED), _c.expires <= bindparam("now"))
-    .order_by(_c.expires)
-    .limit(bindparam("limit"))
-)
-_IN_TURN = select(tables.entries).where(
-    text(tables.IS_WITHDRAWABLE), _c.session_id == bindparam("session_id"), _c.turn_id == bindparam("turn_id")
-)
-_ANY_OPEN = (
-    select(_c.id).where(_c.session_id == bindparam("session_id"), _c.kind == KEYED_CALL.name, _c.closed == 0).limit(1)
-)
+_DUE = f"{entries.WHERE} {sql.IS_PARKED} AND expires <= :now ORDER BY expires LIMIT :limit"
+_IN_TURN = f"{entries.WHERE} {sql.IS_WITHDRAWABLE} AND session_id = :session_id AND turn_id = :turn_id"
+_ANY_OPEN = "SELECT id FROM entries WHERE session_id = :session_id AND kind = :kind AND closed = 0 LIMIT 1"
 _OUTCOMES: dict[str, Literal["denied", "timed_out", "cancelled"]] = {
     "user_denied": "denied",
     "timed_out": "timed_out",
@@ -71,7 +59,7 @@ def current(ledger: Ledger, session_id: str, key: str) -> Entry | None:
 
 
 def any_open(reader: Reader, session_id: str) -> bool:
-    return bool(reader.rows(_ANY_OPEN, session_id=session_id))
+    return bool(reader.rows(_ANY_OPEN, session_id=session_id, kind=KEYED_CALL.name))
 
 
 def prompt_of(reader: Reader, call: Entry) -> Entry | None:

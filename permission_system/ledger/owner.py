@@ -13,21 +13,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
-from sqlalchemy import bindparam, func, select
-
 from permission_hookspecs.events import Why, WireModel
 from permission_hookspecs.lifecycle import SessionStarted, TurnStarted
 from permission_system.concurrency import shielded, shielded_context, timeouts
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT, Timers
 from permission_system.errors import LedgerError, Refusal
 from permission_system.events.records import payload_json
-from permission_system.ledger import entries, fence, journal, sessions, upkeep
+from permission_system.ledger import entries, fence, journal, sessions, sql, upkeep
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import Kind, TurnState
-from permission_system.ledger.tables import grants, owners
 from permission_system.text import well_formed_data
 
 _STUCK_AFTER = 0.5  # seconds for which a write has been due
@@ -39,9 +36,9 @@ Write = Callable[[Transaction], object]
 TICK = 1.0  # how often an owner that waits for something looks by itself, in case a notification was lost
 SCRUB_WITHIN = 10.0  # however busy the owner is
 
-_REGISTER = owners.insert().inline()
-_RENEW = owners.update().where(owners.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
-_GRANTS_STAMP = select(func.count(), func.max(grants.c.created))
+REGISTER = sql.insert("hosts", "id, renewed")
+RENEW = sql.update("hosts", "renewed")
+_GRANTS_STAMP = "SELECT count(*), max(created) FROM grants"
 
 
 class Owner(AbstractContextManager["Owner"]):
@@ -178,8 +175,8 @@ class Owner(AbstractContextManager["Owner"]):
 
     def renew(self, transaction: Transaction) -> None:
         """Extend the lease. An owner that was taken for dead comes back, with the sessions nobody else took."""
-        if not transaction.run(_RENEW, key=self.id, renewed=transaction.now):
-            transaction.run(_REGISTER, id=self.id, renewed=transaction.now)
+        if not transaction.run(RENEW, id=self.id, renewed=transaction.now):
+            transaction.run(REGISTER, id=self.id, renewed=transaction.now)
             for owned in list(self.sessions.values()):
                 owned.revive(transaction)
 
@@ -312,7 +309,7 @@ class Owner(AbstractContextManager["Owner"]):
         for entry in unread:
             self._on_change(transaction, entry, fence.closing_event(entry))
             if entry.unread_by:
-                transaction.run(entries.MARK_READ, key=entry.id)
+                transaction.run(entries.MARK_READ, id=entry.id)
 
     def _tick(self) -> None:
         now = time.monotonic()

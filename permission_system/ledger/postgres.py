@@ -6,18 +6,19 @@ journal's order is the order of commits, so that no follower can skip an event.
 
 import math
 import os
+import re
 import select
 import time
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
-
-from sqlalchemy import URL, create_engine
 
 from permission_system.concurrency import timeouts
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import needs_extra
-from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, READERS
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, Connection, Row
+from permission_system.ledger.url import Url
 
 with needs_extra("postgres"):
     import psycopg
@@ -57,8 +58,19 @@ def _channel(name: str) -> str:
     return '"permission_system_{}"'.format(name.replace('"', '""'))
 
 
+@cache
+def _translated(statement: str) -> bytes:
+    return re.sub(r":(\w+)", r"%(\1)s", statement.replace("%", "%%")).encode()
+
+
 class _PostgresConnection(psycopg.Connection[Any]):
     """Hangs up on a server that is silent. TCP notices nothing while a frozen server's kernel or a proxy replies."""
+
+    def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]:
+        return self.execute(_translated(statement), values).fetchall()
+
+    def run(self, statement: str, values: Mapping[str, Any] = {}) -> int:
+        return self.execute(_translated(statement), values).rowcount
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._until_silent(gen), *arguments, **options)
@@ -80,51 +92,45 @@ class _PostgresConnection(psycopg.Connection[Any]):
 
 
 class PostgreSQL:
+    dialect = "postgresql+psycopg"
+    error: type[Exception] = psycopg.Error
+    find_table = "SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)"
     loses_replies = True
 
-    def __init__(self, url: URL) -> None:
-        self.where = url.set(query={}).render_as_string(hide_password=True)
+    def __init__(self, url: Url) -> None:
+        self.where = url.shown
         self.lease: float | None = LEASE
+        self._options: dict[str, Any] = _CONNECTION_DEFAULTS | url.libpq_options()
         self._clock_offset = 0.0
         self._server_started = 0.0
-        self.engine = create_engine(
-            url.set(drivername="postgresql+psycopg", query={**_CONNECTION_DEFAULTS, **url.query}),
-            creator=self._connect,
-            isolation_level="AUTOCOMMIT",
-            pool_size=READERS + 1,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-        )
 
-    def _connect(self) -> _PostgresConnection:
-        options = self.engine.dialect.create_connect_args(self.engine.url)[1]
-        options.setdefault("connect_timeout", math.ceil(timeouts.seconds()))
+    def connect(self) -> _PostgresConnection:
+        options = {"connect_timeout": math.ceil(timeouts.seconds()), **self._options}
         connection = _PostgresConnection.connect(**options, autocommit=True)
         connection.execute(_SERVER_SETTINGS)
         return connection
 
-    def prepare(self, cursor: Any) -> None:
-        self._clock_offset = cursor.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
+    def prepare(self, connection: Any) -> None:
+        self._clock_offset = connection.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
 
     def files(self) -> list[tuple[int, int] | None]:
         return []
 
-    def begin(self, cursor: Any, durable: bool = False) -> float:
-        now, self._server_started = cursor.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
+    def begin(self, connection: Any, durable: bool = False) -> float:
+        now, self._server_started = connection.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
         if durable:
-            cursor.execute(_WAIT_FOR_DISK)
+            connection.execute(_WAIT_FOR_DISK)
         self._clock_offset = now - time.time()
         return float(now)
 
-    def commit(self, cursor: Any, to_notify: Collection[str]) -> None:
-        cursor.execute("".join(f"NOTIFY {_channel(name)};" for name in to_notify) + "COMMIT", prepare=False)
+    def commit(self, connection: Any, to_notify: Collection[str]) -> None:
+        connection.execute("".join(f"NOTIFY {_channel(name)};" for name in to_notify) + "COMMIT", prepare=False)
 
     def now(self) -> float:
         return time.time() + self._clock_offset
 
     def listen(self, name: str) -> "_PostgresListener":
-        return _PostgresListener(self._connect, FOLLOWERS if name == OBSERVERS else name)
+        return _PostgresListener(self.connect, FOLLOWERS if name == OBSERVERS else name)
 
     def has_followers(self) -> bool:
         return True  # the database does not tell who listens
@@ -133,12 +139,12 @@ class PostgreSQL:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
         return self.now() < max(renewed, self._server_started) + (self.lease or 0)
 
-    def scrub(self, cursor: Any) -> bool:
+    def scrub(self, connection: Any) -> bool:
         """Dead rows are left to autovacuum."""
         return True
 
-    def leave_untouched(self) -> None:
-        self.engine.dispose()
+    def close_untouched(self, connection: Connection) -> None:
+        connection.close()
 
 
 class _PostgresListener:

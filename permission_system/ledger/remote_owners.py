@@ -3,22 +3,16 @@
 The prompts of such a session are owned by the servers that hold its asks. Those join the session, and do not take it.
 """
 
-from sqlalchemy import bindparam, select
-
 from permission_system.errors import Refusal
-from permission_system.ledger import fence, sessions, upkeep
+from permission_system.ledger import fence, sessions, sql, upkeep
 from permission_system.ledger.database import Reader, Transaction
-from permission_system.ledger.owner import OwnedSession, Owner
+from permission_system.ledger.owner import REGISTER, RENEW, OwnedSession, Owner
 from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import REMOTE
-from permission_system.ledger.tables import entries, owners
 
-_IS_REMOTE = bindparam("remote", type_=owners.c.id.type)
-_RENEW = owners.update().where(owners.c.id == bindparam("key")).values(renewed=bindparam("renewed"))
-_RENEW_ALL = owners.update().where(owners.c.id.like(_IS_REMOTE)).values(renewed=bindparam("renewed"))
-_REGISTER = owners.insert().inline()
-_LIKE = select(owners.c.id).where(owners.c.id.like(_IS_REMOTE))
-_WITH_NEWS = select(entries.c.unread_by).where(entries.c.unread_by.is_not(None), entries.c.unread_by.like(_IS_REMOTE))
+_RENEW_ALL = sql.update("hosts", "renewed", "id LIKE :remote")
+_LIKE = "SELECT id FROM hosts WHERE id LIKE :remote"
+_WITH_NEWS = "SELECT unread_by FROM entries WHERE unread_by IS NOT NULL AND unread_by LIKE :remote"
 
 
 def owner_id(token: str, session_id: str, opening: str) -> str:
@@ -32,11 +26,11 @@ def of_token(reader: Reader, token: str) -> set[str]:
 
 def renew(transaction: Transaction, id: str) -> bool:
     """False if it has been taken for dead."""
-    return bool(transaction.run(_RENEW, key=id, renewed=transaction.now))
+    return bool(transaction.run(RENEW, id=id, renewed=transaction.now))
 
 
 def register(transaction: Transaction, id: str) -> None:
-    transaction.run(_REGISTER, id=id, renewed=transaction.now)
+    transaction.run(REGISTER, id=id, renewed=transaction.now)
 
 
 def renew_all(transaction: Transaction) -> None:

@@ -12,41 +12,35 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from sqlalchemy import bindparam, func, select
-
 from permission_hookspecs.events import WireModel
 from permission_system.errors import Refusal
-from permission_system.ledger import fence
+from permission_system.ledger import fence, sql
 from permission_system.ledger.database import Ledger, Reader, Transaction, write_check
 from permission_system.ledger.models import checked_name, refusing
 from permission_system.ledger.owner import Owner
-from permission_system.ledger.tables import owners, service_state, services
 
 MAX_STATE = 1024 * 1024  # characters of one service's keys and JSON values
 
 RunState = Literal["running", "restarting", "finished", "stopped"]
 
-_c, _item = services.c, service_state.c
-_NAMED = _c.name == bindparam("service")
-_STATUSES = (
-    select(_c.name, _c.state, _c.process, _c.since, _c.crashes, _c.problem, _c.host_id, owners.c.renewed)
-    .outerjoin(owners, owners.c.id == _c.host_id)
-    .order_by(_c.name)
-)
-_ROW = select(_c.host_id, _c.run_id, _c.position).where(_NAMED)
-_INSERT = services.insert().inline()
-_RUN: dict[str, Any] = {name: bindparam(name) for name in ("run_id", "state", "since", "crashes", "problem")}
-_TAKE = services.update().where(_NAMED).values(host_id=bindparam("host_id"), process=bindparam("process"), **_RUN)
-_END = services.update().where(_NAMED).values(_RUN)
-_RELEASE = services.update().where(_NAMED, _c.host_id == bindparam("owner")).values(host_id="")
-_REPORT = services.update().where(_NAMED).values(problem=bindparam("problem"))
-_ADVANCE = services.update().where(_NAMED).values(position=bindparam("position"))
-_ITS, _KEYED = _item.service == bindparam("service"), _item.key == bindparam("key")
-_ITEMS = select(_item.key, _item.value).where(_ITS)
-_VALUE = select(_item.value).where(_ITS, _KEYED)
-_SIZE = select(func.coalesce(func.sum(func.length(_item.key) + func.length(_item.value)), 0)).where(_ITS)
-_DELETE_ITEM = service_state.delete().where(_ITS, _KEYED)
-_INSERT_ITEM = service_state.insert().inline()
+_NAMED = "name = :service"
+_RUN = "run_id, state, since, crashes, problem"
+_STATUSES = """
+    SELECT name, state, process, since, crashes, problem, host_id, renewed
+    FROM services LEFT JOIN hosts ON hosts.id = host_id ORDER BY name
+"""
+_ROW = f"SELECT host_id, run_id, position FROM services WHERE {_NAMED}"
+_INSERT = sql.insert("services", f"name, host_id, process, {_RUN}")
+_TAKE = sql.update("services", f"host_id, process, {_RUN}", _NAMED)
+_END = sql.update("services", _RUN, _NAMED)
+_RELEASE = f"UPDATE services SET host_id = '' WHERE {_NAMED} AND host_id = :owner"
+_REPORT = sql.update("services", "problem", _NAMED)
+_ADVANCE = sql.update("services", "position", _NAMED)
+_ITEMS = "SELECT key, value FROM service_state WHERE service = :service"
+_VALUE = "SELECT value FROM service_state WHERE service = :service AND key = :key"
+_SIZE = "SELECT coalesce(sum(length(key) + length(value)), 0) FROM service_state WHERE service = :service"
+_DELETE_ITEM = "DELETE FROM service_state WHERE service = :service AND key = :key"
+_INSERT_ITEM = sql.insert("service_state", "service, key, value")
 
 _handling: ContextVar[object] = ContextVar("handling", default=None)  # the event whose loop body this code is in
 
@@ -116,7 +110,6 @@ class Lease:
                 since=transaction.now,
                 crashes=crashes,
                 problem=problem,
-                position=None,
             )
         return lease
 

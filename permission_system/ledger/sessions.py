@@ -1,19 +1,16 @@
 """The session row: which owner holds a session, under which epoch, and the turn it is in."""
 
 import json
-from dataclasses import dataclass
-
-from sqlalchemy import Integer, bindparam, func, select
+from dataclasses import dataclass, fields
 
 from permission_hookspecs.events import Why
 from permission_hookspecs.lifecycle import SessionEnded, TurnEnded
 from permission_hookspecs.tenants import Tenants, full_id
 from permission_system.errors import Refusal
-from permission_system.ledger import entries, fence, journal, undecided
+from permission_system.ledger import entries, fence, journal, sql, undecided
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import Guard, SessionChanged, SessionInfo
 from permission_system.ledger.states import TURN_MOVES, TurnState
-from permission_system.ledger.tables import sessions
 
 
 @dataclass
@@ -63,15 +60,12 @@ class SessionRow:
         )
 
 
-_INSERT = sessions.insert().inline()
-_UPDATE = (
-    sessions.update()
-    .where(sessions.c.id == bindparam("key"))
-    .values({name: bindparam(name) for name in sessions.c.keys()[1:]})
-)
-_BY_ID = select(sessions).where(sessions.c.id == bindparam("id"))
-_OPEN = select(sessions).where(sessions.c.closed == 0).order_by(sessions.c.opened)
-_OPEN_FROM = _OPEN.where(func.substr(sessions.c.id, 1, bindparam("length", type_=Integer)) == bindparam("start"))
+_COLUMNS = ", ".join(field.name for field in fields(SessionRow))
+_INSERT = sql.insert("sessions", _COLUMNS)
+_UPDATE = sql.update("sessions", _COLUMNS.removeprefix("id, "))
+_BY_ID = f"SELECT {_COLUMNS} FROM sessions WHERE id = :id"
+_OPEN = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 ORDER BY opened"
+_OPEN_FROM = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 AND substr(id, 1, :length) = :start"
 
 
 def get(reader: Reader, id: str) -> SessionRow | None:
@@ -88,7 +82,7 @@ def still_open(reader: Reader, tenants: Tenants = None) -> list[SessionRow]:
 
 
 def save(transaction: Transaction, session: SessionRow) -> None:
-    if not transaction.run(_UPDATE, key=session.id, **vars(session)):
+    if not transaction.run(_UPDATE, **vars(session)):
         transaction.run(_INSERT, **vars(session))
     changed = SessionChanged(session=session.info())
     journal.append(transaction, changed.channel, session.id, changed.model_dump_json())

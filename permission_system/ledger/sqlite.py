@@ -6,52 +6,55 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, Self
-
-from sqlalchemy import URL, QueuePool, create_engine
+from typing import Any
 
 from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.files import private_dir
 from permission_system.concurrency import timeouts
 from permission_system.errors import LedgerError
-from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, READERS
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, Connection, Row
 
 OLDEST_VERSION = (3, 15)  # for row values, which page through entries
 
 _LOG_BYTES = 8 * 1024 * 1024  # what the write-ahead log shrinks to after a long reader made it grow
 
 
-class _Cursor(sqlite3.Cursor):
-    def execute(self, statement: str, values: Any = (), /) -> Self:
+class _SQLiteConnection(sqlite3.Connection):
+    broken = False
+    is_durable = False
+
+    def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]:
+        return self._execute(statement, values).fetchall()
+
+    def run(self, statement: str, values: Mapping[str, Any] = {}) -> int:
+        return self._execute(statement, values).rowcount
+
+    def _execute(self, statement: str, values: Mapping[str, Any]) -> sqlite3.Cursor:
         """SQLite's own wait for a lock knows no deadline, and backs off until busier processes starve it."""
-        began = time.monotonic()
-        most = timeouts.seconds()
+        began = most = 0.0
         while True:
             try:
-                return super().execute(statement, values)
+                return self.execute(statement, values)
             except sqlite3.OperationalError as error:
+                began, most = began or time.monotonic(), most or timeouts.seconds()
                 waited = time.monotonic() - began
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > most:
                     raise
                 time.sleep(min(0.0002 + waited / 8, 0.005))
 
 
-class _SQLiteConnection(sqlite3.Connection):
-    is_durable = False
-
-    def cursor(self, factory: Any = _Cursor) -> Any:
-        return super().cursor(factory)
-
-
 class SQLite:
+    dialect = "sqlite"
+    error: type[Exception] = sqlite3.Error
+    find_table = "SELECT 1 FROM sqlite_master WHERE name = :name"
     loses_replies = False
     lease: float | None = None
 
-    def __init__(self, url: URL) -> None:
-        if url.database in (None, "", ":memory:"):
+    def __init__(self, file: str) -> None:
+        if file in ("", ":memory:"):
             raise LedgerError("unavailable", "A SQLite ledger needs a file, as in sqlite:////path/to/ledger.db")
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             needed = ".".join(map(str, OLDEST_VERSION))
@@ -60,28 +63,18 @@ class SQLite:
                 f"The ledger needs SQLite {needed} or later, but this Python has {sqlite3.sqlite_version}. "
                 "Use a Python with a newer one, or PostgreSQL",
             )
-        path = Path(str(url.database)).expanduser().resolve()
+        path = Path(file).expanduser().resolve()
         self.where = str(path)
         self._bells = Path(f"{path}-bells")
         self._followers = self._bells / FOLLOWERS
         self._log_files = f"{path}-wal", f"{path}-shm"
-        self.engine = create_engine(
-            "sqlite://",
-            creator=self._connect,
-            paramstyle="named",
-            poolclass=QueuePool,
-            pool_size=READERS + 1,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-        )
 
-    def _connect(self) -> sqlite3.Connection:
+    def connect(self) -> _SQLiteConnection:
         if not os.path.exists(self.where):
             self._create()
         connection = _SQLiteConnection(self.where, timeout=0, isolation_level=None, check_same_thread=False)
         for setting in ("synchronous=NORMAL", "secure_delete=ON", f"journal_size_limit={_LOG_BYTES}"):
-            connection.cursor().execute(f"PRAGMA {setting}").fetchall()
+            connection.rows(f"PRAGMA {setting}")
         return connection
 
     def _create(self) -> None:
@@ -102,21 +95,22 @@ class SQLite:
     def files(self) -> list[tuple[int, int] | None]:
         return [_inode(path) for path in (self.where, *self._log_files)]
 
-    def prepare(self, cursor: Any) -> None:
+    def prepare(self, connection: _SQLiteConnection) -> None:
         private_dir(self._followers)
-        cursor.execute("PRAGMA journal_mode=WAL").fetchall()
+        connection.rows("PRAGMA journal_mode=WAL")
+        connection.rows("PRAGMA schema_version")  # a read opens the log, which then stays until the connection closes
 
-    def begin(self, cursor: Any, durable: bool = False) -> float:
-        if durable != cursor.connection.is_durable:
+    def begin(self, connection: _SQLiteConnection, durable: bool = False) -> float:
+        if durable != connection.is_durable:
             # On macOS a plain fsync leaves the data in the drive's cache.
-            cursor.execute(f"PRAGMA fullfsync={durable:d}")
-            cursor.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-            cursor.connection.is_durable = durable
-        cursor.execute("BEGIN IMMEDIATE")
+            connection.run(f"PRAGMA fullfsync={durable:d}")
+            connection.run(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            connection.is_durable = durable
+        connection.run("BEGIN IMMEDIATE")
         return time.time()
 
-    def commit(self, cursor: Any, to_notify: Collection[str]) -> None:
-        cursor.execute("COMMIT")
+    def commit(self, connection: _SQLiteConnection, to_notify: Collection[str]) -> None:
+        connection.run("COMMIT")
         with suppress(OSError):  # the change stands, and listeners look again by themselves
             for name in to_notify:
                 if name != FOLLOWERS:
@@ -143,26 +137,26 @@ class SQLite:
         bell.unlink(missing_ok=True)
         return False
 
-    def scrub(self, cursor: Any) -> bool:
+    def scrub(self, connection: _SQLiteConnection) -> bool:
         """Erased pages are zeroed, but the write-ahead log has their older versions until it is emptied."""
         for name in os.listdir(private_dir(self._bells)):  # an owner killed before it registered leaves its bell
             if name.isalnum() and name != FOLLOWERS:
                 self.is_alive(name, 0)
-        cursor.execute("PRAGMA busy_timeout=50").fetchall()
+        connection.rows("PRAGMA busy_timeout=50")
         try:
-            ((busy, _, _),) = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            ((busy, _, _),) = connection.rows("PRAGMA wal_checkpoint(TRUNCATE)")
             return not busy
         finally:
-            cursor.execute("PRAGMA busy_timeout=0").fetchall()
+            connection.rows("PRAGMA busy_timeout=0")
 
-    def leave_untouched(self) -> None:
+    def close_untouched(self, connection: Connection) -> None:
         """The last connection to close folds the write-ahead log into the file, unless it is read-only."""
         with ExitStack() as last:
             with suppress(OSError, sqlite3.Error):
                 if os.path.getsize(f"{self.where}-wal"):
                     reader = sqlite3.connect(f"{Path(self.where).as_uri()}?mode=ro", timeout=0, uri=True)
                     last.enter_context(closing(reader)).execute("PRAGMA schema_version").fetchall()
-            self.engine.dispose()
+            connection.close()
 
 
 class _DoorbellListener:

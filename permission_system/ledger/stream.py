@@ -223,6 +223,7 @@ class Stream(StreamReader, AbstractContextManager["Stream"]):
                 self._listener.wake()
 
     def close(self) -> None:
+        """Stop listening. Its cursor can still open another stream."""
         with self._closing:
             if not self._closed:
                 self._closed = True

@@ -1,23 +1,19 @@
-"""The schema, and how a database is brought up to it.
+"""The schema, and how a database is brought up to it. Only a ledger that is new or outdated imports this module.
 
 Times are seconds since the epoch on the database's clock; `closed` is 0 while a row is open.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 import sqlalchemy as sa
 
-from permission_system.errors import LedgerError
+from permission_system.ledger import sql
+from permission_system.ledger.backend import Backend, Connection
 
-VERSION = "0002"
 MIGRATIONS = Path(__file__).with_name("migrations")
-
-# The conditions of partial indexes. SQLite uses one only for a query that repeats its condition word for word.
-IS_OWNED = "closed = 0 AND host_id <> 'durable'"
-IS_PARKED = "state IN ('waiting', 'approved', 'refused')"
-IS_WITHDRAWABLE = "state IN ('waiting', 'approved')"
-IS_RESUMABLE = "state IN ('approved', 'refused')"
 
 
 def _partial_index(name: str, where: str, *columns: str) -> sa.Index:
@@ -84,10 +80,10 @@ entries = sa.Table(
     sa.Index("entries_by_name", "name", "created"),
     _partial_index("entries_unread", "unread_by IS NOT NULL", "unread_by"),
     _partial_index("entries_by_tenant", "tenant IS NOT NULL", "tenant", "kind", "closed", "created", "id"),
-    _partial_index("entries_owned", IS_OWNED, "epoch"),
-    _partial_index("calls_by_deadline", IS_PARKED, "expires"),
-    _partial_index("calls_by_turn", IS_WITHDRAWABLE, "session_id", "turn_id"),
-    _partial_index("calls_resumable", IS_RESUMABLE, "created", "id"),
+    _partial_index("entries_owned", sql.IS_OWNED, "epoch"),
+    _partial_index("calls_by_deadline", sql.IS_PARKED, "expires"),
+    _partial_index("calls_by_turn", sql.IS_WITHDRAWABLE, "session_id", "turn_id"),
+    _partial_index("calls_resumable", sql.IS_RESUMABLE, "created", "id"),
 )
 
 journal = sa.Table(
@@ -175,35 +171,35 @@ announcements = sa.Table(
 )
 
 
-def is_current(connection: sa.Connection, where: str) -> bool:
-    """Only reads, so that a ledger from a newer version stays as it is."""
-    found = _version(connection)
-    if found is not None and found > VERSION:
-        raise LedgerError(
-            "unavailable",
-            f"The ledger at {where} was written by a newer permission-system "
-            f"(schema {found}; this one reads up to {VERSION}). Upgrade permission-system to use it",
-        )
-    if found is not None and found < VERSION:
-        import_module("alembic.command")  # before the write lock, which PostgreSQL takes back from a slow holder
-    return found == VERSION
+def engine(backend: Backend) -> sa.Engine:
+    return sa.create_engine(
+        f"{backend.dialect}://", creator=backend.connect, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
+    )
 
 
-def bring_up_to_date(connection: sa.Connection) -> None:
-    """The caller holds the write lock."""
-    if _version(connection) is None:
-        metadata.create_all(connection, checkfirst=False)
-        connection.execute(version.insert().values(version_num=VERSION))
-        return
+def bring_up_to_date(backend: Backend, read_version: Callable[[Connection], str | None]) -> None:
+    """Create or migrate it in one transaction, unless another process gets there first. A failure is the driver's."""
+    try:
+        with engine(backend).connect() as connection:
+            driver = cast(Connection, connection.connection.driver_connection)
+            if read_version(driver):
+                import_module("alembic.command")  # before the lock, which PostgreSQL takes back from a slow holder
+            connection.begin()  # or Alembic would take the transaction for its own, and end it
+            backend.begin(driver)
+            found = read_version(driver)
+            if found is None:
+                metadata.create_all(connection, checkfirst=False)
+                connection.execute(version.insert().values(version_num=sql.VERSION))
+            elif found != sql.VERSION:
+                _migrate(connection)
+            backend.commit(driver, ())
+    except sa.exc.DBAPIError as error:
+        raise error.orig or error from None
+
+
+def _migrate(connection: sa.Connection) -> None:
     from alembic import command, config  # slow to import, and seldom needed
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(settings, VERSION)
-
-
-def _version(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table(version.name):
-        return None
-    found: str = connection.execute(sa.select(version)).scalar_one()
-    return found
+    command.upgrade(settings, sql.VERSION)

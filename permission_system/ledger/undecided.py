@@ -8,18 +8,15 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
 
-from sqlalchemy import bindparam, select
-
 from permission_hookspecs import DecisionEvent, channels
 from permission_hookspecs.events import Why
-from permission_system.ledger import fence, journal
+from permission_system.ledger import fence, journal, sql
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.states import ENDINGS
-from permission_system.ledger.tables import undecided
 
-_INSERT = undecided.insert().inline()
-_DELETE = undecided.delete().where(undecided.c.id == bindparam("id"))
-_OF_SESSION = select(undecided.c.id, undecided.c.fallback).where(undecided.c.epoch == bindparam("epoch"))
+_INSERT = sql.insert("undecided", "id, epoch, fallback")
+_DELETE = "DELETE FROM undecided WHERE id = :id"
+_OF_SESSION = "SELECT id, fallback FROM undecided WHERE epoch = :epoch"
 
 
 class HeldSession(Protocol):

@@ -3,11 +3,9 @@
 import time
 from contextlib import suppress
 
-from sqlalchemy import Delete, Double, bindparam, exists, func, select
-
 from permission_forwarding.folder import remove_abandoned
 from permission_system import config
-from permission_system.ledger import entries, fence, journal, keyed_calls, sessions, tables, undecided
+from permission_system.ledger import entries, fence, keyed_calls, sessions, undecided
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.states import KEYED_CALL, KINDS, PROMPT, REMOTE
 
@@ -17,10 +15,31 @@ BATCH = 2000  # rows deleted in one transaction, so that nobody waits long for t
 EXPIRY_BATCH = 200
 PRUNE_EVERY = 60.0
 
-_c = tables.entries.c
-_FIRST_SETTLED = select(func.min(_c.closed)).where(_c.kind == bindparam("kind"), _c.closed > 0)
-_OWNERS = select(tables.owners)
-_FORGET_OWNER = tables.owners.delete().where(tables.owners.c.id == bindparam("id"))
+_FIRST_SETTLED = "SELECT min(closed) FROM entries WHERE kind = :kind AND closed > 0"
+_OWNERS = "SELECT id, renewed FROM hosts"
+_FORGET_OWNER = "DELETE FROM hosts WHERE id = :id"
+
+# The journal loses only its beginning, and never its newest event: that is how followers notice a gap.
+_OLD_EVENT = f"""seq <= (
+    SELECT max(seq) FROM journal
+    WHERE seq < (SELECT min(seq) FROM journal) + {BATCH} AND seq < (SELECT max(seq) FROM journal)
+    AND (time < :before OR seq <= (SELECT max(seq) FROM journal) - :keep)
+)"""
+_ORPHANED_GRANT = f"""
+    scope = 'session' AND created < :before AND NOT EXISTS (SELECT 1 FROM sessions WHERE id = target)
+    AND NOT EXISTS (SELECT 1 FROM entries WHERE session_id = target AND kind = '{KEYED_CALL.name}' AND closed = 0)
+"""
+_KEPT_UNTIL = dict.fromkeys(KINDS, ":before") | {KEYED_CALL.name: ":keys_before"}
+_DELETIONS = [
+    f"DELETE FROM {table} WHERE {key} IN (SELECT {key} FROM {table} WHERE {is_old} LIMIT {BATCH})"
+    for table, key, is_old in (
+        *(("entries", "id", f"kind = '{kind}' AND closed > 0 AND closed < {end}") for kind, end in _KEPT_UNTIL.items()),
+        ("journal", "seq", _OLD_EVENT),
+        ("sessions", "id", "closed > 0 AND closed < :before"),
+        ("grants", "id", "expires <= :now"),
+        ("grants", "id", _ORPHANED_GRANT),
+    )
+]
 
 
 def sweep(ledger: Ledger) -> None:
@@ -86,33 +105,6 @@ def close_dead_owners(transaction: Transaction, owner_ids: set[str]) -> None:
             fence.end(transaction, entries.of_owner(transaction, id), "owner_gone")
             undecided.deny_all(transaction, None, id, "owner_gone")
         transaction.run(_FORGET_OWNER, id=id)
-
-
-def _deletions() -> list[Delete]:
-    entry, event, session, grant = tables.entries.c, tables.journal.c, tables.sessions.c, tables.grants.c
-    before = bindparam("before", type_=Double)
-    newest = journal.HEAD.correlate(None).scalar_subquery()
-    oldest = select(func.min(event.seq)).correlate(None).scalar_subquery()
-    # The journal loses only its beginning, and never its newest event: that is how followers notice a gap.
-    last_stale = select(func.max(event.seq)).where(
-        event.seq < oldest + BATCH,
-        event.seq < newest,
-        (event.time < before) | (event.seq <= newest - bindparam("keep")),
-    )
-    has_session = exists().where(session.id == grant.target)
-    has_call = exists().where(entry.session_id == grant.target, entry.kind == KEYED_CALL.name, entry.closed == 0)
-    limit = dict.fromkeys(KINDS, before) | {KEYED_CALL.name: bindparam("keys_before", type_=Double)}
-    stale = [
-        *((entry.id, (entry.kind == kind) & (entry.closed > 0) & (entry.closed < limit[kind])) for kind in KINDS),
-        (event.seq, event.seq <= last_stale.correlate(None).scalar_subquery()),
-        (session.id, (session.closed > 0) & (session.closed < before)),
-        (grant.id, grant.expires <= bindparam("now")),
-        (grant.id, (grant.scope == "session") & (grant.created < before) & ~has_session & ~has_call),
-    ]
-    return [key.table.delete().where(key.in_(select(key).where(old).limit(BATCH))) for key, old in stale]
-
-
-_DELETIONS = _deletions()
 
 
 def prune(ledger: Ledger, keep_seconds: float = KEEP_SECONDS, keep_events: int = KEEP_EVENTS) -> bool:

@@ -2,13 +2,11 @@
 
 from functools import cache
 
-from sqlalchemy import select
-
 from permission_hookspecs import WireModel
 from permission_system.events import audit_search
 from permission_system.events.audit import AuditEntry
 from permission_system.inbox.models import Grant
-from permission_system.ledger import entries, sessions, tables, upkeep
+from permission_system.ledger import entries, sessions, upkeep
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import MAX_PAGE
 from permission_system.ledger.states import PROMPT, TICKET
@@ -18,12 +16,11 @@ from permission_system.system import TenantView
 
 _RECENT_CALLS = 200
 
-_c = tables.entries.c
 # Keyed calls leave prompts, perhaps very many, in sessions that are closed.
-_OPEN = select(tables.sessions.c.id).where(tables.sessions.c.closed == 0)
-_WAITING = select(_c.created, _c.session_id, _c.id).where(
-    _c.session_id.in_(_OPEN), _c.kind == PROMPT.name, _c.closed == 0
-)
+_WAITING = f"""
+    SELECT created, session_id, id FROM entries
+    WHERE session_id IN (SELECT id FROM sessions WHERE closed = 0) AND kind = '{PROMPT.name}' AND closed = 0
+"""
 
 
 class Waiting(WireModel):

@@ -10,8 +10,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from sqlalchemy import bindparam
-
 from permission_hookspecs.events import FormClosed, MessageAdmission
 from permission_hookspecs.lifecycle import SessionStarted, TurnStarted
 from permission_hookspecs.tenants import full_id, local_id, tenant_of
@@ -22,7 +20,7 @@ from permission_system.gate import remote_models as wire
 from permission_system.gate.ask_server import WAIT_SECONDS
 from permission_system.inbox import forms
 from permission_system.inbox.form_models import FormSchema, read_schema
-from permission_system.ledger import entries, fence, journal, remote_owners, sessions, tables, upkeep
+from permission_system.ledger import entries, fence, journal, remote_owners, sessions, sql, upkeep
 from permission_system.ledger.backend import OBSERVERS
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
@@ -37,7 +35,7 @@ MOST_SESSIONS = 2500  # open, for one token
 _INSTANCE_ID = re.compile("[0-9a-f]{12}")  # longer ids can be foreseen, and so taken from other sessions' entries
 _LOOK_EVERY = 0.25  # seconds; a submission to a form is not in the journal, and so notifies nobody
 
-_SET_ABOUT = tables.sessions.update().where(tables.sessions.c.id == bindparam("key")).values(about=bindparam("about"))
+_SET_ABOUT = sql.update("sessions", "about")
 
 
 def listed_id(token: str, session_id: str) -> str:
@@ -77,7 +75,7 @@ class RemoteSessions:
                     refused[place] = refusal.code, refusal.message
             if is_new:
                 about |= {"batch": batch.number, "ended": bool(session.closed)}
-                transaction.run(_SET_ABOUT, key=session.id, about=json.dumps(about))
+                transaction.run(_SET_ABOUT, id=session.id, about=json.dumps(about))
             # Nobody may be listening for the reply to a repeat, so that leaves the news unread.
             state = _state(transaction, session, batch.forms, _take_news(transaction, session) if is_new else [])
         if transaction.erases_secret:

@@ -9,14 +9,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import bindparam, select
-
 from permission_hookspecs.tenants import checked_tenants
 from permission_system.errors import Refusal
-from permission_system.ledger import remote_owners
+from permission_system.ledger import remote_owners, sql
 from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.models import refusing
-from permission_system.ledger.tables import sign_ins, tokens
 from permission_system.server.wire import LOCAL_NAME, Caller, Role, new_secret
 
 SIGN_IN_PREFIX = "pst_page_"
@@ -29,20 +26,19 @@ _RESERVED += ("remote", "tenant")  # the ids of their sessions would read as the
 # Before the role of a limited token. A running server that knows no tenants then fails on it, and admits nobody.
 _LIMITED = "limited "
 
-_c = tokens.c
-_ALL = select(_c.name, _c.role, _c.created, _c.tenants).order_by(_c.name)
-_NAMED = _ALL.where(_c.name == bindparam("name"))
-_HOLDER = _ALL.where(_c.digest == bindparam("digest"))
-_DIGESTS = select(_c.digest).union_all(select(sign_ins.c.digest))
-_INSERT = tokens.insert().inline()
-_DELETE = tokens.delete().where(_c.name == bindparam("name"))
+_SELECT = "SELECT name, role, created, tenants FROM tokens"
+_ALL = f"{_SELECT} ORDER BY name"
+_NAMED = f"{_SELECT} WHERE name = :name"
+_HOLDER = f"{_SELECT} WHERE digest = :digest"
+_DIGESTS = "SELECT digest FROM tokens UNION ALL SELECT digest FROM sign_ins"
+_INSERT = sql.insert("tokens", "name, role, digest, created, tenants")
+_DELETE = "DELETE FROM tokens WHERE name = :name"
 
-_s = sign_ins.c
-_SIGN_IN = sign_ins.insert().inline()
-_SIGN_OUT = sign_ins.delete().where(_s.digest == bindparam("digest"))
-_SIGN_OUT_ALL = sign_ins.delete().where(_s.token_digest.in_(select(_c.digest).where(_c.name == bindparam("name"))))
-_TOKEN_OF = select(_s.token_digest).where(_s.digest == bindparam("digest"))
-_SIGN_INS_OF = select(_s.digest).where(_s.token_digest == bindparam("token_digest")).order_by(_s.created.desc())
+_SIGN_IN = sql.insert("sign_ins", "digest, token_digest, created")
+_SIGN_OUT = "DELETE FROM sign_ins WHERE digest = :digest"
+_SIGN_OUT_ALL = "DELETE FROM sign_ins WHERE token_digest IN (SELECT digest FROM tokens WHERE name = :name)"
+_TOKEN_OF = "SELECT token_digest FROM sign_ins WHERE digest = :digest"
+_SIGN_INS_OF = "SELECT digest FROM sign_ins WHERE token_digest = :token_digest ORDER BY created DESC"
 
 
 class Token(Caller):

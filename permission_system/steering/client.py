@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sqlalchemy import bindparam, select
-
 from permission_hookspecs.events import MessageAdmission
 from permission_hookspecs.tenants import Tenants, local_id, reaches
 from permission_system.errors import GuardConflict, Refusal
 from permission_system.events.masking import mask
-from permission_system.ledger import entries, fence, journal, sessions, tables, upkeep
+from permission_system.ledger import entries, fence, journal, sessions, upkeep
 from permission_system.ledger.clients import acting, wait_until
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.entries import Entry
@@ -20,8 +18,7 @@ from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import STOP, TICKET, Kind
 from permission_system.steering import models, turns
 
-_ID = tables.sessions.c.id
-_HOLDING = select(_ID).where(_ID.contains(bindparam("text"), escape="!"))
+_LIKE = "SELECT id FROM sessions WHERE id LIKE :pattern ESCAPE '!'"
 
 
 class Steering:
@@ -43,7 +40,8 @@ class Steering:
         A name that fits several is refused, with their ids.
         """
         running = self.sessions()
-        rows = self._ledger.rows(_HOLDING, text=re.sub("[!%_]", r"!\g<0>", name)) if name and name.isprintable() else []
+        pattern = "%{}%".format(re.sub("[!%_]", r"!\g<0>", name))
+        rows = self._ledger.rows(_LIKE, pattern=pattern) if name and name.isprintable() else []
         known = (id for (id,) in rows if reaches(self._tenants, id))
         ids = {id for id in known if id.startswith(name) or local_id(id).startswith(name)}
         if name in ids:

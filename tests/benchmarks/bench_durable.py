@@ -4,8 +4,6 @@ import statistics
 import tempfile
 from contextlib import contextmanager
 
-from sqlalchemy import text
-
 from benchmarks.figures import Figure, elapsed_ms
 from permission_system import Answer, PermissionSystem, Policy
 from permission_system.ledger import tables, upkeep
@@ -24,7 +22,7 @@ _CHANGED = {
     "session_id": "CASE WHEN n % 2 = 0 THEN session_id ELSE session_id || '-' || n END",
 }
 _COLUMNS = ", ".join(_CHANGED.get(column.name, f"entries.{column.name}") for column in tables.entries.c)
-_COPY = text(
+_COPY = (
     "WITH RECURSIVE numbers(n) AS (SELECT CAST(:first AS INTEGER) UNION ALL SELECT n + 1 FROM numbers WHERE n < :last) "
     f"INSERT INTO entries SELECT {_COLUMNS} FROM numbers, entries WHERE name = :name"
 )

@@ -12,7 +12,7 @@ from permission_hookspecs.hooks import hookimpl
 from permission_system import Answer
 from permission_system.events.audit import AuditLog, read_entries
 from permission_system.gate.ask_keyed import KeyInLedger
-from permission_system.ledger import entries, tables
+from permission_system.ledger import entries
 from permission_system.testing import EventRecorder
 from support.gating import bash
 from support.keyed import REFUND, logged
@@ -185,7 +185,7 @@ def test_deadline_erasing_and_pruning_need_no_agent(shop):
     with refused("not_pending", "timed out"):
         shop.inbox.answer(prompt.identity, Answer.allow(), by="ada")
     assert shop.inbox.get(prompt.ref).outcome.why == "timed_out"
-    assert secret not in repr(shop.person.ledger.rows(tables.entries.select()))
+    assert secret not in repr(shop.person.ledger.rows("SELECT * FROM entries"))
     if shop.url.startswith("sqlite"):
         files = Path(shop.person.ledger.backend.where).parent.glob("ledger.db*")
         assert not any(secret.encode() in file.read_bytes() for file in files if file.is_file())
@@ -194,7 +194,7 @@ def test_deadline_erasing_and_pruning_need_no_agent(shop):
     assert (shop.published(), logged()) == (["timed_out"], ["timed_out"])
     shop.pass_time(31 * DAY)
     shop.inbox.pending()
-    assert shop.person.ledger.rows(tables.entries.select()) == []
+    assert shop.person.ledger.rows("SELECT * FROM entries") == []
 
 
 def test_a_secret_that_a_reader_kept_in_the_files_goes_with_the_next_sweep(local):

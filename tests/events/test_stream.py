@@ -14,7 +14,7 @@ from permission_system import Answer, PermissionSystem, Refusal
 from permission_system.concurrency import CancelToken
 from permission_system.events import spool
 from permission_system.ledger import stream as stream_module
-from permission_system.ledger import tables, upkeep
+from permission_system.ledger import upkeep
 from permission_system.testing import EventRecorder
 from support import eventually
 from support.gating import DECIDED, PROMPTED, RULES, HeldUI, Talker, bash, policy, subagent
@@ -141,7 +141,7 @@ def test_a_killed_agent_gets_its_ending_from_a_listener_alone(url):  # noqa: F81
         if system.ledger.backend.lease:
             system.ledger.backend.lease = 0.001
         eventually(lambda: len(heard) == 8)
-        assert system.ledger.rows(tables.undecided.select()) == []
+        assert system.ledger.rows("SELECT * FROM undecided") == []
     *_, closed, decision, turn, session = heard
     assert len(heard) == 8
     assert (closed.state, closed.why, turn.why, session.why) == ("unavailable", *["owner_gone"] * 3)

@@ -2,19 +2,16 @@
 
 from contextlib import contextmanager
 
-from sqlalchemy import func, select
-
 from faults.actors import REVOKERS_PROJECT
 from permission_system.events.audit import read_entries
 from permission_system.inbox.grants import Grants
 from permission_system.inbox.prompts import Inbox
-from permission_system.ledger import journal, tables
+from permission_system.ledger import journal
 from permission_system.ledger.database import Ledger
 from permission_system.steering.client import Steering
 
-_COUNT = select(func.count()).where((tables.entries.c.kind == "prompt") | (tables.entries.c.kind == "ticket"))
+_COUNT = "SELECT count(*) FROM entries WHERE kind IN ('prompt', 'ticket')"
 _ONCE_FOR_A_REQUEST = ("prompts:opened", "permissions:resumable", "permissions:decision")
-_OLDEST_EVENT = select(func.min(tables.journal.c.seq))
 
 
 @contextmanager
@@ -59,7 +56,7 @@ def _all(listing):
 
 
 def _events(ledger):
-    page = journal.read(ledger, ledger.rows(_OLDEST_EVENT)[0][0] - 1)
+    page = journal.read(ledger, journal.beginning(ledger))
     while page.events:
         yield from page.events
         page = journal.read(ledger, page.cursor)

@@ -1,16 +1,22 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
+from itertools import product
+from pathlib import Path
 
 import pytest
 
+import permission_system
 from permission_system.errors import LedgerError
 from permission_system.inbox.grants import Grants
 from permission_system.inbox.models import Answer
-from permission_system.ledger import tables
+from permission_system.ledger import entries, sql, tables
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.states import KEYED_CALL, KINDS
+from permission_system.ledger.url import Url
 from support import owners
 from support.ledgers import PROCESSES, Rig, code_of, refused
 
@@ -40,7 +46,66 @@ def test_default_ledger_is_an_owner_only_file_made_without_alembic(home):
 def test_models_load_no_database_code():
     names = "ledger.models ledger.states inbox.models inbox.checks inbox.form_models steering.models steering.view"
     imports = ", ".join(f"permission_system.{name}" for name in names.split())
-    assert python(f"import sys, {imports}\nprint('sqlalchemy' in sys.modules)") == "False"
+    assert python(f"import sys, {imports}\nprint('sqlite3' in sys.modules)") == "False"
+
+
+def test_a_current_ledger_is_used_without_sqlalchemy(url):
+    Ledger(url).close()
+    code = f"""
+import sys
+from permission_system import Answer, PermissionSystem, Policy
+from permission_system.server import activity, remote_sessions, tokens
+
+with PermissionSystem(Policy.from_dict({{}}), installed_plugins=False, ledger={url!r}) as system:
+    assert system.session(ui=lambda _: Answer.allow("session")).authorize("bash", {{"command": "make"}})
+    assert system.inbox.history().total == len(system.steering.sessions()) == len(system.grants.all()) == 1
+print(sorted({{"sqlalchemy", "alembic"}} & sys.modules.keys()))
+"""
+    assert python(code) == "[]"
+
+
+def statements():
+    """Those of every module that has any, and each kind of page."""
+    sources = Path(permission_system.__file__).parent
+    users = [path for path in sources.rglob("*.py") if "ledger.database import" in path.read_text()]
+    names = (".".join(path.relative_to(sources.parent).with_suffix("").parts) for path in users)
+    values = [value for name in names for value in vars(import_module(name)).values()]
+    values += [entries._paging(*choices) for choices in product([False, True], repeat=4)]
+    texts = (each for value in values for each in (value if isinstance(value, list | tuple) else [value]))
+    whole = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE) .*(?<!WHERE)", re.DOTALL)
+    return {text for text in texts if isinstance(text, str) and whole.fullmatch(text)}
+
+
+def test_every_statement_fits_the_schema(url):
+    found = statements()
+    assert len(found) > 90
+    with Ledger(url) as ledger:
+        for statement in found:
+            ledger.rows(f"EXPLAIN {statement}", **dict.fromkeys(re.findall(r":(\w+)", statement)))
+
+
+@pytest.mark.parametrize(
+    ("address", "shown", "options"),
+    [
+        ("postgres://db", "postgres://db", {"host": "db"}),
+        (
+            "postgresql+psycopg://a@b:p%40/?#@[::1]:54/my%20db?sslmode=require",
+            "postgresql+psycopg://a@b:***@[::1]:54/my%20db",
+            {
+                "user": "a@b",
+                "password": "p@/?#",
+                "host": "::1",
+                "port": "54",
+                "dbname": "my db",
+                "sslmode": "require",
+            },
+        ),
+        ("postgresql:///db?host=a:1&host=b:2", "postgresql:///db", {"dbname": "db", "host": "a,b", "port": "1,2"}),
+    ],
+)
+def test_forms_of_a_url(address, shown, options):
+    assert Url(address).shown == shown
+    assert Url(address).libpq_options() == options
 
 
 def test_environment_names_the_ledger(url, monkeypatch):
@@ -81,21 +146,21 @@ def test_ledger_from_a_newer_version_is_refused_and_left_untouched(rig):
     before = rig.dump()
     with refused("unavailable", "newer permission-system .*9001"):
         Ledger(rig.url)
-    assert (rig.dump(), rig.ledger.rows(tables.version.select())) == (before, [("9001",)])
+    assert (rig.dump(), rig.ledger.rows("SELECT * FROM ledger_version")) == (before, [("9001",)])
 
 
 def test_older_ledger_is_migrated_wholly_or_not_at_all(url, tmp_path, monkeypatch):
     with Ledger(url) as ledger:
         grant = Grants(ledger).add("project", "bash", "*", project="/a")
-    previous, folder = tables.VERSION, shutil.copytree(tables.MIGRATIONS, tmp_path / "migrations")
+    previous, folder = sql.VERSION, shutil.copytree(tables.MIGRATIONS, tmp_path / "migrations")
     monkeypatch.setattr(tables, "MIGRATIONS", folder)
-    monkeypatch.setattr(tables, "VERSION", "9001")
+    monkeypatch.setattr(sql, "VERSION", "9001")
     (folder / "versions/next.py").write_text(MIGRATION.format(previous=previous, then="op.execute('nonsense')"))
     with refused("unavailable", "nonsense"):
         Ledger(url)
     (folder / "versions/next.py").write_text(MIGRATION.format(previous=previous, then=""))
     with Ledger(url) as ledger:
-        assert (Grants(ledger).all(), ledger.rows(tables.version.select())) == ([grant], [("9001",)])
+        assert (Grants(ledger).all(), ledger.rows("SELECT * FROM ledger_version")) == ([grant], [("9001",)])
 
 
 def test_locked_sqlite_file_refuses_within_its_timeout_and_works_again(tmp_path, monkeypatch):

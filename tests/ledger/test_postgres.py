@@ -5,7 +5,6 @@ import pytest
 from permission_hookspecs.events import PromptClosed
 from permission_system.inbox.models import Answer
 from permission_system.inbox.prompts import Inbox
-from permission_system.ledger import tables
 from permission_system.ledger.clients import Follower
 from permission_system.steering.client import Steering
 from support import eventually, owners
@@ -84,5 +83,5 @@ def test_idle_owner_keeps_renewing_its_lease(rig, monkeypatch):
     rig.ledger.backend.lease = 0.1
     rig.replace_owner()
     renewals = set()
-    query = tables.owners.select().where(tables.owners.c.id == rig.owner.id)
+    query = f"SELECT renewed FROM hosts WHERE id = '{rig.owner.id}'"
     eventually(lambda: renewals.update(rig.ledger.rows(query)) or len(renewals) > 2)

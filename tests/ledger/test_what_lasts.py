@@ -64,9 +64,9 @@ def test_revocations_wait_for_the_disk_and_other_writes_do_not(url, monkeypatch)
     with Ledger(url) as ledger:
         commit, seen = ledger.backend.commit, []
 
-        def look_and_commit(cursor, to_notify):
-            seen.append(cursor.execute(query).fetchall()[0][0])
-            commit(cursor, to_notify)
+        def look_and_commit(connection, to_notify):
+            seen.append(connection.rows(query)[0][0])
+            commit(connection, to_notify)
 
         monkeypatch.setattr(ledger.backend, "commit", look_and_commit)
         Tokens(ledger).create("ada", "approver")

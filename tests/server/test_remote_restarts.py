@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from permission_system import PermissionSystem
 from permission_system.inbox.models import Answer
-from permission_system.ledger import journal, tables
+from permission_system.ledger import journal
 from permission_system.ledger.states import REMOTE, REMOTE_LEASE
 from permission_system.server.tokens import Tokens
 from support import eventually
@@ -75,10 +75,8 @@ class AgentProcess(subprocess.Popen):
 
 
 def let_leases_run_out(ledger):
-    owners = tables.owners
     with ledger.write() as transaction:
-        aged = owners.update().values(renewed=owners.c.renewed - REMOTE_LEASE)
-        transaction.run(aged.where(owners.c.id > REMOTE))
+        transaction.run(f"UPDATE hosts SET renewed = renewed - {REMOTE_LEASE} WHERE id > '{REMOTE}'")
 
 
 def test_a_session_goes_on_through_any_server_and_ends_with_its_agent(url, tmp_path):  # noqa: F811

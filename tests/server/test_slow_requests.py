@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import uvicorn
-from sqlalchemy import text
 
 from permission_system.server import running
 from support import eventually
@@ -39,7 +38,7 @@ def test_token_revoked_while_its_answer_waits_for_the_ledger_is_refused(server, 
     (name, secret), asked = owner.token("approver"), owner.ask()
     with server.client(secret) as ada, ThreadPoolExecutor() as thread:
         with owner.ledger.write() as transaction:  # until it commits, every read still finds the token
-            transaction.run(text("DELETE FROM tokens WHERE name = :name").bindparams(name=name))
+            transaction.run("DELETE FROM tokens WHERE name = :name", name=name)
             reply = thread.submit(answer, ada, asked.prompt.to_wire())
             for _ in range(20):  # each takes the path of the answer, so that by now it has been let in
                 assert ada.get("/api/me").status_code == 200

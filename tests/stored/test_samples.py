@@ -19,7 +19,7 @@ from alembic.operations import Operations
 from permission_system import Answer, PermissionSystem
 from permission_system.events import audit
 from permission_system.events.audit_search import AuditQuery, search
-from permission_system.ledger import journal, tables
+from permission_system.ledger import journal, sql, tables
 from permission_system.ledger.database import Ledger
 from permission_system.server.tokens import Tokens
 from stored.write_samples import KEYED_RULES
@@ -48,14 +48,14 @@ def system(request, url):
 
 
 def test_present_formats_have_samples_that_name_no_machine():
-    present = {f"ledger-{tables.VERSION}.sql", f"keyed-{tables.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"}
+    present = {f"ledger-{sql.VERSION}.sql", f"keyed-{sql.VERSION}.sql", f"audit-{audit.VERSION}.jsonl"}
     assert present <= {path.name for path in DATA.iterdir()}
     roots = {root for path in DATA.iterdir() for root in re.findall(r'"(/\w+)', path.read_text())}
     assert roots == {"/project", "/config"}
 
 
 def test_ledger_ends_up_as_the_tables_say(system):
-    with system.ledger.backend.engine.connect() as connection:
+    with tables.engine(system.ledger.backend).connect() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "none"})
         assert compare_metadata(context, tables.metadata) == []
 
@@ -195,7 +195,7 @@ def test_a_migration_that_is_killed_half_way_changes_nothing_and_a_whole_one_onl
     Ledger(url).close()
     # A process of the version before, which has the ledger open, finds its columns as it left them.
     after = contents(url)
-    for table, rows in (before | {"ledger_version": [(tables.VERSION,)]}).items():
+    for table, rows in (before | {"ledger_version": [(sql.VERSION,)]}).items():
         assert [new[: len(old)] for new, old in zip(after[table], rows, strict=True)] == rows
 
 

@@ -11,7 +11,7 @@ from permission_system import Answer, PermissionSystem, Policy
 from permission_system.events import audit
 from permission_system.inbox import models
 from permission_system.inbox.prompts import open_prompt
-from permission_system.ledger import tables
+from permission_system.ledger import sql
 from permission_system.server.tokens import Tokens
 
 DATA = Path(__file__).with_name("data")
@@ -116,7 +116,7 @@ def write(rules, fill, ledger_name, audit_name=None):
         with PermissionSystem(Policy.load(Path(home, "policy.json")), installed_plugins=False) as system:
             fill(system)
             with closing(sqlite3.connect(system.ledger.backend.where)) as connection:
-                heading = f"-- A ledger of schema {tables.VERSION}, as an owner that is killed leaves it."
+                heading = f"-- A ledger of schema {sql.VERSION}, as an owner that is killed leaves it."
                 ledger = "\n".join([heading, *connection.iterdump(), ""]).replace(" \n", "\n")
             log = "".join(path.read_text() for path in sorted(audit.audit_dir().iterdir()))
     for name, text in {ledger_name: ledger, audit_name: log}.items():
@@ -125,8 +125,8 @@ def write(rules, fill, ledger_name, audit_name=None):
 
 
 def main():
-    write(RULES, fill, f"ledger-{tables.VERSION}.sql", f"audit-{audit.VERSION}.jsonl")
-    write(KEYED_RULES, fill_keyed, f"keyed-{tables.VERSION}.sql")
+    write(RULES, fill, f"ledger-{sql.VERSION}.sql", f"audit-{audit.VERSION}.jsonl")
+    write(KEYED_RULES, fill_keyed, f"keyed-{sql.VERSION}.sql")
 
 
 if __name__ == "__main__":

@@ -53,12 +53,9 @@ class Shop(ExitStack):
 
     def pass_time(self, seconds):
         """Ages every entry."""
-        from permission_system.ledger.tables import entries
-
-        c = entries.c
         with self.person.ledger.write() as transaction:
-            transaction.run(entries.update().values(created=c.created - seconds, expires=c.expires - seconds))
-            transaction.run(entries.update().where(c.closed > 0).values(closed=c.closed - seconds))
+            transaction.run("UPDATE entries SET created = created - :ago, expires = expires - :ago", ago=seconds)
+            transaction.run("UPDATE entries SET closed = closed - :ago WHERE closed > 0", ago=seconds)
         self.person.ledger.next_upkeep = 0
 
 

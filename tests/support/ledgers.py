@@ -16,7 +16,7 @@ from permission_system.errors import Refusal
 from permission_system.inbox.forms import Forms
 from permission_system.inbox.models import ApprovalQuestion
 from permission_system.inbox.prompts import Inbox, open_prompt
-from permission_system.ledger import journal, tables
+from permission_system.ledger import journal
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.owner import Owner
 from permission_system.steering.client import Steering
@@ -133,7 +133,7 @@ class Rig(ExitStack):
             self.ledger.backend.lease = 0.001
 
 
-_EVERYTHING = [table.select() for table in (tables.entries, tables.sessions, tables.journal, tables.grants)]
+_EVERYTHING = [f"SELECT * FROM {table}" for table in ("entries", "sessions", "journal", "grants")]
 
 
 @contextmanager

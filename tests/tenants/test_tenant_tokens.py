@@ -12,7 +12,6 @@ from fastapi.routing import iter_route_contexts
 from starlette.testclient import TestClient
 
 from permission_system import Answer, Refusal
-from permission_system.ledger import tables
 from permission_system.ledger.stream import MODELS
 from permission_system.server.contexts import InjectedContext, InjectedScope
 from permission_system.server.event_streams import EventStreams
@@ -144,7 +143,7 @@ def following(http, route, **options):
 
 
 def contents(ledger):
-    return [sorted(map(tuple, ledger.rows(each.select())), key=repr) for each in (tables.entries, tables.grants)]
+    return [sorted(map(tuple, ledger.rows(f"SELECT * FROM {each}")), key=repr) for each in ("entries", "grants")]
 
 
 def test_every_route_says_how_it_is_scoped(shop):

@@ -1,4 +1,4 @@
-"""Alembic's entry point. To change the schema: edit `tables`, add a file to `versions`, raise `tables.VERSION`."""
+"""Alembic's entry point. To change the schema: edit `tables`, add a file to `versions`, raise `sql.VERSION`."""
 
 from alembic import context
 
