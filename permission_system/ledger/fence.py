@@ -144,5 +144,11 @@ def _write(transaction: Transaction, entry: Entry, statement: str) -> None:
 
 
 def _says_more(exact: str | None, kept: str | None) -> bool:
-    """Whether exact JSON holds anything that its masked copy does not."""
-    return exact is not None and exact != kept and (kept is None or json.loads(exact) != json.loads(kept))
+    """Whether exact JSON holds anything that its masked copy does not, besides a prompt's masked branch."""
+    if exact is None or exact == kept:
+        return False
+    return kept is None or _without_branch(json.loads(exact)) != _without_branch(json.loads(kept))
+
+
+def _without_branch(content: Any) -> Any:
+    return content | {"branch": None} if isinstance(content, dict) and "question" in content else content
