@@ -128,7 +128,7 @@ class KeyInLedger:
 
         with suppress(NobodyThere):
             watched = WatchedPrompt(self._ledger, prompt, is_outdated)
-            yield from self._dialogs.attend(watched, cancel, ask.wait.loop, check_edit=ask.check_edit)
+            yield from self._dialogs.attend(lambda _: watched, cancel, ask.wait.loop, check_edit=ask.check_edit)
             return None
         return call.pending()
 
@@ -275,7 +275,7 @@ class KeyInLedger:
                         unlogged = None
                 if not is_settled:
                     return None
-                self._wait.publish = lambda *_: None  # the ledger has published it
+                self._wait.is_published = True
                 return decision
             except LedgerError:
                 if not (unconfirmed and attempts_left):

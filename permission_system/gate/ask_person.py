@@ -6,16 +6,18 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from permission_hookspecs import Resolution, channels
-from permission_system.concurrency import CancelToken, Steps, in_background, on_own_thread
+from permission_hookspecs import Resolution, UiPromptEvent, channels
+from permission_system.concurrency import CancelToken, Steps, in_background
 from permission_system.concurrency.forks import after_fork
 from permission_system.errors import EditDenied, LedgerError, Refusal
+from permission_system.events.records import payload_json
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import Ask, GateSession, SystemServices
 from permission_system.gate.files_before import changes_in_file
+from permission_system.gate.publisher import expect_decision
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere, Ui, UiPrompt
 from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Edit, Outcome
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
     from permission_system.inbox.prompt_watch import WatchedPrompt
     from permission_system.inbox.prompts import CheckEdit, PendingPrompt
     from permission_system.ledger.database import Transaction
+    from permission_system.ledger.undecided import UndecidedCall
+
+Attended = TypeVar("Attended", "PendingPrompt", "WatchedPrompt")
 
 ANSWERER = "dialog"  # the name under which a session's own UI answers
 DENIED_WITHOUT_REASON = "The user denied this call. Do not try it again."
@@ -61,21 +66,25 @@ class AskPerson:
 
     def ask(self, ask: Ask) -> Steps[Decision | None]:
         """None if the prompt was superseded, because rules or grants changed."""
-        wait = ask.wait
-        pending = wait.prompt = self._open(ask)
-        if wait.observer:
-            wait.observer.opened(pending)
+        wait, session, event = ask.wait, self._session, ask.call.prompt_event()
+        undecided = expect_decision(session.owned(), wait)
 
-        def before_showing(queued: bool) -> None:
+        def open(queued: bool) -> "PendingPrompt":
+            pending = wait.prompt = self._open(ask, undecided, None if queued else event)
+            if wait.observer:
+                wait.observer.opened(pending)
+            return pending
+
+        def before_showing(pending: "PendingPrompt", queued: bool) -> None:
             if queued and self._is_granted(ask):
                 pending.cancel("superseded")
-            else:
-                event = ask.call.prompt_event()
-                self._session.owned().publish(channels.UI_PROMPT, event)
-                self._session.system.events.emit_and_wait(channels.UI_PROMPT, event, self._session)
+                return
+            if queued:
+                session.owned().publish(channels.UI_PROMPT, event)
+            session.system.events.emit_and_wait(channels.UI_PROMPT, event, session)
 
         try:
-            outcome = yield from self._dialogs.attend(pending, wait.cancel, wait.loop, before_showing, ask.check_edit)
+            outcome = yield from self._dialogs.attend(open, wait.cancel, wait.loop, before_showing, ask.check_edit)
         except EditDenied as error:
             return ask.call.decide("policy_deny", "policy", f"The user edited this call. {error.message}.")
         except NobodyThere as error:
@@ -84,10 +93,18 @@ class AskPerson:
             return ask.call.unanswered("cancelled", wait.cancel.reason)
         return None if outcome.why == "superseded" else decision_of(ask.call, outcome)
 
-    def _open(self, ask: Ask) -> "PendingPrompt":
+    def _open(self, ask: Ask, undecided: "UndecidedCall", shown: UiPromptEvent | None) -> "PendingPrompt":
+        """One commit lists the prompt, provides for the call's decision and, if it is `shown` at once, says so."""
         from permission_system.inbox.prompts import open_prompt
+        from permission_system.ledger import journal
 
-        call, observer = ask.call, ask.wait.observer
+        call, observer, owned = ask.call, ask.wait.observer, self._session.owned()
+        payload = shown and payload_json(shown.model_dump()).decode()
+
+        def on_open(transaction: "Transaction") -> None:
+            undecided.add(transaction)
+            if payload:
+                journal.append(transaction, channels.UI_PROMPT, owned.session_id, payload)
 
         def grant(transaction: "Transaction", answer: AnyAnswer, by: str | None) -> None:
             if isinstance(answer, Answer):
@@ -98,7 +115,6 @@ class AskPerson:
         context = observer.context() if observer else None
         if context is None and not call.forwarding:
             context = TaskContext(branch=branch_of(self._session.project))
-        owned = self._session.owned()
         return open_prompt(
             owned,
             question_of(ask),
@@ -113,6 +129,7 @@ class AskPerson:
             needs_confirmation=has_dialog,
             dialog_only=has_dialog and bool(observer and observer.dialog_only),
             hint=observer.hint if observer else None,
+            on_open=on_open,
             on_answer=grant,
             is_granted=is_granted,
             check_edit=ask.check_edit,
@@ -181,35 +198,40 @@ class Dialogs:
 
     def attend(
         self,
-        pending: "PendingPrompt | WatchedPrompt",
+        open: Callable[[bool], Attended],
         cancel: CancelToken,
         loop: "AbstractEventLoop | None",
-        before_showing: Callable[[bool], object] = lambda queued: None,
+        before_showing: Callable[[Attended, bool], object] = lambda pending, queued: None,
         check_edit: "CheckEdit | None" = None,
     ) -> Steps[Outcome]:
-        """Wait for the prompt's place in the queue, show it, and wait until it is settled here or elsewhere."""
+        """Open a prompt, wait for its place in the queue, show it, and wait until it is settled here or elsewhere.
+
+        Both callbacks are told whether it is queued behind another.
+        """
         place = self._queue.join() if self._ui else None
-        showing: Future[None] | None = None
+        pending: Attended | None = None
+        showing: Future[Any] | None = None
         try:
             queued = place is not None and not place.done()
+            pending = open(queued)
             if queued and place:
                 yield place, pending.future, cancel.future
-            if not cancel.cancelled and not (queued and pending.future.done()):
-                before_showing(queued)
+            if not (queued and (cancel.cancelled or pending.future.done())):
+                before_showing(pending, queued)
             if self._ui and not (cancel.cancelled or pending.future.done()):
-                showing = self._open(
-                    self._ui, UiPrompt(pending.prompt, pending.future, check_edit, self._system.inbox.get), loop
-                )
+                prompt = UiPrompt(pending.prompt, pending.future, check_edit, self._system.inbox.get)
+                showing = _show(self._ui, prompt, loop)
                 yield showing, pending.future, cancel.future
                 if showing.done() and not pending.future.done():
-                    showing.result()
+                    self._hand_in(prompt, showing.result(), cancel)
             if not pending.future.done():
                 yield pending.future, cancel.future
             if cancel.cancelled:
                 pending.cancel(reasons.why(cancel.reason))
             return pending.future.result()
         except BaseException:
-            pending.cancel()
+            if pending:
+                pending.cancel()
             raise
         finally:
             # A dialog that is still open keeps its place: it would take the keys meant for the next.
@@ -218,39 +240,43 @@ class Dialogs:
             elif place:
                 self._queue.leave(place)
 
-    def _open(self, ui: Ui, prompt: UiPrompt, loop: "AbstractEventLoop | None") -> Future[None]:
-        if not (loop and inspect.iscoroutinefunction(ui)):
-            return in_background(self._show, ui, prompt, loop)
-        import asyncio
+    def _hand_in(self, prompt: UiPrompt, answer: Any, cancel: CancelToken) -> None:
+        from permission_system.inbox.prompts import answer_own
 
-        async def show() -> None:
-            await on_own_thread(self._hand_in, prompt, await _until_closed(ui(prompt), prompt))
-
-        return asyncio.run_coroutine_threadsafe(show(), loop)
-
-    def _show(self, ui: Ui, prompt: UiPrompt, loop: "AbstractEventLoop | None") -> None:
-        answer = ui(prompt)
-        if inspect.isawaitable(answer):
-            import asyncio
-
-            answering = _until_closed(answer, prompt)
-            answer = asyncio.run_coroutine_threadsafe(answering, loop).result() if loop else asyncio.run(answering)
-        self._hand_in(prompt, answer)
-
-    def _hand_in(self, prompt: UiPrompt, answer: Any) -> None:
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             try:
-                if not prompt.wait_closed(0):
-                    self._system.inbox.answer(prompt.record.identity, answer, by=ANSWERER)
+                answer_own(self._system.inbox, prompt.record, answer, ANSWERER)
                 return
             except LedgerError:
+                if cancel.cancelled or prompt.wait_closed(0.2):
+                    return
                 if not attempts_left:
                     raise
-                prompt.wait_closed(0.2)
             except Refusal as refusal:
                 if refusal.code == "invalid_answer":
                     raise
                 return  # too late: the caller learns what came first
+
+
+def _show(ui: Ui, prompt: UiPrompt, loop: "AbstractEventLoop | None") -> Future[Any]:
+    """The UI's answer. A function gets a thread of its own, and a coroutine the caller's event loop if there is one."""
+    if not (loop and inspect.iscoroutinefunction(ui)):
+        return in_background(_show_on_thread, ui, prompt, loop)
+    import asyncio
+
+    async def show() -> Any:
+        return await _until_closed(ui(prompt), prompt)
+
+    return asyncio.run_coroutine_threadsafe(show(), loop)
+
+
+def _show_on_thread(ui: Ui, prompt: UiPrompt, loop: "AbstractEventLoop | None") -> Any:
+    if not inspect.isawaitable(answer := ui(prompt)):
+        return answer
+    import asyncio
+
+    answering = _until_closed(answer, prompt)
+    return asyncio.run_coroutine_threadsafe(answering, loop).result() if loop else asyncio.run(answering)
 
 
 async def _until_closed(answer: Awaitable[Any], prompt: UiPrompt) -> Any:

@@ -11,6 +11,7 @@ from permission_forwarding.requester import ParentGone, ancestors_turns
 from permission_system.concurrency import CancelToken, Steps
 from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
+from permission_system.events.masking import MaskedCall
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision, PolicyChain
 from permission_system.gate.ui import DialogObserver
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from permission_system.inbox.prompts import Inbox, PendingPrompt
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import OwnedSession
+    from permission_system.ledger.undecided import UndecidedCall
     from permission_system.steering.client import Steering
     from permission_system.steering.turns import Turn
 
@@ -96,11 +98,20 @@ class Wait:
     observer: DialogObserver | None = None
     prompt: "PendingPrompt | None" = None  # the latest, which the next one supersedes
     policies: PolicyChain | None = None  # of the session that made the call, if that is in this process
-    # How the decision reaches other processes: through the ledger once a person is asked, or by the parent.
-    publish: Callable[[str, str], None] | None = None
+    # How the decision reaches other processes: by the ledger once a person is asked, with its key, or by the parent.
+    undecided: "UndecidedCall | None" = None
+    is_published: bool = False
     parent_took_it: bool = False
     key: "PresentedKey | None" = None
     grants: "tuple[Grant, ...]" = ()  # of a parent in this system, if they allowed the call
+    _masked: tuple[Call, MaskedCall] | None = None
+
+    def masked(self) -> MaskedCall:
+        """The call as it may be kept. It is masked once, however often it is judged."""
+        call, known = self.call, self._masked
+        if not (known and known[0].input is call.input and known[0].value == call.value):
+            known = self._masked = call, MaskedCall(call.input, call.value)
+        return known[1]
 
 
 class Ask(NamedTuple):

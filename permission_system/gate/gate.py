@@ -294,8 +294,6 @@ class Gate:
     def _ask_route(self, ask: Ask) -> Steps[Decision | None]:
         if self._route is None:
             return ask.call.nobody_to_ask()
-        if isinstance(self._route, AskPerson):
-            self.publisher.expect_decision(ask.wait)
         return (yield from self._route.ask(ask))
 
     def _leave_to_host(self, call: Call, chain: Sequence[str]) -> Decision | None:
@@ -347,7 +345,7 @@ class Gate:
             return decision
         masked = None
         try:
-            masked = MaskedCall(call.input, call.value)
+            masked = wait.masked() if wait else MaskedCall(call.input, call.value)
             fields = records.event_fields(call, masked, decision)
             if audited and not stream_only and decision.audited_in != self._audit_folder:
                 self._audit.append(records.audit_entry(call, masked, decision, self.session.project, fields))

@@ -97,7 +97,7 @@ class Inquiries:
                 waits_while_away=inquiry.timeout is None,
             )
             try:
-                outcome = yield from dialogs.attend(pending, cancel, loop)
+                outcome = yield from dialogs.attend(lambda _: pending, cancel, loop)
             except NobodyThere as error:
                 raise Unanswered("unavailable") from error
         if outcome.answer is None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from permission_hookspecs import SessionEnded, SessionStarted
 from permission_hookspecs.events import Why
-from permission_system.events.masking import MaskedCall
 from permission_system.events.records import payload_json
 from permission_system.events.spool import Spool
 from permission_system.gate import reasons, records
@@ -20,6 +19,7 @@ from permission_system.text import well_formed
 
 if TYPE_CHECKING:
     from permission_system.ledger.owner import OwnedSession
+    from permission_system.ledger.undecided import UndecidedCall
 
 
 class Publisher:
@@ -56,24 +56,23 @@ class Publisher:
         if in_spool and (self.started_in or self._spool.is_followed()):
             self._spool.append(event.channel, event.session_id, payload_json(event.to_wire()), create=False)
 
-    def expect_decision(self, wait: Wait) -> None:
-        """Call it before a person is asked. From then on the call gets its decision even if this process dies."""
-        from permission_system.ledger.undecided import UndecidedCall
-
-        if wait.publish is None:
-            call, owned = wait.call, self._session.owned()
-            denial = call.unanswered("cancelled", reasons.SESSION_ENDED)
-            fallback = records.event_fields(call, MaskedCall(call.input, call.value), denial)
-            undecided = UndecidedCall(owned, payload_json(fallback).decode())
-            owned.owner.with_next_write(undecided.add)
-            wait.publish = partial(_write, owned, undecided.decide)
-
     def decided(self, channel: str, fields: dict[str, Any], wait: Wait | None, spooled: bool) -> None:
-        if wait and wait.publish:
-            wait.publish(channel, payload_json(fields).decode())
+        if wait and wait.is_published:
+            return
+        if wait and wait.undecided:
+            self._session.owned().owner.write_event(
+                partial(wait.undecided.decide, channel, payload_json(fields).decode())
+            )
         elif spooled and not (wait and wait.parent_took_it):
             self._spool.append(channel, self._session.id, payload_json(fields))
 
 
-def _write(owned: "OwnedSession", decide: Callable[..., None], channel: str, payload: str) -> None:
-    owned.owner.write_event(partial(decide, channel, payload))
+def expect_decision(owned: "OwnedSession", wait: Wait) -> "UndecidedCall":
+    """Add the result to the commit that opens a prompt. From then on the call gets a decision even if we die."""
+    from permission_system.ledger.undecided import UndecidedCall
+
+    if wait.undecided is None:
+        denial = wait.call.unanswered("cancelled", reasons.SESSION_ENDED)
+        fallback = records.event_fields(wait.call, wait.masked(), denial)
+        wait.undecided = UndecidedCall(owned, payload_json(fallback).decode())
+    return wait.undecided

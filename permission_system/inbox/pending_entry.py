@@ -14,7 +14,7 @@ from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal
 from permission_system.ledger.database import Transaction
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.owner import OwnedSession
+from permission_system.ledger.owner import OwnedSession, Write
 from permission_system.ledger.states import Kind
 
 T = TypeVar("T")
@@ -70,7 +70,9 @@ class PendingEntry(ABC, Generic[T]):
         identity = event.model_dump_json()
         return Entry(self.id, self.kind.name, name, *holder, state, identity, created, 0, expires, self.turn_id)
 
-    def _start(self, entry: Entry, event: PromptOpened | FormPublished, timeout: float | None) -> None:
+    def _start(
+        self, entry: Entry, event: PromptOpened | FormPublished, timeout: float | None, on_open: Write | None = None
+    ) -> None:
         if timeout is not None and math.isnan(timeout):
             raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
         withdraw = partial(self._owner.later, partial(self._record_ending, "cancelled"))
@@ -83,6 +85,8 @@ class PendingEntry(ABC, Generic[T]):
                 journal.append(transaction, event.channel, entry.session_id, entry.identity)
                 transaction.in_order.append(partial(self._owner.announce, event.channel, event, entry.session_id))
                 fence.issue(transaction, entry)
+                if on_open:
+                    on_open(transaction)
                 if self.turn_id and self.turn_id != session.turn_id:
                     fence.end(transaction, [entry], "turn_ended")
                 elif self.turn_id and session.turn_state == "stopping":

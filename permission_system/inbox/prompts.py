@@ -37,7 +37,7 @@ from permission_system.ledger.clients import acting, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, refusing
-from permission_system.ledger.owner import OwnedSession
+from permission_system.ledger.owner import OwnedSession, Write
 from permission_system.ledger.states import DURABLE, KEYED_CALL, PROMPT
 from permission_system.text import well_formed
 
@@ -133,10 +133,21 @@ class Inbox:
         """
         with refusing("not_pending", "Not a prompt's whole identity"):
             identity = PromptIdentity.model_validate(identity)
+        return self._answer(identity, answer, by, operation_id, wait, self.get)
+
+    def _answer(
+        self,
+        identity: PromptIdentity,
+        answer: AnyAnswer | Mapping[str, object] | str | bytes,
+        by: str,
+        operation_id: str | None,
+        wait: float,
+        read: Callable[[str], Prompt | None],
+    ) -> Outcome:
         presented = identity.to_wire()
         try:
             answer = parse_answer(identity.prompt_kind, answer)
-            answer, action, is_counted = self._checked(identity.prompt_id, answer)
+            answer, action, is_counted = _checked(answer, partial(read, identity.prompt_id))
         except Refusal:
             # A wrong identity is the graver fault.
             fence.find_exact(self._ledger, PROMPT, identity.prompt_id, presented, self._tenants)
@@ -188,19 +199,25 @@ class Inbox:
             entry = fence.reread(self._ledger, entry)
         return _prompt_of(entry)
 
-    def _checked(self, ref: str, answer: AnyAnswer) -> tuple[AnyAnswer, str, bool]:
-        """The answer as it counts, its JSON, and whether it is one of several that are needed.
 
-        A question never changes, so this needs no lock, and may take its time.
-        """
-        prompt = None if isinstance(answer, Answer) and answer.rejects else self.get(ref)
-        if prompt and isinstance(prompt.question, ApprovalQuestion) and isinstance(answer, Answer):
-            answer = checks.as_it_counts(prompt.question, answer)
-        with refusing("invalid_answer", "The answer does not fit the prompt"):
-            action = checks.storable_json(answer, MAX_ANSWER)
-            if prompt and not prompt.closed:
-                checks.check_answer(prompt, answer)
-        return answer, action, bool(prompt and approvals.wants_several(prompt))
+def answer_own(inbox: Inbox, prompt: Prompt, answer: AnyAnswer, by: str) -> None:
+    """`Inbox.answer` for a session's own UI, whose prompt need not be read back from the ledger."""
+    inbox._answer(prompt.identity, answer, by, None, LOCK_TIMEOUT, lambda _: prompt)
+
+
+def _checked(answer: AnyAnswer, read: Callable[[], Prompt | None]) -> tuple[AnyAnswer, str, bool]:
+    """The answer as it counts, its JSON, and whether it is one of several that are needed.
+
+    A question never changes, so this needs no lock, and may take its time.
+    """
+    prompt = None if isinstance(answer, Answer) and answer.rejects else read()
+    if prompt and isinstance(prompt.question, ApprovalQuestion) and isinstance(answer, Answer):
+        answer = checks.as_it_counts(prompt.question, answer)
+    with refusing("invalid_answer", "The answer does not fit the prompt"):
+        action = checks.storable_json(answer, MAX_ANSWER)
+        if prompt and not prompt.closed:
+            checks.check_answer(prompt, answer)
+    return answer, action, bool(prompt and approvals.wants_several(prompt))
 
 
 def _prompt_of(entry: Entry) -> Prompt:
@@ -236,6 +253,7 @@ def open_prompt(
     dialog_only: bool = False,
     hint: str | None = None,
     context: TaskContext | None = None,
+    on_open: Write | None = None,
     on_answer: OnAnswer | None = None,
     is_granted: IsGranted | None = None,
     check_edit: CheckEdit | None = None,
@@ -250,8 +268,8 @@ def open_prompt(
     `current_revision` is called about once a second, and inside the transaction that takes up an allow, so it must
     not use the ledger. When it differs from `permission_revision`, the prompt ends as `superseded`.
 
-    `on_answer(transaction, answer, by)` stores what follows from an answer, such as a grant, in one commit with it.
-    It is called again if that commit fails.
+    `on_open(transaction)` stores what must be in one commit with the prompt. Likewise, `on_answer(transaction, answer,
+    by)` stores what follows from an answer, such as a grant. That one is called again if its commit fails.
 
     `is_granted` is called within a second of any change to the grants. If it is true, the prompt ends as `superseded`.
 
@@ -287,7 +305,7 @@ def open_prompt(
             approvals=tuple(Approval(by=name) for name in approved_by),
         )
         body = checks.storable_json(pending.prompt, checks.MAX_QUESTION)
-    pending._list(body, timeout, context)
+    pending._list(body, timeout, context, on_open)
     return pending
 
 
@@ -446,7 +464,7 @@ class PendingPrompt(PendingEntry[Outcome]):
         if entry and entry.state == "pending" and not entry.note:
             fence.end(transaction, [entry], "superseded")
 
-    def _list(self, body: str, timeout: float | None, context: TaskContext | None) -> None:
+    def _list(self, body: str, timeout: float | None, context: TaskContext | None, on_open: Write | None) -> None:
         prompt = self.prompt
         event = PromptOpened(**vars(prompt.identity), request_id=prompt.request_id, prompt_legacy=self.turn_id is None)
         self._call = checks.masked_call(prompt.question)
@@ -457,7 +475,7 @@ class PendingPrompt(PendingEntry[Outcome]):
             self.prompt = prompt.model_copy(update=context.shown(self._call))
             entry.body = self.prompt.model_dump_json()
         entry.note = prompt.hint
-        self._start(entry, event, timeout)
+        self._start(entry, event, timeout, on_open)
         self._listed = True
 
     def _identity(self, question: Question, revision: str, generation: int) -> PromptIdentity:
