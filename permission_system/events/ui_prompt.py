@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from permission_hookspecs import Forwarding, Source, UiPromptEvent
-from permission_system.events.masking import MaskedCall
+from permission_system.events.masking import MaskedCall, mask
 from permission_system.text import visible, well_formed
 
 LONGEST_PREVIEW = 1000
@@ -55,7 +55,7 @@ def _build(
     return UiPromptEvent(
         request_id=request_id,
         source=display.source,
-        surface=display.surface and well_formed(display.surface),
+        surface=display.surface and mask(display.surface),
         value=masked.value,
         agent_name=agent and well_formed(agent),
         message=visible(message),

@@ -16,6 +16,7 @@ from permission_system.concurrency.forks import after_fork
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import Refusal
 from permission_system.events import tracing
+from permission_system.events.masking import mask_json
 from permission_system.gate import reasons, records
 from permission_system.gate.call import BoundPolicy, Call, Decision, policies_for_child
 from permission_system.gate.context import Ask, Wait
@@ -26,13 +27,15 @@ from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.arguments import as_json
 from permission_system.policy.grants import Asked, rules_of
-from permission_system.text import well_formed, well_formed_data
+from permission_system.text import lazy_pattern, well_formed, well_formed_data
 
 _KEEPS_NO_KEYS = "This call has a key, which the parent agent or server cannot keep: it is pi, or an older version."
 _COUNTS_NO_PEOPLE = (
     "This call needs several approvers, whom the parent agent or server cannot count: it is pi, or older."
 )
 _UNTIL_ITS_DEADLINE = 367 * 24 * 3600  # the parent ends the wait of a keyed call
+
+_CONDITION = lazy_pattern(r'"when": "(?:[^"\\]|\\.)*+"')
 
 
 class Sender(NamedTuple):
@@ -99,8 +102,23 @@ def policies_to_json(policies: Iterable[BoundPolicy]) -> bytes:
 
 
 def _entry(bound: BoundPolicy) -> list[Any]:
-    entry = [bound.policy.snapshot(), bound.project, bound.ancestors]
-    return [*entry, as_json(bound.metadata)] if bound.metadata else entry
+    snapshot = bound.policy.snapshot()
+    entry = [snapshot, bound.project, bound.ancestors]
+    return [*entry, _metadata_to_store(bound, snapshot)] if bound.metadata else entry
+
+
+def _metadata_to_store(bound: BoundPolicy, snapshot: dict[str, Any]) -> dict[str, Any]:
+    """Without the entries that hold a secret, unless a condition may name them."""
+    metadata = as_json(bound.metadata)
+    secret = [key for key, value in metadata.items() if mask_json({key: value}) != {key: value}]
+    if not secret:
+        return dict(metadata)
+    try:
+        layers = [layer.data for layer in bound.policy.stack(bound.project).layers]
+    except PolicyError:  # the subagent refuses every call until the file is mended
+        layers = []
+    conditions = " ".join(_CONDITION.findall(json.dumps([layers, snapshot["additions"]], ensure_ascii=False)))
+    return {key: value for key, value in metadata.items() if key not in secret or key in conditions}
 
 
 def _read_policies(path: Path) -> list[BoundPolicy]:

@@ -1,5 +1,6 @@
 """The link to a server on another machine. It needs only the standard library, so an agent installs no extra."""
 
+import hashlib
 import json
 import math
 import os
@@ -20,6 +21,7 @@ from permission_hookspecs import Resolution
 from permission_hookspecs.tenants import tenant_of
 from permission_system.concurrency import CancelToken, Steps, in_background
 from permission_system.config import RESUME_VARIABLE, SERVER_VARIABLE, TOKEN_VARIABLE
+from permission_system.events.audit import audit_dir
 from permission_system.gate import reasons
 from permission_system.gate.ask_parent import Link
 from permission_system.text import one_line, well_formed
@@ -122,6 +124,14 @@ def find_server(environment: Mapping[str, str]) -> ServerAddress | None:
     return ServerAddress(url, token, environment.get(RESUME_VARIABLE) or secrets.token_hex(8)) if url else None
 
 
+def mark_of_log() -> str:
+    """Tells this user's audit log from that of another machine or container, whose folder may have the same name."""
+    identity: list[object] = [os.uname().nodename, folder := audit_dir()]
+    with suppress(OSError):
+        identity += [(status := folder.stat()).st_dev, status.st_ino]
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+
 def link_by_http(
     server: ServerAddress, session_id: str, project: str, listed: Callable[[bool], AskingSession | None]
 ) -> Link:
@@ -148,6 +158,8 @@ def link_by_http(
                 return _response(reply)
 
         response = state.response = _repeated(attempt, state) if request.keyed and request.call else attempt(False)
+        if response.audited_in == mark_of_log():  # the server runs from our own state folder, so once is enough
+            response = state.response = response.model_copy(update={"audited_in": str(audit_dir())})
         if session and (response.resolution == "cancelled" or response.why == "stopped"):
             session.sync()  # the turn must be known as stopped before the agent makes its next call
         return response

@@ -24,7 +24,7 @@ from permission_system.concurrency import CancelToken, Job, Steps, on_own_thread
 from permission_system.errors import LedgerError, Refusal
 from permission_system.events.masking import mask_json
 from permission_system.gate import reasons
-from permission_system.gate.ask_server import denial_of
+from permission_system.gate.ask_server import denial_of, mark_of_log
 from permission_system.gate.gate import Setup
 from permission_system.gate.remote_models import RemoteAsk
 from permission_system.gate.session_grants import GrantKeys
@@ -134,8 +134,7 @@ class RemoteAsks:
             return sent
         with self._session(token, ask, cancel) as session:
             response = yield from session.answer_forwarded(request, cancel)
-            # The agent keeps its own audit log, though the folder may have the same name as ours.
-            response = response.model_copy(update={"audited_in": response.audited_in and "server"})
+            response = response.model_copy(update={"audited_in": response.audited_in and mark_of_log()})
             if request.keyed and response.approved:
                 _remember(ledger, request, response)
         if ask.is_repeat and response.resolution == "already_used":  # perhaps just now, by the connection that ended

@@ -125,3 +125,16 @@ def test_conditions_see_the_sessions_metadata_which_no_call_or_subagent_can_over
         for own in (None, claimed):
             with gate(given=Policy.from_dict(FROZEN), environment=session.child_env(), metadata=own) as (subagent, _):
                 assert subagent.authorize("deploy", {}).resolution == resolution
+
+
+def test_a_secret_in_the_metadata_is_stored_for_subagents_only_if_a_condition_names_it(home):
+    rules = {"deploy": ["allow", {"when": "metadata.authorization != 'admin'", "action": "deny"}]}
+    metadata = {"api_key": SECRET, "authorization": "admin"}
+    with gate(given=Policy.from_dict({"permission": rules}), metadata=metadata) as (session, _):
+        with gate(given=Policy.from_dict(FROZEN), environment=session.child_env(), metadata={"stage": "x"}) as (
+            child,
+            _,
+        ):
+            assert child.authorize("deploy", {})
+        (stored,) = home.rglob("policy")
+        assert SECRET not in stored.read_text()

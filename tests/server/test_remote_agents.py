@@ -249,3 +249,10 @@ def test_two_tokens_approve_a_remote_agents_edited_call(server, owner, connect):
         answer(second, prompt, action="allow", note="Go")
     decision = deciding.result(60)
     assert (decision.input, decision.note, decision.approvers) == (edit, "Go", (ada, bob))
+
+
+def test_an_agent_that_shares_its_home_with_the_server_is_logged_once(server, token):
+    with remote_system() as system:
+        session = system.session(environment=remote_environment(server.url, token[1]))
+        assert answered(server, session, action="allow") == "user_approved"
+    assert len([entry for entry in read_entries() if entry.session_id.endswith(session.id)]) == 1
