@@ -251,7 +251,7 @@ class ListenerQueue:
             runner = None
             while delivery := self._next():
                 try:
-                    if inspect.isawaitable(result := delivery()):
+                    if (result := delivery()) is not None and inspect.isawaitable(result):
                         import asyncio
 
                         runner = runner or cleanup.enter_context(asyncio.Runner())

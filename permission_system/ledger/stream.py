@@ -192,7 +192,7 @@ class Stream(StreamReader, AbstractContextManager["Stream"]):
         self._closing = threading.Lock()
         self._closed = False
         self._interrupted = False
-        self._next_sweep = 0.0
+        self._next_sweep = self._next_poll = 0.0
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -202,6 +202,8 @@ class Stream(StreamReader, AbstractContextManager["Stream"]):
         if self._closed:
             raise ValueError("This stream is closed")
         deadline = math.inf if timeout is None else time.monotonic() + timeout
+        if (pause := min(deadline, self._next_poll) - time.monotonic()) > 0:
+            self._listener.wait(pause)  # a busy spool is read in batches, or its reader would never rest
         while True:
             if time.monotonic() >= self._next_sweep:
                 self._next_sweep = time.monotonic() + SWEEP_EVERY
@@ -211,6 +213,7 @@ class Stream(StreamReader, AbstractContextManager["Stream"]):
             is_over = not page.more and time.monotonic() >= deadline
             if page.events or page.gap or is_over or self._interrupted:
                 self._interrupted = False
+                self._next_poll = time.monotonic() + POLL_SECONDS if page.events and not page.more else 0
                 return page
             if not page.more:
                 self._wait(min(deadline, self._next_sweep))

@@ -1,6 +1,6 @@
 """Puts exactly one decision into the journal for each call that a person is asked about, even if its program dies.
 
-The call's row is written no later than its first prompt. Whoever deletes the row publishes the decision: the gate, or
+The call's row is written with its first prompt. Whoever deletes the row publishes the decision: the gate, or
 else whoever closes the session, with a denial that the gate left there.
 """
 
@@ -25,11 +25,9 @@ class HeldSession(Protocol):
     session_id: str
     undecided_under: str
 
-    def row(self, transaction: Transaction) -> object: ...
-
 
 class UndecidedCall:
-    """The row of one asked call. Both of its writes are harmless to repeat."""
+    """The row of one asked call. `decide` is harmless to repeat."""
 
     def __init__(self, session: HeldSession, fallback: str) -> None:
         self._session = session
@@ -38,8 +36,9 @@ class UndecidedCall:
         self._is_listed = False
 
     def add(self, transaction: Transaction) -> None:
-        self._session.row(transaction)  # refuses if the session is over, as nobody would then remove the row
-        transaction.run(_DELETE, id=self._id)
+        """In a transaction that has found the session open, as otherwise nobody would remove the row."""
+        if self._is_listed:
+            return
         transaction.run(_INSERT, id=self._id, epoch=self._session.undecided_under, fallback=self._fallback)
         transaction.in_order.append(partial(setattr, self, "_is_listed", True))
 
