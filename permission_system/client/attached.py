@@ -40,6 +40,7 @@ class AttachedSession(AbstractContextManager["AttachedSession"]):
         self.close()
 
     def close(self) -> None:
+        """Stop following the session. The agent goes on."""
         with self._changed:
             self.view.close()
             self._changed.notify_all()

@@ -38,9 +38,11 @@ class Client(AbstractContextManager["Client"]):
         self.close()
 
     def close(self) -> None:
+        """Close the connections to the server."""
         self._connection.close()
 
     def capabilities(self) -> tuple[str, ...]:
+        """The names of the features that the server advertises."""
         try:
             self._advertised = self._call(Capabilities, "GET", "capabilities").capabilities
         except Refusal as refusal:
@@ -50,6 +52,7 @@ class Client(AbstractContextManager["Client"]):
         return self._advertised
 
     def me(self) -> Caller:
+        """The name and role of this client's token, and the tenants that it is limited to."""
         return self._call(Caller, "GET", "me")
 
     def events(self, after: int | None = None) -> EventStream:
@@ -67,6 +70,7 @@ class Client(AbstractContextManager["Client"]):
         return self._pages(Page[Prompt], "prompts/history", session_id)
 
     def prompt(self, ref: str) -> Prompt:
+        """The prompt with this ref, in any state."""
         return self._call(Prompt, "GET", f"prompts/{_segment(ref)}")
 
     def answer(
@@ -78,6 +82,7 @@ class Client(AbstractContextManager["Client"]):
         return self._call(Outcome, "POST", "prompts/answer", body)
 
     def decisions(self, limit: int = 100) -> list[AuditEntry]:
+        """The last entries of the server's audit log, masked."""
         return self._call(list[AuditEntry], "GET", "decisions", limit=limit)
 
     def search_decisions(self, **conditions: Any) -> Iterator[AuditEntry]:
@@ -96,7 +101,7 @@ class Client(AbstractContextManager["Client"]):
         return counted
 
     def prompt_causes(self, **conditions: Any) -> PromptCauses:
-        """What asks most, and the rules that would quiet it."""
+        """What asks most, and the rules that would save those prompts."""
         return self._call(PromptCauses, "GET", "decisions/causes", **_audit_query(conditions))
 
     def away(self) -> AwayMode:
@@ -104,20 +109,25 @@ class Client(AbstractContextManager["Client"]):
         return self._call(AwayMode, "GET", "away")
 
     def set_away(self, on: bool) -> AwayMode:
+        """Switch away mode on or off for the server's machine."""
         return self._call(AwayMode, "POST", "away", {"on": on})
 
     def grants(self) -> list[Grant]:
+        """The grants that are in force."""
         return self._call(list[Grant], "GET", "grants")
 
     def revoke_grant(self, id: str) -> Grant:
+        """Revoke a grant, with the others that the same answer created."""
         return self._call(Grant, "DELETE", f"grants/{_segment(id)}")
 
     # Forms
 
     def forms(self, *, session_id: str | None = None) -> Iterator[Form]:
+        """The forms that are open, fetched a page at a time."""
         return self._pages(Page[Form], "forms", session_id)
 
     def form(self, form_instance_id: str) -> Form:
+        """One form, in any state."""
         return self._call(Form, "GET", f"forms/{_segment(form_instance_id)}")
 
     def submit(
@@ -129,18 +139,22 @@ class Client(AbstractContextManager["Client"]):
         return self._call(Submission, "POST", "forms/submit", body)
 
     def dismiss(self, identity: FormIdentity) -> None:
+        """Close exactly this form without submitting it."""
         self._require(FORM_INSTANCES)
         self._call(NoneType, "POST", "forms/dismiss", {"identity": identity})
 
     # Steering
 
     def sessions(self) -> list[SessionInfo]:
+        """The open sessions, each with the `guard` for steering its present turn."""
         return self._call(list[SessionInfo], "GET", "sessions")
 
     def snapshot(self, session_id: str, message_id: str | None = None) -> Snapshot:
+        """A session, its unsettled tickets, and the cursor from which to follow its events."""
         return self._call(Snapshot, "GET", "sessions/snapshot", sessionId=session_id, messageId=message_id)
 
     def ticket(self, session_id: str, message_id: str) -> Ticket:
+        """What has become of one steering message."""
         return self._call(Ticket, "GET", "sessions/ticket", sessionId=session_id, messageId=message_id)
 
     def tickets(self, *, session_id: str | None = None) -> Iterator[Ticket]:

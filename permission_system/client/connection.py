@@ -141,6 +141,7 @@ class EventStream(AbstractContextManager["EventStream"], Iterator[JournalEvent |
         return next(self._events)
 
     def close(self) -> None:
+        """End the stream, also for a thread that is waiting for an event."""
         self._closed.set()
         with suppress(OSError):  # unlike closing it, this wakes a thread that is reading
             self._socket.shutdown(socket.SHUT_RDWR)

@@ -69,6 +69,7 @@ class Service:
         return list(every_item(self._view.forms.pending))
 
     def form(self, form_instance_id: str) -> Form | None:
+        """One form in any state, or None if it is unknown."""
         return self._view.forms.get(form_instance_id)
 
     def sessions(self) -> list[SessionInfo]:
