@@ -13,13 +13,10 @@ import pytest
 from permission_system import Policy
 from permission_system.cli import cli
 from support import ROOT
+from support.tutorials import FILE_NAME, blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def check_transcript(text):
@@ -46,7 +43,9 @@ def test_examples_run(page, tmp_path):
     (user := tmp_path / "user").mkdir()
     (project := tmp_path / "project").mkdir()
     env = os.environ | {"HOME": str(user), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, text in blocks(page):
+    for prose, language, text in blocks(page):
+        if page.parent.name == "tutorials" and FILE_NAME.search(prose):
+            continue  # test_tutorials.py runs these files together
         if language in ("python", "sh"):
             (script := tmp_path / f"example.{language}").write_text(text)
             command = [sys.executable, script] if language == "python" else ["bash", "-e", script]
@@ -62,9 +61,11 @@ def test_examples_run(page, tmp_path):
 def test_the_type_checker_passes_the_examples_and_knows_our_names(tmp_path):
     """In one run, as that takes long."""
     for page in PAGES:
-        for number, text in enumerate(text for language, text in blocks(page) if language == "python"):
-            name = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
-            (tmp_path / f"{name}_{number + 1}.py").write_text(text)
+        stem = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
+        for number, (prose, language, text) in enumerate(blocks(page), 1):
+            if language == "python":
+                named = page.parent.name == "tutorials" and FILE_NAME.search(prose)
+                (tmp_path / (named[1] if named else f"{stem}_{number}.py")).write_text(text)
     lines = ["from typing import assert_type", "import permission_system as ps"]
     for kind in ("Ask", "Plan", "Recovery", "Mcp"):
         lines += [
