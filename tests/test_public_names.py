@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import runpy
 import subprocess
 import sys
 import typing
@@ -19,30 +20,7 @@ EVERY_NAME = {name: each for module in OUR_MODULES for name, each in vars(module
 # Users get objects of the other classes from us, so their constructors are not public.
 CONSTRUCTED = {"PermissionSystem", "TerminalDialog"}
 
-# Members by which our own parts reach each other. The manual shows none of them.
-INTERNAL = {
-    "AgentHost.invite_retries",
-    "CallSite.environment",
-    "CallSite.find_added",
-    "Deferral.review",
-    "DialogObserver.opened",
-    "Grants.add",
-    "Grants.spend",
-    "PendingEntry.on_change",
-    "PermissionSystem.ledger",
-    "Policy.stack",
-    "Policy.with_plugins",
-    "PolicySettings.updated_by",
-    "Session.answer_forwarded",
-    "Session.listed",
-    "Session.owned",
-    "Session.register",
-    "SystemServices.ledger",
-    "SystemServices.plugins",
-    "TaskContext.shown",
-    "TerminalDialog.screen",
-    "Terminals.guard",
-}
+INTERNAL = runpy.run_path(ROOT / "docs/site_hooks.py")["INTERNAL"]
 
 
 def is_ours(thing):
