@@ -29,9 +29,10 @@ class PermissionSystemError(Exception):
 
 
 class Refusal(PermissionSystemError):
-    """An answer, a submission, a message or a Stop was turned down. `code` says why, and `message` says it in words.
+    """Raised when an answer, a form submission, a message or a request to stop is turned down.
 
-    If fields were filled in wrongly, `fields` has a sentence for the key of each.
+    `code` is a fixed word for programs, such as `not_pending`, and `message` gives the reason in words. If a form was
+    filled in wrongly, `fields` maps the key of each wrong field to a sentence about it.
     """
 
     def __init__(self, code: Code, message: str, fields: Mapping[str, str] | None = None) -> None:
@@ -45,31 +46,45 @@ class Refusal(PermissionSystemError):
 
 
 class EditDenied(Refusal):
-    """The rules deny the call as a person edited it. The code is `invalid_answer`, and the prompt stays open."""
+    """Raised when a person allows a call with an edited input, but the policy denies the edited call.
+
+    Its `code` is `invalid_answer`. The prompt stays open, so it can be answered again.
+    """
 
 
 class GuardConflict(Refusal):
-    """A message was not sent, because the turn that its `Guard` describes has ended or moved on."""
+    """Raised when a message is not sent, because the turn that its `Guard` describes has ended or changed."""
 
 
 class LedgerError(Refusal):
-    """The ledger's database cannot be used. The code is `unavailable`, and the same action may be tried again."""
+    """Raised when the ledger cannot be used. The ledger is the database of prompts, grants and sessions.
+
+    Its `code` is `unavailable`. It is safe to try the same action again.
+    """
 
 
 class TerminalError(PermissionSystemError):
-    """A request to type into a terminal names something unusable. Nothing was written."""
+    """Raised when a request to type into a terminal is not valid. Nothing was typed."""
 
 
 class UnknownTerminal(TerminalError):
-    """There is no such terminal provider, or it has no such terminal."""
+    """Raised when there is no terminal provider of that name, or the provider has no such terminal."""
 
 
 class UnsendableText(TerminalError):
-    """Text for a terminal is too long, is not valid Unicode, or would run as a command."""
+    """Raised when text for a terminal is too long, is not valid Unicode, or would run as a command."""
 
 
 class MissingExtra(PermissionSystemError, ImportError):
-    """An optional part of the product is not installed."""
+    """Raised when a feature needs an optional extra that is not installed. The message says how to install it."""
+
+
+def how_to_install(extra: str) -> str:
+    """Return the advice for getting an optional extra, in words that fit pip, pipx and uv."""
+    return (
+        f"In your clone of permission-system, install '.[{extra}]' in the way that you installed it before, and list "
+        f"your other extras too. Use `pipx install --force`, `uv tool install --force`, or: pip install '.[{extra}]'"
+    )
 
 
 @contextmanager
@@ -78,6 +93,4 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtra(
-            f"{error.name} is not installed. In your clone of permission-system, run: pip install '.[{extra}]'"
-        ) from error
+        raise MissingExtra(f"{error.name} is not installed. {how_to_install(extra)}") from error

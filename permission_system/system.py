@@ -44,7 +44,10 @@ if TYPE_CHECKING:
 
 
 class TenantView(NamedTuple):
-    """A system's prompts, forms, sessions and grants, limited to some tenants. All others seem not to exist."""
+    """A system's `inbox`, `forms`, `steering` and `grants`, limited to some tenants.
+
+    `PermissionSystem.within` returns one. Through it, whatever belongs to other tenants seems not to exist.
+    """
 
     tenants: Tenants
     inbox: "Inbox"
@@ -54,10 +57,11 @@ class TenantView(NamedTuple):
 
 
 class PermissionSystem:
-    """The permission gate of one program: a policy, plugins and an event bus, shared by the sessions that it opens.
+    """The permission gate of one program. Create one, and open a `session` on it for each run of an agent.
 
-    It also reaches the prompts, grants, forms and sessions of the user's other processes. Those are kept in a database,
-    the ledger, which is neither imported nor opened until it is needed. Close the system, or use it in a `with`.
+    Its sessions share its `policy`, its `plugins` and its event bus, `events`. It also gives access to the prompts,
+    grants, forms and sessions of the user's other processes. Those are kept in a database, the ledger, which is opened
+    only when it is first needed. Close the system when you are done, or use it in a `with` block.
     """
 
     def __init__(
@@ -69,9 +73,15 @@ class PermissionSystem:
         ledger: str | None = None,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        """With no policy: the PERMISSION_SYSTEM_POLICY file, else the user's and project's. `ledger` is a URL.
+        """Load the settings and the plugins.
 
-        The variables that name the policy, the ledger and the folders to protect are read from `environment`.
+        Without a `policy`, it uses the file that PERMISSION_SYSTEM_POLICY names, or else the user's and the project's
+        policy files. `plugins` are plugin objects to use as well as the installed ones; pass `installed_plugins=False`
+        to leave those out. `ledger` is the URL of a database to use in place of the user's SQLite file. The variables
+        that name the policy, the ledger and the folders to protect are read from `environment`.
+
+        Raises `PluginError` if one of `plugins` cannot be registered, and `PermissionSystemError` if `settings.json`
+        cannot be read.
         """
         if not isinstance(policy, Policy | None):
             raise TypeError("policy must be a Policy: use Policy.load(path) or Policy.from_dict(data)")
@@ -102,7 +112,7 @@ class PermissionSystem:
 
     @shielded
     def close(self) -> None:
-        """Close every session, and give listeners and plugins a bounded time to hear of it."""
+        """Close every session, and give listeners and plugins a few seconds to finish. It is safe to call twice."""
         if self._closed:
             return
         self._closed = True
@@ -131,14 +141,22 @@ class PermissionSystem:
         grant_keys: GrantKeys | None = None,
         metadata: Mapping[str, object] | None = None,
     ) -> Session:
-        """Open a session. Its asks go to `ui`, else to the parent or server that `environment` names, else nowhere.
+        """Open and return a `Session`, for one run of an agent that works in the folder `cwd`.
 
-        `skills` maps names to folders, so that reading there is also judged as using the skill. Pass
-        `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session that
-        acts for another agent can have a `policy` in place of the system's, and keep its grants under `grant_keys`.
-        `metadata` is repeated in the event of each decision.
+        `ui` says where calls go that need approval. It is a function that asks a person, or `"inbox"` to let them wait
+        in the inbox. Without it, they go to the parent agent or the server that `environment` names. If there is none,
+        they are denied.
 
-        A `tenant` keeps its id, keys and grants apart from every other tenant's. A subagent has its parent's.
+        `agent` is the agent's name in rules, prompts and the log. `id` is the session's id, which is random by default.
+        A `tenant` keeps the session's id, keys and grants apart from those of every other tenant; a subagent always has
+        its parent's tenant. `metadata` is repeated in the event of each decision.
+
+        `skills` maps the names of skills to their folders, so that reading in such a folder is also judged as using the
+        skill. Pass `starts_turns=False` if the program cannot begin a turn when a steering message arrives. A session
+        that acts for another agent can have its own `policy` in place of the system's, and keep its grants under
+        `grant_keys`.
+
+        Raises a `Refusal` if `id` or `tenant` is not valid, and `PermissionSystemError` if the system is closed.
         """
         if self._closed:
             raise PermissionSystemError("This PermissionSystem is closed")
@@ -172,32 +190,37 @@ class PermissionSystem:
 
     @property
     def inbox(self) -> "Inbox":
-        """The prompts of all this user's processes: `pending`, `history`, `get`, `answer`."""
+        """The prompts of all this user's agents, to list and to answer."""
         from permission_system.inbox.prompts import Inbox
 
         return Inbox(self.ledger)
 
     @property
     def grants(self) -> "Grants":
+        """The standing permissions that people have given, to list and to revoke."""
         from permission_system.inbox.grants import Grants
 
         return Grants(self.ledger)
 
     @property
     def forms(self) -> "Forms":
+        """The forms that plugins have published, to list, submit and dismiss."""
         from permission_system.inbox.forms import Forms
 
         return Forms(self.ledger)
 
     @property
     def steering(self) -> "Steering":
-        """The sessions of all this user's processes: `sessions`, `guard`, `steer`, `stop`, `ticket`."""
+        """The sessions of all this user's agents, to list, send messages to and stop."""
         from permission_system.steering.client import Steering
 
         return Steering(self.ledger)
 
     def within(self, tenants: str | Iterable[str] | None) -> TenantView:
-        """What someone who is limited to one tenant, or to several, may see and do. None is no limit."""
+        """Return the inbox, forms, sessions and grants as someone who is limited to these tenants may use them.
+
+        Give one tenant's name, several, or None for no limit. Raises a `Refusal` if a name is not valid.
+        """
         from permission_system.inbox.forms import Forms
         from permission_system.inbox.grants import Grants
         from permission_system.inbox.prompts import Inbox
@@ -211,15 +234,16 @@ class PermissionSystem:
 
     @property
     def services(self) -> "Services":
-        """The services that `serve` runs: `statuses`, and the `state` of each."""
+        """The status and the saved state of the plugins' services, which `permission-system serve` runs."""
         from permission_system.ledger.services import Services
 
         return Services(self.ledger)
 
     def stream(self, after: str | None = None, *, channels: Iterable[str] | None = None) -> "Stream":
-        """The events of all this user's processes that follow a cursor, or from now on. Close it, or use a `with`.
+        """Return a `Stream` of the events of all this user's processes. Close it, or use it in a `with` block.
 
-        Without `channels` it has those of every broadcast but `permissions:ready`. It opens the ledger.
+        It starts after the cursor `after`, or from now. `channels` limits it to some channels. By default it has every
+        broadcast except `permissions:ready`. Calling this opens the ledger.
         """
         from permission_system.ledger.stream import chosen
 
@@ -227,6 +251,7 @@ class PermissionSystem:
 
     @cached_property
     def terminals(self) -> "Terminals":
+        """Types messages into the terminals of running agents, if they are ready for input."""
         from permission_system.terminals.sending import Terminals
 
         return Terminals(self.plugins.gather("terminal_providers"), self.plugins.gather("terminal_agent_names"))
@@ -240,15 +265,20 @@ class PermissionSystem:
         operation_id: str | None = None,
         wait: float = 30.0,
     ) -> "Submission":
-        """Submit to exactly that publication, or raise a `Refusal`. Waits up to `wait` seconds for its plugin."""
+        """Submit values to the form with this identity, and return the result. It is short for `forms.submit`.
+
+        It waits up to `wait` seconds for the plugin's reply. Raises a `Refusal` if the form has closed or the values do
+        not fit it.
+        """
         return self.forms.submit(identity, values, by=by, operation_id=operation_id, wait=wait)
 
     @property
     def ledger(self) -> "Ledger":
+        """The database that the user's processes share. It is opened on first use."""
         return self._ledger.get()
 
     def has_ledger(self) -> bool:
-        """False if using the ledger would create it, as far as that can be told without opening it."""
+        """Return whether the ledger exists already, without opening it. One that a URL names is taken to exist."""
         if ledger := self._ledger.opened:
             return not ledger.is_replaced() or os.path.exists(ledger.backend.where)
         return bool(self._ledger_url) or config.has_ledger()

@@ -38,11 +38,14 @@ class ParentAddress(NamedTuple):
 
 
 def child_variables(root: Path, session_id: str, agent: str | None) -> dict[str, str]:
+    """Return the environment variables that make a process a subagent of this session."""
     ours = {PARENT: session_id, AGENT: agent or "", FORWARDING_DIR: str(root)}
     return ours | dict.fromkeys(_PI_PARENTS, session_id) | {"PI_SUBAGENT_CHILD": "1"}
 
 
 def find_parent(variables: Mapping[str, str], default_root: Path) -> ParentAddress | None:
+    """Return the parent that these environment variables name, or None if the process is no subagent."""
+
     def first(*names: str) -> str | None:
         return next(filter(None, (variables.get(name, "").strip() for name in names)), None)
 
@@ -57,12 +60,13 @@ def find_parent(variables: Mapping[str, str], default_root: Path) -> ParentAddre
 
 
 def pi_root(variables: Mapping[str, str]) -> Path:
+    """Return the folder in which pi keeps its forwarded requests."""
     agent_dir = os.path.expanduser(variables.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
     return Path(agent_dir, "sessions", "permission-forwarding")
 
 
 def new_request_id() -> str:
-    """Sorts by age, which is the order in which a parent serves."""
+    """Return a new request id. Ids sort by age, which is the order in which a parent serves requests."""
     return f"{now_ms()}-{os.urandom(4).hex()}-{os.getpid()}"
 
 
@@ -81,7 +85,7 @@ def _or_else(fallback: str | None) -> WrapValidator:
 
 
 class FullCall(WireModel):
-    """All that a parent needs to judge the call itself."""
+    """A subagent's whole tool call, so that its parent can judge the call by its own policy."""
 
     tool: str
     input: dict[str, JsonValue]
@@ -89,6 +93,7 @@ class FullCall(WireModel):
     agent: str | None = None
 
     def digest(self) -> str:
+        """Return a hash of the call, by which a response names the call that it is about."""
         return hashlib.sha256(json.dumps(self.to_wire(), sort_keys=True).encode()).hexdigest()
 
 
@@ -128,7 +133,7 @@ class KeyedAsk(WireModel):
 
 
 class KeyedReply(WireModel):
-    """What became of a key. A parent that sends none has not kept it."""
+    """A parent's reply about a call that has a key. If a response lacks it, the parent did not store the key."""
 
     request_id: str | None = None  # of the call that first had the key
     is_news: bool = True  # False if there is no decision yet, or it was given before
@@ -181,7 +186,7 @@ class ForwardedRequest(WireModel):
 
 
 class ForwardedResponse(WireModel):
-    """A parent's response. For a question or form, `approved` says only that it was answered."""
+    """A parent's response to a `ForwardedRequest`. For a question or form, `approved` means only answered."""
 
     approved: StrictBool
     state: Literal["approved", "approved_for_session", "approved_for_serving_session", "denied", "denied_with_reason"]

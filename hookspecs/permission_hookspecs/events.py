@@ -54,29 +54,38 @@ Why = Literal[
 
 
 class WireModel(BaseModel):
-    """A frozen model that is snake_case in Python and camelCase in JSON. Unknown fields are ignored."""
+    """The base of the data that passes between processes, and to plugins.
+
+    It is a frozen pydantic model. Its fields are snake_case in Python and camelCase in JSON, and unknown fields are
+    ignored.
+    """
 
     model_config = ConfigDict(
         frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
     )
 
     def to_wire(self) -> dict[str, Any]:
+        """Return the model as a dict that is ready for `json.dumps`, with camelCase keys."""
         return self.model_dump(mode="json")
 
 
 class ReadyEvent(WireModel):
-    """The event `permissions:ready`: a session has started, and can be queried."""
+    """The event `permissions:ready`: a session has started, so plugins can now ask it what the policy says."""
 
 
 class Forwarding(WireModel):
-    """The subagent that a forwarded prompt came from."""
+    """Names the subagent that made a call, when its parent agent is asked about that call."""
 
     requester_agent_name: str | None
     requester_session_id: str | None
 
 
 class UiPromptEvent(WireModel):
-    """The event `permissions:ui_prompt`: a person is about to be asked for permission. Secrets are masked."""
+    """The event `permissions:ui_prompt`: a person is about to be asked for permission.
+
+    `surface` is the part of the policy that asks, such as `bash`, and `value` is the command, path or target. `message`
+    is the question in words. Secrets are masked.
+    """
 
     request_id: str
     source: Source
@@ -88,10 +97,14 @@ class UiPromptEvent(WireModel):
 
 
 class CallEvent(WireModel):
-    """What is told of a request once the gate is done with it. Secrets are masked.
+    """The fields that the events about a judged tool call have in common. Secrets are masked.
 
-    `waited_ms` is how long the gate held the call, until `time`. `forwarded` marks a parent's or server's copy of the
-    event: the agent that made the call has its own, with the same `request_id`.
+    `surface` is the part of the policy that applied, such as `bash`, and `value` is the command, path or target.
+    `matched_pattern` is the rule that decided, and `origin` says which policy it is from. `waited_ms` is how long the
+    gate held the call, until `time`.
+
+    `forwarded` is true in the copy of the event that a parent agent or a server emits. The agent that made the call
+    emits its own, with the same `request_id`.
     """
 
     request_id: str
@@ -119,7 +132,10 @@ class CallEvent(WireModel):
 
 
 class DecisionEvent(CallEvent):
-    """The event `permissions:decision`: a request was allowed or denied, and `resolution` says how."""
+    """The event `permissions:decision`: a tool call was allowed or denied.
+
+    `result` says which. `resolution` says how, such as `policy_allow`, `user_denied` or `timed_out`.
+    """
 
     result: Literal["allow", "deny"]
     resolution: Resolution
@@ -129,14 +145,19 @@ class DecisionEvent(CallEvent):
 
 
 class LeftToHostEvent(CallEvent):
-    """The event `permissions:left_to_host`: the policy has no opinion on a call, so its host's own rules decide.
+    """The event `permissions:left_to_host`: the policy has no opinion on a call, so the agent's own rules decide.
 
-    If the host then wants a person's approval, a decision follows with the same `call_id`.
+    The host is the agent program, such as Claude Code. If it then wants a person's approval, a `DecisionEvent` follows
+    with the same `call_id`.
     """
 
 
 class ResumableEvent(WireModel):
-    """The event `permissions:resumable`: a call with a key waits no longer, and `authorize` now gives its result."""
+    """The event `permissions:resumable`: a call that was given a `key` has stopped waiting.
+
+    It was answered, timed out or was cancelled. Call `authorize` again with the same session id and key to get its
+    decision.
+    """
 
     channel: ClassVar[str] = channels.RESUMABLE
 
@@ -154,7 +175,11 @@ class ResumableEvent(WireModel):
 
 
 class PromptIdentity(WireModel):
-    """Names one prompt as it was shown. An answer repeats all of it, so that it cannot land on another."""
+    """Identifies one prompt, exactly as it was shown.
+
+    An answer must repeat the whole identity, so that it can never apply to another prompt. Pass on a prompt's
+    `identity` unchanged.
+    """
 
     host_id: str
     session_id: str
@@ -176,7 +201,7 @@ class PromptIdentity(WireModel):
 
 
 class PromptOpened(PromptIdentity):
-    """The event `prompts:opened`: a prompt of any kind can now be answered."""
+    """The event `prompts:opened`: an approval or another question is now waiting in the inbox."""
 
     channel: ClassVar[str] = channels.PROMPT_OPENED
 
@@ -186,7 +211,10 @@ class PromptOpened(PromptIdentity):
 
 
 class PromptClosed(PromptIdentity):
-    """The event `prompts:closed`: a prompt has reached its final `state`."""
+    """The event `prompts:closed`: a prompt is no longer waiting.
+
+    `state` says how it ended. `by` names who answered, and `why` gives the cause if nobody did.
+    """
 
     channel: ClassVar[str] = channels.PROMPT_CLOSED
 
@@ -199,7 +227,10 @@ class PromptClosed(PromptIdentity):
 
 
 class FormIdentity(WireModel):
-    """Names one publication of a form. A submission repeats all of it, so that it cannot land on another."""
+    """Identifies one form, exactly as it was published.
+
+    A submission must repeat the whole identity, so that it can never apply to a form that has replaced this one.
+    """
 
     plugin_id: str
     surface_id: str
@@ -209,14 +240,17 @@ class FormIdentity(WireModel):
 
 
 class FormPublished(FormIdentity):
-    """The event `forms:published`: a form can now be submitted."""
+    """The event `forms:published`: a plugin has published a form, which a person can now fill in."""
 
     channel: ClassVar[str] = channels.FORM_PUBLISHED
     tenant: str | None = tenant_field()
 
 
 class FormClosed(FormIdentity):
-    """The event `forms:closed`: a form has reached its final `state`."""
+    """The event `forms:closed`: a form can no longer be submitted.
+
+    `state` says how it ended. `by` names who submitted or dismissed it, and `why` gives the cause if nobody did.
+    """
 
     channel: ClassVar[str] = channels.FORM_CLOSED
 
@@ -227,7 +261,11 @@ class FormClosed(FormIdentity):
 
 
 class MessageAdmission(WireModel):
-    """The event `steering:message_admission`: a message was `admitted` to a turn, `retracted` or `abandoned`."""
+    """The event `steering:message_admission`: a message to a running agent has reached its final `state`.
+
+    It is `admitted` if a turn took it, `retracted` if someone took it back, and `abandoned` if no turn will ever take
+    it.
+    """
 
     channel: ClassVar[str] = channels.MESSAGE_ADMISSION
 

@@ -10,7 +10,7 @@ from permission_hookspecs.tenants import tenant_field
 
 
 class SessionStarted(WireModel):
-    """The event `sessions:started`: an agent has opened a session."""
+    """The event `sessions:started`: an agent has opened a session, which is one run of that agent."""
 
     channel: ClassVar[str] = channels.SESSION_STARTED
 
@@ -22,7 +22,11 @@ class SessionStarted(WireModel):
 
 
 class SessionEnded(WireModel):
-    """The event `sessions:ended`: a session was `closed` or `replaced`, or its program died (`owner_gone`)."""
+    """The event `sessions:ended`: a session is over.
+
+    `why` is `closed` if its program closed it, `replaced` if another session took its id, and `owner_gone` if its
+    program died.
+    """
 
     channel: ClassVar[str] = channels.SESSION_ENDED
 
@@ -32,7 +36,7 @@ class SessionEnded(WireModel):
 
 
 class TurnStarted(WireModel):
-    """The event `turns:started`: an agent has begun one stretch of work."""
+    """The event `turns:started`: an agent has begun a turn, which is one stretch of its work."""
 
     channel: ClassVar[str] = channels.TURN_STARTED
 
@@ -42,7 +46,11 @@ class TurnStarted(WireModel):
 
 
 class TurnEnded(WireModel):
-    """The event `turns:ended`: a turn is over. `why` is None if it finished, else `stopped` or its session's `why`."""
+    """The event `turns:ended`: a turn is over.
+
+    `why` is None if the turn finished, and `stopped` if someone stopped it. Otherwise it is the reason that its session
+    ended.
+    """
 
     channel: ClassVar[str] = channels.TURN_ENDED
 

@@ -8,7 +8,11 @@ from permission_hookspecs.events import Forwarding, Source, WireModel
 
 
 class ToolDescription(WireModel):
-    """What one call of a custom tool does. The policy judges these as well as the tool itself."""
+    """What one call of a custom tool does, as a plugin returns it from `permissions_describe_tool`.
+
+    The policy judges the paths in `reads` and `writes`, and the shell `command`, as well as the tool itself. `preview`
+    is shown to the person who is asked.
+    """
 
     # A misspelt field would leave a path ungated.
     model_config = ConfigDict(extra="forbid")
@@ -22,7 +26,10 @@ class ToolDescription(WireModel):
 
 
 class AuthorizationRequest(WireModel):
-    """A call that the policy asks about, as an authorizer plugin gets it. The input is exact, not masked."""
+    """A tool call that the policy asks about, as a plugin receives it in `permissions_authorize`.
+
+    `input` is the call's exact input: its secrets are not masked. `forwarding` is set if a subagent made the call.
+    """
 
     request_id: str
     source: Source
@@ -35,7 +42,10 @@ class AuthorizationRequest(WireModel):
 
 
 class Ruling(WireModel):
-    """An authorizer plugin's answer: `allow`, `deny`, or `defer` to whoever is next. The agent gets the `reason`."""
+    """A plugin's answer from `permissions_authorize`.
+
+    `action` is `allow`, `deny`, or `defer` to leave the call to whoever is next. The agent is told the `reason`.
+    """
 
     action: Literal["allow", "deny", "defer"]
     reason: str | None = None

@@ -8,7 +8,11 @@ PERMISSIONS_PROTOCOL_VERSION = 1
 
 
 class RpcRequest(WireModel):
-    """`surface` is required for a check, `message` for a prompt; `session_id` when several sessions are open."""
+    """A request on `permissions:rpc:check` or `permissions:rpc:prompt`.
+
+    A check needs `surface`, and a prompt needs `message`. If several sessions are open, `session_id` says which one is
+    meant.
+    """
 
     request_id: str
     surface: str | None = None
@@ -34,11 +38,12 @@ class PromptResult(WireModel):
     denial_reason: str | None = None
 
     def to_wire(self) -> dict[str, Any]:
+        """Return the result as a dict with camelCase keys. A `denialReason` of None is left out."""
         return self.model_dump(mode="json", exclude_none=True)
 
 
 class RpcReply(WireModel):
-    """The only payload that carries the protocol version. It holds `data` or `error`."""
+    """The envelope of every RPC reply. It has `data` if `success` is true, and otherwise `error`."""
 
     success: bool
     protocol_version: int = PERMISSIONS_PROTOCOL_VERSION
@@ -46,5 +51,6 @@ class RpcReply(WireModel):
     error: str | None = None
 
     def to_wire(self) -> dict[str, Any]:
+        """Return the reply as a dict with camelCase keys, without the fields that are None."""
         envelope = self.model_dump(mode="json", exclude_none=True)
         return envelope | {"data": self.data.to_wire()} if self.data else envelope

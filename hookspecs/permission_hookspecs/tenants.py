@@ -20,7 +20,7 @@ _PREFIX = re.compile(f"tenant:({_NAME.pattern})/")
 
 
 def checked_tenant(name: str) -> str:
-    """The name, if a tenant can have it. Otherwise raises ValueError."""
+    """Return the name if it is a valid name for a tenant. Otherwise raise ValueError."""
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise ValueError(
             "a tenant's name has 1 to 64 ASCII letters, digits or any of . _ - + @ : and begins with a letter or digit"
@@ -29,24 +29,30 @@ def checked_tenant(name: str) -> str:
 
 
 def checked_tenants(names: Iterable[str] | None) -> Tenants:
-    """A limit, from one name or several. An empty one reaches nothing."""
+    """Return one tenant's name, or several, as a set. Raise ValueError if a name is not valid.
+
+    None stays None, which means no limit. An empty set gives access to nothing.
+    """
     return None if names is None else frozenset(map(checked_tenant, [names] if isinstance(names, str) else names))
 
 
 def tenant_of(session_id: str | None) -> str | None:
-    """The tenant of the session with this id, if it has one."""
+    """Return the tenant of the session with this id, or None if it has none."""
     found = _PREFIX.match(session_id) if session_id else None
     return found[1] if found else None
 
 
 def local_id(session_id: str) -> str:
-    """The id without its tenant, as the session's program chose it."""
+    """Return a session's id without its tenant, as the session's program chose it."""
     found = _PREFIX.match(session_id)
     return session_id[found.end() :] if found else session_id
 
 
 def full_id(tenant: str | None, id: str) -> str:
-    """The id within that tenant. A full id stays as it is, and raises ValueError if it is another tenant's."""
+    """Return the id that a session has within a tenant, such as `tenant:acme/order-7`.
+
+    An id that already names the tenant is returned unchanged. Raises ValueError if it names another tenant.
+    """
     named = tenant_of(id)
     if named not in (None, tenant):
         raise ValueError(f"an id that begins with 'tenant:{named}/' is for a session of that tenant")
@@ -54,12 +60,15 @@ def full_id(tenant: str | None, id: str) -> str:
 
 
 def reaches(tenants: Tenants, session_id: str) -> bool:
-    """Whether someone who is limited to these tenants may know of that session."""
+    """Return whether someone who is limited to these tenants may see that session."""
     return tenants is None or tenant_of(session_id) in tenants
 
 
 def tenant_field() -> Any:
-    """A model's `tenant`, which follows from its `session_id` or its `identity`. JSON has it only if there is one."""
+    """Return the pydantic field for a model's `tenant`.
+
+    Its value is taken from the model's `session_id` or `identity`. It is left out of JSON if there is no tenant.
+    """
     return Field(default_factory=_tenant_in, exclude_if=partial(operator.is_, None))
 
 

@@ -15,7 +15,11 @@ SendStatus = Literal["sent", "empty", "permission", "no_agent", "not_writable", 
 
 @dataclass(frozen=True)
 class Binding:
-    """The terminal that a target stood for when a send began."""
+    """The exact terminal that a target, such as a tmux pane's name, stood for when a send began.
+
+    A provider returns one from `bind`, and gets it back in each later call. So a message never goes to a terminal that
+    has since taken over the name.
+    """
 
     target: str
     pty_id: str  # never shared with a terminal that takes this one's place
@@ -25,7 +29,7 @@ class Binding:
 
 @dataclass(frozen=True)
 class HookReport:
-    """An agent's own word on what it is doing. `blocked` and `waiting` mean that it asks for permission."""
+    """What an agent last reported about itself. `blocked` and `waiting` mean that it is asking for permission."""
 
     state: AgentState
     at: float  # seconds since the Unix epoch
@@ -33,7 +37,7 @@ class HookReport:
 
 @dataclass(frozen=True)
 class Observation:
-    """What a terminal shows now."""
+    """What a terminal shows at one moment. It is used to tell whether the agent there is ready for a message."""
 
     title: str
     screen: str  # plain text, a line for each row
@@ -50,36 +54,48 @@ class Process:
 
 
 class TerminalProvider(Protocol):
-    """Reports on one kind of terminal, and writes to it. Plugins register one in `terminal_providers`.
+    """Reads and writes one kind of terminal, so that messages can be typed to agents that run in it.
 
-    To find an agent beneath a shell, add `confirm(binding) -> Sequence[Process] | None`: a scan of the foreground.
+    A plugin registers one in the `terminal_providers` hook. The provider only reports and writes; permission-system
+    decides whether it is safe to type. If a method raises, nothing more is sent.
+
+    To find an agent that runs beneath a shell, also define `confirm(binding) -> Sequence[Process] | None`, which
+    returns all the processes in the foreground.
     """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name by which callers choose this provider, as in `send --to NAME TARGET`."""
 
     def bind(self, target: str) -> Binding | None:
-        """The terminal behind a name that a person gave, or None if there is none."""
+        """Return the terminal that a person means by `target`, or None if there is none."""
 
     def holds(self, binding: Binding) -> bool:
-        """Whether that terminal is still alive and still the target's. Asked after every read."""
+        """Return whether that terminal is still alive and is still the target's. It is called after every read."""
 
     def observe(self, binding: Binding) -> Observation | None:
-        """None if the terminal cannot take input now."""
+        """Return what the terminal shows now, or None if it cannot take input."""
 
     def foreground(self, binding: Binding) -> Process | None:
-        """A cheap read, with no scan. It may show the shell that an agent runs beneath."""
+        """Return the terminal's foreground process, or None if that is not known.
+
+        It should be quick, and need not scan processes. It may return the shell that an agent runs beneath.
+        """
 
     def write(self, binding: Binding, data: bytes) -> bool:
-        """Compare the binding and write in one step. False: nothing was written. Raise if some may have been."""
+        """Write the bytes, checking in the same step that the binding still holds.
+
+        Return True if they were written, and False if nothing was. Raise an exception if only some may have been.
+        """
 
 
 class SendResult(WireModel):
-    """What became of a message to a terminal: it was `sent`, or `status` and `reason` say why not."""
+    """The result of typing a message into a terminal. If it was not sent, `status` and `reason` say why."""
 
     status: SendStatus
     reason: str  # for people; it never quotes the text or a command line
 
     @property
     def sent(self) -> bool:
+        """Whether the whole message was typed and submitted."""
         return self.status == "sent"

@@ -15,7 +15,10 @@ class SettingsError(PermissionSystemError):
 
 
 class Settings(WireModel):
-    """The options in the user's `settings.json`, as `system.settings` has them. `plugins` has each plugin's own."""
+    """The options in the user's `settings.json`. Get them as `system.settings`.
+
+    `plugins` has a section for each plugin, by the plugin's name.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -26,7 +29,7 @@ class Settings(WireModel):
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     def inbox_link(self, ref: str | None = None) -> str:
-        """The address of the inbox page, or of one prompt on it. It carries no token."""
+        """Return the address of the inbox page, or of the prompt `ref` on it. The address contains no token."""
         return self.inbox_url.rstrip("/") + (f"/#prompt={ref}" if ref else "/")
 
 

@@ -18,9 +18,10 @@ from permission_system.system import PermissionSystem
 
 
 class TerminalDialog:
-    """Asks on the process's terminal: `system.session(ui=TerminalDialog())`. Sessions and threads may share one.
+    """Asks the person at this process's terminal. Use it as `system.session(ui=TerminalDialog())`.
 
-    `around` is entered for as long as a dialog is open, so that a program can hold back its own output.
+    Several sessions and threads may share one. `around` returns a context manager that is entered for as long as a
+    dialog is open, so that a program can hold back its own output.
     """
 
     waits_without_limit = True

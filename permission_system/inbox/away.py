@@ -16,7 +16,10 @@ AWAY_SECONDS = 24 * 3600
 
 
 class AwayMode(WireModel):
-    """Whether the person is away from the desk and, if so, `since` when and who said so."""
+    """Whether away mode is `on`, and if so `since` when and `by` whom it was switched on.
+
+    In away mode, prompts go to the inbox first, and wait there for up to a day.
+    """
 
     channel: ClassVar[str] = "inbox:away_changed"  # in the ledger's journal
 

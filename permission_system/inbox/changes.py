@@ -20,7 +20,7 @@ _FEW_LINES = 200  # difflib alone compares this many
 
 
 class Hunk(WireModel):
-    """Changed lines with their context. Each starts with `-`, `+` or a space, and keeps its line ending."""
+    """One part of a diff. Each of its `lines` starts with `-`, `+` or a space, and keeps its line ending."""
 
     old_start: int  # the number of its first line, from 1
     new_start: int
@@ -28,9 +28,9 @@ class Hunk(WireModel):
 
 
 class FileChange(WireModel):
-    """One edit or write in a call's input, as a diff that an interface shows in place of the arguments `keys`.
+    """One edit or write in a tool call, as a diff that can be shown to the person who is asked.
 
-    With a `note` there is no diff, and the note says why.
+    `keys` names the call's arguments that the diff stands for. If there is no diff, `note` says why.
     """
 
     within: tuple[str, int] | None = None  # the argument and the index, for an edit in a list of edits

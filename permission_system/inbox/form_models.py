@@ -19,7 +19,7 @@ FormValue = StrictBool | StrictStr | list[StrictStr]
 
 
 class FieldLimits(WireModel):
-    """What a field's value must meet, in the words of JSON Schema. A number is still submitted as text."""
+    """Limits on the value of a form's field, named as in JSON Schema. A number is still submitted as text."""
 
     type: Literal["integer", "number"] | None = None
     format: str | None = None
@@ -34,7 +34,11 @@ class FieldLimits(WireModel):
 
 
 class FormField(StrictModel):
-    """One field of a form. Its value is a bool (`confirm`), text (`input`, `select`) or a list (`multiselect`)."""
+    """One field of a form. `key` names its value in a submission, and `label` is what the person sees.
+
+    Its `kind` decides the type of the value: a bool for `confirm`, text for `input` and `select`, and a list of
+    `options` for `multiselect`.
+    """
 
     key: str
     label: str = ""
@@ -46,7 +50,7 @@ class FormField(StrictModel):
 
 
 class FormSchema(StrictModel):
-    """A form as a plugin describes it to `publish_form`."""
+    """The description of a form, which a plugin passes to `Session.publish_form`."""
 
     title: str = ""
     message: str = ""
@@ -54,7 +58,7 @@ class FormSchema(StrictModel):
 
 
 class Form(WireModel):
-    """A published form as people see it, with secrets masked. Submit to it by its `identity`."""
+    """A form that a plugin has published, with secrets masked. To fill it in, pass its `identity` to `Forms.submit`."""
 
     identity: FormIdentity
     title: str
@@ -70,7 +74,10 @@ class Form(WireModel):
 
 
 class Reply(WireModel):
-    """A plugin's reply to a form's submission. `on_submit` returns one if True or False does not say enough."""
+    """A plugin's reply to a submitted form.
+
+    Return one from `on_submit` instead of True or False to add a `message`, or to say which `fields` are wrong.
+    """
 
     accepted: bool
     message: str | None = None
@@ -78,7 +85,11 @@ class Reply(WireModel):
 
 
 class Submission(WireModel):
-    """What came of submitting a form. After `declined` it is open again; `submitting` means no reply yet."""
+    """The result of submitting a form.
+
+    `state` is `accepted`, `declined` (the form is open again), `failed` (the plugin raised an error), or `submitting`
+    (the plugin has not replied yet).
+    """
 
     state: Literal["submitting", "accepted", "declined", "failed"]
     accepted: bool
@@ -87,7 +98,7 @@ class Submission(WireModel):
 
 
 class FormOutcome(WireModel):
-    """How a form ended. Only an accepted one has values, so a dismissal differs from an empty submission."""
+    """How a form ended. `values` is None unless it was accepted, so a dismissal differs from an empty submission."""
 
     state: FormState
     values: Any = None

@@ -26,7 +26,11 @@ Scope = Literal["once", "session", "project"]
 
 
 class ApprovalQuestion(WireModel):
-    """May this tool call run? `input` is the exact input, and `asks` lists the parts that need approval."""
+    """Asks a person whether a tool call may run. The reply is an `Answer`.
+
+    `tool` and `input` are the call, and `value` is its command, path or target. `asks` lists the parts of the call that
+    need approval, each with the grants on offer for it.
+    """
 
     kind: Literal["approval"] = "approval"
     tool: str
@@ -47,21 +51,23 @@ class ApprovalQuestion(WireModel):
 
     @property
     def approvers(self) -> int:
-        """How many different people must allow it."""
+        """The number of different people who must allow the call."""
         return approvers_for(self.asks)
 
     @property
     def can_count(self) -> bool:
-        """Whether an answer may have `uses`: grants can cover the whole call."""
+        """Whether an answer may allow the call several times, with `uses`. That needs a grant for every part."""
         is_known = self.cwd is not None and bool(self.asks) and not self.always_asks
         return is_known and all(ask.grant_pattern is not None or ask.broad_offer for ask in self.asks)
 
     @property
     def always_asks(self) -> bool:
+        """Whether a rule says to ask about this call every time, so that an answer can give no grant."""
         return any(ask.always for ask in self.asks)
 
     @property
     def leaves_sandbox(self) -> bool:
+        """Whether allowing the call lets it run outside the agent's sandbox."""
         return any(ask.pattern == HOST_SANDBOX for ask in self.asks)
 
 
@@ -130,6 +136,7 @@ class _BaseAnswer(StrictModel):
 
     @property
     def rejects(self) -> bool:
+        """Whether the answer says no: it denies, declines, cancels, drops a plan or asks for a revision."""
         return getattr(self, "action", None) in ("deny", "revise_plan", "exit_plan", "revise", "decline", "cancel")
 
 
@@ -161,15 +168,20 @@ class Answer(_BaseAnswer):
         input: Mapping[str, Any] | None = None,
         note: str | None = None,
     ) -> Self:
-        """Allow the call and, with a wider scope, calls like it.
+        """Return an answer that allows the call. Raises a `Refusal` if the arguments do not go together.
 
-        `patterns` replace the suggested ones: one for each ask that has a `grant_pattern`. `whole_session` gives a
-        subagent's grant to its parent's whole session. `expires_in` is the grant's life in seconds. `broad` takes
-        each ask's `broad_offer`, or the narrow offer where it has none. `uses` allows that many calls in all, this
-        one included, in the session unless the scope is `project`.
+        With the `scope` `"session"` or `"project"`, it also gives a grant, which allows later calls like this one.
+        These arguments shape the grant:
 
-        `input` is the whole input to run in place of the agent's, and `note` is told to its model. They need a
-        question that has `can_edit` or `can_note`.
+        - `patterns` replace the patterns that the prompt offers. Give one for each ask that has a `grant_pattern`.
+        - `broad` takes each ask's `broad_offer`, or its pattern if it has no broad offer.
+        - `whole_session` gives the grant to the parent's whole session, and not only to the subagent that asks.
+        - `expires_in` ends the grant after that many seconds.
+        - `uses` allows that many calls in all, counting this one. They count in the session, unless the scope is
+          `"project"`.
+
+        `input` is a whole input to run in place of the agent's, and needs a question that has `can_edit`. `note` is
+        passed to the agent's model, and needs a question that has `can_note`.
         """
         return cls._of(
             action="allow",
@@ -185,11 +197,12 @@ class Answer(_BaseAnswer):
 
     @classmethod
     def deny(cls, reason: str | None = None) -> Self:
-        """Refuse the call. The agent is told the reason."""
+        """Return an answer that denies the call. The agent is told the `reason`."""
         return cls._of(action="deny", reason=reason or None)
 
     @property
     def allowed(self) -> bool:
+        """Whether the answer allows the call."""
         return self.action == "allow"
 
     @classmethod
@@ -223,7 +236,7 @@ class Answer(_BaseAnswer):
 
 
 class AskAnswer(_BaseAnswer):
-    """The reply to an `AskQuestion`. For each question's id it has the chosen options, or free text."""
+    """The reply to an `AskQuestion`. `answers` maps each question's id to the chosen options, or to free text."""
 
     kind: Literal["ask"] = "ask"
     answers: dict[str, tuple[str, ...] | str]
@@ -238,7 +251,10 @@ class PlanAnswer(_BaseAnswer):
 
 
 class RecoveryAnswer(_BaseAnswer):
-    """The reply to a `RecoveryQuestion`. `continue_task` is valid only if the question offers it."""
+    """The reply to a `RecoveryQuestion`: continue, continue for the whole task, or revise the next step.
+
+    The action `continue_task` is valid only if the question offers it.
+    """
 
     kind: Literal["recovery"] = "recovery"
     action: Literal["continue", "continue_task", "revise"]
@@ -246,7 +262,7 @@ class RecoveryAnswer(_BaseAnswer):
 
 
 class McpAnswer(_BaseAnswer):
-    """The reply to an `McpQuestion`. Its content reaches whoever asked, and is kept nowhere."""
+    """The reply to an `McpQuestion`. Its `content` is passed to whoever asked, and is not kept afterwards."""
 
     kind: Literal["mcp"] = "mcp"
     action: Literal["accept", "decline", "cancel"]
@@ -271,13 +287,16 @@ _MODELS: Mapping[PromptKind, type[AnyAnswer]] = {
 
 
 def parse_answer(kind: PromptKind, given: AnyAnswer | Mapping[str, Any] | str | bytes) -> AnyAnswer:
-    """From a model, its wire form (where `kind` may be left out) or JSON text. Refuses with `invalid_answer`."""
+    """Return the answer to a prompt of this kind, from a model, a dict or JSON text.
+
+    A dict or text may leave out `kind`. Raises a `Refusal` with the code `invalid_answer` if it is not such an answer.
+    """
     with refusing("invalid_answer", f"Not an answer to a prompt of the kind {kind}"):
         return _MODELS[kind].model_validate(parse_json(given) if isinstance(given, str | bytes) else given)
 
 
 class Edit(WireModel):
-    """The input that a person put in place of a call's own, with their note."""
+    """A person's change to a tool call: the `input` to run instead, who wrote it, and their note."""
 
     input: dict[str, Any] = Field(repr=False)
     by: str
@@ -285,16 +304,16 @@ class Edit(WireModel):
 
 
 class Approval(WireModel):
-    """One person's allow, where a rule wants several."""
+    """One person's approval of a call that needs several people's."""
 
     by: str
     note: str | None = None
 
 
 class Outcome(WireModel):
-    """How a prompt ended: with an `answer` and who gave it, or without one and `why`.
+    """How a prompt ended. It has the `answer` and who gave it (`by`), or else `why` there was no answer.
 
-    Where a rule wants several people, the state stays `pending` until enough are among the `approvers`.
+    If a call needs several people's approval, `state` stays `pending` until `approvers` lists enough of them.
     """
 
     state: PromptState
@@ -305,10 +324,11 @@ class Outcome(WireModel):
 
 
 class Prompt(WireModel):
-    """A question that waits, or once waited, for a person. Answer it by its `identity`.
+    """A question that is waiting for a person, or once was. To answer it, pass its `identity` to `Inbox.answer`.
 
-    While it is open its question is exact. Once it is settled, secrets in question and answer are masked. `task`,
-    `last_message` and `branch` are always masked and cut short, and are erased when it is settled.
+    `ref` is the short id that commands take. While the prompt is open, its `question` is exact. Once it has ended,
+    secrets in the question and the answer are masked. `task`, `last_message` and `branch` are always masked and
+    shortened, and are erased when it ends.
     """
 
     model_config = ConfigDict(ser_json_inf_nan="strings")  # or a NaN in the input would be shown as null
@@ -338,17 +358,22 @@ class Prompt(WireModel):
 
     @property
     def kind(self) -> PromptKind:
+        """The kind of its question: `approval`, `ask`, `plan`, `recovery` or `mcp`."""
         return self.identity.prompt_kind
 
     @property
     def from_subagent(self) -> bool:
-        """Whether a subagent asks. A remote agent's own call is forwarded too, but by the session that lists it."""
+        """Whether the call was made by a subagent, and not by the session's own agent, local or remote."""
         origin = self.question.forwarding if isinstance(self.question, ApprovalQuestion) else None
         return origin is not None and origin.requester_session_id != self.identity.session_id
 
 
 class Grant(Terms):
-    """A person's standing permission for calls that match a pattern, in one session or one project."""
+    """A standing permission that a person gave: it allows the calls that match a pattern, without asking again.
+
+    It holds in one session or in one project, as `scope` says. `created` and `expires` are seconds since the Unix
+    epoch.
+    """
 
     id: str
     scope: Literal["session", "project"]

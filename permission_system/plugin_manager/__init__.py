@@ -8,4 +8,4 @@ from permission_system.errors import PermissionSystemError
 
 
 class PluginError(PermissionSystemError):
-    """A plugin cannot be loaded, has registered something wrong, or has failed. The message names it."""
+    """Raised when a plugin cannot be loaded, registers something wrong, or fails. The message names the plugin."""

@@ -56,9 +56,11 @@ class StopRequest(StrictModel):
 
 
 class Ticket(WireModel):
-    """A message that was sent to a running agent, and what has become of it (`state`).
+    """The record of a message that was sent to a running agent. `state` says what has become of it.
 
-    Once it is admitted, secrets in its text are masked; retracted or abandoned, the text stays exact.
+    It is `queued` at first, and `in_flight` while a turn takes it. It ends as `admitted` (the agent has it),
+    `retracted` (someone took it back) or `abandoned` (no turn will take it). Once it is admitted, secrets in its `text`
+    are masked. The text of a retracted or abandoned message stays exact.
     """
 
     session_id: str
@@ -78,7 +80,7 @@ class Ticket(WireModel):
 
 
 class StopResult(WireModel):
-    """What a Stop did: it retracted the message `message_id`, or interrupted the turn `turn_id`."""
+    """What a request to stop did: it `retracted` the message `message_id`, or `interrupted` the turn `turn_id`."""
 
     outcome: Literal["retracted", "interrupted"]
     message_id: str | None = None
@@ -86,7 +88,10 @@ class StopResult(WireModel):
 
 
 class Snapshot(WireModel):
-    """A session and its tickets at one moment. Following the journal from `cursor` misses nothing that came after."""
+    """A session and the messages sent to it (`tickets`), as they were at one moment.
+
+    To learn of every later change, read the journal of events from `cursor` onwards.
+    """
 
     session: SessionInfo
     tickets: tuple[Ticket, ...]
