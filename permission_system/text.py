@@ -4,6 +4,7 @@ Also has `lazy_pattern`, for the modules that read such text with many regular e
 """
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, AnyStr, cast
@@ -32,6 +33,12 @@ def end_of(text: str, longest: int) -> str:
     """The last characters of a text that is masked already, with each run of white space as one space."""
     text = " ".join(text.split())
     return text if len(text) <= longest else f"…{text[1 - longest :]}"
+
+
+def short_path(path: str) -> str:
+    """The path with `~` for the home folder."""
+    own = os.path.expanduser("~")
+    return "~" + path.removeprefix(own) if f"{path}/".startswith(f"{own}/") else path
 
 
 def well_formed(text: str) -> str:

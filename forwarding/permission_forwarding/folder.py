@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from permission_forwarding.doorbell import has_listener
 from permission_forwarding.files import private_dir, write_atomically
-from permission_forwarding.models import TurnFile
 from permission_hookspecs import WireModel
 
 LARGEST_FILE = 8 * 1024 * 1024
@@ -57,14 +56,6 @@ class Folder:
     def discard(self, request_id: str) -> None:
         for path in (self.request(request_id), self.response(request_id), self.requester_bell(request_id)):
             path.unlink(missing_ok=True)
-
-    def read_turn(self) -> TurnFile:
-        """Raises BadFile. A parent that publishes no turn is in none."""
-        try:
-            with open(self.turn, "rb", buffering=0) as file:
-                return parse(file.read(65536), TurnFile)
-        except FileNotFoundError:
-            return TurnFile()
 
     def remove_dead_requests(self) -> bool:
         """Remove all that killed subagents left, half-written requests too. False if there was nothing."""

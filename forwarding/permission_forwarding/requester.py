@@ -120,7 +120,7 @@ def ancestors_turns(parent: Folder) -> Iterator[TurnFile]:
     """What the parent and each agent above it say of their turns. Raises ParentGone if any of them has ended."""
     folder, seen = parent, {parent.path}
     while True:
-        turn = folder.read_turn()
+        turn = _read_turn(folder)
         if not has_listener(folder.doorbell):  # after reading, because one that ends removes its file
             raise ParentGone
         yield turn
@@ -128,3 +128,12 @@ def ancestors_turns(parent: Folder) -> Iterator[TurnFile]:
             return
         folder = Folder(Path(turn.parent))
         seen.add(folder.path)
+
+
+def _read_turn(folder: Folder) -> TurnFile:
+    """Raises BadFile. A parent that publishes no turn is in none."""
+    try:
+        with open(folder.turn, "rb", buffering=0) as file:
+            return parse(file.read(65536), TurnFile)
+    except FileNotFoundError:
+        return TurnFile()

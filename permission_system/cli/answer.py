@@ -24,6 +24,7 @@ from permission_system.cli.common import (
     tenants_option,
     tidy_on_signals,
 )
+from permission_system.text import short_path
 
 if TYPE_CHECKING:
     from permission_hookspecs.tenants import Tenants
@@ -577,7 +578,6 @@ def _whom(grant: "Grant") -> str:
 
 def _holder(grant: "Grant") -> str:
     from permission_hookspecs.tenants import local_id
-    from permission_system.console.wording import short_path
 
     if grant.scope == "project":
         return f"project {short_path(grant.project or '')}"

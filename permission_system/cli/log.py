@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from permission_system.cli.common import COLOURS, LateChoice, moment, since_option, tenants_option
+from permission_system.cli.common import (
+    COLOURS,
+    LateChoice,
+    moment,
+    since_option,
+    tenants_option,
+    without_pydantic_plugins,
+)
 from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.paths import find_project
 from permission_system.policy.verdict import BY_EFFECT
@@ -77,6 +84,7 @@ def _resolutions() -> tuple[str, ...]:
 @click.option("-n", "--last", type=click.IntRange(0), metavar="N", help="Show only the latest N decisions.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing decisions as they are made.")
 @click.option("--json", "as_json", is_flag=True, help="Print each whole entry as one line of JSON.")
+@without_pydantic_plugins()
 def log_command(
     project: str | None,
     session_id: str | None,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from permission_system import config
-from permission_system.cli.common import COLOURS, LateChoice, names_of, say
+from permission_system.cli.common import COLOURS, LateChoice, names_of, open_ledger, say
 from permission_system.policy import Finding, Policy, Verdict, find_project
 from permission_system.policy.effects import in_plain_words
 from permission_system.policy.files import PROJECT_FILE, ProjectPolicy, trust_record
@@ -185,11 +185,16 @@ def _grants_for(verdict: Verdict, project: str, tenant: str | None) -> dict[Find
     """The project's grant for each finding that asks and has one. A session's grants are that session's alone."""
     if not config.has_ledger():
         return {}
-    from permission_system.gate.session_grants import project_grants
+    from permission_hookspecs.tenants import full_id
+    from permission_system.inbox.grantee import oldest_covering
+    from permission_system.inbox.grants import Grants
     from permission_system.policy.offers import asked
+    from permission_system.policy.repository import main_checkout
 
-    asks = asked(verdict)
-    grants = project_grants(asks, project, tenant)
+    projects = (main_checkout(project), project)
+    with open_ledger(as_json=False) as ledger:
+        asks = asked(verdict)
+        grants = oldest_covering(Grants(ledger).in_force(full_id(tenant, ""), *projects), asks, project, projects)
     found = {(ask.surface, ask.value, ask.pattern): grant for ask, grant in zip(asks, grants, strict=True)}
     asking = (each for each in verdict.findings if each.action == "ask")
     return {each: grant for each in asking if (grant := found[each.surface, each.value, each.pattern])}

@@ -11,6 +11,7 @@ import click
 
 from permission_system.cli import common
 from permission_system.errors import GuardConflict, Refusal
+from permission_system.text import short_path
 
 if TYPE_CHECKING:
     from permission_hookspecs.tenants import Tenants
@@ -66,8 +67,6 @@ def _fate(ticket: "Ticket") -> str:
 
 
 def _print_sessions(found: "list[SessionInfo]") -> None:
-    from permission_system.console.wording import short_path
-
     if not found:
         click.echo("No agent is running. A session appears here from its first turn, prompt or form.")
         return

@@ -10,7 +10,7 @@ from typing import Any
 from permission_hookspecs.tenants import local_id
 from permission_system.console.fields import ask_fields, mcp_fields
 from permission_system.console.lines import Fragment, Line, block, clipped, fact, prose, quoted, split
-from permission_system.console.wording import approvals, short_path, subject
+from permission_system.console.wording import approvals, subject
 from permission_system.inbox import models
 from permission_system.inbox.changes import FileChange, changes_of
 from permission_system.inbox.form_models import Form, FormField
@@ -19,7 +19,7 @@ from permission_system.policy import hosts
 from permission_system.policy.effects import in_plain_words
 from permission_system.policy.grants import EDITING, Asked, escaped, is_written
 from permission_system.policy.verdict import BY_EFFECT
-from permission_system.text import Span
+from permission_system.text import Span, short_path
 
 PERMISSION = "Permission required"
 

@@ -1,13 +1,12 @@
 """A prompt, a form or an answer in a few words. The text is not yet made safe for a terminal."""
 
-import os
-
 from permission_system.events.masking import shortened
 from permission_system.inbox import models
 from permission_system.inbox.form_models import Form, Submission
 from permission_system.ledger.states import ENDINGS
 from permission_system.policy.effects import in_plain_words
 from permission_system.text import as_json_text
+from permission_system.text import short_path as short_path
 
 UNCONFIRMED = "Sent, but not yet confirmed: an answer in the agent's own dialog may have come first"
 
@@ -116,8 +115,3 @@ def ending(outcome: models.Outcome) -> str:
         return f"Closed: {ENDINGS[outcome.why]}"
     what = f" ({answered(outcome.answer).lower()})" if outcome.answer else ""
     return f"Answered elsewhere{f' by {outcome.by}' if outcome.by else ''}{what}"
-
-
-def short_path(path: str) -> str:
-    own = os.path.expanduser("~")
-    return "~" + path.removeprefix(own) if f"{path}/".startswith(f"{own}/") else path

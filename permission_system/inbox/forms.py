@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from permission_hookspecs import channels
 from permission_hookspecs.events import FormIdentity, FormPublished, Why
@@ -31,7 +31,7 @@ from permission_system.ledger.sessions import SessionRow
 from permission_system.ledger.states import FORM, SUBMISSION
 from permission_system.text import well_formed_data
 
-_VALUES = TypeAdapter(dict[str, form_models.FormValue])
+_VALUES = TypeAdapter(dict[str, form_models.FormValue], config=ConfigDict(defer_build=True))
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def surface_name(plugin_id: str, surface_id: str) -> str:
 
 
 class Forms:
-    """The forms that plugins have published on one ledger, to list, submit and dismiss. It is `system.forms`."""
+    """Lists, submits and dismisses the forms that plugins have published. Get it as `system.forms`."""
 
     def __init__(self, ledger: Ledger, tenants: Tenants = None) -> None:
         self._ledger = ledger
@@ -52,15 +52,18 @@ class Forms:
 
     def pending(
         self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
-    ) -> Page[form_models.Form]:
-        """The live forms, oldest first."""
+    ) -> "Page[form_models.Form]":
+        """Return a `Page` of the forms that have not closed, oldest first.
+
+        `session_id` limits it to one session. To get the following page, pass this one's `next` as `after`.
+        """
         upkeep.sweep(self._ledger)
         return entries.page(
             self._ledger, FORM, _form_of, session_id, limit, after, settled=False, tenants=self._tenants
         )
 
     def get(self, form_instance_id: str) -> form_models.Form | None:
-        """The form with this instance id, live or closed."""
+        """Return the form with this instance id, whether it is open or closed, or None if there is none."""
         entry = entries.get(self._ledger, FORM, form_instance_id, self._tenants)
         return _form_of(entry) if entry else None
 
@@ -73,9 +76,12 @@ class Forms:
         operation_id: str | None = None,
         wait: float = 30.0,
     ) -> form_models.Submission:
-        """Submit to exactly this instance, or raise a `Refusal`, and wait up to `wait` seconds for the plugin.
+        """Submit values to the form with this identity, and return the result.
 
-        With the same `operation_id`, a retry calls nobody and gets the first attempt's result.
+        It waits up to `wait` seconds for the plugin's reply. `by` names who submits. A retry with the same
+        `operation_id` gets the first attempt's result, and does not call the plugin again.
+
+        Raises a `Refusal` if the form has closed or been replaced, or if the values do not fit it.
         """
         identity = _whole(identity, by)
         with refusing("invalid_answer", "Not a form's values"):
@@ -107,7 +113,10 @@ class Forms:
         )
 
     def dismiss(self, identity: FormIdentity | Mapping[str, object], *, by: str | None = None) -> None:
-        """Close exactly this instance with no values. Repeating it changes nothing."""
+        """Close the form with this identity, without submitting values. Repeating it changes nothing.
+
+        Raises a `Refusal` if the form has already ended in another way, or is being submitted.
+        """
         identity = _whole(identity, by)
         with acting(self._ledger) as transaction:
             form = _find_exact(transaction, identity, self._tenants)
@@ -289,9 +298,10 @@ class FormHandler:
 
 
 class Publication(ABC):
-    """A form that this process has published. `identity` names it, `future` gives its outcome, `cancel` withdraws it.
+    """A form that this process has published, as `Session.publish_form` returns it.
 
-    `accepted` is False if the session had been closed or opened again; the outcome is then `cancelled` at once.
+    `identity` names the form, and `future` gives its `FormOutcome` when it ends. `accepted` is False if it could not be
+    published, because the session had been closed or replaced. The outcome is then `cancelled` at once.
     """
 
     form_instance_id: str
@@ -302,7 +312,7 @@ class Publication(ABC):
 
     @abstractmethod
     def cancel(self, why: Why = "cancelled") -> None:
-        """Withdraw it. This never raises, and an outcome that came first stands."""
+        """Withdraw the form. This never raises. If the form has already ended, that outcome stands."""
 
 
 class OwnedPublication(PendingEntry[form_models.FormOutcome], Publication):

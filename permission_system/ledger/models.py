@@ -27,9 +27,10 @@ class StrictModel(WireModel):
 
 
 class Page(WireModel, Generic[T]):
-    """One part of a long list. `total` counts the whole list; pass `next` as `after` to get the following part.
+    """One page of a long list. `items` has this page's items, and `total` counts those of the whole list.
 
-    A `total` above 5,000 may be 10 seconds old.
+    To get the following page, pass `next` as `after`. It is None on the last page. A `total` above 5,000 may be up to
+    10 seconds old.
     """
 
     items: tuple[T, ...]
@@ -37,7 +38,7 @@ class Page(WireModel, Generic[T]):
     next: str | None = None
 
 
-def every_item(list_page: Callable[..., Page[T]]) -> Iterator[T]:
+def every_item(list_page: Callable[..., "Page[T]"]) -> Iterator[T]:
     """The items of all the pages of a listing."""
     page = list_page(limit=MAX_PAGE)
     yield from page.items
@@ -47,9 +48,10 @@ def every_item(list_page: Callable[..., Page[T]]) -> Iterator[T]:
 
 
 class Guard(WireModel):
-    """A session's turn at one moment. A message sent with it is refused if that turn has since moved on.
+    """A record of a session's turn at one moment. Send it with a message so that the message cannot arrive late.
 
-    It holds until the turn ends, is stopped or changes its context. An idle session's holds until a turn starts.
+    The message is refused with `GuardConflict` if that turn has since ended, been stopped or changed its context. The
+    guard of an idle session holds until a turn starts.
     """
 
     session_id: str
@@ -60,7 +62,7 @@ class Guard(WireModel):
 
 
 class SessionInfo(WireModel):
-    """An agent's session as other processes see it: where it works, and the turn that it is in."""
+    """An agent's session as other processes see it: its name, its folder, and the turn that it is in."""
 
     session_id: str
     host_id: str  # names the process that owns it
@@ -78,7 +80,10 @@ class SessionInfo(WireModel):
 
 
 class SessionChanged(WireModel):
-    """A session opened or closed, or its turn changed. Only the journal carries it."""
+    """The event `sessions:changed`: a session has opened or closed, or its turn has changed.
+
+    It has no hook. Read it from `PermissionSystem.stream`.
+    """
 
     channel: ClassVar[str] = "sessions:changed"
 
@@ -86,7 +91,7 @@ class SessionChanged(WireModel):
 
 
 class JournalEvent(WireModel):
-    """One event in the ledger's journal, which every process shares. `cursor` is its position there."""
+    """One event in the journal, the ordered list of events in the ledger. `cursor` is its position there."""
 
     cursor: int
     channel: str

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
-from importlib.metadata import EntryPoint, entry_points
+from functools import cache, partial
+from importlib.metadata import Distribution, EntryPoint, entry_points
 from typing import Any, Literal, NamedTuple
 
 import pluggy
@@ -154,8 +154,9 @@ class Registry:
         """
         warn = log.warning if only is None else log.debug
         started = []
+        source_of = cache(_name_and_version)
         for entry in entry_points(group=hooks.PROJECT) if only is None else only:
-            name, source = entry.name, f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            name, source = entry.name, source_of(entry.dist) if entry.dist else entry.value
             is_off = self._section(name).get("enabled") is False
             if name in self._statuses:
                 name = f"{entry.name} {source}"
@@ -265,6 +266,11 @@ class Registry:
 
     def _section(self, name: str) -> dict[str, Any]:
         return self._settings.plugins.get(name, {})
+
+
+def _name_and_version(distribution: Distribution) -> str:
+    metadata = distribution.metadata  # each use parses the file again
+    return f"{metadata['Name']} {metadata['Version']}"
 
 
 def _checked_hooks(name: str, plugin: object) -> dict[str, list[pluggy.HookImpl]]:
