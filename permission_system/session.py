@@ -36,7 +36,7 @@ from permission_system.gate.deferral import Deferral
 from permission_system.gate.gate import Gate, Setup
 from permission_system.gate.inquiries import Inquiries, Inquiry
 from permission_system.gate.keys import checked_key, checked_ms, with_key
-from permission_system.gate.listing import Listing
+from permission_system.gate.listing import SessionListing
 from permission_system.gate.reasons import NoAnswer
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
@@ -77,7 +77,7 @@ class Session:
     """
 
     def __init__(self, system: SystemServices, shared: Shared, setup: Setup, parent: "Session | None") -> None:
-        self._listed = Listing(self, setup, shared.owner, lambda: self._gate.publisher.started_in)
+        self._listed = SessionListing(self, setup, shared.owner, lambda: self._gate.publisher.started_in)
         if setup.server and not setup.parent:
             setup = setup._replace(parent=link_by_http(setup.server, setup.id, setup.project, self._listed.remote))
         self.system = system

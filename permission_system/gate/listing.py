@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from permission_system.ledger.owner import Owner
 
 
-class Listing(Lazy["ListedSession"]):
+class SessionListing(Lazy["ListedSession"]):
     """Lists one session in the ledger or at a server, the first time that `get` is called in each process."""
 
     def __init__(
