@@ -10,8 +10,11 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from permission_forwarding.files import private_dir
 from permission_hookspecs import WireModel
@@ -25,7 +28,7 @@ DAY_SECONDS = 86_400
 
 _DAY = "????-??-??"
 _ENTRY_START = b'{"v":'
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_LINE = _ENTRY_START + b'%d,"time":"%b.%06dZ",%b\n'  # version, second, microsecond, the rest of the object
 
 log = logging.getLogger("permission_system.audit")
 
@@ -103,12 +106,15 @@ class AuditLog:
 
     def append(self, fields: dict[str, Any]) -> None:
         """Write an entry from its masked camelCase fields. Raises OSError unless all of it was written."""
-        body = _encode(fields)
+        try:
+            body = to_json(fields, ensure_ascii=True)
+        except PydanticSerializationError:  # a lone surrogate, as in a folder's name that is not UTF-8
+            body = json.dumps(fields, separators=(",", ":")).encode()
         with self._lock:
-            now = datetime.now(UTC)
-            line = f'{{"v":{VERSION},"time":"{now:%Y-%m-%dT%H:%M:%S.%f}Z",{body[1:]}\n'.encode()
+            second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
+            line = _LINE % (VERSION, _written_second(second), microsecond, body[1:])
             # One write to a file opened for appending: lines of different processes never mix.
-            if os.write(self._open(int(now.timestamp()) // DAY_SECONDS), line) < len(line):
+            if os.write(self._open(second // DAY_SECONDS), line) < len(line):
                 raise OSError(f"No room left for the audit log in {self.folder}")
 
     def close(self) -> None:
@@ -173,6 +179,11 @@ def parse(line: bytes, path: Path) -> AuditEntry | None:
             start = line.find(_ENTRY_START, start + 1)
     log.warning("Skipped an unreadable line in %s", path)
     return None
+
+
+@lru_cache(1)
+def _written_second(second: int) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second)).encode()
 
 
 def _file_name(timestamp: float) -> str:

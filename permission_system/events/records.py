@@ -32,6 +32,7 @@ class StreamEvent(NamedTuple):
 
     @property
     def tenant(self) -> str | None:
+        """The tenant of the event's session, if it has one."""
         return tenant_of(self.session_id)
 
     def to_json(self) -> str:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from permission_system.inbox.models import Edit, Grant
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Decision:
     """Whether a tool call may run, as `Session.authorize` returns it. It is true only when the call is allowed.
 
@@ -222,12 +222,17 @@ class Call(NamedTuple):
         audited_in: str | None = None,
         grant_as_offered: bool = False,
     ) -> Decision:
-        verdict = self.verdict
-        pattern, origin = (verdict.deciding.pattern, verdict.deciding.origin) if verdict else (None, None)
-        allowed = resolution in ALLOWING
-        edit = self.edit
-        what = self.request_id, allowed, resolution, reason, by, pattern, origin, edit.note if edit else None, (), edit
-        return Decision(*what, None, audited_in, grant_as_offered)
+        # A frozen dataclass sets each of its fields through a slow call. Those left out here have their defaults.
+        decision = object.__new__(Decision)
+        fields = decision.__dict__
+        fields["request_id"], fields["allowed"] = self.request_id, resolution in ALLOWING
+        fields["resolution"], fields["reason"], fields["decided_by"] = resolution, reason, by
+        fields["audited_in"], fields["grant_as_offered"] = audited_in, grant_as_offered
+        if verdict := self.verdict:
+            fields["matched_pattern"], fields["origin"] = verdict.deciding.pattern, verdict.deciding.origin
+        if edit := self.edit:
+            fields["edit"], fields["note"] = edit, edit.note
+        return decision
 
 
 class BoundPolicy(NamedTuple):
@@ -304,12 +309,14 @@ class PolicyChain:
         return call
 
     def lookup(self, surface: str, value: str | None, cwd: str, agent: str | None) -> Verdict:
-        def look_up(bound: BoundPolicy, name: str | None) -> Verdict:
-            return bound.policy.lookup(
+        verdicts = []
+        for bound, name in self._views(agent):
+            verdict = bound.policy.lookup(
                 surface, value, cwd=cwd, project=bound.project, agent=name, tenant=bound.tenant, metadata=bound.metadata
             )
-
-        return _strictest(self._verdicts(agent, look_up))
+            if name == agent or verdict.action == "deny":
+                verdicts.append(verdict)
+        return _strictest(verdicts)
 
     def denies_outright(self, tool: str, agent: str | None) -> bool:
         return any(
@@ -321,9 +328,9 @@ class PolicyChain:
     def _check(
         self, call: Call, tool: str, input: Mapping[str, Any], described: ToolDescription | None
     ) -> list[Verdict]:
-        return self._verdicts(
-            call.agent,
-            lambda bound, name: bound.policy.check(
+        verdicts = []
+        for bound, name in self._views(call.agent):
+            verdict = bound.policy.check(
                 tool,
                 input,
                 cwd=call.cwd,
@@ -332,18 +339,20 @@ class PolicyChain:
                 described=described,
                 tenant=bound.tenant,
                 metadata=bound.metadata,
-            ),
-        )
-
-    def _verdicts(self, agent: str | None, check: Callable[[BoundPolicy, str | None], Verdict]) -> list[Verdict]:
-        """Each policy's for the agent, and its denials for the agents above."""
-        verdicts = []
-        for bound in self.members:
-            verdicts.append(check(bound, agent))
-            for ancestor in bound.ancestors:
-                if ancestor != agent and (verdict := check(bound, ancestor)).action == "deny":
-                    verdicts.append(verdict)
+            )
+            if name == call.agent or verdict.action == "deny":
+                verdicts.append(verdict)
         return verdicts
+
+    def _views(self, agent: str | None) -> list[tuple[BoundPolicy, str | None]]:
+        """Each policy for the agent, and for the agents above it. Of the latter, only denials count."""
+        views = []
+        for bound in self.members:
+            views.append((bound, agent))
+            for ancestor in bound.ancestors:
+                if ancestor != agent:
+                    views.append((bound, ancestor))
+        return views
 
     def _skill_holding(self, cwd: str, path: str) -> str | None:
         real = os.path.join(os.path.realpath(os.path.join(cwd, os.path.expanduser(os.path.expandvars(path)))), "")

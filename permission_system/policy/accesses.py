@@ -36,7 +36,11 @@ class Name(NamedTuple):
 
 
 class File(NamedTuple):
-    """A file or folder that a call names. `use` is made of the bits above."""
+    """A file or folder that a call names.
+
+    `use` says what is done with it, as bits: `SHOW` is a read whose content may reach the agent, `CHANGE` a write, and
+    `EITHER` what an unknown tool may do.
+    """
 
     path: str
     base: str
@@ -60,6 +64,8 @@ class Command:
     assignments: Sequence[str] = ()
     expands: bool = False
     """Whether any word is more than literal text."""
+    key: tuple[str, ...] | None = None
+    """Its words, if they are short and literal. What follows from such words alone is kept under this key."""
     effect: Effect = "read"
     line: str | None = None
     """The whole line, if the command's own words do not say all that it will do."""
@@ -87,8 +93,9 @@ class Search(NamedTuple):
     span: Span | None = None
 
 
-class Pipeline(NamedTuple):
-    """Commands joined by `|`, for the rules that have one too."""
+@dataclass(slots=True)
+class Pipeline:
+    """Commands joined by `|`. A rule whose pattern has a `|`, such as `curl * | sh`, is matched against it."""
 
     stages: Sequence[Sequence[Command]]
     span: Span | None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -49,14 +50,14 @@ from permission_system.policy.verdict import (
     Verdict,
 )
 from permission_system.policy.wildcards import is_wild
-from permission_system.text import Span, lazy_pattern
+from permission_system.text import Span
 
 _DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
 
 _MOST_DENIED = 30
 _OWN_PATTERNS = {"bash", "skill", "web_fetch", *hosts.VALUE_KEYS, *hosts.FILE_TOOLS}  # these name no argument
 _BUILT_IN = (UNKNOWN_CODE, SELF_PROTECTION)
-_PEM_LABEL = lazy_pattern(rb"-----BEGIN ([^-\n]*)-----")
+_PEM_LABEL = rb"-----BEGIN ([^-\n]*)-----"
 _PUBLIC_LABELS = (b"CERTIFICATE", b"CERTIFICATE REQUEST", b"PUBLIC KEY", b"PUBLIC KEY BLOCK", b"PARAMETERS", b"CRL")
 _LARGEST_BUNDLE = 2 * 1024 * 1024
 
@@ -101,13 +102,15 @@ class LayerStack:
             self._rulesets[agent] = [RuleSet(view, agent, self.project, self._home, self._additions) for view in views]
         return self._rulesets[agent]
 
-    def verdict(self, tool: str, surface: str, value: str, accesses: Sequence[Access], subject: Subject) -> Verdict:
+    def verdict(
+        self, tool: str, surface: str, value: str, accesses: Sequence[Access], subject: Subject, seen: paths.Seen
+    ) -> Verdict:
         findings: list[Finding] = []
         is_infrastructure = False
         for ruleset in self.rulesets(subject.agent):
             if ruleset.has_conditions:
                 ruleset = ruleset.for_call(_surfaces_used(tool, accesses), subject)
-            evaluator = Evaluator(self, ruleset, tool, value, subject.input)
+            evaluator = Evaluator(self, ruleset, tool, value, subject.input, seen)
             found = evaluator.evaluate(accesses)
             findings = _tightened(findings, found) if findings else found
             is_infrastructure = is_infrastructure or evaluator.is_infrastructure
@@ -135,10 +138,15 @@ def _surfaces_used(tool: str, accesses: Sequence[Access]) -> tuple[str, ...]:
 
 def _strictest(findings: list[Finding]) -> Finding:
     """The first of the strictest. An ask is stricter than `defer`."""
-    objections = [finding for finding in findings if finding.action != "allow"]
-    if not objections:
-        return findings[0]
-    return max(objections, key=lambda each: (STRICTNESS[each.action], each.approvers, not each.deferred))
+    strictest = findings[0]
+    for finding in findings:
+        if finding.action != "allow" and _strictness(finding) > _strictness(strictest):
+            strictest = finding
+    return strictest
+
+
+def _strictness(finding: Finding) -> tuple[int, int, bool]:
+    return STRICTNESS[finding.action], finding.approvers, not finding.deferred
 
 
 def _without_asking(finding: Finding) -> Finding:
@@ -157,13 +165,16 @@ def _tightened(without: list[Finding], with_project: list[Finding]) -> list[Find
 class Evaluator:
     """Looks one call's accesses up in one rule set. `tool` is the host's own name for the tool, in lower case."""
 
-    def __init__(self, stack: LayerStack, ruleset: RuleSet, tool: str, line: str, input: Mapping[str, Any]) -> None:
+    def __init__(
+        self, stack: LayerStack, ruleset: RuleSet, tool: str, line: str, input: Mapping[str, Any], seen: paths.Seen
+    ) -> None:
         self.stack = stack
         self.ruleset = ruleset
         self.project = stack.project
         self.tool = tool
         self.line = line
         self.input = input
+        self.seen = seen
         self.findings: list[Finding] = []
         self.is_infrastructure = False  # whether `piInfrastructureReadPaths` spared the call an ask or a deny
 
@@ -185,7 +196,7 @@ class Evaluator:
         _, pattern, action, reason, origin, file, deferred, always, _, when, approvers = rule
         pattern = rule.label if when else pattern
         fields = surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line
-        self.findings.append(Finding._make((*fields, approvers)))
+        self.findings.append(tuple.__new__(Finding, (*fields, approvers)))
 
     def _name(self, name: Name) -> None:
         rules = self.ruleset.names(name.surface, self.tool)
@@ -294,7 +305,8 @@ class Evaluator:
                 self._add(surface, path, Rule(surface, None, "allow"), span, "read")
             return
         folded = paths.fold(path, base)
-        real = folded if use & GUESS and "/" not in path else paths.resolve(path, base)  # no such name exists
+        # A guess with no slash in it is a name that does not exist.
+        real = folded if use & GUESS and "/" not in path else paths.resolve(path, base, self.seen)
         if surface:
             rules = self.ruleset.files(surface, self.tool if span is None else surface)
             effect = self._effect_on(real, use)
@@ -411,5 +423,5 @@ def _is_public(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         content = file.read(_LARGEST_BUNDLE)
-    labels = _PEM_LABEL.findall(content) if len(content) < _LARGEST_BUNDLE else []
+    labels = re.findall(_PEM_LABEL, content) if len(content) < _LARGEST_BUNDLE else []
     return bool(labels) and all(label.endswith(_PUBLIC_LABELS) for label in labels)

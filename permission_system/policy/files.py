@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import jsonc
 
-from permission_system.policy import conditions, repository
+from permission_system.policy import conditions, paths, repository
 from permission_system.policy.rules import Rule, holds_patterns
 from permission_system.policy.verdict import BY_EFFECT, Action, PolicyError
 from permission_system.policy.wildcards import is_catch_all
@@ -91,7 +91,10 @@ _AGENT_ORIGINS = {"global": "agent", "project": "project-agent"}
 
 
 class PolicySettings(NamedTuple):
-    """What a policy states besides rules. Each field but the last is a key of the file, such as `yoloMode`."""
+    """What a policy states besides rules. `yolo_mode` holds the file's key `yoloMode`, and so on.
+
+    `states_prompt_timeout` is no key: it says whether the policy has a `promptTimeoutMs` of its own.
+    """
 
     yolo_mode: bool = False
     permission_review_log: bool = True
@@ -305,12 +308,19 @@ class ProjectPolicy:
         self._project, self._state_dir = project, state_dir
         checkouts = dict.fromkeys([project, repository.main_checkout(project)])
         self._files = [PolicyFile(f"{each}/{PROJECT_FILE}", "project", required=False) for each in checkouts]
+        self._folders = [os.path.dirname(file.path) for file in self._files]
         self._record = trust_record(state_dir, project)
+        self._had_none = False
 
     def current(self) -> Layer | None:
+        # Most projects have no folder for a policy, and then one look will do for both of the file's names.
+        if self._had_none and not any(map(paths.exists, self._folders)):
+            return None
+        self._had_none = False
         for file in self._files:
             if layer := file.current():
                 return layer
+        self._had_none = True
         return None
 
     def is_trusted(self, layer: Layer) -> bool:

@@ -1,6 +1,7 @@
 """Real paths and projects. Paths are strings here: this is the hot path."""
 
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +12,11 @@ from permission_system.text import lazy_pattern
 _STREAM = lazy_pattern(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
 _OWN_CWD = lazy_pattern(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
 _DATA_VOLUME = "/System/Volumes/Data/"
+_CASELESS_DATA_VOLUME = _DATA_VOLUME.lower()
 HOME_SPELLINGS = ("~", "$HOME", "${HOME}")
+
+Seen = dict[str, str | None]
+"""Where the names that were looked at lead. It is kept for one call only: by the next, a link may have changed."""
 
 
 class Environment(NamedTuple):
@@ -56,7 +61,10 @@ def expand_home(path: str, home_dir: str) -> str:
 
 def fold(path: str, base: str) -> str:
     """The absolute path with `.` and `..` folded and links left alone."""
-    folded = os.path.normpath(path if path[:1] == "/" else f"{base}/{path}")
+    whole = path if path[:1] == "/" else f"{base}/{path}"
+    if "/." not in whole and "//" not in whole and whole[-1] != "/":
+        return str(whole)
+    folded = os.path.normpath(whole)
     return folded[1:] if folded[:2] == "//" else folded
 
 
@@ -68,8 +76,9 @@ def fold_program(path: str) -> str:
     return f"./{folded}" if "/" not in folded or (path.startswith("./") and not folded.startswith("../")) else folded
 
 
-def resolve(path: str, base: str) -> str:
-    """The real path. `base` is real already, so only the names below it cost a system call."""
+def resolve(path: str, base: str, seen: Seen | None = None) -> str:
+    """The real path. `base` is real already, so only the names below it cost a system call, and none that is `seen`."""
+    seen = {} if seen is None else seen
     if path[:1] == "/":
         if is_within(path, base):
             path = path[len(base) :]
@@ -78,19 +87,19 @@ def resolve(path: str, base: str) -> str:
         else:
             base = "/"
     found = base.rstrip("/")
-    missing: list[str] = []
+    missing = 0  # how many of the names at its end name nothing
     for name in path.split("/"):
         if name == "..":
-            if missing:
-                missing.pop()
-            else:
-                found = found.rpartition("/")[0]
+            found, missing = found.rpartition("/")[0], missing and missing - 1
         elif name and name != ".":
-            if missing or (entry := _follow(f"{found}/{name}")) is None:
-                missing.append(name)
+            found = f"{found}/{name}"
+            if not missing and found not in seen:
+                seen[found] = _follow(found)
+            if missing or (real := seen[found]) is None:
+                missing += 1
             else:
-                found = entry
-    return "/".join([found, *missing]) or "/"
+                found = real
+    return found or "/"
 
 
 def exists(path: str) -> bool:
@@ -116,18 +125,20 @@ def ignores_case(folder: str) -> bool:
 
 
 def _follow(entry: str) -> str | None:
-    if not exists(entry):
-        return None
+    """Where a name in a real folder leads. None if there is no such name."""
     try:
-        os.readlink(entry)
-        return _off_data_volume(os.path.realpath(entry).rstrip("/"))
-    except OSError:  # it is no link, or one that cannot be read to its end, as in /proc
-        return _off_data_volume(entry)
+        is_link = stat.S_ISLNK(os.lstat(entry).st_mode)
+    except (OSError, ValueError):
+        return None
+    if is_link:
+        with suppress(OSError):  # it cannot be read to its end, as in /proc
+            entry = os.path.realpath(entry).rstrip("/")
+    return _off_data_volume(entry)
 
 
 def _off_data_volume(path: str) -> str:
     """On macOS `/System/Volumes/Data/Users` is `/Users`, joined by a firmlink, which `realpath` does not see."""
-    if not caseless(path).startswith(_DATA_VOLUME.lower()):
+    if not caseless(path).startswith(_CASELESS_DATA_VOLUME):
         return path
     below = path.split("/")[_DATA_VOLUME.count("/") :]
     for end in range(1, len(below) + 1):

@@ -156,7 +156,7 @@ class Policy:
         stack, where = self._place(cwd, project)
         name = tool.lower() if isinstance(tool, str) else ""
         try:
-            if not name or not isinstance(input, Mapping):
+            if not name or not isinstance(input, (dict, Mapping)):
                 raise Unreadable("A call needs a tool name, and an object as its input")
             surface, value, accesses = tools.break_down(tool, input, stack.settings, where)
             subject = Subject(input, agent or "", tenant or "", metadata or {}, described.facts if described else {})
@@ -165,7 +165,7 @@ class Policy:
             if described is not None:
                 accesses = _described(accesses, described, where)
                 value = described.command or next(iter(described.writes or described.reads), value)
-            return stack.verdict(name, surface, value, accesses, subject)
+            return stack.verdict(name, surface, value, accesses, subject, where.seen)
         except Unreadable as error:
             cause = str(error)
         except RecursionError:
@@ -195,7 +195,7 @@ class Policy:
             outside = name.startswith("external_directory")
             path = paths.expand_home(value or ("/*" if outside else "*"), where.home)
             subject = Subject({"path": value}, agent or "", tenant or "", metadata or {}, {})
-            return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], subject)
+            return stack.verdict(name, name, value or name, [File(path, where.cwd, use)], subject, where.seen)
         if hosts.is_patch(surface) or name == "bash":
             surface = name
         key = _LOOKUP_KEYS.get(name, "path" if name in hosts.FILE_TOOLS else "value")
@@ -210,7 +210,9 @@ class Policy:
         rulesets = [ruleset.most_lenient for ruleset in stack.rulesets(agent)]
         if surface == "mcp" and name != surface:
             target = [tools.hosted_mcp_target(tool)]
-            return any(Evaluator(stack, each, name, name, {}).evaluate(target)[0].action == "deny" for each in rulesets)
+            return any(
+                Evaluator(stack, each, name, name, {}, {}).evaluate(target)[0].action == "deny" for each in rulesets
+            )
         own = self.check(tool, {}, cwd=project, project=project, agent=agent).effect
         surfaces = ("edit", "write") if hosts.is_patch(name) else (surface,)
         return any(
@@ -232,7 +234,7 @@ class Policy:
         if folder != stack.project:
             folder = paths.resolve(folder if folder.startswith("/") else f"{os.getcwd()}/{folder}", stack.project)
         environment = self._environment
-        return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program)
+        return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program, {})
 
 
 def _captured(variables: Mapping[str, str]) -> Environment:

@@ -23,6 +23,7 @@ from permission_system.policy.verdict import SELF_PROTECTION, Action, Finding
 from permission_system.text import lazy_pattern
 
 _PATH_MAX = 4096
+_HOW_READ = READ | NAMED | GUESS | UNKNOWN_BASE
 _CONFIG_FILES = ("policy.json", "policy.jsonc", "settings.json")
 # What a service manager reads to run `serve`: a unit with its drop-ins and links, or a launchd agent.
 _AUTOSTART = lazy_pattern(
@@ -42,6 +43,8 @@ class Protection:
         self._state_paths = state
         self._state = tuple(f"{path}/" for path in _spellings(state))
         self._tokens = f"{environment.state_dir}/token", f"{environment.state_dir}/chat"
+        # The end of its path, which stays the same however the beginning is spelt.
+        self._state_name = paths.caseless("/".join(environment.state_dir.split("/")[-2:]))
         self._own_settings = [*policy_files, *(f"{environment.config_dir}/{name}" for name in _CONFIG_FILES)]
 
     def finding(self, file: File, real: str, folded: str) -> Finding | None:
@@ -51,7 +54,7 @@ class Protection:
                 return _floor("deny", file, real, "It is permission-system's own state, which no agent may touch")
             if file.use & WRITE and self._is_setting(lower):
                 return _floor("ask", file, real, "Only a person may change a policy or a host's hook settings")
-            if file.use & WRITE and _AUTOSTART.search(lower[-_PATH_MAX:]):
+            if file.use & WRITE and "/permission-system." in lower and _AUTOSTART.search(lower[-_PATH_MAX:]):
                 return _floor("ask", file, real, "Only a person may change how permission-system's server is run")
             if file.use & REMOVE == REMOVE and self._holds_something_kept(path):
                 return _floor("ask", file, real, "It holds a policy, a host's hook settings or the gate's state")
@@ -77,34 +80,32 @@ class Protection:
                 return _floor("deny", File(path, search.root, READ, None, search.span), real, reason)
         return None
 
-    def token_findings(self, value: str, accesses: Sequence[Access]) -> Iterator[Finding]:
+    def token_findings(self, value: str, accesses: Sequence[Access]) -> list[Finding]:
         """Whoever reads the server's token or a chat bot's can answer prompts. So more is refused once one is stored.
 
         That is a command whose text names the state folder, even inside code, and a call that is handed a whole
         folder above it. What a search reaches is known, and `search_finding` judges that.
         """
-        if not (os.access(self._tokens[0], os.F_OK) or os.access(self._tokens[1], os.F_OK)):
-            return
-        if any(type(each) is Command for each in accesses) and self._state_name in paths.caseless(value):
+        is_named = self._state_name in paths.caseless(value)
+        read = [each for each in accesses if type(each) is File and each.use & _HOW_READ == READ]
+        if not (is_named or read) or not (os.access(self._tokens[0], os.F_OK) or os.access(self._tokens[1], os.F_OK)):
+            return []
+        findings = []
+        if is_named and any(type(each) is Command for each in accesses):
             reason = "It names permission-system's own state, which holds a token"
-            yield Finding("bash", value, "deny", SELF_PROTECTION, "builtin", None, reason, None)
+            findings.append(Finding("bash", value, "deny", SELF_PROTECTION, "builtin", None, reason, None))
         searched = {each.root for each in accesses if type(each) is Search}
-        for file in accesses:
-            if type(file) is File and file.use & READ and not file.use & (NAMED | GUESS | UNKNOWN_BASE):
-                real, is_shown = paths.resolve(file.path, file.base), file.use & SHOW == SHOW
-                holds_token = any(paths.is_within(each, paths.caseless(real)) for each in self._token_paths)
-                if holds_token and real not in searched and (is_shown or real != "/"):  # more often a URL's path
-                    reason = "This folder holds a token, in permission-system's state. Name a narrower one"
-                    yield _floor("deny" if is_shown else "ask", file, real, reason)
+        for file in read:
+            real, is_shown = paths.resolve(file.path, file.base), file.use & SHOW == SHOW
+            holds_token = any(paths.is_within(each, paths.caseless(real)) for each in self._token_paths)
+            if holds_token and real not in searched and (is_shown or real != "/"):  # more often a URL's path
+                reason = "This folder holds a token, in permission-system's state. Name a narrower one"
+                findings.append(_floor("deny" if is_shown else "ask", file, real, reason))
+        return findings
 
     @cached_property
     def _token_paths(self) -> set[str]:
         return _spellings(self._tokens)
-
-    @cached_property
-    def _state_name(self) -> str:
-        """The end of its path, which stays the same however the beginning is spelt."""
-        return paths.caseless("/".join(self._environment.state_dir.split("/")[-2:]))
 
     # Only a write needs what follows, and with it the hosts.
 
@@ -124,8 +125,10 @@ class Protection:
     def _is_setting(self, path: str) -> bool:
         if path in self._settings or _host_setting().search(path[-_PATH_MAX:]):
             return True
-        moved = self._moved_folders
-        return any(path.startswith(folder) and _in_moved_folder().fullmatch(path, len(folder)) for folder in moved)
+        for folder in self._moved_folders:
+            if path.startswith(folder) and _in_moved_folder().fullmatch(path, len(folder)):
+                return True
+        return False
 
     def _holds_something_kept(self, folder: str) -> bool:
         if not os.path.isdir(folder):

@@ -43,15 +43,15 @@ def surface_of(name: str, settings: PolicySettings) -> str:
 
 
 def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, where: CallSite) -> BrokenDownCall:
-    name, call = tool.lower(), ToolUse(tool, input, where)
+    name = tool.lower()
     if declared := settings.shell_tools.get(name):
-        return _shell_call(call, [declared["commandArgument"]], declared.get("workdirArgument"))
+        return _shell_call(input, where, [declared["commandArgument"]], declared.get("workdirArgument"))
     if name == "bash" and len(input) == 1 and "command" in input:  # no host reads it otherwise, so none is loaded
-        return _shell_call(call, ["command"])
+        return _shell_call(input, where, ["command"])
     if name.startswith("mcp_"):
         target = hosted_mcp_target(tool)
         return BrokenDownCall("mcp", target.value, [target, *possible_files(input, where)])
-    return (hosts.tools().get(name) or OtherTool()).break_down(call)
+    return (hosts.tools().get(name) or _UNKNOWN_TOOL).break_down(ToolUse(tool, input, where))
 
 
 class OtherTool(Tool):
@@ -70,6 +70,9 @@ class OtherTool(Tool):
 
     def effect_of(self, call: ToolUse) -> Effect:
         return self.effect(call.input) if callable(self.effect) else self.effect
+
+
+_UNKNOWN_TOOL = OtherTool()
 
 
 class ViewerTool(OtherTool):
@@ -123,7 +126,7 @@ class ShellTool(Tool):
     surface = "bash"
 
     def break_down(self, call: ToolUse) -> BrokenDownCall:
-        return _shell_call(call, (*self.keys, *hosts.COMMAND_KEYS))
+        return _shell_call(call.input, call.where, (*self.keys, *hosts.COMMAND_KEYS))
 
 
 class CommandCarrier(OtherTool):
@@ -145,9 +148,13 @@ def unknown_code(command: str, reason: str) -> Finding:
     return Finding("bash", command, "ask", UNKNOWN_CODE, "builtin", None, reason, (0, len(command)), effect="unknown")
 
 
-def _shell_call(call: ToolUse, keys: Sequence[str], workdir_key: str | None = None) -> BrokenDownCall:
-    _, input, where = call
-    commands = [_command_text(key, input[key]) for key in keys if input.get(key) is not None]
+def _shell_call(
+    input: Mapping[str, Any], where: CallSite, keys: Sequence[str], workdir_key: str | None = None
+) -> BrokenDownCall:
+    commands = []
+    for key in keys:
+        if (command := input.get(key)) is not None:
+            commands.append(_command_text(key, command))
     if not commands and input.get("restart") is True:
         commands = [": restart"]  # a line that does nothing
     if not commands:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from permission_system.errors import PermissionSystemError
-from permission_system.policy.effects import Effect, in_plain_words, worst
+from permission_system.policy.effects import SEVERITY, Effect, in_plain_words
 from permission_system.text import Span as Span
 
 if TYPE_CHECKING:
@@ -83,7 +83,11 @@ class Verdict(_VerdictFields):
     @property
     def effect(self) -> Effect:
         """The worst that any part of the call does."""
-        return worst([finding.effect for finding in self.findings if finding.effect] or ["unknown"])
+        found: Effect | None = None
+        for finding in self.findings:
+            if finding.effect and (found is None or SEVERITY[finding.effect] > SEVERITY[found]):
+                found = finding.effect
+        return found or "unknown"
 
     @property
     def deferred(self) -> bool:
@@ -105,6 +109,7 @@ class Verdict(_VerdictFields):
 
     @property
     def explanation(self) -> str:
+        """Why, in a sentence or two for a person: which part of the call decided, and by which rule."""
         finding, subject = self.deciding, self.subject
         if self.lifted:
             return f"{subject} is allowed by {_LIFTS[self.lifted]}."

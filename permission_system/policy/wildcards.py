@@ -40,11 +40,14 @@ class Wildcard:
         self.end = "" if optional else pieces[-1]
         self.longest = max(pieces, key=len).rstrip(separator)
         self._rest = (rest, rest[:-2]) if optional else (rest,)
+        self._may_follow = ("", separator) if optional and rest == f"{separator}*" else None  # as in `git diff *`
         self._match: Callable[[str, int], object] | None = None
 
     def matches(self, value: str) -> bool:
         if not value.startswith(self.start) or self.longest not in value:
             return False
+        if self._may_follow:
+            return value[len(self.start) : len(self.start) + 1] in self._may_follow
         if self._match is None:
             # fnmatch's translation never backtracks, so the time is linear in the value.
             self._match = re.compile("|".join(fnmatch.translate(each.replace("[", "[[]")) for each in self._rest)).match
@@ -63,29 +66,32 @@ class Index:
                 self._starts.setdefault(wildcard.start, []).append(entry)
             else:
                 self._ends.setdefault(wildcard.end, []).append(entry)
-        self._end_lengths = sorted({len(end) for end in self._ends})
-        self._start_lengths: dict[str, set[int]] = {"": set()}
-        for start in self._starts:
-            self._start_lengths.setdefault(start[:1], set()).add(len(start))
-        for lengths in self._start_lengths.values():
-            lengths |= self._start_lengths[""]
+        self._anywhere = self._starts.pop("", [])
+        self._start_lengths = _lengths_by_character(self._starts, 0)
+        self._end_lengths = _lengths_by_character(self._ends, -1)
 
     def last(self, value: str, best: int = -1) -> int:
         """The highest number above `best` whose wildcard matches, else `best`."""
-        starts, ends, lengths = self._starts, self._ends, self._start_lengths
-        for length in lengths.get(value[:1]) or lengths[""]:
-            if bucket := starts.get(value[:length]):
+        for length in self._start_lengths.get(value[:1], ()):
+            if bucket := self._starts.get(value[:length]):
                 best = _first(bucket, value, best)
-        for length in self._end_lengths:
-            if bucket := ends.get(value[-length:]):
+        for length in self._end_lengths.get(value[-1:], ()):
+            if bucket := self._ends.get(value[-length:]):
                 best = _first(bucket, value, best)
-        return best
+        return _first(self._anywhere, value, best) if self._anywhere else best
+
+
+def _lengths_by_character(texts: Iterable[str], place: int) -> dict[str, tuple[int, ...]]:
+    lengths: dict[str, set[int]] = {}
+    for text in texts:
+        lengths.setdefault(text[place], set()).add(len(text))
+    return {character: tuple(each) for character, each in lengths.items()}
 
 
 def _first(bucket: list[tuple[int, Wildcard]], value: str, best: int) -> int:
     for number, wildcard in bucket:
         if number <= best:
             break
-        if wildcard.matches(value):
+        if wildcard.longest in value and wildcard.matches(value):
             return number
     return best

@@ -88,7 +88,7 @@ class MaskedCall:
         self.value: str | None = None
         self.input = self._data(input, False, 0)
         if value is not None and self.value is None:
-            is_url = not self._has_command and _URL.fullmatch(value)
+            is_url = not self._has_command and _is_url(value)
             spans = search.in_document(value) if is_url else search.in_command(value)
             # In a command, a word that only equals a secret may be the program that runs.
             copies = () if self._has_command else self._copies(value)
@@ -102,7 +102,7 @@ class MaskedCall:
 
     def without_copies(self, text: str) -> str:
         """Hide only the input's own secrets, in text that must otherwise arrive as it was written."""
-        return _hidden(text, self._copies(text))
+        return _hidden(text, list(self._copies(text)))
 
     def mask_message(self, message: str) -> str:
         """Mask a question that ends with the call's value. Someone may approve from it, so it shows every command."""
@@ -123,16 +123,16 @@ class MaskedCall:
         self._room -= _COST_OF_ITEM
         if isinstance(data, str):
             return self._text(data, is_command)
-        if data is None or isinstance(data, int | float):
+        if data is None or isinstance(data, (int, float)):
             return data
-        if not isinstance(data, dict | list | tuple | Mapping):
+        if not isinstance(data, (dict, list, tuple, Mapping)):
             return self._text(str(data), is_command)
         if depth >= MAX_DEPTH:
             try:
                 return self._text(as_json_text(data), False)
             except (TypeError, ValueError):
                 return f"{CUT} nested too deeply"
-        if isinstance(data, list | tuple):
+        if isinstance(data, (list, tuple)):
             return self._list(data, is_command, depth + 1)
         return self._mapping(data, depth + 1)
 
@@ -172,7 +172,7 @@ class MaskedCall:
 
     def _text(self, text: str, is_command: bool) -> str:
         is_value = text == self._exact_value
-        if is_command or (is_value and not _URL.fullmatch(text)):
+        if is_command or (is_value and not _is_url(text)):
             self._has_command |= is_command
             spans = search.in_command(text)
         else:
@@ -182,13 +182,13 @@ class MaskedCall:
         return self._kept(text, spans)
 
     def _kept(self, text: str, spans: list[Span]) -> str:
-        self._room -= min(len(text), self._longest)
-        self._remember(text, spans)
-        return _hidden(text, spans, self._longest)
+        self._room -= len(text) if len(text) < self._longest else self._longest
+        return self._hide(text, spans, self._longest)
 
-    def _hide(self, text: str, spans: list[Span]) -> str:
-        self._remember(text, spans)
-        return _hidden(text, spans)
+    def _hide(self, text: str, spans: list[Span], longest: int = _UNLIMITED) -> str:
+        if spans:
+            self._remember(text, spans)
+        return _hidden(text, spans, longest)
 
     def _hide_whole(self, item: Any) -> str:
         parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, list | tuple) else [item]
@@ -241,6 +241,10 @@ def _is_copy(text: str, start: int, end: int, length: int, is_whole: bool) -> bo
     return length >= _UNMISTAKABLE or not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
 
 
+def _is_url(text: str) -> bool:
+    return "://" in text and _URL.fullmatch(text) is not None
+
+
 def _is_secret_item(name: str, item: Any) -> bool:
     if isinstance(item, str):
         return is_secret(name, item)
@@ -253,8 +257,10 @@ def _is_secret_pair(name: str, value: str) -> bool:
     return is_header and is_secret(name, value)
 
 
-def _hidden(text: str, spans: Iterable[Span], longest: int = _UNLIMITED) -> str:
+def _hidden(text: str, spans: Sequence[Span], longest: int = _UNLIMITED) -> str:
     """The text up to `longest`, with the mask in place of each span."""
+    if not spans and len(text) <= longest:
+        return well_formed(text)
     shown, at = [], 0
     for start, end in _merged(spans):
         if start < longest:

@@ -7,7 +7,8 @@ in its turn: as a command if something may run it, else as a document.
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 
 from permission_system.events.masking import arguments, names, shapes
@@ -47,7 +48,15 @@ def _any_of(texts: Iterable[str]) -> str:
     return f"(?:{'|'.join(branches)}){'' if texts[0] else '?'}"
 
 
-_HINT = lazy_pattern(_any_of(_HINTS))
+@cache
+def _hint_finders() -> tuple[Callable[[str], bool], re.Pattern[str]]:
+    """Whether a text holds a hint, and where. pydantic's engine tells the first 25 times faster than `re` does."""
+    from pydantic_core import SchemaValidator  # slow to import, and `check` does without it
+
+    pattern = _any_of(_HINTS)
+    return SchemaValidator({"type": "str", "pattern": pattern}).isinstance_python, lazy_pattern(pattern)
+
+
 _NAME_HINTS = tuple(names.HINTS)
 
 
@@ -112,11 +121,18 @@ class _Clues:
     def of(text: str) -> "_Clues | None":
         # Lowering a letter that is not ASCII can change the text's length.
         lowered = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+        has_hint, pattern = _hint_finders()
+        if not has_hint(lowered):
+            return None
         found, at = [], 0
-        while hint := _HINT.search(lowered, at):
-            found.append(hint)
-            at = hint.start() + 1
-        return _Clues(text, found) if found else None
+        for line in filter(has_hint, lowered.split("\n")):
+            at = lowered.index(line, at)
+            end = at + len(line)
+            while hint := pattern.search(lowered, at, end):
+                found.append(hint)
+                at = hint.start() + 1
+            at = end
+        return _Clues(text, found)
 
     def assigned(self) -> list[Span]:
         return [

@@ -29,4 +29,8 @@ def in_plain_words(effect: Effect) -> str:
 
 def worst(effects: Iterable[Effect]) -> Effect:
     """The most severe of the effects; `read` if there are none."""
-    return max(effects, key=SEVERITY.__getitem__, default="read")
+    found: Effect = "read"
+    for effect in effects:  # several times faster than `max` with a key, for the one or two that there are
+        if SEVERITY[effect] > SEVERITY[found]:
+            found = effect
+    return found

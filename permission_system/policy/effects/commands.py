@@ -130,7 +130,7 @@ def _is_known(given: GivenOption, call: Invocation, words: Sequence[str]) -> boo
         if spelling == "--" or ("-#" in usage.options and spelling[1:].isdigit()):
             return True
         # In `-rf-x` any letter may be an option; ahead of a subcommand, an option may take that word as its value.
-        is_whole = len(spelling) == 2 or spelling[1] == "-" or spelling[1:].isdigit() or "long" in usage.traits
+        is_whole = len(spelling) == 2 or spelling.startswith("--") or spelling[1:].isdigit() or "long" in usage.traits
         return is_inert and is_whole and given.at >= call.operands_at
     has_next_word = bool(given.values) and words[given.at + 1 : given.at + 2] == given.values[:1]
     if spelling not in option.spellings or (option is TEXT_OPTIONS.get(spelling) and (has_next_word or not is_inert)):

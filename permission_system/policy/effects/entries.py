@@ -12,6 +12,7 @@ from permission_system.text import lazy_pattern
 
 _OPTION = lazy_pattern(r"([^=>]+)(?:(=\??)([a-z,]*))?(?:>([a-z]+))?")
 _CONDITION = lazy_pattern(r"(?P<at_most>\d+)|~(?P<any>.+)|\^(?P<first>.+)|(?P<options>-[^~]*&.+)")
+_PROGRAM_NAME = lazy_pattern(r"[a-z\d_][a-z\d_.+-]*")
 _VERSIONED = lazy_pattern(r"(python|pypy|pip|perl|ruby|php|node|lua|mkfs(?=\.))(?:[\d.]+t?|\.\w+)")
 
 
@@ -34,7 +35,7 @@ class Condition(NamedTuple):
     effect: Effect
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Usage:
     """The entry of one command or subcommand, parsed, with all that it inherits."""
 
@@ -86,7 +87,7 @@ def usage_of(name: str, find_added: FindProgram) -> Usage:
 
 def is_program_name(name: str) -> bool:
     """Whether a plugin may add a program of this name."""
-    return re.fullmatch(r"[a-z\d_][a-z\d_.+-]*", name) is not None
+    return _PROGRAM_NAME.fullmatch(name) is not None
 
 
 def with_operand_role(roles: Sequence[str], repeated: int, new: str) -> tuple[Sequence[str], int]:

@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from permission_system.policy import paths
 from permission_system.policy.arguments import patched_files
 from permission_system.policy.effects import Effect
 from permission_system.policy.effects.commands import task_effect
-from permission_system.policy.effects.entries import TEXT_OPTIONS, usage_of
+from permission_system.policy.effects.entries import TEXT_OPTIONS, Usage, usage_of
 from permission_system.policy.searches import searched_files
 from permission_system.policy.shell import table, traversals
 from permission_system.policy.shell.effects import is_in_family, is_secret_variable, settle_effect
 from permission_system.policy.shell.expansion import Arg, is_unknown, piece_of
 from permission_system.policy.shell.languages import READERS, commands_in, sql_effect
 from permission_system.policy.shell.state import Exits, Listing, Observed, merged
-from permission_system.policy.shell.traversals import filters_lines, names_only, traversal_of
+from permission_system.policy.shell.traversals import Traversal, filters_lines, names_only, traversal_of
 from permission_system.policy.shell.usage import GivenOption, Invocation, parse, program_of
 from permission_system.policy.shell.wrappers import SETTING, WrapperReader, roots_of
 from permission_system.policy.verdict import Span
@@ -35,15 +36,44 @@ _NO_FILES = ("text", "script")
 _KEY_AND_VALUE = lazy_pattern(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
 
+@dataclass(slots=True)
+class _Reading:
+    """What a command's words say by themselves, wherever it stands and whatever is on the disk."""
+
+    call: Invocation
+    needs_rule: bool
+    has_values: bool  # whether any of its options has one
+    operands: Sequence[tuple[str, str]]  # those that may name something here, with their roles
+    traversal: Traversal | None
+
+
+def _read(usage: Usage, words: Sequence[str]) -> _Reading:
+    words = list(words)
+    call = parse(usage, words)
+    traits = call.usage.traits
+    has_values = False
+    for given in call.options:
+        has_values = has_values or bool(given.values)
+    names_something = call.operands and (call.options or call.usage.roles != ["text"])
+    traversal = traversal_of(call, words) if ("here" in traits or "standalone" in traits) and not call.rest else None
+    operands = _named_operands(call) if names_something else ()
+    return _Reading(call, _needs_rule(words[0], call), has_values, operands, traversal)
+
+
+_cached_reading = lru_cache(512)(_read)  # lines rarely repeat, but `cd src`, `git status` and `head -20` do
+
+
 class CommandReader(WrapperReader):
     """Reads one simple command, each word by the role that the catalogue gives it."""
 
     def run_command(self, words: Sequence[str], span: Span, assignments: Sequence[str] = ()) -> Exits:
         first = words[0]
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
-        call = parse(usage_of(program, self.where.find_added), words)
-        traits = call.usage.traits
-        command = self.add_command(words, _needs_rule(first, call), span, assignments)
+        usage = usage_of(program, self.where.find_added)
+        command = self.add_command(words, True, span, assignments)
+        reading = _cached_reading(usage, command.key) if command.key and command.words is words else _read(usage, words)
+        call, traits = reading.call, reading.call.usage.traits
+        command.needs_rule &= reading.needs_rule
         if type(first) is Arg or self.context.placeholder:
             self._check_name(words, span)
         if "guarded" in traits:
@@ -52,25 +82,24 @@ class CommandReader(WrapperReader):
             self.add_protection("ask", command.plain, "Keys sent to another terminal could answer a prompt", span)
         before, inner_at = self.folders, len(self.commands)
         outer, self.observed = self.observed, Observed([], [], [])
-        if call.options:
+        if reading.has_values:
             self._options(call, words, span)
-        if call.operands and (call.options or call.usage.roles != ["text"]):
-            self._operands(call, span)
+        if reading.operands:
+            self._operands(call, reading.operands, span)
         self.listing = None
         outcome = self._act(call, words, span)
         if ("here" in traits or "standalone" in traits) and not call.rest and self.context.local:
-            self._traverse(call, words, span)
+            self.listing = self._listing_passed_on(call) if self.context.supplied or self.context.listing else None
+            if reading.traversal:
+                self._traverse(call, reading.traversal, span)
         if "program" in traits and not call.rest and self._program_destroys(call):
             self.observed.effects.append("destroy")
         settle_effect(self, command, call, self.commands[inner_at:])
         self.folders, self.observed = before, outer
         return outcome or (before, before)
 
-    def _traverse(self, call: Invocation, words: Sequence[str], span: Span) -> None:
+    def _traverse(self, call: Invocation, traversal: Traversal, span: Span) -> None:
         """Note the files in a folder that it would show or delete, or that it lists for the next command."""
-        self.listing = self._listing_passed_on(call) if self.context.supplied or self.context.listing else None
-        if not (traversal := traversal_of(call, words)):
-            return
         deletes = call.has("-delete")
         touches_files = deletes or traversal.prints == "contents"
         if not (touches_files or self.context.is_piped) or not (roots := self._roots(call)):
@@ -102,9 +131,14 @@ class CommandReader(WrapperReader):
 
     def _program_destroys(self, call: Invocation) -> bool:
         """Whether the code that an interpreter is given plainly loses work."""
-        codes = [*(value for given in call.options for value in given.values), *call.operands[:1], *self.input_texts()]
-        lines = (line for code in codes for line in commands_in(code, call.usage.name))
-        return any(self.effect_here(line) == "destroy" for line in lines)
+        codes = []
+        for given in call.options:
+            codes += given.values
+        for code in [*codes, *call.operands[:1], *self.input_texts()]:
+            for line in commands_in(code, call.usage.name):
+                if self.effect_here(line) == "destroy":
+                    return True
+        return False
 
     def _exists(self, path: str) -> bool:
         return any(paths.exists(paths.fold(path, folder.real)) for folder in self.folders)
@@ -145,8 +179,7 @@ class CommandReader(WrapperReader):
             if given.at not in excluded:
                 self._search(glob, [*roots, "."] if "path" in given.spelling else roots, span)
 
-    def _operands(self, call: Invocation, span: Span) -> None:
-        operands = _named_operands(call)
+    def _operands(self, call: Invocation, operands: Sequence[tuple[str, str]], span: Span) -> None:
         for role, word in operands:
             if role not in _NO_FILES:
                 self._word(_way_of_reading(call) if role == "read" else role, word, call, span)
@@ -214,7 +247,7 @@ class CommandReader(WrapperReader):
     def _search(self, glob: str, roots: Sequence[str], span: Span) -> None:
         for folder in self.folders if self.context.local else ():
             for root in roots:
-                found = list(searched_files(glob, paths.resolve(root, folder.real), span=span))
+                found = list(searched_files(glob, paths.resolve(root, folder.real, self.where.seen), span=span))
                 self.budget.spend(len(found) + len(roots))
                 self.accesses += found
 
@@ -268,7 +301,7 @@ class CommandReader(WrapperReader):
         if name in ("exit", "return"):
             return (), ()
         if name == "cd" and not operands:
-            operands = self.variables.get("HOME")[-1:]
+            operands = self.values_of("HOME")[-1:]
             self.name_file("named", operands[0], span)
         if len(operands) > 1 and name in ("cd", "pushd"):  # zsh replaces the one with the other in the current path
             self.has_proof = False

@@ -4,7 +4,8 @@ A mild effect needs proof, in bash and in zsh alike. Most of what is here looks 
 """
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from functools import cache
 from itertools import pairwise
 
 from permission_system.policy import paths, repository
@@ -30,6 +31,7 @@ _PLAIN_PARAMETER = lazy_pattern(
 _ZSH_MODIFIER = lazy_pattern(r"\$(\w+)(?:\[|:[A-Za-z&])")
 _NUMBER = lazy_pattern(r"-?\d+|\$[?#$!]|\$\(\(.*|\$\{#\w+}|\$\(wc -[lcwm] <[^;|&]*\)", re.DOTALL)
 _EXTENDED_GLOBS = ("?(", "*(", "+(", "@(", "!(")  # zsh reads the brackets of `*(D)` as qualifiers
+_EVALUATING = frozenset(["test", "[", "[[", "printf"])  # even their literal words may be evaluated
 _ARITHMETIC_TESTS = frozenset(["-eq", "-ne", "-lt", "-le", "-gt", "-ge"])
 _NUMERIC_CONVERSION = lazy_pattern(r"%[-+ #0-9.']*+[^sbqc%]")
 
@@ -37,9 +39,12 @@ _NUMERIC_CONVERSION = lazy_pattern(r"%[-+ #0-9.']*+[^sbqc%]")
 def settle_effect(state: ShellState, command: Command, call: Invocation, inner: Sequence[Command]) -> None:
     """Give a command its effect, once its words have been read. `inner` holds the commands that it runs."""
     words, traits = command.words, call.usage.traits
-    is_certain = _has_known_words(state, call, command)
+    is_certain = _has_known_words(state, call, command) if command.expands or call.usage.name in _EVALUATING else True
     is_filled_in = state.context.placeholder is not None and _holds_placeholder(call, state.context.placeholder)
-    effect = effect_of(call, words, state.observed.effects, is_certain=is_certain and not is_filled_in)
+    if state.observed.effects or is_filled_in or not is_certain:
+        effect = effect_of(call, words, state.observed.effects, is_certain=is_certain and not is_filled_in)
+    else:
+        effect = call.effect = call.effect or effect_of(call, words, (), is_certain=True)
     if "deletes" in traits and (effect == "destroy" or (state.context.supplied and call.usage.name == "rm")):
         effect = _of_deleting(state, call) if is_certain else "destroy"
     if "prints" in traits and command.needs_rule:
@@ -66,19 +71,28 @@ def is_in_family(state: ShellState, program: str, runner: Invocation) -> bool:
 def spoils_proof(part: Expansion, word: Word, assigned: dict[str, Sequence[str]]) -> bool:
     """Whether an expansion may show a secret, run code that the line does not show, or match hidden files in zsh."""
     source, computes = part.source, _is_arithmetic(part)
+    if part.script and not computes:  # its commands are read in turn
+        return False
     names = (_NAME if computes else _VARIABLE).findall(source)
-    shows_a_secret = part.script is None and any(map(is_secret_variable, names))  # a script's commands are read in turn
+    shows_a_secret = part.script is None and any(map(is_secret_variable, names))
     if shows_a_secret or source.startswith(_EXTENDED_GLOBS):
         return True
+    if not computes:
+        return False
     # Arithmetic runs any `a[$(code)]` in the text that it is given, which may come from a file.
     values = (value for name in names for value in assigned.get(name, ()))
-    return computes and (source.startswith("${!") or bool(word.scripts) or not all(map(_NUMBER.fullmatch, values)))
+    return source.startswith("${!") or bool(word.scripts) or not all(map(_NUMBER.fullmatch, values))
 
 
 def is_secret_variable(name: str) -> bool:
+    return _is_secret_name()(name)
+
+
+@cache
+def _is_secret_name() -> Callable[[str], bool]:
     from permission_system.events.masking import is_secret_name  # slow to import, and most lines name no variable
 
-    return is_secret_name(name)
+    return is_secret_name
 
 
 def assigned_by(part: Expansion) -> list[str]:
@@ -88,7 +102,8 @@ def assigned_by(part: Expansion) -> list[str]:
 
 def differs_in_zsh(line: str, assigned: Container[str]) -> bool:
     """zsh reads `$file:r` and `$file[1,4]` as a part of the value."""
-    return any(name in assigned or name in ("HOME", "PWD") for name in _ZSH_MODIFIER.findall(line))
+    names = _ZSH_MODIFIER.findall(line)
+    return bool(names) and any(name in assigned or name in ("HOME", "PWD") for name in names)
 
 
 def _is_arithmetic(part: Expansion) -> bool:
@@ -111,8 +126,10 @@ def _has_known_words(state: ShellState, call: Invocation, command: Command) -> b
 
 def _own_expansions(call: Invocation, words: Sequence[str]) -> list[Arg]:
     """Not those of the commands that it runs. Words go by identity: equal ones may differ in what is known of them."""
-    running = (given.values for given in call.options if given.option and "command" in given.option.roles)
-    passed_on = {id(word) for each in [call.rest, *running] for word in each}
+    passed_on = set(map(id, call.rest))
+    for given in call.options:
+        if given.option and "command" in given.option.roles:
+            passed_on.update(map(id, given.values))
     return [word for word in words if type(word) is Arg and id(word) not in passed_on]
 
 
@@ -187,7 +204,7 @@ def _of_deleting(state: ShellState, call: Invocation) -> Effect:
 def _is_expendable(state: ShellState, file: File, call: Invocation) -> bool:
     if file.use & COMPUTED:
         return False
-    real = paths.resolve(file.path, file.base)
+    real = paths.resolve(file.path, file.base, state.where.seen)
     is_named_to_rm = call.usage.name == "rm" and not file.use & EXPANDED
     is_one_file = is_named_to_rm and paths.exists(real) and not paths.is_folder(real)
     return (is_one_file and paths.is_within(real, state.where.project)) or _is_disposable(state, real)
@@ -238,8 +255,11 @@ def _by_path_of_program(state: ShellState, effect: Effect, call: Invocation, fir
 
 
 def _is_project_file(state: ShellState, path: str) -> bool:
-    folded = (paths.fold(path, folder.real) for folder in state.folders)
-    return all(paths.is_within(each, state.where.project) or _is_disposable(state, each) for each in folded)
+    for folder in state.folders:
+        folded = paths.fold(path, folder.real)
+        if not (paths.is_within(folded, state.where.project) or _is_disposable(state, folded)):
+            return False
+    return True
 
 
 def _by_files_and_folder(state: ShellState, effect: Effect, call: Invocation) -> Effect:
@@ -249,8 +269,10 @@ def _by_files_and_folder(state: ShellState, effect: Effect, call: Invocation) ->
     for folder in state.folders:
         if is_mild and not folder.known and not usage.takes_any_words:
             return "unknown"
-        if is_git and not repository.is_own_repository(folder.real, state.where.project):
-            return "unknown"  # another repository's settings can make git run anything
+        if is_git and folder.real not in state.own_repositories:
+            if not repository.is_own_repository(folder.real, state.where.project):
+                return "unknown"  # another repository's settings can make git run anything
+            state.own_repositories.add(folder.real)
     for file in state.observed.files:
         if (is_mild and file.use & COMPUTED) or (effect in ("edit", "check") and _writes_beyond(state, file, effect)):
             return "unknown"
@@ -268,12 +290,15 @@ def _writes_beyond(state: ShellState, file: File, effect: Effect) -> bool:
     found = file.path.searches if type(file.path) is Arg else ()
     if not all(each.is_build_output for each in found):  # it may be any file, also one that makes code run later
         return True
-    return not is_editable(paths.resolve(file.path, file.base), state.where.project, state.where.home)
+    where = state.where
+    return not is_editable(paths.resolve(file.path, file.base, where.seen), where.project, where.home)
 
 
 def _depends_on_the_line(state: ShellState, call: Invocation, command: Command) -> bool:
     """Whether its own words leave out some of what it will do, so that a grant must be for the whole line."""
+    if command.expands and any(map(is_computed, command.words)):
+        return True
     takes_code = "interpreter" in call.usage.traits or "sql" in call.usage.traits
-    is_fed = state.context.input is not None or (call.operands in ([], ["-"]) and not call.rest)
-    has_moved = command.effect == "destroy" and [each.real for each in state.folders] != [state.where.cwd]
-    return (takes_code and is_fed) or has_moved or any(map(is_computed, command.words))
+    if takes_code and (state.context.input is not None or (call.operands in ([], ["-"]) and not call.rest)):
+        return True
+    return command.effect == "destroy" and [each.real for each in state.folders] != [state.where.cwd]

@@ -2,10 +2,9 @@
 
 import glob
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
-from math import prod
-from typing import NamedTuple
+from typing import Protocol
 
 from permission_system.policy.accesses import Search
 from permission_system.policy.paths import expand_home
@@ -16,6 +15,7 @@ from permission_system.text import lazy_pattern
 MAX_VALUES = 256
 _GLOB = lazy_pattern(r"[*?]|\[[^]]{1,200}]")
 _TILDE = lazy_pattern(r"([A-Za-z_]\w*=)?(~[\w.+-]*)(?=/|\Z)")
+_ECHO_OPTIONS = lazy_pattern(r"-[neE-]+")
 _FIXED = ("HOME", "PWD")
 MAX_WORDS = 4096
 _MAX_CHARACTERS = 1024 * 1024
@@ -24,12 +24,13 @@ _BRACE_OR_COMMA = lazy_pattern(r"[{},]")
 _RANGE = lazy_pattern(r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d{1,18}))?")
 
 
-class Variables(NamedTuple):
+class Variables(Protocol):
     """What expansion needs of the shell's state."""
 
-    get: Callable[[str], Sequence[str]]
-    """The values that a variable may have. A few commands are known here too, by their text."""
     budget: Budget
+
+    def values_of(self, name: str) -> Sequence[str]:
+        """The values that a variable may have. A few commands are known here too, by their text."""
 
 
 class Arg(str):
@@ -45,7 +46,7 @@ class Arg(str):
     def __new__(
         cls, value: str, written: str | None, computed: bool = True, unknown: bool = True, pattern: str | None = None
     ) -> "Arg":
-        arg = super().__new__(cls, value)
+        arg = str.__new__(cls, value)
         arg.written, arg.computed, arg.unknown, arg.pattern = written, computed, unknown, pattern
         return arg
 
@@ -71,26 +72,36 @@ def piece_of(word: str, piece: str) -> str:
 
 def plain_reading(words: Sequence[str]) -> str:
     """The words as they were written, without their quotes. It is all that an allow rule sees."""
-    written = (word.written if type(word) is Arg else word for word in words)
-    return " ".join([word for word in written if word is not None])
+    written = []
+    for word in words:
+        if (reading := word.written if type(word) is Arg else word) is not None:
+            written.append(reading)
+    return " ".join(written)
 
 
 def expand_command(words: Sequence[AnyWord], variables: Variables) -> list[list[str]]:
     """Argument lists in which every possible value of every word appears at least once."""
-    choices = [values for word in words for values in expand_word(word, variables)]
-    variants = max(map(len, choices), default=1)
-    variables.budget.spend(characters=variants * len(choices))
-    return [
-        [field for values in choices for field in values[min(variant, len(values) - 1)]] for variant in range(variants)
-    ]
+    choices: list[list[list[str]]] = []
+    for word in words:
+        choices += ([[word]],) if isinstance(word, str) else expand_word(word, variables)
+    count = max(map(len, choices)) if choices else 1
+    variables.budget.spend(characters=count * len(choices))
+    variants = []
+    for at in range(count):
+        variant = []
+        for values in choices:
+            variant += values[at if at < len(values) else -1]
+        variants.append(variant)
+    return variants
 
 
 def expand_word(word: AnyWord, variables: Variables) -> list[list[list[str]]]:
     """For each word that braces make: for each value it may have: the fields that the value splits into."""
     if isinstance(word, str):
         return [[[word]]]
-    templates = expand_braces(word.template) if "{" in word.template else [word.template]
-    return [_values(template, word, variables, splits=True) for template in templates if template]
+    if "{" not in word.template:
+        return [_values(word.template, word, variables, splits=True)] if word.template else []
+    return [_values(template, word, variables, splits=True) for template in expand_braces(word.template) if template]
 
 
 def expand_text(word: AnyWord, variables: Variables) -> list[str]:
@@ -104,7 +115,7 @@ def printed_by(words: Sequence[str]) -> str | None:
     """Roughly what `echo` or `printf` would print."""
     if not words or words[0] not in ("echo", "printf"):
         return None
-    rest = [word for at, word in enumerate(words[1:]) if at or not re.fullmatch(r"-[neE-]+", word)]
+    rest = words[2:] if len(words) > 1 and _ECHO_OPTIONS.fullmatch(words[1]) else words[1:]
     if words[0] == "printf" and rest and "%" in rest[0]:
         return ("\n" if "\\n" in rest[0] else " ").join(rest[1:])
     return " ".join(rest).replace("\\n", "\n")
@@ -115,12 +126,16 @@ def _values(template: str, word: Word, variables: Variables, *, splits: bool) ->
     slots: list[Sequence[str]] = []
     unquoted: list[bool] = []
     computed = splitting = False
+    ways, size = 1, 0
     for at, piece in enumerate(template.split(MARK)):
-        part = word.parts[int(piece)] if at % 2 else _without_tilde(piece, variables, template) if at == 0 else piece
+        if not piece:
+            continue
+        part = word.parts[int(piece)] if at % 2 else piece if at else _without_tilde(piece, variables, template)
         if isinstance(part, str):
             written.append(part)
-            slots.append([part])
+            slots.append((part,))
             unquoted.append(not at % 2)
+            size += len(part) + 1
             continue
         values = _values_of(part, variables)
         fixed = part.name in _FIXED and len(values) == 1 and not is_computed(values[0])
@@ -129,14 +144,14 @@ def _values(template: str, word: Word, variables: Variables, *, splits: bool) ->
         unquoted.append(not part.quoted and not fixed)
         computed |= not fixed
         splitting |= splits and unquoted[-1]
+        ways *= len(values) if ways <= MAX_VALUES else 1
+        size += max(map(len, values)) + 1
     plain = "".join(written)
-    several = [len(slot) for slot in slots if len(slot) > 1]
-    ways = prod(several[:MAX_VALUES])
-    variables.budget.spend(characters=min(ways, MAX_VALUES) * sum(max(map(len, slot)) + 1 for slot in slots))
-    if ways <= MAX_VALUES:
-        combinations = list(product(*slots))
-    else:
-        combinations = [tuple(slot[at % len(slot)] for slot in slots) for at in range(max(several))]
+    combinations: Iterable[Sequence[str]] = product(*slots)
+    if ways > MAX_VALUES:
+        ways, most = MAX_VALUES, max(map(len, slots))
+        combinations = ([slot[at % len(slot)] for slot in slots] for at in range(most))
+    variables.budget.spend(characters=ways * size)
     return [_fields(pieces, unquoted, plain, computed, splitting) for pieces in combinations]
 
 
@@ -177,14 +192,14 @@ def _without_tilde(start: str, variables: Variables, template: str) -> str:
     if not found:
         return start
     tilde = found[2]
-    known = variables.get({"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}.get(tilde, ""))
+    known = variables.values_of({"~": "HOME", "~+": "PWD", "~-": "OLDPWD"}.get(tilde, ""))
     return (found[1] or "") + (known[-1] if known else expand_home(tilde, tilde)) + start[found.end() :]
 
 
 def _values_of(part: Expansion, variables: Variables) -> Sequence[str]:
     if part.script:
         return _output_of(part.script, part.source, variables)
-    known = variables.get(part.name) if part.name else None
+    known = variables.values_of(part.name) if part.name else None
     if not part.otherwise:
         return known or [Arg(part.source, None)]
     others = [expand_text(word, variables) for word in part.otherwise]
@@ -212,7 +227,9 @@ def _output_of(script: Script, source: str, variables: Variables) -> Sequence[st
     printed = printed_by(words)
     if printed and (words[0] == "printf" or "\\" in "".join(words) or words[1].startswith("-")):
         return [Arg(printed, None)]  # only roughly what it prints
-    return [printed] if printed else variables.get("PWD" if words == ["pwd"] else f"$({' '.join(words)})") or unknown
+    return (
+        [printed] if printed else variables.values_of("PWD" if words == ["pwd"] else f"$({' '.join(words)})") or unknown
+    )
 
 
 def expand_braces(text: str) -> list[str]:

@@ -31,13 +31,14 @@ class Outline:
 
     @property
     def is_in_subshell(self) -> bool:
-        return any(opener == "(" for opener, _ in self._open)
+        return bool(self._open) and any(opener == "(" for opener, _ in self._open)
 
-    def item(self, item: ScriptItem) -> None:
-        self._budget.spend()
+    def item(self, item: ScriptItem, joiner: str = "") -> None:
+        """`joiner` is the `&&`, `||`, `|` or `;` that follows it, if that has been read too."""
+        self._budget.spend(2 if joiner else 1)
         item.negated, self._negated = self._negated, False
         self._items.append(item)
-        self._tokens.append(_ITEM)
+        self._tokens += (_ITEM, joiner) if joiner else (_ITEM,)
 
     def function(self, name: ScriptItem) -> None:
         self.item(name)

@@ -206,7 +206,7 @@ def _is_query(tokens: Sequence[str]) -> bool:
 
 
 # The plain ways in which a Python, JavaScript, Ruby, Perl or PHP program loses work. One that is not caught is `run`.
-_HINT = r"rm|Rm|remove|Remove|system|exec|spawn|[pP]open|subprocess|output|passthru|`|%x|qx"
+_HINT = lazy_pattern(r"rm|Rm|remove|Remove|system|exec|spawn|popen|Popen|subprocess|output|passthru|`|%x|qx")
 _STRING_OR_COMMENT = (
     r"(?s)'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z)|'(?:[^'\\\n]|\\.)*+'?|\"(?:[^\"\\\n]|\\.)*+\"?|`[^`]*+`"
     r"|(?:%x|\bqx)[({][^(){}]*+[)}]|(?<!\S)(?:#|//)[^\n]*+"
@@ -227,7 +227,7 @@ _LONGEST_COMMAND = 2000
 
 def commands_in(code: str, interpreter: str) -> list[str]:
     """The shell commands that the code plainly runs, with `rm -r` for each tree that it removes."""
-    if not re.search(_HINT, code):
+    if not _HINT.search(code):
         return []
     strings: list[str] = []
 

@@ -8,21 +8,29 @@ from permission_system.policy.shell.words import BLANKS, GAP, WordBuilder, WordR
 from permission_system.text import lazy_pattern
 
 _END = r"(?=(?:\\\n)*+(?:[ \t\n;&|()<>]|\Z))"
-_PLAIN = r"(?:[A-Za-z0-9_./:,@%+=^-]++|(?<=[A-Za-z0-9])~)++"
+_PLAIN = "A-Za-z0-9_./:,@%+=^-"  # these mean nothing to the shell, nor does `~` after a letter or a digit
+_PLAIN_WORDS = rf"[{_PLAIN}][ \t{_PLAIN}]*(?:(?<=[A-Za-z0-9])~[ \t{_PLAIN}]*)*"
 _OPENER = rf"(?:\(|(?:[{{!]|if|while|until|for|select|case|\[\[){_END})"
 _START = lazy_pattern(
-    rf"""(?:[ \t]|\\\n)*+(?:\#[^\n]*+)?(?:
+    rf"""{BLANKS.pattern}(?:\#[^\n]*+)?(?:
         (?P<operator>\Z|\n|;;&?|;&?|&&|&(?!>)|\|[|&]?|\(\(?|\))
       | (?P<keyword>[{{}}!]|if|then|elif|else|fi|while|until|do|done|for|select|case|esac|function|\[\[){_END}
       | (?P<prefix>time(?:[ \t]+-p)?|coproc(?:[ \t]+\w+)??){_END}(?:[ \t]|\\\n)*+(?={_OPENER})
       | (?P<function>[\w:.@/+-]++)[ \t]*+\([ \t]*+\)
-      | (?P<plain>(?!\w*+\+?=){_PLAIN}(?:[ \t]++{_PLAIN})*+)(?=[ \t]*+(?:[\n;|)]|&&|\Z))
+      | (?!\w*+\+?=)(?P<plain>(?>{_PLAIN_WORDS}))(?P<joiner>&&|\|\||\|(?!&)|;(?![;&])|(?=[\n;|)]|\Z))
     )?""",
     re.VERBOSE,
 )
-_PLAIN_WORDS = lazy_pattern(rf"(?:{_PLAIN}(?:[ \t]++|(?=[\n;&|)]|\Z)))++")
+# What comes next in a command. If no group but the first matches, it may be any other word.
+_PIECE = lazy_pattern(
+    rf"""({BLANKS.pattern})(?:
+        (?P<end>(?=[\#\n;|]|&&|\Z))
+      | (?P<plain>{_PLAIN_WORDS})(?:(?<=[ \t])|(?=[\n;&|)]|\Z))
+      | (?P<redirect>(?:\d++|\{{[A-Za-z_]\w*+}})?(?P<operator><<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|&>>?)
+    )?""",
+    re.VERBOSE | re.ASCII,
+)
 _ASSIGNMENT = lazy_pattern(r"([A-Za-z_]\w*+)(\[.{0,200}?])?(\+?)=", re.ASCII)
-_REDIRECT = lazy_pattern(r"(?:\d++|\{[A-Za-z_]\w*+})?(<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|(&>>?)", re.ASCII)
 _PATH_VARIABLE = lazy_pattern(r"\{(?:PATH|path)}")
 _TEST_OPERATOR = lazy_pattern(r"&&|\|\||[()|]|[<>](?!\()")
 _TEST_END = lazy_pattern(rf"]]{_END}")
@@ -31,7 +39,9 @@ _ESAC = lazy_pattern(rf"esac{_END}")
 _FUNCTION_PARENTHESES = lazy_pattern(r"[ \t]*+\([ \t]*+\)")
 _NO_PROGRAM = lazy_pattern(r"\w+\+?=|\d+\Z|\{\w+}\Z")
 _LINE = lazy_pattern(r"[^\n]*+")
+_QUOTING = lazy_pattern(r"""['"\\]""")
 _JOINED_LINE = lazy_pattern(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
+_FARTHEST_JUMP = 65_536
 
 
 class Lexer(WordReader):
@@ -46,23 +56,25 @@ class Lexer(WordReader):
         outline = Outline(self.budget)
         outer, self._heredocs = self._heredocs, []
         was_nested, self._nested = self._nested, nested
-        while True:
-            found = _START.match(self.text, self.at)
+        text, is_closed = self.text, False
+        while self.at < len(text):
+            found = _START.match(text, self.at)
             assert found
             self.at, kind = found.end(), found.lastgroup
-            if kind == "plain":
-                outline.item(ScriptItem("command", found[kind].split(), self._span(found.start(kind))))
+            if kind == "joiner":  # the commonest command: nothing but plain words
+                plain, start = found["plain"].rstrip(), self.offset + found.start("plain")
+                outline.item(ScriptItem("command", plain.split(), (start, start + len(plain))), found[kind])
             elif kind is None:
                 self._command(outline)
             elif kind == "keyword":
                 self._keyword(outline, found[kind], found.start(kind))
             elif kind == "function":
                 outline.function(ScriptItem("function", [found[kind]], self._span(found.start(kind))))
-            elif kind == "operator":
-                if not found[kind] or (found[kind] == ")" and nested and not outline.is_in_subshell):
+            elif kind == "operator" and (operator := found[kind]):
+                if is_closed := operator == ")" and nested and not outline.is_in_subshell:
                     break
-                self._operator(outline, found[kind], found.start(kind))
-        if nested and not found[kind]:
+                self._operator(outline, operator, found.start(kind))
+        if nested and not is_closed:
             self.problems.append("a closing ) is missing")
         if self._heredocs and not nested:
             self.problems.append("a heredoc has no body")
@@ -166,31 +178,34 @@ class Lexer(WordReader):
         assignments: list[Assignment] = []
         redirects: list[Redirect] = []
         end = start
-        while True:
+        while self.at < len(text):
+            found = _PIECE.match(text, self.at)
+            assert found
+            self.at, kind = found.end(1), found.lastgroup
+            if kind == "end":
+                break
             if not words and (assignment := _ASSIGNMENT.match(text, self.at)):
                 assignments.append(self._assignment(assignment))
-            elif plain := _PLAIN_WORDS.match(text, self.at):
-                words += plain[0].split()
-                self.at = plain.start() + len(plain[0].rstrip())
-            elif redirect := _REDIRECT.match(text, self.at):
-                redirects.append(self._redirect(redirect))
-            elif (word := self._word_of_command(first=not words)) is not None:
+            elif kind == "plain":
+                words += found[kind].split()
+                self.at += len(found[kind].rstrip())
+            elif kind == "redirect":
+                redirects.append(self._redirect(found))
+            elif (word := self.word() if words else self._first_word()) is not None:
                 words.append(word)
             else:
                 break
             end = self.at
-            if end == len(text) or text.startswith(("#", "\n", ";", "|", "&&"), self.skip(BLANKS).at):
-                break
         if end == start:
             self.problems.append(f"{text[start : start + 1]!r} is out of place")
             self.at += 1
         elif words or assignments or not outline.redirect_group(redirects):
             outline.item(ScriptItem("command", words, (self.offset + start, self.offset + end), assignments, redirects))
 
-    def _word_of_command(self, *, first: bool) -> AnyWord | None:
+    def _first_word(self) -> AnyWord | None:
         start = self.at
         word = self.word()
-        if first and "\\\n" in (source := self.text[start : self.at]) and _NO_PROGRAM.match(source.replace("\\\n", "")):
+        if "\\\n" in (source := self.text[start : self.at]) and _NO_PROGRAM.match(source.replace("\\\n", "")):
             self.problems.append("a line continuation splits the first word")
         return word
 
@@ -207,22 +222,22 @@ class Lexer(WordReader):
         index = self.inner(subscript, found.start(2)).expandable() if subscript else ""
         if isinstance(index, Word) and index.scripts:
             value = value if isinstance(value, Word) else Word(value, (), ())
-            value = value._replace(scripts=[*index.scripts, *value.scripts])
+            value = Word(value.template, value.parts, [*index.scripts, *value.scripts])
         return Assignment(name, value, bool(plus))
 
     def _redirect(self, found: re.Match[str]) -> Redirect:
-        operator, self.at = found[1] or found[2], found.end()
-        if found[0].startswith("{") and _PATH_VARIABLE.match(found[0]):
+        operator, begin, self.at = found["operator"] or found["redirect"], self.at, found.end()
+        if self.text[begin] == "{" and _PATH_VARIABLE.match(found["redirect"]):
             self.problems.append("a redirect sets the PATH")
         start = self.skip(BLANKS).at
         target = None if self.text.startswith("#", start) else self.word()
         if target is None:
             self.problems.append(f"nothing follows {operator}")
-        redirect = Redirect(operator, target or "", self._span(found.start()))
+        redirect = Redirect(operator, target or "", self._span(begin))
         if operator in ("<<", "<<-") and target is not None:
             source = self.text[start : self.at].replace("\\\n", "")
             delimiter = target if isinstance(target, str) else re.sub(r"""\\(.)|['"]""", r"\1", source)
-            self._heredocs.append((redirect, delimiter, not re.search(r"""['"\\]""", source)))
+            self._heredocs.append((redirect, delimiter, not _QUOTING.search(source)))
         return redirect
 
     def _read_heredocs(self) -> None:
@@ -235,6 +250,10 @@ class Lexer(WordReader):
     def _skip_body(self, delimiter: str, joins_lines: bool, *, tabs: bool) -> int:
         """Move past the closing line, and return where the body ends."""
         text = self.text
+        # No line can close it before the delimiter's first appearance, unless two are joined.
+        first = text.find(delimiter, self.at, self.at + _FARTHEST_JUMP)
+        if first > 0 and not (joins_lines and text.find("\\\n", self.at, first) >= 0):
+            self.at = text.rfind("\n", self.at, first) + 1 or self.at
         while self.at < len(text) and (found := (_JOINED_LINE if joins_lines else _LINE).match(text, self.at)):
             line = found[0].replace("\\\n", "")
             line = line.lstrip("\t") if tabs else line

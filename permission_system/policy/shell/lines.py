@@ -35,7 +35,10 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
     if syntax.MARK in line:
         reader.add_unknown_code("It holds a NUL character, which hosts read in different ways", span)
     reader.run_text(line.replace(syntax.MARK, ""), span)
-    if not any(command.needs_rule for command in reader.commands):
+    for command in reader.commands:
+        if command.needs_rule:
+            break
+    else:
         reader.accesses.append(Command(line.strip(), (), True, span))
     if "$" in line and effects.differs_in_zsh(line, reader.assigned):
         reader.has_proof = False
@@ -48,7 +51,7 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
 
 def effect_of_line(line: str, find_added: FindProgram) -> Effect:
     """The worst that a line does, wherever it is run."""
-    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_ENVIRONMENT, find_added)
+    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_ENVIRONMENT, find_added, {})
     return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 
@@ -56,7 +59,8 @@ class LineReader(CommandReader):
     """Reads a script. Each method that runs part of one returns the folders that the shell may be left in."""
 
     def run_code(self, code: str, span: Span, *, expand_only: bool = False) -> Exits:
-        outer, self.context = self.context, self.context._replace(span=span)
+        outer = self.nest()
+        self.context.span = span
         self.budget.spend(characters=len(code))
         outcome = self.run_text(str(code), span, expand_only=expand_only)
         self.context = outer
@@ -107,7 +111,8 @@ class LineReader(CommandReader):
     def _chain(self, script: Script, group: Group) -> Exits:
         passed, failed = self._run(script, group.children[0])
         self._enter_branch()
-        for operator, shape in zip(group.operators, group.children[1:], strict=True):
+        for at, operator in enumerate(group.operators, 1):
+            shape = group.children[at]
             if operator == "&&":
                 passed, now_failed = self._run_from(passed, script, shape)
                 failed = merged(failed, now_failed)
@@ -157,18 +162,18 @@ class LineReader(CommandReader):
 
     def _pipeline(self, script: Script, group: Group) -> Exits:
         """bash runs the last stage in a shell of its own, like the others, and zsh runs it in this one."""
-        outer, before = self.context, self.folders
+        outer, before = self.nest(), self.folders
         stages: list[Sequence[Command]] = []
-        fed, listing = outer.input, outer.listing
+        context = self.context
+        context.is_piped = True
         for shape in group.children[:-1]:
             start, self.listing = len(self.commands), None
-            self.context = outer._replace(input=fed, listing=listing, is_piped=True)
             self._run_in_subshell(script, shape)
             stages.append(self.commands[start:])
-            fed = self._output_of(script, shape, stages[-1])
-            listing = self.listing if isinstance(shape, int) else None
+            context.input = self._output_of(script, shape, stages[-1])
+            context.listing = self.listing if isinstance(shape, int) else None
         start, self.listing = len(self.commands), None
-        self.context = outer._replace(input=fed, listing=listing, certain=False)
+        context.is_piped, context.certain = outer.is_piped, False
         self.folders = merged(before, merged(*self._run(script, group.children[-1])))
         stages.append(self.commands[start:])
         first, last = script.items[_first_item(group)].span, stages[-1][-1].span if stages[-1] else None
@@ -214,7 +219,8 @@ class LineReader(CommandReader):
     def _enter_branch(self) -> None:
         """What follows may not run, so a variable that it sets may also keep its earlier value."""
         if self.context.certain:
-            self.context = self.context._replace(certain=False)
+            self.nest()
+            self.context.certain = False
 
     def _redirect_group(self, redirects: Sequence[Redirect], *, is_first: bool) -> None:
         """Their files are judged with the group's first command; what they feed reaches all of it."""
@@ -224,13 +230,18 @@ class LineReader(CommandReader):
 
     def _feed_from(self, redirects: Sequence[Redirect]) -> None:
         if (fed := _input_of(redirects)) is not None:
-            self.context = self.context._replace(input=fed)
+            self.nest()
+            self.context.input = fed
         if self.context.listing and any(redirect.operator.startswith("<") for redirect in redirects):
-            self.context = self.context._replace(listing=None)
+            self.nest()
+            self.context.listing = None
 
     def _output_of(self, script: Script, shape: Shape, commands: Sequence[Command]) -> Sequence[AnyWord]:
         """What can be read of the output of a stage."""
-        printed = [text for command in commands if (text := expansion.printed_by(command.words))]
+        printed = []
+        for command in commands:
+            if text := expansion.printed_by(command.words):
+                printed.append(text)
         if isinstance(shape, int) and commands and commands[-1].words[0] in ("cat", "tee"):
             return _input_of(script.items[shape].redirects) or self.context.input or printed
         return printed
@@ -240,7 +251,8 @@ class LineReader(CommandReader):
         expands = Word in map(type, words)
         if expands:
             for word in words:
-                self._substitute(word)
+                if type(word) is Word:
+                    self._substitute(word)
         if item.kind != "command":
             if item.kind == "loop":
                 self._loop_over(words, span)
@@ -250,13 +262,15 @@ class LineReader(CommandReader):
             for redirect in item.redirects:
                 self._redirect(redirect)
             self._feed_from(item.redirects)
-        variants: Sequence[Any] = expand_command(words, self.variables) if expands else [words]
+        variants: Sequence[Any] = expand_command(words, self) if expands else [words]
         is_temporary = item.assignments and words  # as in `NAME=VALUE command`
         if is_temporary:
             self.assigned = dict(assigned)
         assignments = self._assignments(item, span) if item.assignments else ()
-        outcome = self._run_variants(variants, assignments, span)
-        if len(variants) > 1 or not words:
+        if len(variants) == 1 and words:
+            outcome = self._run_words(variants[0], assignments, span)
+        else:
+            outcome = self._run_variants(variants, assignments, span)
             self.listing = None
         if is_temporary:
             self.assigned = assigned
@@ -270,20 +284,26 @@ class LineReader(CommandReader):
             self.folders = before
             if at:
                 self._enter_branch()
+            outcome = self._run_words(words, assignments, span)
             if not words:
-                if assignments:
-                    self.add_command(assignments, False, span)
-                return before, before
-            is_function = words[0] in self.functions and type(words[0]) is str
-            outcome = self._call(words, span) if is_function else self.run_command(words, span, assignments)
+                return outcome
             passed, failed = (merged(passed, outcome[0]), merged(failed, outcome[1])) if at else outcome
         return passed, failed
+
+    def _run_words(self, words: Sequence[str], assignments: Sequence[str], span: Span) -> Exits:
+        if not words:
+            if assignments:
+                self.add_command(assignments, False, span)
+            return self.folders, self.folders
+        if words[0] in self.functions and type(words[0]) is str:
+            return self._call(words, span)
+        return self.run_command(words, span, assignments)
 
     def _assignments(self, item: ScriptItem, span: Span) -> list[str]:
         written = []
         for name, word, appends in item.assignments:
             self._substitute(word)
-            values = expand_text(word, self.variables)
+            values = expand_text(word, self)
             if appends and name in self.assigned:
                 gap = " " if isinstance(word, Word) and values[0].count(" ") else ""
                 values = [_joined(earlier, gap, values[0]) for earlier in self.assigned[name]]
@@ -296,7 +316,7 @@ class LineReader(CommandReader):
 
     def _loop_over(self, words: Sequence[AnyWord], span: Span) -> None:
         name, *listed = words
-        expanded = (each for word in listed for each in expand_word(word, self.variables))
+        expanded = (each for word in listed for each in expand_word(word, self))
         values = [field for each in expanded for fields in each for field in fields]
         for value in values:
             self.name_file("maybe", value, span)
@@ -314,7 +334,8 @@ class LineReader(CommandReader):
         if word.scripts:
             outer = self.context
             if any(not isinstance(part, str) and part.source.startswith(">(") for part in word.parts):
-                self.context = outer._replace(input=())
+                self.nest()
+                self.context.input = ()
             self.budget.descend()
             for script in word.scripts:
                 self._run_in_subshell(script, script.shape)
@@ -339,8 +360,7 @@ class LineReader(CommandReader):
         self._substitute(target)
         if operator.startswith("<<"):
             return
-        variants = [[target]] if isinstance(target, str) else expand_command([target], self.variables)
-        for value in chain.from_iterable(variants):
+        for value in [target] if isinstance(target, str) else chain.from_iterable(expand_command([target], self)):
             is_computed_file = is_unknown(value) and value[1:2] != "("
             if is_computed_file or value.startswith("!"):  # to zsh, `>!` is an operator
                 self.has_proof = False
@@ -352,8 +372,12 @@ class LineReader(CommandReader):
 
 def _input_of(redirects: Sequence[Redirect]) -> Sequence[AnyWord] | None:
     """The text of heredocs and here-strings; nothing readable for any other input that is no plain file."""
-    inputs = [each for each in redirects if each.operator.startswith("<") and not _is_plain_file(each)]
-    return [each.target for each in inputs if each.operator.startswith("<<")] if inputs else None
+    texts: list[AnyWord] | None = None
+    for redirect in redirects:
+        if redirect.operator[0] == "<" and not _is_plain_file(redirect):
+            texts = texts or []
+            texts += [redirect.target] if redirect.operator.startswith("<<") else []
+    return texts
 
 
 def _is_plain_file(redirect: Redirect) -> bool:

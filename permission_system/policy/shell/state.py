@@ -22,6 +22,7 @@ Folders = tuple[WorkingFolder, ...]
 Exits = tuple[Folders, Folders]  # where the shell may be after a command has succeeded, and after it has failed
 
 _MAX_FOLDERS = 8
+_LONGEST_KEPT = 200
 _VARIABLES_PER_STEP = 100
 _PROGRAM_VARIABLE = lazy_pattern(table.PROGRAM_VARIABLES)
 _STEERING_VARIABLE = lazy_pattern(table.STEERING_VARIABLES)
@@ -30,7 +31,8 @@ _SOME_TEMPORARY_FILE = "/tmp/tmp.XXXXXXXXXX"
 _SUBSCRIPT_CODE = lazy_pattern(r"\w\[[^]]{0,200}?(?:\$\(|`)")
 
 
-class CallSite(NamedTuple):
+@dataclass(slots=True)
+class CallSite:
     """Where a call is made, and what is needed to read it there."""
 
     cwd: str
@@ -38,10 +40,12 @@ class CallSite(NamedTuple):
     home: str
     environment: paths.Environment
     find_added: FindProgram
+    seen: paths.Seen
 
 
-class Context(NamedTuple):
-    """How the commands that are being read come to run."""
+@dataclass(slots=True)
+class Context:
+    """How the commands that are being read come to run. Change only the copy that `ShellState.nest` makes."""
 
     needs_rules: bool = True
     local: bool = True  # False if the files are on another machine or in a container
@@ -84,6 +88,7 @@ class ShellState(ABC):
         self.context = _TOP
         self.folders: Folders = (WorkingFolder(where.cwd, where.cwd),)
         self.earlier_folders: list[Folders] = []
+        self.own_repositories: set[str] = set()  # folders in which git is known to use the project's repository
         self.made_folders: set[str] = set()
         self.functions: dict[str, tuple[Script, Shape]] = {}
         self.assigned: dict[str, Sequence[str]] = {}
@@ -102,15 +107,29 @@ class ShellState(ABC):
     def effect_here(self, line: str) -> Effect:
         """The worst that another line would do in the present folders. Its accesses are not kept."""
 
-    @property
-    def variables(self) -> expansion.Variables:
-        return expansion.Variables(self._values_of, self.budget)
+    def nest(self) -> Context:
+        """Go on with a copy of the context. Returns the context as it was, for the caller to put back."""
+        it = self.context
+        self.context = Context(
+            it.needs_rules,
+            it.local,
+            it.certain,
+            it.input,
+            it.placeholder,
+            it.span,
+            it.listing,
+            it.is_piped,
+            it.supplied,
+        )
+        return it
 
     def input_texts(self) -> list[str]:
         """Expanded only on demand: most heredocs are long, and feed nothing that is read here."""
-        return [text for word in self.context.input or () for text in expansion.expand_text(word, self.variables)]
+        fed = self.context.input
+        return [text for word in fed for text in expansion.expand_text(word, self)] if fed else []
 
-    def _values_of(self, name: str) -> Sequence[str]:
+    def values_of(self, name: str) -> Sequence[str]:
+        """The values that a variable may have. A few commands are known here too, by their text."""
         if name in self.assigned:
             return self.assigned[name]
         if name == "PWD":
@@ -133,7 +152,8 @@ class ShellState(ABC):
             words = [paths.fold_program(words[0]), *words[1:]]
         expands = Arg in map(type, words)
         plain = expansion.plain_reading(words) if expands else " ".join(words)
-        command = Command(plain, words, needs_rule and self.context.needs_rules, span, assignments, expands)
+        key = None if expands or len(plain) > _LONGEST_KEPT else tuple(words)
+        command = Command(plain, words, needs_rule and self.context.needs_rules, span, assignments, expands, key)
         self.budget.spend(1 + len(words), len(plain))
         self.accesses.append(command)
         self.commands.append(command)
@@ -163,7 +183,8 @@ class ShellState(ABC):
     def pick_program(self, picker: str, value: str, span: Span) -> None:
         if not any(re.fullmatch(name, picker) and re.fullmatch(safe, value) for name, safe in table.HARMLESS.items()):
             self.add_unknown_code(f"`{picker}` picks a program to run", span)
-            outer, self.context = self.context, self.context._replace(needs_rules=False)
+            outer = self.nest()
+            self.context.needs_rules = False
             self.budget.descend()
             self.run_code(value.removeprefix("!"), span)
             self.budget.depth -= 1
@@ -260,7 +281,7 @@ class ShellState(ABC):
         entered = []
         for folder in self.folders:
             logical = paths.fold(target, folder.logical)
-            real = physical = paths.resolve(target, folder.real)
+            real = physical = paths.resolve(target, folder.real, self.where.seen)
             if ".." in target:  # plain `cd` folds it before following links, and `cd -P` after
                 real = paths.resolve(logical, self.where.project)
             sure = known and (folder.known or target.startswith("/"))

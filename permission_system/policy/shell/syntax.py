@@ -13,7 +13,8 @@ _CHARACTERS_PER_STEP = 25
 MARK = "\0"  # Brackets the number of a part in a template. No command can hold it.
 
 
-class Expansion(NamedTuple):
+@dataclass(slots=True)
+class Expansion:
     """A variable, a substitution, or anything else whose value is found when the line runs."""
 
     source: str
@@ -23,7 +24,8 @@ class Expansion(NamedTuple):
     script: "Script | None" = None
 
 
-class Word(NamedTuple):
+@dataclass(slots=True)
+class Word:
     """A word that has something to expand."""
 
     template: str  # the unquoted text, in which braces, globs and `~` are live, with a mark for each part
@@ -61,7 +63,8 @@ class ScriptItem:
     negated: bool = False
 
 
-class Group(NamedTuple):
+@dataclass(slots=True)
+class Group:
     """`chain` holds commands with `&&` or `||` between them; `if` holds conditions and bodies by turns."""
 
     kind: Literal["sequence", "chain", "pipeline", "subshell", "if", "case", "loop", "function"]
@@ -72,7 +75,8 @@ class Group(NamedTuple):
 Shape = int | Group  # a number is the place of an item
 
 
-class Script(NamedTuple):
+@dataclass(slots=True)
+class Script:
     """A list of commands: its items in written order, and how they nest."""
 
     shape: Shape

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 from permission_system.policy import paths
+from permission_system.policy.effects import Effect
 from permission_system.policy.effects.entries import BUILT_IN, FindProgram, Option, Usage, usage_of, with_operand_role
 from permission_system.policy.shell.expansion import piece_of
 from permission_system.text import lazy_pattern
@@ -41,17 +42,23 @@ class Invocation:
     rest: Sequence[str]  # the command that this one runs
     operands_at: int  # the place of the first word after the subcommands
     first_operand_at: int  # the place of the first operand; past the end if there is none
+    effect: Effect | None = None  # what these words do by its entry alone, once that has been worked out
 
     def has(self, *spellings: str) -> bool:
         return not self.spellings.isdisjoint(spellings)
 
     def given(self, *spellings: str) -> list[GivenOption]:
         """Those of these options that appear, unless they lack their value."""
+        if self.spellings.isdisjoint(spellings):
+            return []
         found = (each for each in self.options if not set(spellings).isdisjoint(each.spellings))
         return [each for each in found if each.values or not (each.option and each.option.roles)]
 
     def values(self, *spellings: str) -> list[str]:
-        return [value for given in self.given(*spellings) for value in given.values]
+        found: list[str] = []
+        for given in self.given(*spellings):
+            found += given.values
+        return found
 
     def with_roles(self) -> list[tuple[str, str]]:
         """Each operand with its role."""

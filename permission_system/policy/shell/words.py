@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from permission_system.policy.shell.syntax import MARK, AnyWord, Budget, Expansion, Script, Word
 from permission_system.text import lazy_pattern
 
-BLANKS = lazy_pattern(r"(?:[ \t]|\\\n)*+")
+BLANKS = lazy_pattern(r"[ \t]*+(?:\\\n[ \t]*+)*+")
 GAP = lazy_pattern(r"(?:[ \t\n]|\\\n|#[^\n]*+)*+")
 
 _UNQUOTED = lazy_pattern(r"""[^ \t\n;&|()<>'"`$\\]++""")
-_QUOTED_WORD = lazy_pattern(r"""(?:'[^']*+'|"[^"`$\\]*+")(?![^ \t\n;&|)])""")
+# A whole word that is its own value: quoted text, or unquoted text in which nothing expands.
+_LITERAL_WORD = lazy_pattern(r"""(?:'([^']*+)'|"([^"`$\\]*+)"|([^ \t\n;&|()<>'"`$\\*?\[~{]++))(?![^ \t\n;&|)])""")
 _LIVE = lazy_pattern(r"[*?\[~]|\{(?!\})")
 _ARRAY_NAME = lazy_pattern(r"[A-Za-z_]\w*+\+?=", re.ASCII)
 _DOLLAR = lazy_pattern(r"\$(?:\\\n)*+(?:([A-Za-z_](?:\w|\\\n)*+|[\d@*#?$!-])|([({\['\"]))?", re.ASCII)
@@ -73,14 +74,17 @@ class WordReader(ABC):
     def word(self) -> AnyWord | None:
         """None if no word starts here."""
         text, start = self.text, self.at
-        if quoted := _QUOTED_WORD.match(text, start):
-            self.at = quoted.end()
-            return quoted[0][1:-1]
+        if literal := _LITERAL_WORD.match(text, start):
+            self.budget.spend(literal.lastindex == 3)
+            self.at = literal.end()
+            return literal[literal.lastindex or 0]
         draft = WordBuilder()
         while self.at < len(text):
             self.budget.spend()
             char = text[self.at]
-            if run := _UNQUOTED.match(text, self.at):
+            if char in "'\"`$\\":
+                self._special(draft, char)
+            elif char not in " \t\n;&|)" and (run := _UNQUOTED.match(text, self.at)):
                 self.at = run.end()
                 if text.startswith("(", self.at) and (
                     run[0][-1] in "?*+@!" or _ARRAY_NAME.fullmatch(text, start, self.at)
@@ -90,8 +94,6 @@ class WordReader(ABC):
                     draft.unquoted(run[0])
             elif char in "<>" and text.startswith("(", self.at + 1):
                 self._substitution(draft, self.at, self.at + 2, quoted=True)
-            elif char in "'\"`$\\":
-                self._special(draft, char)
             else:
                 break
         return draft.word() if self.at > start else None
@@ -161,18 +163,17 @@ class WordReader(ABC):
                 draft.add(escaped or "\\")
 
     def _double_quoted(self, draft: WordBuilder, *, closed: bool) -> None:
-        text = self.text
-        draft.add("")
+        text, parts = self.text, len(draft.parts)
         while self.at < len(text):
             self.budget.spend()
             char = text[self.at]
-            if run := _IN_DOUBLE_QUOTES.match(text, self.at):
+            if char == '"' and closed:
+                break
+            if char == "$":
+                self._dollar(draft, True)
+            elif run := _IN_DOUBLE_QUOTES.match(text, self.at):
                 draft.add(run[0])
                 self.at = run.end()
-            elif char == '"' and closed:
-                break
-            elif char == "$":
-                self._dollar(draft, True)
             elif char == "`":
                 self._backticks(draft, closed)
             elif char == "\\" and text[self.at + 1 : self.at + 2] in ("$", "`", "\\", "\n", '"' if closed else "$"):
@@ -180,6 +181,8 @@ class WordReader(ABC):
             else:
                 draft.add(char)
                 self.at += 1
+        if len(draft.parts) == parts:
+            draft.add("")  # empty quotes still make a word
         if closed:
             self.expect('"')
 

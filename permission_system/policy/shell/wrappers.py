@@ -41,12 +41,10 @@ class WrapperReader(ShellState):
         placeholder: str | None = None,
         as_code: bool = False,
     ) -> Exits:
-        outer = self.context
-        self.context = outer._replace(
-            needs_rules=outer.needs_rules and needs_rules,
-            local=outer.local and local,
-            placeholder=placeholder or outer.placeholder,
-        )
+        outer, context = self.nest(), self.context
+        context.needs_rules &= needs_rules
+        context.local &= local
+        context.placeholder = placeholder or outer.placeholder
         self.budget.descend()
         if as_code and any(map(is_computed, words)):
             self.add_unknown_code("The code that it runs is computed", span)
@@ -118,13 +116,13 @@ class WrapperReader(ShellState):
         given = next((each for each in call.options if each.spelling in ("-I", "-J", "-i", "--replace")), None)
         mark = given.values[0] if given and given.values else "{}"
         fed = [word for text in self.input_texts() for word in text.split()]
-        outer, listing = self.context, self.context.listing
+        outer, listing = self.nest(), self.context.listing
         is_listed = listing and listing.folders == self.folders and not call.has("-a", "-d")
         searches = listing.searches if listing and is_listed else ()
         if not call.has("-0"):
             searches = [search._replace(splits_names=self.folders[0].real) for search in searches]
         items = [Arg(word, None if at else mark) for at, word in enumerate(fed)] or [found_by(searches, "{}", mark)]
-        self.context = outer._replace(input=None, listing=None, supplied=True)
+        self.context.input, self.context.listing, self.context.supplied = None, None, True
         words = self._filled(words, mark, items) if given else words + items
         self.run_inner(words, span, placeholder=mark if given else None)
         self.context = outer
@@ -137,8 +135,8 @@ class WrapperReader(ShellState):
         roots = roots_of(call)
         searches = (traversal and self.searches_from(roots, traversal)) or ()
         found = [found_by(searches, f"{root}/.", None if at else "{}") for at, root in enumerate(roots)]
-        outer, folders = self.context, self.folders
-        self.context = outer._replace(supplied=True)
+        outer, folders = self.nest(), self.folders
+        self.context.supplied = True
         if given.spelling.endswith("dir"):
             self.folders = tuple(folder._replace(known=False) for folder in folders)
         if words:
@@ -156,7 +154,9 @@ class WrapperReader(ShellState):
             else:
                 pattern = pattern_of(root)
                 for each in self.files.globber.matches(pattern, folder.real)[0] if pattern else [root]:
-                    found.append(traversal.below(Root(each, paths.resolve(each, folder.real), folder.real)))
+                    found.append(
+                        traversal.below(Root(each, paths.resolve(each, folder.real, self.where.seen), folder.real))
+                    )
         self.budget.spend(len(found) * _STEPS_PER_SEARCH)
         return found
 
@@ -185,7 +185,8 @@ class WrapperReader(ShellState):
     def _run_input(self, span: Span, listed: Sequence[str] = ()) -> None:
         self.add_unknown_code("A shell runs whatever it is fed", span)
         codes = [*self.input_texts(), *listed]
-        outer, self.context = self.context, self.context._replace(input=None)
+        outer = self.nest()
+        self.context.input = None
         for code in codes:
             self.run_quoted(code, span)
         self.context = outer
