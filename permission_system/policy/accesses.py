@@ -78,7 +78,7 @@ class Search(NamedTuple):
     keeps: Callable[[str, bool], bool | None] = lambda _below, _is_folder: None
     """The call's own filters on a path below the root. None leaves it to `hidden` and `skips`."""
     hidden: bool = True
-    skips: Literal["nothing", "ignored", "untracked"] = "nothing"
+    skips: Literal["nothing", "ignored", "gitignored", "untracked"] = "nothing"
     links: Literal["none", "files", "all"] = "none"
     """The links that it follows."""
     depth: int = 10_000

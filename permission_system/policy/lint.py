@@ -80,7 +80,7 @@ def _mistake(rule: Rule, ruleset: RuleSet, project: str, home: str) -> str | Non
 
 def _lifts_secrets(catch_all: Rule, ruleset: RuleSet) -> str | None:
     rules = ruleset.on("path", "path_read")
-    if catch_all.action == "deny" or catch_all not in rules:
+    if catch_all.action != "ask" or catch_all not in rules:
         return None
     is_after_presets = any(rule.secret and rule.origin != catch_all.origin for rule in rules[: rules.index(catch_all)])
     message = "overrides the preset's rules on secret files, as the last match wins. Remove it"
@@ -189,6 +189,8 @@ def _shadowed(rules: Sequence[Rule], project: str, home: str) -> Iterator[tuple[
             later = index.last(samples[0].replace("?", "\1"), at)
             if rule.surface.lower() == surface and later > at and all(map(wildcards[later].matches, samples)):
                 winner = rivals[later]
+                if rule.secret and winner.action == "allow" and is_catch_all(winner.pattern):
+                    continue
                 fix = "Remove it" if winner.action == rule.action else "Move it after that one"
                 yield rule, f'never decides: the later "{winner.pattern}": "{winner.action}" matches all it does. {fix}'
 

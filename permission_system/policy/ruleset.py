@@ -63,12 +63,13 @@ class RuleSet:
         indexed: dict[tuple[Rule, ...], PathRules] = {}
         self.directed: dict[str, PathRules] = {}
         for surface, bare in DIRECTED.items():
-            rules = tuple(self.on(surface, bare))
+            rules = tuple(_keeping_secrets(self.on(surface, bare)))
             # Where both directions share one object, an access that may be either is looked up once.
             self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, *where)
 
         self.restricts_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
         self.has_conditions = bool(self._conditional)
+        self.without_doubtful_asks: RuleSet | None = None  # set if a condition could not be evaluated for the call
         self._with_outcomes = partial(RuleSet, layers, agent, project, home, additions)
         self._conditions_on = kept(self._find_conditions)
         self._given = kept(self._make_given)
@@ -110,7 +111,21 @@ class RuleSet:
 
     def _make_given(self, evaluated: tuple[str, ...], outcomes: tuple[bool | None, ...]) -> "RuleSet":
         known: dict[str | None, bool | None] = dict(zip(evaluated, outcomes, strict=True))
-        return self._with_outcomes(lambda rule: known.get(rule.when))
+        given = self._with_outcomes(lambda rule: known.get(rule.when))
+        if None in outcomes:
+            given.without_doubtful_asks = self._with_outcomes(
+                lambda rule: bool(known.get(rule.when)) if rule.action == "ask" else known.get(rule.when)
+            )
+        return given
+
+
+def _keeping_secrets(rules: list[Rule]) -> list[Rule]:
+    """`"*": "allow"` overrides the path rules before it, but for the marks on secret files and their exceptions."""
+    last = max((at for at, rule in enumerate(rules) if is_catch_all(rule.pattern)), default=-1)
+    if last < 0 or rules[last].action != "allow" or not any(rule.secret for rule in rules[:last]):
+        return rules
+    kept = [rule for rule in rules[:last] if rule.secret or rule.action == "allow"]
+    return [rules[last], *(rule for rule in kept if not is_catch_all(rule.pattern)), *rules[last + 1 :]]
 
 
 def _strictness(rule: Rule) -> tuple[int, int]:

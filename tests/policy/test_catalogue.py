@@ -20,6 +20,7 @@ from support.policies import CASES, World
 def effect_of(tmp_path_factory):
     world = World(tmp_path_factory.mktemp("catalogue"))
     subprocess.run(["git", "init", "-q"], cwd=world.cwd, check=True)
+    (world.cwd / "app.db").touch()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(world.home))
         policy = Policy.from_dict({"extends": "starter"})

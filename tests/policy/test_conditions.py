@@ -97,8 +97,25 @@ def test_a_condition_sees_who_calls():
 def test_the_last_match_wins_and_doubt_never_allows(rules, n):
     written = [{"action": action} | ({} if over is None else {"when": f"input.n > {over}"}) for action, over in rules]
     matching = [a for a, over in rules if over is None or (n > over if isinstance(n, int) else a != "allow")]
+    if isinstance(n, str) and [a for a, over in rules if over is None or a == "deny"][-1:] == ["deny"]:
+        matching.append("deny")
     verdict = Policy.from_dict({"permission": {"t": written}}).check("t", {"n": n})
     assert verdict.action == (matching[-1] if matching else "ask")
+
+
+@pytest.mark.parametrize(
+    "permission",
+    [
+        {"refund": [{"when": "input.country == 'xx'", "action": "deny"}, OVER_100]},
+        {"refund": [{"when": "input.amount > 1000", "action": "deny"}, OVER_100]},
+        {"refund": ["deny", OVER_100]},
+        {"re*": "deny", "refund": OVER_100},
+        {"*": "deny", "refund": OVER_100},
+    ],
+)
+def test_an_ask_that_cannot_be_evaluated_lifts_no_deny(world, permission):
+    assert world.check({"permission": permission}, "refund", {"country": "xx", "amount": 500}).action == "ask"
+    assert world.check({"permission": permission}, "refund", {"country": "xx", "amount": "500"}).action == "deny"
 
 
 CI_MAY = ["deny", {"when": "agent == 'ci'", "action": "allow"}]

@@ -50,7 +50,7 @@ def test_a_mistake_is_found_once(world, permission, expected):
 
 
 def test_a_catch_all_that_lifts_the_secrets_of_a_preset_is_found(world):
-    [message] = problems(world, {"extends": "starter", "permission": {"path": {"*": "allow", "*.log": "deny"}}})
+    [message] = problems(world, {"extends": "starter", "permission": {"path": {"*": "ask", "*.log": "deny"}}})
     assert "secret files" in message
 
 

@@ -112,3 +112,13 @@ def test_a_link_that_cannot_be_read_to_its_end_gets_a_verdict(project):
         os.waitid(os.P_PID, ended.pid, os.WEXITED | os.WNOWAIT)
         (project / "link").symlink_to(f"/proc/{ended.pid}/exe")
         assert judge(project, "ls -l link").action == "allow"
+
+
+@pytest.mark.parametrize("surface", ["path", "path_read"])
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [("cat .env", "deny"), ("grep -r KEY .", "deny"), ("cat .env.example", "allow"), ("cat .env.test", "allow")],
+)
+def test_allowing_every_path_leaves_secret_files_secret(world, surface, command, action):
+    policy = {"extends": "starter", "permission": {surface: {"*": "allow", "*/.env.test": "allow"}}}
+    assert world.run(policy, command).action == action

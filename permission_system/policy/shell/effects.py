@@ -47,6 +47,8 @@ def settle_effect(state: ShellState, command: Command, call: Invocation, inner: 
         effect = call.effect = call.effect or effect_of(call, words, (), is_certain=True)
     if "deletes" in traits and (effect == "destroy" or (state.context.supplied and call.usage.name == "rm")):
         effect = _of_deleting(state, call) if is_certain else "destroy"
+    if "embedded" in traits and effect == "read" and _creates_database(state, call):
+        effect = "unknown"
     if "prints" in traits and command.needs_rule:
         effect = "unknown"
     if inner and ("runner" in traits or "remote" in traits):
@@ -184,6 +186,13 @@ def _holds_placeholder(call: Invocation, mark: str) -> bool:
         return False
     values = (value for given in call.options for value in given.values)
     return any(mark in word and not is_unknown(word) for word in [*call.operands, *values])
+
+
+def _creates_database(state: ShellState, call: Invocation) -> bool:
+    """Opening a database that is not there leaves an empty file."""
+    if not call.operands or call.operands[0] in ("", ":memory:") or call.has("-readonly"):
+        return False
+    return not all(paths.exists(paths.resolve(call.operands[0], folder.real)) for folder in state.folders)
 
 
 def _of_deleting(state: ShellState, call: Invocation) -> Effect:
