@@ -111,7 +111,7 @@ class Call(NamedTuple):
     session_id: str  # of the agent that makes the call
     turn_id: str | None = None
     source: Source = "tool_call"
-    deferral: Deferral | None = None  # set under a host that has permission rules of its own
+    deferral: Deferral | None = None  # set if it comes from a host, and not from a program's own tools
     refusal: NoAnswer | None = None  # set if it was made in a stopped turn, or after the parent had ended
 
     # These only label its decision.
@@ -339,6 +339,7 @@ class PolicyChain:
                 described=described,
                 tenant=bound.tenant,
                 metadata=bound.metadata,
+                own_tool=not (call.deferral or call.forwarding),  # a subagent has said what its own rules ask
             )
             if name == call.agent or verdict.action == "deny":
                 verdicts.append(verdict)

@@ -148,17 +148,19 @@ class Policy:
         described: "ToolDescription | None" = None,
         tenant: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        own_tool: bool = False,
     ) -> Verdict:
         """Judge a call. One that is malformed or past a limit is denied, with the cause as its reason.
 
-        `tenant` and `metadata` are for the conditions of rules.
+        `tenant` and `metadata` are for the conditions of rules. `own_tool` says that the tool is the program's own, so
+        it is not taken for a host's harmless one of the same name, such as Codex's `update_plan`.
         """
         stack, where = self._place(cwd, project)
         name = tool.lower() if isinstance(tool, str) else ""
         try:
             if not name or not isinstance(input, (dict, Mapping)):
                 raise Unreadable("A call needs a tool name, and an object as its input")
-            surface, value, accesses = tools.break_down(tool, input, stack.settings, where)
+            surface, value, accesses = tools.break_down(tool, input, stack.settings, where, own_tool)
             subject = Subject(input, agent or "", tenant or "", metadata or {}, described.facts if described else {})
             if surface == "bash" and name != surface:
                 accesses += _under_own_name(name, stack.rulesets(agent), subject)

@@ -42,7 +42,9 @@ def surface_of(name: str, settings: PolicySettings) -> str:
     return name
 
 
-def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, where: CallSite) -> BrokenDownCall:
+def break_down(
+    tool: str, input: Mapping[str, Any], settings: PolicySettings, where: CallSite, own_tool: bool = False
+) -> BrokenDownCall:
     name = tool.lower()
     if declared := settings.shell_tools.get(name):
         return _shell_call(input, where, [declared["commandArgument"]], declared.get("workdirArgument"))
@@ -51,7 +53,10 @@ def break_down(tool: str, input: Mapping[str, Any], settings: PolicySettings, wh
     if name.startswith("mcp_"):
         target = hosted_mcp_target(tool)
         return BrokenDownCall("mcp", target.value, [target, *possible_files(input, where)])
-    return (hosts.tools().get(name) or _UNKNOWN_TOOL).break_down(ToolUse(tool, input, where))
+    kind = hosts.tools().get(name)
+    if kind is None or (own_tool and isinstance(kind, BookkeepingTool)):
+        kind = _UNKNOWN_TOOL
+    return kind.break_down(ToolUse(tool, input, where))
 
 
 class OtherTool(Tool):
@@ -73,6 +78,13 @@ class OtherTool(Tool):
 
 
 _UNKNOWN_TOOL = OtherTool()
+
+
+class BookkeepingTool(OtherTool):
+    """Keeps a host's own plans, tasks or subagents. A program's own tool of the same name may do anything."""
+
+    def __init__(self) -> None:
+        super().__init__(effect="read")
 
 
 class ViewerTool(OtherTool):
