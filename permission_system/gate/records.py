@@ -19,7 +19,7 @@ _LONGEST_ID = 256
 _LONGEST_VALUE = 500
 _LONGEST_REASON = 4000
 
-_masked_pattern = lru_cache(256)(mask)  # the same few rules decide most calls
+_masked_name = lru_cache(256)(mask)  # most calls have the same few tools and rules
 
 
 class SessionLog(NamedTuple):
@@ -42,11 +42,11 @@ def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str
     finding = call.verdict.deciding if call.verdict else None
     fields: dict[str, Any] = {
         "requestId": call.request_id,
-        "surface": call.surface,
+        "surface": _masked_name(call.surface),
         "value": masked.value,
         "origin": finding and finding.origin,
         "agentName": call.agent,
-        "matchedPattern": finding and finding.pattern and _masked_pattern(finding.pattern),
+        "matchedPattern": finding and finding.pattern and _masked_name(finding.pattern),
         "time": time.time(),
         "sessionId": call.session_id,
         "turnId": call.turn_id,
@@ -61,11 +61,13 @@ def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str
     if decision.reason:
         fields["reason"] = shortened(masked.mask_copy(decision.reason), _LONGEST_REASON)
     if call.edit:
-        fields["editedBy"], fields["editedInput"] = call.edit.by, shown_metadata(masked.input)
+        original = MaskedCall(call.original_input)
+        fields["editedBy"], fields["editedInput"] = call.edit.by, shown_metadata(masked.input, original)
+        fields["value"] = original.data_without_copies(masked.value)
     if decision.approvers:
         fields["approvers"] = decision.approvers
     if call.metadata:
-        fields["metadata"] = shown_metadata(call.metadata)
+        fields["metadata"] = shown_metadata(call.metadata, masked)
     if call.traceparent:
         fields["traceparent"] = call.traceparent
     if call.forwarding:
@@ -82,7 +84,7 @@ def audit_entry(
     call: Call, masked: MaskedCall, decision: Decision, project: str, fields: dict[str, Any]
 ) -> dict[str, Any]:
     """`fields` are those of the call's event."""
-    shown = masked.input
+    shown = MaskedCall(call.original_input).data_without_copies(masked.input) if call.edit else masked.input
     entry = {
         "requestId": call.request_id,
         "sessionId": call.session_id,
@@ -91,10 +93,10 @@ def audit_entry(
         "cwd": call.cwd,
         "project": project,
         "source": call.source,
-        "tool": call.tool,
+        "tool": _masked_name(call.tool),
         "input": shown if isinstance(shown, dict) else {"input": shown},
         "masked": call.description_only is not None or shown != call.input,
-        "value": masked.value and shortened(masked.value, _LONGEST_VALUE),
+        "value": fields["value"] and shortened(fields["value"], _LONGEST_VALUE),
         "result": "defer" if decision.resolution == "left_to_host" else fields["result"],
         "resolution": decision.resolution,
         "decidedBy": decision.decided_by,
@@ -107,11 +109,12 @@ def audit_entry(
     if call.verdict and call.first_verdict:
         finding = call.verdict.deciding
         entry["effect"], entry["matchedPattern"] = fields["effect"], fields["matchedPattern"]
-        entry["surface"], entry["origin"], entry["file"] = finding.surface, finding.origin, finding.file
+        entry["surface"], entry["origin"], entry["file"] = _masked_name(finding.surface), finding.origin, finding.file
     if decision.reason:
         entry["reason"] = fields["reason"]
     if call.edit:
-        entry["editedBy"], entry["originalInput"] = call.edit.by, MaskedCall(call.original_input).input
+        entry["editedBy"] = call.edit.by
+        entry["originalInput"] = masked.data_without_copies(MaskedCall(call.original_input).input)
     if decision.approvers:
         entry["approvers"] = decision.approvers
     if decision.note:
@@ -125,12 +128,16 @@ def shown_call_id(call: Call) -> str | None:
     return None if call.call_id is None else shortened(well_formed(str(call.call_id)), _LONGEST_ID)
 
 
-def shown_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """A masked copy as JSON data. An entry that does not fit is left out, and counted under the key `…`."""
+def shown_metadata(metadata: Mapping[str, Any] | None, call: MaskedCall | None = None) -> dict[str, Any]:
+    """A masked copy as JSON data, which holds no secret of the `call` either.
+
+    An entry that does not fit is left out, and counted under the key `…`.
+    """
     if not metadata:
         return {}
     try:
         masked = MaskedCall(metadata).input
+        masked = call.data_without_copies(masked) if call else masked
         entries = [json.dumps({key: value}, ensure_ascii=False) for key, value in masked.items() if key != CUT]
     except Exception:  # an object of the caller's has no text, which is no reason to lose the decision
         entries = []

@@ -16,12 +16,12 @@ them in text made from the input, where their quoting and their names are gone.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
 from permission_system.events.masking import search
-from permission_system.events.masking.names import Secrecy, is_secret, secrecy
+from permission_system.events.masking.names import Secrecy, is_secret, looks_random, secrecy
 from permission_system.text import MAX_DEPTH, Span, as_json_text, lazy_pattern, well_formed
 
 MASK = "***"
@@ -83,10 +83,13 @@ class MaskedCall:
         self._longest = LONGEST_TEXT if cut else _UNLIMITED
         self._room = LONGEST_INPUT if cut else _UNLIMITED
         self._secrets: set[str] = set()
+        self._random: set[str] = set()  # those of them that no ordinary word equals, as they are written
         self._exact_value = value
         self._has_command = False
         self.value: str | None = None
         self.input = self._data(input, False, 0)
+        if self._random:  # one may stand again under a harmless key. A command stays readable
+            self.input = _with_texts(self.input, self._without_repeats, _COMMAND_KEYS)
         if value is not None and self.value is None:
             is_url = not self._has_command and _is_url(value)
             spans = search.in_document(value) if is_url else search.in_command(value)
@@ -103,6 +106,10 @@ class MaskedCall:
     def without_copies(self, text: str) -> str:
         """Hide only the input's own secrets, in text that must otherwise arrive as it was written."""
         return _hidden(text, list(self._copies(text)))
+
+    def data_without_copies(self, data: Any) -> Any:
+        """The same for each text in JSON data, such as an edit that moves a secret to a harmless key."""
+        return _with_texts(data, self.without_copies) if self._secrets else data
 
     def mask_message(self, message: str) -> str:
         """Mask a question that ends with the call's value. Someone may approve from it, so it shows every command."""
@@ -202,6 +209,14 @@ class MaskedCall:
             secret = text[start + text.startswith(("$'", '$"'), start) : end]
             if len(self._secrets) <= _MOST_SECRETS and len(secret.strip("\"'")) >= _SHORTEST_COPY:
                 self._secrets.add("".join(_UNQUOTED.findall(secret)))
+                if len(bare := secret.strip("\"'")) >= _UNMISTAKABLE and looks_random(bare):
+                    self._random.add(bare)
+
+    def _without_repeats(self, text: str) -> str:
+        if text != self.value:
+            for secret in sorted(self._random, key=len, reverse=True):
+                text = text.replace(secret, MASK)
+        return text
 
     def _copies(self, text: str) -> Iterator[Span]:
         """Where the input's secrets, or their beginnings, occur. Quotes, backslashes and spacing are passed over."""
@@ -221,6 +236,14 @@ class MaskedCall:
                     start, end = place(offset), place(offset + length - 1) + 1
                     if _is_copy(text, start, end, length, length == len(secret)):
                         yield start, end
+
+
+def _with_texts(data: Any, change: Callable[[str], str], but_under: frozenset[str] = frozenset()) -> Any:
+    if isinstance(data, dict):
+        return {key: item if key in but_under else _with_texts(item, change, but_under) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_with_texts(item, change, but_under) for item in data]
+    return change(data) if isinstance(data, str) else data
 
 
 def _beginnings(secret: str, text: str) -> Iterator[tuple[int, int]]:

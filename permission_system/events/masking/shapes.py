@@ -26,6 +26,8 @@ _TOKENS = {
     "eyJ": r"[\w-]{8,}+\.[\w-]{8,}+(?:\.[\w-]*+){1,3}+",  # JSON Web Tokens
 }
 _TOKEN = "|".join(f"(?:{'|'.join(map(re.escape, starts.split()))}){rest}" for starts, rest in _TOKENS.items())
+# No word begins like these, so they count even as the end of a name, as in `deploy_ghp_...`.
+_AFTER_A_NAME = r"(?<=[_-])(?=pst_|gh[pousr]_|github_pat_|glpat-|xox.-|[sr]k_live_|sk-(?:ant|proj)-|AKIA|AIza)"
 _TELEGRAM_TOKEN = r"(?:bot)?\d{8,12}:AA[\w-]{30,}+"
 
 _LITERAL = r"""(?:Some\()?b?["']([^"'\n]++)"""
@@ -79,7 +81,9 @@ HINTS = {*_TOKEN_HINTS, *_SHAPES, *_POSSIBLE_SHAPES, "private key"}
 def tokens(text: str, hints: set[str]) -> Iterator[Span]:
     """`hints` are those of `HINTS` that the text holds."""
     if not hints.isdisjoint(_TOKEN_HINTS):
-        pattern = compiled(rf"(?:(?<![\w-])|(?<=\\[nt])|(?<=\s-[a-zA-Z]))(?:{_TOKEN}|{_TELEGRAM_TOKEN})")
+        pattern = compiled(
+            rf"(?:(?<![\w-])|(?<=\\[nt])|(?<=\s-[a-zA-Z])|{_AFTER_A_NAME})(?:{_TOKEN}|{_TELEGRAM_TOKEN})"
+        )
         yield from (found.span() for found in pattern.finditer(text))
 
 
