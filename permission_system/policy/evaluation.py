@@ -113,7 +113,9 @@ class LayerStack:
             evaluator = Evaluator(self, ruleset, tool, value, subject.input, seen)
             found = evaluator.evaluate(accesses)
             if ruleset.without_doubtful_asks:  # an ask that may not match lifts no deny
-                without = Evaluator(self, ruleset.without_doubtful_asks, tool, value, subject.input).evaluate(accesses)
+                without = Evaluator(self, ruleset.without_doubtful_asks, tool, value, subject.input, seen).evaluate(
+                    accesses
+                )
                 found = _tightened(found, [finding for finding in without if finding.action == "deny"])
             findings = _tightened(findings, found) if findings else found
             is_infrastructure = is_infrastructure or evaluator.is_infrastructure

@@ -12,7 +12,6 @@ from permission_system.text import lazy_pattern
 _STREAM = lazy_pattern(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
 _OWN_CWD = lazy_pattern(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
 _DATA_VOLUME = "/System/Volumes/Data/"
-_CASELESS_DATA_VOLUME = _DATA_VOLUME.lower()
 HOME_SPELLINGS = ("~", "$HOME", "${HOME}")
 
 Seen = dict[str, str | None]
@@ -138,7 +137,7 @@ def _follow(entry: str) -> str | None:
 
 def _off_data_volume(path: str) -> str:
     """On macOS `/System/Volumes/Data/Users` is `/Users`, joined by a firmlink, which `realpath` does not see."""
-    if not caseless(path).startswith(_CASELESS_DATA_VOLUME):
+    if not caseless(path).startswith(_DATA_VOLUME.lower()):
         return path
     below = path.split("/")[_DATA_VOLUME.count("/") :]
     for end in range(1, len(below) + 1):

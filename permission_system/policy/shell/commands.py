@@ -131,7 +131,7 @@ class CommandReader(WrapperReader):
 
     def _program_destroys(self, call: Invocation) -> bool:
         """Whether the code that an interpreter is given plainly loses work."""
-        codes = []
+        codes: list[str] = []
         for given in call.options:
             codes += given.values
         for code in [*codes, *call.operands[:1], *self.input_texts()]:
