@@ -7,7 +7,12 @@ import sys
 from collections import defaultdict
 from graphlib import TopologicalSorter
 
-from support import ROOT
+import pytest
+
+from permission_system import PermissionSystem, Policy
+from permission_system.cli import BUILT_IN
+from permission_system.concurrency import in_background
+from support import ROOT, cli, eventually
 
 PACKAGES = [ROOT / "permission_system", *ROOT.glob("*/permission_hookspecs"), *ROOT.glob("*/permission_forwarding")]
 MODULES = {
@@ -64,3 +69,93 @@ print(*sys.modules)
 """
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"sqlalchemy", "sqlite3"}.isdisjoint(modules)
+
+
+# What is slow to import. No everyday command needs the first few.
+NEVER = {"alembic", "asyncio", "fastapi", "httpx", "jsonschema", "prompt_toolkit", "sqlalchemy", "wcwidth"}
+MODELS = {"pydantic"}
+ENGINE = {"permission_system.policy.effects.catalogue", "permission_system.policy.shell"}
+GATE = {"permission_system.gate", "pluggy", "psutil"}
+LEDGER = {"sqlite3"}
+
+RUN_AND_LIST_MODULES = """
+import os, sys
+from click.testing import CliRunner
+from permission_system.__main__ import main
+from permission_system.cli import cli
+
+os.execvp = lambda *_: sys.exit(0)
+try:
+    {}
+finally:
+    print(*sys.modules, file=sys.stderr)
+"""
+
+
+def modules_after(statement, *words, status=0):
+    command = [sys.executable, "-c", RUN_AND_LIST_MODULES.format(statement), *words]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert result.returncode == status, result.stderr
+    return set(result.stderr.splitlines()[-1].split())
+
+
+def test_help_imports_no_models():
+    show_all = f"for name in ['', *{[*BUILT_IN]}]: cli([*name.split(), '--help'], standalone_mode=False)"
+    assert modules_after(show_all) & (NEVER | MODELS | GATE | LEDGER) == set()
+
+
+def test_the_commands_that_list_answer_and_steer_import_neither_the_policy_engine_nor_the_gate(tmp_path):
+    with (
+        PermissionSystem(Policy.from_dict({"permission": {"*": "ask"}})) as system,
+        system.session(tmp_path, ui="inbox", id="one") as session,
+        session.turn("first"),
+    ):
+        in_background(session.authorize, "bash", {"command": "make"})
+        [prompt] = eventually(lambda: system.inbox.pending().items)
+        lines = ["inbox --json", "inbox --list", f"answer {prompt.ref} --allow --project", "sessions", "grants", "log"]
+        lines += ["events", "away off", "steer one hello --wait 0", "stop one --turn first"]
+        run_all = f"for line in {lines}: assert CliRunner().invoke(cli, line).exit_code == 0, line"
+        assert modules_after(run_all) & (NEVER | ENGINE | GATE) == set()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "unused"),
+    [
+        ("--version", 0, MODELS | ENGINE | GATE | LEDGER),
+        ("lint", 0, MODELS | GATE | LEDGER),
+        ("check ls", 0, MODELS | GATE | LEDGER),
+        ("check make", 3, GATE),
+        ("grants add make", 0, GATE),
+        ("exec ls", 0, LEDGER),
+    ],
+)
+def test_a_command_that_judges_imports_only_what_it_uses(words, status, unused):
+    assert cli("sessions").returncode == 0  # creating the ledger takes Alembic
+    assert modules_after("main()", *words.split(), status=status) & (NEVER | unused) == set()
+
+
+def test_a_command_that_runs_on_gets_the_garbage_collector_back():
+    script = """
+import gc, sys, weakref
+from permission_system.__main__ import main
+
+class Node: ...
+
+usual, sys.argv[1:] = gc.get_threshold(), ["--version"]
+try:
+    main()
+except SystemExit:
+    node = Node()
+    node.itself, first = node, weakref.ref(node)
+    del node
+    kept = [[] for _ in range(300_000)]
+    print(first() is None, gc.get_threshold() == usual)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("True True\n")
+
+
+def test_exec_hands_the_environment_on_unchanged(tmp_path):
+    (policy := tmp_path / "policy.json").write_text('{"permission": {"*": "allow"}}')
+    result = cli("exec", "--policy", policy, "env")
+    assert "PERMISSION_SYSTEM_HOME=" in result.stdout
+    assert "PYDANTIC_DISABLE_PLUGINS" not in result.stdout

@@ -6,6 +6,7 @@ the ledger holds, and may be lost. None of those carries a question, an answer o
 
 import operator
 from datetime import datetime
+from functools import cache
 from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -61,7 +62,7 @@ class WireModel(BaseModel):
     """
 
     model_config = ConfigDict(
-        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+        frozen=True, alias_generator=cache(to_camel), validate_by_name=True, serialize_by_alias=True, defer_build=True
     )
 
     def to_wire(self) -> dict[str, Any]:

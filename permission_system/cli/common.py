@@ -175,20 +175,34 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | None]], *
 
     A column TENANT is left out if it is empty.
     """
-    import wcwidth
-
     rows = list(rows)
     kept = [at for at, name in enumerate(headings) if name != "TENANT" or any(row[at] for row in rows)]
     headings = [headings[at] for at in kept]
     table = [headings, *([_cell(row[at] or "-") for at in kept] for row in rows)]
-    widths = [max(map(wcwidth.width, column)) for column in zip(*table, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
     while sum(widths) + 2 * (len(widths) - 1) > room and (widest := max(widths[whole:])) > _NARROWEST_COLUMN:
         widths[widths.index(widest, whole)] -= 1
     for row in table:
-        cells = [wcwidth.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
-        for line in zip_longest(*cells, fillvalue=""):
-            click.secho("  ".join(map(wcwidth.ljust, line, widths)).rstrip(), dim=row is headings or None)
+        for line in zip_longest(*map(_wrapped, row, widths), fillvalue=""):
+            padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
+            click.secho("  ".join(padded).rstrip(), dim=row is headings or None)
+
+
+def _width(cell: str) -> int:
+    if cell.isascii():
+        return len(cell)
+    import wcwidth  # it takes longer to import than most tables take to print
+
+    return wcwidth.width(cell)
+
+
+def _wrapped(cell: str, width: int) -> list[str]:
+    if _width(cell) <= width:
+        return [cell]
+    import wcwidth
+
+    return wcwidth.wrap(cell, width)
 
 
 def span_of(seconds: float) -> str:

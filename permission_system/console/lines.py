@@ -5,10 +5,9 @@ Only a gutter, which is always the dialog's own, can stand at the start of a row
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import NamedTuple
-
-from prompt_toolkit.utils import get_cwidth
 
 from permission_system.text import one_line
 
@@ -111,8 +110,18 @@ def _joined(row: ScreenRow) -> ScreenRow:
 
 
 def _fitting(text: str, room: int) -> str:
-    return text[: max(room, 0) if text.isascii() else sum(end <= room for end in accumulate(map(get_cwidth, text)))]
+    return text[: max(room, 0) if text.isascii() else sum(end <= room for end in accumulate(map(_columns, text)))]
 
 
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else sum(map(get_cwidth, text))
+    return len(text) if text.isascii() else sum(map(_columns, text))
+
+
+@lru_cache(4096)
+def _columns(char: str) -> int:
+    """As prompt_toolkit counts them. Printing a prompt does without that package, which is slow to import."""
+    if char.isascii():
+        return 1
+    from wcwidth import wcwidth
+
+    return max(wcwidth(char), 0)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_BUILT_IN = "permission_system.plugins."  # these register only services, which are collected from a system's plugins
+
 
 class Registered(NamedTuple, Generic[T]):
     """What plugins have added, by name, and a sentence for each plugin whose part is missing."""
@@ -121,7 +123,8 @@ def _installed(hook: str, _environment: object) -> "Registry | None":
 
     from permission_system.plugin_manager.sources import might_implement
 
-    entries = [entry for entry in entry_points(group="permission_system") if might_implement(entry, hook)]
+    others = (entry for entry in entry_points(group="permission_system") if not entry.module.startswith(_BUILT_IN))
+    entries = [entry for entry in others if might_implement(entry, hook)]
     if not entries:
         return None
     from permission_system.config.settings import load_settings
