@@ -307,12 +307,12 @@ def _answer(ledger: "Ledger", prompt: "Prompt", action: str, given: dict[str, An
 
 
 def _granted(question: "ApprovalQuestion", words: str, *, broad: bool) -> str:
-    from permission_system.console.cards import broad_offers
-
     if any(ask.grant_pattern is None and not (broad and ask.broad_offer) for ask in question.asks):
         return "Allowed, but a call like this asks every time"
     if not broad:
         return words
+    from permission_system.console.cards import broad_offers
+
     return f"{words}: {'; '.join(broad_offers(question)) or 'the narrow grant, as this call has no broad one'}"
 
 
