@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from permission_system.errors import PermissionSystemError
+from permission_system.errors import PermissionSystemError, how_to_install
 from permission_system.session import Session
 
 
@@ -23,7 +23,7 @@ def require(extra: str, owner: type | ModuleType, *names: str) -> None:
     if missing := [f"{owner.__name__}.{name}" for name in names if not hasattr(owner, name) and name not in fields]:
         raise UnsupportedFramework(
             f"This release of {extra} has no {', '.join(missing)}, so its tools cannot be gated. "
-            f"In your clone of permission-system, run: pip install '.[{extra}]'"
+            f"{how_to_install(extra)}"
         )
 
 

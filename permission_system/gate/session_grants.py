@@ -1,7 +1,6 @@
 """Which grants a session's calls may use, and how a person's answer becomes one."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,11 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import GateSession
-from permission_system.inbox.grantee import Grantee
-from permission_system.inbox.models import Answer, Grant
-from permission_system.policy.grants import Asked, covers, relative_pattern
+from permission_system.inbox.grantee import Grantee, oldest_covering
+from permission_system.inbox.models import Answer
 from permission_system.policy.repository import main_checkout
-from permission_system.policy.ruleset import PATH_SURFACES
 from permission_system.text import well_formed
 
 if TYPE_CHECKING:
@@ -55,7 +52,7 @@ class SessionGrants:
         in_force = self._system.grants.in_force(self._keys.session, *(projects if self._is_top(call) else (None, None)))
         held = [grant for grant in in_force if grant.holder in (None, self._holder(call))]
         held = [*(call.deferral.spent if call.deferral else ()), *held]
-        found = [grant for grant in _oldest_covering(held, call.asks, self._checkout, projects) if grant]
+        found = [grant for grant in oldest_covering(held, call.asks, self._checkout, projects) if grant]
         if not found or len(found) < len(call.asks):
             return None
         lasting = all(grant.scope == "project" for grant in found)
@@ -117,28 +114,3 @@ class SessionGrants:
     def _is_top(self, call: Call) -> bool:
         """Whether the agent that makes the call is nobody's subagent."""
         return self._top_level if self._is_own(call) else call.session_id == self._keys.top_agent
-
-
-def project_grants(asks: Sequence[Asked], project: str, tenant: str | None = None) -> list[Grant | None]:
-    """For each ask, the oldest of the project's grants in the user's ledger that covers it."""
-    from permission_system.inbox.grants import Grants
-    from permission_system.ledger.database import Ledger
-
-    projects = (main_checkout(project), project)
-    with closing(Ledger()) as ledger:
-        return _oldest_covering(Grants(ledger).in_force(full_id(tenant, ""), *projects), asks, project, projects)
-
-
-def _oldest_covering(
-    grants: Iterable[Grant], asks: Sequence[Asked], checkout: str, projects: Sequence[str]
-) -> list[Grant | None]:
-    grants = sorted(grants, key=lambda grant: grant.uses_left is not None)  # a counted one only if no other will do
-    held = [(each, _relative(each), checkout) if each.project in projects else (each, each, None) for each in grants]
-    return [next((grant for grant, terms, at in held if covers(terms, ask, at)), None) for ask in asks]
-
-
-def _relative(grant: Grant) -> Grant:
-    """Older ledgers, and `Grants.add`, spell out the paths in a project."""
-    if grant.project and grant.effect is None and grant.surface in PATH_SURFACES and grant.pattern.startswith("/"):
-        return grant.model_copy(update={"pattern": relative_pattern(grant.pattern, grant.project)})
-    return grant

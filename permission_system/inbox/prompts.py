@@ -61,14 +61,14 @@ class Inbox:
         self._ledger = ledger
         self._tenants = tenants
 
-    def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Prompt]:
+    def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> "Page[Prompt]":
         """Pending and resolving prompts of live owners and of keyed calls, oldest first."""
         upkeep.sweep(self._ledger)
         return entries.page(
             self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=False, tenants=self._tenants
         )
 
-    def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> Page[Prompt]:
+    def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> "Page[Prompt]":
         """Settled prompts, masked, the latest first."""
         return entries.page(
             self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=True, tenants=self._tenants
@@ -86,7 +86,7 @@ class Inbox:
 
     def resumable(
         self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
-    ) -> Page[ResumableEvent]:
+    ) -> "Page[ResumableEvent]":
         """The keyed calls that wait no longer, and whose result no agent has fetched. Oldest first."""
         upkeep.sweep(self._ledger)
         view = keyed_calls.resumable_event
