@@ -19,6 +19,7 @@ from permission_system.concurrency import (
     finish,
     finish_async,
     finish_interruptibly,
+    on_own_thread,
     running_loop,
     shielded,
 )
@@ -152,7 +153,7 @@ class Session:
         *,
         cwd: _Folder | None = None,
         call_id: str | None = None,
-        key: str | None = None,
+        key: str | Callable[[], str] | None = None,
         wait: bool = True,
         timeout: float | None = None,
         can_edit: bool = False,
@@ -174,7 +175,8 @@ class Session:
 
         With a `key`, the prompt outlives this process for `timeout` seconds, by default a week, and the same session
         id, key and input find it again. The resolution is `pending` until it is answered: at once with `wait=False`,
-        otherwise if the wait is cut short. A key is allowed once, and is `already_used` from then on.
+        otherwise if the wait is cut short. A key is allowed once, and is `already_used` from then on. If
+        `key` is a function, it is called for a new key only if a rule asks, so that other calls store nothing.
 
         `can_edit` lets a person edit the call, and promises that you run the decision's `input` if it has one.
         `can_note` lets them add a note. With either, give the model the decision's `remark` along with the result.
@@ -184,7 +186,7 @@ class Session:
         """
         call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent, can_edit, can_note)
         if key is not None or not wait or timeout is not None:
-            call = with_key(call, key, wait, timeout, has_dialog=observer is not None)
+            call = self._with_key(call, key, wait, timeout, has_dialog=observer is not None)
         result = call if call.keyed else self._gate.by_rule(call)
         if isinstance(result, Decision):
             return result
@@ -198,7 +200,7 @@ class Session:
         *,
         cwd: _Folder | None = None,
         call_id: str | None = None,
-        key: str | None = None,
+        key: str | Callable[[], str] | None = None,
         wait: bool = True,
         timeout: float | None = None,
         can_edit: bool = False,
@@ -213,14 +215,17 @@ class Session:
         Cancelling the task closes the call's prompt, unless the call has a key.
         """
         call = self._call(tool, input, cwd, source, deferral, call_id, metadata, traceparent, can_edit, can_note)
-        if key is not None or not wait or timeout is not None:
-            call = with_key(call, key, wait, timeout)
-        may_block = call.keyed or self.system.plugins.describers
-        result = call if may_block else self._gate.by_rule(call)
+        may_block = self.system.plugins.describers
+        if callable(key) and may_block:
+            call = await on_own_thread(self._with_key, call, key, wait, timeout)
+        elif key is not None or not wait or timeout is not None:
+            call = self._with_key(call, key, wait, timeout)
+        result = call if call.keyed or may_block else self._gate.by_rule(call)
         if isinstance(result, Decision):
             return result
         cancel = CancelToken()
-        return await finish_async(self._judge_and_settle(result, cancel, running_loop()), cancel)
+        steps = self._settle(result, cancel, running_loop(), by_rule_first=bool(may_block and not call.keyed))
+        return await finish_async(steps, cancel)
 
     def key_state(self, key: str) -> KeyState | None:
         """Look up the state of the call that was given this `key`, or None if there is none. It changes nothing.
@@ -320,8 +325,26 @@ class Session:
         call = Call(request_id, "", {}, self.cwd, agent or self.agent, self.id, turn.id if turn else None)
         return call._replace(started=time.monotonic(), metadata=self._gate.metadata, traceparent=self._traceparent())
 
-    def _judge_and_settle(self, call: Call, cancel: CancelToken, loop: "AbstractEventLoop | None") -> Steps[Decision]:
-        result = call if call.verdict or call.keyed else self._gate.by_rule(call)
+    def _with_key(
+        self,
+        call: Call,
+        key: str | Callable[[], str] | None,
+        wait: bool,
+        timeout: float | None,
+        has_dialog: bool = False,
+    ) -> Call:
+        if callable(key):
+            with suppress(Exception):  # the gate meets the same failure, and reports it
+                call = self._gate.policies.judge(call)
+            if call.verdict and call.verdict.action != "ask":
+                return call
+            key = key()
+        return with_key(call, key, wait, timeout, has_dialog=has_dialog)
+
+    def _settle(
+        self, call: Call, cancel: CancelToken, loop: "AbstractEventLoop | None", *, by_rule_first: bool
+    ) -> Steps[Decision]:
+        result = self._gate.by_rule(call) if by_rule_first else call
         return result if isinstance(result, Decision) else (yield from self._gate.settle(Wait(result, cancel, loop)))
 
     # Subagents

@@ -174,7 +174,8 @@ class _Hooks(agents.RunHooks[Any]):
         waiting = self._queue.pending_input
         taken = [ticket for ticket in self._leased if text_of(ticket) not in waiting]
         self._leased = [ticket for ticket in self._leased if ticket not in taken]
-        await on_own_thread(self._run.request_begins, *taken)
+        if not self._run.is_first_request() or taken:
+            await on_own_thread(self._run.advance, *taken)
 
     async def on_llm_end(self, context: Any, agent: agents.Agent[Any], response: agents.ModelResponse) -> None:
         if any(item.type.endswith("_call") for item in response.output):

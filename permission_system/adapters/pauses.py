@@ -127,34 +127,39 @@ class Pauses:
     def authorize(self, session: Session, call: ToolCall, point: PausePoint | None, **options: Any) -> Decision:
         """`Session.authorize` with these options. Without a `point`, the framework cannot pause for this call."""
         point = point or PausePoint(can_pause=False)
-        if not (self.enabled and (point.key or _asks(session, call, options))):
-            return session.authorize(*call, **options)
-        key = self._take_key(point)
-        decision = session.authorize(*call, key=key, wait=False, timeout=self._timeout, **options)
-        if self._is_dead_end(point, key, decision):
-            self._withdraw([key])
+        keyed, keys = self._key_options(point)
+        decision = session.authorize(*call, **(options | keyed))
+        if keys and self._is_dead_end(point, keys[0], decision):
+            self._withdraw(keys)
         return _refused_if_pending(call, decision)
 
     async def authorize_async(
         self, session: Session, call: ToolCall, point: PausePoint | None, **options: Any
     ) -> Decision:
         point = point or PausePoint(can_pause=False)
-        if not (self.enabled and (point.key or await _asks_async(session, call, options))):
-            return await session.authorize_async(*call, **options)
-        key = self._take_key(point)
-        decision = await session.authorize_async(*call, key=key, wait=False, timeout=self._timeout, **options)
-        if self._is_dead_end(point, key, decision):
-            await on_own_thread(self._withdraw, [key])
+        keyed, keys = self._key_options(point)
+        decision = await session.authorize_async(*call, **(options | keyed))
+        if keys and self._is_dead_end(point, keys[0], decision):
+            await on_own_thread(self._withdraw, keys)
         return _refused_if_pending(call, decision)
 
-    def _take_key(self, point: PausePoint) -> str:
-        """A call that is tried again in this run, as by a retry, is another call and gets another key."""
+    def _key_options(self, point: PausePoint) -> tuple[dict[str, Any], list[str]]:
+        """The options of `authorize`, and a list that gets the call's key. What a rule settles needs none."""
+        taken: list[str] = []
+
+        def take() -> str:
+            # A call that is tried again in this run, as by a retry, is another call and gets another key.
+            key, point.key, point.asked = point.key, None, True
+            if key is None:
+                self._unsaved.add(key := secrets.token_hex(12))
+            taken.append(key)
+            return key
+
+        if not self.enabled:
+            return {}, taken
         if point.key and self.is_early:
             raise Paused(point.key)
-        key, point.key, point.asked = point.key, None, True
-        if key is None:
-            self._unsaved.add(key := secrets.token_hex(12))
-        return key
+        return {"key": take() if point.key else take, "wait": False, "timeout": self._timeout}, taken
 
     def _is_dead_end(self, point: PausePoint, key: str, decision: Decision) -> bool:
         """Whether the key stays open though the run goes on without it. Raises if the run does not go on."""
@@ -193,20 +198,6 @@ def checked_pause(session: Session, pause: Pause) -> Pause:
 def top_session(session: Session) -> Session:
     """The session above all its subagents in this process. They share its keys."""
     return top_session(session.parent) if session.parent else session
-
-
-def _asks(session: Session, call: ToolCall, options: dict[str, Any]) -> bool:
-    """What a rule settles needs no key, and so no write to the ledger."""
-    try:
-        return session.check_call(*call, cwd=options.get("cwd")).action == "ask"
-    except Exception:  # `authorize` reports it
-        return True
-
-
-async def _asks_async(session: Session, call: ToolCall, options: dict[str, Any]) -> bool:
-    if session.system.plugins.describers:  # which may block
-        return await on_own_thread(_asks, session, call, options)
-    return _asks(session, call, options)
 
 
 def _refused_if_pending(call: ToolCall, decision: Decision) -> Decision:

@@ -211,13 +211,14 @@ class Run(TurnFollower):
 
     def before_request(self) -> "list[Ticket]":
         """A prompt or tool results have entered the context. Returns the messages to add after them."""
-        self.request_begins()
+        if not self.is_first_request():
+            self.advance()
         return self.lease()
 
-    def request_begins(self, *tickets: "Ticket") -> None:
+    def is_first_request(self) -> bool:
+        """True once, if nothing has entered the context since the turn began. Then no guard can be out of date."""
         fresh, self._fresh = self._fresh, False
-        if tickets or not fresh:
-            self.advance(*tickets)
+        return fresh
 
     # Stop
 

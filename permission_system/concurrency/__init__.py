@@ -37,7 +37,8 @@ T = TypeVar("T")
 
 Steps = Generator[Sequence[Future[Any]], None, T]
 _Jobs = SimpleQueue[Callable[[], object]]
-_Outcomes = SimpleQueue[tuple[Any, BaseException | None]]
+_Outcome = tuple[Any, BaseException | None]
+_Outcomes = SimpleQueue[_Outcome]
 
 INTERRUPTED = "The call was interrupted."
 _IDLE_SECONDS = 1.0
@@ -122,7 +123,23 @@ def on_own_thread(work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]
     """`in_background` for an event loop. It takes no place in the loop's pool, and cancelling does not stop it."""
     import asyncio
 
-    return asyncio.wrap_future(in_background(work, *arguments))
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+
+    def settle(result: Any, error: BaseException | None) -> None:
+        if future.cancelled():
+            return
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
+
+    def report(outcome: _Outcome) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(settle, *outcome)
+
+    _start(partial(_report, report, partial(work, *arguments)))
+    return future
 
 
 def set_result_once(future: Future[T], result: T) -> bool:
@@ -189,7 +206,7 @@ def shielded(work: Callable[P, T]) -> Callable[P, T]:
         if not _may_be_interrupted():
             return work(*arguments, **options)
         outcomes = _Outcomes()
-        if not _hand_over(partial(_report, outcomes, partial(work, *arguments, **options))):
+        if not _hand_over(partial(_report, outcomes.put, partial(work, *arguments, **options))):
             return work(*arguments, **options)
         result: T = _receive(outcomes)
         return result
@@ -249,10 +266,10 @@ class _HeldByHelper(Generic[T]):
         return _receive(self._outcomes)
 
     def _hold(self) -> None:
-        if _report(self._outcomes, self._context.__enter__):
+        if _report(self._outcomes.put, self._context.__enter__):
             if (ending := self.endings.get()) is self.dropped:
                 ending = KeyboardInterrupt, KeyboardInterrupt(), None
-            _report(self._outcomes, partial(self._context.__exit__, *ending))
+            _report(self._outcomes.put, partial(self._context.__exit__, *ending))
 
 
 def _may_be_interrupted() -> bool:
@@ -267,11 +284,11 @@ def _hand_over(job: Callable[[], object]) -> bool:
     return True
 
 
-def _report(outcomes: _Outcomes, work: Callable[[], object]) -> bool:
+def _report(put: Callable[[_Outcome], object], work: Callable[[], object]) -> bool:
     try:
-        outcomes.put((work(), None))
+        put((work(), None))
     except BaseException as error:
-        outcomes.put((None, error))
+        put((None, error))
         return False
     return True
 
@@ -369,7 +386,7 @@ class Job(Generic[T]):
 
         def resume(_: object) -> None:
             with suppress(IndexError):
-                in_background(once.pop())
+                _start(once.pop())
 
         for future in awaited:
             future.add_done_callback(resume)
@@ -382,7 +399,7 @@ async def finish_async(steps: Steps[T], cancel: CancelToken) -> T:
 
     job = Job(steps)
     result = asyncio.wrap_future(job.result)
-    in_background(job.advance)
+    _start(job.advance)
     try:
         return await result
     except asyncio.CancelledError:

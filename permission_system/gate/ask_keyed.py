@@ -332,7 +332,7 @@ class KeyInLedger:
         return _shown(call) | {self._current_revision()} if call.approvers > 1 else _shown(call)
 
     def _event(self, call: Call, decision: Decision) -> str:
-        return payload_json(records.event_fields(call, MaskedCall(call.input, call.value), decision)).decode()
+        return payload_json(records.event_fields(call, self._wait.masked(), decision)).decode()
 
 
 def act_on_key(ledger: Ledger, session_id: str, keyed: KeyedAsk) -> KeyedReply:

@@ -118,7 +118,8 @@ class Gate:
         It waits for nothing but plugins that describe tools.
         """
         try:
-            call = self.policies.judge(call)  # even if it is refused, the log says what the call was
+            # Even if it is refused, the log says what the call was.
+            call = call if call.verdict else self.policies.judge(call)
             decision = call.by_policy()
             if self._needs_authorizers(decision):
                 decision = None
@@ -179,19 +180,19 @@ class Gate:
     def _decide_keyed(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
         """A decision stands once it is recorded under the key. If another process came first, decide again."""
         as_made = wait.call._replace(asks=())
-        wait.call = wait.call._replace(input=as_json(as_made.input))
+        given, wait.call = wait.call, as_made._replace(input=as_json(as_made.input))
         key = wait.key = self.keys.present(wait, self._revision_shown, stoppable=stoppable)
-        while True:
+        wait.call = given
+        while (decision := (yield from key.conclude((yield from self._decide(wait, stoppable))))) is None:
             wait.call = as_made
-            if (decision := (yield from key.conclude((yield from self._decide(wait, stoppable))))) is not None:
-                return decision
+        return decision
 
     def _decide(self, wait: Wait, stoppable: bool) -> Steps[Decision]:
         """Judge and ask in turn, until an answer stands under the rules as they are then."""
         # What is shown is a copy, so that the caller cannot change it under the person's eyes.
         callers_input = wait.call.input
         call = wait.call = wait.call._replace(input=as_json(callers_input))
-        is_judged = bool(call.asks)  # by `by_rule`, just now
+        is_judged = bool(call.asks)  # just now, on its way here
         answer: Decision | None = None
         shown: tuple[Asked, ...] = ()
         while True:
