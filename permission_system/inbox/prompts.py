@@ -62,14 +62,17 @@ class Inbox:
         self._tenants = tenants
 
     def pending(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> "Page[Prompt]":
-        """Pending and resolving prompts of live owners and of keyed calls, oldest first."""
+        """List the prompts that are open, oldest first. Give a page's `next` as `after` for the page that follows.
+
+        Prompts whose agent has died are left out, unless their call has a key.
+        """
         upkeep.sweep(self._ledger)
         return entries.page(
             self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=False, tenants=self._tenants
         )
 
     def history(self, *, session_id: str | None = None, limit: int = 100, after: str | None = None) -> "Page[Prompt]":
-        """Settled prompts, masked, the latest first."""
+        """List the prompts that are settled, the latest first. Their secrets are masked."""
         return entries.page(
             self._ledger, PROMPT, _prompt_of, session_id, limit, after, settled=True, tenants=self._tenants
         )
@@ -87,7 +90,7 @@ class Inbox:
     def resumable(
         self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
     ) -> "Page[ResumableEvent]":
-        """The keyed calls that wait no longer, and whose result no agent has fetched. Oldest first."""
+        """List the calls with a key that have their result, which no agent has fetched yet. Oldest first."""
         upkeep.sweep(self._ledger)
         view = keyed_calls.resumable_event
         return entries.page(
@@ -95,7 +98,7 @@ class Inbox:
         )
 
     def withdraw(self, session_id: str, key: str) -> bool:
-        """Cancel a keyed call: close its prompt, or take back its unused approval. False if it has neither."""
+        """Cancel the call with this key: close its prompt, or take back its unused approval. False if it has none."""
         if not reaches(self._tenants, session_id):
             return False
         with self._ledger.write(durable=True) as transaction:
@@ -106,7 +109,7 @@ class Inbox:
         return away.read()
 
     def set_away(self, on: bool, *, by: str) -> AwayMode:
-        """While away mode is on, asks go to the inbox first, and wait there for up to a day."""
+        """Switch away mode. While it is on, asks go to the inbox first, and wait there for up to a day."""
         checked_name(by, "The name of who switches it")
         if self._tenants is not None:
             raise Refusal("unsupported", "Away mode is for all agents, so it is not for someone limited to tenants")

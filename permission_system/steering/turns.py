@@ -228,58 +228,62 @@ class Turn(AbstractContextManager["Turn"]):
 
     @property
     def stopped(self) -> bool:
-        """Somebody asked to stop it, or its session was closed. Whoever waits for the teardown waits for `end`."""
+        """Whether somebody asked to stop the turn, or its session was closed. Then wind up the work, and call `end`."""
         return self._stopped
 
     @property
     def session_closed(self) -> bool:
-        """Its session was closed or opened again, which stops the turn although nobody asked for that."""
+        """Whether its session was closed or opened again, which stops the turn although nobody asked for that."""
         return self._turns.closed
 
     @property
     def may_have_messages(self) -> bool:
-        """False if a remote agent has heard of none, so that it can spare itself the request that `lease` makes."""
+        """False if `lease` would find nothing, as far as a remote agent has heard. That spares it a request."""
         return self._turns.may_have_messages()
 
     @shielded
     def on_stop(self, callback: Callable[[], object]) -> None:
-        """Call back once when it is stopped, from any thread, or now if it already is. The callback must not block."""
+        """Call back once when the turn is stopped, or now if it is already. It runs on any thread: do not block."""
         self._stop.add_done_callback(lambda _: callback())
 
     @shielded
     def on_end(self, callback: Callable[[], object]) -> None:
-        """Like `on_stop`, for its end, which the beginning of the next turn also brings."""
+        """Like `on_stop`, for the turn's end. The beginning of the next turn ends it too."""
         self._over.add_done_callback(lambda _: callback())
 
     @shielded
     def lease(self) -> list[Ticket]:
-        """Take the tickets that wait for this turn. It also brings `stopped` up to date.
+        """Take the steering messages that wait for this turn, as tickets. Follow it with `ack` or `nack`.
 
-        With none waiting it only reads. While the database is down it returns none, and they stay queued.
+        It also brings `stopped` up to date. While the database is down it returns none, and they stay queued.
         """
         return self._turns.lease(self)
 
     @shielded
     def ack(self, *tickets: Ticket) -> None:
-        """The messages are stored in the conversation: admit them. Refused once their lease has lapsed."""
+        """Confirm that these leased messages are now in the conversation, which makes their tickets `admitted`.
+
+        It raises a `Refusal` once the turn has ended.
+        """
         if names := {ticket.message_id for ticket in tickets} - self._stored:
             self._turns.admit(self, names)
 
     @shielded
     def nack(self, *tickets: Ticket) -> None:
-        """Give them back, to the front of the queue. Those of a stopped turn are retracted."""
+        """Put leased messages back at the front of the queue. If the turn was stopped, they are retracted."""
         if names := {ticket.message_id for ticket in tickets}:
             self._turns.give_back(self, names)
 
     @shielded
     def context_changed(self) -> None:
-        """Call it after a new message, agent, model or variant: guards taken before now no longer hold."""
+        """Say that the model has a new message, or is another model. Guards taken before now no longer hold."""
         self._turns.admit(self, set())
 
     @shielded
     def end(self, last_message: str | None = None) -> None:
-        """Cancel its prompts and pass its tickets on. It never raises, and never touches a later turn.
+        """End the turn: cancel its prompts, and leave the messages that it did not take to the next turn.
 
+        It never raises, and never touches a later turn.
         `last_message` is what the agent said at the end. `turns:ended` and notices carry it, masked and cut short.
         """
         if isinstance(last_message, str):
