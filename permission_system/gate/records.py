@@ -11,6 +11,7 @@ from permission_hookspecs.tenants import tenant_of
 from permission_system.events.audit import AuditLog, GrantUsed
 from permission_system.events.masking import CUT, MaskedCall, mask, shortened
 from permission_system.gate.call import Call, Decision
+from permission_system.policy.verdict import SEARCH, UNREADABLE
 from permission_system.text import well_formed
 
 LONGEST_METADATA = 8192  # as JSON
@@ -59,7 +60,7 @@ def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str
     if call.call_id is not None:
         fields["callId"] = shown_call_id(call)
     if decision.reason:
-        fields["reason"] = shortened(masked.mask_copy(decision.reason), _LONGEST_REASON)
+        fields["reason"] = shortened(_masked_reason(call, masked, decision.reason), _LONGEST_REASON)
     if call.edit:
         original = MaskedCall(call.original_input)
         fields["editedBy"], fields["editedInput"] = call.edit.by, shown_metadata(masked.input, original)
@@ -73,6 +74,15 @@ def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str
     if call.forwarding:
         fields |= {"forwarded": True, "tracedByRequester": call.traced_by_requester}
     return fields
+
+
+def _masked_reason(call: Call, masked: MaskedCall, reason: str) -> str:
+    """A rule's denial quotes the call, and goes on in the policy's words. Those are the same for every call."""
+    verdict = call.verdict
+    is_by_rule = verdict and verdict.action == "deny" and verdict.deciding.pattern not in (SEARCH, UNREADABLE)
+    if verdict and is_by_rule and reason.startswith(quote := verdict.subject):
+        return masked.mask_copy(quote) + _masked_name(masked.without_copies(reason[len(quote) :]))
+    return masked.mask_copy(reason)
 
 
 def decision_event(fields: dict[str, Any]) -> DecisionEvent | LeftToHostEvent:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 from urllib.parse import unquote, urlsplit
@@ -19,8 +20,10 @@ from permission_system.text import lazy_pattern
 
 _PATH_MAX = 4096
 _MOST_DECODINGS = 8
+_LONGEST_KEY = 200
 _FILE_ADDRESS = lazy_pattern(r"file:(?://[^/]*)?(/[^?#]*)", re.IGNORECASE)
 _ROOTED = ("/", "./", "../", *(f"{spelling}/" for spelling in paths.HOME_SPELLINGS))
+_PLAIN_PATH = lazy_pattern(r"[A-Za-z0-9_./-]+")  # every host reads it alike, unless it has `..`
 _ONE_NAME = lazy_pattern(r"[^\s*?|<>:\\]+")
 _ODD_SPACES = lazy_pattern("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _BEFORE_HOUR = lazy_pattern(r" (?=[AP]M\.)", re.IGNORECASE)  # in the name of a macOS screenshot
@@ -52,13 +55,18 @@ def texts(input: Mapping[str, Any], key: str) -> list[str]:
     value = input.get(key)
     if value is None:
         return []
+    if isinstance(value, str):
+        return [value] if value else []
     if not is_text(value):
         raise Unreadable(f"The '{key}' argument must be text")
-    return [text for text in ([value] if isinstance(value, str) else value) if text]
+    return [text for text in value if text]
 
 
 def first_text(input: Mapping[str, Any], keys: Sequence[str]) -> str | None:
-    return next((text for key in keys for text in texts(input, key)), None)
+    for key in keys:
+        if key in input and (found := texts(input, key)):
+            return found[0]
+    return None
 
 
 def all_texts(input: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -191,6 +199,8 @@ def paths_in_address(text: str) -> list[str]:
 
 
 def _readings(path: str, where: CallSite, decodes: bool) -> list[str]:
+    if _PLAIN_PATH.fullmatch(path) and ".." not in path:
+        return [path]
     # Some hosts tidy a path before they open it.
     tidy = path.strip().strip("'\"").removeprefix("@")
     spellings = [path] if tidy == path else [path, tidy]
@@ -221,8 +231,8 @@ def _look_alikes(path: str, cwd: str) -> list[str]:
 
 def _use_of(key: str, path: str, cwd: str) -> int | None:
     """How an unknown tool may use a string as a path. None for prose and search terms."""
-    word = "".join(_WORDS.findall(key)[-1:]).lower()
-    says_path, is_rooted = _SAYS_PATH.fullmatch(word) is not None, path.startswith(_ROOTED)
+    says_path, says_text = _what_key_says(key[-_LONGEST_KEY:])
+    is_rooted = path.startswith(_ROOTED)
     if not says_path and not path.strip("/."):
         return None  # punctuation
     real = paths.resolve(path, cwd)
@@ -233,8 +243,15 @@ def _use_of(key: str, path: str, cwd: str) -> int | None:
     if is_rooted and "\n" not in path and (is_one_name or says_path or paths.is_folder(os.path.dirname(real))):
         # `/users/42` and `/help` start with no folder that is here.
         return EITHER if paths.is_folder("/" + real.split("/")[1]) and (is_one_name or says_path) else EITHER | GUESS
-    looks_like_one = is_one_name and ("/" in path or path.startswith(".")) and not _SAYS_TEXT.fullmatch(word)
+    looks_like_one = is_one_name and ("/" in path or path.startswith(".")) and not says_text
     return EITHER | GUESS if looks_like_one or (says_path and "://" not in path and "\n" not in path) else None
+
+
+@lru_cache(256)
+def _what_key_says(key: str) -> tuple[bool, bool]:
+    """Whether its value is a path, and whether it is text."""
+    word = "".join(_WORDS.findall(key)[-1:]).lower()
+    return _SAYS_PATH.fullmatch(word) is not None, _SAYS_TEXT.fullmatch(word) is not None
 
 
 # Web addresses

@@ -52,8 +52,6 @@ from permission_system.policy.verdict import (
 from permission_system.policy.wildcards import is_wild
 from permission_system.text import Span
 
-_DIRECTIONS = {bare: [(READ, f"{bare}_read"), (WRITE, f"{bare}_write")] for bare in ("path", "external_directory")}
-
 _MOST_DENIED = 30
 _OWN_PATTERNS = {"bash", "skill", "web_fetch", *hosts.VALUE_KEYS, *hosts.FILE_TOOLS}  # these name no argument
 _BUILT_IN = (UNKNOWN_CODE, SELF_PROTECTION)
@@ -358,24 +356,21 @@ class Evaluator:
 
     def _path_rules(self, bare: str, file: File, real: str, folded: str, fallback: Rule | None) -> None:
         """Apply `path` or `external_directory`, for reading and for writing. Where both agree, there is one finding."""
-        use, directed = file.use, self.ruleset.directed
-        (_, reading), (_, writing) = ways = _DIRECTIONS[bare]
-        is_one_lookup = use & EITHER == EITHER and directed[reading] is directed[writing]
-        for way, surface in ways[:1] if is_one_lookup else ways:
-            if not use & way:
-                continue
-            rules = directed[surface]
+        use = file.use
+        for surface, rules in self.ruleset.ways[bare][use & EITHER]:
             match = rules.last(real, folded)
             rule = None if use & GUESS and match <= rules.catch_all else rules.winner(match) or fallback
             if rule and rule.secret:
                 rule = _secret_rule(rule, file, real, self.project)
-            shows_allows = fallback and not use & (GUESS | EXPANDED)  # on `path`, allow means only "no objection"
-            if rule and (rule.action != "allow" or shows_allows):
-                self._add(bare if is_one_lookup else surface, real, rule, file.span)
+            # On `path`, which has no fallback, allow means only "no objection".
+            if rule and (rule.action != "allow" or (fallback and not use & (GUESS | EXPANDED))):
+                self._add(surface, real, rule, file.span)
 
     def _tool_rules(self, tool: str, real: str, folded: str, span: Span | None, *, catch_all: tuple[str, ...]) -> None:
         """A file tool's asks and denies on patterns bind other tools too. Its catch-all does, with these actions."""
         rules = self.ruleset.files(tool, tool)
+        if not (rules.strict or catch_all):
+            return
         match = rules.last(real, folded)
         if match in rules.strict:
             self._add(tool, real, rules.rules[match], span)

@@ -54,6 +54,7 @@ class PastCall(NamedTuple):
     tenant: str | None = None
 
     def verdict(self, policy: Policy) -> Verdict:
+        """What this policy would say of the call now."""
         return policy.check(
             self.tool, self.input, cwd=self.cwd, project=self.project, agent=self.agent, tenant=self.tenant
         )

@@ -90,6 +90,7 @@ class Policy:
 
     @classmethod
     def from_snapshot(cls, data: Mapping[str, Any]) -> "Policy":
+        """The policy that `snapshot` describes. This is how a subagent's process gets its parent's."""
         try:
             environment = Environment(**data["environment"])
             file = data.get("file") and PolicyFile(data["file"], "global", required=data["required"])

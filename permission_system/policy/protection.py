@@ -52,9 +52,11 @@ class Protection:
             lower = paths.caseless(path)
             if f"{lower}/".startswith(self._state):
                 return _floor("deny", file, real, "It is permission-system's own state, which no agent may touch")
-            if file.use & WRITE and self._is_setting(lower):
+            if not file.use & WRITE:
+                continue
+            if self._is_setting(lower):
                 return _floor("ask", file, real, "Only a person may change a policy or a host's hook settings")
-            if file.use & WRITE and "/permission-system." in lower and _AUTOSTART.search(lower[-_PATH_MAX:]):
+            if "/permission-system." in lower and _AUTOSTART.search(lower[-_PATH_MAX:]):
                 return _floor("ask", file, real, "Only a person may change how permission-system's server is run")
             if file.use & REMOVE == REMOVE and self._holds_something_kept(path):
                 return _floor("ask", file, real, "It holds a policy, a host's hook settings or the gate's state")

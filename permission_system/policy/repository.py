@@ -65,8 +65,9 @@ def is_own_repository(folder: str, project: str) -> bool:
 
 def tracked_files(project: str) -> frozenset[str]:
     """Their absolute paths. None are tracked if git cannot tell."""
+    marker = f"{project}/.git"
     try:
-        index = os.stat(f"{_pointer(f'{project}/.git') or f'{project}/.git'}/index")
+        index = os.stat(f"{marker if paths.is_folder(marker) else _pointer(marker) or marker}/index")
     except OSError:
         return frozenset()
     return _listed_by_git(project, (index.st_mtime_ns, index.st_size, index.st_ino))
@@ -79,7 +80,7 @@ def is_editable(path: str, project: str, home: str) -> bool:
     below = paths.caseless(path[len(project) :])
     if project == home and below.startswith("/."):
         return False
-    return not _RUNS_LATER.search(_NESTED_WORKTREE.sub("", below, count=1))
+    return not _RUNS_LATER.search(_NESTED_WORKTREE.sub("", below, count=1) if "/.claude/" in below else below)
 
 
 def is_disposable(path: str, project: str, home: str) -> bool:

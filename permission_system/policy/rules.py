@@ -97,9 +97,9 @@ class NameRules(Rules):
 
     def last(self, plain: Sequence[str], others: Sequence[str]) -> int:
         best = -1
-        for value in plain:
+        for value in plain if self.patterns else ():
             best = self._all.last(self._fold(value), best)
-        for value in (*plain, *others):
+        for value in (*plain, *others) if self.strict else ():
             best = self._strict.last(value.lower(), best)
         return best
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 
 from permission_system.policy import conditions, hosts
+from permission_system.policy.accesses import EITHER, READ, WRITE
 from permission_system.policy.additions import Additions
 from permission_system.policy.effects import Effect
 from permission_system.policy.files import Block, Layer
@@ -67,6 +68,8 @@ class RuleSet:
             # Where both directions share one object, an access that may be either is looked up once.
             self.directed[surface] = indexed[rules] = indexed.get(rules) or PathRules(rules, *where)
 
+        # By `path` or `external_directory`, and by use: the rules to look in, and the surface of what they find.
+        self.ways = {bare: _ways(bare, self.directed) for bare in DIRECTED.values()}
         self.restricts_paths = any(rule.action != "allow" for rule in self.on("path", "path_read", "path_write"))
         self.has_conditions = bool(self._conditional)
         self.without_doubtful_asks: RuleSet | None = None  # set if a condition could not be evaluated for the call
@@ -126,6 +129,12 @@ def _keeping_secrets(rules: list[Rule]) -> list[Rule]:
         return rules
     kept = [rule for rule in rules[:last] if rule.secret or rule.action == "allow"]
     return [rules[last], *(rule for rule in kept if not is_catch_all(rule.pattern)), *rules[last + 1 :]]
+
+
+def _ways(bare: str, directed: dict[str, PathRules]) -> dict[int, list[tuple[str, PathRules]]]:
+    reading, writing = ((surface, directed[surface]) for surface in (f"{bare}_read", f"{bare}_write"))
+    either = [(bare, reading[1])] if reading[1] is writing[1] else [reading, writing]
+    return {0: [], READ: [reading], WRITE: [writing], EITHER: either}
 
 
 def _strictness(rule: Rule) -> tuple[int, int]:

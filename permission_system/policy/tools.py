@@ -70,10 +70,12 @@ class OtherTool(Tool):
         return BrokenDownCall(surface, named[0].path if named else surface, self.accesses(call, surface, named))
 
     def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
+        """The parts to judge: the tool by its name, and its files. `named` are those under the usual keys for paths."""
         files = possible_files(call.input, call.where) if self.effect == "unknown" else named
         return [Name(surface, surface, effect=self.effect_of(call)), *files]
 
     def effect_of(self, call: ToolUse) -> Effect:
+        """What this call does, such as `read` or `publish`."""
         return self.effect(call.input) if callable(self.effect) else self.effect
 
 
@@ -99,10 +101,12 @@ class FetchTool(OtherTool):
     surface = "web_fetch"
 
     def accesses(self, call: ToolUse, surface: str, named: list[File]) -> list[Access]:
+        """The parts to judge: each address, and the files that the call names."""
         fetched = [access for address in dict.fromkeys(self.addresses(call)) for access in fetches(address, call.where)]
         return [*(fetched or [Name(surface, surface)]), *named]
 
     def addresses(self, call: ToolUse) -> list[str]:
+        """The web addresses that the call would fetch."""
         return [address for key in (hosts.URL_KEY, "urls", *self.keys) for address in texts(call.input, key)]
 
 
@@ -217,19 +221,24 @@ class FileTool(Tool):
         globs, cwd = self.globs(call), call.where.cwd
         if not (globs or self.surface == "grep"):
             return
-        for root in dict.fromkeys(paths.resolve(file.path, cwd) for file in named) or [cwd]:
+        for root in dict.fromkeys(paths.resolve(file.path, cwd, call.where.seen) for file in named) or [cwd]:
             for glob in globs:
                 yield from searched_files(glob, root, tool=self.surface)
             if self.surface == "grep" and os.path.isdir(root) and self.shows_lines(call):
                 yield from self.searches(call, globs, root)
 
     def globs(self, call: ToolUse) -> list[str]:
-        written = [glob for key in _GLOB_KEYS.get(self.surface, ()) for glob in texts(call.input, key)]
-        if any("\0" in glob for glob in written):
-            raise Unreadable("A glob holds a NUL character")
-        return [paths.expand_home(glob, call.where.home) for glob in written]
+        """The patterns by which the call chooses files."""
+        globs = []
+        for key in _GLOB_KEYS.get(self.surface, ()):
+            for glob in texts(call.input, key):
+                if "\0" in glob:
+                    raise Unreadable("A glob holds a NUL character")
+                globs.append(paths.expand_home(glob, call.where.home))
+        return globs
 
     def shows_lines(self, call: ToolUse) -> bool:
+        """Whether a `grep` tool shows what is in the files, and not only their names or counts."""
         return call.input.get("output_mode") not in ("files_with_matches", "count")
 
     def searches(self, call: ToolUse, globs: list[str], root: str) -> Iterator[Search]:

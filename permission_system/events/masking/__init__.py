@@ -95,7 +95,9 @@ class MaskedCall:
             spans = search.in_document(value) if is_url else search.in_command(value)
             # In a command, a word that only equals a secret may be the program that runs.
             copies = () if self._has_command else self._copies(value)
-            self.value = self._hide(value, [*spans, *copies])
+            spans += copies
+            self._remember(value, spans)
+            self.value = _hidden(value, spans)
 
     def mask_copy(self, text: str) -> str:
         """Mask text that may quote the input, even without its quoting or cut short: a reason or an ask."""
@@ -105,7 +107,7 @@ class MaskedCall:
 
     def without_copies(self, text: str) -> str:
         """Hide only the input's own secrets, in text that must otherwise arrive as it was written."""
-        return _hidden(text, list(self._copies(text)))
+        return _hidden(text, list(self._copies(text)) if self._secrets else ())
 
     def data_without_copies(self, data: Any) -> Any:
         """The same for each text in JSON data, such as an edit that moves a secret to a harmless key."""
@@ -184,18 +186,16 @@ class MaskedCall:
             spans = search.in_command(text)
         else:
             spans = search.in_document(text if is_value else text[: self._longest + _READ_AHEAD])
+        kept = self._kept(text, spans)
         if is_value:
-            self.value = self._hide(text, spans)
-        return self._kept(text, spans)
+            self.value = kept if len(text) <= self._longest else _hidden(text, spans)
+        return kept
 
     def _kept(self, text: str, spans: list[Span]) -> str:
         self._room -= len(text) if len(text) < self._longest else self._longest
-        return self._hide(text, spans, self._longest)
-
-    def _hide(self, text: str, spans: list[Span], longest: int = _UNLIMITED) -> str:
         if spans:
             self._remember(text, spans)
-        return _hidden(text, spans, longest)
+        return _hidden(text, spans, self._longest)
 
     def _hide_whole(self, item: Any) -> str:
         parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, list | tuple) else [item]

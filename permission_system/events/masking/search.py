@@ -57,7 +57,19 @@ def _hint_finders() -> tuple[Callable[[str], bool], re.Pattern[str]]:
     return SchemaValidator({"type": "str", "pattern": pattern}).isinstance_python, lazy_pattern(pattern)
 
 
-_NAME_HINTS = tuple(names.HINTS)
+def _lowered(text: str) -> str:
+    """Lowering a letter that is not ASCII could change the text's length."""
+    return (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+
+
+@cache
+def _meaning_of(hint: str) -> tuple[set[str], bool, bool]:
+    """Only the longest hint at a place is found, so it stands for those that it begins with too.
+
+    Returns those, whether one is part of a secret's name, and whether it is a program.
+    """
+    hints = _HINTS & {hint[: end + 1] for end in range(len(hint))}
+    return hints, not hints.isdisjoint(names.HINTS), hint in arguments.HINTS
 
 
 def in_command(text: str, depth: int = 0) -> list[Span]:
@@ -77,7 +89,8 @@ def in_command(text: str, depth: int = 0) -> list[Span]:
 
 def in_arguments(items: Sequence[str], is_command: bool = True) -> list[list[Span]]:
     """The places in each item of a list: an argv, or whole command lines, or any texts."""
-    if not _Clues.of(" ".join(items)):
+    has_hint, _ = _hint_finders()
+    if not has_hint(_lowered(" ".join(items))):
         return [[] for _ in items]
     command, position = SimpleCommand(), 0
     for item in items:
@@ -112,15 +125,21 @@ class _Clues:
 
     def __init__(self, text: str, found: list[re.Match[str]]) -> None:
         self._text = text
-        # Only the longest hint at a place is found, so it stands for those that it begins with too.
-        self.hints = _HINTS & {hint[: end + 1] for hint in {each[0] for each in found} for end in range(len(hint))}
-        self.names = list(secret_names(text, (each.span() for each in found if each[0].startswith(_NAME_HINTS))))
-        self.programs = [each.start() for each in found if each[0] in arguments.HINTS]
+        self.hints: set[str] = set()
+        self.programs: list[int] = []
+        in_names = []
+        for place in found:
+            hints, is_in_name, is_program = _meaning_of(place[0])
+            self.hints |= hints
+            if is_in_name:
+                in_names.append(place.span())
+            if is_program:
+                self.programs.append(place.start())
+        self.names = list(secret_names(text, in_names)) if in_names else []
 
     @staticmethod
     def of(text: str) -> "_Clues | None":
-        # Lowering a letter that is not ASCII can change the text's length.
-        lowered = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+        lowered = _lowered(text)
         has_hint, pattern = _hint_finders()
         if not has_hint(lowered):
             return None
@@ -132,7 +151,9 @@ class _Clues:
                 found.append(hint)
                 at = hint.start() + 1
             at = end
-        return _Clues(text, found)
+        clues = _Clues(text, found)
+        # `key` in "keyboard" is a hint, but leads to no name.
+        return clues if clues.names or clues.programs or not clues.hints.isdisjoint(shapes.HINTS) else None
 
     def assigned(self) -> list[Span]:
         return [
@@ -269,9 +290,11 @@ def _within_words(spans: list[Span], commands: list[_ReadCommand]) -> Iterator[S
 
 def _is_option_or_setting(name: KeyName, text: str) -> bool:
     """As in `--token VALUE` and `config set api.token VALUE`."""
-    is_word = name.text.isalpha() and name.text.islower()
-    setting = compiled(r"(?:set|config)\ (?:\S++\ )?\S*\Z")
-    return name.text[0] == "-" or (not is_word and bool(setting.search(text, max(name.start - 80, 0), name.start)))
+    if name.text[0] == "-":
+        return True
+    if name.text.isalpha() and name.text.islower():
+        return False
+    return bool(compiled(r"(?:set|config)\ (?:\S++\ )?\S*\Z").search(text, max(name.start - 80, 0), name.start))
 
 
 def _in_quoted_commands(text: str, places: list[int]) -> Iterator[Span]:

@@ -90,7 +90,7 @@ def _conditional_effects(call: Invocation) -> list[Effect]:
         found = [effect for effect in found if effect != "publish"]
     if "tasks" in usage.traits:
         found += map(task_effect, call.operands)
-    doubtful = _doubtful_values(call)
+    doubtful = _doubtful_values(call) if len(call.options) > 1 else []
     if doubtful and any(map(_LIKE_AN_OPTION.match, doubtful)):
         found.append("unknown")
     for kind, subject, effect in usage.conditions:
@@ -154,12 +154,12 @@ def _only_asks_for_help(call: Invocation, words: Sequence[str]) -> bool:
 
 def _says_destroy(call: Invocation, words: Sequence[str]) -> bool:
     """Whether a command that the catalogue cannot speak for has a verb such as `delete` among its first words."""
-    if call.has("--help") or any(map(_turns_on_dry_run, call.options)):
+    if call.has("--help") or (call.has(*_DRY_RUN) and any(map(_turns_on_dry_run, call.options))):
         return False
     leading = [words[0].rpartition("/")[2], *call.subcommands, *call.operands[:_VERB_IS_AMONG]]
-    first = list(takewhile(lambda word: word not in _HARMLESS_VERBS, leading[:3]))
-    first = leading if len(first) == 3 else first
-    if any(map(_is_destroying_verb, first)) or _RESETS.search(" ".join(word for word in first if " " not in word)):
+    if not _HARMLESS_VERBS.isdisjoint(leading[:3]):
+        leading = list(takewhile(lambda word: word not in _HARMLESS_VERBS, leading))
+    if any(map(_is_destroying_verb, leading)) or _RESETS.search(" ".join([it for it in leading if " " not in it])):
         return True
     return any(_DESTROYING_OPTION.fullmatch(given.spelling) for given in call.options)
 
@@ -170,6 +170,8 @@ def _is_destroying_verb(word: str) -> bool:
 
 def _is_dry_run(call: Invocation) -> bool:
     """Whether it has a listed option for a dry run, which no unlisted one takes as its value or turns off."""
+    if not call.has(*_DRY_RUN):
+        return False
     unlisted = {given.at for given in call.options if not (given.option or given.values)}
     if any(given.spelling.startswith("--no-d") for given in call.options):
         return False

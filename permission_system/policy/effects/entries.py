@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple, cast
 
@@ -72,6 +73,11 @@ class Program:
         self.entries = entries
         self._usages: dict[str, Usage] = {}
 
+    @cached_property
+    def own(self) -> Usage:
+        """That of the program itself, with no subcommand."""
+        return self.usage(self.name)
+
     def usage(self, name: str) -> Usage:
         return self._usages.get(name) or self._usages.setdefault(name, _parse(self, name))
 
@@ -82,7 +88,7 @@ FindProgram = Callable[[str], Program | None]  # finds a program that a plugin h
 def usage_of(name: str, find_added: FindProgram) -> Usage:
     """The usage of a program. It is named `*` if nothing lists the program."""
     program = BUILT_IN.get(name) or _unversioned(name) or find_added(name) or _UNLISTED
-    return program.usage(program.name)
+    return program.own
 
 
 def is_program_name(name: str) -> bool:

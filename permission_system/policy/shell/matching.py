@@ -214,8 +214,9 @@ class CommandRules(Rules):
         words = command.words
         if not (by_second := self._by_words.get(program_of(words[0]))):
             return None
-        operands = Arranged.of(words, self.find_added).operands
-        for at in sorted((at for rules in by_second.values() for at in rules if at > best), reverse=True):
+        later = sorted((at for rules in by_second.values() for at in rules if at > best), reverse=True)
+        operands = Arranged.of(words, self.find_added).operands if later else []
+        for at in later:
             for wanted, word in zip(self.texts[at].split()[1:], operands[1:], strict=False):
                 if not _SUBCOMMAND.fullmatch(wanted):
                     break
@@ -259,7 +260,7 @@ def _may_become(word: Arg, wanted: str) -> bool:
 
 
 def _other_texts(command: Command, program: str) -> Iterator[str]:
-    first, rest = command.words[0], [word for word in command.words[1:] if word]
+    first, rest = command.words[0], list(filter(None, command.words[1:]))
     names = {first, program, first.rpartition("/")[2]}
     if "/" in first and not first.startswith("/"):
         names.add(first[2:] if first.startswith("./") else f"./{first}")

@@ -217,8 +217,9 @@ class ShellState(ABC):
         self.note_change(name, is_exported=False)
         self.budget.spend(len(self.assigned) // _VARIABLES_PER_STEP)  # each later subshell copies them all
         loads_code = table.CODE_LOADING_VALUES.get(name)
+        picks_program = _PROGRAM_VARIABLE.fullmatch(name)
         for value in values or [Arg("", None)]:
-            if _PROGRAM_VARIABLE.fullmatch(name) or (loads_code and re.search(loads_code, value)):
+            if picks_program or (loads_code and re.search(loads_code, value)):
                 self.pick_program(name, value if values else "$" + name, span)
             self.look_for_subscript_code(value, span)
         earlier = () if self.context.certain else self.assigned.get(name, ())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from permission_system.policy.accesses import Search
@@ -101,8 +102,10 @@ def _grep(call: Invocation) -> Traversal | None:
         return not rules or not rules[0][1]
 
     follows = any(given.spelling == "-R" or given.spelling.startswith("--der") for given in call.options)
-    search = Search("", keeps, links="all" if follows else "none", advice="--exclude='{}'")
-    return Traversal(_printed_by_grep(call), lambda root: search._replace(root=root.real))
+    links: Literal["none", "all"] = "all" if follows else "none"
+    return Traversal(
+        _printed_by_grep(call), lambda root: Search(root.real, keeps, links=links, advice="--exclude='{}'")
+    )
 
 
 def _ripgrep(call: Invocation) -> Traversal:
@@ -229,8 +232,10 @@ def _find(call: Invocation, words: Sequence[str], action: GivenOption | None) ->
                 return is_acted_on(test)
             return not (prunes and is_known and any(expression.run(test)[1][each.at] for each in prunes))
 
-        search = Search(root.real, keeps, links=links, depth=_depth(call, "-maxdepth"), advice="! -name '{}'")
-        return search._replace(is_build_output=not is_acted_on(_unless_build_output))
+        names_output = any(map(BUILD_OUTPUT.fullmatch, call.values("-name", "-iname")))
+        is_build_output = names_output and not is_acted_on(_unless_build_output)
+        depth, advice = _depth(call, "-maxdepth"), "! -name '{}'"
+        return Search(root.real, keeps, links=links, depth=depth, advice=advice, is_build_output=is_build_output)
 
     files_only = call.values("-type") == ["f"] and not call.has("-o", "-not") and "!" not in words
     links: Literal["none", "files", "all"] = "all" if call.has("-L", "-follow") else "none" if files_only else "files"
@@ -248,11 +253,16 @@ class _FindExpression:
     """The expression of a `find` command, evaluated in three values, so that what is not known counts both ways."""
 
     def __init__(self, call: Invocation, words: Sequence[str]) -> None:
-        options = {given.at: given for given in call.options}
-        values = {given.at + 1 + at for given in call.options for at in range(len(given.values))}
-        self._terms: list[GivenOption | str] = [
+        self._call = call
+        self._words = words
+
+    @cached_property
+    def _terms(self) -> list[GivenOption | str]:
+        options = {given.at: given for given in self._call.options}
+        values = {given.at + 1 + at for given in self._call.options for at in range(len(given.values))}
+        return [
             options.get(at) or word
-            for at, word in enumerate(words)
+            for at, word in enumerate(self._words)
             if at in options or (word in FIND_OPERATORS and at not in values)
         ]
 
@@ -315,6 +325,8 @@ def _or(first: bool | None, second: bool | None) -> bool | None:
 def excluded_by_find(words: Sequence[str]) -> set[int]:
     """The places of the tests that leave files out: those under a `!`, or in a branch that only prunes."""
     excluded: set[int] = set()
+    if {"!", "-not", "-prune"}.isdisjoint(words):
+        return excluded
     negations, negated = [False], False
     branch_starts = [0]
     for at, word in enumerate(words):

@@ -22,10 +22,7 @@ class GivenOption:
     option: Option | None
     values: Sequence[str]
     at: int
-
-    @property
-    def spellings(self) -> Sequence[str]:
-        return self.option.spellings if self.option else (self.spelling,)
+    spellings: Sequence[str]  # all that the option has
 
 
 @dataclass(slots=True)
@@ -51,7 +48,8 @@ class Invocation:
         """Those of these options that appear, unless they lack their value."""
         if self.spellings.isdisjoint(spellings):
             return []
-        found = (each for each in self.options if not set(spellings).isdisjoint(each.spellings))
+        wanted = set(spellings)
+        found = [each for each in self.options if not wanted.isdisjoint(each.spellings)]
         return [each for each in found if each.values or not (each.option and each.option.roles)]
 
     def values(self, *spellings: str) -> list[str]:
@@ -146,7 +144,7 @@ def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[GivenO
             if place == len(word) or (option.roles if option else not word[place].isalpha()):
                 break
             if word.index(spelling[1]) == place - 1:
-                found.append(GivenOption(spelling, option, (), at))
+                found.append(GivenOption(spelling, option, (), at, option.spellings if option else (spelling,)))
         equals, attached = word[place:], word[place:].removeprefix("=")
     option = listed.get(spelling)
     values = [piece_of(word, attached)] if equals else []
@@ -155,7 +153,7 @@ def _read_option(usage: Usage, words: Sequence[str], at: int, found: list[GivenO
         missing = max(len(option.roles) - len(values), 0)
         end = _end_of_command(words, end) if "command" in option.roles else end + missing
         values += words[at + 1 : end]
-    found.append(GivenOption(spelling, option, values, at))
+    found.append(GivenOption(spelling, option, values, at, option.spellings if option else (spelling,)))
     return end
 
 
