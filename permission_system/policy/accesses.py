@@ -64,8 +64,6 @@ class Command:
     assignments: Sequence[str] = ()
     expands: bool = False
     """Whether any word is more than literal text."""
-    key: tuple[str, ...] | None = None
-    """Its words, if they are short and literal. What follows from such words alone is kept under this key."""
     effect: Effect = "read"
     line: str | None = None
     """The whole line, if the command's own words do not say all that it will do."""

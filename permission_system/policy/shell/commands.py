@@ -32,6 +32,7 @@ _EFFECT_OF_ROLE: dict[str, Callable[[str], Effect]] = {
     "printed": lambda name: "unknown" if is_secret_variable(name) else "read",
     "unknown": lambda _: "unknown",
 }
+_LONGEST_CACHED = 100
 _NO_FILES = ("text", "script")
 _KEY_AND_VALUE = lazy_pattern(r"([^=\s]*+)[=\s]*+(.*)", re.DOTALL)
 
@@ -60,7 +61,7 @@ def _read(usage: Usage, words: Sequence[str]) -> _Reading:
     return _Reading(call, _needs_rule(words[0], call), has_values, operands, traversal)
 
 
-_cached_reading = lru_cache(512)(_read)  # lines rarely repeat, but `cd src`, `git status` and `head -20` do
+_cached_reading = lru_cache(256)(_read)  # lines rarely repeat, but `cd src`, `git status` and `head -20` do
 
 
 class CommandReader(WrapperReader):
@@ -71,7 +72,8 @@ class CommandReader(WrapperReader):
         program = "permission_system" if "n_s" in first and _OWN_MODULE.fullmatch(first) else program_of(first)
         usage = usage_of(program, self.where.find_added)
         command = self.add_command(words, True, span, assignments)
-        reading = _cached_reading(usage, command.key) if command.key and command.words is words else _read(usage, words)
+        is_short_literal = not command.expands and command.words is words and len(command.plain) <= _LONGEST_CACHED
+        reading = _cached_reading(usage, tuple(words)) if is_short_literal else _read(usage, words)
         call, traits = reading.call, reading.call.usage.traits
         command.needs_rule &= reading.needs_rule
         if type(first) is Arg or self.context.placeholder:

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -159,7 +159,6 @@ class CommandRules(Rules):
         wildcards = {at: Wildcard(text) for at, text in self.texts.items()}
         self._all = Index(wildcards.items())
         self._strict = Index((at, wildcards[at]) for at in self.strict)
-        self._cached_last = lru_cache(512)(self._last_of_literal)  # lines rarely repeat, but simple commands do
         self._effects: dict[int, Effect | None] = {}  # None for an exact rule, whose words are the command's
         self._arranged: dict[int, ArrangedPattern] = {}
         # Ask and deny rules by their program ("" if it is a wildcard), then by the word after it ("" if no plain word).
@@ -177,12 +176,6 @@ class CommandRules(Rules):
 
     def last(self, command: Command) -> tuple[int, tuple[str, ...]]:
         """The last rule to match, and the command's further plain readings."""
-        return self._cached_last(command.key) if command.key and not command.assignments else self._last(command)
-
-    def _last_of_literal(self, words: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
-        return self._last(Command(" ".join(words), list(words), True, None))
-
-    def _last(self, command: Command) -> tuple[int, tuple[str, ...]]:
         plain, words = command.plain, command.words
         if not words:
             return -1, ()

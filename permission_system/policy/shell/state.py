@@ -22,7 +22,6 @@ Folders = tuple[WorkingFolder, ...]
 Exits = tuple[Folders, Folders]  # where the shell may be after a command has succeeded, and after it has failed
 
 _MAX_FOLDERS = 8
-_LONGEST_KEPT = 200
 _VARIABLES_PER_STEP = 100
 _PROGRAM_VARIABLE = lazy_pattern(table.PROGRAM_VARIABLES)
 _STEERING_VARIABLE = lazy_pattern(table.STEERING_VARIABLES)
@@ -152,8 +151,7 @@ class ShellState(ABC):
             words = [paths.fold_program(words[0]), *words[1:]]
         expands = Arg in map(type, words)
         plain = expansion.plain_reading(words) if expands else " ".join(words)
-        key = None if expands or len(plain) > _LONGEST_KEPT else tuple(words)
-        command = Command(plain, words, needs_rule and self.context.needs_rules, span, assignments, expands, key)
+        command = Command(plain, words, needs_rule and self.context.needs_rules, span, assignments, expands)
         self.budget.spend(1 + len(words), len(plain))
         self.accesses.append(command)
         self.commands.append(command)
