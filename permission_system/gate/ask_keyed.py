@@ -321,7 +321,8 @@ class KeyInLedger:
 
     def _new_entry(self, call: Call, state: str, now: float) -> Entry:
         space, key = self._grants.key_space, self._keyed.key
-        labels = {"callId": records.shown_call_id(call), "metadata": records.shown_metadata(call.metadata)}
+        metadata = records.shown_metadata(call.metadata, self._wait.masked())
+        labels = {"callId": records.shown_call_id(call), "metadata": metadata}
         identity = payload_json({"sessionId": space, "key": key, "requestId": call.request_id, **labels}).decode()
         id = keyed_calls.call_id_of(space, key)
         entry = Entry(id, KEYED_CALL.name, call.request_id, DURABLE, space, DURABLE, state, identity, now)
