@@ -10,7 +10,7 @@ validation:
   anchors: warn
 
 exclude_docs: |
-  /site_hooks.py
+  /site_*.py
   __pycache__/
 
 hooks: [docs/site_hooks.py]
@@ -30,7 +30,7 @@ theme:
       scheme: slate
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
@@ -43,8 +43,8 @@ plugins:
           paths: [., hookspecs, forwarding]
           options:
             preload_modules: [permission_system, permission_hookspecs]
+            extensions: [docs/site_griffe.py]
             docstring_style: null
-            filters: ["!^_", "!^model_config$"]
             heading_level: 3
             inherited_members: true
             line_length: 88
@@ -62,7 +62,7 @@ plugins:
 
 nav:
   - Start:
-      - index.md
+      - Introduction: index.md
       - getting-started.md
       - tutorials/coding-agent.md
       - tutorials/plugin.md

@@ -68,7 +68,9 @@ def on_files(files, config):
     return files
 
 
-def on_page_markdown(markdown, **_):
+def on_page_markdown(markdown, page=None, **_):
+    if page and NAMES.search(markdown):
+        page.meta["search"] = {"boost": 0.3}  # so that search shows the guides first
     markdown = NAMES.sub(lambda found: "\n\n".join(map(entry, names_from(found[1].split()))), markdown)
     markdown = re.sub(r"(?m)^<!-- index -->$", lambda _: index_of_names(), markdown)
     return re.sub(r"(?m)^<!-- commands -->$", lambda _: command_reference(), markdown)
@@ -156,7 +158,8 @@ def described(parent, name):
     yield f"```text\n{command.get_usage(context).removeprefix('Usage: ')}\n```"
     for paragraph in inspect.cleandoc(command.help).split("\n\n"):
         yield f"```text{paragraph[1:]}\n```" if paragraph.startswith("\b") else as_text(paragraph)
-    if options := [record for each in command.params if (record := each.get_help_record(context))]:
+    records = [each.get_help_record(context) for each in command.params]
+    if options := [record for record in records if record and record[1]]:
         rows = [f"| {as_option(usage)} | {as_text(meaning)} |" for usage, meaning in options]
         yield "\n".join(["| Option | Meaning |", "|---|---|", *rows])
     if isinstance(command, click.Group):
