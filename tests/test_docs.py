@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import jsonc
@@ -18,10 +19,14 @@ from support.tutorials import FILE_NAME, blocks
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
+# Reading these would be half of the type checker's work, so it skips those that no example imports itself.
+LARGE_LIBRARIES = {"alembic", "beartype", "cryptography", "langsmith", "openai", "psycopg", "sqlalchemy", "trio"}
+
 
 def check_transcript(text):
     for line in re.findall(r"^\$ (?:\w+=\S+ )*permission-system (.*)", text, re.MULTILINE):
-        words = shlex.split(re.split(r" -- | \| | && | > ", line)[0].rstrip("\\"), comments=True)
+        words = shlex.split(line.rstrip("\\"), comments=True)
+        words = list(takewhile(lambda word: word not in ("--", "|", "&&", ">"), words))
         command = cli
         while hasattr(command, "get_command") and words and not words[0].startswith("-"):
             command = command.get_command(None, words.pop(0))
@@ -30,9 +35,13 @@ def check_transcript(text):
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= options, line
 
 
-def type_errors(*files):
+def type_errors(config, *files):
     """As a user's own run reports them: with none of our settings, and nothing about the inside of our packages."""
-    options = ["--strict", "--config-file=", "--follow-imports=silent", "--cache-dir=.mypy_cache/examples"]
+    imported = {name for file in files for name in re.findall(r"^\s*(?:from|import) (\w+)", file.read_text(), re.M)}
+    unread = ",".join(f"{name}.*" for name in sorted(LARGE_LIBRARIES - imported))
+    sections = {unread: "skip", "openai.types.responses.*": "silent"}  # the Agents SDK's own signatures use these
+    config.write_text("[mypy]\n" + "".join(f"[mypy-{key}]\nfollow_imports = {how}\n" for key, how in sections.items()))
+    options = ["--strict", f"--config-file={config}", "--follow-imports=silent", "--cache-dir=.mypy_cache/examples"]
     command = [sys.executable, "-m", "mypy", *options, "--no-error-summary", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     return (done.stdout + done.stderr).splitlines()
@@ -76,7 +85,7 @@ def test_the_type_checker_passes_the_examples_and_knows_our_names(tmp_path):
     (tmp_path / "answers_follow_their_questions.py").write_text("\n".join(lines))
     (tmp_path / "misspelt.py").write_text("from permission_system import PermisionSystem\n")
 
-    errors = type_errors(*tmp_path.glob("*.py"), *(ROOT / "docs/examples").rglob("*.py"))
+    errors = type_errors(tmp_path / "mypy.ini", *tmp_path.glob("*.py"), *(ROOT / "docs/examples").rglob("*.py"))
 
     assert [error for error in errors if "misspelt.py" not in error] == []
     assert 'has no attribute "PermisionSystem"; maybe "PermissionSystem"' in errors[0]

@@ -52,15 +52,18 @@ def new_user(home, installer, python):
     for name, command in programs.items():
         (tools / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         (tools / name).chmod(0o755)
-    return {name: value for name, value in os.environ.items() if REACHES_THE_INDEX.fullmatch(name)} | {
-        "HOME": str(home),
-        "PATH": f"{tools}{os.pathsep}{os.defpath}",
-        "LANG": "C.UTF-8",
-        "PIPX_DEFAULT_PYTHON": python,
-        "PIP_CACHE_DIR": platformdirs.user_cache_dir("pip"),
-        "UV_PYTHON_DOWNLOADS": "never",
-        "UV_CACHE_DIR": run(*UV[:-1], "cache", "dir").stdout.strip(),
-    }
+    return (
+        {name: value for name, value in os.environ.items() if REACHES_THE_INDEX.fullmatch(name)}
+        | {
+            "HOME": str(home),
+            "PATH": f"{tools}{os.pathsep}{os.defpath}",
+            "LANG": "C.UTF-8",
+            "PIPX_DEFAULT_PYTHON": python,
+            "PIP_CACHE_DIR": platformdirs.user_cache_dir("pip"),
+            "UV_PYTHON_DOWNLOADS": "never",  # uv takes the python3 on the PATH
+            "UV_CACHE_DIR": run(*UV[:-1], "cache", "dir").stdout.strip(),
+        }
+    )
 
 
 @pytest.mark.timeout(900)

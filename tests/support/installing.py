@@ -27,7 +27,7 @@ def from_git(source):
     run("git", "add", ".", cwd=source)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     run("git", *identity, "commit", "--no-verify", "-m", "Copy", cwd=source)
-    return f"git+{source.as_uri()}"
+    return f"git+file://localhost{source}"  # the pip that comes with Python 3.11 wants a host in a named URL
 
 
 def copy_project(source):
