@@ -12,6 +12,7 @@ terminal shows by then. In both, `...` stands for any text, and ids, times, port
 """
 
 import getpass
+import os
 import re
 import socket
 import time
@@ -49,7 +50,8 @@ class Shell:
     """An interactive bash. Its prompt shows the number of the next command and the status of the last."""
 
     def __init__(self, tmux, environment):
-        variables = environment | {"TERM": "screen", "PS1": r"<\# $?>$ ", "VIRTUAL_ENV_DISABLE_PROMPT": "1"}
+        prompt = {"PS1": r"<\# $?>$ ", "VIRTUAL_ENV_DISABLE_PROMPT": "1"}
+        variables = environment | prompt | {"TERM": "screen", "HISTFILE": os.devnull}
         command = ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), "bash", "--norc"]
         self.pane = tmux.start(*command, cwd=environment["HOME"], width=200, height=50)
         self.pane.wait_for("<1 0>$")
