@@ -21,6 +21,7 @@ def main() -> None:
 
     _fill_closed_streams()
     _put_off_garbage_collection()
+    _skip_pydantic_plugins()
     from permission_system.cli import cli
 
     cli(prog_name="permission-system")
@@ -43,6 +44,29 @@ def _put_off_garbage_collection() -> None:
     gc.set_threshold(_FIRST_COLLECTION)
     gc.callbacks.append(restore)
     atexit.register(gc.freeze)  # registered first, so it runs last
+
+
+def _skip_pydantic_plugins() -> None:
+    """pydantic would search every installed package for plugins, and import those, before it builds the first model.
+
+    Its own switch, PYDANTIC_DISABLE_PLUGINS, still imports importlib.metadata, and would reach the programs that we
+    start. So its loader is replaced by one that finds nothing. If pydantic wants more of that module, it gets the real.
+    """
+    from importlib import import_module
+    from types import ModuleType
+
+    name = "pydantic.plugin._loader"
+
+    def from_real_loader(attribute: str) -> object:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        if sys.modules.get(name) is loader:
+            del sys.modules[name]
+        return getattr(import_module(name), attribute)
+
+    loader = ModuleType(name)
+    vars(loader).update(get_plugins=tuple, __getattr__=from_real_loader)
+    sys.modules.setdefault(name, loader)
 
 
 def _fill_closed_streams() -> None:

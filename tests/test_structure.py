@@ -80,6 +80,7 @@ LEDGER = {"sqlite3"}
 
 RUN_AND_LIST_MODULES = """
 import os, sys
+from contextlib import suppress
 from click.testing import CliRunner
 from permission_system.__main__ import main
 from permission_system.cli import cli
@@ -154,8 +155,11 @@ except SystemExit:
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("True True\n")
 
 
-def test_exec_hands_the_environment_on_unchanged(tmp_path):
-    (policy := tmp_path / "policy.json").write_text('{"permission": {"*": "allow"}}')
-    result = cli("exec", "--policy", policy, "env")
-    assert "PERMISSION_SYSTEM_HOME=" in result.stdout
-    assert "PYDANTIC_DISABLE_PLUGINS" not in result.stdout
+def test_a_command_does_not_search_the_installed_packages_for_pydantics_plugins():
+    assert cli("sessions").returncode == 0
+    assert modules_after("main()", "inbox", "--json") & {"pydantic", "importlib.metadata"} == {"pydantic"}
+
+
+def test_pydantic_still_gets_any_other_name_of_its_plugin_loader():
+    use = "with suppress(SystemExit): main()\n    from pydantic.plugin._loader import PYDANTIC_ENTRY_POINT_GROUP"
+    assert "pydantic.plugin" in modules_after(use, "--version")

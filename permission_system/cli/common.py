@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 import shutil
 import signal
@@ -28,7 +27,6 @@ T = TypeVar("T")
 
 COLOURS = {"allow": "green", "ask": "yellow", "defer": "yellow", "deny": "red"}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_PYDANTIC_PLUGINS_OFF = "PYDANTIC_DISABLE_PLUGINS"
 _LONGEST_CELL = 200
 _NARROWEST_COLUMN = 6
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
@@ -104,28 +102,12 @@ since_option = click.option(
 
 
 @contextmanager
-def without_pydantic_plugins() -> Iterator[None]:
-    """Keeps pydantic from searching every installed package for plugins, and from importing those, such as logfire.
-
-    It ends with the block, so a program that is started afterwards finds the environment as it was.
-    """
-    if _PYDANTIC_PLUGINS_OFF in os.environ:
-        yield
-        return
-    os.environ[_PYDANTIC_PLUGINS_OFF] = "__all__"
-    try:
-        yield
-    finally:
-        os.environ.pop(_PYDANTIC_PLUGINS_OFF, None)
-
-
-@contextmanager
 def open_ledger(as_json: bool) -> Iterator["Ledger"]:
     """These commands need no policy and no plugins, so a fault in those cannot keep anyone from answering."""
     from permission_system.ledger.database import Ledger
 
     try:
-        with without_pydantic_plugins(), Ledger() as ledger:
+        with Ledger() as ledger:
             yield ledger
     except Refusal as refusal:
         if as_json:

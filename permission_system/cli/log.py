@@ -14,7 +14,6 @@ from permission_system.cli.common import (
     moment,
     since_option,
     tenants_option,
-    without_pydantic_plugins,
 )
 from permission_system.policy.effects import EFFECTS, in_plain_words
 from permission_system.policy.paths import find_project
@@ -84,7 +83,6 @@ def _resolutions() -> tuple[str, ...]:
 @click.option("-n", "--last", type=click.IntRange(0), metavar="N", help="Show only the latest N decisions.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing decisions as they are made.")
 @click.option("--json", "as_json", is_flag=True, help="Print each whole entry as one line of JSON.")
-@without_pydantic_plugins()
 def log_command(
     project: str | None,
     session_id: str | None,

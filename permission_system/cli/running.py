@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 import click
 
 from permission_system import config
-from permission_system.cli.common import die_of, heeded, tenant_name, tidy_on_signals, warn, without_pydantic_plugins
+from permission_system.cli.common import die_of, heeded, tenant_name, tidy_on_signals, warn
 from permission_system.errors import PermissionSystemError
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def exec_command(
     """
     logging.getLogger("permission_system.gate").addHandler(logging.NullHandler())  # the denial says it all
     try:
-        with tidy_on_signals(), without_pydantic_plugins():
+        with tidy_on_signals():
             decision = _decide(shlex.join(words), policy, agent, tenant, inbox)
     except (PermissionSystemError, OSError) as error:
         warn(f"Permission denied (gate_error): {error}")
