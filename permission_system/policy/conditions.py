@@ -1,9 +1,8 @@
 """The `when` of a rule: an expression in CEL about a call. It is true, false, or cannot be evaluated."""
 
 import json
-import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 _CONDITIONS_KEPT = 4096
 
 # CEL's own `==` calls "1" and 1 unequal, and a tool may then take the text for the number. Ours has no answer for them.
-_EQUALITY = {"_==_": operator.eq, "_!=_": operator.ne}
 _NUMBERS = ["int", "uint", "double"]
 _OTHERS = ["string", "bool", "list<dyn>", "map<dyn,dyn>", "timestamp", "duration"]
 _COMPARABLE = [
@@ -26,10 +24,15 @@ _COMPARABLE = [
     *((each, "null") for each in [*_NUMBERS, *_OTHERS, "null"]),
     ("type<~A>", "type<~B>"),
 ]
-# `in` cannot be replaced in that way, so `input.a in [1, 2]` is rewritten to use `==`.
-_STRING = r"""\"(?:\\.|[^"\\])*+\"|'(?:\\.|[^'\\])*+'"""
-_LIST = rf"\[(?:{_STRING}|[\w\s.,-])*+](?!\s*[+.\[])"
-_IN_LIST = re.compile(rf"{_STRING}|(?:^|(?<=[(,&|?:]))\s*+([\w.]++)\s++in\s++({_LIST})")
+# CEL's `in` cannot be replaced in that way, so `a in b` is rewritten as a call of this function.
+_IS_IN = "_isIn"
+_TOKEN = r"""(?sx) //[^\n]*+
+    | [bB]?[rR] (?P<raw>"{3}|'{3}|["']) .*? (?P=raw)
+    | [bB]? (?P<quote>"{3}|'{3}|["']) (?:\\.|[^\\])*? (?P=quote)
+    | `[^`]*+` | \w++ | && | \|\| | [<>=!]= | ."""
+_OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
+_RELATIONS = ("in", "==", "!=", "<", "<=", ">", ">=")
+_LOOSER = (",", "?", ":", "&&", "||")  # what binds less tightly than a relation
 
 
 class Subject(NamedTuple):
@@ -94,8 +97,51 @@ def _outcome(condition: str, activation: "cel.Activation") -> bool | None:
 
 @lru_cache(_CONDITIONS_KEPT)
 def _compiled(condition: str) -> "cel.Expression":
-    strict = _IN_LIST.sub(lambda found: f"{found[2]}.exists(_, {found[1]} == _)" if found[1] else found[0], condition)
-    return _environment().compile(strict)
+    tokens = (found[0] for found in re.finditer(_TOKEN, condition) if not found[0].startswith("//"))
+    return _environment().compile(_with_strict_in(tokens))
+
+
+def _with_strict_in(tokens: Iterator[str]) -> str:
+    """Rewrites the tokens up to the bracket that closes them, or to their end."""
+    done = relation = end = ""  # `relation` is the text since the last looser operator, and `end` what closes its call
+    for token in tokens:
+        if token in (*_RELATIONS, *_LOOSER, *_CLOSING):
+            relation, end = relation + end, ""
+        if token in _CLOSING:
+            return done + relation + token
+        if token in _LOOSER:
+            done, relation = done + relation + token, ""
+        elif token == "in":
+            relation, end = f"{_IS_IN}({relation},", ")"
+        else:
+            relation += token + _with_strict_in(tokens) if token in _OPENING else token
+    return done + relation + end
+
+
+def _equal(one: object, other: object) -> bool:
+    """Raises TypeError where the answer turns on values of different types, at any depth."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_equal(item, other[key]) for key, item in one.items())
+    types = {type(one), type(other)}
+    if other is None or types == {int, float} or (len(types) == 1 and bytes not in types):
+        return one == other
+    raise TypeError("values of different types cannot be compared")
+
+
+def _is_in(value: object, items: Collection[object]) -> bool:
+    """An item of another type leaves it in doubt, unless some item is equal."""
+    doubt = None
+    for item in items:
+        try:
+            if _equal(value, item):
+                return True
+        except TypeError as error:
+            doubt = error
+    if doubt:
+        raise doubt
+    return False
 
 
 @cache
@@ -103,24 +149,27 @@ def _environment() -> "cel.Env":
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_strings
 
-    overloads = {name: [f"{name}({one},{other})" for one, other in _COMPARABLE] for name in _EQUALITY}
-    overloads["sqlEffect"] = ["sqlEffect(string)"]
-    functions: dict[str, Callable[..., object]] = {**_EQUALITY, "sqlEffect": sql_effect}
-    declared = [
-        {
-            "name": name,
-            "overloads": [
-                {"id": each, "signature": each, "return": "bool" if name in _EQUALITY else "string"}
-                for each in signatures
-            ],
-        }
-        for name, signatures in overloads.items()
-    ]
-    config = {"stdlib": {"exclude_functions": [{"name": name} for name in _EQUALITY]}, "functions": declared}
+    pairs = [f"{one},{other}" for one, other in _COMPARABLE]
+    memberships = [f"{one},{many}" for one in (*_NUMBERS, *_OTHERS, "null") for many in ("list<dyn>", "map<dyn,dyn>")]
+    # By name: the function, the types that it takes, and the type that it returns.
+    functions: dict[str, tuple[Callable[..., object], list[str], str]] = {
+        "_==_": (_equal, pairs, "bool"),
+        "_!=_": (lambda one, other: not _equal(one, other), pairs, "bool"),
+        _IS_IN: (_is_in, memberships, "bool"),
+        "sqlEffect": (sql_effect, ["string"], "string"),
+    }
+    declared = []
+    implementations: dict[str, Callable[..., object]] = {}
+    for name, (function, takes, returns) in functions.items():
+        signatures = [f"{name}({types})" for types in takes]
+        overloads = [{"id": each, "signature": each, "return": returns} for each in signatures]
+        declared.append({"name": name, "overloads": overloads})
+        implementations.update(dict.fromkeys(signatures, function))
+    config = {"stdlib": {"exclude_functions": [{"name": "_==_"}, {"name": "_!=_"}]}, "functions": declared}
     text, objects = cel.Type.STRING, cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
     return cel.NewEnv(
         config=cel.NewEnvConfigFromYaml(json.dumps(config)),
         variables=dict.fromkeys(Subject._fields, objects) | {"agent": text, "tenant": text},
         extensions=[ext_strings.ExtStrings()],
-        function_impls={each: functions[name] for name, signatures in overloads.items() for each in signatures},
+        function_impls=implementations,
     )

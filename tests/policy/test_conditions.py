@@ -68,6 +68,18 @@ def test_a_comparison_has_an_answer_only_for_a_number(amount, expected):
         ("input.a + 1 in [1, 2]", 1, True),
         ("input.a == '(b in [1])'", "(b in [1])", True),
         ("'a' in input", 0, True),
+        ("1 in input.a", ["1"], None),
+        ("1 in input.a", ["x", 1.0], True),
+        ("1 in input.a", [True], None),
+        ("1 in input.a", [], False),
+        ("1 in input.a", {"1": 0}, None),
+        ("-1 in input.a", list(range(20_000)), False),
+        ("!(input.a[0] in input.a[1] + [2])", ["2", []], None),
+        ("input.a.all(n, n in [1] + [2] || n == 3) ? 1 in [1] == true : false", [2, 3], True),
+        ("size([1 in input.a, {'k': 2 in input.a}]) == 2", [1], True),
+        ("'a in b' in input.a // it's in\n && '''it's in''' in input.a", ["a in b", "it's in"], True),
+        ("input.a == [1, 2]", ["1", "2"], None),
+        ("input.a != {'n': 1}", {"n": True}, None),
         ("input.a", "yes", None),
         ("input.b > 1", 5, None),
         ("has(input.b) && input.b > 1", 5, False),
@@ -283,6 +295,7 @@ def test_adding_a_rule_never_loosens_a_list(world, added, small, large):
 
 
 def test_check_takes_a_tenant_and_metadata(tmp_path):
+    pytest.importorskip("cel_expr_python")
     file = tmp_path / "policy.json"
     file.write_text(json.dumps({"permission": {"t": {"when": "tenant == metadata.owner", "action": "allow"}}}))
     done = cli("check", "--policy", file, "--tool", "t", "--tenant", "acme", "--metadata", '{"owner": "acme"}')
