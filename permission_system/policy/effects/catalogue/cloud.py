@@ -1,6 +1,7 @@
 """The three large clouds: aws, gcloud with gsutil and bq, and az.
 
-Their commands are named by convention, so a verb is proof. The exceptions are those whose answers hold credentials.
+Their commands are named by convention, so a verb is proof. The exceptions are those whose answers hold credentials, or
+configuration in which people keep them, such as a service's variables.
 """
 
 _AWS = (
@@ -17,14 +18,14 @@ _AWS_GETS = (
     "caller-identity|access-key-info|access-key-last-used|account-*|bucket-*|public-access-block|object-acl|"
     "object-tagging|object-attributes|object-retention|object-legal-hold|object-lock-configuration|user|user-policy|"
     "group|group-policy|role|role-policy|policy|policy-version|instance-profile|login-profile|credential-report|"
-    "open-id-connect-provider|saml-provider|resource-policy|key-policy|key-rotation-status|parameter|parameters|"
-    "parameters-by-path|parameter-history|document|log-events|log-group-fields|log-record|query-results|"
+    "open-id-connect-provider|saml-provider|resource-policy|key-policy|key-rotation-status|"
+    "log-events|log-group-fields|log-record|query-results|"
     "query-execution|metric-data|metric-statistics|dashboard|item|queue-*|topic-attributes|subscription-attributes|"
-    "template|template-summary|stack-policy|hosted-zone|hosted-zone-count|health-check|health-check-status|change|"
-    "distribution|invalidation|rest-api|rest-apis|api|apis|resources|routes|domain-names|alias|function-concurrency|"
+    "stack-policy|hosted-zone|hosted-zone-count|health-check|health-check-status|change|"
+    "invalidation|rest-api|rest-apis|api|apis|resources|routes|domain-names|alias|function-concurrency|"
     "function-url-config|layer-version-policy|event-source-mapping|repository|repository-policy|lifecycle-policy|"
-    "pipeline|pipeline-state|pipeline-execution|deployment|deployment-group|cost-*|trail|trail-status|event-selectors|"
-    "table|tables|database|databases|partitions|crawler|crawlers|work-group|console-output|execution-history|findings|"
+    "pipeline-state|pipeline-execution|deployment|deployment-group|cost-*|trail|trail-status|event-selectors|"
+    "table|tables|database|databases|partitions|crawler|crawlers|work-group|console-output|findings|"
     "detector|service-quota|web-acl|records|shard-iterator|send-quota|tag-keys|tag-values|compliance-*|public-key|"
     "certificate|server-certificate|ssh-public-key|service-last-accessed-*|context-keys-*|"
     "identity-verification-attributes|email-identity|send-statistics|sms-attributes|dnssec|resolver-*|domain-detail|"
@@ -42,17 +43,23 @@ _AWS_SHOWS_CREDENTIALS = (
     "list-functions|list-versions-by-function|list-api-keys|list-webhooks|list-apps|list-branches|list-connections|"
     "describe-channel|list-channels|describe-stream-key|describe-eks-anywhere-subscription|"
     "list-eks-anywhere-subscriptions|get-bucket-access-keys|describe-directories|describe-model|describe-training-job|"
-    "describe-processing-job|describe-transform-job|describe-input-device-thumbnail"
+    "describe-processing-job|describe-transform-job|describe-input-device-thumbnail|describe-stacks|"
+    "describe-stack-events|describe-stack-set|describe-change-set|describe-tasks|describe-jobs|describe-service|"
+    "describe-state-machine|describe-execution|list-distributions|list-commands|describe-apps"
 )
 _AWS_CHANGES = (
     "create-*|put-*|update-*|modify-*|start-*|stop-*|reboot-*|run-*|attach-*|detach-*|associate-*|register-*|"
     "authorize-*|enable-*|disable-*|tag-*|untag-*|send-*|set-*|add-*|copy-*|restore-*|invoke|publish|deploy|mb"
 )
 
+# `describe`, and any format but a choice of plain fields, print a whole resource with its variables and metadata.
+_GCLOUD_FIELD = r"name|id|status|state|zone|region|location|email|projectId|createTime|metadata\.name|status\.url"
+_GCLOUD_FIELDS = rf"(value|table|csv|json|yaml)\((({_GCLOUD_FIELD}),?\s*)+\)"
+_GCLOUD_FORMAT = f"--format= --format~(?!{_GCLOUD_FIELDS}$).*@unknown"
 _GCLOUD = (
     ":subcommands any* -h|--help --project= --account= --configuration= --billing-project= --region= --zone= "
-    "--location= --format= --filter= --flatten= --limit= --sort-by= --verbosity= --verbosity~debug@unknown -q|--quiet "
-    "--name= --prefix= --impersonate-service-account=@unknown --access-token-file=handed@unknown "
+    f"--location= {_GCLOUD_FORMAT} --filter= --flatten= --limit= --sort-by= --verbosity= --verbosity~debug@unknown "
+    "-q|--quiet --name= --prefix= --impersonate-service-account=@unknown --access-token-file=handed@unknown "
     "--flags-file=read@unknown --log-http@unknown"
 )
 # Groups in which no command has the name of another group.
@@ -83,17 +90,19 @@ _AZ = (
 _AZ_GROUPS = (
     "account|group|resource|provider|feature|tag|lock|policy|role|assignment|definition|ad|user|sp|app|member|identity|"
     "vm|vmss|image|disk|snapshot|extension|network|vnet|subnet|nsg|rule|nic|public-ip|lb|dns|private-dns|zone|"
-    "record-set|route-table|application-gateway|private-endpoint|storage|container|blob|share|file|queue|table|aks|"
-    "nodepool|acr|repository|webapp|functionapp|appservice|plan|containerapp|revision|deployment|operation|sub|slot|"
+    "record-set|route-table|application-gateway|private-endpoint|storage|blob|share|file|queue|table|aks|"
+    "nodepool|acr|repository|webapp|functionapp|appservice|plan|revision|operation|sub|slot|"
     "sql|server|db|firewall-rule|postgres|mysql|flexible-server|cosmosdb|database|redis|keyvault|key|certificate|"
     "monitor|activity-log|metrics|alert|log-analytics|workspace|servicebus|eventhubs|namespace|topic|cognitiveservices|"
-    "consumption|usage|cloud|devops|project|pipelines|runs|build|repos|pr|boards|work-item|iteration|area|team|bicep|"
+    "consumption|usage|cloud|devops|project|runs|build|repos|pr|boards|work-item|iteration|area|team|bicep|"
     "management-group|availability-set|sig|image-definition|image-version|peering|vnet-gateway|nat|gateway|route|"
     "firewall|bastion|watcher|front-door|traffic-manager|cdn|profile|endpoint|a|cname|txt|ip-config|address-pool|probe|"
     "network-rule|fs|directory|manifest|replication|env|replica|job|staticwebapp|elastic-pool|mi|parameter|mongodb|"
     "collection|diagnostic-settings|action-group|autoscale|eventhub|subscription|budget|billing|advisor|recommendation|"
     "backup|vault|item|signed-in-user|owner|permission|artifacts|wiki|ref|reviewer|cluster|model"
 )
+# These list their variables and parameters, except as a table. `az storage container` shares the name of one.
+_AZ_CONFIGURED = "az container|containerapp|deployment|pipelines"
 _AZ_QUERY = (
     "@query :inert data* --show-secrets@unknown --include-secrets@unknown --organization|--org=@unknown "
     "--blob-endpoint=@unknown --blob-url=@unknown --file-endpoint=@unknown --queue-endpoint=@unknown "
@@ -117,16 +126,19 @@ COMMANDS = {
     "aws * change-resource-record-sets": "@publish --change-batch=url --change-batch~.*DELETE.*@destroy",
     "gcloud": _GCLOUD,
     f"gcloud {_GCLOUD_GROUPS}": ":group",
-    "gcloud list|describe|get-iam-policy|get-ancestors|get-server-config|get-serial-port-output|list-tags|"
-    "list-instances|ls|du|read|log": _GCLOUD_QUERY,
-    "gcloud version|help|topic|info": "@read text*",
+    "gcloud get-iam-policy|get-ancestors|get-server-config|get-serial-port-output|list-tags|list-instances|ls|du|read|"
+    "log,gcloud run read": f"{_GCLOUD_QUERY} --format=",
+    "gcloud list,gcloud run|scheduler|workflows|jobs list": _GCLOUD_QUERY,
+    "gcloud describe,gcloud run|scheduler|workflows|jobs describe": f"text* {_GCLOUD_FORMAT} "
+    f"--format~{_GCLOUD_FIELDS}@query",
+    "gcloud version|help|topic|info": "@read text* --format=",
     "gcloud config|auth|run|scheduler|workflows|jobs": ":subcommands",
     "gcloud config configurations,gcloud run services|revisions|jobs|executions|regions|logs,"
     "gcloud scheduler jobs": ":group",
-    "gcloud config list|get|get-value|describe,gcloud auth list": "@read text* --all ~.*(password|token).*@unknown",
-    "gcloud run|scheduler|workflows|jobs list|describe,gcloud run read": _GCLOUD_QUERY,
+    "gcloud config list|get|get-value|describe,gcloud auth list": "@read text* --all --format= "
+    "~.*(password|token).*@unknown",
     "gcloud create|update|deploy|submit|start|stop|resize|enable|patch|publish|add-iam-policy-binding,"
-    "gcloud run deploy|update": "@publish",
+    "gcloud run deploy|update": "@publish --format=",
     "gcloud rsync": "any* --delete-unmatched-destination-objects@destroy --dry-run",
     "gcloud delete|rm|destroy": "@destroy :exact",
     "gsutil": ":subcommands any* -m -q -u= -h= -o=@unknown -i=@unknown",
@@ -142,12 +154,16 @@ COMMANDS = {
     "az list|show|exists|list-locations|list-sizes|list-skus|list-usage|list-ip-addresses|list-runtimes|list-deleted|"
     "list-versions|list-editions|list-usages|show-usage|show-tags|get-versions|get-upgrades|get-instance-view|"
     "check-name": _AZ_QUERY,
+    _AZ_CONFIGURED: ":subcommands",
+    f"{_AZ_CONFIGURED} group|sub|operation|slot|revision|replica|env|job|runs|build|definition": ":group",
+    f"{_AZ_CONFIGURED} list|show|exists": "data* -o|--output=data -o~table@query -o~(?!table$).*@unknown "
+    "--query=data@unknown --account-name=data@query --auth-mode=data",
     "az version": "@read text*",
     "az secret": ":subcommands",
     "az secret list-versions": _AZ_QUERY,
     # A key vault's list holds names only.
     "az secret list": "text* --vault-name=data@query",
-    "az create|update|start|stop|restart|deallocate|deploy|scale|upgrade|upload|up": "@publish --mode= "
-    "--mode~(?i)complete@destroy",
-    "az delete|purge|delete-batch": "@destroy :exact",
+    "az create|update|start|stop|restart|deallocate|deploy|scale|upgrade|upload|up,"
+    f"{_AZ_CONFIGURED} create|update|start|stop|restart|up": "@publish --mode= --mode~(?i)complete@destroy",
+    f"az delete|purge|delete-batch,{_AZ_CONFIGURED} delete": "@destroy :exact",
 }

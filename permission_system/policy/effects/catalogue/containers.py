@@ -23,7 +23,8 @@ _LOGS = "@read text* -f|--follow -n|--tail= -t|--timestamps --since= --until= --
 # Without a template that picks other fields, it prints the environment.
 _FIELD = (
     r"\{\{-?\s*(end|((json|range)\s+)?\.(Id|ID|Name|Image|Created|RestartCount|Mounts|Size|Os|Architecture|Repo\w+|"
-    r"IPAddress|State|NetworkSettings|HostConfig|Config\.(Image|Labels|ExposedPorts|User|WorkingDir))(\.\w+)*)\s*-?}}"
+    r"IPAddress|State|NetworkSettings|HostConfig\.(?!LogConfig|Mounts)\w+|"
+    r"Config\.(Image|Labels|ExposedPorts|User|WorkingDir))(\.\w+)*)\s*-?}}"
 )
 _TEMPLATE = rf"(?=.*\{{)([^{{]|{_FIELD})++"
 _INSPECT = f"text* -f|--format= -f~{_TEMPLATE}@read -f~(?!{_TEMPLATE}$).*@unknown --type= -s|--size"
@@ -43,11 +44,14 @@ COMMANDS = {
     f"{_DOCKER} *": "any* -f|--force -a|--all --filter=",
     f"{_DOCKER} container|image|volume|network|system|context|buildx|builder|manifest,"
     "docker service|stack|node|secret|config|plugin|swarm,podman pod|machine": ":subcommands -f|--force -a|--all",
-    f"{_DOCKER} ps|images|info|version|stats|history|port|diff|events,{_DOCKER} container ls|list|ps|stats|port|diff,"
-    f"{_DOCKER} image ls|list|history,{_DOCKER} volume|network|context ls|list|inspect,{_DOCKER} system df|info|events,"
+    f"{_DOCKER} ps|images|info|version|stats|port|diff|events,{_DOCKER} container ls|list|ps|stats|port|diff,"
+    f"{_DOCKER} image ls|list,{_DOCKER} volume|network|context ls|list,{_DOCKER} network|context inspect,"
+    f"{_DOCKER} system df|info|events,"
     "docker context show,docker buildx|builder ls|du|version|inspect,docker service|stack|node ls|ps,"
-    "docker stack services,docker node|plugin|secret inspect,docker secret|config|plugin ls,"
+    "docker stack services,docker node|secret inspect,docker secret|config|plugin ls,"
     "podman pod|machine ls|list|ps": _LISTS,
+    # These show an image's variables and build arguments, and the options of a mount.
+    f"{_DOCKER} history,{_DOCKER} image history,{_DOCKER} volume inspect": "text*",
     f"{_DOCKER} help": "@read text*",
     f"{_DOCKER} top,{_DOCKER} container top": "1@read text*",
     f"{_DOCKER} logs,{_DOCKER} container logs,docker service logs": _LOGS,

@@ -31,8 +31,8 @@ COMMANDS = {
     f"-F~{_MUTATION}@publish -F~[^=]*=@.*@unknown -f~{_DELETION}@destroy",
     "gh status,gh run view,"
     "gh pr|issue|discussion|repo|release|workflow|gist|project|ruleset|codespace list|ls|view,"
-    "gh pr|issue status,gh pr diff|checks,gh run watch,gh label|cache|secret|variable|org|ssh-key|gpg-key list|ls,"
-    "gh variable get,gh project field-list|item-list,gh ruleset check,gh search code|commits|issues|prs|repos,"
+    "gh pr|issue status,gh pr diff|checks,gh run watch,gh label|cache|secret|org|ssh-key|gpg-key list|ls,"
+    "gh project field-list|item-list,gh ruleset check,gh search code|commits|issues|prs|repos,"
     "gh extension search,glab mr|issue|repo|release|ci|pipeline|incident list|ls|view,glab mr diff|approvers|issues,"
     "glab ci status|trace,glab label|schedule list,glab repo search|contributors": _QUERY,
     "gh run list|ls": f"{_QUERY} -w|--workflow=",

@@ -12,8 +12,8 @@ COMMANDS = {
     "terraform|tofu version,terraform|tofu workspace show": "@read text* -json",
     "terraform|tofu providers": "0@query text*",
     "terraform|tofu state list,terraform|tofu workspace list": "@query text* -id=",
-    # Sensitive values are hidden, except in JSON.
-    "terraform|tofu show,terraform|tofu state show": "@query maybe* -json@unknown",
+    # They print the state, and hide only the values that somebody has marked as sensitive.
+    "terraform|tofu show,terraform|tofu state show": "maybe*",
     "terraform|tofu fmt": "@edit changed* -recursive -diff -list=? -write=? -check@read",
     f"{_TERRAFORM} validate|graph": "@check",
     f"{_TERRAFORM} plan": "@check -destroy",
@@ -27,7 +27,8 @@ COMMANDS = {
     "pulumi": ":subcommands local* -C|--cwd=folder -s|--stack= --show-secrets@unknown -j|--json",
     "pulumi stack|config|plugin": ":subcommands",
     "pulumi version,pulumi plugin ls": "@read text*",
-    "pulumi whoami,pulumi stack ls|history": "@query text* -a|--all",
+    "pulumi whoami,pulumi stack ls": "@query text* -a|--all",
+    "pulumi stack history": "text*",  # as JSON it has each update's configuration
     "pulumi preview": "@check",
     "pulumi up|update": "@publish :exact -y|--yes@destroy",
     "pulumi destroy|down|cancel": "@destroy :exact",

@@ -12,7 +12,9 @@ COMMANDS = {
     "wrangler d1|kv|r2|pages|deployments|secret,supabase db|projects|migration|functions,"
     "vercel domains|project": ":subcommands",
     "wrangler kv namespace|key,wrangler r2 bucket|object,wrangler pages project": ":group",
-    "fly|flyctl status|logs|releases,fly|flyctl apps|machine|machines|volumes|secrets|regions|ips|certs|orgs list,"
+    # As JSON, a machine comes with its variables.
+    "fly|flyctl status,fly|flyctl machine|machines list": "@query text* -a|--app= --all",
+    "fly|flyctl logs|releases,fly|flyctl apps|volumes|secrets|regions|ips|certs|orgs list,"
     "heroku apps|apps:info|ps|logs|releases|addons|domains|pg:info|status|whoami,vercel ls|list|whoami,"
     "vercel domains|project ls,netlify status|sites:list,wrangler whoami,"
     "wrangler d1|kv|r2|pages|deployments|secret list,supabase projects|migration|functions list,"
