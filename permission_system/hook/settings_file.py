@@ -26,7 +26,7 @@ class InstallError(PermissionSystemError):
 
 
 class HookEntry(NamedTuple):
-    """One hook in a host's settings, anyone's. They are laid out as event, group, handler."""
+    """One hook in a host's settings, ours or another program's. Each event has groups, and each group has handlers."""
 
     event: str
     group_index: int
@@ -36,6 +36,7 @@ class HookEntry(NamedTuple):
 
     @property
     def is_for_every_tool(self) -> bool:
+        """Whether the hook runs for every tool, and not only for those that a matcher names."""
         return self.group.get("matcher") in (None, "", "*")
 
     def ours(self, host_name: str) -> re.Match[str] | None:
@@ -65,6 +66,7 @@ class SettingsFile:
 
     @property
     def changed(self) -> bool:
+        """Whether saving would change the file."""
         return (self.text, self.has_bom) != (self.original, self._had_bom)
 
     def delete(self) -> None:
@@ -72,6 +74,7 @@ class SettingsFile:
         self.text, self.is_deleted = "", True
 
     def refusal(self, cause: object) -> InstallError:
+        """The error to raise when the file cannot be edited. It names the file and the cause."""
         return InstallError(f"{self.path} was left as it is: {cause}")
 
     def load(self) -> dict[str, Any]:
@@ -85,6 +88,7 @@ class SettingsFile:
         return settings
 
     def hooks(self) -> list[HookEntry]:
+        """Every hook in the file, whichever program it runs."""
         return [
             HookEntry(event, at, index, group, handler)
             for event, groups in self.load().get("hooks", {}).items()
@@ -94,20 +98,24 @@ class SettingsFile:
         ]
 
     def our_hooks(self, host_name: str) -> list[HookEntry]:
+        """The hooks that run permission-system for this host."""
         return [entry for entry in self.hooks() if entry.ours(host_name)]
 
     def diff(self) -> list[str]:
+        """The lines that saving would remove and add, each beginning with `-` or `+`."""
         lines = difflib.unified_diff(self.original.splitlines(), self.text.splitlines(), n=0, lineterm="")
         mark = ["-(the byte order mark)"] if self.has_bom != self._had_bom else []
         return mark + [line for line in list(lines)[2:] if not line.startswith("@@")]
 
     def check_writable(self) -> None:
+        """Raises `InstallError` if the file is read-only, or if another program has changed it since it was read."""
         if self._read() != self._stored:
             raise self.refusal("another program has just changed it; try again")
         if self._stored is not None and not (os.access(self.path, os.W_OK) and self.path.stat().st_mode & stat.S_IWUSR):
             raise self.refusal("it is read-only")
 
     def save(self) -> None:
+        """Write the text to the file, keeping its owner, mode and links."""
         if self.is_deleted:
             self.path.unlink()
             return

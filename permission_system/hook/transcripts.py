@@ -24,7 +24,7 @@ _project_of = lru_cache(256)(find_project)
 
 
 class Transcript:
-    """Follows a host's transcript from its present end. A missing or unreadable one just has no news."""
+    """Reads the records that a host adds to its transcript from now on. A missing or unreadable file yields none."""
 
     def __init__(self, path: str | None) -> None:
         self._path = path or ""
