@@ -20,7 +20,7 @@ from permission_system.inbox.shown import shown_prompt
 from permission_system.plugin_manager import PluginError
 from permission_system.plugins.notifier import Notifier, Waiting
 from permission_system.session import Session
-from permission_system.text import end_of, one_line
+from permission_system.text import end_of, lazy_pattern, one_line
 
 if TYPE_CHECKING:
     from apprise import Apprise
@@ -32,7 +32,7 @@ _WEEK = 7 * 24 * 3600.0
 LONGEST_TEXT = 400
 
 # Chat services act on these even in what Apprise calls plain text, and they share no way of escaping them.
-_MARKUP = re.compile(
+_MARKUP = lazy_pattern(
     r"""  <(?=[^\s<]) | &(?=\#?\w+;) | \\(?=[^\w\s]|_)        # HTML, Slack's <!channel>, and escapes
         | @(?=\S) | (?<!\S)[\#~](?=\w) | :(?=[\w+-]+:)       # mentions, channels and emoji
         | \](?=[(\[:]) | :(?=//)                             # links
@@ -41,7 +41,7 @@ _MARKUP = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 # These act only in pairs: emphasis, code, striking out and spoilers.
-_PAIRED_MARKUP = [re.compile(each) for each in (r"\*+", r"__+|(?<![^\W_])_|_(?![^\W_])", "`+", "~+", r"\|\|+")]
+_PAIRED_MARKUP = [lazy_pattern(each) for each in (r"\*+", r"__+|(?<![^\W_])_|_(?![^\W_])", "`+", "~+", r"\|\|+")]
 _TO_FULL_WIDTH = {code: code + 0xFEE0 for code in range(ord("!"), ord("~") + 1)}
 _LOOK_ALIKES = _TO_FULL_WIDTH | {ord("."): ord("\N{ONE DOT LEADER}"), ord(" "): ord("\N{NO-BREAK SPACE}")}
 

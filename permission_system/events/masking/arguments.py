@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from permission_system.events.masking.names import compiled, is_placeholder, is_secret, looks_random, secrecy, word_set
-from permission_system.text import Span
+from permission_system.text import Span, lazy_pattern
 
 Place = tuple[int, int, int]  # an argument's index, and the secret's start and end in it
 
@@ -21,6 +21,7 @@ _PROGRAMS = {
     "mysql,mysqldump,mysqladmin,mysqlimport,mysqlsh,mysqlcheck,mysqlpump,mysqlshow,mysqlbinlog,mariadb,mariadb-dump,"
     "mariadb-admin,7z,7za,7zz,rar,unrar": r"(?:-h?p(?!\x1f)|password\x1f)(.+)",
     "sshpass,login,mongo,mongosh,mongodump,mongorestore,mongoexport,mongoimport,useradd,usermod,twine,cqlsh,rdesktop,"
+    "psexec,beeline,ncftp,ncftpget,ncftpput,"
     "cypher-shell,rabbitmqadmin,unlock-keychain,create-keychain,poetry publish": _option("-p"),
     "uv publish": _option("-[pt]"),
     "vercel,doctl,codecov,influx": _option("-t"),
@@ -39,6 +40,9 @@ _PROGRAMS = {
     + "|"
     + _option("--oauth2-bearer"),
     "http,https,xh": _option("-a|--auth", r"(?:[^:]*+:)?(.+)"),
+    "ab": _option("-[AP]", r"[^:]*+:(.+)"),
+    "hey,oha": _option("-a", r"[^:]*+:(.+)"),
+    "schtasks": r"(?i:/r?p)\x1f(.+)",
     "smbclient,rpcclient": _option("-U|--user", r"[^%]*+%(.+)"),
     "lftp": _option("-u", r"[^,]*+,(.+)"),
     "sqlplus": r"\w++/([^@\x1f]+)",
@@ -57,8 +61,8 @@ _OPERANDS = {
     for position, programs in {
         1: "ConvertTo-SecureString,vault login,operator unseal,wandb login,cargo login,snyk auth,setapikey,"
         "set-initial-password,openssl passwd,github-oauth,gitlab-token",
-        2: "add_user,change_password,wpa_passphrase,cf auth,cloudflared service,http-basic",
-        3: "htpasswd,-setairportnetwork",
+        2: "add_user,change_password,wpa_passphrase,cf auth,cloudflared service,http-basic,net user",
+        3: "htpasswd,-setairportnetwork,isql,net use",
         5: "mc alias",
     }.items()
     for program in programs.split(",")
@@ -80,13 +84,13 @@ HINTS = frozenset(
 )
 """In lower case. With a name that says "secret", these are all that can make an argument one."""
 
-_WRAPPERS_OWN = re.compile(r"-.*|[\d.]++[smh]?")
-_ASSIGNMENT = re.compile(r"\w++\+?=")
-_NAMED = re.compile(r"(?:\$env:)?([\w.\[\]/:@-]{1,200}?)(?:\+?=|:=)(?:([\w.-]{1,200}+)=(?!=|$))?")
-_HEADER = re.compile(r"([\w-]{1,80}+):\ *+(?:(?i:bearer|basic|token|digest|bot|api-?key)\ ++)?")
-_NEXT_FIELD = re.compile(r"[&,][\w.\[\]-]{1,40}+=[^=]")
-_OPTION = re.compile(r"--?[A-Za-z][\w.-]++")
-_READS_SECRET = re.compile(
+_WRAPPERS_OWN = lazy_pattern(r"-.*|[\d.]++[smh]?")
+_ASSIGNMENT = lazy_pattern(r"\w++\+?=")
+_NAMED = lazy_pattern(r"(?:\$env:)?([\w.\[\]/:@-]{1,200}?)(?:\+?=|:=)(?:([\w.-]{1,200}+)=(?!=|$))?")
+_HEADER = lazy_pattern(r"([\w-]{1,80}+):\ *+(?:(?i:bearer|basic|token|digest|bot|api-?key)\ ++)?")
+_NEXT_FIELD = lazy_pattern(r"[&,][\w.\[\]-]{1,40}+=[^=]")
+_OPTION = lazy_pattern(r"--?[A-Za-z][\w.-]++")
+_READS_SECRET = lazy_pattern(
     r"(?:^| )(?:--[\w-]*(?:password|token)-stdin|--with-token|--passphrase-fd|--stdin|chpasswd|kinit|sudo -S"
     r"|secrets? (?:set|put|create|versions add)|vercel env add)(?: |$)"
 )
@@ -187,6 +191,10 @@ def _next_program(current: str, arguments: Sequence[str], index: int) -> str | N
 def _is_operand(name: str, operands: int, arguments: Sequence[str], index: int) -> bool:
     if name == "htpasswd":  # its last, and only with -b
         return index == len(arguments) - 1 and any(re.fullmatch(r"-\w*b\w*", each) for each in arguments[:8])
+    if name.startswith("net "):  # its options begin with a slash, and a drive's letter may come before the share
+        before = [each for each in arguments[max(index - 8, 0) : index] if not each.startswith("/")]
+        follows = before[-2:-1] == ["user"] if name == "net user" else before[-1].startswith("\\")
+        return follows and not arguments[index].startswith("/") and not is_placeholder(arguments[index])
     is_setting = name == "vault login" and _ASSIGNMENT.match(arguments[index])
     return operands == _OPERANDS[name] and not (is_setting or is_placeholder(arguments[index]))
 

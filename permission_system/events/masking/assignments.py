@@ -16,10 +16,10 @@ from permission_system.events.masking.names import (
     looks_random,
     secrecy,
 )
-from permission_system.text import Span
+from permission_system.text import Span, lazy_pattern
 
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
-_REST_OF_NAME = re.compile(r"[A-Za-z0-9_.-]*+")
+_REST_OF_NAME = lazy_pattern(r"[A-Za-z0-9_.-]*+")
 _SECRET_PARAMETERS = ("key", "sig", "signature", "auth")
 _LOOK_BACK = 120
 _GROUP_LOOK_BACK = 300
@@ -92,6 +92,9 @@ _KUBERNETES_VALUE = r"(?m:^(\ ++)[\w.-]++:\ ++(?:[|>]-?\r?\n\ ++([^\n]++(?:\n\1\
 _ROWS = r"""[\w\s,"`]{0,300}+\)\s*+(?i:values)\s*+(?P<tuples>(?:\((?:'[^']*+'|[^()']|\(\))*+\)[\s,]*+)++)
     | [\w\ ,]{0,300}(?<=\ )=\ (?P<tuple>["'][^\n]*+) | (?:,\w++){0,30}+\r?\n(?P<lines>(?:[^,\n]*+,[^\n]*+\n?)++)"""
 _CELL = r"""\s*+('[^']*+'|"[^"]*+"|(?:[^,()'"\r\n]|\(\))*+)\s*+(,?)"""
+_REST_OF_CELL = r"[`*]{0,2}+\ *+(?=\|)"
+_TABLE_BODY = r"[^\n]{0,300}+\n\ *+\|[-:|\ ]++\r?\n((?:\ *+\|[^\n]*+\n?)++)"
+_TABLE_CELL = r"\|\ *+`?([^\s|`]++)`?\ *+(?=\|)"
 
 
 class KeyName(NamedTuple):
@@ -291,6 +294,9 @@ def grouped_secrets(text: str, names: Iterable[KeyName]) -> Iterator[Span]:
             read = section.end()
             members = compiled(_MEMBER).finditer(text, *section.span(section.lastindex or 0))
             yield from (each.span(2) for each in members if looks_generated(each[2]) and secrecy(f"{each[1]}_token"))
+        elif table := _markdown_secrets(text, name):
+            read = table[-1][1]
+            yield from table
         elif (column := _column(text, name)) and (rows := compiled(_ROWS).match(text, name.end)):
             read = rows.end()
             yield from _cells(text, rows, column - 1)
@@ -301,6 +307,21 @@ def _kubernetes_values(text: str, start: int, end: int) -> Iterator[Span]:
         for value in compiled(_KUBERNETES_VALUE).finditer(text, *data.span(2)):
             if not is_placeholder(value[value.lastindex or 0].strip("\"'")):
                 yield value.span(value.lastindex or 0)
+
+
+def _markdown_secrets(text: str, name: KeyName) -> list[Span]:
+    """For a name that fills a cell of a Markdown table: the column below it if it is a heading, else the next cell."""
+    if not (rest := compiled(_REST_OF_CELL).match(text, name.end)):
+        return []
+    before = text[max(name.start - _GROUP_LOOK_BACK, 0) : name.start].rpartition("\n")[2]
+    if not before.lstrip().startswith("|"):
+        return []
+    if body := compiled(_TABLE_BODY).match(text, rest.end()):
+        in_column = compiled(rf"(?m:^\ *+(?:\|[^|\n]*+){{{before.count('|') - 1}}}){_TABLE_CELL}")
+        cells = list(in_column.finditer(text, *body.span(1)))
+    else:
+        cells = list(filter(None, [compiled(_TABLE_CELL).match(text, rest.end())]))
+    return [cell.span(1) for cell in cells if looks_random(cell[1])]
 
 
 def _column(text: str, name: KeyName) -> int:

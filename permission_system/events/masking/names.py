@@ -4,6 +4,8 @@ import re
 from enum import IntEnum
 from functools import cache, lru_cache
 
+from permission_system.text import lazy_pattern
+
 
 class Secrecy(IntEnum):
     """How surely a name says that its value is a secret."""
@@ -24,11 +26,11 @@ def compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.VERBOSE | re.DOTALL)
 
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST_NAME = 120
 
 # These say "secret" even at the end of a longer word, as in PGPASSWORD.
-_SECRET_WORD = re.compile(
+_SECRET_WORD = lazy_pattern(
     r"""(?:pass(?:words?|wd|phrase|code)|secrets?|token|credentials?|authorization|cookies?|mnemonic|seedphrase
       |(?:api|access|account|app|auth|license|master|priv|private|secret|signing)keys?
       |(?:admin|bind|db|key|root|ssh|store|user|smtp|mysql|pg)(?:pass|pwd?)|(?:require|master)(?:pass|auth))$""",
@@ -82,7 +84,7 @@ HINTS = word_set(
 """In lower case. A name that says "secret" holds one of these."""
 
 # A switch, a reference to a secret that is kept elsewhere, a gap for the reader to fill, or a path.
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"""(?i:(?:bearer|basic|token)\ )?(?:
       (?i:true|false|yes|no|on|off|none|null|nil|undefined|required|optional|include|omit|same-origin|inherit) | [01]
     | [\W_]{0,3} | [*.…\0]++ | \$[A-Z_][A-Z0-9_]*+ | \$\d | \$env:\w++ | \$(?P<variable>[a-z]\w*+) | \$\([^()]*+\)
@@ -92,10 +94,10 @@ _PLACEHOLDER = re.compile(
     | [\w./-]{1,200}\.(?:json|pem|key|txt|ya?ml|env|p12|crt|py))""",
     re.VERBOSE,
 )
-_PLAIN_WORDS = re.compile(
+_PLAIN_WORDS = lazy_pattern(
     r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}(?![a-z]))|OAuth|T$|[\W_]++(?:[a-zA-Z](?![a-zA-Z]))?)*+"
 )
-_NUMBERED_WORDS = re.compile(r"(?:(?:[a-z]{0,20}+|[A-Z]{1,20}+|(?:[A-Z][a-z]{2,20}+)++)\d{0,8}+(?:[\W_]++|$))*+")
+_NUMBERED_WORDS = lazy_pattern(r"(?:(?:[a-z]{0,20}+|[A-Z]{1,20}+|(?:[A-Z][a-z]{2,20}+)++)\d{0,8}+(?:[\W_]++|$))*+")
 
 
 def is_secret(name: str, value: str) -> bool:
