@@ -122,7 +122,7 @@ def reached(search: Search, hints: Sequence[str], project: str) -> Iterator[str]
         return
     if not os.path.isdir(root):
         yield root
-    pending = [(root, _inherited(root) if search.skips == "ignored" else None, bool(_among(hints, root)), 1)]
+    pending = [(root, _inherited(root) if search.skips != "nothing" else None, bool(_among(hints, root)), 1)]
     followed: set[str] = set()
     left = MAX_SEARCHED
     while pending:
@@ -177,6 +177,8 @@ def _is_taken(search: Search, path: str, start: int, is_folder: bool, ignores: l
     ignored = _ignoring(ignores or [], path + "/" * is_folder)
     if False in ignored:
         return True
+    if search.skips == "gitignored":  # ripgrep's own files may bring a file back, but hide none
+        ignored = _ignoring([each for each in ignores or [] if each.is_gits], path + "/" * is_folder)
     return True not in ignored and (search.hidden or not path.rpartition("/")[2].startswith("."))
 
 

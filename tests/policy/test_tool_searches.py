@@ -65,6 +65,26 @@ def test_the_refusal_says_how_to_search_again(check):
     assert check("Grep", LINES | {"glob": "!.b.key"}).action == "allow"
 
 
+GEMINI_SEARCHES = [("grep_search", {"pattern": "KEY"}), ("read_many_files", {"include": ["**/*"]})]
+
+
+@pytest.mark.parametrize(("tool", "input"), GEMINI_SEARCHES)
+@pytest.mark.parametrize(("file", "action"), [(".gitignore", "allow"), (".ignore", "deny"), (".rgignore", "deny")])
+def test_only_gits_ignore_files_hide_a_file_from_gemini(check, tmp_path, tool, input, file, action):
+    (tmp_path / "app/open" / file).write_text(".b.key\n")
+    assert check(tool, input).action == action
+
+
+@pytest.mark.parametrize(("tool", "input"), GEMINI_SEARCHES)
+@pytest.mark.parametrize("folder", ["app", "user"])
+@pytest.mark.parametrize(("value", "action"), [("true", "allow"), ("false", "deny")])
+def test_geminis_settings_may_switch_ignore_rules_off(check, tmp_path, monkeypatch, tool, input, folder, value, action):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    (settings := tmp_path / folder / ".gemini/settings.json").parent.mkdir(parents=True)
+    settings.write_text('{"context": {"fileFiltering": {"respectGitIgnore": ' + value + "}}}")
+    assert check(tool, input, denied=["*.env"]).action == action
+
+
 def test_gemini_is_not_taken_to_heed_ripgreps_ignore_file(check, tmp_path):
     (tmp_path / "app/.ignore").write_text("open/\n")
     assert [check("Grep", LINES).action, check("grep_search", {"pattern": "KEY"}).action] == ["allow", "deny"]

@@ -4,6 +4,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from permission_system.policy.verdict import Unreadable
 if TYPE_CHECKING:
     from permission_system.inbox.models import Question
 
+_SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 _CANCELLED = "Request cancelled."
 _BOOKKEEPING = """
     ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs list_background_processes
@@ -53,10 +55,10 @@ class _SearchFileContent(kinds.FileTool):
             return
         search = kinds.any_search(globs, root, call.where)
         is_an_option = any(pattern.startswith("--no-") for pattern in texts(call.input, "pattern"))  # to git
-        if is_an_option or not _only_git_ignores(root):
+        if is_an_option or not _heeds_gitignore(root, call.where):
             yield kinds.without_folders(kinds.VERSION_CONTROL | {"node_modules"}, search)
         else:
-            yield kinds.without_folders(kinds.VERSION_CONTROL, search._replace(skips="ignored"))
+            yield kinds.without_folders(kinds.VERSION_CONTROL, search._replace(skips="gitignored"))
             yield search._replace(skips="untracked")
         if call.input.get("no_ignore"):
             yield searches.ripgrep_search(root, call.where.cwd, globs, ignores=False, advice=search.advice)
@@ -163,7 +165,7 @@ class Gemini(AgentHost):
         return {agent_host.SWITCHED_ON: lambda: self._why_switched_off() or self._why_untrusted()}
 
     def _why_switched_off(self) -> str | None:
-        folders = (f"{paths.find_project('.')}/.gemini", "/etc/gemini-cli", "/Library/Application Support/GeminiCli")
+        folders = (f"{paths.find_project('.')}/.gemini", *_SYSTEM_FOLDERS)
         for path in (self.settings_file(), *(Path(folder, "settings.json") for folder in folders)):
             match SettingsFile(path).load().get("hooksConfig"):
                 case {"enabled": False}:
@@ -226,15 +228,18 @@ def _read_many(glob: str, input: Mapping[str, Any], where: CallSite) -> Search:
     return Search(
         root,
         keeps,
-        skips="ignored" if ignores and _only_git_ignores(root) else "nothing",
+        skips="gitignored" if ignores and _heeds_gitignore(root, where) else "nothing",
         links="all" if "/" in rest.replace("**/", "") else "files",
         depth=10_000 if "**" in rest else rest.count("/") + 1,
         advice="'**/{}' to exclude",
     )
 
 
-def _only_git_ignores(root: str) -> bool:
-    """Whether it is in a repository without ripgrep's own ignore files, which Gemini CLI does not always heed."""
-    project = paths.find_project(root)
-    others = (f"{folder}/{name}" for folder in (project, root) for name in (".ignore", ".rgignore"))
-    return paths.exists(f"{project}/.git") and not any(map(paths.exists, others))
+def _heeds_gitignore(root: str, where: CallSite) -> bool:
+    """Whether the folder is in a repository, and no settings file of Gemini CLI's may switch git's ignore rules off."""
+    for folder in {*(f"{each}/.gemini" for each in (where.home, where.project, where.cwd)), *_SYSTEM_FOLDERS}:
+        for name in ("settings.json", "system-defaults.json"):
+            with suppress(OSError):
+                if re.search(rb'"respectGitIgnore"(?!\s*:\s*true)', Path(folder, name).read_bytes()):
+                    return False
+    return paths.exists(f"{paths.find_project(root)}/.git")
