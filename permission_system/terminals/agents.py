@@ -25,6 +25,11 @@ SHELLS = frozenset(
     {"sh", "bash", "zsh", "fish", "nu", "cmd", "powershell", "pwsh"}
     | {"dash", "ash", "ksh", "mksh", "csh", "tcsh", "xonsh", "elvish", "busybox"}
 )
+# An agent runs these in its own process group, as for editing a long message. They then read the keys in its place.
+_EDITORS = frozenset(
+    {"vi", "vim", "nvim", "view", "ex", "ed", "nano", "pico", "emacs", "emacsclient", "hx", "helix", "kak", "micro"}
+    | {"joe", "mg", "ne", "mcedit", "editor", "less", "more", "most", "pager"}
+)
 
 _EXTENSION = re.compile(r"\.(exe|cmd|bat|com|ps1)$")
 _SCRIPT_EXTENSION = re.compile(r"\.([cm]?js|ts|py)$")
@@ -80,6 +85,18 @@ def program_name(path: str) -> str:
 
 def is_shell(argv: Sequence[str]) -> bool:
     return bool(argv) and (program_name(argv[0]) in SHELLS or _program(argv)[0] in SHELLS)
+
+
+def has_editor_open(group: int) -> bool:
+    """Whether an editor or a pager, somewhere below the leader of this process group, reads its terminal."""
+    pending = [group]
+    while pending:
+        for pid in processes.children(pending.pop()):
+            if process := processes.in_group(pid, group):
+                if re.split(r"[.-]", _program(process.argv)[0])[0] in _EDITORS:  # also `vim.basic` and `emacs-30`
+                    return True
+                pending.append(pid)
+    return False
 
 
 def is_one_shot(argv: Sequence[str]) -> bool:

@@ -97,6 +97,8 @@ class SendGuard:
             raise SendRefusal("no_agent", "The agent is in shell mode, and would run the text as a command.")
         if title_rules_out_agent(seen.title, self._agents.names):
             raise SendRefusal("no_agent", "The terminal's title is that of a shell or a management screen.")
+        if seen.process_group and agents.has_editor_open(seen.process_group):
+            raise SendRefusal("no_agent", "The agent has opened an editor or a pager, which would get the text.")
         hook = self._fresh_hook(seen)
         if hook and hook.state not in ("working", "done"):
             raise SendRefusal("permission", "The agent reports that it is waiting for permission.")

@@ -122,3 +122,12 @@ def test_none_of_a_thousand_sends_is_misdirected_while_panes_respawn(tmux, tmp_p
     assert delivered > 50
     assert statuses["no_agent"] > 0
     assert statuses["not_writable"] + statuses["partial_submit_failed"] > 0
+
+
+def test_nothing_is_typed_into_an_editor_that_the_agent_has_opened(tmux, agent):
+    pane, provider = tmux.start(*agent.argv), TmuxProvider(tmux.socket)
+    agent.do("import subprocess; editor = subprocess.Popen(['vim.basic', '600'], executable='sleep')")
+    assert Terminals().send(provider, pane.id, "hello").status == "no_agent"
+    agent.do("editor.kill(); editor.wait()")
+    assert Terminals().send(provider, pane.id, "hello").sent
+    assert agent.received() == pasted("hello")
