@@ -42,7 +42,8 @@ class HookHandler(HookExchange):
             self.session.begin_turn(self.event, new=True)
         self.session.remember_task(self.event)
         self.session.note(self.event)
-        self.answer(HookReply())
+        can_tell = "message" in self.host.carries_context
+        self.answer(HookReply(context=self.session.take_late_remarks(self.event.agent_id) if can_tell else ""))
 
     def _before_tool(self) -> None:
         event, host = self.event, self.host

@@ -164,6 +164,13 @@ class HostSession:
                     return remark
         return ""
 
+    def take_late_remarks(self, agent_id: str | None) -> str:
+        """Those of an agent's earlier turn that no result has carried, as opencode reports none for a failed call."""
+        with self.lock:
+            late = [each for each in self._remarks if each[0].agent_id == agent_id]
+            self._remarks = [each for each in self._remarks if each[0].agent_id != agent_id]
+        return "\n\n".join(f"About your earlier call of {call.tool_name}: {remark}" for call, remark in late)
+
     def forget_passed(self, ids: Collection[str | None]) -> None:
         self.passed = [each for each in self.passed if each.event.tool_use_id not in ids]
 

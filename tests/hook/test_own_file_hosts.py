@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from permission_system import HookEvent, Policy
+from permission_system import Answer, HookEvent, Policy
 from permission_system.cli import cli
 from permission_system.hook.agent_host import find_host
 from support import eventually
-from support.hooks import Running
+from support.hooks import Running, ScriptedHost
 
 HOSTS = ["opencode", "pi", "copilot"]
 
@@ -182,3 +182,13 @@ def test_the_relay_denies_when_the_hook_hangs_or_says_anything_but_a_reply(tmp_p
     trying = 'for (const name in HANDLERS) console.log((await relay(name, { a: "a".repeat(1e6) })).verdict);'
     (script := tmp_path / "shim.mjs").write_text(find_host("pi").own_file(handlers) + trying)
     assert subprocess.check_output(["node", script], text=True).split() == ["deny"] * len(commands)
+
+
+def test_a_note_on_a_call_that_fails_in_opencode_goes_with_the_next_message(project, approver):
+    host = ScriptedHost("opencode", project)
+    call = {"tool_name": "bash", "tool_input": {"command": "mkdir a"}, "tool_use_id": "1"}
+    running = host.start(host.event("tool.execute.before", **call))
+    approver.answer(Answer.allow(note="Keep it tidy"))
+    assert running.output()["verdict"] == "allow"
+    assert "Keep it tidy" in host.send("chat.message", prompt="Go on")["context"]
+    assert "Keep it tidy" not in str(host.send("chat.message", prompt="And on"))
