@@ -12,12 +12,13 @@ from permission_forwarding.folder import first_fault
 from permission_hookspecs import DecisionEvent, LeftToHostEvent
 from permission_hookspecs.hooks import hookimpl
 from permission_system.concurrency.forks import after_fork
+from permission_system.errors import how_to_install
 
 if TYPE_CHECKING:
     from permission_system.plugins.otel_reporter import Reporter
 
 _SDK = ("opentelemetry.sdk.trace", "opentelemetry.sdk.metrics")
-_EXTRA = "the otel extra: pip install '.[otel]' in your clone"
+_EXTRA = f"the otel extra. {how_to_install('otel')}"
 
 
 class OtelSettings(BaseModel):

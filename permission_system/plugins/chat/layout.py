@@ -27,7 +27,7 @@ from permission_system.plugins.chat.messages import (
     size,
 )
 from permission_system.steering.models import Ticket
-from permission_system.text import end_of, one_line, visible
+from permission_system.text import end_of, one_line, short_path, visible
 
 Item = ShownPrompt | Form
 Rows = list[list[Button]]
@@ -153,7 +153,7 @@ def _context(item: Item) -> Iterator[MessagePart]:
     yield from (fact(label, " ".join(text.split()), longest) for label, (text, longest) in facts.items() if text)
     if isinstance(question := item.question, models.ApprovalQuestion):
         if question.cwd and question.cwd != item.project:
-            yield fact("Folder", wording.short_path(question.cwd))
+            yield fact("Folder", short_path(question.cwd))
         yield fact("Subagent's tool" if item.from_subagent else "Tool", question.tool, 100)
         notices = {"Edited by": question.edited_by, "Needs": wording.approvals(item)}
         yield from (fact(label, text, 300) for label, text in notices.items() if text)
