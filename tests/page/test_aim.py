@@ -88,11 +88,12 @@ def test_double_clicks_and_held_keys_answer_one_card(page, agents, session):
     page.keyboard.press("j")
     for key in "yyyy":
         page.keyboard.down(key)
-    expect(card_of(page, calls[1])).to_contain_text("Allowed once")
     page.keyboard.press("j")
+    expect(card_of(page, calls[1])).to_contain_text("Allowed once")
     page.keyboard.down("y")  # still held
     page.keyboard.up("y")
     page.keyboard.press("n")
+    page.keyboard.press("Enter")
     expect(page.locator("#spoken")).to_have_text("Denied")
     assert [call.result().allowed for call in calls] == [True, True, False]
     assert len(posts) == 3

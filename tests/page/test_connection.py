@@ -141,6 +141,7 @@ def test_without_its_capability_a_card_is_readable_and_sends_nothing(tab, server
     unusable.press("y")
     unusable.locator("button").first.press("Enter")
     usable.press("n")
+    usable.press("Enter")
     expect(tab.locator(".finished")).to_have_count(1)
     assert len(posts) == 1
 

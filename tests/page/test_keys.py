@@ -76,7 +76,7 @@ def test_sixty_prompts_are_cleared_as_meant_and_no_grant_appears(paused, agents,
                 paused.keyboard.type(reason)
                 press(paused, ["Enter"], lambda: chance.randint(150, 400))
             meant[prompt.question.value] = {"y": Answer.allow(), "n": Answer.deny(), "r": Answer.deny(reason)}[key]
-        paused.clock.run_for(1000)
+        press(paused, "j")
         allowed = {command: call.result(60).allowed for command, call in calls.items()}
         assert agents.system.grants.all() == []
     assert {each.question.value: each.outcome.answer for each in inbox.history(session_id=session.id).items} == meant
@@ -122,6 +122,7 @@ def test_a_sentence_answers_nothing_wherever_it_begins(paused, agents, session):
     for start, sentence in [(grant, " yes"), (grant, "so be it\n\n"), *((card, each) for each in SENTENCES)]:
         start.focus()
         press(paused, sentence[0], lambda: 900)
+        paused.clock.run_for(2000 if sentence[0] in "yn" else 0)
         paused.keyboard.type(sentence[1:])
         paused.clock.run_for(1100)
         paused.keyboard.press("Escape")
@@ -147,10 +148,12 @@ def test_a_key_that_does_not_act_says_why(paused, agents, session):
         paused.clock.run_for(0 if keys == "y" else 500)
     press(paused, ["y", "Escape"])
     expect(notice).to_have_text("Taken back.")
+    press(paused, "y", lambda: 6000)
+    expect(notice).to_have_text("The answer was not sent. Press Enter or j after its key.")
     paused.keyboard.press("y")
     agents.system.inbox.answer(first.prompt.identity, Answer.deny(), by="ada")
     expect(card_of(paused, first)).to_contain_text("Denied by ada")
-    paused.clock.run_for(1000)
+    paused.keyboard.press("Enter")
     expect(notice).to_have_text("Nothing was sent. Denied by ada")
     assert posts == []
 

@@ -34,7 +34,7 @@ export class Answerable extends Item {
   refresh() {
     super.refresh();
     const [tone, text] =
-      this.obstacle() ?? (this.#held ? ["plain", `${this.#held.label}… Enter sends it now, Esc takes it back.`] : []);
+      this.obstacle() ?? (this.#held ? ["plain", `${this.#held.label}… Enter sends it, Esc takes it back.`] : []);
     this.status.dataset.tone = tone ?? "";
     if (this.status.textContent !== (text ?? "")) fill(this.status, text);
   }

@@ -1,14 +1,16 @@
 // Tells shortcuts from typing, so that a sentence that misses its field answers nothing.
 //
-// One key proves little: `y` is a shortcut, and also how "yes" begins. So an answer is held until `j`, Enter or a pause
-// shows that it stood alone, and a grant waits for Shift+Enter. A key that is no shortcut, or that cannot follow the one
-// before, is typing. It takes back all that is held, and no shortcut counts again until Escape, Enter, a click or quiet.
+// One key proves little: `y` is a shortcut, and also how "yes" begins. So an answer is held until `j` or Enter shows
+// that it was meant, and a grant waits for Shift+Enter. A pause shows nothing: people stop in mid-word too. A key that
+// is no shortcut, or that cannot follow the one before, is typing. It takes back all that is held, and no shortcut
+// counts again until Escape, Enter, a click or quiet.
 //
 // A command is {kind, key, act}. An answer also has `hold` and `undo`, an undoable `undo`, and a grant a `question`.
 
 import { fill, h } from "./dom.js";
 
 const PAUSE_MS = 1000;
+const HOLD_MS = 5000; // an answer that is not confirmed by then is taken back
 const QUIET_MS = 3000;
 const LATE_MS = 200;
 const TYPING = "That looks like typing, so shortcuts are off. Press Esc to use them again.";
@@ -52,7 +54,8 @@ export function press(command) {
   else command.act();
   if (command.kind === "answer" || command.kind === "undoable") held.push(command);
   last = command.kind === "write" ? null : command;
-  after(PAUSE_MS, release);
+  if (holdsAnswer()) after(HOLD_MS, () => holdsAnswer() && lapse());
+  else after(PAUSE_MS, release);
   return true;
 }
 
@@ -85,8 +88,9 @@ export function typed() {
   after(QUIET_MS, () => (typing = false));
 }
 
-/** The person has moved on deliberately. What is held goes on waiting for its pause. */
+/** The person has moved on deliberately, and left behind any answer that is held. */
 export function movedOn() {
+  if (holdsAnswer()) return lapse();
   withdraw();
   [typing, last] = [false, null];
 }
@@ -102,6 +106,10 @@ export function reset() {
 }
 
 const holdsAnswer = () => held.some(({ kind }) => kind === "answer");
+
+function lapse() {
+  if (reset()) say("The answer was not sent. Press Enter or j after its key.");
+}
 
 function mistyped() {
   tookBack = (typing && tookBack) || holdsAnswer();
