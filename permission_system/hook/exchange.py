@@ -29,6 +29,7 @@ class HookExchange:
     def authorize(self, call: HookCall, deferral: Deferral | None) -> None:
         """Send the call through the gate, and return once it is settled or waits for a person."""
         ask, request = self.gate_for(call.event, call.cancel), self.request
+        deferral = deferral or Deferral(host_asks=True)  # nothing can be left to this host, but the tool is still its
         can_note = "after_tool" in self.host.carries_context and not self.host.question_in(call.event)
         can_edit = can_note and self.host.can_edit(call.event, request.variables, request.host_argv)
 

@@ -40,9 +40,9 @@ _CALL_TYPES = ("function_call", "custom_tool_call", "local_shell_call")
 _NOT_RUN = r"\w+ failed|Command blocked|unsupported call|failed to parse|patch rejected"
 _BOOKKEEPING = """
     clockcurr_time clocksleep close_agent collaborationfollowup_task collaborationinterrupt_agent
-    collaborationlist_agents collaborationsend_message collaborationwait_agent create_goal get_goal list_agent_models
-    message_userrequest_user_input request_user_input request_user_input_async resume_agent send_input tool_search
-    update_goal update_plan wait_agent"""
+    collaborationlist_agents collaborationsend_message collaborationwait_agent create_goal get_goal
+    list_agent_models message_userrequest_user_input request_user_input request_user_input_async resume_agent
+    send_input tool_search update_goal update_plan wait_agent"""
 
 
 class _GrepFiles(kinds.FileTool):
@@ -95,7 +95,7 @@ class Codex(AgentHost):
         "exec_command shell_command local_shell container.exec unified_exec": kinds.ShellTool(),
         "apply_patch applypatch": kinds.PatchTool(),
         "spawn_agent collaborationspawn_agent": kinds.AgentTool(),
-        _BOOKKEEPING: kinds.OtherTool(effect="read"),
+        _BOOKKEEPING: kinds.BookkeepingTool(),
     }
 
     def encode(self, event: HookEvent, reply: HookReply) -> dict[str, Any]:

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from permission_system.inbox.models import Question
 
 _BOOKKEEPING = """
-    ask_user context_board exit_plan_mode fetch_copilot_cli_documentation list_agents list_bash
-    list_canvas_capabilities list_powershell read_agent read_bash read_inbox read_powershell report_intent
-    send_inbox stop_bash stop_powershell task_complete tool_search_tool update_todo write_agent"""
+    context_board exit_plan_mode fetch_copilot_cli_documentation list_agents list_bash list_canvas_capabilities
+    list_powershell read_agent read_bash read_inbox read_powershell report_intent send_inbox stop_bash
+    stop_powershell task_complete tool_search_tool update_todo write_agent"""
 _FIELDS = {
     "sessionId": "session_id",
     "agentId": "agent_id",
@@ -101,7 +101,8 @@ class Copilot(AgentHost):
         "write_bash write_powershell": kinds.CommandCarrier(keys=["input"]),
         "semantic_code_search": kinds.OtherTool(effect="query"),
         "session_sql session_store_sql": kinds.OtherTool(effect=_effect_of_query),
-        _BOOKKEEPING: kinds.OtherTool(effect="read"),
+        _BOOKKEEPING: kinds.BookkeepingTool(),
+        "ask_user": kinds.OtherTool(effect="read"),  # harmless in a framework too
     }
 
     def __init__(self) -> None:

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 _SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 _CANCELLED = "Request cancelled."
 _BOOKKEEPING = """
-    ask_user complete_task enter_plan_mode exit_plan_mode get_internal_docs list_background_processes
-    read_background_output tracker_add_dependency tracker_create_task tracker_get_task tracker_list_tasks
-    tracker_update_task tracker_visualize update_topic write_todos"""
+    complete_task enter_plan_mode exit_plan_mode get_internal_docs list_background_processes read_background_output
+    tracker_add_dependency tracker_create_task tracker_get_task tracker_list_tasks tracker_update_task
+    tracker_visualize update_topic"""
 
 
 class _Replace(kinds.FileTool):
@@ -127,7 +127,8 @@ class Gemini(AgentHost):
         "invoke_agent": kinds.AgentTool(),
         "web_fetch": _WebFetch(),
         "google_web_search": kinds.OtherTool("web_search", effect="query"),
-        _BOOKKEEPING: kinds.OtherTool(effect="read"),
+        _BOOKKEEPING: kinds.BookkeepingTool(),
+        "ask_user write_todos": kinds.OtherTool(effect="read"),  # harmless in a framework too
     }
 
     def decode(self, fields: dict[str, Any]) -> dict[str, Any]:
