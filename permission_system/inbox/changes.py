@@ -61,6 +61,7 @@ def changes_of(input: Any, file: FileBefore | None = None) -> tuple[FileChange, 
         old, new = (edit[key] for key in keys)
         after = _applied(text, old, new, everywhere=True in (edit.get("replace_all"), edit.get("replaceAll")))
         if text is None or after is None:
+            old, new = _without_common_crlf(old, new)
             change = comparer.change(old and old + "\n", new and new + "\n", within=within, keys=keys)
         else:
             change = comparer.change(text, after, within=within, keys=keys, in_file=True)
@@ -109,7 +110,7 @@ class _Comparer:
         if (size := before.count("\n") + after.count("\n")) > self._lines:
             return None
         self._lines -= size
-        old, new = _lines(before), _lines(after)
+        old, new = map(_lines, _without_common_crlf(before, after))
         hunks = tuple(_hunk(old, new, group) for group in self._matcher.groups(old, new))
         lines = [line for hunk in hunks for line in hunk.lines]
         if (size := sum(map(len, lines))) > self._characters:
@@ -117,6 +118,13 @@ class _Comparer:
         self._characters -= size
         signs = Counter(line[0] for line in lines)
         return FileChange(added=signs["+"], removed=signs["-"], hunks=hunks, **fields)
+
+
+def _without_common_crlf(before: str, after: str) -> tuple[str, str]:
+    """Where all lines end in CRLF and go on doing so, spelling out each carriage return would only hide the change."""
+    if "\r\n" in before and all(text.count("\n") == text.count("\r\n") for text in (before, after)):
+        return before.replace("\r\n", "\n"), after.replace("\r\n", "\n")
+    return before, after
 
 
 def _lines(text: str) -> list[str]:

@@ -22,7 +22,7 @@ MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
 # What history keeps of a prompt's lists (asks, questions, options), and of each text in them.
 _MOST_ITEMS = 50
 _LONGEST_IN_LIST = 1000
-_FIXED_WORDS = frozenset(["kind", "action", "surface", "effect", "origin"])  # fields that never quote an agent
+_FIXED_WORDS = frozenset(["kind", "action", "effect", "origin"])  # fields that never quote an agent
 
 
 def check_question(question: Question) -> None:
@@ -174,6 +174,7 @@ def _masked_approval(exact: dict[str, Any], call: MaskedCall) -> dict[str, Any]:
         asks = [ask | {"span": None} for ask in asks]  # masking moved the text that it pointed at
     return exact | {
         "tool": shortened(mask(exact["tool"]), _LONGEST_IN_LIST),
+        "surface": exact["surface"] and mask(exact["surface"]),
         "input": call.input,
         "value": value,
         "message": shortened(message, LONGEST_TEXT),

@@ -91,3 +91,10 @@ def test_a_file_that_is_kept_from_being_read_or_too_large_is_not_shown(tmp_path)
         (change,), _ = shown(tmp_path, "write", {"path": name, "content": "new\n"})
         assert change.hunks == ()
         assert why in change.note
+
+
+@pytest.mark.parametrize("file", [None, FileBefore("a\r\nb\r\n")])
+@pytest.mark.parametrize(("new", "is_shown"), [("a\r\nc\r\n", False), ("a\r\nb\n", True)])
+def test_a_carriage_return_is_shown_only_where_line_endings_differ(file, new, is_shown):
+    (change,) = changes_of({"old_string": "a\r\nb\r\n", "new_string": new}, file)
+    assert ("\r" in "".join(change.hunks[0].lines)) is is_shown
