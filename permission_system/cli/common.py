@@ -165,10 +165,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | None]], *
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
     while sum(widths) + 2 * (len(widths) - 1) > room and (widest := max(widths[whole:])) > _NARROWEST_COLUMN:
         widths[widths.index(widest, whole)] -= 1
+    lines = []
     for row in table:
         for line in zip_longest(*map(_wrapped, row, widths), fillvalue=""):
             padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
-            click.secho("  ".join(padded).rstrip(), dim=row is headings or None)
+            text = "  ".join(padded).rstrip()
+            lines.append(click.style(text, dim=True) if row is headings else text)
+    click.echo("\n".join(lines))
 
 
 def _width(cell: str) -> int:
