@@ -168,7 +168,7 @@ class Grants:
     def drop_session(self, session_id: str) -> None:
         """End all the grants for one session."""
         with self._ledger.write() as transaction:
-            if reaches(self._tenants, session_id) and transaction.run(_DROP_SESSION, session_id=session_id):
+            if reaches(self._tenants, session_id) and transaction.count(_DROP_SESSION, session_id=session_id):
                 _announce(transaction, session_id)
 
     def drop_holder(self, session_id: str, holder: str) -> None:

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from permission_hookspecs.events import FormPublished, PromptOpened, Why
 from permission_system.concurrency import set_result_once, shielded, timeouts
 from permission_system.errors import Refusal
-from permission_system.ledger import entries, fence, journal
-from permission_system.ledger.database import Transaction
+from permission_system.ledger import entries, fence, journal, sessions
+from permission_system.ledger.database import Transaction, Write
 from permission_system.ledger.entries import Entry
-from permission_system.ledger.owner import OwnedSession, Write
+from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import Kind
 
 T = TypeVar("T")
@@ -75,31 +75,41 @@ class PendingEntry(ABC, Generic[T]):
     ) -> None:
         if timeout is not None and math.isnan(timeout):
             raise Refusal("invalid_request", "A timeout must be a number of seconds, or None")
-        withdraw = partial(self._owner.later, partial(self._record_ending, "cancelled"))
+        tried: list[bool] = []
+
+        def record(transaction: Transaction) -> None:
+            tried.append(True)
+            if not self._ending:  # or the caller has stopped waiting for this
+                self._record_start(transaction, Entry(**vars(entry)), event, on_open)
+
         try:
-            with timeouts.within(timeout), self._owner.write() as transaction:
-                transaction.if_unconfirmed.append(withdraw)
-                session = self._owned.row(transaction)
-                self._owned.pending[self.id] = self
-                self._close_replaced(transaction, entry)
-                journal.append(transaction, event.channel, entry.session_id, entry.identity)
-                transaction.in_order.append(partial(self._owner.announce, event.channel, event, entry.session_id))
-                fence.issue(transaction, entry)
-                if on_open:
-                    on_open(transaction)
-                if self.turn_id and self.turn_id != session.turn_id:
-                    fence.end(transaction, [entry], "turn_ended")
-                elif self.turn_id and session.turn_state == "stopping":
-                    fence.end(transaction, [entry], "stopped")
-                elif entry.expires is not None:
-                    left = entry.expires - transaction.now
-                    self._owner.timers.set(self.id, left, self._on_deadline)
-        except BaseException as error:
+            with timeouts.within(timeout):
+                self._owner.write_shared(record, sessions.read_of(entry.session_id))
+        except BaseException:
+            self._ending = "cancelled"
             self._forget()
-            if not isinstance(error, Exception):  # interrupted: it may have been committed all the same
-                withdraw()
+            if tried:  # it may have been committed all the same
+                self._owner.later(partial(self._record_ending, "cancelled"))
             raise
         self._expires = entry.expires
+
+    def _record_start(
+        self, transaction: Transaction, entry: Entry, event: PromptOpened | FormPublished, on_open: Write | None
+    ) -> None:
+        session = self._owned.row(transaction)
+        self._owned.pending[self.id] = self
+        self._close_replaced(transaction, entry)
+        journal.append(transaction, event.channel, entry.session_id, entry.identity)
+        transaction.in_order.append(partial(self._owner.announce, event.channel, event, entry.session_id))
+        fence.issue(transaction, entry)
+        if on_open:
+            on_open(transaction)
+        if self.turn_id and self.turn_id != session.turn_id:
+            fence.end(transaction, [entry], "turn_ended")
+        elif self.turn_id and session.turn_state == "stopping":
+            fence.end(transaction, [entry], "stopped")
+        elif entry.expires is not None:
+            self._owner.timers.set(self.id, entry.expires - transaction.now, self._on_deadline)
 
     def _on_deadline(self) -> None:
         self._cancel_soon("timed_out")

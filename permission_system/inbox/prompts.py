@@ -34,10 +34,10 @@ from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.inbox.task_context import TaskContext
 from permission_system.ledger import entries, fence, journal, keyed_calls, upkeep
 from permission_system.ledger.clients import acting, wait_for_owner
-from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.database import Ledger, Transaction, Write
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, refusing
-from permission_system.ledger.owner import OwnedSession, Write
+from permission_system.ledger.owner import OwnedSession
 from permission_system.ledger.states import DURABLE, KEYED_CALL, PROMPT
 from permission_system.text import well_formed
 
@@ -160,7 +160,7 @@ class Inbox:
         fingerprint = fence.digest(action, salt)
         checked_name(by, "The answerer's name")
         is_edit = isinstance(answer, Answer) and answer.input is not None
-        with acting(self._ledger) as transaction:
+        with acting(self._ledger, *fence.reads_to_act(identity.prompt_id, identity.host_id)) as transaction:
             entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented, self._tenants)
             if entry.fingerprint != fingerprint:
                 fence.require(transaction, entry, "pending")

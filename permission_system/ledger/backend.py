@@ -1,9 +1,10 @@
 """The few things that SQLite and PostgreSQL do differently: locking, the clock, wake-ups and liveness."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Protocol
 
 Row = tuple[Any, ...]
+Read = tuple[str, Mapping[str, Any]]  # a query, and its values
 
 READERS = 4  # reads that one process runs at a time; its one writer takes a further connection
 FOLLOWERS = "followers"  # the name that notifies everyone who follows the journal; other names are owners' ids
@@ -24,7 +25,7 @@ class Listener(Protocol):
     def close(self) -> None: ...
 
 
-class Connection(Protocol):
+class DatabaseConnection(Protocol):
     """The driver's connection, with methods that take the statements of `sql`. One thread uses it at a time."""
 
     @property
@@ -32,8 +33,16 @@ class Connection(Protocol):
 
     def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]: ...
 
-    def run(self, statement: str, values: Mapping[str, Any] = {}) -> int:
-        """Returns how many rows it changed."""
+    def prefetch(self, statement: str, values: Mapping[str, Any]) -> None:
+        """Announce a read of this transaction, so that it need not cost a round trip of its own."""
+
+    def run(self, statement: str, values: Mapping[str, Any] = {}) -> None:
+        """It may be sent only with the next `rows` or `count`, which then raises its error."""
+
+    def count(self, statement: str, values: Mapping[str, Any] = {}) -> int:
+        """Run it now, and return how many rows it changed."""
+
+    def roll_back(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -46,7 +55,7 @@ class Backend(Protocol):
     loses_replies: bool  # whether a commit that failed may have gone through
     lease: float | None  # how long an owner counts as alive after renewing, if that is how liveness is known
 
-    def connect(self) -> Connection: ...
+    def connect(self) -> DatabaseConnection: ...
 
     def prepare(self, connection: Any) -> None:
         """Change the database's lasting settings. Called only once its version is known to be ours."""
@@ -54,7 +63,7 @@ class Backend(Protocol):
     def files(self) -> list[tuple[int, int] | None]:
         """The device and inode of each file that a process would open now, the database first. None if missing."""
 
-    def begin(self, connection: Any, durable: bool = False) -> float:
+    def begin(self, connection: Any, reads: Iterable[Read] = (), durable: bool = False) -> float:
         """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits."""
 
     def commit(self, connection: Any, to_notify: Collection[str]) -> None: ...
@@ -71,5 +80,5 @@ class Backend(Protocol):
     def scrub(self, connection: Any) -> bool:
         """Remove the copies of erased content that the database still keeps, where that is cheap. False if busy."""
 
-    def close_untouched(self, connection: Connection) -> None:
+    def close_untouched(self, connection: DatabaseConnection) -> None:
         """Close the connection to a database that is not ours to change."""

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from permission_system.concurrency import shielded_context
 from permission_system.errors import LedgerError
 from permission_system.ledger import fence, journal, upkeep
-from permission_system.ledger.backend import FOLLOWERS
+from permission_system.ledger.backend import FOLLOWERS, Read
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import JournalPage
@@ -19,10 +19,10 @@ SWEEP_EVERY = 1.0  # while following the journal
 
 
 @shielded_context
-def acting(ledger: Ledger) -> Iterator[Transaction]:
+def acting(ledger: Ledger, *reads: Read) -> Iterator[Transaction]:
     """A write transaction. If it runs into a dead owner, what that owner left open is closed."""
     try:
-        with ledger.write() as transaction:
+        with ledger.write(*reads) as transaction:
             yield transaction
     except fence.OwnerGone:
         upkeep.sweep(ledger)

@@ -1,7 +1,9 @@
 """Opens the database and runs reads and transactions on it. `sql` says how to write a statement."""
 
 import logging
+import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -15,7 +17,7 @@ from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
 from permission_system.errors import LedgerError
 from permission_system.events.spool import Spool
 from permission_system.ledger import sql
-from permission_system.ledger.backend import READERS, Backend, Connection, Listener, Row
+from permission_system.ledger.backend import READERS, Backend, DatabaseConnection, Listener, Read, Row
 from permission_system.ledger.sqlite import SQLite
 from permission_system.ledger.states import REMOTE, REMOTE_LEASE
 from permission_system.ledger.url import Url
@@ -23,6 +25,8 @@ from permission_system.ledger.url import Url
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+STUCK_AFTER = 0.5  # seconds without progress, after which a call that is past its deadline stops trying
 
 _VERSION = "SELECT version_num FROM ledger_version"
 
@@ -33,7 +37,7 @@ _ledgers: "set[ref[Ledger]]" = set()
 _opening = FairLock("The ledger", most=OPEN_TIMEOUT)  # held to open a database, and to fork
 _crossed_a_fork: set[str] = set()  # databases of which this process inherited a connection
 _in_use_at_fork: set[str] = set()
-_inherited: list[Connection] = []  # kept from the garbage collector, since closing them would disturb the parent's
+_inherited: list[DatabaseConnection] = []  # kept from the collector: closing them would disturb the parent's
 
 
 class Ledger(AbstractContextManager["Ledger"]):
@@ -46,11 +50,11 @@ class Ledger(AbstractContextManager["Ledger"]):
     def __init__(self, url: str | None = None) -> None:
         self.backend = _backend(url or os.environ.get(config.LEDGER_VARIABLE))
         self._failures = (self.backend.error, OSError)
-        self._idle: list[Connection] = []  # the pool; the locks keep it to `READERS` and one
+        self._idle: list[DatabaseConnection] = []  # the pool; the locks keep it to `READERS` and one
         self._failed = 0.0  # when the database last could not be used
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
-        self.is_failing = False  # the last write could not be made
+        self._stuck_from = math.inf  # by `time.monotonic`: when it counts as stuck, unless a write gets through
         self.owes_scrub = False  # a reader kept it from removing the copies of what it erased
         self.next_upkeep = 0.0  # by `time.monotonic`; see `upkeep`
         self.long_counts: dict[object, tuple[int, float]] = {}  # see `entries.page`
@@ -79,17 +83,17 @@ class Ledger(AbstractContextManager["Ledger"]):
         return self._once(lambda connection: connection.rows(statement, values))
 
     @shielded_context
-    def write(self, *, durable: bool = False) -> Iterator["Transaction"]:
+    def write(self, *reads: Read, durable: bool = False) -> Iterator["Transaction"]:
         """The only writer, across all processes, until the block ends. An exception undoes the block.
 
         Every commit survives `kill -9`. A `durable` one waits for the disk, and so survives a power loss too.
+        `reads` are those that the block is going to make, so that they can be sent together.
         """
         self._follow_replacement()
-        failed = self._failed
-        with self._noting_failure(), self._write_lock:
-            if self._failed != failed and timeouts.is_overdue():  # it has waited for one failure already
-                raise LedgerError("unavailable", f"The ledger at {self.backend.where} is locked or does not respond")
-            connection, now = self._start(partial(self.backend.begin, durable=durable))
+        self._expect_progress()
+        with self._write_lock:
+            self._expect_progress()
+            connection, now = self._start(partial(self.backend.begin, reads=reads, durable=durable))
             transaction = Transaction(self, connection, now)
             committing = False
             try:
@@ -99,21 +103,23 @@ class Ledger(AbstractContextManager["Ledger"]):
                 committing = True
                 self.backend.commit(connection, transaction.to_notify)
             except BaseException as error:
+                was_rejected = isinstance(error, self.backend.error) and not connection.broken
                 self._roll_back(connection)
-                if committing and self.backend.loses_replies:
-                    _call_each(transaction.if_unconfirmed)
+                self._stuck_from = 0 if isinstance(error, self._failures) else math.inf
+                if committing and self.backend.loses_replies and not was_rejected:
+                    call_each(transaction.if_unconfirmed)
                 if isinstance(error, self._failures):
                     raise self._unavailable(error) from None
                 raise
-            self.is_failing = False
+            self._stuck_from = math.inf
             self.spool.mark_commit(now)
             if transaction.erases_secret:
                 self.owes_scrub = True  # the owner tries again, or else the next sweep
                 with suppress(*self._failures):
                     self.owes_scrub = not self.backend.scrub(connection)
             self._idle.append(connection)
-            _call_each(transaction.in_order)
-        _call_each(transaction.afterwards)
+            call_each(transaction.in_order)
+        call_each(transaction.afterwards)
 
     @shielded
     def listen(self, name: str) -> Listener:
@@ -138,14 +144,14 @@ class Ledger(AbstractContextManager["Ledger"]):
         """Whether its file is gone, or is another one now. The next read or write would make or open the new one."""
         return self.backend.files()[:1] != self._files[:1]
 
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        """Also of a thread that never reached the database, because the one ahead of it is stuck there."""
-        try:
-            yield
-        except LedgerError:
-            self.is_failing = True
-            raise
+    def refuse_if_stuck(self) -> None:
+        """A call that is past its deadline does not wait for a database that has failed, or keeps others waiting."""
+        if time.monotonic() >= self._stuck_from and timeouts.is_overdue():
+            raise LedgerError("unavailable", f"The ledger at {self.backend.where} is locked or does not respond")
+
+    def _expect_progress(self) -> None:
+        self.refuse_if_stuck()
+        self._stuck_from = min(self._stuck_from, time.monotonic() + STUCK_AFTER)
 
     def _make_locks(self) -> None:
         """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
@@ -190,7 +196,7 @@ class Ledger(AbstractContextManager["Ledger"]):
                 raise
         self._idle.append(connection)
 
-    def _read_version(self, connection: Connection) -> str | None:
+    def _read_version(self, connection: DatabaseConnection) -> str | None:
         """None for an empty database. It only reads, so that a ledger from a newer version stays as it is."""
         if not connection.rows(self.backend.find_table, {"name": "ledger_version"}):
             return None
@@ -207,15 +213,16 @@ class Ledger(AbstractContextManager["Ledger"]):
         if self.backend.where in _crossed_a_fork and isinstance(self.backend, SQLite):
             raise self._unavailable("it was stuck in use when this process was forked. Start the process again")
 
-    def _once(self, work: Callable[[Connection], T]) -> T:
+    def _once(self, work: Callable[[DatabaseConnection], T]) -> T:
         with self._read_lock:
             connection, result = self._start(work)
             self._idle.append(connection)
         return result
 
-    def _start(self, first: Callable[[Connection], T], retry: bool = True) -> tuple[Connection, T]:
+    def _start(self, first: Callable[[DatabaseConnection], T], retry: bool = True) -> tuple[DatabaseConnection, T]:
         """Take a connection and do the first thing on it. One that dropped while in the pool is replaced."""
         self._refuse_if_inherited()
+        began = time.monotonic()
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -228,15 +235,15 @@ class Ledger(AbstractContextManager["Ledger"]):
             self._roll_back(connection)
             if not isinstance(error, self._failures):
                 raise
-            if not (dropped and retry):
+            if not (dropped and retry) or (timeouts.is_overdue() and time.monotonic() > began + STUCK_AFTER):
                 raise self._unavailable(error) from None
         self.close()
         return self._start(first, retry=False)
 
-    def _roll_back(self, connection: Connection) -> None:
+    def _roll_back(self, connection: DatabaseConnection) -> None:
         """Closing is not enough: SQLite keeps its lock for as long as a traceback keeps a cursor alive."""
         try:
-            connection.run("ROLLBACK")
+            connection.roll_back()
             self._idle.append(connection)
         except self.backend.error:
             connection.close()
@@ -258,7 +265,7 @@ class Ledger(AbstractContextManager["Ledger"]):
 class Transaction:
     """One write to the ledger, and what is to happen once it ends."""
 
-    def __init__(self, ledger: Ledger, connection: Connection, now: float) -> None:
+    def __init__(self, ledger: Ledger, connection: DatabaseConnection, now: float) -> None:
         self.ledger = ledger
         self.now = now
         self.to_notify: set[str] = set()  # listeners to wake once it is committed
@@ -271,12 +278,22 @@ class Transaction:
     def rows(self, statement: str, **values: Any) -> list[Row]:
         return self._connection.rows(statement, values)
 
-    def run(self, statement: str, /, **values: Any) -> int:
-        """Returns how many rows it changed."""
-        return self._connection.run(statement, values)
+    def prefetch(self, reads: Iterable[Read]) -> None:
+        """Announce further reads, which then share one round trip."""
+        for read in reads:
+            self._connection.prefetch(*read)
+
+    def run(self, statement: str, /, **values: Any) -> None:
+        """It costs no round trip: it goes out with the next read or the commit, and so may fail only there."""
+        self._connection.run(statement, values)
+
+    def count(self, statement: str, /, **values: Any) -> int:
+        """Like `run`, but it waits to tell how many rows were changed."""
+        return self._connection.count(statement, values)
 
 
 Reader = Ledger | Transaction
+Write = Callable[[Transaction], object]
 
 
 def _backend(address: str | None) -> Backend:
@@ -290,7 +307,7 @@ def _backend(address: str | None) -> Backend:
     return PostgreSQL(url)
 
 
-def _call_each(callbacks: list[Callable[[], object]]) -> None:
+def call_each(callbacks: list[Callable[[], object]]) -> None:
     checked = write_check.set(None)  # what follows from a commit is no longer its caller's doing
     try:
         for callback in callbacks:

@@ -10,6 +10,7 @@ from permission_hookspecs.events import Why
 from permission_hookspecs.tenants import Tenants
 from permission_system.errors import Refusal
 from permission_system.ledger import sql
+from permission_system.ledger.backend import Read
 from permission_system.ledger.database import Ledger, Reader
 from permission_system.ledger.models import MAX_PAGE, Page, T, checked_name, refusing
 from permission_system.ledger.states import KEYED_CALL, Kind
@@ -68,6 +69,15 @@ _TENANTS_NAME_LIKE = f"{WHERE} kind = :kind AND name LIKE :pattern AND tenant = 
 _UNREAD = f"{WHERE} unread_by = :owner"
 
 
+def read_of(id: str) -> Read:
+    """What `get` reads."""
+    return _BY_ID, {"id": id}
+
+
+def read_of_unread(owner_id: str) -> Read:
+    return _UNREAD, {"owner": owner_id}
+
+
 def get(reader: Reader, kind: Kind, id: str, tenants: Tenants = None) -> Entry | None:
     rows = reader.rows(_BY_ID, id=id) if id.isprintable() else []
     return next(iter(_chosen(rows, kind, tenants)), None)
@@ -121,7 +131,7 @@ def page(
     *,
     settled: bool,
     tenants: Tenants = None,
-) -> Page[T]:
+) -> "Page[T]":
     """Open entries from the oldest, or settled ones from the last to settle. Of keyed calls, the resumable ones."""
     if not 1 <= limit <= MAX_PAGE:
         raise Refusal("invalid_request", f"A page holds 1 to {MAX_PAGE} items")

@@ -15,6 +15,7 @@ from permission_hookspecs.events import FormClosed, MessageAdmission, PromptClos
 from permission_hookspecs.tenants import Tenants, tenant_of
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, journal
+from permission_system.ledger.backend import Read
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.states import DURABLE, ENDINGS, KINDS, TICKET, Kind
@@ -83,6 +84,11 @@ def require(transaction: Transaction, entry: Entry, state: str) -> None:
     if entry.expires is not None and transaction.now >= entry.expires:
         raise too_late(entry, "timed_out")
     require_owner(transaction, entry.host_id)
+
+
+def reads_to_act(id: str, owner_id: str) -> list[Read]:
+    """What `find_exact` and `require` read."""
+    return [entries.read_of(id), (_RENEWED, {"id": owner_id})] if (id + owner_id).isprintable() else []
 
 
 def require_owner(transaction: Transaction, owner_id: str) -> None:

@@ -11,11 +11,21 @@ _COLUMNS = "seq, channel, session_id, time, payload"
 _HEAD = "SELECT coalesce(max(seq), 0) FROM journal"
 _BEGINNING = "SELECT coalesce(min(seq) - 1, 0) FROM journal"
 _APPEND = f"INSERT INTO journal ({_COLUMNS}) VALUES (({_HEAD}) + 1, :channel, :session_id, :time, :payload)"
+_APPEND_IF_UNDECIDED = f"""
+    INSERT INTO journal ({_COLUMNS}) SELECT ({_HEAD}) + 1, :channel, :session_id, :time, :payload
+    FROM undecided WHERE id = :id
+"""
 _FROM = f"SELECT {_COLUMNS} FROM journal WHERE seq >= :seq ORDER BY seq LIMIT {MAX_PAGE + 1}"
 
 
-def append(transaction: Transaction, channel: str, session_id: str, payload: str) -> None:
-    transaction.run(_APPEND, channel=channel, session_id=session_id, time=transaction.now, payload=payload)
+def append(
+    transaction: Transaction, channel: str, session_id: str, payload: str, if_undecided: str | None = None
+) -> None:
+    """With `if_undecided`, only if that call still has its row. To look first would take a round trip."""
+    statement = _APPEND_IF_UNDECIDED if if_undecided else _APPEND
+    transaction.run(
+        statement, channel=channel, session_id=session_id, time=transaction.now, payload=payload, id=if_undecided
+    )
     transaction.to_notify.add(FOLLOWERS)
 
 

@@ -3,7 +3,6 @@
 import atexit
 import json
 import logging
-import math
 import secrets
 import threading
 import time
@@ -20,18 +19,16 @@ from permission_system.concurrency.timeouts import LOCK_TIMEOUT, Timers
 from permission_system.errors import LedgerError, Refusal
 from permission_system.events.records import payload_json
 from permission_system.ledger import entries, fence, journal, sessions, sql, upkeep
-from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.backend import Read
+from permission_system.ledger.database import Ledger, Transaction, Write
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
 from permission_system.ledger.sessions import SessionRow
+from permission_system.ledger.shared_commits import SharedCommits
 from permission_system.ledger.states import Kind, TurnState
 from permission_system.text import well_formed_data
 
-_STUCK_AFTER = 0.5  # seconds for which a write has been due
-
 log = logging.getLogger(__name__)
-
-Write = Callable[[Transaction], object]
 
 TICK = 1.0  # how often an owner that waits for something looks by itself, in case a notification was lost
 SCRUB_WITHIN = 10.0  # however busy the owner is
@@ -57,7 +54,8 @@ class Owner(AbstractContextManager["Owner"]):
         self.timers = Timers()
         self.sessions: dict[str, OwnedSession] = {}  # by epoch
         self.grants_stamp: object = None  # changes with the grants, so that each waiting prompt need not read them
-        self._backlog: dict[Write, float] = {}  # each with the time since when it is due
+        self._backlog: dict[Write, None] = {}  # in order
+        self._shared = SharedCommits(ledger, self.write, self._take_up, entries.read_of_unread(self.id))
         self._unconfirmed: dict[str, Entry] = {}  # by id: changed in a transaction that may not have been committed
         self._closed = False
         self._asleep = False  # the thread has no tick coming
@@ -124,11 +122,10 @@ class Owner(AbstractContextManager["Owner"]):
             self._thread.join(LOCK_TIMEOUT)
 
     @shielded_context
-    def write(self) -> Iterator[Transaction]:
+    def write(self, *reads: Read) -> Iterator[Transaction]:
         """A transaction that begins with everything this owner still owes the ledger."""
-        if not self._is_open():
-            raise LedgerError("unavailable", "This system is closed, or belongs to the process that forked this one")
-        with self.ledger.write() as transaction:
+        self._require_open()
+        with self.ledger.write(*reads) as transaction:
             self._listener.restore()
             if self._replacements != self.ledger.replacements:
                 self._join_replacement(transaction)
@@ -148,23 +145,28 @@ class Owner(AbstractContextManager["Owner"]):
         except LedgerError:
             self.later(job)
 
-    def write_event(self, job: Write) -> None:
-        """Like `write_or_retry`, for what is only news: it does not wait for a database that is known to be down."""
-        is_stuck = time.monotonic() - min(list(self._backlog.values()), default=math.inf) > _STUCK_AFTER
-        if is_stuck or self.ledger.is_failing:
-            self.later(job)
-        elif not self.ledger.is_replaced():  # closing must not make a deleted folder again
-            with timeouts.within(0), suppress(Refusal):
-                self.write_or_retry(job)
+    @shielded
+    def write_shared(self, job: Write, *reads: Read) -> None:
+        """Like `write`, but in one commit with the jobs of other threads. See `SharedCommits.write`."""
+        self._require_open()
+        self._shared.write(job, reads)
 
-    def with_next_write(self, job: Write) -> None:
-        """Begin this owner's next transaction with the job, which saves it one of its own."""
-        self._backlog[job] = math.inf
+    @shielded
+    def write_event(self, job: Write) -> None:
+        """Like `write_or_retry`, for what is only news: it does not wait for a database that is known to be stuck."""
+        if not self.ledger.is_replaced():  # closing must not make a deleted folder again
+            try:
+                with timeouts.within(0):
+                    self.write_shared(job)
+            except LedgerError:
+                self.later(job)
+            except Refusal:
+                pass
 
     def later(self, job: Write) -> None:
         """Have the thread write it, as soon as the database allows."""
         if self._is_open():
-            self._backlog.setdefault(job, time.monotonic())
+            self._backlog[job] = None
             self._wake_thread()
 
     def wake(self) -> None:
@@ -175,13 +177,17 @@ class Owner(AbstractContextManager["Owner"]):
 
     def renew(self, transaction: Transaction) -> None:
         """Extend the lease. An owner that was taken for dead comes back, with the sessions nobody else took."""
-        if not transaction.run(RENEW, id=self.id, renewed=transaction.now):
+        if not transaction.count(RENEW, id=self.id, renewed=transaction.now):
             transaction.run(REGISTER, id=self.id, renewed=transaction.now)
             for owned in list(self.sessions.values()):
                 owned.revive(transaction)
 
     def _is_open(self) -> bool:
         return self.id in fence.local_owners
+
+    def _require_open(self) -> None:
+        if not self._is_open():
+            raise LedgerError("unavailable", "This system is closed, or belongs to the process that forked this one")
 
     def _wake_thread(self) -> None:
         if self._is_open():  # a forked child has neither the listener nor its thread
@@ -203,7 +209,7 @@ class Owner(AbstractContextManager["Owner"]):
         """Leave no exact content behind if the program never calls `close`. Later exit functions can still ask."""
         if not self._is_open() or self.ledger.is_replaced():
             return
-        if waiting := self._pending():
+        if (waiting := self._pending()) or self._backlog:
             with suppress(LedgerError), self.write() as transaction:
                 fence.end(transaction, (entries.get(transaction, each.kind, each.id) for each in waiting), "owner_gone")
         if self._unscrubbed:
@@ -232,12 +238,12 @@ class Owner(AbstractContextManager["Owner"]):
                 self._on_change(transaction, stored, fence.closing_event(stored))
 
     def _run(self) -> None:
-        next_tick = time.monotonic()
+        next_tick, is_notified = time.monotonic(), False
         while not self._closed:
             # A deleted ledger is made again only for a session that needs it.
             needed = self._is_busy() or self._backlog or not self.ledger.is_replaced()
             if needed:
-                self._attempt(self._catch_up)
+                self._attempt(partial(self._catch_up, is_notified))
             else:
                 self._active = self._unscrubbed = False
             if time.monotonic() >= next_tick:
@@ -246,10 +252,10 @@ class Owner(AbstractContextManager["Owner"]):
                     self._attempt(self._tick)
             if self._falls_asleep():
                 self._listener.wait(None)
-                self._asleep = False
+                self._asleep = is_notified = False
                 next_tick = time.monotonic() + TICK
             else:
-                self._listener.wait(next_tick - time.monotonic())
+                is_notified = self._listener.wait(next_tick - time.monotonic())
         with self._listener_lock:
             self._listener.close()
         if self._unscrubbed:
@@ -277,20 +283,22 @@ class Owner(AbstractContextManager["Owner"]):
     def _is_busy(self) -> bool:
         return any(owned.pending or owned.turn_id for owned in list(self.sessions.values()))
 
-    def _catch_up(self) -> None:
-        has_work = self._backlog or self._unconfirmed or entries.unread(self.ledger, self.id)
+    def _catch_up(self, is_notified: bool) -> None:
+        # A notification saves looking for moves first, unless another thread's commit may have taken them up.
+        has_moves = is_notified and not self._closed and not self._shared.let_finish()
+        has_work = self._backlog or self._unconfirmed or has_moves or entries.unread(self.ledger, self.id)
         self._listener.restore()
         if not has_work and self._replacements == self.ledger.replacements:
             return
-        unread: list[Entry] = []
         try:
-            with self.write() as transaction:
-                unread = entries.unread(transaction, self.id)
-                self._apply(transaction, unread)
+            self.write_shared(self._take_up)
         except Exception:
-            if len(unread) > 1:
+            if len(unread := entries.unread(self.ledger, self.id)) > 1:
                 self._apply_singly(unread)
             raise
+
+    def _take_up(self, transaction: Transaction) -> None:
+        self._apply(transaction, entries.unread(transaction, self.id))
 
     def _apply_singly(self, unread: list[Entry]) -> None:
         """One move that cannot be stored must not hold up the others."""
@@ -410,6 +418,7 @@ class OwnedSession:
             self.row(transaction)
             if not written:
                 journal.append(transaction, channel, self.session_id, payload)
+                transaction.in_order.append(partial(written.append, True))
                 transaction.if_unconfirmed.append(partial(written.append, True))  # rather lost than repeated
 
         payload = payload_json(event.model_dump()).decode()

@@ -6,22 +6,23 @@ journal's order is the order of commits, so that no follower can skip an event.
 
 import math
 import os
-import re
 import select
 import time
-from collections.abc import Callable, Collection, Generator, Mapping
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from permission_system.concurrency import timeouts
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import needs_extra
-from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, Connection, Row
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, DatabaseConnection, Read
 from permission_system.ledger.url import Url
 
 with needs_extra("postgres"):
     import psycopg
+    from psycopg.sql import SQL, Identifier
+
+    from permission_system.ledger.pipeline import PipelinedConnection
 
 LEASE = 15.0
 RECONNECT_AFTER = 0.2
@@ -34,17 +35,15 @@ _CONNECTION_DEFAULTS = {
     "keepalives_interval": "1",
     "application_name": "permission-system",
 }
-# These take the lock away from a writer whose machine vanished in mid-statement.
+# The first three take the lock away from a writer whose machine vanished, and the last from one that froze.
 _SERVER_SETTINGS = f"""
     SET tcp_keepalives_idle = {LOCK_TIMEOUT:.0f};
     SET tcp_keepalives_interval = 1;
-    SET tcp_user_timeout = {_MILLISECONDS * 2}
+    SET tcp_user_timeout = {_MILLISECONDS * 2};
+    SET lock_timeout = {_MILLISECONDS};
+    SET idle_in_transaction_session_timeout = {_MILLISECONDS - 1000}
 """
-# The second timeout takes it away from one that froze between statements.
-_BEGIN = f"""
-    BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL lock_timeout = {_MILLISECONDS};
-    SET LOCAL idle_in_transaction_session_timeout = {_MILLISECONDS - 1000};
+_LOCK = f"""
     SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time())
     FROM pg_advisory_xact_lock({int.from_bytes(b"permsys")})
 """
@@ -52,43 +51,7 @@ _BEGIN = f"""
 _WAIT_FOR_DISK = """
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
 """
-
-
-def _channel(name: str) -> str:
-    return '"permission_system_{}"'.format(name.replace('"', '""'))
-
-
-@cache
-def _translated(statement: str) -> bytes:
-    return re.sub(r":(\w+)", r"%(\1)s", statement.replace("%", "%%")).encode()
-
-
-class _PostgresConnection(psycopg.Connection[Any]):
-    """Hangs up on a server that is silent. TCP notices nothing while a frozen server's kernel or a proxy replies."""
-
-    def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]:
-        return self.execute(_translated(statement), values).fetchall()
-
-    def run(self, statement: str, values: Mapping[str, Any] = {}) -> int:
-        return self.execute(_translated(statement), values).rowcount
-
-    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        return super().wait(self._until_silent(gen), *arguments, **options)
-
-    def _until_silent(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        replied = time.monotonic()
-        most = timeouts.seconds(LOCK_TIMEOUT + 1)  # longer than the server waits for the lock
-        try:
-            wanted = next(steps)
-            while True:
-                if ready := (yield wanted):
-                    replied = time.monotonic()
-                elif time.monotonic() - replied > most:
-                    self.pgconn.finish()
-                    raise psycopg.OperationalError("the server does not respond")
-                wanted = steps.send(ready)
-        except StopIteration as end:
-            return end.value
+_CHANNEL = "permission_system_{}"
 
 
 class PostgreSQL:
@@ -104,27 +67,32 @@ class PostgreSQL:
         self._clock_offset = 0.0
         self._server_started = 0.0
 
-    def connect(self) -> _PostgresConnection:
-        options = {"connect_timeout": math.ceil(timeouts.seconds()), **self._options}
-        connection = _PostgresConnection.connect(**options, autocommit=True)
+    def connect(self) -> PipelinedConnection:
+        options = {"connect_timeout": math.ceil(timeouts.seconds()), **self._options, "client_encoding": "utf8"}
+        connection = PipelinedConnection.connect(**options, autocommit=True, prepare_threshold=None)
         connection.execute(_SERVER_SETTINGS)
         return connection
 
-    def prepare(self, connection: Any) -> None:
-        self._clock_offset = connection.execute("SELECT date_part('epoch', now())").fetchone()[0] - time.time()
+    def prepare(self, connection: DatabaseConnection) -> None:
+        self._clock_offset = connection.rows("SELECT date_part('epoch', now())")[0][0] - time.time()
 
     def files(self) -> list[tuple[int, int] | None]:
         return []
 
-    def begin(self, connection: Any, durable: bool = False) -> float:
-        now, self._server_started = connection.execute(_BEGIN, prepare=False).set_result(-1).fetchone()
+    def begin(self, connection: DatabaseConnection, reads: Iterable[Read] = (), durable: bool = False) -> float:
+        connection.run("BEGIN ISOLATION LEVEL READ COMMITTED")
         if durable:
-            connection.execute(_WAIT_FOR_DISK)
+            connection.run(_WAIT_FOR_DISK)
+        for read in reads:  # they go out behind the next query, and so run under the lock
+            connection.prefetch(*read)
+        ((now, self._server_started),) = connection.rows(_LOCK)
         self._clock_offset = now - time.time()
         return float(now)
 
-    def commit(self, connection: Any, to_notify: Collection[str]) -> None:
-        connection.execute("".join(f"NOTIFY {_channel(name)};" for name in to_notify) + "COMMIT", prepare=False)
+    def commit(self, connection: DatabaseConnection, to_notify: Collection[str]) -> None:
+        for name in to_notify:
+            connection.run("SELECT pg_notify(:channel, '')", {"channel": _CHANNEL.format(name)})
+        connection.count("COMMIT")
 
     def now(self) -> float:
         return time.time() + self._clock_offset
@@ -139,21 +107,21 @@ class PostgreSQL:
         # Nobody can renew while the server is down, so its start gives everyone a new lease.
         return self.now() < max(renewed, self._server_started) + (self.lease or 0)
 
-    def scrub(self, connection: Any) -> bool:
+    def scrub(self, connection: DatabaseConnection) -> bool:
         """Dead rows are left to autovacuum."""
         return True
 
-    def close_untouched(self, connection: Connection) -> None:
+    def close_untouched(self, connection: DatabaseConnection) -> None:
         connection.close()
 
 
 class _PostgresListener:
     """LISTEN on a connection of its own, which is made again whenever it drops."""
 
-    def __init__(self, connect: Callable[[], _PostgresConnection], name: str) -> None:
+    def __init__(self, connect: Callable[[], PipelinedConnection], name: str) -> None:
         self._connect = connect
-        self._name = name
-        self._connection: _PostgresConnection | None = None
+        self._listen = SQL("LISTEN {}").format(Identifier(_CHANNEL.format(name)))
+        self._connection: PipelinedConnection | None = None
         self._checked = 0.0
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
@@ -163,12 +131,12 @@ class _PostgresListener:
             if self._connection is None or time.monotonic() - self._checked > PROBE_AFTER:
                 with timeouts.within(0):  # the caller has a lease to renew
                     self._connection = self._connection or self._connect()
-                    self._connection.execute(f"LISTEN {_channel(self._name)}".encode())
+                    self._connection.execute(self._listen)
                 self._checked = time.monotonic()
-            elif not list(self._connection.notifies(timeout=0)):
+            elif not _is_notified(self._connection):
                 if not self._sleep(seconds, self._connection.fileno()):
                     return False
-                list(self._connection.notifies(timeout=0))
+                _is_notified(self._connection)
         except psycopg.Error:
             self._disconnect()
             self._sleep(RECONNECT_AFTER if seconds is None else min(seconds, RECONNECT_AFTER))
@@ -199,3 +167,9 @@ class _PostgresListener:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+def _is_notified(connection: PipelinedConnection) -> bool:
+    """Takes the notifications that have arrived."""
+    connection.pgconn.consume_input()
+    return bool(list(iter(connection.pgconn.notifies, None)))

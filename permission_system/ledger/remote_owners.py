@@ -26,7 +26,7 @@ def of_token(reader: Reader, token: str) -> set[str]:
 
 def renew(transaction: Transaction, id: str) -> bool:
     """False if it has been taken for dead."""
-    return bool(transaction.run(RENEW, id=id, renewed=transaction.now))
+    return bool(transaction.count(RENEW, id=id, renewed=transaction.now))
 
 
 def register(transaction: Transaction, id: str) -> None:

@@ -8,6 +8,7 @@ from permission_hookspecs.lifecycle import SessionEnded, TurnEnded
 from permission_hookspecs.tenants import Tenants, full_id
 from permission_system.errors import Refusal
 from permission_system.ledger import entries, fence, journal, sql, undecided
+from permission_system.ledger.backend import Read
 from permission_system.ledger.database import Reader, Transaction
 from permission_system.ledger.models import Guard, SessionChanged, SessionInfo
 from permission_system.ledger.states import TURN_MOVES, TurnState
@@ -68,6 +69,11 @@ _OPEN = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 ORDER BY opened"
 _OPEN_FROM = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 AND substr(id, 1, :length) = :start"
 
 
+def read_of(id: str) -> Read:
+    """What `get` reads."""
+    return _BY_ID, {"id": id}
+
+
 def get(reader: Reader, id: str) -> SessionRow | None:
     rows = reader.rows(_BY_ID, id=id) if id.isprintable() else []
     return SessionRow(*rows[0]) if rows else None
@@ -82,7 +88,7 @@ def still_open(reader: Reader, tenants: Tenants = None) -> list[SessionRow]:
 
 
 def save(transaction: Transaction, session: SessionRow) -> None:
-    if not transaction.run(_UPDATE, **vars(session)):
+    if not transaction.count(_UPDATE, **vars(session)):
         transaction.run(_INSERT, **vars(session))
     changed = SessionChanged(session=session.info())
     journal.append(transaction, changed.channel, session.id, changed.model_dump_json())

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.files import private_dir
 from permission_system.concurrency import timeouts
 from permission_system.errors import LedgerError
-from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, Connection, Row
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, DatabaseConnection, Read, Row
 
 OLDEST_VERSION = (3, 15)  # for row values, which page through entries
 
@@ -29,8 +29,17 @@ class _SQLiteConnection(sqlite3.Connection):
     def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]:
         return self._execute(statement, values).fetchall()
 
-    def run(self, statement: str, values: Mapping[str, Any] = {}) -> int:
+    def prefetch(self, statement: str, values: Mapping[str, Any]) -> None:
+        """There is no round trip to save."""
+
+    def run(self, statement: str, values: Mapping[str, Any] = {}) -> None:
+        self._execute(statement, values)
+
+    def count(self, statement: str, values: Mapping[str, Any] = {}) -> int:
         return self._execute(statement, values).rowcount
+
+    def roll_back(self) -> None:
+        self.rollback()
 
     def _execute(self, statement: str, values: Mapping[str, Any]) -> sqlite3.Cursor:
         """SQLite's own wait for a lock knows no deadline, and backs off until busier processes starve it."""
@@ -100,7 +109,7 @@ class SQLite:
         connection.rows("PRAGMA journal_mode=WAL")
         connection.rows("PRAGMA schema_version")  # a read opens the log, which then stays until the connection closes
 
-    def begin(self, connection: _SQLiteConnection, durable: bool = False) -> float:
+    def begin(self, connection: _SQLiteConnection, reads: Iterable[Read] = (), durable: bool = False) -> float:
         if durable != connection.is_durable:
             # On macOS a plain fsync leaves the data in the drive's cache.
             connection.run(f"PRAGMA fullfsync={durable:d}")
@@ -149,7 +158,7 @@ class SQLite:
         finally:
             connection.rows("PRAGMA busy_timeout=0")
 
-    def close_untouched(self, connection: Connection) -> None:
+    def close_untouched(self, connection: DatabaseConnection) -> None:
         """The last connection to close folds the write-ahead log into the file, unless it is read-only."""
         with ExitStack() as last:
             with suppress(OSError, sqlite3.Error):

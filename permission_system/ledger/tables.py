@@ -11,7 +11,7 @@ from typing import cast
 import sqlalchemy as sa
 
 from permission_system.ledger import sql
-from permission_system.ledger.backend import Backend, Connection
+from permission_system.ledger.backend import Backend, DatabaseConnection
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -177,11 +177,11 @@ def engine(backend: Backend) -> sa.Engine:
     )
 
 
-def bring_up_to_date(backend: Backend, read_version: Callable[[Connection], str | None]) -> None:
+def bring_up_to_date(backend: Backend, read_version: Callable[[DatabaseConnection], str | None]) -> None:
     """Create or migrate it in one transaction, unless another process gets there first. A failure is the driver's."""
     try:
         with engine(backend).connect() as connection:
-            driver = cast(Connection, connection.connection.driver_connection)
+            driver = cast(DatabaseConnection, connection.connection.driver_connection)
             if read_version(driver):
                 import_module("alembic.command")  # before the lock, which PostgreSQL takes back from a slow holder
             connection.begin()  # or Alembic would take the transaction for its own, and end it

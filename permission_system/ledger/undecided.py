@@ -43,9 +43,10 @@ class UndecidedCall:
         transaction.in_order.append(partial(setattr, self, "_is_listed", True))
 
     def decide(self, channel: str, payload: str, transaction: Transaction) -> None:
-        if transaction.run(_DELETE, id=self._id) or not self._is_listed:
-            journal.append(transaction, channel, self._session.session_id, payload)
-            transaction.if_unconfirmed.append(partial(setattr, self, "_is_listed", True))
+        journal.append(transaction, channel, self._session.session_id, payload, self._id if self._is_listed else None)
+        transaction.run(_DELETE, id=self._id)
+        for callbacks in (transaction.in_order, transaction.if_unconfirmed):  # a repeat then finds no row
+            callbacks.append(partial(setattr, self, "_is_listed", True))
 
 
 def deny_all(transaction: Transaction, session_id: str | None, epoch: str, why: Why) -> None:

@@ -112,4 +112,4 @@ def prune(ledger: Ledger, keep_seconds: float = KEEP_SECONDS, keep_events: int =
     with ledger.write() as transaction:
         limits = {"now": transaction.now, "before": transaction.now - keep_seconds, "keep": keep_events}
         limits["keys_before"] = transaction.now - keyed_calls.REMEMBER_SECONDS
-        return BATCH in [transaction.run(deletion, **limits) for deletion in _DELETIONS]
+        return BATCH in [transaction.count(deletion, **limits) for deletion in _DELETIONS]

@@ -80,7 +80,7 @@ class Steering:
 
     def history(
         self, *, session_id: str | None = None, limit: int = 100, after: str | None = None
-    ) -> Page[models.Ticket]:
+    ) -> "Page[models.Ticket]":
         """Settled tickets, the latest first."""
         return entries.page(
             self._ledger, TICKET, turns.ticket_of, session_id, limit, after, settled=True, tenants=self._tenants

@@ -69,16 +69,12 @@ def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_c
         assert session.authorize(*bash("git push")).resolution == "timed_out"
 
 
-@pytest.mark.parametrize("write", ["has failed", "is overdue"])
-def test_an_event_does_not_wait_behind_a_write_that_is_known_to_be_stuck(distant, monkeypatch, write):
+def test_an_event_does_not_wait_behind_a_write_that_is_known_to_be_stuck(distant, monkeypatch):
     owner, written = distant.owner, threading.Event()
     with ThreadPoolExecutor(1) as thread, distant.ledger._write_lock:
-        monkeypatch.setattr("permission_system.ledger.owner._STUCK_AFTER", 3600 if write == "has failed" else 0)
-        if write == "has failed":
-            monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 0.01)
-            thread.submit(owner.write_or_retry, lambda _: None).result(30)
-        else:
-            owner.later(lambda _: None)
+        monkeypatch.setattr("permission_system.ledger.database.STUCK_AFTER", 0)
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 0.01)
+        thread.submit(owner.write_or_retry, lambda _: None).result(30)
         monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 3600)
         monkeypatch.setattr(timeouts, "MIN_TIMEOUT", 3600)
         thread.submit(owner.write_event, lambda _: written.set()).result(30)
@@ -87,7 +83,7 @@ def test_an_event_does_not_wait_behind_a_write_that_is_known_to_be_stuck(distant
 
 def test_connections_that_a_network_forgot_are_replaced(distant, proxy, monkeypatch):
     monkeypatch.setattr("permission_system.ledger.postgres.PROBE_AFTER", 0.5)
-    monkeypatch.setattr("permission_system.ledger.postgres.LOCK_TIMEOUT", 0)
+    monkeypatch.setattr("permission_system.ledger.pipeline.LOCK_TIMEOUT", 0)
     asked, listener = distant.ask(), distant.ledger.listen("followers")
     distant.callback(listener.close)
     listener.wait(0)
