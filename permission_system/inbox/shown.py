@@ -21,7 +21,7 @@ from permission_system.inbox.models import (
 )
 from permission_system.policy.arguments import same_json
 
-_FIXED_WORDS = frozenset(["kind", "action", "surface", "effect", "origin", "source"])  # they never quote an agent
+_FIXED_WORDS = frozenset(["kind", "action", "effect", "origin", "source"])  # they never quote an agent
 _DOCUMENTS = frozenset(["preview", "plan"])
 
 
