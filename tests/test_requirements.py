@@ -20,7 +20,7 @@ def bounds(requirement):
 
 
 def test_everything_that_users_install_has_a_floor():
-    optional = [each for name, extra in EXTRAS.items() if name not in ("test", "lint") for each in extra]
+    optional = [each for name, extra in EXTRAS.items() if name not in ("test", "lint", "docs") for each in extra]
     assert [each for each in [*PROJECT["dependencies"], *optional] if ">=" not in bounds(each)] == []
 
 
