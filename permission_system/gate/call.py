@@ -72,7 +72,7 @@ class Decision:
 
     @property
     def message(self) -> str:
-        """A sentence for the model."""
+        """What to tell the model: that the call was allowed, or why it was not."""
         if self.resolution == "pending":
             return f"Permission pending: {self.reason}"
         if self.allowed:
@@ -95,7 +95,7 @@ class Decision:
         return "\n".join(parts) or None
 
     def amended(self, resolution: Resolution, by: str, reason: str | None = None) -> "Decision":
-        """Another decision on the same call."""
+        """A new decision for the same call and rule, with another resolution. `by` becomes its `decided_by`."""
         allowed = resolution in ALLOWING
         return Decision(self.request_id, allowed, resolution, reason, by, self.matched_pattern, self.origin)
 

@@ -24,14 +24,14 @@ FETCHED = 2048 | SHOW  # read through its `file:` address, so that every rule un
 
 
 class Name(NamedTuple):
-    """A tool, a skill or an MCP target."""
+    """What rules match by name: a tool, a skill, a web address or a tool of an MCP server."""
 
     surface: str
     value: str
     aliases: tuple[str, ...] = ()
-    """Further plain readings."""
+    """Other spellings of `value`, which any rule may match."""
     others: tuple[str, ...] = ()
-    """Readings that only an ask or deny rule matches."""
+    """Further spellings, which only an ask or deny rule matches."""
     effect: Effect = "unknown"
 
 
@@ -53,10 +53,13 @@ class File(NamedTuple):
 
 @dataclass(slots=True)
 class Command:
-    """One simple command. With no words, it stands for a line in which nothing needs a rule."""
+    """One program in a command line, with its arguments: `a | b && c` has three.
+
+    With no words, it stands for a line in which nothing needs a rule, such as a bare assignment.
+    """
 
     plain: str
-    """Its plain reading: the words as written, without their quotes."""
+    """The words as written, without their quotes. This is all that an allow rule sees."""
     words: Sequence[str]
     """With every variable that is known filled in."""
     needs_rule: bool
@@ -70,7 +73,7 @@ class Command:
 
 
 class Search(NamedTuple):
-    """The files below a real folder that a call would show or change without naming them."""
+    """The files in a folder that a call would show or change without naming them, as `grep -r` does."""
 
     root: str
     keeps: Callable[[str, bool], bool | None] = lambda _below, _is_folder: None
@@ -91,8 +94,7 @@ class Search(NamedTuple):
     span: Span | None = None
 
 
-@dataclass(slots=True)
-class Pipeline:
+class Pipeline(NamedTuple):
     """Commands joined by `|`. A rule whose pattern has a `|`, such as `curl * | sh`, is matched against it."""
 
     stages: Sequence[Sequence[Command]]
@@ -100,7 +102,7 @@ class Pipeline:
 
 
 class Overflow(NamedTuple):
-    """A glob with more matches than are looked at."""
+    """A glob that matches too many files to check each. It needs approval if any path rule asks or denies."""
 
     pattern: str
     use: int

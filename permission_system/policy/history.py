@@ -34,7 +34,10 @@ _UNJUDGED = {
 
 
 class PastCall(NamedTuple):
-    """A call in the audit log or in a host's transcript."""
+    """A tool call that was made earlier, read from the audit log or from a host's transcript.
+
+    `answer` is what the person said, if they were asked. `masked` says that `input` was masked or cut.
+    """
 
     time: datetime
     tool: str

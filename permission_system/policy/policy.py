@@ -65,13 +65,13 @@ class Policy:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, environment: Mapping[str, str] = os.environ) -> "Policy":
-        """That one file and no other layer. Edits to it apply from the next call."""
+        """Read a policy from one file, ignoring the user's and the project's. Edits to it apply from the next call."""
         file = PolicyFile(os.path.abspath(os.path.expanduser(path)), "global", required=True)
         return cls(file, _captured(environment), layered=False)._checked()
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Policy":
-        """That one document and no other layer."""
+        """Make a policy from data in the form of a policy file, ignoring the user's file and the project's."""
         try:
             text = json.dumps(data, default=dict)
         except (TypeError, ValueError, RecursionError) as error:
@@ -82,7 +82,10 @@ class Policy:
 
     @classmethod
     def discover(cls, user_file: str | None = None, *, environment: Mapping[str, str] = os.environ) -> "Policy":
-        """The user's file, or else the starter policy, then the file of whichever project a call is judged in."""
+        """Find the policy that applies by default: the user's file, or the starter preset if there is none.
+
+        A project's own file is added to it for calls in that project. `user_file` takes the place of the user's file.
+        """
         path = os.path.abspath(user_file or config.policy_file())
         file = PolicyFile(path, "global", required=bool(user_file))
         policy = cls(file, _captured(environment), layered=True)
@@ -101,7 +104,7 @@ class Policy:
         return policy._checked()
 
     def snapshot(self) -> dict[str, Any]:
-        """JSON from which another process makes the same policy, whatever its own environment says."""
+        """JSON data from which `from_snapshot` makes the same policy in another process, whatever its environment."""
         environment = self._environment._asdict() | {"host_dirs": list(self._environment.host_dirs)}
         base = self._base
         source = {"text": base} if isinstance(base, str) else {"file": base.path, "required": base.required}
@@ -124,11 +127,11 @@ class Policy:
         return (stack or self.stack(project)).settings
 
     def revision(self, project: str) -> str:
-        """Changes whenever the content of a layer, or the trust in one, changes."""
+        """A short text that changes whenever a policy file for this project, or the trust in one, changes."""
         return self.stack(project).revision
 
     def stack(self, project: str) -> LayerStack:
-        """The layers in force in a project at this moment."""
+        """The policy files that apply in a project at this moment, read and merged."""
         known = self._project(project)
         base = self._layer() or files.STARTER
         local = known.policy.current() if known.policy else None
@@ -151,7 +154,11 @@ class Policy:
         metadata: Mapping[str, Any] | None = None,
         own_tool: bool = False,
     ) -> Verdict:
-        """Judge a call. One that is malformed or past a limit is denied, with the cause as its reason.
+        """Say whether a call of `tool` with these arguments is allowed, needs approval or is denied.
+
+        Nothing is run, asked or logged. A call that is malformed or past a limit is denied, with the cause as its
+        reason. Relative paths start from `cwd`, and `project` is by default the project that holds it. `agent` adds the
+        rules for the agent of that name, and `described` is what plugins know of the tool.
 
         `tenant` and `metadata` are for the conditions of rules. `own_tool` says that the tool is the program's own, so
         it is not taken for a host's harmless one of the same name, such as Codex's `update_plan`.
@@ -190,7 +197,7 @@ class Policy:
         tenant: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Verdict:
-        """Judge the call that a surface and a value stand for, such as `bash` and a command."""
+        """Like `check`, for a policy key and a value in place of a call: `bash` and a command, or `read` and a path."""
         stack, where = self._place(cwd, project)
         name = tools.surface_of(surface.lower(), stack.settings)
         if name in DIRECTED or name in DIRECTED.values():
@@ -206,7 +213,7 @@ class Policy:
         return self.check(surface, input, cwd=cwd, project=project, agent=agent, tenant=tenant, metadata=metadata)
 
     def denies_outright(self, tool: str, *, project: str, agent: str | None = None) -> bool:
-        """Whether no input could be allowed or asked about, so that a host may hide the tool."""
+        """Whether every call of the tool would be denied, so that a host may hide it from the model."""
         stack = self.stack(project)
         name = tool.lower()
         surface = tools.surface_of(name, stack.settings)
@@ -237,7 +244,7 @@ class Policy:
         if folder != stack.project:
             folder = paths.resolve(folder if folder.startswith("/") else f"{os.getcwd()}/{folder}", stack.project)
         environment = self._environment
-        return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program, {})
+        return stack, CallSite(folder, stack.project, environment.home, environment, self._additions.program)
 
 
 def _captured(variables: Mapping[str, str]) -> Environment:

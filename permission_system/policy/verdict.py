@@ -34,9 +34,11 @@ class Unreadable(Exception):
 
 
 class Finding(NamedTuple):
-    """What a policy says of one access: a command, a file or a tool that a call uses.
+    """What a policy says of one part of a call: a command, a file or a tool that it uses.
 
-    `pattern`, `origin` and `file` name the rule that decided. `pattern` is None if that is the top-level `*`.
+    `surface` is the policy key that it was looked up under, such as `bash` or `path`, and `value` is what was looked
+    up. `pattern`, `origin` (the layer) and `file` name the rule that decided. `pattern` is None if that is the
+    top-level `*`. `span` is where the part starts and ends in a command line.
     """
 
     surface: str
@@ -48,13 +50,13 @@ class Finding(NamedTuple):
     reason: str | None = None
     span: Span | None = None
     aliases: tuple[str, ...] = ()
-    """Plain readings besides `value`."""
+    """Other spellings that an allow rule may match, such as `git log` for `git -C web log`."""
     effect: Effect | None = None
     """What the command or the tool does. None when a path rule judges a file that one of those uses."""
     deferred: bool = False
-    """It asks only because the policy says `defer`, so a host with rules of its own may decide instead."""
+    """True if it asks only because the policy says `defer`, so a host with rules of its own may decide instead."""
     always: bool = False
-    """No grant lifts the rule that asks."""
+    """True if a person must be asked every time, whatever has been granted."""
     line: str | None = None
     """The whole command line, if the command takes its code or its operands from elsewhere in it."""
     approvers: int = 1
@@ -71,10 +73,11 @@ class _VerdictFields(NamedTuple):
 
 
 class Verdict(_VerdictFields):
-    """What a policy says of one call: its `action` is allow, ask or deny.
+    """What a policy says of one call, as `Policy.check` returns it. Its `action` is allow, ask or deny.
 
-    `findings` has one for each part of the call, and `deciding` is the strictest. `lifted` names the setting that let
-    the call through, if the rules alone would not have.
+    `tool` is the policy key for the call, such as `bash`, and `value` its command, path or target. `findings` has one
+    `Finding` for each part of the call, and `deciding` is the strictest of them. `lifted` is set if a setting such as
+    `yoloMode` allowed a call that the rules alone would not have.
     """
 
     # What plugins had added to the catalogue, by which grants are offered.
@@ -82,7 +85,7 @@ class Verdict(_VerdictFields):
 
     @property
     def effect(self) -> Effect:
-        """The worst that any part of the call does."""
+        """The most severe thing that any part of the call does, from `read` to `destroy`."""
         found: Effect | None = None
         for finding in self.findings:
             if finding.effect and (found is None or SEVERITY[finding.effect] > SEVERITY[found]):
@@ -91,18 +94,18 @@ class Verdict(_VerdictFields):
 
     @property
     def deferred(self) -> bool:
-        """Whether it asks only because the policy has no opinion."""
+        """Whether it asks only because the policy says `defer`, so that a host may decide by its own rules."""
         return self.action == "ask" and self.deciding.deferred
 
     @property
     def reason(self) -> str:
-        """What the agent is told."""
+        """The `explanation` as the agent gets it. A denial adds that it should not try again in another form."""
         is_final = self.action == "deny" and self.deciding.pattern not in (UNREADABLE, SEARCH)
         return f"{self.explanation} {_ADVICE}" if is_final else self.explanation
 
     @property
     def subject(self) -> str:
-        """The access that decides, as the start of a sentence."""
+        """The part of the call that decides, as the start of a sentence: `bash 'git push'`."""
         finding = self.deciding
         value = finding.value if len(finding.value) <= _QUOTED_AT_MOST else finding.value[:_QUOTED_AT_MOST] + "..."
         return f"The tool '{value}'" if value == finding.surface else f"{finding.surface} '{value}'"

@@ -8,35 +8,66 @@ import subprocess
 import sysconfig
 import tempfile
 import time
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from benchmarks.figures import Figure, beside_bare_python, median_ms
+from benchmarks.figures import Figure, beside_bare_python, elapsed_ms, median_ms
 from permission_system import PermissionSystem, Policy
 from support import COMMAND, PEER
 
+CODE = "def first(items, limit):\n    return [item for item in items if item.size < limit]\n\n" * 24
+
+
+def command(line):
+    return lambda n: ("bash", {"command": line.replace("{n}", str(n))})
+
+
+# The everyday rules allow these, and they are timed at every size of policy.
 KINDS = {
-    "file read": lambda n: ("read", {"path": f"src/module_{n}.py"}),
-    "simple command": lambda n: ("bash", {"command": f"git diff --stat HEAD~{n}"}),
-    "compound command": lambda n: (
-        "bash",
-        {"command": f"cd src && git diff HEAD~{n} | grep -n TODO{n} | head -20 && ls -la parts/{n}; echo 'done {n}'"},
+    "a file read": lambda n: ("read", {"path": f"src/module_{n}.py"}),
+    "a simple command": command("git diff --stat HEAD~{n}"),
+    "a compound command": command(
+        "cd src && git diff HEAD~{n} | grep -n TODO{n} | head -20 && ls -la parts/{n}; echo 'done {n}'"
     ),
 }
+# The everyday rules would ask about most of these, so they are timed with `allow` as each default.
+SHAPES = {
+    "a write of 2 kB": lambda n: ("write", {"path": f"src/module_{n}.py", "content": CODE}),
+    "an edit five folders deep": lambda n: (
+        "edit",
+        {"path": f"{DEEP}/module.py", "edits": [{"oldText": f"x = {n}", "newText": CODE[:200]}]},
+    ),
+    "an MCP call": lambda n: ("mcp", {"tool": "tracker_search", "args": json.dumps({"query": f"bug {n}"})}),
+    "a denied command": command("rm -rf build{n}"),
+    "quoted words": command('git commit -m "Fix the total of order {n}"'),
+    "a pipe with a redirect": command("npm test -- case{n} 2>&1 | tail -20"),
+    "pipes, a redirect and a substitution": command(
+        "cd src && git diff -- a{n}.py | grep -n X | head -3 > o.txt; echo $(git log -{n})"
+    ),
+    "a heredoc": command(f"cat > notes{{n}}.txt <<'EOF'\n{CODE[:600]}\nEOF"),
+    "a loop": command('for file in a{n}.py b.py c.py; do wc -l "$file"; done'),
+    "variables and a wrapper": command("CI=1 timeout 30 pytest -k case{n}"),
+    "`python -c`": command('python -c "import sys; print(sys.version, {n})"'),
+    "a line with 20 files": command("git add " + " ".join(f"src/part{{n}}_{at}.py" for at in range(20))),
+}
+DEEP = "src/shop/orders/totals/rounding"
 # Rules, whether the audit log is on, and how many times faster than the peer that must be.
-TARGETS = [(20, False, 2), (20, True, 1), (200, True, 5), (2000, True, 30)]
+TARGETS = [(20, False, 2), (20, True, 2), (200, True, 5), (2000, True, 30)]
+RECORDED_TARGET = 3
 ROUNDS = 4
 
 
-def policy_of(size):
+def policy_of(size, default="ask"):
     """Everyday rules, filled up with others for commands and paths, a third of them strict."""
     bash = {
-        "*": "ask",
+        "*": default,
         **{f"{name} *": "allow" for name in ("cd", "ls", "echo", "grep", "head", "git status", "git diff")},
     }
     bash |= {"git push *": "ask", "git push --force *": "deny", "rm -rf *": "deny", "sudo *": "deny"}
     path = {"*": "allow", "*.env": "deny", "*.env.*": "deny", "~/.ssh/*": "deny"}
-    permission = {"*": "ask", "read": "allow", "write": "ask", "external_directory": "ask", "bash": bash, "path": path}
+    permission = {"*": default, "read": "allow", "write": default, "external_directory": default}
+    permission |= {"bash": bash, "path": path}
     for n in range(size - 20):
         rules, pattern = [(bash, f"tool{n} *"), (bash, f"git task{n} *"), (path, f"data{n}/*"), (path, f"*.k{n}")][
             n % 4
@@ -45,27 +76,73 @@ def policy_of(size):
     return {"permission": permission}
 
 
-def beside_peer(project, home, size, logged, samples):
-    """Both read the same file and take turns on the same calls. The first round warms them up."""
-    file = home / "policy.json"
-    file.write_text(json.dumps(policy_of(size) | {"permissionReviewLog": logged}))
-    numbers = count()
+@contextmanager
+def new_project():
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder).resolve()
+        subprocess.run(["git", "init", "--quiet", project], check=True)
+        (project / DEEP).mkdir(parents=True)
+        (project / DEEP / "module.py").write_text(CODE)
+        yield project
+
+
+@contextmanager
+def beside_peer(project, policy):
+    """Both read the same file. Yields our session, and a function that gives the calls to each in turn.
+
+    That returns two lists of milliseconds: ours and the peer's. Calls are judged, and never run.
+    """
+    file = Path(os.environ["PERMISSION_SYSTEM_HOME"]) / "policy.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(policy))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
         subprocess.Popen([PEER, "time", file], cwd=project, **pipes) as peer,
         PermissionSystem() as system,
-        system.session(cwd=project, ui=lambda prompt: None) as session,
+        system.session(cwd=project) as session,
     ):
-        for kind, make in KINDS.items():
-            ours, theirs = [], []
-            for _ in range(ROUNDS + 1):
-                calls = [make(next(numbers)) for _ in range(samples)]
-                print(*(json.dumps({"tool": tool, "input": input}) for tool, input in calls), sep="\n", file=peer.stdin)
-                peer.stdin.flush()
-                theirs.append(statistics.median(json.loads(peer.stdout.readline())["ms"] for _ in calls))
-                ours.append(median_ms(lambda call: session.authorize(*call), calls))
-            assert session.authorize(*make(next(numbers))).resolution == "policy_allow"
-            yield kind, statistics.median(ours[1:]), statistics.median(theirs[1:])
+
+        def times(calls):
+            print(*(json.dumps({"tool": tool, "input": input}) for tool, input in calls), sep="\n", file=peer.stdin)
+            peer.stdin.flush()
+            theirs = [json.loads(peer.stdout.readline())["ms"] for _ in calls]
+            return [elapsed_ms(session.authorize, *call) for call in calls], theirs
+
+        yield session, times
+
+
+def by_kind(project, policy, kinds, samples):
+    """The median microseconds of each kind of call: ours and the peer's. The first round warms both up."""
+    numbers = count()
+    with beside_peer(project, policy) as (session, times):
+        for kind, make in kinds.items():
+            rounds = [times([make(next(numbers)) for _ in range(samples)]) for _ in range(ROUNDS + 1)]
+            assert session.authorize(*make(next(numbers))).decided_by == "policy"
+            sides = zip(*rounds[1:], strict=True)
+            yield kind, *(statistics.median(map(statistics.median, side)) * 1000 for side in sides)
+
+
+def recorded_commands(calls):
+    """The median shell command among recorded calls, each of which is a dict with `tool`, `input` and `cwd`.
+
+    A command is timed once, in an empty repository that stands for its `cwd`, with `allow` as each default.
+    """
+    with new_project() as project:
+        shell = (call for call in calls if call["tool"].lower() == "bash" and "command" in call["input"])
+        lines = dict.fromkeys(str(call["input"]["command"]).replace(call["cwd"], str(project)) for call in shell)
+        if not (timed := [("bash", {"command": line}) for line in lines]):
+            return
+        ours, theirs = [], []
+        with beside_peer(project, policy_of(20, "allow")) as (_, times):
+            for n in range(100):
+                times([make(n) for make in (KINDS | SHAPES).values()])
+            for start in range(0, len(timed), 100):
+                our_batch, their_batch = times(timed[start : start + 100])
+                ours += our_batch
+                theirs += their_batch
+    name = f"authorize the median of {len(timed):,} recorded commands, 20 rules, log on"
+    our_median, their_median = (statistics.median(side) * 1000 for side in (ours, theirs))
+    yield Figure(name, "library", our_median, "µs", their_median, "pi", at_most=1 / RECORDED_TARGET)
 
 
 def cpu_ms(work, *arguments, **options):
@@ -103,15 +180,14 @@ def searches(project, scale):
 
 def measure(scale):
     home = Path(os.environ["PERMISSION_SYSTEM_HOME"])
-    with tempfile.TemporaryDirectory() as folder:
-        project = Path(folder).resolve()
-        (project / ".git").mkdir()
-        (project / "src").mkdir()
+    with new_project() as project:
         for size, logged, speedup in TARGETS:
             samples = min(100 * scale, 200) if size < 2000 else min(15 * scale, 60)
-            for kind, ours, theirs in beside_peer(project, home, size, logged, samples):
-                name = f"authorize a {kind}, {size:,} rules, log {'on' if logged else 'off'}"
-                yield Figure(name, "library", ours * 1000, "µs", theirs * 1000, "pi", at_most=1 / speedup)
+            for default, kinds in [("ask", KINDS), *[("allow", SHAPES)] * (size == 20)]:
+                policy = policy_of(size, default) | {"permissionReviewLog": logged}
+                for kind, ours, theirs in by_kind(project, policy, kinds, samples):
+                    name = f"authorize {kind}, {size:,} rules, log {'on' if logged else 'off'}"
+                    yield Figure(name, "library", ours, "µs", theirs, "pi", at_most=1 / speedup)
         yield from growth(project, scale)
         yield from searches(project, scale)
         (home / "policy.json").write_text(json.dumps(policy_of(20 * scale)))

@@ -51,7 +51,7 @@ def accesses_of(line: str, where: CallSite, workdir: str | None = None) -> list[
 
 def effect_of_line(line: str, find_added: FindProgram) -> Effect:
     """The worst that a line does, wherever it is run."""
-    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_ENVIRONMENT, find_added, {})
+    where = CallSite(_NO_FOLDER, _NO_FOLDER, _NO_FOLDER, _NO_ENVIRONMENT, find_added)
     return worst(each.effect for each in accesses_of(line, where) if type(each) is Command)
 
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from permission_system import config
@@ -32,14 +32,15 @@ _SUBSCRIPT_CODE = lazy_pattern(r"\w\[[^]]{0,200}?(?:\$\(|`)")
 
 @dataclass(slots=True)
 class CallSite:
-    """Where a call is made, and what is needed to read it there."""
+    """Where a call is made: the real paths of its working folder and its project, and the user's home folder."""
 
     cwd: str
     project: str
     home: str
     environment: paths.Environment
     find_added: FindProgram
-    seen: paths.Seen
+    seen: paths.Seen = field(default_factory=dict)
+    """Where the paths that were looked at for this call lead."""
 
 
 @dataclass(slots=True)
