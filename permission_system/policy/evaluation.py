@@ -129,7 +129,8 @@ class LayerStack:
             lifted = "auto_approved" if remaining.action == "allow" else None
             deciding = _without_asking(deciding) if lifted else remaining
         verdict = Verdict(deciding.action, surface, value, findings, deciding, lifted)
-        verdict._added_programs = self._additions.programs
+        if programs := self._additions.programs:
+            verdict._added_programs = programs
         return verdict
 
 
@@ -199,7 +200,7 @@ class Evaluator:
         _, pattern, action, reason, origin, file, deferred, always, _, when, approvers = rule
         pattern = rule.label if when else pattern
         fields = surface, value, action, pattern, origin, file, reason, span, aliases, effect, deferred, always, line
-        self.findings.append(tuple.__new__(Finding, (*fields, approvers)))
+        self.findings.append(tuple.__new__(Finding, (*fields, approvers)))  # spares `Finding` a call in Python
 
     def _name(self, name: Name) -> None:
         rules = self.ruleset.names(name.surface, self.tool)

@@ -262,8 +262,9 @@ class PolicyFile:
         return layer or renamed
 
     def _current(self) -> Layer | None:
-        status = self._status()
-        if status is None:
+        if self._is_absent and not os.access(self.path, os.F_OK, follow_symlinks=False):
+            return None
+        if (status := self._status()) is None:
             return None
         stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
         seen = self._seen
@@ -280,8 +281,6 @@ class PolicyFile:
         return seen.outcome
 
     def _status(self) -> os.stat_result | None:
-        if self._is_absent and not os.access(self.path, os.F_OK, follow_symlinks=False):
-            return None
         try:
             status = os.stat(self.path)
         except OSError as error:

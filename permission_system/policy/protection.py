@@ -89,7 +89,10 @@ class Protection:
         folder above it. What a search reaches is known, and `search_finding` judges that.
         """
         is_named = self._state_name in paths.caseless(value)
-        read = [each for each in accesses if type(each) is File and each.use & _HOW_READ == READ]
+        read = []
+        for each in accesses:
+            if type(each) is File and each.use & _HOW_READ == READ:
+                read.append(each)
         if not (is_named or read) or not (os.access(self._tokens[0], os.F_OK) or os.access(self._tokens[1], os.F_OK)):
             return []
         findings = []

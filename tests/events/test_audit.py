@@ -33,6 +33,20 @@ def test_the_log_can_be_turned_off():
     assert list(read_entries()) == []
 
 
+def test_an_entry_is_one_line_of_ascii_with_the_time_in_utc():
+    before = datetime.now(UTC)
+    decide("ls é", "ls \udc80")
+    [file] = audit_dir().iterdir()
+    assert [line.isascii() for line in file.read_bytes().splitlines()] == [True, True]
+    assert [before <= entry.time <= datetime.now(UTC) for entry in read_entries()] == [True, True]
+
+
+def test_a_secret_is_hidden_in_the_reason_of_a_rules_denial():
+    decide("rm --token=Zq81xw7Kp0aB")
+    [entry] = read_entries()
+    assert entry.reason.startswith("bash 'rm --token=***' is denied by the rule 'rm *'.")
+
+
 def test_a_call_that_cannot_be_logged_is_not_allowed():
     audit_dir().parent.mkdir()
     audit_dir().write_text("in the way")
