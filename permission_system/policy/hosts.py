@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from permission_system.plugin_manager import PluginError
 from permission_system.plugin_manager.extensions import ExtensionPoint
@@ -16,8 +16,10 @@ from permission_system.policy.accesses import Access
 from permission_system.policy.effects import Effect
 from permission_system.policy.rules import FILE_TOOLS as FILE_TOOLS
 from permission_system.policy.rules import READING_TOOLS as READING_TOOLS
-from permission_system.policy.shell.state import CallSite
 from permission_system.policy.verdict import Unreadable
+
+if TYPE_CHECKING:
+    from permission_system.policy.shell.state import CallSite
 
 SPELLINGS = {"webfetch": "web_fetch", "websearch": "web_search"}  # policy keys that mean a surface itself
 CASED_SURFACES = frozenset({"skill", "agent"})  # on these, names that differ in letter case may be two things
@@ -35,7 +37,7 @@ class ToolUse(NamedTuple):
 
     name: str
     input: Mapping[str, Any]
-    where: CallSite
+    where: "CallSite"
 
 
 class BrokenDownCall(NamedTuple):
