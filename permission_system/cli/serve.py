@@ -123,7 +123,7 @@ def tokens_command() -> None:
 def create(name: str, role: "Role", tenants: "Tenants") -> None:
     """Create a token, and print it.
 
-    NAME says whose token it is, and appears in the audit log. Copy the token now, because it cannot be shown again.
+    NAME says whose token it is, such as a person's or a machine's. Copy the token now: it cannot be shown again.
     """
     with _tokens() as tokens:
         click.echo(tokens.create(name, role, tenants))

@@ -6,7 +6,6 @@ from permission_system.inbox.form_models import Form, Submission
 from permission_system.ledger.states import ENDINGS
 from permission_system.policy.effects import in_plain_words
 from permission_system.text import as_json_text
-from permission_system.text import short_path as short_path
 
 UNCONFIRMED = "Sent, but not yet confirmed: an answer in the agent's own dialog may have come first"
 
