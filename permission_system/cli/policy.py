@@ -88,7 +88,8 @@ def create(path: Path, text: str) -> None:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
-        raise click.ClickException(one_line(f"{path} already exists. Move it away to start again.")) from None
+        advice = 'To use another preset, set "extends" in it. To start again, move it away.'
+        raise click.ClickException(one_line(f"{path} already exists. {advice}")) from None
     say(f"Wrote {path}")
 
 
