@@ -8,19 +8,23 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import psutil
 
 from benchmarks.figures import Figure, elapsed_ms, median_ms
+from benchmarks.timing import in_turns
 from permission_hookspecs.events import PromptIdentity
 from permission_system import Answer
 from permission_system.client import Client
 from permission_system.concurrency import in_background
-from support import eventually
+from permission_system.inbox.prompts import open_prompt
+from support import eventually, ledgers
 from support.server import Server
 from support.serving import PUSH, OwningAgent, remote_environment, remote_system
 
 ROUNDS = 100
+PAGE = 100
 AGENTS_IN_A_PROCESS = 1000
 ALLOW = Answer.allow()
 
@@ -28,6 +32,7 @@ ALLOW = Answer.allow()
 def measure(scale):
     with Server() as server, Client(server.url) as client, OwningAgent() as owner:
         yield from latencies(server, client, owner)
+        yield from remote_calls(server, client, owner)
         yield from throughput(server, owner, 1000 * scale)
         yield from listing(server, client, owner, 10_000 * scale)
     with Server() as server, Client(server.url) as client, OwningAgent() as owner:
@@ -38,30 +43,24 @@ def memory(server, name, limit):
     return Figure(name, "HTTP", psutil.Process(server.process.pid).memory_info().rss / 1e6, "MB", at_most=limit)
 
 
-def latencies(server, client, owner):
-    def next_opened():
-        return next(event for event in events if event.channel == "prompts:opened").payload
+def next_opened(events):
+    return next(event for event in events if event.channel == "prompts:opened").payload
 
+
+def latencies(server, client, owner):
     def reach_page(_):
         waiter = owner.ask()
-        client.prompt(next_opened()["promptId"])
+        client.prompt(next_opened(events)["promptId"])
         return waiter
-
-    def approve_remotely(_):
-        deciding = in_background(session.authorize, "bash", PUSH)
-        client.answer(PromptIdentity.model_validate(next_opened()), ALLOW)
-        assert deciding.result().allowed
 
     def steer():
         took = elapsed_ms(client.steer, owner.id, "Use the staging bucket", guard=guard)
         turn.ack(*turn.lease())
         return took
 
-    with client.events() as events, remote_system() as system:
+    with client.events() as events:
         took = median_ms(reach_page, range(ROUNDS))
         yield Figure("a prompt is opened, streamed and fetched", "HTTP", took, "ms", at_most=50)
-        session = system.session(environment=remote_environment(server.url, owner.token("agent")[1]))
-        yield Figure("a remote agent's ask, approved at once", "HTTP", median_ms(approve_remotely, range(ROUNDS)), "ms")
     owner.replace_owner()
     times = []
     for _ in range(ROUNDS):
@@ -71,10 +70,31 @@ def latencies(server, client, owner):
     yield Figure("a guarded steer", "HTTP", statistics.median(times), "ms")
 
 
+def remote_calls(server, client, owner):
+    def approved(answer=ALLOW, **options):
+        deciding = in_background(partial(session.authorize, "bash", PUSH, can_edit=True, **options))
+        client.answer(PromptIdentity.model_validate(next_opened(events)), answer)
+        assert deciding.result().allowed
+
+    def resumed(number):
+        call = partial(session.authorize, "bash", PUSH, key=f"call-{number}", wait=False)
+        assert call().resolution == "pending"
+        client.answer(PromptIdentity.model_validate(next_opened(events)), ALLOW)
+        assert call().allowed
+
+    edit = Answer.allow(input={"command": "git push --dry-run"}, note="Try it first")
+    with client.events() as events, remote_system() as system:
+        session = system.session(environment=remote_environment(server.url, owner.token("agent")[1]))
+        plain, edited, keyed = in_turns(ROUNDS // 2, lambda _: approved(), lambda _: approved(edit), resumed)
+    yield Figure("a remote agent's ask, approved at once", "HTTP", plain, "ms")
+    yield Figure("the same, approved with an edit", "HTTP", edited, "ms", plain, "with none", at_most=2)
+    yield Figure("a keyed call is parked, approved and resumed", "HTTP", keyed, "ms", plain, "a plain ask", at_most=3)
+
+
 @contextmanager
-def plain_http(server):
+def plain_http(server, token=None):
     """httpx takes more time for a request than the server does, and would be what is measured."""
-    headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+    headers = {"Authorization": f"Bearer {token or server.token}", "Content-Type": "application/json"}
 
     def request(method, path, body=None):
         connection.request(method, path, body and json.dumps(body).encode(), headers)
@@ -101,11 +121,27 @@ def throughput(server, owner, count, workers=4):
 
 
 def listing(server, client, owner, count):
-    for _ in range(count):
-        owner.ask()
-    with plain_http(server) as request:
-        took = median_ms(lambda _: request("GET", "/api/prompts"), range(20))
-    yield Figure(f"a page of {count:,} pending prompts", "HTTP", took, "ms", at_most=100)
+    """Each tenant has a page of prompts."""
+
+    def fill(tenants):
+        for tenant in tenants:
+            owned = owner.owner.open_session(f"tenant:t{tenant}/s", agent="main", cwd="/project", project="/project")
+            for _ in range(PAGE):
+                open_prompt(owned, ledgers.PUSH, timeout=None)
+
+    def page_ms(token):
+        with plain_http(server, token) as request:
+            assert len(json.loads(request("GET", "/api/prompts"))["items"]) == PAGE
+            return median_ms(lambda _: request("GET", "/api/prompts"), range(40))
+
+    limited, tenants = owner.tokens.create("customer", "approver", tenants=["t0"]), count // PAGE
+    fill([0])
+    alone = page_ms(limited)
+    fill(range(1, tenants))
+    yield Figure(f"a page of {count:,} pending prompts", "HTTP", page_ms(server.token), "ms", at_most=100)
+    yield Figure(
+        f"a tenant's page among {tenants:,} tenants", "HTTP", page_ms(limited), "ms", alone, "alone", at_most=3
+    )
     yield Figure(f"all pages of {count:,} pending prompts", "HTTP", elapsed_ms(list, client.pending()), "ms")
     yield memory(server, "the server's memory after that", 150)
 
