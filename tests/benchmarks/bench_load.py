@@ -1,9 +1,10 @@
 """Load through the public library, audited: a crowd of waiting agents, prompts a second, and a million decisions."""
 
 import gc
+import statistics
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 
@@ -13,39 +14,81 @@ from support import eventually
 from support.gating import bash, policy
 from support.ledgers import PROCESSES
 from support.postgres import Postgres, programs
+from support.proxy import Proxy
 
 DECISIONS = 1_000_000
 BUSY_AGENTS = 50
+BUSY = f"{BUSY_AGENTS} agents' prompts opened, and answered by another process"
+SEVERAL = 4  # answerers
+ROUNDS = 2
 MEBIBYTE = 2**20
 
 
 def measure(scale):
-    yield from figures("SQLite", None, scale, at_least=500)
+    yield from crowd("SQLite", None, scale, at_least=500)
     if programs():
         with Postgres(durable=True) as server:
-            yield from figures("PostgreSQL", server.new_database(), scale)
+            yield from crowd("PostgreSQL", server.new_database(), scale)
+            yield from beside_sqlite(server, scale)
+            yield from at_a_distance(server, scale)
+    else:
+        yield Figure(f"SQLite: {BUSY}", "library", busy_rate(None, 40 * scale), "prompts/s", at_least=500)
     if scale == 1:
         yield from long_life()
 
 
-def figures(database, url, scale, **target):
-    with system_on(url) as system:
-        crowd = 1000 * scale
-        with agents(system, crowd, calls=1) as join:
-            eventually(lambda: system.inbox.pending(limit=1).total == crowd, 120)
-            name = f"{database}: {crowd:,} agents waiting at once"
-            yield Figure(name, "library", busy_percent(), "% of a core", at_most=5 * scale)
-            with answerer(url):
-                rate = crowd / elapsed_ms(join) * 1000
-            yield Figure(f"{name}, answered by another process", "library", rate, "prompts/s", **target)
-        calls = 40 * scale
-        with answerer(url):
-            began = time.perf_counter()
-            with agents(system, BUSY_AGENTS, calls) as join:
-                join()
-                rate = BUSY_AGENTS * calls / (time.perf_counter() - began)
-        name = f"{database}: {BUSY_AGENTS} agents' prompts opened, and answered by another process"
-        yield Figure(name, "library", rate, "prompts/s", **target)
+def crowd(database, url, scale, **target):
+    size = 1000 * scale
+    with system_on(url) as system, agents(system, size, calls=1) as join:
+        eventually(lambda: system.inbox.pending(limit=1).total == size, 120)
+        name = f"{database}: {size:,} agents waiting at once"
+        yield Figure(name, "library", busy_percent(), "% of a core", at_most=5 * scale)
+        with answerers(url):
+            rate = size / elapsed_ms(join) * 1000
+        yield Figure(f"{name}, answered by another process", "library", rate, "prompts/s", **target)
+
+
+def beside_sqlite(server, scale):
+    """PostgreSQL flushes each commit to the disk, and SQLite does not. The last row shows what that costs."""
+    url = server.new_database()
+    unflushed = f"{server.new_database()}%20-csynchronous_commit%3Doff"
+    sqlite, postgres, without_flush = in_turns([None, url, unflushed], 40 * scale)
+    yield Figure(f"SQLite: {BUSY}", "library", sqlite, "prompts/s", at_least=500)
+    yield Figure(f"PostgreSQL: {BUSY}", "library", postgres, "prompts/s", sqlite, "SQLite", at_least=0.8)
+    yield Figure(
+        "PostgreSQL: the same with synchronous_commit off", "library", without_flush, "prompts/s", sqlite, "SQLite"
+    )
+
+
+def at_a_distance(server, scale):
+    """One answerer waits for six round trips in a row, so only several can keep the rate up."""
+    with proxied(server.new_database(), 0) as (near, round_trips), proxied(server.new_database(), 0.001) as (far, _):
+        for count, at_least in ((1, 0.4), (SEVERAL, 0.6)):
+            round_trips()
+            without_delay, rate = in_turns([near, far], 12 * scale, count)
+            name = f"PostgreSQL: {BUSY_AGENTS} agents, {count} answering, 1 ms added to each round trip"
+            yield Figure(name, "library", rate, "prompts/s", without_delay, "no delay", at_least=at_least)
+            if count == 1:
+                made, prompts = round_trips(), BUSY_AGENTS * 12 * scale
+                name = "PostgreSQL: round trips for a prompt, of agent and answerer together"
+                yield Figure(name, "library", len(made) / prompts, "round trips", at_most=12)
+                yield Figure(
+                    "PostgreSQL: those under the lock", "library", sum(made) / prompts, "round trips", at_most=4
+                )
+
+
+def in_turns(urls, calls, answering=1):
+    """The rate on each ledger, over rounds in which they take turns."""
+    rounds = [[busy_rate(url, calls // ROUNDS, answering) for url in urls] for _ in range(ROUNDS)]
+    return map(statistics.harmonic_mean, zip(*rounds, strict=True))
+
+
+def busy_rate(url, calls, answering=1):
+    with system_on(url) as system, answerers(url, answering):
+        began = time.perf_counter()
+        with agents(system, BUSY_AGENTS, calls) as join:
+            join()
+            return BUSY_AGENTS * calls / (time.perf_counter() - began)
 
 
 def long_life():
@@ -111,23 +154,51 @@ def busy_percent():
 
 
 @contextmanager
-def answerer(url):
-    """Yields as it begins to answer."""
-    ready = PROCESSES.Event()
-    process = PROCESSES.Process(target=answer_all, args=(url, ready), daemon=True)
+def running(work, *arguments):
+    """Runs `work(pipe, *arguments)` in another process. Yields the first thing that it sends, and the pipe."""
+    mine, theirs = PROCESSES.Pipe()
+    process = PROCESSES.Process(target=work, args=(theirs, *arguments), daemon=True)
     process.start()
-    assert ready.wait(60)
-    yield
-    process.kill()
-    process.join()
+    theirs.close()
+    try:
+        yield mine.recv(), mine
+    finally:
+        process.kill()
+        process.join()
 
 
-def answer_all(url, ready):
+@contextmanager
+def answerers(url, count=1):
+    """Yields as they begin to answer."""
+    with ExitStack() as stack:
+        for number in range(count):
+            stack.enter_context(running(answer_all, url, number, count))
+        yield
+
+
+def answer_all(pipe, url, number, count):
+    """One prompt after another. Several answerers divide the prompts among them."""
     inbox = system_on(url).inbox
-    ready.set()
+    pipe.send("ready")
     while True:
-        prompts = inbox.pending().items
+        prompts = [each for each in inbox.pending().items if int(each.ref, 16) % count == number]
         for prompt in prompts:
             inbox.answer(prompt.identity, Answer.allow(), by="bench")
         if not prompts:
             time.sleep(0.001)
+
+
+@contextmanager
+def proxied(url, delay):
+    """Yields the URL through a proxy, and a function that gives the round trips since its last call."""
+    with running(serve_proxy, url, delay) as (through, pipe):
+        yield through, lambda: pipe.send(None) or pipe.recv()
+
+
+def serve_proxy(pipe, url, delay):
+    with Proxy(url, delay) as proxy:
+        pipe.send(proxy.url)
+        while True:
+            pipe.recv()
+            made, proxy.round_trips = proxy.round_trips, []
+            pipe.send(made)

@@ -2,21 +2,32 @@
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 from sqlalchemy import make_url
 
+# What the server's replies hold after a commit, and end with while a transaction is open.
+_COMMITTED = b"C\0\0\0\x0bCOMMIT\0"
+_IN_TRANSACTION = b"Z\0\0\0\x05T"
+
 
 class Proxy:
-    """A context manager. `url` leads through it to the database whose URL it was given."""
+    """A context manager. `url` leads through it to the database whose URL it was given.
 
-    def __init__(self, url):
+    It holds back each reply and notification for `delay` seconds.
+    """
+
+    def __init__(self, url, delay=0):
         direct = make_url(url)
         self._target = f"{direct.query['host']}/.s.PGSQL.5432"
         self._listener = socket.create_server(("127.0.0.1", 0))
         through = direct.difference_update_query(["host"]).set(host="127.0.0.1", port=self._listener.getsockname()[1])
         self.url = through.render_as_string()
         self.loses_reply = lambda: False  # asked at each commit: True cuts the connection, and lets the commit through
+        self.round_trips = []  # for each: whether it was made in a transaction, and so under the write lock
+        self._delay = delay
+        self._last_reply = {}  # by client, until it sends again
         self._clients = set()
         self._forgotten = set()
         self._flowing = threading.Event()
@@ -67,13 +78,22 @@ class Proxy:
         with suppress(OSError):
             while data := source.recv(65536):
                 self._flowing.wait()
-                if source is client and data.endswith(b"COMMIT\0") and self.loses_reply():
-                    _cut(client)
+                if source is not client:
+                    self._on_reply(client, data)
+                elif reply := self._last_reply.pop(client, None):
+                    self.round_trips.append(reply.endswith(_IN_TRANSACTION))
                 if client not in self._forgotten:
                     sink.sendall(data)
         self._flowing.wait()
         if source is client or client not in self._forgotten:
             _cut(sink)
+
+    def _on_reply(self, client, data):
+        self._last_reply[client] = data
+        if _COMMITTED in data and self.loses_reply():
+            _cut(client)
+        if self._delay:
+            time.sleep(self._delay)
 
 
 def _start(work, *arguments):
