@@ -15,8 +15,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from permission_forwarding.models import ForwardedRequest, ForwardedResponse
 from permission_hookspecs.tenants import full_id, tenant_of
@@ -37,6 +36,7 @@ from permission_system.ledger.states import ALLOWED_REPLY, DURABLE
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, find_project
 from permission_system.server.event_streams import KEEP_ALIVE_SECONDS, REVOKED, STOPPING, EventStreams
+from permission_system.server.long_replies import LongReply
 from permission_system.server.remote_sessions import listed_id
 from permission_system.server.tokens import Tokens
 from permission_system.session import Session, new_session_id
@@ -47,37 +47,11 @@ MOST_WAITING = 2500  # for one token
 
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 _REMEMBERING_SECONDS = 2
-_KEY = "long_reply"
 
 # In a burst, hundreds of busy threads would starve the event loop. So only a few asks at a time work towards their
 # prompts, and one that takes long, such as for an authorizer, gives up its slot.
 _SLOTS = 4
 _SLOT_SECONDS = 0.25
-
-
-class LongReply(Response):
-    """What an endpoint returns. It sends nothing, and leaves `reply` for `LongReplies` to run."""
-
-    media_type = "text/event-stream"
-
-    def __init__(self, reply: ASGIApp) -> None:
-        self._reply = reply
-        self.background = None
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["state"][_KEY] = self._reply
-
-
-class LongReplies:
-    """Sends the replies that stay open for long from outside the framework, whose layers hold 25 kB for each."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
-        if reply := scope.get("state", {}).pop(_KEY, None):
-            await reply(scope, receive, send)
 
 
 class RemoteAsks:

@@ -3,11 +3,16 @@
 from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
 
 from permission_system.concurrency import on_own_thread
+from permission_system.errors import PermissionSystemError
 from permission_system.gate.remote_models import Opening, RemoteAsk, SessionBatch, SessionNews, SessionState
+from permission_system.server.auth import problem
 from permission_system.server.contexts import InjectedScope, ScopedContext
-from permission_system.server.remote_asks import LongReply, RemoteAsks
+from permission_system.server.long_replies import LongReply
+from permission_system.server.remote_asks import RemoteAsks
 from permission_system.server.remote_sessions import RemoteSessions
 
 router = APIRouter(tags=["remote agents"])
@@ -35,9 +40,18 @@ async def sync_session(context: InjectedScope, request: Request, body: SessionBa
     return await on_own_thread(sessions.apply, context.caller.name, _own(context, body))
 
 
-@router.post("/agent/wait")
-async def wait_for_news(context: InjectedScope, request: Request, body: Opening) -> SessionNews:
+@router.post("/agent/wait", response_model=SessionNews)
+async def wait_for_news(context: InjectedScope, request: Request, body: Opening) -> Response:
     """Keep a session of the caller's own open, and wait up to 10 seconds for a message, a Stop or a submission."""
     sessions: RemoteSessions = request.app.state.remote_sessions
-    with context.streams.cancel_token(context.digest) as ended:
-        return SessionNews(changed=await sessions.wait(context.caller.name, _own(context, body), ended))
+    opening, streams, digest, token = _own(context, body), context.streams, context.digest, context.caller.name
+
+    async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with streams.cancel_token(digest) as ended:
+                response = JSONResponse(SessionNews(changed=await sessions.wait(token, opening, ended)).to_wire())
+        except PermissionSystemError as error:
+            response = problem(error)
+        await response(scope, receive, send)
+
+    return LongReply(reply)

@@ -21,7 +21,8 @@ from permission_system.errors import PermissionSystemError
 from permission_system.server.auth import Auth, handle_failures
 from permission_system.server.contexts import InjectedScope, require_scope
 from permission_system.server.event_streams import EventStreams
-from permission_system.server.remote_asks import LongReplies, RemoteAsks
+from permission_system.server.long_replies import LongReplies
+from permission_system.server.remote_asks import RemoteAsks
 from permission_system.server.remote_routes import router as remote_router
 from permission_system.server.remote_sessions import RemoteSessions
 from permission_system.server.routes import ROUTERS
