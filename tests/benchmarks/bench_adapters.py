@@ -3,6 +3,15 @@
 Ours is durable while the run waits in place, as the prompt and its answer are in the ledger and the decision is in the
 audit log. The framework's own is durable once the run is stopped, saved to a file or SQLite, loaded and resumed. Each
 run has one tool call, a scripted model and an approval that comes at once.
+
+Both sides are equally durable: they survive the end of the process, and neither waits for the disk. So LangGraph's
+SQLite is set not to flush, as the ledger is, and each saved run gets a new file, since ext4 flushes one that is
+written over. Only our paused run flushes, once, so that a power loss cannot bring back an approval that was used.
+
+The sides differ in two ways. A run through the adapter is also a turn that can be steered and stopped, and a rule
+judges and logs its call, for which the frameworks have no counterpart. That fixed cost has a row of its own, and is
+part of the total. In our favour, a run that waits in place is lost with its process, while a saved one can go on. The
+last row compares runs that are both saved.
 """
 
 import asyncio
@@ -36,6 +45,8 @@ from permission_system.adapters.pydantic_ai import Permissions
 from support.frameworks import RULES, ChatModel, ai_message, call_id
 
 ARGUMENTS = {"command": "make"}
+ALLOWING_RULES = {"permission": {"*": "allow", "bash": {"*": "ask", "make": "allow", "rm *": "deny"}}}
+NO_FLUSH = "PRAGMA synchronous=NORMAL"
 WARM_UP = 10
 ran = []
 
@@ -60,15 +71,16 @@ def allow_in_inbox(session):
 
 
 def saved_and_loaded(folder, text):
-    (file := folder / "run.json").write_text(text)
+    (file := folder / f"{call_id()}.json").write_text(text)
     return file.read_text()
 
 
-# Each framework gives its runs by name. `waiting` is a session whose UI approves, and `pausing` one with the inbox.
+# Each framework gives its runs by name. Of the sessions, `allowing` has a rule that allows the call, `waiting` a UI
+# that approves it, and `pausing` the inbox.
 
 
 @asynccontextmanager
-async def pydantic_ai_runs(waiting, pausing, folder):
+async def pydantic_ai_runs(allowing, waiting, pausing, folder):
     async def reply(messages, _):
         return ModelResponse([ToolCallPart("bash", ARGUMENTS, "id") if len(messages) == 1 else TextPart("done")])
 
@@ -91,6 +103,7 @@ async def pydantic_ai_runs(waiting, pausing, folder):
 
     yield {
         "ungated": partial(agent(tools=[bash]).run, "go"),
+        "ours, allowed": partial(agent(tools=[bash], capabilities=[Permissions(allowing)]).run, "go"),
         "ours": partial(agent(tools=[bash], capabilities=[Permissions(waiting)]).run, "go"),
         "own, saved": partial(cycle, own, approve_own),
         "own, in memory": partial(cycle, own, approve_own, saves=False),
@@ -99,7 +112,7 @@ async def pydantic_ai_runs(waiting, pausing, folder):
 
 
 @asynccontextmanager
-async def openai_agents_runs(waiting, pausing, folder):
+async def openai_agents_runs(allowing, waiting, pausing, folder):
     plain, own, gated = (agents.function_tool(bash, needs_approval=needs) for needs in (False, True, False))
 
     def agent_with(tool):
@@ -122,6 +135,7 @@ async def openai_agents_runs(waiting, pausing, folder):
 
     yield {
         "ungated": partial(run, agents.Runner, plain),
+        "ours, allowed": partial(run, GatedRunner(allowing), gated),
         "ours": partial(run, GatedRunner(waiting), gated),
         "own, saved": partial(cycle, agents.Runner, own, approve_own),
         "own, in memory": partial(cycle, agents.Runner, own, approve_own, saves=False),
@@ -133,14 +147,16 @@ async def openai_agents_runs(waiting, pausing, folder):
 async def sqlite_saver(file, is_async):
     if is_async:
         async with AsyncSqliteSaver.from_conn_string(str(file)) as saver:
+            await saver.conn.execute(NO_FLUSH)
             yield saver
     else:
         with closing(sqlite3.connect(file, check_same_thread=False)) as connection:
+            connection.execute(NO_FLUSH)
             yield SqliteSaver(connection)
 
 
 @asynccontextmanager
-async def langchain_runs(waiting, pausing, folder, is_async):
+async def langchain_runs(allowing, waiting, pausing, folder, is_async):
     """Runs that are compared have the same checkpointer, though ours needs none unless it pauses."""
 
     def reply(messages):
@@ -165,6 +181,7 @@ async def langchain_runs(waiting, pausing, folder, is_async):
         paused = create_agent(pausing, *parts, checkpointer=saver, pause=True)
         yield {
             "ungated": partial(run, plain(checkpointer=saver)),
+            "ours, allowed": partial(run, create_agent(allowing, *parts, checkpointer=saver)),
             "ours": partial(run, create_agent(waiting, *parts, checkpointer=saver)),
             "own, saved": partial(run, own(checkpointer=saver), approve_own),
             "ungated, in memory": partial(run, plain(checkpointer=InMemorySaver())),
@@ -186,10 +203,11 @@ def measure(scale):
         for name, (runs, ui) in FRAMEWORKS.items():
             with (
                 tempfile.TemporaryDirectory() as folder,
+                system.session(ui=ui, policy=Policy.from_dict(ALLOWING_RULES)) as allowing,
                 system.session(ui=ui) as waiting,
                 system.session(id=name, ui="inbox") as pausing,
             ):
-                rounds = asyncio.run(rounds_ms(runs(waiting, pausing, Path(folder)), 80 + 20 * scale))
+                rounds = asyncio.run(rounds_ms(runs(allowing, waiting, pausing, Path(folder)), 80 + 20 * scale))
             yield from figures(name, rounds)
 
 
@@ -219,10 +237,10 @@ def figures(framework, rounds):
         return Figure(f"{framework}: {name}", "library", beside[0], "ms", *beside[1:], **target)
 
     in_memory = added("own, in memory", "ungated, in memory" if "ungated, in memory" in rounds[0] else "ungated")
-    ours = added("ours")
-    yield figure(
-        "added by the adapter, its turn and an approval", ours, added("own, saved"), "its own, saved", at_most=0.5
-    )
+    ours, own = added("ours"), (added("own, saved"), "its own, saved")
+    yield figure("added by an approval", added("ours", "ours, allowed"), *own, at_most=0.5)
+    yield figure("added by the adapter and its turn, when a rule allows", added("ours, allowed"))
+    yield figure("added by the adapter, its turn and an approval", ours, *own, at_most=0.5)
     yield figure("the same, beside an approval that is not durable", ours, in_memory, "its own, in memory")
     yield figure("the whole run with no gate", whole("ungated"))
     yield figure("the whole run with an approval", whole("ours"), whole("own, saved"), "its own, saved")
