@@ -20,6 +20,7 @@ from permission_hookspecs.rpc import PERMISSIONS_PROTOCOL_VERSION as PERMISSIONS
 from permission_hookspecs.rpc import CheckResult as CheckResult
 from permission_hookspecs.rpc import PromptResult as PromptResult
 from permission_hookspecs.terminals import Binding as Binding
+from permission_hookspecs.terminals import Cursor as Cursor
 from permission_hookspecs.terminals import HookReport as HookReport
 from permission_hookspecs.terminals import Observation as Observation
 from permission_hookspecs.terminals import Process as Process

@@ -36,6 +36,15 @@ class HookReport:
 
 
 @dataclass(frozen=True)
+class Cursor:
+    """A terminal's screen, cut in two at the cursor. It is used to tell whether the agent's input line is empty."""
+
+    before: str  # plain text, a line for each row
+    after: str  # starts with the character under the cursor
+    at_faint_text: bool = False  # the next character to the cursor's right, spaces aside, is dim or grey, as a hint is
+
+
+@dataclass(frozen=True)
 class Observation:
     """What a terminal shows at one moment. It is used to tell whether the agent there is ready for a message."""
 
@@ -43,6 +52,7 @@ class Observation:
     screen: str  # plain text, a line for each row
     process_group: int | None = None  # the foreground group, if on this machine: finds what the hooks recorded
     hook: HookReport | None = None  # for a provider that hears from the agent by its own means
+    cursor: Cursor | None = None  # without it, a hint on the input line is taken for a person's draft
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal, TypeVar
 
 from permission_hookspecs.terminals import Binding, HookReport, Observation, Process, SendStatus, TerminalProvider
-from permission_system.terminals import agents, processes
+from permission_system.terminals import agents, input_line, processes
 from permission_system.terminals.agents import SHELLS, Agents, is_one_shot, is_shell, program_name
 
 HOOK_FRESH_SECONDS = 30 * 60
@@ -69,18 +69,23 @@ class SendGuard:
         self.also_check: Callable[[Observation], None] = lambda seen: None  # may raise SendRefusal
         self.agent_pid: int | None = None  # of a process that the sender knows to take messages, whatever its name
 
-    def evaluate(self) -> None:
-        """Raise SendRefusal unless an agent takes messages. Cheap evidence comes first, and a scan only if needed."""
+    def evaluate(self, pasted: str = "") -> None:
+        """Raise SendRefusal unless an agent takes messages, and its input line holds only what this send `pasted`."""
+        if not input_line.holds_only(self._find_agent(), pasted):
+            raise SendRefusal("not_writable", "The agent's input line holds other text. Submit or clear that first.")
+
+    def _find_agent(self) -> Observation:
+        """Returns the latest look at the terminal. Cheap evidence comes first, and a scan only if needed."""
         seen, hook = self._observe()
         if self.agent_pid and processes.in_group(self.agent_pid, seen.process_group):
-            return
+            return seen
         front = self._read(lambda: self.provider.foreground(self.binding))
         if front and front.argv:
             if self._agents.is_interactive(front.argv):
-                return
+                return seen
             if hook and not is_shell(front.argv) and not is_one_shot(front.argv):
-                return
-        self._confirm(hook)
+                return seen
+        return self._confirm(hook)
 
     def _observe(self) -> tuple[Observation, HookReport | None]:
         """Apply what the terminal shows and what the agent reports, in order of precedence."""
@@ -111,7 +116,7 @@ class SendGuard:
             hook = HookReport(*recorded) if recorded else None
         return hook if hook and abs(time.time() - hook.at) <= HOOK_FRESH_SECONDS else None
 
-    def _confirm(self, hook_before: HookReport | None) -> None:
+    def _confirm(self, hook_before: HookReport | None) -> Observation:
         confirm: Callable[[Binding], Sequence[Process] | None] | None = getattr(self.provider, "confirm", None)
         found = self._read(lambda: confirm(self.binding)) if confirm else None
         running = [process for process in found or () if self._agents.is_interactive(process.argv)]
@@ -121,6 +126,7 @@ class SendGuard:
         remains = any(agent.pid is None or processes.in_group(agent.pid, seen.process_group) for agent in running)
         if not remains or (hook_before and not hook):
             raise SendRefusal("no_agent", "The agent has left the terminal's foreground.")
+        return seen
 
     def _read(self, read: Callable[[], T]) -> T | None:
         """A failed read shows nothing, and no read counts unless the binding has outlasted it."""

@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from permission_hookspecs.terminals import Observation
+from permission_hookspecs.terminals import Cursor, Observation
 from permission_system.errors import TerminalError, needs_extra
+from permission_system.terminals.input_line import Pen
 
 with needs_extra("pty"):
     import pyte
@@ -28,7 +29,7 @@ _ptsname.restype = ctypes.c_char_p
 # What pyte would misread, printing its tail or swallowing what follows. None of it changes the text or the title.
 _UNREAD = re.compile(
     rb"""
-      \x1b\[ (?: [<=>][0-?]*[ -/]*[@-~] | [0-?]*[ -/]+[@-~] | [0-?]*[mnc] )  # negotiation, cursor shapes, colours
+      \x1b\[ (?: [<=>][0-?]*[ -/]*[@-~] | [0-?]*[ -/]+[@-~] | [0-?]*[nc] )   # negotiation, cursor shapes
     | \x1b[P_^X] [^\x1b]* \x1b\\                                            # device control strings
     | \x1b\] (?![02];) [^\x07\x1b]* (?:\x07|\x1b\\)                         # commands other than a title
     | \x1b\] [^\x07\x1b]* (?=\x1b[^\\])                                     # a command that was broken off
@@ -36,6 +37,7 @@ _UNREAD = re.compile(
     re.X,
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\[[ -?]{0,64}|[]P_^X][^\x07\x1b]{0,4096}\x1b?)?\Z")
+_COLOUR = re.compile(rb"\x1b\[[0-?]*m")
 _ALTERNATE_SCREEN = frozenset({47, 1047, 1049})
 
 
@@ -72,7 +74,8 @@ class Master:
         with self._changed:
             if not (self._changed.wait_for(self._caught_up, WAIT_SECONDS) and self.is_open):
                 return None
-            return Observation(self._emulator.title, self._emulator.text, self.foreground_group())
+            shown = self._emulator
+            return Observation(shown.title, shown.text, self.foreground_group(), cursor=shown.cursor())
 
     def write(self, data: bytes) -> bool:
         """Never blocks for long, and stops if the foreground changes while the terminal's buffer is full."""
@@ -146,6 +149,7 @@ class Emulator:
         self._screen = _Screen(80, 24)
         self._stream = pyte.ByteStream(self._screen)
         self._unfinished = b""
+        self._pen = Pen()
         self._rows: dict[int, str] = {}
         self.title = self.text = ""
 
@@ -157,8 +161,12 @@ class Emulator:
         self._unfinished = tail[0] if tail else b""
         # pyte raises at a sequence with surplus parameters and drops the rest, so each is fed by itself.
         for piece in re.split(rb"(?=\x1b)", output.removesuffix(self._unfinished)):
+            if colour := _COLOUR.match(piece):
+                # pyte knows no dim text, so its italics stand for faint.
+                self._pen.follow(colour[0].decode())
+                screen.cursor.attrs = screen.cursor.attrs._replace(italics=self._pen.is_faint)
             try:
-                self._stream.feed(piece)
+                self._stream.feed(piece[colour.end() :] if colour else piece)
             except (TypeError, ValueError, UnboundLocalError):
                 self._stream.feed(re.sub(rb"\A\x1b\[?[0-?]*.", b"", piece))
         for line in screen.dirty:
@@ -167,6 +175,16 @@ class Emulator:
         screen.dirty.clear()
         self.title = screen.title
         self.text = "\n".join(self._rows.get(line, "") for line in range(screen.lines))
+
+    def cursor(self) -> Cursor:
+        rows, at = self.text.split("\n"), self._screen.cursor
+        cells = self._screen.buffer[at.y]
+        left = "".join([cells[column].data for column in range(at.x)])
+        letters = (cells[column] for column in sorted(cells) if column > at.x and cells[column].data.strip())
+        is_faint = next((letter.italics for letter in letters), False)
+        return Cursor(
+            "\n".join([*rows[: at.y], left]), "\n".join([rows[at.y][len(left) :], *rows[at.y + 1 :]]), is_faint
+        )
 
 
 class _Screen(pyte.Screen):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from permission_hookspecs.terminals import Binding, Observation, Process, SendResult
 from permission_system.errors import TerminalError, UnknownTerminal
 from permission_system.terminals import processes
+from permission_system.terminals.input_line import cursor_in
 
 if TYPE_CHECKING:
     from permission_system.terminals.master import Master
@@ -25,6 +26,8 @@ _IDENTITY = "#{pid}/#{start_time}/#{pane_id}/#{pane_pid}"
 _HINDRANCES = "#{pane_dead}#{?pane_in_mode,1,0}#{pane_input_off}#{pane_synchronized}"
 _STATE = f"{_IDENTITY}/{_HINDRANCES}"
 _TITLE = "#{?#{==:#{pane_title},#{host}},,#{pane_title}}"  # the host's name stands in until a program sets one
+_PLACE = "#{pane_height} #{cursor_y} #{cursor_x}"
+_LINK = re.compile(r"\x1b\]8;[^\x1b]*\x1b\\|[\x0e\x0f]")  # with colours come hyperlinks and shifts of character set
 
 _TARGET = re.compile(r"(?P<id>[%@]\d+)|(?P<session>[^:;\0]+)(:(?P<window>[^:;.\0]*)(?P<pane>\.\d+)?)?")
 
@@ -82,11 +85,17 @@ class TmuxProvider(LocalProvider):
         return processes.foreground_group(int(binding.pty_id.rpartition("/")[2]))
 
     def observe(self, binding: Binding) -> Observation | None:
-        state, title, screen = self._run(
-            ["display-message", "-p", "-t", binding.target, f"{_STATE}\n{_TITLE}"],
+        state, title, place, screens = self._run(
+            ["display-message", "-p", "-t", binding.target, f"{_STATE}\n{_TITLE}\n{_PLACE}"],
+            ["capture-pane", "-p", "-e", "-t", binding.target],
             ["capture-pane", "-p", "-J", "-t", binding.target],
-        ).split("\n", 2)
-        return Observation(title, screen, self.foreground_group(binding)) if state == _writable(binding) else None
+        ).split("\n", 3)
+        if state != _writable(binding):
+            return None
+        height, row, column = map(int, place.split())
+        *coloured, screen = screens.split("\n", height)
+        cursor = cursor_in(_LINK.sub("", "\n".join(coloured)), row, column)
+        return Observation(title, screen, self.foreground_group(binding), cursor=cursor)
 
     def write(self, binding: Binding, data: bytes) -> bool:
         """The server runs the comparison and the paste with nothing in between. The text travels on stdin."""

@@ -130,14 +130,14 @@ def deliver(guard: SendGuard, pieces: list[bytes]) -> SendResult:
 
 
 def _paste_and_submit(guard: SendGuard, pieces: list[bytes]) -> SendResult:
-    written = 0
+    written = b""
     try:
         for data in [*pieces, ENTER]:
             if data is ENTER:
-                time.sleep(pause(written, guard.binding.windows))
-            _wait_until_read(guard)
+                time.sleep(pause(len(written), guard.binding.windows))
+            _wait_until_read(guard, written.removeprefix(START).removesuffix(END).decode())
             _write(guard, data)
-            written += len(data)
+            written += data
     except SendRefusal as refusal:
         if written or refusal.status == "partial_submit_failed":
             reason = f"{refusal.reason} Text may have been pasted, but was not submitted: look before sending again."
@@ -146,18 +146,18 @@ def _paste_and_submit(guard: SendGuard, pieces: list[bytes]) -> SendResult:
     return SendResult(status="sent", reason="The text was pasted and submitted.")
 
 
-def _wait_until_read(guard: SendGuard) -> None:
+def _wait_until_read(guard: SendGuard, pasted: str) -> None:
     """Unread input goes to whichever program or dialog reads next, so nothing is ever written behind it."""
     deadline = time.monotonic() + READ_SECONDS
     tty = guard.binding.tty
     try:
         # Unread input is looked for first: once read, it may open a dialog.
         while tty and processes.has_unread_input(tty):
-            guard.evaluate()
+            guard.evaluate(pasted)
             if time.monotonic() > deadline:
                 raise SendRefusal("not_writable", "The agent is not reading its input.")
             time.sleep(0.02)
-        guard.evaluate()
+        guard.evaluate(pasted)
     except SendRefusal:
         raise
     except Exception as error:

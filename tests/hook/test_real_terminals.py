@@ -241,6 +241,25 @@ def test_claude_code_is_answered_and_woken_from_afar(open_screen, approver, proj
     assert approver.settled(prompt).by == "Claude Code's dialog"
 
 
+def test_a_message_to_an_idle_agent_waits_until_the_persons_draft_is_gone(open_screen, approver):
+    screen = open_screen("claude-code")
+    screen.say("hello")
+    screen.pane.wait_for(DONE)
+    session = approver.steering.resolve("claude-code")
+    eventually(lambda: approver.session(session).turn_state == "idle")
+    screen.pane.type("half a thought")
+    screen.pane.wait_for("half a thought")
+
+    message = approver.steering.steer(session, "from afar").message_id
+    refused = cli("send", "--socket", screen.pane.tmux.socket, "--tmux", screen.pane.id, "from afar")
+    assert "input line holds other text" in refused.stdout + refused.stderr
+    assert approver.steering.ticket(session, message).state == "queued"
+
+    screen.pane.keys("C-u")
+    eventually(lambda: any("from afar" in request.text for request in screen.model.requests))
+    assert not any("half a thought" in request.text for request in screen.model.requests)
+
+
 def test_codex_shows_its_own_dialog_unless_an_inbox_is_open(open_screen, approver, project, home):
     def escalated(command):
         return Use("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "yield_time_ms": 300})

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from permission_system.terminals import guard, sending
+from permission_hookspecs.terminals import Cursor, Observation
+from permission_system.terminals import guard, input_line, sending
 from permission_system.terminals.agents import Agents
 from permission_system.terminals.master import Emulator
 
@@ -125,6 +126,58 @@ def test_only_the_last_twelve_lines_that_are_not_blank_count():
 def test_a_message_on_the_input_line_is_not_a_dialog(text):
     screen = f"● Do you want me to proceed?\n{RULE}\n{MARK} {text}\n{RULE}\n Update available! Run: brew upgrade"
     assert guard.what_takes_keys(screen) == "prompt"
+
+
+def holds_only(screen, pasted=""):
+    """`^` marks the cursor, and `^~` a cursor at faint text."""
+    before, _, after = screen.partition("^")
+    cursor = Cursor(before, after.removeprefix("~"), after.startswith("~"))
+    return input_line.holds_only(Observation("", "", cursor=cursor), pasted)
+
+
+@pytest.mark.parametrize(
+    "screen",
+    [
+        f"{MARK} earlier\n{RULE}\n{MARK}\xa0^\n{RULE}\n  ? for shortcuts",
+        f"{THIN_MARK} earlier\n\n{THIN_MARK} ^~Ask anything\n\n  model",
+        f"╭{RULE}\n│ * ^~ Type your message │\n╰{RULE}",
+        f"output\n{RULE}\n^\n{RULE}\n~/project",
+        f"  ┃  earlier\n\n  ┃{' ' * 60}a sidebar\n  ┃  ^\n  ┃{' ' * 60}~/project\n  ┃  Build · model",
+    ],
+)
+def test_an_input_line_that_is_empty_or_shows_a_hint(screen):
+    assert holds_only(screen)
+
+
+@pytest.mark.parametrize(
+    "screen",
+    [
+        "> ?^",
+        "> ^draft",
+        "> dra^~ft, completed",
+        "> [Pasted text #1]^",
+        "> draft\n\n  ^\n\n  model",
+        "> quote this:\n  > ^",
+        f"{RULE}\n> ^\n\n  draft\n{RULE}",
+        f"{RULE}\ndraft\n\n^\n{RULE}",
+        "  ┃  draft\n  ┃\n  ┃  ^\n  ┃",
+        "an unknown layout\n^",
+    ],
+)
+def test_an_input_line_that_holds_a_draft_or_is_not_recognized(screen):
+    assert not holds_only(screen)
+
+
+def test_after_the_paste_the_input_line_may_hold_the_message_and_nothing_else():
+    assert holds_only("> one two\n  three^", "one two three")
+    assert holds_only("> [Pasted text #1]^", "one two three")
+    assert not holds_only("> [Pasted text #1]x^", "one two three")
+    assert not holds_only("> one two three^~a grey draft", "one two three")
+
+
+def test_without_a_cursor_all_text_after_the_last_prompt_mark_is_a_draft():
+    assert input_line.holds_only(Observation("", f"> earlier\n{RULE}\n> \n{RULE}\nfooter"), "")
+    assert not input_line.holds_only(Observation("", f"{RULE}\n> Try this\n{RULE}"), "")
 
 
 @given(st.text(st.sampled_from("a é😀\r\n\t\x1b[201~\x03\x0f\x7f\x9b"), max_size=30), st.integers(16_340, 16_384))

@@ -108,10 +108,31 @@ def test_a_dialog_or_a_permission_title_gets_nothing_until_it_is_answered(start,
     agent.show("\x1b]2;Claude: waiting\x07\nAllowed.\n> ")
     terminal.wait_for("Allowed.")
     assert (terminal.send("y"), agent.received()) == ("permission", b"")
-    agent.show("\x1b]2;Claude\x07ready")
-    terminal.wait_for("> ready")
+    agent.show("\x1b]2;Claude\x07\nReady.\n> ")
+    terminal.wait_for("Ready.")
     assert terminal.send("go on") == "sent"
     agent.wait_for(pasted("go on"))
+
+
+@pytest.mark.parametrize("faint", ["2", "90", "38;5;246", "1;38;2;128;128;128"])
+def test_a_hint_takes_a_message_and_a_draft_does_not_wherever_its_cursor_is(start, agent, faint):
+    terminal = start(*agent.argv)
+    agent.show("\x1b[38;5;2m日本 draft")
+    terminal.wait_for("draft")
+    assert terminal.send("hello") == "not_writable"
+    agent.show("\x1b[3G")
+    assert (terminal.send("hello"), agent.received()) == ("not_writable", b"")
+    agent.show(f"\x1b[K\x1b[0;7mT\x1b[0;{faint}mry this\x1b[m\x1b[3G")
+    terminal.wait_for("> Try this")
+    assert terminal.send("hello") == "sent"
+    agent.wait_for(pasted("hello"))
+
+
+def test_what_a_person_types_during_the_pause_is_not_submitted(start, agent, before_enter):
+    terminal = start(*agent.argv)
+    assert agent.pid
+    before_enter += [lambda: agent.show("hello and wh"), lambda: terminal.wait_for("and wh")]
+    assert (terminal.send("hello"), agent.received()) == ("partial_submit_failed", pasted("hello")[:-1])
 
 
 def test_a_dialog_that_opens_during_the_pause_is_not_confirmed_by_enter(start, agent, before_enter):
