@@ -342,11 +342,14 @@ class Gate:
         bus = self.session.system.events
         audited = self._is_audited(fresh=bool(wait or not call.verdict))  # judging has just looked at the files
         spooled = self.publisher.uses_spool(audited)
-        if not (spooled or wait or decision.reason or bus.has_listeners(_channel(decision))):
+        is_told = spooled or wait or bus.has_listeners(_channel(decision))
+        if not (is_told or decision.reason):
             return decision
         masked = None
         try:
             masked = wait.masked() if wait else MaskedCall(call.input, call.value)
+            if not is_told:
+                return _without_secrets(decision, masked)
             fields = records.event_fields(call, masked, decision)
             if audited and not stream_only and decision.audited_in != self._audit_folder:
                 self._audit.append(records.audit_entry(call, masked, decision, self.session.project, fields))
@@ -358,9 +361,7 @@ class Gate:
                 decision = call.unanswered("gate_error", f"{reasons.NOT_LOGGED}: {error}")
             masked = masked or MaskedCall(None, call.value)
             fields = records.event_fields(call, masked, decision)
-        if decision.reason and decision.decided_by in ("policy", "nobody"):  # a person's words stay exact
-            reason = masked.without_copies(decision.reason)
-            decision = decision if reason == decision.reason else replace(decision, reason=reason)
+        decision = _without_secrets(decision, masked)
         channel = _channel(decision)
         self.publisher.decided(channel, fields, wait, spooled)
         if not stream_only and bus.has_listeners(channel):
@@ -430,6 +431,14 @@ class Gate:
 def _channel(decision: Decision) -> str:
     """A call that is left to the host is neither allowed nor denied, as every event on `DECISION` is."""
     return channels.LEFT_TO_HOST if decision.resolution == "left_to_host" else channels.DECISION
+
+
+def _without_secrets(decision: Decision, masked: MaskedCall) -> Decision:
+    """A reason of ours may quote the call. A person's words stay exact."""
+    if not (decision.reason and decision.decided_by in ("policy", "nobody")):
+        return decision
+    reason = masked.without_copies(decision.reason)
+    return decision if reason == decision.reason else replace(decision, reason=reason)
 
 
 def _is_for_host(call: Call) -> bool:
