@@ -9,7 +9,7 @@ import sysconfig
 import tempfile
 import time
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from benchmarks.figures import Figure, beside_bare_python, elapsed_ms, median_ms
@@ -52,9 +52,11 @@ SHAPES = {
     "a line with 20 files": command("git add " + " ".join(f"src/part{{n}}_{at}.py" for at in range(20))),
 }
 DEEP = "src/shop/orders/totals/rounding"
-# Rules, whether the audit log is on, and how many times faster than the peer that must be.
-TARGETS = [(20, False, 2), (20, True, 2), (200, True, 5), (2000, True, 30)]
-RECORDED_TARGET = 3
+# Rules, whether the audit log is on, and how many times faster than the peer that must be. The peer logs no allowed
+# call, so the same work is that with the log off.
+TARGETS = [(20, False, 2), (20, True, 1), (200, True, 5), (2000, True, 30)]
+RECORDED_TARGETS = [(False, 3), (True, 1)]
+NOT_THE_SAME_WORK = {"a loop"}  # the peer allows a loop without looking inside it
 ROUNDS = 4
 
 
@@ -132,17 +134,16 @@ def recorded_commands(calls):
         lines = dict.fromkeys(str(call["input"]["command"]).replace(call["cwd"], str(project)) for call in shell)
         if not (timed := [("bash", {"command": line}) for line in lines]):
             return
-        ours, theirs = [], []
-        with beside_peer(project, policy_of(20, "allow")) as (_, times):
-            for n in range(100):
-                times([make(n) for make in (KINDS | SHAPES).values()])
-            for start in range(0, len(timed), 100):
-                our_batch, their_batch = times(timed[start : start + 100])
-                ours += our_batch
-                theirs += their_batch
-    name = f"authorize the median of {len(timed):,} recorded commands, 20 rules, log on"
-    our_median, their_median = (statistics.median(side) * 1000 for side in (ours, theirs))
-    yield Figure(name, "library", our_median, "µs", their_median, "pi", at_most=1 / RECORDED_TARGET)
+        for logged, speedup in RECORDED_TARGETS:
+            with beside_peer(project, policy_of(20, "allow") | {"permissionReviewLog": logged}) as (_, times):
+                for n in range(100):
+                    times([make(n) for make in (KINDS | SHAPES).values()])
+                batches = [times(timed[start : start + 100]) for start in range(0, len(timed), 100)]
+            ours, theirs = (statistics.median(chain(*side)) * 1000 for side in zip(*batches, strict=True))
+            name = (
+                f"authorize the median of {len(timed):,} recorded commands, 20 rules, log {'on' if logged else 'off'}"
+            )
+            yield Figure(name, "library", ours, "µs", theirs, "pi", at_most=1 / speedup)
 
 
 def cpu_ms(work, *arguments, **options):
@@ -187,7 +188,8 @@ def measure(scale):
                 policy = policy_of(size, default) | {"permissionReviewLog": logged}
                 for kind, ours, theirs in by_kind(project, policy, kinds, samples):
                     name = f"authorize {kind}, {size:,} rules, log {'on' if logged else 'off'}"
-                    yield Figure(name, "library", ours, "µs", theirs, "pi", at_most=1 / speedup)
+                    at_most = None if kind in NOT_THE_SAME_WORK else 1 / speedup
+                    yield Figure(name, "library", ours, "µs", theirs, "pi", at_most=at_most)
         yield from growth(project, scale)
         yield from searches(project, scale)
         (home / "policy.json").write_text(json.dumps(policy_of(20 * scale)))

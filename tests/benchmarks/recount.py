@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from benchmarks.bench_policy import recorded_commands
 from benchmarks.figures import Figure
 from permission_system import Answer, PermissionSystem, Policy
 from support import PEER
@@ -55,6 +56,8 @@ def read_records(file, **fields):
 
 def sessions(file):
     calls = read_records(file, session=int | str, cwd=str, tool=str, input=dict)
+    if not absence():
+        yield from recorded_commands(calls)
     runs = defaultdict(list)
     for call in calls:
         runs[call["session"]].append(call)
