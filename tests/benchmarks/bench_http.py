@@ -72,7 +72,7 @@ def latencies(server, client, owner):
 
 def remote_calls(server, client, owner):
     def approved(answer=ALLOW, **options):
-        deciding = in_background(partial(session.authorize, "bash", PUSH, can_edit=True, **options))
+        deciding = in_background(partial(session.authorize, "bash", PUSH, can_edit=True, can_note=True, **options))
         client.answer(PromptIdentity.model_validate(next_opened(events)), answer)
         assert deciding.result().allowed
 

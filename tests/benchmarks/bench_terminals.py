@@ -16,6 +16,7 @@ from support.stand_in import StandIn, on_pty
 from support.tmux import Tmux
 
 SCREEN = "".join(f"\n  line {number} of an answer that fills most of the terminal's width" for number in range(40))
+SCREEN += f"\n{'─' * 100}\n> "
 
 
 def measure(scale):
