@@ -24,6 +24,7 @@ _LIVE = f"{_UNEXPIRED} ORDER BY created"
 _IN_FORCE = f"{_UNEXPIRED} AND ({_OF_SESSION} OR {_OF_PROJECT}) ORDER BY created"
 _OF_TARGET = f"{_UNEXPIRED} AND scope = :scope AND target = :target ORDER BY created"
 _OF_TENANT = f"{_UNEXPIRED} AND tenant = :tenant ORDER BY created"
+_PROMPT_OWNERS = f"SELECT DISTINCT host_id FROM entries WHERE {sql.IS_OWNED} AND kind = 'prompt'"
 _INSERT = sql.insert("grants", "id, scope, target, created, expires, record, tenant")
 _DELETE = "DELETE FROM grants WHERE id = :id"
 _REWRITE = sql.update("grants", "record")
@@ -109,6 +110,7 @@ class Grants:
                 transaction.run(_DELETE, id=grant.id)
             transaction.run(_INSERT, **vars(grant), target=target, record=grant.model_dump_json())
             _announce(transaction, session_id or full_id(tenant, ""))
+            transaction.to_notify.update(owner for (owner,) in transaction.rows(_PROMPT_OWNERS))
         return grant
 
     def in_force(self, session_id: str | None, project: str | None, checkout: str | None = None) -> list[Grant]:

@@ -3,6 +3,7 @@
 import atexit
 import json
 import logging
+import math
 import secrets
 import threading
 import time
@@ -31,6 +32,7 @@ from permission_system.text import well_formed_data
 log = logging.getLogger(__name__)
 
 TICK = 1.0  # how often an owner that waits for something looks by itself, in case a notification was lost
+GRANTS_PAUSE = 0.1  # at least, between two looks at the grants that notifications bring about
 SCRUB_WITHIN = 10.0  # however busy the owner is
 
 REGISTER = sql.insert("hosts", "id, renewed")
@@ -239,6 +241,7 @@ class Owner(AbstractContextManager["Owner"]):
 
     def _run(self) -> None:
         next_tick, is_notified = time.monotonic(), False
+        next_look, earliest_look = math.inf, 0.0  # at the grants
         while not self._closed:
             # A deleted ledger is made again only for a session that needs it.
             needed = self._is_busy() or self._backlog or not self.ledger.is_replaced()
@@ -246,6 +249,11 @@ class Owner(AbstractContextManager["Owner"]):
                 self._attempt(partial(self._catch_up, is_notified))
             else:
                 self._active = self._unscrubbed = False
+            if is_notified:
+                next_look = earliest_look
+            if (began := time.monotonic()) >= next_look:
+                self._attempt(self._notice_grants)
+                next_look, earliest_look = math.inf, began + max(GRANTS_PAUSE, 10 * (time.monotonic() - began))
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + TICK
                 if needed:
@@ -255,7 +263,7 @@ class Owner(AbstractContextManager["Owner"]):
                 self._asleep = is_notified = False
                 next_tick = time.monotonic() + TICK
             else:
-                is_notified = self._listener.wait(next_tick - time.monotonic())
+                is_notified = self._listener.wait(min(next_tick, next_look) - time.monotonic())
         with self._listener_lock:
             self._listener.close()
         if self._unscrubbed:
@@ -318,6 +326,13 @@ class Owner(AbstractContextManager["Owner"]):
             self._on_change(transaction, entry, fence.closing_event(entry))
             if entry.unread_by:
                 transaction.run(entries.MARK_READ, id=entry.id)
+
+    def _notice_grants(self) -> None:
+        """A new grant notifies the owners of prompts, so that the calls which it covers need not wait for the tick."""
+        if self._pending() and (stamp := self.ledger.rows(_GRANTS_STAMP)) != self.grants_stamp:
+            self.grants_stamp = stamp
+            for pending in self._pending():
+                pending.tick()
 
     def _tick(self) -> None:
         now = time.monotonic()

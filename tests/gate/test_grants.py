@@ -144,7 +144,8 @@ def test_a_project_grant_outlives_the_subagent_that_asked():
         assert [each.scope for each in session.system.grants.all()] == ["project"]
 
 
-def test_a_grant_from_another_process_settles_the_waiting_prompts_that_it_covers(tmp_path):
+def test_a_grant_from_another_process_settles_the_waiting_prompts_that_it_covers(tmp_path, monkeypatch):
+    monkeypatch.setattr("permission_system.ledger.owner.TICK", 600)  # so that only a notification can settle it
     with gate("inbox", cwd=tmp_path) as (session, _):
         (covered, _), (_, worse) = waiting(session, "git push a"), waiting(session, "git push --force")
         assert cli("grants", "add", "git push *", "--cwd", str(tmp_path)).returncode == 0
