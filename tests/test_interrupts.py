@@ -2,7 +2,6 @@
 
 import itertools
 import sqlite3
-import sys
 import threading
 from contextlib import closing, suppress
 
@@ -14,27 +13,11 @@ from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.plugin_manager.registry import Registry
 from support import eventually
+from support.interrupts import interrupt_at
 from support.ledgers import Rig
 
 # An interrupt inside pydantic's own type checks is printed, and goes no further.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-
-
-def interrupt_at(step, work, kept):
-    """False if the work has fewer steps. The traceback is kept, as a REPL would."""
-    steps = itertools.count()
-
-    def interrupt(_frame, event, _argument):
-        if event in ("call", "c_return") and next(steps) == step:
-            raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(interrupt)
-        work()
-        sys.setprofile(None)
-    except KeyboardInterrupt as error:
-        kept.append(error)
-    return next(steps) > step
 
 
 def at_every_step(work):
