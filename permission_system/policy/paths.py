@@ -130,8 +130,11 @@ def _follow(entry: str) -> str | None:
     except (OSError, ValueError):
         return None
     if is_link:
-        with suppress(OSError):  # it cannot be read to its end, as in /proc
+        try:
             entry = os.path.realpath(entry).rstrip("/")
+        except OSError:  # older Pythons give up at a link that cannot be read, as in /proc; newer ones go that far
+            with suppress(OSError):
+                return resolve(os.path.join(os.path.dirname(entry), os.readlink(entry)), "/").rstrip("/")
     return _off_data_volume(entry)
 
 

@@ -74,7 +74,7 @@ def test_invalid_answers_are_refused_with_their_cause(rig):
         (APPROVAL, '{"action": "allow", "scope": "session", "expiresIn": NaN}', "expiresIn"),
         (APPROVAL, '{"action": "deny", "reason": "\\ud800"}', "surrogate|unicode"),
         (APPROVAL, {"action": "deny", "reason": "x" * 300_000}, "longer than"),
-        (APPROVAL, "[" * 100_000, "recursion"),
+        (APPROVAL, "[" * 100_000, "recursion|overflow"),
         (APPROVAL, "{}", "action"),
         (APPROVAL, "yes", "Expecting value"),
         (PLAN, Answer.allow(), "kind plan"),

@@ -107,11 +107,12 @@ def test_a_file_that_appears_later_is_seen(project):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="needs /proc")
-def test_a_link_that_cannot_be_read_to_its_end_gets_a_verdict(project):
+def test_a_link_that_cannot_be_read_to_its_end_is_judged_by_as_far_as_it_leads(project):
     with subprocess.Popen(["true"]) as ended:
         os.waitid(os.P_PID, ended.pid, os.WEXITED | os.WNOWAIT)
         (project / "link").symlink_to(f"/proc/{ended.pid}/exe")
-        assert judge(project, "ls -l link").action == "allow"
+        (project / "chain").symlink_to("link")
+        assert [judge(project, f"ls -l {name}").action for name in ("link", "chain")] == ["ask", "ask"]
 
 
 @pytest.mark.parametrize("surface", ["path", "path_read"])
