@@ -43,7 +43,7 @@ def event_fields(call: Call, masked: MaskedCall, decision: Decision) -> dict[str
     finding = call.verdict.deciding if call.verdict else None
     fields: dict[str, Any] = {
         "requestId": call.request_id,
-        "surface": _masked_name(call.surface),
+        "surface": call.surface and _masked_name(call.surface),
         "value": masked.value,
         "origin": finding and finding.origin,
         "agentName": call.agent,
