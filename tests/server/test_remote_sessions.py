@@ -292,9 +292,15 @@ def test_an_agent_stops_its_own_turn_and_steers_it_under_its_tokens_name(site):
 
 
 def test_an_agents_own_message_is_recorded_once_after_an_outage(site):
+    def go_down_at_the_message(exchange):  # any sooner, the session's thread might notice, and keep the message back
+        if b"On its way" in exchange.body:
+            return site.go_down()
+        site.proxy.rules[SYNC].append(go_down_at_the_message)
+        return exchange.forward()
+
     session = site.session()
     turn = session.turn()
-    site.go_down()
+    site.proxy.rules[SYNC] = [go_down_at_the_message]
     with pytest.raises(Refusal, match="outcome_unknown"):
         session.steer("On its way", message_id="m")
     with pytest.raises(Refusal, match="unavailable"):

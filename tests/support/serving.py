@@ -51,7 +51,17 @@ def server(monkeypatch):
     shared = _shared()
     monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(shared.home))
     yield shared
+    _clear_away(shared)
     assert "Traceback" not in shared.log
+
+
+def _clear_away(server):
+    """A prompt with a key outlives its agent, and a remote session would expire in the middle of a later test."""
+    for prompt in pending(server):
+        answer(server.http, prompt, action="deny")
+    with Ledger(f"sqlite:///{server.home}/state/ledger.db") as ledger:
+        for token in (tokens := Tokens(ledger)).all():
+            tokens.revoke(token.name)
 
 
 @pytest.fixture
