@@ -16,7 +16,7 @@ class PublicView(griffe.Extension):
         for attribute in [each for each in cls.members.values() if each.is_attribute]:
             attribute.annotation = plain(attribute.annotation)
             if attribute.labels == {"instance-attribute"} and attribute.value is not None:  # set in the constructor
-                attribute.annotation = attribute.annotation or given.get(attribute.name) or built(attribute.value)
+                attribute.annotation = attribute.annotation or built(attribute.value) or given.get(attribute.name)
                 attribute.value = None
         if constructor and cls.name in HANDED_OUT.split():
             cls.del_member("__init__")
