@@ -64,6 +64,7 @@ class SessionRow:
 _COLUMNS = ", ".join(field.name for field in fields(SessionRow))
 _INSERT = sql.insert("sessions", _COLUMNS)
 _UPDATE = sql.update("sessions", _COLUMNS.removeprefix("id, "))
+_UPDATE_TURN = sql.update("sessions", "turn_id, turn_state, run, revision")
 _BY_ID = f"SELECT {_COLUMNS} FROM sessions WHERE id = :id"
 _OPEN = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 ORDER BY opened"
 _OPEN_FROM = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 AND substr(id, 1, :length) = :start"
@@ -90,6 +91,16 @@ def still_open(reader: Reader, tenants: Tenants = None) -> list[SessionRow]:
 def save(transaction: Transaction, session: SessionRow) -> None:
     if not transaction.count(_UPDATE, **vars(session)):
         transaction.run(_INSERT, **vars(session))
+    _publish_change(transaction, session)
+
+
+def save_turn(transaction: Transaction, session: SessionRow) -> None:
+    """For a row that this transaction has read. It touches no index, and awaits no reply."""
+    transaction.run(_UPDATE_TURN, **vars(session))
+    _publish_change(transaction, session)
+
+
+def _publish_change(transaction: Transaction, session: SessionRow) -> None:
     changed = SessionChanged(session=session.info())
     journal.append(transaction, changed.channel, session.id, changed.model_dump_json())
 

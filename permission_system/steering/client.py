@@ -271,7 +271,7 @@ def _place(transaction: Transaction, session: SessionRow, entry: Entry, message:
         entry.created = max(entry.created, ahead[-1].created + 1e-6)  # in order even if the clock steps back
     if session.turn_state == "idle" and session.starts_turns:
         turns.reserve_turn(session)
-        sessions.save(transaction, session)
+        sessions.save_turn(transaction, session)
         return "turn_started"
     if session.turn_state in ("starting", "running") and message.placement == "current_turn":
         return "steering"
@@ -284,7 +284,7 @@ def _interrupt(transaction: Transaction, session: SessionRow, turn_id: str | Non
     if session.closed or (session.turn_id, session.epoch) != (turn_id, epoch):
         raise Refusal("operation_conflict", "That turn is not the active one. Nothing was stopped")
     turns.interrupt_turn(transaction, session)
-    sessions.save(transaction, session)
+    sessions.save_turn(transaction, session)
     return models.StopResult(outcome="interrupted", turn_id=turn_id)
 
 
@@ -300,5 +300,5 @@ def _stop_ticket(transaction: Transaction, session: SessionRow, ticket: Entry) -
             fence.move(transaction, ticket, "retracted")
             if session.turn_state == "starting" and not turns.waiting(transaction, session.id):
                 turns.end_turn(transaction, session)
-                sessions.save(transaction, session)
+                sessions.save_turn(transaction, session)
     return models.StopResult(outcome="retracted", message_id=ticket.name)

@@ -180,7 +180,7 @@ class Turns(TurnKeeper):
             session = self._owned.row(transaction)
             if turn._is_in(session):
                 end_turn(transaction, session, turn._stored, turn._last_message)
-                sessions.save(transaction, session)
+                sessions.save_turn(transaction, session)
 
         if self.current is not turn:
             return
@@ -339,7 +339,7 @@ def begin_turn(
         reserve_turn(session)
         turn_id = turn_id or unreserved_id
     session.move_turn("running", turn_id or session.turn_id)
-    sessions.save(transaction, session)
+    sessions.save_turn(transaction, session)
     journal.publish(transaction, TurnStarted(session_id=session.id, turn_id=str(session.turn_id)))
 
 
@@ -355,7 +355,7 @@ def admit_tickets(transaction: Transaction, session: SessionRow, names: set[str]
     for ticket in _leases(transaction, session, names):
         fence.move(transaction, ticket, "admitted")
     session.revision += 1
-    sessions.save(transaction, session)
+    sessions.save_turn(transaction, session)
 
 
 def give_back_tickets(transaction: Transaction, session: SessionRow, names: set[str]) -> None:
@@ -382,7 +382,7 @@ def _return_ticket(transaction: Transaction, session: SessionRow, ticket: Entry)
 
 
 def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
-    """A running turn is `stopping` until its owner ends it. The caller saves the session."""
+    """A running turn is `stopping` until its owner ends it. The caller saves the turn."""
     if session.turn_state == "stopping":
         return
     begun = session.turn_state == "running"
@@ -400,7 +400,7 @@ def interrupt_turn(transaction: Transaction, session: SessionRow) -> None:
 def end_turn(
     transaction: Transaction, session: SessionRow, stored: Collection[str] = (), last_message: str | None = None
 ) -> None:
-    """End the session's turn, or give up the one that is reserved. The caller saves the session."""
+    """End the session's turn, or give up the one that is reserved. The caller saves the turn."""
     has_begun = session.turn_state != "starting"
     why: Why | None = "stopped" if session.turn_state == "stopping" else None
     ended = TurnEnded(session_id=session.id, turn_id=str(session.turn_id), why=why, last_message=last_message)
