@@ -92,11 +92,19 @@ class GatedRunner:
         _end_with_stream(run, hooks, result)
         return result
 
-    def _new_run(self, input: Input) -> Run:
+    def _new_run(self, input: Input) -> "_Run":
         pauses = Pauses(self._session, self._pause)
         if isinstance(input, agents.RunState):
             resuming(input, pauses)
-        return Run(self._session, pauses)
+        return _Run(self._session, pauses)
+
+
+class _Run(Run):
+    """Leases the first request's messages as it begins, since that request's input is made right afterwards."""
+
+    def begin(self) -> None:
+        super().begin()
+        self.first_tickets = self.lease()
 
 
 def _end_with_stream(run: Run, hooks: "_Hooks", result: agents.RunResultStreaming) -> None:
@@ -133,7 +141,7 @@ class _Hooks(agents.RunHooks[Any]):
     The SDK reads that queue before any hook of a request is called, so messages are leased as each tool ends.
     """
 
-    def __init__(self, run: Run, options: dict[str, Any]) -> None:
+    def __init__(self, run: _Run, options: dict[str, Any]) -> None:
         config = options.get("run_config") or agents.RunConfig()
         config = agents.RunConfig(**config) if isinstance(config, dict) else config
         self._run = run
@@ -152,9 +160,9 @@ class _Hooks(agents.RunHooks[Any]):
     async def first_input(self, input: Input) -> Input:
         """The first request of a new run does not read the queue."""
         if isinstance(input, agents.RunState):
-            await self._fill_queue()
+            await self._enqueue(self._run.first_tickets)
             return input
-        self._leased = await on_own_thread(self._run.lease)
+        self._leased = self._run.first_tickets
         if not self._leased:
             return input
         messages: list[agents.TResponseInputItem] = [
@@ -207,7 +215,9 @@ class _Hooks(agents.RunHooks[Any]):
         return decision
 
     async def _fill_queue(self) -> None:
-        tickets = await on_own_thread(self._run.lease)
+        await self._enqueue(await on_own_thread(self._run.lease))
+
+    async def _enqueue(self, tickets: "list[Ticket]") -> None:
         for at, ticket in enumerate(tickets):
             try:
                 self._queue.add_input(text_of(ticket))

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from permission_system.adapters.common import set_to
 from permission_system.adapters.pauses import Pauses
-from permission_system.concurrency import in_background, on_own_thread
+from permission_system.concurrency import in_background, on_own_thread, shielded
 from permission_system.errors import PermissionSystemError, Refusal
 from permission_system.gate import reasons
 from permission_system.session import Session
@@ -49,7 +49,7 @@ class TurnFollower:
         if stopped:
             self._stop(turn)
         self.turn = turn
-        turn.on_stop(self._stop_subagents)
+        turn.on_stop(self._on_turn_stopped)
 
     def end_turn(self, last_message: str | None = None) -> None:
         if self.turn:
@@ -96,7 +96,7 @@ class TurnFollower:
                 self.session.stop(turn_id=turn.id)
             turn.lease()  # which brings `stopped` up to date
 
-    def _stop_subagents(self) -> None:
+    def _on_turn_stopped(self) -> None:
         for subagent in list(self.subagents.values()):
             in_background(subagent.stop)
 
@@ -177,8 +177,6 @@ class Run(TurnFollower):
                 self.session = outer.session
             else:
                 self._take_turn()
-            if self.turn:
-                self.turn.on_stop(self._notify_stop)
             if outer:
                 outer.on_stop(self._stop_with_outer)
 
@@ -209,6 +207,7 @@ class Run(TurnFollower):
 
     # Steering
 
+    @shielded  # as a whole, so that the main thread hands over once
     def before_request(self) -> "list[Ticket]":
         """A prompt or tool results have entered the context. Returns the messages to add after them."""
         if not self.is_first_request():
@@ -269,6 +268,10 @@ class Run(TurnFollower):
             return self._outer._stopped_error()
         return TurnStopped(reasons.SESSION_CLOSED if self.turn and self.turn.session_closed else reasons.STOPPED)
 
+    def _on_turn_stopped(self) -> None:
+        super()._on_turn_stopped()
+        self._notify_stop()
+
     def _notify_stop(self) -> None:
         self._was_stopped = True
         for callback in list(self._on_stop):
@@ -285,6 +288,7 @@ class Run(TurnFollower):
             turn, other = self.given.current_turn, claim.run
             if turn and not (other and other.turn is turn):
                 self.turn = turn
+                turn.on_stop(self._notify_stop)
                 return
             if turn and other and not other.over:
                 self.session = self.given.parallel()
