@@ -50,7 +50,7 @@ def well_formed_data(data: Any, depth: int = 0) -> Any:
     """Data that every JSON library takes: its texts are well formed, and what is nested too deeply is JSON text."""
     if isinstance(data, str):
         return well_formed(data)
-    if not isinstance(data, Mapping | list | tuple):
+    if data is None or not isinstance(data, (dict, list, tuple, Mapping)):
         return data
     if depth >= MAX_DEPTH:
         return well_formed(as_json_text(data))

@@ -53,10 +53,9 @@ def changes_of(input: Any, file: FileBefore | None = None) -> tuple[FileChange, 
     """The diffs of a tool's input. An edit that is too large to compare has none, and is shown as it was given."""
     if not isinstance(input, Mapping):
         return ()
-    comparer, edits = _Comparer(), list(_edits(input))
-    if not edits:
-        return tuple(_of_write(input, file, comparer)) if file else ()
-    text, changes = file.text if file else None, []
+    if not (edits := list(_edits(input))):
+        return tuple(_of_write(input, file, _Comparer())) if file else ()
+    comparer, text, changes = _Comparer(), file.text if file else None, []
     for within, keys, edit in edits[:_MOST_EDITS]:
         old, new = (edit[key] for key in keys)
         after = _applied(text, old, new, everywhere=True in (edit.get("replace_all"), edit.get("replaceAll")))
@@ -80,7 +79,9 @@ def _edits(input: Mapping[str, Any]) -> Iterator[tuple[tuple[str, int] | None, t
 
 def _edit_keys(edit: Any) -> tuple[str, ...]:
     pairs = _EDIT_KEYS if isinstance(edit, Mapping) else []
-    return next((pair for pair in pairs if all(isinstance(edit.get(key), str) for key in pair)), ())
+    return next(
+        ((old, new) for old, new in pairs if isinstance(edit.get(old), str) and isinstance(edit.get(new), str)), ()
+    )
 
 
 def _applied(text: str | None, old: str, new: str, *, everywhere: bool) -> str | None:

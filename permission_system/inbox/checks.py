@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, from_json
 
 from permission_system.events.masking import LONGEST_TEXT, MaskedCall, mask, mask_json, shortened
 from permission_system.inbox import arguments, models
@@ -22,7 +22,8 @@ MAX_QUESTION = 8 * 1024 * 1024  # characters of JSON
 # What history keeps of a prompt's lists (asks, questions, options), and of each text in them.
 _MOST_ITEMS = 50
 _LONGEST_IN_LIST = 1000
-_FIXED_WORDS = frozenset(["kind", "action", "effect", "origin"])  # fields that never quote an agent
+_FIXED_WORDS = frozenset(["kind", "action", "scope", "effect", "origin"])  # fields that never quote an agent
+_ANY_JSON = {"input", "requested_schema"}  # the fields of questions that can be nested too deeply for pydantic
 
 
 def check_question(question: Question) -> None:
@@ -87,6 +88,8 @@ def _check_offered(question: ApprovalQuestion, answer: Answer) -> None:
 
 def as_it_counts(question: ApprovalQuestion, answer: Answer) -> Answer:
     """The answer without an edit that changes nothing, and without a grant where there can be none."""
+    if answer.scope == "once" and answer.input is None and answer.note is None:
+        return answer
     is_edit = answer.input is not None and not _is_same(answer.input, question.input)
     if answer.allowed and (answer.scope == "once" or question.always_asks or answer.uses == 1):
         return Answer.allow(input=answer.input if is_edit else None, note=answer.note)
@@ -122,11 +125,17 @@ def storable_json(model: BaseModel, longest: int) -> str:
 
 def well_formed_question(question: Question) -> Question:
     """The question as any inbox can show it: with its diffs, no lone surrogates, and very deep nesting as JSON text."""
+    fields = vars(question)
+    mended = {name: well_formed_data(fields[name]) for name in _ANY_JSON & fields.keys()}
     if isinstance(question, ApprovalQuestion) and not question.changes:
-        question = question.model_copy(update={"changes": changes_of(question.input)})
-    loose = {name: item for name, item in vars(question).items() if name in ("input", "requested_schema")}
-    fields = question.model_dump(by_alias=False, exclude=set(loose))  # pydantic refuses to dump what is deeply nested
-    return question.model_validate(well_formed_data(fields) | {name: well_formed_data(loose[name]) for name in loose})
+        mended["changes"] = changes_of(question.input)
+    question = question.model_copy(update=mended)
+    try:
+        question.model_dump_json(exclude=_ANY_JSON)
+    except PydanticSerializationError:  # a text has a lone surrogate
+        texts = well_formed_data(question.model_dump(by_alias=False, exclude=_ANY_JSON))
+        return question.model_validate(vars(question) | texts)
+    return question
 
 
 def masked_call(question: Question) -> MaskedCall:
@@ -136,7 +145,7 @@ def masked_call(question: Question) -> MaskedCall:
 
 def masked_prompt(prompt: Prompt, exact_json: str, call: MaskedCall) -> str:
     """What history keeps: masked, and bounded in size. It is `exact_json` itself if that changes nothing."""
-    wire = json.loads(exact_json)
+    wire = from_json(exact_json)
     exact = wire["question"]
     if isinstance(prompt.question, ApprovalQuestion):
         kept = _masked_approval(exact, call)
@@ -149,7 +158,8 @@ def masked_prompt(prompt: Prompt, exact_json: str, call: MaskedCall) -> str:
 def masked_answer(answer: AnyAnswer, call: MaskedCall) -> str:
     """An MCP answer's content is not kept at all. A reason may quote the call's secrets."""
     exact = answer.model_dump(mode="json")
-    kept = mask_json({key: item for key, item in exact.items() if key != "content" or item is None})
+    kept = {key: item for key, item in exact.items() if key != "content" or item is None}
+    kept |= mask_json({key: item for key, item in kept.items() if item and key not in _FIXED_WORDS})
     kept |= {key: call.mask_copy(item) for key, item in exact.items() if key in ("reason", "note") and item}
     if "input" in exact:
         edited = MaskedCall(_without_copies(exact["input"], call))
@@ -191,5 +201,6 @@ def _masked_texts(data: Any, call: MaskedCall, longest: int) -> Any:
     if isinstance(data, list):
         return [_masked_texts(item, call, _LONGEST_IN_LIST) for item in data[:_MOST_ITEMS]]
     if isinstance(data, dict):
-        return {key: item if key in _FIXED_WORDS else _masked_texts(item, call, longest) for key, item in data.items()}
+        quoting = (key for key, item in data.items() if item and key not in _FIXED_WORDS)
+        return data | {key: _masked_texts(data[key], call, longest) for key in quoting}
     return data

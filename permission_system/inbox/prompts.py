@@ -1,6 +1,6 @@
 """Prompts: any process lists and answers them through `Inbox`; their owner opens them and waits for the outcome."""
 
-import hmac
+import hashlib
 import json
 import logging
 import secrets
@@ -484,7 +484,9 @@ class PendingPrompt(PendingEntry[Outcome]):
     def _identity(self, question: Question, revision: str, generation: int) -> PromptIdentity:
         digest = None
         if isinstance(question, ApprovalQuestion):
-            digest = hmac.digest(_DIGEST_KEY, to_json([question.tool, question.input]), "sha256")[:16].hex()
+            digest = hashlib.blake2b(
+                to_json([question.tool, question.input]), key=_DIGEST_KEY, digest_size=16
+            ).hexdigest()
         return PromptIdentity(
             host_id=self._owner.id,
             session_id=self._owned.session_id,
