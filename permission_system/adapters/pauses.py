@@ -67,6 +67,7 @@ class Pauses:
     def __init__(self, session: Session, pause: Pause = False) -> None:
         self.enabled = checked_pause(session, pause) is not False
         self.is_early = False  # it was resumed while a prompt is still open, and is only to pause again
+        self.has_had_calls = False
         self._session = session
         self._timeout = pause.total_seconds() if isinstance(pause, timedelta) else None
         self._saved: set[str] = set()
@@ -146,6 +147,7 @@ class Pauses:
     def _key_options(self, point: PausePoint) -> tuple[dict[str, Any], list[str]]:
         """The options of `authorize`, and a list that gets the call's key. What a rule settles needs none."""
         taken: list[str] = []
+        self.has_had_calls = True
 
         def take() -> str:
             # A call that is tried again in this run, as by a retry, is another call and gets another key.

@@ -217,7 +217,7 @@ class Run(TurnFollower):
     def is_first_request(self) -> bool:
         """True once, if nothing has entered the context since the turn began. Then no guard can be out of date."""
         fresh, self._fresh = self._fresh, False
-        return fresh
+        return fresh and not self.pauses.has_had_calls  # a resumed run begins with its tools
 
     # Stop
 

@@ -75,6 +75,23 @@ def test_the_frameworks_own_approval_counts_for_nothing(framework, system, named
 
 
 @each_framework
+def test_a_guard_goes_stale_with_the_result_of_a_resumed_call(framework, system, named, tmp_path):
+    guards = []
+
+    class Watched(framework):
+        def reply(self, results):
+            guards.append(named.guard())
+            return super().reply(results)
+
+    agent = Watched(named, tmp_path, "make", in_tool=lambda _: guards.append(named.guard()))
+    saved = agent.run().saved
+    answer(system, Answer.allow())
+    agent.run(saved)
+    _, in_tool, after_result = guards
+    assert in_tool != after_result
+
+
+@each_framework
 def test_an_edit_and_a_note_outlive_the_pause(framework, system, named, tmp_path):
     agent = framework(named, tmp_path, "make")
     saved = agent.run().saved
