@@ -103,7 +103,7 @@ def test_a_run_that_lost_its_lease_can_change_nothing_and_is_stopped(url):
         in_background(session.authorize, *bash("make"))
         (prompt,) = eventually(old.prompts)
         with system.ledger.write() as transaction:  # as a server does that has taken this one for dead
-            transaction._cursor.execute("UPDATE services SET run_id = 'another', host_id = 'dead by now'")
+            transaction.run("UPDATE services SET run_id = 'another', host_id = 'dead by now'")
         for act in (
             lambda: old.state.update(late=1),
             lambda: old.answer(prompt.identity, Answer.allow(), by="ada"),
