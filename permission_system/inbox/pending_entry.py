@@ -79,6 +79,8 @@ class PendingEntry(ABC, Generic[T]):
 
         def record(transaction: Transaction) -> None:
             tried.append(True)
+            # The caller will be told that it failed, perhaps only after somebody has answered.
+            transaction.if_unconfirmed.append(partial(setattr, self, "_ending", "cancelled"))
             if not self._ending:  # or the caller has stopped waiting for this
                 self._record_start(transaction, Entry(**vars(entry)), event, on_open)
 

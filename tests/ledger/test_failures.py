@@ -123,6 +123,24 @@ def test_closing_is_announced_once_when_a_commit_in_doubt_had_failed(distant, mo
     assert [event.why for event in distant.events(PromptClosed)] == ["cancelled"]
 
 
+def test_no_answer_is_taken_up_for_a_prompt_whose_opening_is_in_doubt(distant, monkeypatch):
+    write, inbox, codes = distant.owner.write_shared, distant.elsewhere(Inbox), []
+
+    def write_and_hear_late(*arguments):  # as a thread does that stands in line while another commits its job
+        try:
+            write(*arguments)
+        except LedgerError:
+            (prompt,) = inbox.pending().items
+            codes.append(code_of(inbox.answer, prompt.identity, Answer.allow(), by="ada", wait=30))
+            raise
+
+    monkeypatch.setattr(distant.owner, "write_shared", write_and_hear_late)
+    lose_replies(distant, monkeypatch)
+    with refused("unavailable"):
+        distant.ask()
+    assert codes == ["not_pending"]
+
+
 def test_lease_whose_reply_is_lost_is_given_again_to_the_same_turn(distant, monkeypatch):
     turn = distant.turns.begin()
     distant.steering.steer("s", "Use tabs")
