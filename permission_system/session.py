@@ -82,11 +82,11 @@ class Session:
         if setup.server and not setup.parent:
             setup = setup._replace(parent=link_by_http(setup.server, setup.id, setup.project, self._listed.remote))
         self.system = system
-        self.id = setup.id
-        self.tenant = tenant_of(setup.id)
-        self.cwd = setup.cwd
-        self.project = setup.project
-        self.agent = setup.agent
+        self.id: str = setup.id
+        self.tenant: str | None = tenant_of(setup.id)
+        self.cwd: str = setup.cwd
+        self.project: str = setup.project
+        self.agent: str | None = setup.agent
         self.parent = parent
         self._shared = shared
         self._setup = setup

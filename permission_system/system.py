@@ -11,7 +11,7 @@ from permission_system import config
 from permission_system.concurrency import shielded
 from permission_system.concurrency.forks import before_fork
 from permission_system.concurrency.timeouts import Lazy
-from permission_system.config.settings import load_settings
+from permission_system.config.settings import Settings, load_settings
 from permission_system.errors import PermissionSystemError
 from permission_system.events.audit import AuditLog
 from permission_system.events.bus import EventBus
@@ -73,12 +73,13 @@ class PermissionSystem:
         ledger: str | None = None,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        """Load the settings and the plugins.
+        """Creating one loads the settings and the plugins.
 
-        Without a `policy`, it uses the file that PERMISSION_SYSTEM_POLICY names, or else the user's and the project's
-        policy files. `plugins` are plugin objects to use as well as the installed ones; pass `installed_plugins=False`
-        to leave those out. `ledger` is the URL of a database to use in place of the user's SQLite file. The variables
-        that name the policy, the ledger and the folders to protect are read from `environment`.
+        Without a `policy`, it uses the file that `PERMISSION_SYSTEM_POLICY` names, or else the user's and the
+        project's policy files. `plugins` are plugin objects to use as well as the installed ones; pass
+        `installed_plugins=False` to leave those out. `ledger` is the URL of a database to use in place of the user's
+        SQLite file. The variables that name the policy, the ledger and the folders to protect are read from
+        `environment`.
 
         Raises `PluginError` if one of `plugins` cannot be registered, and `PermissionSystemError` if `settings.json`
         cannot be read.
@@ -88,13 +89,13 @@ class PermissionSystem:
         named = environment.get(config.POLICY_VARIABLE)
         if policy is None:
             policy = Policy.load(named, environment=environment) if named else Policy.discover(environment=environment)
-        self.settings = load_settings()
+        self.settings: Settings = load_settings()
         self.events = EventBus(self._open_stream)
         self.plugins = Registry(self.events, self.settings)
         self.plugins.add(plugins)
         if installed_plugins:
             self.plugins.add_installed()
-        self.policy = policy.with_plugins(self.plugins)
+        self.policy: Policy = policy.with_plugins(self.plugins)
         self._ledger_url = ledger or environment.get(config.LEDGER_VARIABLE)
         self._ledger = Lazy(self._open_ledger, inherited=True)
         self._owner = Lazy(self._open_owner)

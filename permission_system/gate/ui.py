@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.errors import PermissionSystemError
 from permission_system.gate.call import Decision
-from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
+from permission_system.inbox.models import AnyAnswer, Outcome, Prompt, Question
 from permission_system.inbox.task_context import TaskContext
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ class UiPrompt:
         self._read = read
         self._check_edit = check_edit
         self.record = record
-        self.ref = record.ref
-        self.request_id = record.request_id
-        self.agent = record.agent
-        self.question = record.question
+        self.ref: str = record.ref
+        self.request_id: str = record.request_id
+        self.agent: str | None = record.agent
+        self.question: Question = record.question
         self._outcome = outcome
 
     def __getattr__(self, name: str) -> Any:

@@ -30,10 +30,10 @@ class Service:
     """
 
     def __init__(self, system: PermissionSystem, lease: Lease) -> None:
-        self.name = lease.name
+        self.name: str = lease.name
         self.system = system  # for everything else; nothing in it is masked
         self.state = ServiceState(lease.ledger, lease.name, lease)
-        self.stopping = threading.Event()  # set when the service is to return
+        self.stopping: threading.Event = threading.Event()  # set when the service is to return
         self._lease = lease
         self._view = system.within(None)
         self._events = ServiceEvents(lease, self.state, self.stopping)
