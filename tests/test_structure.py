@@ -127,7 +127,7 @@ def test_the_commands_that_list_answer_and_steer_import_neither_the_policy_engin
         ("check ls", 0, MODELS | GATE | LEDGER),
         ("check make", 3, GATE),
         ("grants add make", 0, GATE),
-        ("exec ls", 0, LEDGER),
+        ("exec ls", 0, LEDGER | {"importlib.metadata"} | ({"psutil"} if sys.platform == "linux" else set())),
     ],
 )
 def test_a_command_that_judges_imports_only_what_it_uses(words, status, unused):

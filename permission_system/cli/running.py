@@ -16,10 +16,9 @@ import click
 from permission_system import config
 from permission_system.cli.common import die_of, heeded, tenant_name, tidy_on_signals, warn
 from permission_system.errors import PermissionSystemError
+from permission_system.terminals import processes
 
 if TYPE_CHECKING:
-    import psutil
-
     from permission_hookspecs import DecisionEvent
     from permission_system.console.relay import Relay
     from permission_system.console.terminal import Terminal
@@ -213,18 +212,16 @@ class CallingScript:
     """
 
     def __init__(self) -> None:
-        import psutil
-
         from permission_forwarding.files import private_dir
 
-        folder, me = private_dir(config.state_dir() / "scripts"), psutil.Process()
+        folder = private_dir(config.state_dir() / "scripts")
         # A shell may run its last command without forking: then this process is the script.
-        path = folder / _name(me)
+        path = folder / _name(os.getpid())
         if not path.exists():
-            path = folder / _name(me.parent() or me)
+            path = folder / _name(os.getppid() or os.getpid())
         if not path.exists():
             for other in folder.glob("[0-9]*-*"):
-                if not psutil.pid_exists(int(other.name.partition("-")[0])):
+                if not processes.start_time(int(other.name.partition("-")[0])):
                     other.unlink(missing_ok=True)
         self._name = path.name
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -250,8 +247,8 @@ class CallingScript:
         return True
 
 
-def _name(process: "psutil.Process") -> str:
-    return f"{process.pid}-{process.create_time():.2f}"
+def _name(pid: int) -> str:
+    return f"{pid}-{processes.start_time(pid) or f'unknown-{os.urandom(8).hex()}'}"
 
 
 def parent_id() -> str | None:

@@ -120,7 +120,7 @@ def _width(text: str) -> int:
 @lru_cache(4096)
 def _columns(char: str) -> int:
     """As prompt_toolkit counts them. Printing a prompt does without that package, which is slow to import."""
-    if char.isascii():
+    if char.isascii() or char in "·…│─→↳":  # the marks of our own layout do without wcwidth, which is slow too
         return 1
     from wcwidth import wcwidth
 

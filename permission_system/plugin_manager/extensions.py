@@ -1,6 +1,6 @@
 """Collects what is handed to the `register_*` hooks, by the product itself and by plugins.
 
-Commands start faster without pluggy, pydantic and importlib.metadata, so those are imported only to look at plugins.
+Commands start faster without pluggy and pydantic, so those are imported only to look at plugins.
 """
 
 import sys
@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from importlib import import_module
-from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -117,13 +115,10 @@ class ExtensionPoint(Generic[T]):
 @cache
 def _installed(hook: str, _environment: object) -> "Registry | None":
     """Loads only the installed plugins that might implement the hook, once for each set of folders."""
-    if not _may_have_plugins():
-        return None
-    from importlib.metadata import entry_points
-
+    from permission_system.plugin_manager.installed import entry_points
     from permission_system.plugin_manager.sources import might_implement
 
-    others = (entry for entry in entry_points(group="permission_system") if not entry.module.startswith(_BUILT_IN))
+    others = (entry for entry in entry_points() if not entry.module.startswith(_BUILT_IN))
     entries = [entry for entry in others if might_implement(entry, hook)]
     if not entries:
         return None
@@ -134,18 +129,3 @@ def _installed(hook: str, _environment: object) -> "Registry | None":
     registry = Registry(EventBus(), load_settings())
     registry.add_installed(entries)
     return registry
-
-
-def _may_have_plugins() -> bool:
-    """False if surely no other package has an entry point for us. This takes a tenth of importlib.metadata's time."""
-    if any(hasattr(finder, "find_distributions") and finder is not PathFinder for finder in sys.meta_path):
-        return True
-    folders = list(map(Path, sys.path))
-    files = (file for folder in folders for file in folder.glob("*-info/entry_points.txt"))
-    try:
-        return any(folder.is_file() or folder.suffix == ".egg" for folder in folders) or any(
-            b"[permission_system]" in file.read_bytes() and not file.parent.name.startswith("permission_system-")
-            for file in files
-        )
-    except OSError:
-        return True

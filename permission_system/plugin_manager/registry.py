@@ -5,8 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, partial
-from importlib.metadata import Distribution, EntryPoint, entry_points
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import pluggy
@@ -19,6 +18,7 @@ from permission_system.config.settings import Settings
 from permission_system.events.bus import EventBus
 from permission_system.events.masking import mask
 from permission_system.plugin_manager import PluginError
+from permission_system.plugin_manager.installed import EntryPoint, entry_points
 from permission_system.plugin_manager.sources import might_implement
 
 IMPORT_SECONDS = 2.0  # how long start-up waits; decisions wait longer, for the plugins that they need
@@ -154,9 +154,8 @@ class Registry:
         """
         warn = log.warning if only is None else log.debug
         started = []
-        source_of = cache(_name_and_version)
-        for entry in entry_points(group=hooks.PROJECT) if only is None else only:
-            name, source = entry.name, source_of(entry.dist) if entry.dist else entry.value
+        for entry in entry_points() if only is None else only:
+            name, source = entry.name, entry.source
             is_off = self._section(name).get("enabled") is False
             if name in self._statuses:
                 name = f"{entry.name} {source}"
@@ -266,11 +265,6 @@ class Registry:
 
     def _section(self, name: str) -> dict[str, Any]:
         return self._settings.plugins.get(name, {})
-
-
-def _name_and_version(distribution: Distribution) -> str:
-    metadata = distribution.metadata  # each use parses the file again
-    return f"{metadata['Name']} {metadata['Version']}"
 
 
 def _checked_hooks(name: str, plugin: object) -> dict[str, list[pluggy.HookImpl]]:

@@ -9,9 +9,10 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.metadata import EntryPoint
 from importlib.util import find_spec, resolve_name
 from itertools import pairwise
+
+from permission_system.plugin_manager.installed import EntryPoint
 
 _MAKES_NAMES = re.compile(r"\b(setattr|exec|globals|__dir__)\(")
 _TAKES_NAMES = re.compile(r"import\s+\*|\bclass\s+\w+\s*\(\s*\w")

@@ -35,6 +35,19 @@ def running(pid: int) -> LocalProcess | None:
     return LocalProcess(pid, int(status[1]), int(status[2]), status[19], argv)
 
 
+def start_time(pid: int) -> str | None:
+    """Tells a process from any other with its pid, even after a reboot. None if it has ended or is hidden."""
+    if HAS_PROC:
+        with suppress(OSError):
+            return f"{_read('/proc/sys/kernel/random/boot_id').strip()}.{_status(pid)[19]}"
+        return None
+    import psutil
+
+    with suppress(psutil.Error):
+        return f"{psutil.Process(pid).create_time():.2f}"
+    return None
+
+
 def in_group(pid: int, group: int | None) -> LocalProcess | None:
     """The process, if it runs in that group and its input has not been redirected away from the terminal."""
     process = running(pid)

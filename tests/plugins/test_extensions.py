@@ -1,5 +1,6 @@
 """The `register_*` hooks, with plugins that are installed as pip would install them."""
 
+import importlib.metadata
 import json
 import re
 import sys
@@ -8,6 +9,7 @@ import zipfile
 import pytest
 
 from permission_system import PermissionSystem, PluginError, Policy, hookimpl
+from permission_system.plugin_manager import installed
 from permission_system.plugin_manager.extensions import ExtensionPoint
 from support import ROOT, cli
 
@@ -224,3 +226,22 @@ def test_a_plugin_in_a_zip_file_is_found(point, tmp_path, monkeypatch):
         archive.writestr("zipped-1.dist-info/entry_points.txt", "[permission_system]\nzipped = zipped\n")
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "app.zip")])
     assert point.all() == {"a": "A"}
+
+
+def test_entry_points_are_read_as_importlib_reads_them(tmp_path, monkeypatch):
+    declared = "[console_scripts]\nx = x:main\n[permission_system]\n# no = no\n a = acme.a : Outer.Inner [extra]\n"
+    for folder, record, text in [
+        ("late", "acme_tools-1.dist-info/METADATA", "[permission_system]\nshadowed = old\n"),
+        ("early", "Acme.Tools-2.dist-info/METADATA", f"{declared}\nb=acme.b\n[other]\nc = c\n"),
+        ("early", "egg.egg-info/PKG-INFO", "[permission_system]\negg = egg\n"),
+    ]:
+        (metadata := tmp_path / folder / record).parent.mkdir(parents=True)
+        metadata.write_text(f"Metadata-Version: 2.1\nName: {metadata.parent.stem.partition('-')[0]}\nVersion: 2\n")
+        metadata.with_name("entry_points.txt").write_text(text)
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    expected = [
+        (each.name, each.module, each.attr, f"{each.dist.name} {each.dist.version}")
+        for each in importlib.metadata.entry_points(group="permission_system")
+    ]
+    assert sorted(installed.entry_points()) == sorted(expected)
+    assert {name for name, *_ in expected} & {"a", "b", "egg", "shadowed"} == {"a", "b", "egg"}

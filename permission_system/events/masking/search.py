@@ -39,6 +39,8 @@ _LIST = rf"(?:{_LIST_ITEM})(?:\s*+,\s*+(?:[\w.]++\s*+,\s*+)*+(?:{_LIST_ITEM}))++
 def _any_of(texts: Iterable[str]) -> str:
     """A pattern that branches letter by letter, which `re` searches several times faster than a flat list."""
     texts = sorted(set(texts))
+    if len(texts) == 1:
+        return re.escape(texts[0])
     branches = [
         re.escape(first) + _any_of(text[1:] for text in group)
         for first, group in groupby(filter(None, texts), key=lambda text: text[0])
