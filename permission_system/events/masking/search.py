@@ -51,12 +51,16 @@ def _any_of(texts: Iterable[str]) -> str:
 
 
 @cache
-def _hint_finders() -> tuple[Callable[[str], bool], re.Pattern[str]]:
-    """Whether a text holds a hint, and where. pydantic's engine tells the first 25 times faster than `re` does."""
+def _hint_test() -> Callable[[str], bool]:
+    """Whether a text holds a hint. pydantic's engine tells that 25 times faster than `re` does."""
     from pydantic_core import SchemaValidator  # slow to import, and `check` does without it
 
-    pattern = _any_of(_HINTS)
-    return SchemaValidator({"type": "str", "pattern": pattern}).isinstance_python, lazy_pattern(pattern)
+    return SchemaValidator({"type": "str", "pattern": "|".join(map(re.escape, sorted(_HINTS)))}).isinstance_python
+
+
+@cache
+def _hint_pattern() -> re.Pattern[str]:
+    return re.compile(_any_of(_HINTS))
 
 
 def _lowered(text: str) -> str:
@@ -91,8 +95,7 @@ def in_command(text: str, depth: int = 0) -> list[Span]:
 
 def in_arguments(items: Sequence[str], is_command: bool = True) -> list[list[Span]]:
     """The places in each item of a list: an argv, or whole command lines, or any texts."""
-    has_hint, _ = _hint_finders()
-    if not has_hint(_lowered(" ".join(items))):
+    if not _hint_test()(_lowered(" ".join(items))):
         return [[] for _ in items]
     command, position = SimpleCommand(), 0
     for item in items:
@@ -142,10 +145,10 @@ class _Clues:
     @staticmethod
     def of(text: str) -> "_Clues | None":
         lowered = _lowered(text)
-        has_hint, pattern = _hint_finders()
+        has_hint = _hint_test()
         if not has_hint(lowered):
             return None
-        found, at = [], 0
+        found, at, pattern = [], 0, _hint_pattern()
         for line in filter(has_hint, lowered.split("\n")):
             at = lowered.index(line, at)
             end = at + len(line)
