@@ -92,14 +92,14 @@ class GatedRunner:
         _end_with_stream(run, hooks, result)
         return result
 
-    def _new_run(self, input: Input) -> "_Run":
+    def _new_run(self, input: Input) -> "_LeasingRun":
         pauses = Pauses(self._session, self._pause)
         if isinstance(input, agents.RunState):
             resuming(input, pauses)
-        return _Run(self._session, pauses)
+        return _LeasingRun(self._session, pauses)
 
 
-class _Run(Run):
+class _LeasingRun(Run):
     """Leases the first request's messages as it begins, since that request's input is made right afterwards."""
 
     def begin(self) -> None:
@@ -141,7 +141,7 @@ class _Hooks(agents.RunHooks[Any]):
     The SDK reads that queue before any hook of a request is called, so messages are leased as each tool ends.
     """
 
-    def __init__(self, run: _Run, options: dict[str, Any]) -> None:
+    def __init__(self, run: _LeasingRun, options: dict[str, Any]) -> None:
         config = options.get("run_config") or agents.RunConfig()
         config = agents.RunConfig(**config) if isinstance(config, dict) else config
         self._run = run
