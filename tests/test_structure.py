@@ -81,7 +81,6 @@ LEDGER = {"sqlite3"}
 RUN_AND_LIST_MODULES = """
 import os, sys
 from contextlib import suppress
-from click.testing import CliRunner
 from permission_system.__main__ import main
 from permission_system.cli import cli
 
@@ -115,7 +114,7 @@ def test_the_commands_that_list_answer_and_steer_import_neither_the_policy_engin
         [prompt] = eventually(lambda: system.inbox.pending().items)
         lines = ["inbox --json", "inbox --list", f"answer {prompt.ref} --allow --project", "sessions", "grants", "log"]
         lines += ["events", "away off", "steer one hello --wait 0", "stop one --turn first"]
-        run_all = f"for line in {lines}: assert CliRunner().invoke(cli, line).exit_code == 0, line"
+        run_all = f"for line in {lines}: assert not cli(line.split(), standalone_mode=False), line"
         assert modules_after(run_all) & (NEVER | ENGINE | GATE) == set()
 
 
@@ -138,6 +137,7 @@ def test_a_command_that_judges_imports_only_what_it_uses(words, status, unused):
 def test_a_command_that_runs_on_gets_the_garbage_collector_back():
     script = """
 import gc, sys, weakref
+from contextlib import suppress
 from permission_system.__main__ import main
 
 class Node: ...

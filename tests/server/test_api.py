@@ -9,7 +9,7 @@ from permission_system.events import audit
 from permission_system.events.audit_search import AuditQuery, search
 from permission_system.inbox.forms import publish_form
 from permission_system.inbox.models import McpQuestion
-from permission_system.ledger import journal, upkeep
+from permission_system.ledger import journal
 from support.serving import ASK_EVERYTHING, answer, only_prompt, refusal_of
 
 
@@ -134,7 +134,6 @@ def test_the_stream_resumes_after_the_last_event_id(server, owner):
 
 @pytest.mark.parametrize("cursor", ["-5", "9" * 30])
 def test_a_cursor_that_leads_nowhere_gets_a_gap(server, owner, cursor):
-    upkeep.prune(owner.ledger, keep_events=1)
     with server.http.stream("GET", "/api/events", headers={"Last-Event-ID": cursor}) as reply:
         stream = frames(reply)
         next(stream)

@@ -42,6 +42,7 @@ def _shared():
     (home / "settings.json").write_text(json.dumps({"inboxUrl": PUBLIC_URL}))
     server = stack.enter_context(Server(environment={"PERMISSION_SYSTEM_HOME": str(home)}))
     server.home = home
+    server.stack = stack  # a forked child drops its atexit functions, and collecting this would delete the home
     return server
 
 
