@@ -80,6 +80,7 @@ from permission_system.inbox.form_models import Reply as Reply
 from permission_system.inbox.form_models import Submission as Submission
 from permission_system.inbox.forms import Forms as Forms
 from permission_system.inbox.forms import Publication as Publication
+from permission_system.inbox.grant_model import Grant as Grant
 from permission_system.inbox.grants import Grants as Grants
 from permission_system.inbox.models import Answer as Answer
 from permission_system.inbox.models import AnyAnswer as AnyAnswer
@@ -89,7 +90,6 @@ from permission_system.inbox.models import AskAnswer as AskAnswer
 from permission_system.inbox.models import AskItem as AskItem
 from permission_system.inbox.models import AskQuestion as AskQuestion
 from permission_system.inbox.models import Edit as Edit
-from permission_system.inbox.models import Grant as Grant
 from permission_system.inbox.models import McpAnswer as McpAnswer
 from permission_system.inbox.models import McpQuestion as McpQuestion
 from permission_system.inbox.models import Outcome as Outcome

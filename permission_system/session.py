@@ -41,7 +41,6 @@ from permission_system.gate.listing import SessionListing
 from permission_system.gate.reasons import NoAnswer
 from permission_system.gate.subagents import Subagents
 from permission_system.gate.ui import DialogObserver
-from permission_system.inbox import models
 from permission_system.policy import Verdict
 from permission_system.policy.offers import asked
 
@@ -51,6 +50,19 @@ if TYPE_CHECKING:
     from permission_system.gate.listed_session import ListedSession
     from permission_system.inbox.form_models import Description
     from permission_system.inbox.forms import Publication
+    from permission_system.inbox.models import (
+        AnyAnswer,
+        AskAnswer,
+        AskQuestion,
+        McpAnswer,
+        McpQuestion,
+        PlanAnswer,
+        PlanQuestion,
+        Prompt,
+        Question,
+        RecoveryAnswer,
+        RecoveryQuestion,
+    )
     from permission_system.ledger.models import Guard
     from permission_system.ledger.owner import OwnedSession, Owner
     from permission_system.steering.models import Placement, StopResult, Ticket
@@ -410,14 +422,14 @@ class Session:
             self._gate.dialogs.hold_until(until)
 
     @overload
-    def prompt(self, question: models.AskQuestion, *, timeout: float | None = None) -> models.AskAnswer: ...
+    def prompt(self, question: "AskQuestion", *, timeout: float | None = None) -> "AskAnswer": ...
     @overload
-    def prompt(self, question: models.PlanQuestion, *, timeout: float | None = None) -> models.PlanAnswer: ...
+    def prompt(self, question: "PlanQuestion", *, timeout: float | None = None) -> "PlanAnswer": ...
     @overload
-    def prompt(self, question: models.RecoveryQuestion, *, timeout: float | None = None) -> models.RecoveryAnswer: ...
+    def prompt(self, question: "RecoveryQuestion", *, timeout: float | None = None) -> "RecoveryAnswer": ...
     @overload
-    def prompt(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
-    def prompt(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
+    def prompt(self, question: "McpQuestion", *, timeout: float | None = None) -> "McpAnswer": ...
+    def prompt(self, question: "Question", *, timeout: float | None = None) -> "AnyAnswer":
         """Put a question, a plan or the like to a person, and wait for the answer.
 
         It raises `Unanswered` if none comes within `timeout` seconds, by default the policy's `promptTimeoutMs`.
@@ -426,23 +438,19 @@ class Session:
         return finish_interruptibly(self._put(Inquiry(question, self._sender(), timeout, None, cancel)), cancel)
 
     @overload
-    async def prompt_async(self, question: models.AskQuestion, *, timeout: float | None = None) -> models.AskAnswer: ...
+    async def prompt_async(self, question: "AskQuestion", *, timeout: float | None = None) -> "AskAnswer": ...
     @overload
-    async def prompt_async(
-        self, question: models.PlanQuestion, *, timeout: float | None = None
-    ) -> models.PlanAnswer: ...
+    async def prompt_async(self, question: "PlanQuestion", *, timeout: float | None = None) -> "PlanAnswer": ...
     @overload
-    async def prompt_async(
-        self, question: models.RecoveryQuestion, *, timeout: float | None = None
-    ) -> models.RecoveryAnswer: ...
+    async def prompt_async(self, question: "RecoveryQuestion", *, timeout: float | None = None) -> "RecoveryAnswer": ...
     @overload
-    async def prompt_async(self, question: models.McpQuestion, *, timeout: float | None = None) -> models.McpAnswer: ...
-    async def prompt_async(self, question: models.Question, *, timeout: float | None = None) -> models.AnyAnswer:
+    async def prompt_async(self, question: "McpQuestion", *, timeout: float | None = None) -> "McpAnswer": ...
+    async def prompt_async(self, question: "Question", *, timeout: float | None = None) -> "AnyAnswer":
         """Like `prompt`, without blocking the event loop. Cancelling the task closes the prompt."""
         cancel = CancelToken()
         return await finish_async(self._put(Inquiry(question, self._sender(), timeout, running_loop(), cancel)), cancel)
 
-    def find_prompt(self, request_id: str) -> models.Prompt | None:
+    def find_prompt(self, request_id: str) -> "Prompt | None":
         """The latest prompt for an event's `request_id`, or None. While it is open, its secrets are not masked."""
         found = None if self.is_remote else self.system.inbox.find(request_id)
         return found if found and found.tenant == self.tenant else None
@@ -471,8 +479,10 @@ class Session:
     def _sender(self) -> Sender:
         return Sender(self.id, self.agent, self._gate.turns.state().turn_id)
 
-    def _put(self, inquiry: Inquiry) -> Steps[models.AnyAnswer]:
-        if isinstance(inquiry.question, models.ApprovalQuestion):
+    def _put(self, inquiry: Inquiry) -> "Steps[AnyAnswer]":
+        from permission_system.inbox.models import ApprovalQuestion
+
+        if isinstance(inquiry.question, ApprovalQuestion):
             raise TypeError("An approval goes through the policy: use session.authorize")
         return self._inquiries.put(inquiry, stoppable=bool(inquiry.sender.turn_id or self._gate.turns.has_parent))
 

@@ -77,6 +77,7 @@ MODELS = {"pydantic"}
 ENGINE = {"permission_system.policy.effects.catalogue", "permission_system.policy.shell"}
 GATE = {"permission_system.gate", "pluggy", "psutil"}
 LEDGER = {"sqlite3"}
+PROMPTS = {"permission_system.inbox.models"}
 
 RUN_AND_LIST_MODULES = """
 import os, sys
@@ -124,9 +125,9 @@ def test_the_commands_that_list_answer_and_steer_import_neither_the_policy_engin
         ("--version", 0, MODELS | ENGINE | GATE | LEDGER),
         ("lint", 0, MODELS | GATE | LEDGER),
         ("check ls", 0, MODELS | GATE | LEDGER),
-        ("check make", 3, GATE),
-        ("grants add make", 0, GATE),
-        ("exec ls", 0, LEDGER | {"importlib.metadata"} | ({"psutil"} if sys.platform == "linux" else set())),
+        ("check make", 3, GATE | PROMPTS),
+        ("grants add make", 0, GATE | PROMPTS),
+        ("exec ls", 0, LEDGER | PROMPTS | {"importlib.metadata"} | ({"psutil"} if sys.platform == "linux" else set())),
     ],
 )
 def test_a_command_that_judges_imports_only_what_it_uses(words, status, unused):

@@ -1,7 +1,6 @@
 """The names of the built-in channels. A broadcast's hook has the same name, with `_` for `:`."""
 
 import re
-from difflib import get_close_matches
 
 READY = "permissions:ready"
 UI_PROMPT = "permissions:ui_prompt"
@@ -55,6 +54,8 @@ def misspelling_of(channel: str) -> str | None:
     name, reply, request_id = channel.partition(":reply:")
     if name in BUILT_IN or name.rpartition(":")[0] in BUILT_IN:
         return None
+    from difflib import get_close_matches
+
     prefix, *rest = re.split(":" if ":" in name else r"[\W_]", name.strip().lower(), maxsplit=1)
     candidates = {}
     for built_in in BUILT_IN:

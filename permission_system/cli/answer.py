@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from permission_hookspecs.tenants import Tenants
     from permission_system.console.waiting import Waiting
     from permission_system.inbox.form_models import Form
-    from permission_system.inbox.models import ApprovalQuestion, Grant, Prompt
+    from permission_system.inbox.grant_model import Grant
+    from permission_system.inbox.models import ApprovalQuestion, Prompt
     from permission_system.ledger.database import Ledger
     from permission_system.policy.effects import Effect
 

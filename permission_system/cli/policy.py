@@ -20,7 +20,7 @@ from permission_system.policy.verdict import BY_EFFECT, SEARCH, UNKNOWN_CODE
 from permission_system.text import one_line
 
 if TYPE_CHECKING:
-    from permission_system.inbox.models import Grant
+    from permission_system.inbox.grant_model import Grant
 
 _USER_HEADING = "Your rules. They follow the preset's, and the last one that matches wins."
 _PROJECT_HEADING = (

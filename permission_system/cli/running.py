@@ -5,7 +5,6 @@ import logging
 import os
 import shlex
 import signal
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -97,6 +96,8 @@ def _explain_refusal(event: "DecisionEvent") -> None:
 
 def _run(words: Sequence[str], variables: Mapping[str, str], terminal: "Terminal | None", relay: "Relay | None") -> int:
     """Behind a relay the command has a session of its own, where it can reach neither the terminal nor its keys."""
+    import subprocess
+
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 

@@ -15,7 +15,8 @@ from permission_system.events.audit import AuditEntry
 from permission_system.events.audit_search import AuditQuery, DecisionPage, Overview
 from permission_system.inbox.away import AwayMode
 from permission_system.inbox.form_models import Form, Submission
-from permission_system.inbox.models import AnyAnswer, Grant, Outcome, Prompt
+from permission_system.inbox.grant_model import Grant
+from permission_system.inbox.models import AnyAnswer, Outcome, Prompt
 from permission_system.ledger.models import MAX_PAGE, Guard, Page, SessionInfo, T, refusing
 from permission_system.policy.prompt_causes import PromptCauses
 from permission_system.server.wire import FORM_INSTANCES, PROMPT_TARGETS, Caller, Capabilities

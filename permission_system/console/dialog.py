@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from permission_hookspecs.events import FormClosed, FormPublished
 from permission_system.concurrency import in_background, set_result_once
@@ -13,8 +13,10 @@ from permission_system.console.terminal import Terminal
 from permission_system.errors import LedgerError, Refusal
 from permission_system.gate.ask_person import ANSWERER
 from permission_system.gate.ui import NobodyThere, UiPrompt
-from permission_system.inbox.models import AnyAnswer
 from permission_system.system import PermissionSystem
+
+if TYPE_CHECKING:
+    from permission_system.inbox.models import AnyAnswer
 
 
 class TerminalDialog:
@@ -40,7 +42,7 @@ class TerminalDialog:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __call__(self, prompt: UiPrompt) -> AnyAnswer | None:
+    def __call__(self, prompt: UiPrompt) -> "AnyAnswer | None":
         from permission_system.console import cards, flows, wording
         from permission_system.console.view import View
 

@@ -16,6 +16,7 @@ from permission_system.inbox import models
 from permission_system.inbox.arguments import arguments_of
 from permission_system.inbox.checks import check_answer, check_pattern
 from permission_system.inbox.form_models import Form, FormField
+from permission_system.inbox.grant_model import MOST_USES
 from permission_system.inbox.models import Answer, AskAnswer, AskQuestion, McpAnswer, PlanAnswer, RecoveryAnswer, Scope
 from permission_system.ledger.models import parse_json
 from permission_system.policy.grants import Asked
@@ -84,7 +85,7 @@ def _counted_grant(
     question: models.ApprovalQuestion, project: str | None, patterns: list[str], broad: bool
 ) -> Flow[Answer | None]:
     def check(text: str) -> str | None:
-        is_count = text.strip().isdecimal() and len(text) < 10 and 1 < int(text) <= models.MOST_USES
+        is_count = text.strip().isdecimal() and len(text) < 10 and 1 < int(text) <= MOST_USES
         return None if is_count else "Write a number from 2, which counts this call."
 
     if (text := (yield TextEntry("Times", check=check))) is None:

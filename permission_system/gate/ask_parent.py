@@ -22,7 +22,6 @@ from permission_system.gate.call import BoundPolicy, Call, Decision, policies_fo
 from permission_system.gate.context import Ask, Wait
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.inbox import away
-from permission_system.inbox.models import Answer, Edit
 from permission_system.plugin_manager.registry import Registry
 from permission_system.policy import Policy, PolicyError
 from permission_system.policy.arguments import as_json
@@ -210,6 +209,8 @@ class AskParent:
         return any((each.name, each.state) == (tracing.PLUGIN, "loaded") for each in self._plugins.statuses())
 
     def _decision(self, call: Call, request: models.ForwardedRequest, response: models.ForwardedResponse) -> Decision:
+        from permission_system.inbox.models import Answer, Edit
+
         if response.approved != response.state.startswith("approved"):
             return call.unanswered("gate_error", "The parent's response contradicts itself.")
         reason = None if response.approved else response.denial_reason or "The parent agent denied this call."

@@ -16,11 +16,9 @@ from permission_system.events.records import payload_json
 from permission_system.gate import reasons
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import Ask, GateSession, SystemServices
-from permission_system.gate.files_before import changes_in_file
 from permission_system.gate.publisher import expect_decision
 from permission_system.gate.session_grants import SessionGrants
 from permission_system.gate.ui import NobodyThere, Ui, UiPrompt
-from permission_system.inbox.models import Answer, AnyAnswer, ApprovalQuestion, Edit, Outcome
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.policy.files import PolicySettings
 from permission_system.policy.grants import rules_of
@@ -29,6 +27,7 @@ from permission_system.policy.offers import in_one_prompt
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from permission_system.inbox.models import AnyAnswer, ApprovalQuestion, Outcome
     from permission_system.inbox.prompt_watch import WatchedPrompt
     from permission_system.inbox.prompts import CheckEdit, PendingPrompt
     from permission_system.ledger.database import Transaction
@@ -95,6 +94,7 @@ class AskPerson:
 
     def _open(self, ask: Ask, undecided: "UndecidedCall", shown: UiPromptEvent | None) -> "PendingPrompt":
         """One commit lists the prompt, provides for the call's decision and, if it is `shown` at once, says so."""
+        from permission_system.inbox.models import Answer
         from permission_system.inbox.prompts import open_prompt
         from permission_system.ledger import journal
 
@@ -106,7 +106,7 @@ class AskPerson:
             if payload:
                 journal.append(transaction, channels.UI_PROMPT, owned.session_id, payload)
 
-        def grant(transaction: "Transaction", answer: AnyAnswer, by: str | None) -> None:
+        def grant(transaction: "Transaction", answer: "AnyAnswer", by: str | None) -> None:
             if isinstance(answer, Answer):
                 self._grants.give(call, answer, by or "user", transaction)
 
@@ -142,7 +142,10 @@ class AskPerson:
         return ask.grants_count and self._grants.covering(ask.call) is not None
 
 
-def question_of(ask: Ask) -> ApprovalQuestion:
+def question_of(ask: Ask) -> "ApprovalQuestion":
+    from permission_system.gate.files_before import changes_in_file
+    from permission_system.inbox.models import ApprovalQuestion
+
     call = ask.call
     return ApprovalQuestion(
         tool=call.tool,
@@ -165,7 +168,9 @@ def timeout_of(settings: PolicySettings, *, has_dialog: bool) -> float | None:
     return None if has_dialog and not settings.states_prompt_timeout else settings.prompt_timeout_ms / 1000
 
 
-def decision_of(call: Call, outcome: Outcome) -> Decision:
+def decision_of(call: Call, outcome: "Outcome") -> Decision:
+    from permission_system.inbox.models import Answer, Edit
+
     answer, by = outcome.answer, outcome.by or "user"
     if not isinstance(answer, Answer):
         return call.unanswered(*_ENDINGS.get(outcome.why, ("cancelled", reasons.SESSION_ENDED)))
@@ -203,7 +208,7 @@ class Dialogs:
         loop: "AbstractEventLoop | None",
         before_showing: Callable[[Attended, bool], object] = lambda pending, queued: None,
         check_edit: "CheckEdit | None" = None,
-    ) -> Steps[Outcome]:
+    ) -> "Steps[Outcome]":
         """Open a prompt, wait for its place in the queue, show it, and wait until it is settled here or elsewhere.
 
         Both callbacks are told whether it is queued behind another.

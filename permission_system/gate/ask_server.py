@@ -5,7 +5,6 @@ import json
 import math
 import os
 import secrets
-import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -27,6 +26,7 @@ from permission_system.gate.ask_parent import Link
 from permission_system.text import one_line, well_formed
 
 if TYPE_CHECKING:
+    import socket
     from http.client import HTTPResponse
     from ssl import SSLContext
 
@@ -232,7 +232,9 @@ def _response(reply: "HTTPResponse") -> ForwardedResponse:
     raise ServerFailed(f"the connection to the server ended with no answer.{REPORT_IT}", may_pass=True)
 
 
-def _hang_up(connected: socket.socket, _: object) -> None:
+def _hang_up(connected: "socket.socket", _: object) -> None:
+    import socket
+
     with suppress(OSError):
         connected.shutdown(socket.SHUT_RDWR)
 

@@ -34,7 +34,8 @@ from permission_system.policy.verdict import STRICTNESS
 from permission_system.policy.wildcards import is_catch_all
 
 if TYPE_CHECKING:
-    from permission_system.inbox.models import Edit, Grant
+    from permission_system.inbox.grant_model import Grant
+    from permission_system.inbox.models import Edit
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
     from permission_system.gate.listed_session import ListedSession
     from permission_system.inbox.forms import Forms
+    from permission_system.inbox.grant_model import Grant
     from permission_system.inbox.grants import Grants
-    from permission_system.inbox.models import Edit, Grant
+    from permission_system.inbox.models import Edit
     from permission_system.inbox.prompts import Inbox, PendingPrompt
     from permission_system.ledger.database import Ledger
     from permission_system.ledger.owner import OwnedSession

@@ -7,12 +7,15 @@ So does a call that the policy allows, when the host asks about it all the same.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from permission_system.gate.authorizers import Review
-from permission_system.inbox.models import HOST_SANDBOX, Grant
 from permission_system.policy import Verdict
-from permission_system.policy.grants import Asked, named_rule
+from permission_system.policy.grants import HOST_SANDBOX, Asked, named_rule
+
+if TYPE_CHECKING:
+    from permission_system.inbox.grant_model import Grant
+
 
 MOST_REMEMBERED = 256
 
@@ -39,7 +42,7 @@ class Deferral:
     caution: Caution | None = None
     review: Review | None = None  # the authorizers' on the first pass, so that they are not asked twice
     reviewed_under: str | None = None  # the policy's revision then
-    spent: list[Grant] = field(default_factory=list)  # counted grants that the first pass used, and the second may
+    spent: "list[Grant]" = field(default_factory=list)  # counted grants that the first pass used, and the second may
 
     def as_asks(self, verdicts: list[Verdict]) -> list[Verdict]:
         """A rule that allows a call does not consent to the `caution`, so the parts that it allowed ask too."""

@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from permission_hookspecs import ALLOWING
 from permission_system.events.masking import MaskedCall, mask
 from permission_system.gate.call import Call, Decision, PolicyChain
 from permission_system.gate.ui import DialogObserver
-from permission_system.inbox.models import Edit
 from permission_system.policy.arguments import as_json, same_json
 from permission_system.policy.grants import Asked, asks_nothing_new
+
+if TYPE_CHECKING:
+    from permission_system.inbox.models import Edit
+
 
 CANNOT_RUN = "A person edited this call, and this program cannot run an edited call."
 
 
-def is_new(edit: Edit, call: Call) -> bool:
+def is_new(edit: "Edit", call: Call) -> bool:
     return call.edit is None or not same_json(edit.input, call.edit.input)
 
 
-def edited(call: Call, edit: Edit, policies: PolicyChain) -> Call:
+def edited(call: Call, edit: "Edit", policies: PolicyChain) -> Call:
     """The call with the edit's input, and nothing left of how the original was judged."""
     keyed = call.keyed
     if keyed and keyed.settled in ALLOWING:
@@ -47,6 +50,8 @@ def _still_binding(call: Call, policies: PolicyChain) -> tuple[Asked, ...]:
 
 def objection(call: Call, policies: PolicyChain, host: DialogObserver | None, input: Mapping[str, Any]) -> str | None:
     """Why the call may not run with this input, masked, or None."""
+    from permission_system.inbox.models import Edit
+
     try:
         if host and (reason := host.check_edit(input)):
             return mask(reason)

@@ -13,12 +13,12 @@ from permission_system.gate.ask_parent import Link, Sender
 from permission_system.gate.gate import Gate
 from permission_system.gate.ui import NobodyThere
 from permission_system.inbox import away
-from permission_system.inbox.checks import check_question
-from permission_system.inbox.models import AnyAnswer, Question, parse_answer
 from permission_system.ledger.models import refusing
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+    from permission_system.inbox.models import AnyAnswer, Question
 
 _GRACE_SECONDS = 1.0  # so that it is the parent that records a timeout
 _CLOSING_SECONDS = 2.0
@@ -35,7 +35,7 @@ class Unanswered(PermissionSystemError):
 class Inquiry(NamedTuple):
     """A question, plan, recovery or MCP elicitation on its way to a person."""
 
-    question: Question
+    question: "Question"
     sender: Sender
     timeout: float | None  # None leaves it to the policy of the session that shows it
     loop: "AbstractEventLoop | None"
@@ -52,7 +52,7 @@ class Inquiries:
         self._parent = parent
         self._link = link
 
-    def put(self, inquiry: Inquiry, *, stoppable: bool = True) -> Steps[AnyAnswer]:
+    def put(self, inquiry: Inquiry, *, stoppable: bool = True) -> "Steps[AnyAnswer]":
         """Raises Unanswered."""
         with self._gate.waiting(inquiry.cancel, inquiry.sender.turn_id, stoppable=stoppable):
             if inquiry.cancel.cancelled:
@@ -76,7 +76,7 @@ class Inquiries:
             with suppress(Refusal):
                 self._session.system.grants.drop_holder(self._session.id, subagent.session_id)
 
-    def _show_question(self, inquiry: Inquiry) -> Steps[AnyAnswer]:
+    def _show_question(self, inquiry: Inquiry) -> "Steps[AnyAnswer]":
         """List it in the inbox, and show it in the session's own UI if there is one."""
         question, sender, timeout, loop, cancel = inquiry
         if not (dialogs := self._gate.dialogs):
@@ -111,8 +111,11 @@ class Inquiries:
         return self._link if self._link and self._link.takes_inquiries() else None
 
 
-def _forward_question(inquiry: Inquiry, link: Link, forwarding_timeout: float) -> Steps[AnyAnswer]:
+def _forward_question(inquiry: Inquiry, link: Link, forwarding_timeout: float) -> "Steps[AnyAnswer]":
     """Put it to a parent in another process."""
+    from permission_system.inbox.checks import check_question
+    from permission_system.inbox.models import parse_answer
+
     question, sender, timeout, _, cancel = inquiry
     with refusing("invalid_request", "The prompt cannot be shown"):
         check_question(question)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from permission_hookspecs.tenants import full_id, tenant_of
 from permission_system.gate.call import Call, Decision
 from permission_system.gate.context import GateSession
-from permission_system.inbox.grantee import Grantee, oldest_covering
-from permission_system.inbox.models import Answer
 from permission_system.policy.repository import main_checkout
 from permission_system.text import well_formed
 
 if TYPE_CHECKING:
+    from permission_system.inbox.grantee import Grantee
+    from permission_system.inbox.models import Answer
     from permission_system.ledger.database import Transaction
 
 
@@ -46,6 +46,8 @@ class SessionGrants:
 
     def covering(self, call: Call) -> Decision | None:
         """The decision, if every access that asks has a grant."""
+        from permission_system.inbox.grantee import oldest_covering
+
         if call.description_only or not (self._may_have_any or self._gave_any):
             return None
         projects = (self._project, self._keys.project or self._checkout)
@@ -69,12 +71,14 @@ class SessionGrants:
                 break
         return decision
 
-    def give(self, call: Call, answer: Answer, by: str, within: "Transaction | None" = None) -> None:
+    def give(self, call: Call, answer: "Answer", by: str, within: "Transaction | None" = None) -> None:
         if answer.scope != "once":
             with nullcontext(within) if within else self._system.ledger.write() as transaction:
                 self.grantee(call).give(transaction, call.asks, answer, by)
 
-    def grantee(self, call: Call) -> Grantee:
+    def grantee(self, call: Call) -> "Grantee":
+        from permission_system.inbox.grantee import Grantee
+
         self._gave_any = True
         return Grantee(
             session_id=self._keys.session,
@@ -85,7 +89,7 @@ class SessionGrants:
             is_top=self._is_top(call),
         )
 
-    def take_over(self, grantee: Grantee, transaction: "Transaction") -> None:
+    def take_over(self, grantee: "Grantee", transaction: "Transaction") -> None:
         """For a keyed call that is resumed. A server keeps the grants of each opening of a remote session apart."""
         if grantee.session_id != self._keys.session and self._keys.top_agent:
             from permission_system.inbox.grants import move_session_grants

@@ -28,7 +28,6 @@ from permission_system.gate.call import BoundPolicy, Call, Decision, policies_fo
 from permission_system.gate.context import Wait
 from permission_system.gate.gate import Gate
 from permission_system.gate.inquiries import Inquiries, Inquiry, Unanswered
-from permission_system.inbox.models import ApprovalQuestion, Question
 from permission_system.policy.grants import Asked, rules_of
 
 _remove_abandoned_once = cache(remove_abandoned)
@@ -169,6 +168,8 @@ class Subagents:
 
     def answer_other(self, request: ForwardedRequest, cancel: CancelToken) -> Steps[ForwardedResponse]:
         """Settle a request that is no approval: a question, a form or a subagent's end."""
+        from permission_system.inbox.models import ApprovalQuestion, Question
+
         try:
             sender = Sender(self._requester(request), _agent_of(request), request.turn_id)
             parts = (request.call, request.question, request.form, request.closing or None)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from permission_system.errors import PermissionSystemError
 from permission_system.gate.call import Decision
-from permission_system.inbox.models import AnyAnswer, Outcome, Prompt, Question
 from permission_system.inbox.task_context import TaskContext
 
 if TYPE_CHECKING:
+    from permission_system.inbox.models import AnyAnswer, Outcome, Prompt, Question
     from permission_system.inbox.prompts import CheckEdit, PendingPrompt
 
 
@@ -26,10 +26,10 @@ class UiPrompt:
 
     def __init__(
         self,
-        record: Prompt,
-        outcome: Future[Outcome],
+        record: "Prompt",
+        outcome: "Future[Outcome]",
         check_edit: "CheckEdit | None" = None,
-        read: Callable[[str], Prompt | None] = lambda ref: None,
+        read: "Callable[[str], Prompt | None]" = lambda ref: None,
     ) -> None:
         self._read = read
         self._check_edit = check_edit
@@ -43,7 +43,7 @@ class UiPrompt:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.question, name)
 
-    def current(self) -> Prompt:
+    def current(self) -> "Prompt":
         """Its entry in the inbox as it is now, with the `approvals` that others have given since."""
         return self._read(self.ref) or self.record
 
@@ -51,7 +51,7 @@ class UiPrompt:
         """Why the rules would deny the call with this input, or None. An answer with such an edit denies the call."""
         return self._check_edit(input) if self._check_edit else None
 
-    def on_closed(self, callback: Callable[[Outcome], object]) -> None:
+    def on_closed(self, callback: "Callable[[Outcome], object]") -> None:
         """Call back, from any thread, once the prompt is settled here or elsewhere. The UI should then return."""
         self._outcome.add_done_callback(lambda outcome: callback(outcome.result()))
 
@@ -61,7 +61,7 @@ class UiPrompt:
 
 
 # A UI with a true `waits_without_limit` attribute, such as the terminal dialog, is exempt from `promptTimeoutMs`.
-Ui = Callable[[UiPrompt], AnyAnswer | Awaitable[AnyAnswer | None] | None]
+Ui = Callable[[UiPrompt], "AnyAnswer | Awaitable[AnyAnswer | None] | None"]
 
 
 class DialogObserver:

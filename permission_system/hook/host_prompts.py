@@ -12,8 +12,9 @@ from permission_system.hook.exchange import RECORDING_SECONDS, HookExchange, rep
 from permission_system.hook.questions import QuestionHandler
 from permission_system.hook.sessions import PassedCall
 from permission_system.inbox.away import is_away
-from permission_system.inbox.models import HOST_SANDBOX, ApprovalQuestion
+from permission_system.inbox.models import ApprovalQuestion
 from permission_system.policy import Verdict
+from permission_system.policy.grants import HOST_SANDBOX
 
 
 class HostPromptHandler(HookExchange):

@@ -24,7 +24,7 @@ from permission_system.hook.request import HookRequest
 from permission_system.hook.transcripts import Transcript
 from permission_system.hook.typing_in import Typist
 from permission_system.hook.unreported import UnreportedDialog
-from permission_system.inbox.models import Grant
+from permission_system.inbox.grant_model import Grant
 from permission_system.inbox.task_context import TaskContext, branch_of
 from permission_system.policy import find_project
 from permission_system.session import Session

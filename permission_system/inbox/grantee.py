@@ -9,11 +9,12 @@ from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from permission_hookspecs import WireModel
-from permission_system.inbox.models import Answer, Grant
+from permission_system.inbox.grant_model import Grant
 from permission_system.policy.grants import Asked, covers, relative_pattern
 from permission_system.policy.rules import PATH_SURFACES
 
 if TYPE_CHECKING:
+    from permission_system.inbox.models import Answer
     from permission_system.ledger.database import Transaction
 
 
@@ -27,7 +28,7 @@ class Grantee(WireModel):
     agent: str | None
     is_top: bool  # it is nobody's subagent
 
-    def give(self, transaction: "Transaction", asks: Sequence[Asked], answer: Answer, by: str) -> None:
+    def give(self, transaction: "Transaction", asks: Sequence[Asked], answer: "Answer", by: str) -> None:
         from permission_system.inbox.grants import Grants
         from permission_system.policy.offers import chosen, in_one_prompt
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from secrets import token_hex
 from typing import Literal
 
 from permission_hookspecs.tenants import Tenants, checked_tenant, full_id, reaches, tenant_of
 from permission_system.errors import Refusal
 from permission_system.events.masking import mask
-from permission_system.inbox.models import MOST_USES, Grant
-from permission_system.ledger import fence, journal, sql
+from permission_system.inbox.grant_model import MOST_USES, Grant
+from permission_system.ledger import journal, sql
 from permission_system.ledger.database import Ledger, Reader, Transaction
 from permission_system.ledger.models import refusing
 from permission_system.policy.effects import Effect
@@ -84,7 +85,7 @@ class Grants:
         writing = nullcontext(within) if within else self._ledger.write()
         with writing as transaction, refusing("invalid_request", "The grant cannot be stored"):
             grant = Grant(
-                id=fence.new_id(),
+                id=token_hex(6),
                 scope=scope,
                 project=project,
                 session_id=session_id,
@@ -99,7 +100,7 @@ class Grants:
                 expires=None if expires_in is None else transaction.now + expires_in,
                 by=by,
                 agent=agent and well_formed(agent),
-                answer_id=answer_id or fence.new_id(),
+                answer_id=answer_id or token_hex(6),
                 tenant=tenant,
                 uses_left=uses,
             )

@@ -1,4 +1,4 @@
-"""Prompts, with the questions and answers of each kind, and grants. Importing this loads no database code."""
+"""Prompts, with the questions and answers of each kind. Importing this loads no database code."""
 
 import json
 import operator
@@ -12,15 +12,13 @@ from permission_hookspecs import Forwarding, Source
 from permission_hookspecs.events import PromptIdentity, PromptKind, PromptState, Why, WireModel
 from permission_hookspecs.tenants import tenant_field
 from permission_system.inbox.changes import FileChange
+from permission_system.inbox.grant_model import MOST_USES
 from permission_system.ledger.models import StrictModel, parse_json, refusing
 from permission_system.policy.effects import Effect
-from permission_system.policy.grants import Asked, Terms, approvers_for
+from permission_system.policy.grants import HOST_SANDBOX, Asked, approvers_for
 
 MAX_ANSWER = 256 * 1024  # characters of JSON
 MAX_NOTE = 4000
-MOST_USES = 1_000_000
-
-HOST_SANDBOX = "<host-sandbox>"  # stands in for the rule of an ask whose approval lets it leave the host's sandbox
 
 Scope = Literal["once", "session", "project"]
 
@@ -366,24 +364,3 @@ class Prompt(WireModel):
         """Whether the call was made by a subagent, and not by the session's own agent, local or remote."""
         origin = self.question.forwarding if isinstance(self.question, ApprovalQuestion) else None
         return origin is not None and origin.requester_session_id != self.identity.session_id
-
-
-class Grant(Terms):
-    """A standing permission that a person gave: it allows the calls that match a pattern, without asking again.
-
-    It holds in one session or in one project, as `scope` says. `created` and `expires` are seconds since the Unix
-    epoch.
-    """
-
-    id: str
-    scope: Literal["session", "project"]
-    project: str | None
-    session_id: str | None
-    holder: str | None  # the agent that got it; None for the whole session
-    created: float
-    expires: float | None
-    by: str | None
-    answer_id: str | None = None  # shared by the grants that one answer created
-    agent: str | None = None  # the name of the agent whose call was answered
-    uses_left: int | None = None  # the calls that it and the other grants of its answer may still allow, if counted
-    tenant: _Omissible[str] = None  # it covers only the calls of this tenant's sessions, or of those with none

@@ -15,8 +15,6 @@ from permission_hookspecs.lifecycle import TurnEnded
 from permission_system.errors import LedgerError, needs_extra
 from permission_system.events.masking import mask, shortened
 from permission_system.gate.context import SystemServices
-from permission_system.inbox import models
-from permission_system.inbox.shown import shown_prompt
 from permission_system.plugin_manager import PluginError
 from permission_system.plugins.notifier import Notifier, Waiting
 from permission_system.session import Session
@@ -25,6 +23,7 @@ from permission_system.text import end_of, lazy_pattern, one_line
 if TYPE_CHECKING:
     from apprise import Apprise
 
+    from permission_system.inbox import models
     from permission_system.server.service_context import Service
 
 FRESH_SECONDS = 60.0  # what is over and older than this is no news to `serve`, which may have been down
@@ -118,6 +117,8 @@ class AppriseNotifier(Notifier):
     def _notice(
         self, system: SystemServices, event: Waiting | TurnEnded, session_id: str, agent: str | None
     ) -> AppriseNotice | None:
+        from permission_system.inbox.shown import shown_prompt
+
         if isinstance(event, TurnEnded):
             if event.why or not self._announces_turns:
                 return None
@@ -174,7 +175,9 @@ class AppriseNotifier(Notifier):
         return self._opened
 
 
-def _in_words(question: models.Question) -> tuple[str, str]:
+def _in_words(question: "models.Question") -> tuple[str, str]:
+    from permission_system.inbox import models
+
     match question:
         case models.AskQuestion():
             return "An agent has a question", " ".join(item.text for item in question.questions)

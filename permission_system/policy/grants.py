@@ -23,6 +23,7 @@ BROAD_OFFERS: dict[Effect | None, str] = {
     "install": "install any package",
 }
 EDITING = ("edit", "write")  # the surfaces that one grant covers together
+HOST_SANDBOX = "<host-sandbox>"  # stands in for the rule of an ask whose approval lets it leave the host's sandbox
 
 # In a grant, `[*]` and `[?]` are the characters themselves. While matching they stand in as noncharacters.
 _ESCAPES = str.maketrans({"*": "[*]", "?": "[?]"})

@@ -5,7 +5,7 @@ from functools import cache
 from permission_hookspecs import WireModel
 from permission_system.events import audit_search
 from permission_system.events.audit import AuditEntry
-from permission_system.inbox.models import Grant
+from permission_system.inbox.grant_model import Grant
 from permission_system.ledger import entries, sessions, upkeep
 from permission_system.ledger.database import Ledger
 from permission_system.ledger.models import MAX_PAGE

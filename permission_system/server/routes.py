@@ -19,7 +19,8 @@ from permission_system.events.audit import AuditEntry
 from permission_system.events.audit_search import AuditQuery, DecisionPage, Overview
 from permission_system.inbox.away import AwayMode
 from permission_system.inbox.form_models import Form, Submission
-from permission_system.inbox.models import Grant, Outcome, Prompt
+from permission_system.inbox.grant_model import Grant
+from permission_system.inbox.models import Outcome, Prompt
 from permission_system.ledger import journal
 from permission_system.ledger.models import MAX_PAGE, Page, SessionInfo
 from permission_system.ledger.stream import StreamReader, chosen

@@ -3,7 +3,6 @@
 import fcntl
 import glob
 import os
-import subprocess
 import sys
 import termios
 from collections.abc import Iterator
@@ -91,6 +90,8 @@ def foreground_group(pid: int) -> int | None:
         if HAS_PROC:
             group = int(_status(pid)[5])
         else:
+            import subprocess
+
             group = int(subprocess.run(["ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True).stdout)
     except (OSError, ValueError):
         return None

@@ -7,7 +7,7 @@ from permission_system import Answer
 from permission_system.inbox import models
 from permission_system.inbox.task_context import TaskContext
 from permission_system.policy.effects import EFFECTS, in_plain_words
-from permission_system.policy.grants import Asked
+from permission_system.policy.grants import HOST_SANDBOX, Asked
 from support.browser import button, card_of, deafen, ready
 from support.ledgers import PUSH
 
@@ -299,7 +299,7 @@ def test_a_plan_is_rendered_with_nothing_live_and_nothing_hidden(page, agents, s
 
 
 def test_a_card_shows_the_task_and_warns_of_leaving_the_sandbox(page, agents, session):
-    asks = (Asked(surface="bash", value="git push", pattern=models.HOST_SANDBOX),)
+    asks = (Asked(surface="bash", value="git push", pattern=HOST_SANDBOX),)
     context = TaskContext(task="Fix <b>totals</b>", last_message="I will push now.", branch="fix/totals")
     card = card_of(page, agents.ask(session, PUSH.model_copy(update={"asks": asks}), context=context))
     expect(card.get_by_role("note")).to_contain_text("outside the agent's sandbox")
@@ -349,7 +349,7 @@ def test_a_card_says_in_plain_words_why_it_asks(page, agents, session):
         ({}, "No rule covers this, and the default is to ask"),
         ({"pattern": "git *"}, "bash: git *in the built-in rules"),
         ({"pattern": "git *", "origin": "global", "file": "/etc/policy.json"}, "bash: git *in /etc/policy.json"),
-        ({"pattern": models.HOST_SANDBOX, "reason": "It needs the network"}, "It needs the network"),
+        ({"pattern": HOST_SANDBOX, "reason": "It needs the network"}, "It needs the network"),
     ]:
         asks = [Asked(**{"surface": "bash", "value": "git push", "origin": "builtin", **fields})]
         asked = agents.ask(session, approval("bash", {"command": "git push"}, value="git push", asks=asks))

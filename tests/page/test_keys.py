@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from permission_system import Answer
 from permission_system.inbox import models
-from permission_system.policy.grants import Asked
+from permission_system.policy.grants import HOST_SANDBOX, Asked
 from support import ROOT, eventually
 from support.browser import button, card_of, posts_of, ready
 from support.gating import policy
@@ -94,9 +94,7 @@ def test_no_word_answers_any_kind_of_card(paused, agents, session):
     session.publish_form("deploy", "panel", [], on_submit=print)
     two = agents.session("shop", tenant="acme", policy=policy({"refund": {"*": {"action": "ask", "approvers": 2}}}))
     agents.start(partial(two.authorize, can_edit=True, can_note=True), "refund", {"to": "ada"})
-    agents.ask(
-        session, PUSH.model_copy(update={"asks": (Asked(surface="bash", value="x", pattern=models.HOST_SANDBOX),)})
-    )
+    agents.ask(session, PUSH.model_copy(update={"asks": (Asked(surface="bash", value="x", pattern=HOST_SANDBOX),)}))
     settle(paused, 8)
     posts = posts_of(paused)
     paused.get_by_text("Edit the call, add a note").press("Enter")
