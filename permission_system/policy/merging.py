@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from permission_system.policy import hosts, json_text
@@ -14,17 +16,44 @@ from permission_system.policy.wildcards import Wildcard, fixed_start, is_catch_a
 _STRICTNESS = {"allow": 0, "defer": 1, "ask": 2, "secret": 3, "deny": 3}
 
 
-class _WrittenRule(NamedTuple):
-    """A rule as it is written."""
+class _FixedParts(NamedTuple):
+    """The parts of a pattern that can show it to have no access in common with another."""
+
+    start: str
+    end: str = ""  # of a path
+    exact: str | None = None  # the one text that it matches, if there is only one
+
+
+@dataclass(frozen=True)
+class _WrittenRule:
+    """A rule as it is written. Each is compared with every other, so what that takes is worked out once."""
 
     surface: str
     pattern: str
     written: Any
     is_new: bool = False
 
-    @property
+    @cached_property
     def strictness(self) -> int:
         return _strictness(self.written)
+
+    @cached_property
+    def is_catch_all(self) -> bool:
+        return is_catch_all(self.pattern)
+
+    @cached_property
+    def wildcard(self) -> Wildcard:
+        return Wildcard(self.pattern)
+
+    @cached_property
+    def as_text(self) -> _FixedParts:
+        text = " ".join(self.pattern.lower().split())
+        return _FixedParts(_start(text), exact=None if is_wild(text) or " -" in text else text)
+
+    @cached_property
+    def as_path(self) -> _FixedParts:
+        path = re.sub(r"^(?:\./|~|\$home|(?=[^/*]))", "*", " ".join(self.pattern.lower().split()))
+        return _FixedParts(_start(path), "" if path.endswith("*") else re.split(r"[*?]", path)[-1])
 
     def __str__(self) -> str:
         return f"{self.surface} > {self.pattern} ({_word(self.written)})"
@@ -81,16 +110,17 @@ class _PolicyEditor:
         if not added:
             return
         surface = added[0].surface
-        related = [each for each in own if _share_accesses(each.surface, surface)]
+        sharing = {name for name in {each.surface for each in [*own, *inherited]} if _share_accesses(name, surface)}
+        related = [each for each in own if each.surface in sharing]
         start = next((at for at, each in enumerate(related) if each.surface == surface), len(related))
         before = [each for each in related if each.surface == surface]
-        above = [each for each in inherited if _share_accesses(each.surface, surface)] + related[:start]
+        above = [each for each in inherited if each.surface in sharing] + related[:start]
         below = related[start + len(before) :]
         rules = list(before)
         for entry in added:
             self._place(entry, rules, above)
         self._note_overridden(added, [*rules, *below])
-        if any(is_catch_all(each.pattern) and each.strictness for each in added):
+        if any(each.is_catch_all and each.strictness for each in added):
             effects = self._at([*path[:-1], "effects"])
             if allowed := [effect for effect, written in effects.items() if not _strictness(written)]:
                 self._notes.append(f"{surface} > *: your own allow for the effect {' and '.join(allowed)} still wins")
@@ -125,21 +155,20 @@ class _PolicyEditor:
                 return
             self._notes.append(f"{entry}: replaces your own {twin}")
             rules.remove(twin)
-            entry = entry._replace(is_new=False)  # no added exception may lift what the twin held
-        if is_catch_all(entry.pattern) and not entry.strictness and entry.surface.partition("_")[0] == "path":
+            entry = replace(entry, is_new=False)  # no added exception may lift what the twin held
+        if entry.is_catch_all and not entry.strictness and entry.surface.partition("_")[0] == "path":
             self._notes.append(f"{entry}: not added: it would only cancel a preset's rules on secret files")
             return
-        at = 0 if is_catch_all(entry.pattern) else _earliest_place(entry, rules)
-        earlier = [*above, *rules[:at]]
-        stricter = [each for each in earlier if _would_lift(entry, each, earlier)]
+        at = 0 if entry.is_catch_all else _earliest_place(entry, rules)
+        stricter = _lifted_by(entry, [*above, *rules[:at]])
         taken = {each.pattern for each in rules[:at]} | {entry.pattern}
-        if not any(each.pattern in taken or is_catch_all(each.pattern) for each in stricter):
+        if not any(each.pattern in taken or each.is_catch_all for each in stricter):
             # Those stand under another surface or block, so they can be said again after it.
             said = {each.pattern for each in rules}
             again = [_WrittenRule(entry.surface, each.pattern, _plain(each.written)) for each in stricter]
             rules[at:at] = [entry, *{each.pattern: each for each in again if each.pattern not in said}.values()]
-        elif entry.strictness and not is_catch_all(entry.pattern):
-            rules.insert(at, entry._replace(written="deny"))
+        elif entry.strictness and not entry.is_catch_all:
+            rules.insert(at, replace(entry, written="deny"))
             self._notes.append(f"{entry}: added as a deny, since it would lift part of your own {stricter[-1]}")
         else:
             self._notes.append(f"{entry}: not added: it would lift part of your own {stricter[-1]}")
@@ -152,7 +181,7 @@ class _PolicyEditor:
             self._notes.append(f"{entry}: not added: your own rule there has conditions")
         elif kept != own or _is_conditional(own[0]):
             self._notes.append(f"{entry}: put ahead of your own rule's conditions, and replaces the milder ones")
-            rules[rules.index(twin)] = twin._replace(written=[entry.written, *kept])
+            rules[rules.index(twin)] = replace(twin, written=[entry.written, *kept])
 
     def _write(self, path: list[PathStep], before: list[_WrittenRule], after: list[_WrittenRule]) -> None:
         if before == after:
@@ -218,7 +247,7 @@ def _earliest_place(entry: _WrittenRule, rules: list[_WrittenRule]) -> int:
     for at, other in enumerate(rules):
         if other.is_new and other.written == entry.written and at == place:
             place += 1
-        elif is_catch_all(other.pattern) or (
+        elif other.is_catch_all or (
             (other.strictness < strictness or (other.is_new and other.written != entry.written))
             and _overlap(entry, other)
         ):
@@ -226,14 +255,18 @@ def _earliest_place(entry: _WrittenRule, rules: list[_WrittenRule]) -> int:
     return place
 
 
-def _would_lift(entry: _WrittenRule, other: _WrittenRule, earlier: list[_WrittenRule]) -> bool:
-    if other.is_new or other.strictness <= entry.strictness or not _overlap(entry, other):
-        return False
+def _lifted_by(entry: _WrittenRule, earlier: list[_WrittenRule]) -> list[_WrittenRule]:
+    """The file's stricter rules that it would override. Those ahead of an allow that covers it are lifted already."""
     # An allow is meant as an exception to a catch-all. So is an ask that only narrows one of the file's own allows.
-    if is_catch_all(other.pattern) and not is_catch_all(entry.pattern) and not entry.strictness:
-        return False
-    later = [each for each in earlier[earlier.index(other) + 1 :] if not _is_conditional(each.written)]
-    return not any(not each.strictness and Wildcard(each.pattern).matches(entry.pattern) for each in later)
+    is_exception = not (entry.is_catch_all or entry.strictness)
+    lifted: list[_WrittenRule] = []
+    for other in earlier:
+        if other.strictness > entry.strictness:
+            if not (other.is_new or (other.is_catch_all and is_exception)) and _overlap(entry, other):
+                lifted.append(other)
+        elif lifted and not other.strictness and other.wildcard.matches(entry.pattern):
+            lifted = lifted if _is_conditional(other.written) else []
+    return lifted
 
 
 def _share_accesses(one: str, other: str) -> bool:
@@ -243,15 +276,13 @@ def _share_accesses(one: str, other: str) -> bool:
 
 def _overlap(one: _WrittenRule, other: _WrittenRule) -> bool:
     """Whether some access may match both. In doubt it may."""
-    first, second = (" ".join(each.pattern.lower().split()) for each in (one, other))
-    if one.surface in PATH_SURFACES:
-        first, second = (re.sub(r"^(?:\./|~|\$home|(?=[^/*]))", "*", each) for each in (first, second))
-        ends = [re.split(r"[*?]", each.removesuffix("/*"))[-1] for each in (first, second)]
-        is_open = first.endswith("*") or second.endswith("*")
-        if not (is_open or ends[0].endswith(ends[1]) or ends[1].endswith(ends[0])):
-            return False
-    elif not is_wild(first + second) and " -" not in first + second:
-        return first == second
-    # An ask or a deny matches a command's options wherever they stand.
-    starts = [fixed_start(each.removesuffix(" *")).partition(" -")[0] for each in (first, second)]
-    return starts[0].startswith(starts[1]) or starts[1].startswith(starts[0])
+    first, second = (one.as_path, other.as_path) if one.surface in PATH_SURFACES else (one.as_text, other.as_text)
+    if first.exact is not None and second.exact is not None:
+        return first.exact == second.exact
+    ends_agree = first.end.endswith(second.end) or second.end.endswith(first.end)
+    return ends_agree and (first.start.startswith(second.start) or second.start.startswith(first.start))
+
+
+def _start(pattern: str) -> str:
+    """An ask or a deny matches a command's options wherever they stand."""
+    return fixed_start(pattern.removesuffix(" *")).partition(" -")[0]
