@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -355,6 +356,17 @@ def test_revoking_the_token_closes_its_sessions_and_stops_their_turns(site):
     assert (site.listed(), site.forms.get(form.form_instance_id).state) == ({}, "unavailable")
     eventually(lambda: turn.stopped)
     assert form.future.result(30).state == "cancelled"
+
+
+def test_a_long_poll_replies_like_any_other_endpoint_also_when_the_ledger_fails(site, server):
+    with server.client(site.secret) as http:
+        wait = partial(http.post, "/api/agent/wait", json={"sessionId": "s", "opening": "over"})
+        reply = wait()
+        with site.owner.ledger.write():  # so that the server cannot renew the lease
+            failed = wait()
+    assert reply.json() == {"changed": True}
+    assert (reply.headers["content-type"], reply.headers["cache-control"]) == ("application/json", "no-store")
+    assert (failed.status_code, failed.json()["code"]) == (503, "unavailable")
 
 
 def test_a_tenants_session_prompt_and_form_are_that_tenants(site):
