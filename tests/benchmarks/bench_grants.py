@@ -3,8 +3,7 @@
 from concurrent.futures import wait
 from functools import partial
 
-from benchmarks.figures import Figure, elapsed_ms
-from benchmarks.timing import in_turns
+from benchmarks.figures import Figure, elapsed_ms, in_turns
 from permission_system import Answer, PermissionSystem
 from permission_system.concurrency import in_background
 from support import eventually

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.figures import Figure
-from benchmarks.timing import approving, in_turns
+from benchmarks.approver import approving
+from benchmarks.figures import Figure, in_turns
 from permission_system.hook.agent_host import find_host
 from support import cli
 from support.gating import Talker

@@ -12,8 +12,7 @@ from functools import partial
 
 import psutil
 
-from benchmarks.figures import Figure, elapsed_ms, median_ms
-from benchmarks.timing import in_turns
+from benchmarks.figures import Figure, elapsed_ms, in_turns, median_ms
 from permission_hookspecs.events import PromptIdentity
 from permission_system import Answer
 from permission_system.client import Client

@@ -6,8 +6,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.figures import Figure
-from benchmarks.timing import approving, in_turns
+from benchmarks.approver import approving
+from benchmarks.figures import Figure, in_turns
 from support import COMMAND
 from support.gating import Talker
 

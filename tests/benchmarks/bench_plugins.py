@@ -16,8 +16,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from benchmarks.figures import Figure, elapsed_ms, median_ms
-from benchmarks.timing import in_turns
+from benchmarks.figures import Figure, elapsed_ms, in_turns, median_ms
 from permission_system import PermissionSystem, ServiceRunner, hookimpl
 from permission_system.plugins.otel import OpenTelemetry
 from support.chat_desk import Desk

@@ -42,6 +42,12 @@ def median_ms(work, items):
     return statistics.median(elapsed_ms(work, item) for item in items)
 
 
+def in_turns(rounds, *works):
+    """The median time in ms of each `work(number)`, after one round to warm up. All of them meet the same noise."""
+    times = [[elapsed_ms(work, number) for work in works] for number in range(rounds + 1)]
+    return [statistics.median(taken) for taken in zip(*times[1:], strict=True)]
+
+
 def beside_bare_python(command, runs=20, **options):
     """Median start-to-exit times of `command` and of `python -c pass`, taken in turns."""
     bare = [sys.executable, "-c", "pass"]
