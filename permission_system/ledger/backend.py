@@ -68,9 +68,6 @@ class Backend(Protocol):
 
     def commit(self, connection: Any, to_notify: Collection[str]) -> None: ...
 
-    def await_writer(self, connection: Any) -> None:
-        """Have the next read wait for the transaction that is under way, if looking again would cost more."""
-
     def now(self) -> float: ...
 
     def listen(self, name: str) -> Listener: ...

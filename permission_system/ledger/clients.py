@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 
-from permission_system.concurrency import shielded_context, timeouts
+from permission_system.concurrency import shielded_context
 from permission_system.errors import LedgerError
-from permission_system.ledger import entries, fence, journal, upkeep
+from permission_system.ledger import fence, journal, upkeep
 from permission_system.ledger.backend import FOLLOWERS, Read
 from permission_system.ledger.database import Ledger, Transaction
 from permission_system.ledger.entries import Entry
@@ -16,7 +16,6 @@ from permission_system.ledger.models import JournalPage
 # A dead owner notifies nobody, so whoever waits looks for dead owners this often, in seconds.
 SWEEP_AFTER = 0.25  # while waiting for one owner
 SWEEP_EVERY = 1.0  # while following the journal
-FIRST_LOOK = 0.0002
 
 
 @shielded_context
@@ -43,7 +42,7 @@ def wait_until(ledger: Ledger, happened: Callable[[], bool], seconds: float) -> 
         waited = time.monotonic() - began
         if waited >= seconds:
             return False
-        time.sleep(min(FIRST_LOOK + waited / 4, 0.05))
+        time.sleep(min(0.0002 + waited / 4, 0.05))
 
 
 def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object], seconds: float) -> Entry:
@@ -51,14 +50,11 @@ def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object]
 
     def happened() -> bool:
         nonlocal entry
-        for row in ledger.poll(entries.read_of(entry.id)):
-            entry = Entry(*row)
+        entry = fence.reread(ledger, entry)
         return bool(done(entry))
 
-    if not done(entry) and seconds > 0:
-        time.sleep(FIRST_LOOK)  # the owner has yet to wake
-        with timeouts.within(seconds):
-            wait_until(ledger, happened, seconds)
+    if not done(entry):
+        wait_until(ledger, happened, seconds)
     return entry
 
 

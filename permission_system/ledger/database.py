@@ -82,17 +82,6 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._follow_replacement()
         return self._once(lambda connection: connection.rows(statement, values))
 
-    @shielded
-    def poll(self, read: Read) -> list[Row]:
-        """Like `rows`, for someone who waits for a change: it may first wait for the transaction that is under way."""
-
-        def look(connection: DatabaseConnection) -> list[Row]:
-            self.backend.await_writer(connection)
-            return connection.rows(*read)
-
-        self._follow_replacement()
-        return self._once(look)
-
     @shielded_context
     def write(self, *reads: Read, durable: bool = False) -> Iterator["Transaction"]:
         """The only writer, across all processes, until the block ends. An exception undoes the block.

@@ -43,11 +43,9 @@ _SERVER_SETTINGS = f"""
     SET lock_timeout = {_MILLISECONDS};
     SET idle_in_transaction_session_timeout = {_MILLISECONDS - 1000}
 """
-_KEY = int.from_bytes(b"permsys")
-_AWAIT_WRITER = f"SELECT pg_advisory_xact_lock_shared({_KEY})"  # held to the end of the one round trip
 _LOCK = f"""
     SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time())
-    FROM pg_advisory_xact_lock({_KEY})
+    FROM pg_advisory_xact_lock({int.from_bytes(b"permsys")})
 """
 # Every other value of the setting waits for the disk already, and some for a standby too.
 _WAIT_FOR_DISK = """
@@ -95,9 +93,6 @@ class PostgreSQL:
         for name in to_notify:
             connection.run("SELECT pg_notify(:channel, '')", {"channel": _CHANNEL.format(name)})
         connection.count("COMMIT")
-
-    def await_writer(self, connection: DatabaseConnection) -> None:
-        connection.run(_AWAIT_WRITER)
 
     def now(self) -> float:
         return time.time() + self._clock_offset

@@ -129,9 +129,6 @@ class SQLite:
                     if not name.endswith(".tmp") and not notify(self._followers / name):
                         (self._followers / name).unlink(missing_ok=True)
 
-    def await_writer(self, connection: _SQLiteConnection) -> None:
-        """Looking again is cheap."""
-
     def now(self) -> float:
         return time.time()
 
