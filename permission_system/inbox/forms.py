@@ -353,5 +353,5 @@ class OwnedPublication(PendingEntry[form_models.FormOutcome], Publication):
         state, reply = self._handler.reply_to(submitted)
         self._owner.write_or_retry(lambda writing: record_reply(writing, submission_id, state, reply, self._ending))
 
-    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> form_models.FormOutcome:
-        return self._handler.outcome(state, why, by)
+    def _outcome(self, state: str, why: Why | None = None, entry: Entry | None = None) -> form_models.FormOutcome:
+        return self._handler.outcome(state, why, entry.by if entry else None)

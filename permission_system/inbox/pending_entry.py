@@ -53,7 +53,7 @@ class PendingEntry(ABC, Generic[T]):
 
     def on_change(self, transaction: Transaction, entry: Entry) -> None:
         if entry.closed:
-            outcome = self._outcome(entry.state, entry.why, entry.by)
+            outcome = self._outcome(entry.state, entry.why, entry)
             transaction.afterwards.append(partial(self._finish, outcome))
 
     def tick(self) -> None:
@@ -62,7 +62,7 @@ class PendingEntry(ABC, Generic[T]):
             self._cancel_soon("timed_out")
 
     @abstractmethod
-    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> T:
+    def _outcome(self, state: str, why: Why | None = None, entry: Entry | None = None) -> T:
         """What `future` gives for a final state. `why` is set if it ended without the action that it waited for."""
 
     def _entry(self, name: str, state: str, event: BaseModel, created: float, expires: float | None) -> Entry:

@@ -33,7 +33,7 @@ from permission_system.inbox.models import (
 from permission_system.inbox.pending_entry import PendingEntry
 from permission_system.inbox.task_context import TaskContext
 from permission_system.ledger import entries, fence, journal, keyed_calls, upkeep
-from permission_system.ledger.clients import acting, wait_for_owner
+from permission_system.ledger.clients import act, wait_for_owner
 from permission_system.ledger.database import Ledger, Transaction, Write
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import Page, checked_name, refusing
@@ -136,7 +136,7 @@ class Inbox:
         """
         with refusing("not_pending", "Not a prompt's whole identity"):
             identity = PromptIdentity.model_validate(identity)
-        return self._answer(identity, answer, by, operation_id, wait, self.get)
+        return self._answer(identity, answer, by, operation_id, wait)
 
     def _answer(
         self,
@@ -145,12 +145,18 @@ class Inbox:
         by: str,
         operation_id: str | None,
         wait: float,
-        read: Callable[[str], Prompt | None],
+        known: Prompt | None = None,
     ) -> Outcome:
         presented = identity.to_wire()
+        prefetched = self._ledger.prefetch(*fence.reads_to_act(identity.prompt_id, identity.host_id))
+
+        def read() -> Prompt | None:
+            entry = None if known else entries.get(prefetched, PROMPT, identity.prompt_id, self._tenants)
+            return self._current(entry) if entry else known
+
         try:
             answer = parse_answer(identity.prompt_kind, answer)
-            answer, action, is_counted = _checked(answer, partial(read, identity.prompt_id))
+            answer, action, is_counted = _checked(answer, read)
         except Refusal:
             # A wrong identity is the graver fault.
             fence.find_exact(self._ledger, PROMPT, identity.prompt_id, presented, self._tenants)
@@ -160,27 +166,15 @@ class Inbox:
         fingerprint = fence.digest(action, salt)
         checked_name(by, "The answerer's name")
         is_edit = isinstance(answer, Answer) and answer.input is not None
-        with acting(self._ledger, *fence.reads_to_act(identity.prompt_id, identity.host_id)) as transaction:
-            entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented, self._tenants)
-            if entry.fingerprint != fingerprint:
-                fence.require(transaction, entry, "pending")
-                if entry.note:
-                    raise Refusal("unsupported", entry.note.rstrip("."))
-                if is_counted and isinstance(answer, Answer):
-                    joint = (
-                        (answer, approvals.name_of(by)) if is_edit else approvals.count(transaction, entry, answer, by)
-                    )
-                    if joint is None:
-                        return Outcome(
-                            state="pending", approvers=tuple(each.by for each in _prompt_of(entry).approvals)
-                        )
-                    action, by = joint[0].model_dump_json(), joint[1]
-                entry.fingerprint = fingerprint
-                if entry.host_id == DURABLE:
-                    keyed.conclude(transaction, entry, Answer.model_validate_json(action), by)
-                else:
-                    fence.move(transaction, entry, "resolving", action=action, by=by, result=None)
 
+        def record(transaction: Transaction) -> Entry | Outcome:
+            entry = fence.find_exact(transaction, PROMPT, identity.prompt_id, presented, self._tenants)
+            if entry.fingerprint == fingerprint:
+                return entry
+            return _record_answer(transaction, entry, action, by, fingerprint, answer if is_counted else None)
+
+        if isinstance(entry := act(self._ledger, prefetched, record), Outcome):
+            return entry
         if entry.host_id == DURABLE:
             upkeep.finish_scrub(self._ledger, attempts=20)  # this process may be about to end
 
@@ -205,7 +199,28 @@ class Inbox:
 
 def answer_own(inbox: Inbox, prompt: Prompt, answer: AnyAnswer, by: str) -> None:
     """`Inbox.answer` for a session's own UI, whose prompt need not be read back from the ledger."""
-    inbox._answer(prompt.identity, answer, by, None, LOCK_TIMEOUT, lambda _: prompt)
+    inbox._answer(prompt.identity, answer, by, None, LOCK_TIMEOUT, prompt)
+
+
+def _record_answer(
+    transaction: Transaction, entry: Entry, action: str, by: str, fingerprint: str, counted: object
+) -> Entry | Outcome:
+    """An outcome if more approvers are needed. `counted` is the answer, if it is one of several that are needed."""
+    fence.require(transaction, entry, "pending")
+    if entry.note:
+        raise Refusal("unsupported", entry.note.rstrip("."))
+    if isinstance(counted, Answer):
+        is_edit = counted.input is not None
+        joint = (counted, approvals.name_of(by)) if is_edit else approvals.count(transaction, entry, counted, by)
+        if joint is None:
+            return Outcome(state="pending", approvers=tuple(each.by for each in _prompt_of(entry).approvals))
+        action, by = joint[0].model_dump_json(), joint[1]
+    entry.fingerprint = fingerprint
+    if entry.host_id == DURABLE:
+        keyed.conclude(transaction, entry, Answer.model_validate_json(action), by)
+    else:
+        fence.move(transaction, entry, "resolving", action=action, by=by, result=None)
+    return entry
 
 
 def _checked(answer: AnyAnswer, read: Callable[[], Prompt | None]) -> tuple[AnyAnswer, str, bool]:
@@ -332,12 +347,12 @@ class PendingPrompt(PendingEntry[Outcome]):
     ) -> None:
         super().__init__(owned, turn_id)
         self._check_edit = check_edit
-        self._approvers: tuple[str, ...] = ()
         self._current_revision = current_revision
         self._on_answer = on_answer
         self._is_granted = is_granted
         self._grants_seen: object = None
-        self._answer: AnyAnswer | None = None  # exact; the settled entry has only the masked one
+        # A settled entry has only the masked answer. Transactions that were undone leave theirs here too.
+        self._exact: dict[object, dict[str, Any]] = {}
         self._listed = False
         self._away_deadline: float | None = None
 
@@ -503,11 +518,13 @@ class PendingPrompt(PendingEntry[Outcome]):
     def _conclude(self, transaction: Transaction, entry: Entry, answer: AnyAnswer, by: str | None) -> None:
         if self._on_answer:
             self._on_answer(transaction, answer, by)
-        self._answer = answer
-        if approvals.wants_several(self.prompt):
-            self._approvers = approvals.approvers_of(_prompt_of(entry), answer, by)
+        approvers = (
+            approvals.approvers_of(_prompt_of(entry), answer, by) if approvals.wants_several(self.prompt) else ()
+        )
         state = "rejected" if answer.rejects else "answered"
-        fence.move(transaction, entry, state, by=by, result=checks.masked_answer(answer, self._call))
+        result = checks.masked_answer(answer, self._call)
+        self._exact[by, entry.fingerprint, result] = {"answer": answer, "approvers": approvers}
+        fence.move(transaction, entry, state, by=by, result=result)
 
     def _is_outdated(self) -> bool:
         shown = self.prompt.identity.permission_revision
@@ -517,6 +534,6 @@ class PendingPrompt(PendingEntry[Outcome]):
             log.exception("The policy's revision could not be read")
             return True
 
-    def _outcome(self, state: str, why: Why | None = None, by: str | None = None) -> Outcome:
-        given = {} if why else {"answer": self._answer, "approvers": self._approvers}
-        return Outcome.model_validate({"state": state, "by": by, "why": why, **given})
+    def _outcome(self, state: str, why: Why | None = None, entry: Entry | None = None) -> Outcome:
+        given = self._exact.get((entry.by, entry.fingerprint, entry.result), {}) if entry and not why else {}
+        return Outcome.model_validate({"state": state, "by": entry and entry.by, "why": why, **given})

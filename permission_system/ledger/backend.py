@@ -1,14 +1,34 @@
 """The few things that SQLite and PostgreSQL do differently: locking, the clock, wake-ups and liveness."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 Row = tuple[Any, ...]
-Read = tuple[str, Mapping[str, Any]]  # a query, and its values
 
 READERS = 4  # reads that one process runs at a time; its one writer takes a further connection
 FOLLOWERS = "followers"  # the name that notifies everyone who follows the journal; other names are owners' ids
 OBSERVERS = "observers"  # to listen under: it is notified with the followers, but is not taken for an inbox
+LOCK_WITHIN = 0.5  # seconds after its beginning, past which an optimistic transaction fails
+
+
+class Read(NamedTuple):
+    """A query for rows of one table, which an optimistic transaction is going to make."""
+
+    statement: str
+    values: Mapping[str, Any]
+    may_grow: bool = False  # whether the transaction is still right if the query has gained rows
+
+
+class Found(NamedTuple):
+    """What a read returned with no lock held."""
+
+    read: Read
+    rows: list[Row]
+    versions: list[str]  # one for each row, which any change to the row changes
+
+
+class Conflict(Exception):
+    """An optimistic transaction was undone, and is to be made again under the lock."""
 
 
 class Listener(Protocol):
@@ -31,10 +51,11 @@ class DatabaseConnection(Protocol):
     @property
     def broken(self) -> bool: ...
 
-    def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]: ...
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it is in an optimistic transaction that has yet to take the lock and check what it has read."""
 
-    def prefetch(self, statement: str, values: Mapping[str, Any]) -> None:
-        """Announce a read of this transaction, so that it need not cost a round trip of its own."""
+    def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]: ...
 
     def run(self, statement: str, values: Mapping[str, Any] = {}) -> None:
         """It may be sent only with the next `rows` or `count`, which then raises its error."""
@@ -52,6 +73,7 @@ class Backend(Protocol):
     error: type[Exception]  # what the driver raises
     find_table: str  # a query that has a row if the table `:name` exists
     where: str  # fit to show: it holds no password
+    is_distant: bool  # whether statements cost round trips; only then are transactions optimistic
     loses_replies: bool  # whether a commit that failed may have gone through
     lease: float | None  # how long an owner counts as alive after renewing, if that is how liveness is known
 
@@ -63,10 +85,17 @@ class Backend(Protocol):
     def files(self) -> list[tuple[int, int] | None]:
         """The device and inode of each file that a process would open now, the database first. None if missing."""
 
-    def begin(self, connection: Any, reads: Iterable[Read] = (), durable: bool = False) -> float:
-        """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits."""
+    def prefetch(self, connection: Any, reads: Sequence[Read]) -> list[Found]:
+        """Make the reads of an optimistic transaction in one round trip."""
 
-    def commit(self, connection: Any, to_notify: Collection[str]) -> None: ...
+    def begin(self, connection: Any, found: Sequence[Found] | None = None, durable: bool = False) -> float:
+        """Take the one write lock, and return the time. A `durable` transaction is on the disk when it commits.
+
+        With `found` it is optimistic: the first statement that must be sent takes the lock, and may raise `Conflict`.
+        """
+
+    def commit(self, connection: Any, to_notify: Collection[str]) -> float | None:
+        """Returns when the lock was taken, if that may be later than `begin` said."""
 
     def now(self) -> float: ...
 

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, suppress
 from permission_system.concurrency import shielded_context
 from permission_system.errors import LedgerError
 from permission_system.ledger import fence, journal, upkeep
-from permission_system.ledger.backend import FOLLOWERS, Read
-from permission_system.ledger.database import Ledger, Transaction
+from permission_system.ledger.backend import FOLLOWERS, Conflict
+from permission_system.ledger.database import Ledger, Prefetched, T, Transaction
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import JournalPage
 
@@ -19,20 +19,29 @@ SWEEP_EVERY = 1.0  # while following the journal
 
 
 @shielded_context
-def acting(ledger: Ledger, *reads: Read) -> Iterator[Transaction]:
+def acting(ledger: Ledger, *prefetched: Prefetched) -> Iterator[Transaction]:
     """A write transaction. If it runs into a dead owner, what that owner left open is closed."""
     try:
-        with ledger.write(*reads) as transaction:
+        with ledger.write(*prefetched) as transaction:
             yield transaction
     except fence.OwnerGone:
         upkeep.sweep(ledger)
         raise
 
 
+def act(ledger: Ledger, prefetched: Prefetched, job: Callable[[Transaction], T]) -> T:
+    """Run a job while `acting` optimistically, and once more under the lock if that fails."""
+    with suppress(Conflict), acting(ledger, prefetched) as transaction:
+        return job(transaction)
+    with acting(ledger) as transaction:
+        return job(transaction)
+
+
 def wait_until(ledger: Ledger, happened: Callable[[], bool], seconds: float) -> bool:
     """Look at growing intervals: an owner mostly replies sooner than a listener could be set up."""
     began = swept = time.monotonic()
     while True:
+        looked = time.monotonic()
         with suppress(LedgerError):
             if happened():
                 return True
@@ -42,7 +51,7 @@ def wait_until(ledger: Ledger, happened: Callable[[], bool], seconds: float) -> 
         waited = time.monotonic() - began
         if waited >= seconds:
             return False
-        time.sleep(min(0.0002 + waited / 4, 0.05))
+        time.sleep(max(looked + min(0.0002 + waited / 10, 0.05) - time.monotonic(), 0))
 
 
 def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object], seconds: float) -> Entry:
@@ -54,6 +63,7 @@ def wait_for_owner(ledger: Ledger, entry: Entry, done: Callable[[Entry], object]
         return bool(done(entry))
 
     if not done(entry):
+        time.sleep(min(ledger.commit_took, 0.005, max(seconds, 0)))  # the owner's commit will be no quicker than ours
         wait_until(ledger, happened, seconds)
     return entry
 

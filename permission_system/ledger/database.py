@@ -14,10 +14,20 @@ from weakref import ref
 from permission_system import config
 from permission_system.concurrency import forks, shielded, shielded_context, timeouts
 from permission_system.concurrency.timeouts import OPEN_TIMEOUT, FairLock
-from permission_system.errors import LedgerError
+from permission_system.errors import LedgerError, Refusal
 from permission_system.events.spool import Spool
 from permission_system.ledger import sql
-from permission_system.ledger.backend import READERS, Backend, DatabaseConnection, Listener, Read, Row
+from permission_system.ledger.backend import (
+    LOCK_WITHIN,
+    READERS,
+    Backend,
+    Conflict,
+    DatabaseConnection,
+    Found,
+    Listener,
+    Read,
+    Row,
+)
 from permission_system.ledger.sqlite import SQLite
 from permission_system.ledger.states import REMOTE, REMOTE_LEASE
 from permission_system.ledger.url import Url
@@ -55,6 +65,8 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._files: list[tuple[int, int] | None] = []  # those that the connections have open
         self.replacements = 0  # how often it was found deleted or replaced
         self._stuck_from = math.inf  # by `time.monotonic`: when it counts as stuck, unless a write gets through
+        self._silent_from = math.inf  # likewise, unless a prefetch or a write gets through
+        self.commit_took = 0.0  # seconds, the last time
         self.owes_scrub = False  # a reader kept it from removing the copies of what it erased
         self.next_upkeep = 0.0  # by `time.monotonic`; see `upkeep`
         self.long_counts: dict[object, tuple[int, float]] = {}  # see `entries.page`
@@ -82,37 +94,59 @@ class Ledger(AbstractContextManager["Ledger"]):
         self._follow_replacement()
         return self._once(lambda connection: connection.rows(statement, values))
 
+    @shielded
+    def prefetch(self, *reads: Read) -> "Prefetched":
+        """Make the reads of an optimistic transaction now, with no lock, if that saves round trips under it."""
+        if not (reads and self.backend.is_distant):
+            return Prefetched(self, [])
+        self._silent_from = min(self._silent_from, time.monotonic() + STUCK_AFTER)
+        found = self._once(partial(self.backend.prefetch, reads=reads))
+        self._silent_from = math.inf
+        return Prefetched(self, found)
+
     @shielded_context
-    def write(self, *reads: Read, durable: bool = False) -> Iterator["Transaction"]:
+    def write(self, *prefetched: "Prefetched", durable: bool = False) -> Iterator["Transaction"]:
         """The only writer, across all processes, until the block ends. An exception undoes the block.
 
         Every commit survives `kill -9`. A `durable` one waits for the disk, and so survives a power loss too.
-        `reads` are those that the block is going to make, so that they can be sent together.
+
+        With `prefetched` it may be optimistic: the block may see outdated rows, and then ends in a `Conflict`. So it
+        must change nothing outside the transaction, and the caller must be ready to run it again without them.
         """
+        is_optimistic = bool(prefetched) and self.backend.is_distant
+        found = [one for each in prefetched for one in each.found] if is_optimistic else None
         self._follow_replacement()
         self._expect_progress()
         with self._write_lock:
             self._expect_progress()
-            connection, now = self._start(partial(self.backend.begin, reads=reads, durable=durable))
+            connection, now = self._start(partial(self.backend.begin, found=found, durable=durable))
+            expired = time.monotonic() + LOCK_WITHIN
             transaction = Transaction(self, connection, now)
             committing = False
             try:
                 if check := write_check.get():
                     check(transaction)
                 yield transaction
-                committing = True
-                self.backend.commit(connection, transaction.to_notify)
+                committing, sent = True, time.monotonic()
+                locked_at = self.backend.commit(connection, transaction.to_notify) or now
             except BaseException as error:
-                was_rejected = isinstance(error, self.backend.error) and not connection.broken
+                was_rejected = isinstance(error, (self.backend.error, Conflict)) and not connection.broken
+                was_unchecked = connection.is_deferred and not committing
                 self._roll_back(connection)
-                self._stuck_from = 0 if isinstance(error, self._failures) else math.inf
+                if not isinstance(error, Conflict):  # the second attempt will tell
+                    self._stuck_from = 0 if isinstance(error, self._failures) else math.inf
                 if committing and self.backend.loses_replies and not was_rejected:
                     call_each(transaction.if_unconfirmed)
+                    if is_optimistic:  # it may still be on its way, and must not land behind a later transaction
+                        time.sleep(max(expired - time.monotonic(), 0))
                 if isinstance(error, self._failures):
                     raise self._unavailable(error) from None
+                if was_unchecked and isinstance(error, Refusal) and not isinstance(error, LedgerError):
+                    raise Conflict from error  # it may be about rows that have changed
                 raise
-            self._stuck_from = math.inf
-            self.spool.mark_commit(now)
+            self._stuck_from = self._silent_from = math.inf
+            self.commit_took = time.monotonic() - sent
+            self.spool.mark_commit(locked_at)
             if transaction.erases_secret:
                 self.owes_scrub = True  # the owner tries again, or else the next sweep
                 with suppress(*self._failures):
@@ -146,7 +180,7 @@ class Ledger(AbstractContextManager["Ledger"]):
 
     def refuse_if_stuck(self) -> None:
         """A call that is past its deadline does not wait for a database that has failed, or keeps others waiting."""
-        if time.monotonic() >= self._stuck_from and timeouts.is_overdue():
+        if time.monotonic() >= min(self._stuck_from, self._silent_from) and timeouts.is_overdue():
             raise LedgerError("unavailable", f"The ledger at {self.backend.where} is locked or does not respond")
 
     def _expect_progress(self) -> None:
@@ -278,11 +312,6 @@ class Transaction:
     def rows(self, statement: str, **values: Any) -> list[Row]:
         return self._connection.rows(statement, values)
 
-    def prefetch(self, reads: Iterable[Read]) -> None:
-        """Announce further reads, which then share one round trip."""
-        for read in reads:
-            self._connection.prefetch(*read)
-
     def run(self, statement: str, /, **values: Any) -> None:
         """It costs no round trip: it goes out with the next read or the commit, and so may fail only there."""
         self._connection.run(statement, values)
@@ -292,7 +321,21 @@ class Transaction:
         return self._connection.count(statement, values)
 
 
-Reader = Ledger | Transaction
+class Prefetched:
+    """Rows that were read ahead of an optimistic transaction. A query that it does not hold goes to the ledger."""
+
+    def __init__(self, ledger: Ledger, found: list[Found]) -> None:
+        self.found = found
+        self._ledger = ledger
+
+    def rows(self, statement: str, **values: Any) -> list[Row]:
+        for read, rows, _ in self.found:
+            if (read.statement, read.values) == (statement, values):
+                return rows
+        return self._ledger.rows(statement, **values)
+
+
+Reader = Ledger | Transaction | Prefetched
 Write = Callable[[Transaction], object]
 
 

@@ -71,11 +71,12 @@ _UNREAD = f"{WHERE} unread_by = :owner"
 
 def read_of(id: str) -> Read:
     """What `get` reads."""
-    return _BY_ID, {"id": id}
+    return Read(_BY_ID, {"id": id})
 
 
 def read_of_unread(owner_id: str) -> Read:
-    return _UNREAD, {"owner": owner_id}
+    """What `unread` reads. A move that comes later brings its own notification."""
+    return Read(_UNREAD, {"owner": owner_id}, may_grow=True)
 
 
 def get(reader: Reader, kind: Kind, id: str, tenants: Tenants = None) -> Entry | None:

@@ -88,7 +88,7 @@ def require(transaction: Transaction, entry: Entry, state: str) -> None:
 
 def reads_to_act(id: str, owner_id: str) -> list[Read]:
     """What `find_exact` and `require` read."""
-    return [entries.read_of(id), (_RENEWED, {"id": owner_id})] if (id + owner_id).isprintable() else []
+    return [entries.read_of(id), Read(_RENEWED, {"id": owner_id})] if (id + owner_id).isprintable() else []
 
 
 def require_owner(transaction: Transaction, owner_id: str) -> None:

@@ -10,9 +10,10 @@ from permission_system.ledger.models import MAX_PAGE, JournalEvent, JournalPage
 _COLUMNS = "seq, channel, session_id, time, payload"
 _HEAD = "SELECT coalesce(max(seq), 0) FROM journal"
 _BEGINNING = "SELECT coalesce(min(seq) - 1, 0) FROM journal"
-_APPEND = f"INSERT INTO journal ({_COLUMNS}) VALUES (({_HEAD}) + 1, :channel, :session_id, :time, :payload)"
+# Events have the time at which the lock was taken, which rises with their numbers. The stream's order rests on that.
+_APPEND = f"INSERT INTO journal ({_COLUMNS}) VALUES (({_HEAD}) + 1, :channel, :session_id, :locked_at, :payload)"
 _APPEND_IF_UNDECIDED = f"""
-    INSERT INTO journal ({_COLUMNS}) SELECT ({_HEAD}) + 1, :channel, :session_id, :time, :payload
+    INSERT INTO journal ({_COLUMNS}) SELECT ({_HEAD}) + 1, :channel, :session_id, :locked_at, :payload
     FROM undecided WHERE id = :id
 """
 _FROM = f"SELECT {_COLUMNS} FROM journal WHERE seq >= :seq ORDER BY seq LIMIT {MAX_PAGE + 1}"
@@ -24,7 +25,7 @@ def append(
     """With `if_undecided`, only if that call still has its row. To look first would take a round trip."""
     statement = _APPEND_IF_UNDECIDED if if_undecided else _APPEND
     transaction.run(
-        statement, channel=channel, session_id=session_id, time=transaction.now, payload=payload, id=if_undecided
+        statement, channel=channel, session_id=session_id, locked_at=transaction.now, payload=payload, id=if_undecided
     )
     transaction.to_notify.add(FOLLOWERS)
 

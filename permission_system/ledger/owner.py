@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, ClassVar, Protocol
 
 from permission_hookspecs.events import Why, WireModel
@@ -21,7 +22,7 @@ from permission_system.errors import LedgerError, Refusal
 from permission_system.events.records import payload_json
 from permission_system.ledger import entries, fence, journal, sessions, sql, upkeep
 from permission_system.ledger.backend import Read
-from permission_system.ledger.database import Ledger, Transaction, Write
+from permission_system.ledger.database import Ledger, Prefetched, Transaction, Write
 from permission_system.ledger.entries import Entry
 from permission_system.ledger.models import checked_name, refusing
 from permission_system.ledger.sessions import SessionRow
@@ -33,6 +34,8 @@ log = logging.getLogger(__name__)
 
 TICK = 1.0  # how often an owner that waits for something looks by itself, in case a notification was lost
 GRANTS_PAUSE = 0.1  # at least, between two looks at the grants that notifications bring about
+LINGER = 0.01  # how long after taking up a move an owner expects the next, if `CROWD` entries wait
+CROWD = 8
 SCRUB_WITHIN = 10.0  # however busy the owner is
 
 REGISTER = sql.insert("hosts", "id, renewed")
@@ -57,13 +60,14 @@ class Owner(AbstractContextManager["Owner"]):
         self.sessions: dict[str, OwnedSession] = {}  # by epoch
         self.grants_stamp: object = None  # changes with the grants, so that each waiting prompt need not read them
         self._backlog: dict[Write, None] = {}  # in order
-        self._shared = SharedCommits(ledger, self.write, self._take_up, entries.read_of_unread(self.id))
+        self._shared = SharedCommits(ledger, self.write)
         self._unconfirmed: dict[str, Entry] = {}  # by id: changed in a transaction that may not have been committed
         self._closed = False
         self._asleep = False  # the thread has no tick coming
         self._active = False  # something happened since the last tick
         self._unscrubbed = False  # the database may hold old copies of erased content
         self._next_prune = self._next_renewal = self._next_scrub = 0.0
+        self._took_up = -math.inf  # when it last found a client's move
         self._replacements = ledger.replacements
         self._listener = ledger.listen(self.id)
         self._listener_lock = threading.Lock()
@@ -124,10 +128,10 @@ class Owner(AbstractContextManager["Owner"]):
             self._thread.join(LOCK_TIMEOUT)
 
     @shielded_context
-    def write(self, *reads: Read) -> Iterator[Transaction]:
+    def write(self, *prefetched: Prefetched) -> Iterator[Transaction]:
         """A transaction that begins with everything this owner still owes the ledger."""
         self._require_open()
-        with self.ledger.write(*reads) as transaction:
+        with self.ledger.write(*prefetched) as transaction:
             self._listener.restore()
             if self._replacements != self.ledger.replacements:
                 self._join_replacement(transaction)
@@ -149,17 +153,20 @@ class Owner(AbstractContextManager["Owner"]):
 
     @shielded
     def write_shared(self, job: Write, *reads: Read) -> None:
-        """Like `write`, but in one commit with the jobs of other threads. See `SharedCommits.write`."""
+        """Like `write`, but in one commit with the jobs of other threads. See `SharedCommits.write`.
+
+        While a crowd of prompts is being answered, the job waits for the commit that takes up the next answer.
+        """
         self._require_open()
-        self._shared.write(job, reads)
+        self._shared.write(job, reads, self._linger())
 
     @shielded
-    def write_event(self, job: Write) -> None:
+    def write_event(self, job: Write, *reads: Read) -> None:
         """Like `write_or_retry`, for what is only news: it does not wait for a database that is known to be stuck."""
         if not self.ledger.is_replaced():  # closing must not make a deleted folder again
             try:
                 with timeouts.within(0):
-                    self.write_shared(job)
+                    self.write_shared(job, *reads)
             except LedgerError:
                 self.later(job)
             except Refusal:
@@ -288,25 +295,35 @@ class Owner(AbstractContextManager["Owner"]):
     def _pending(self) -> list["WaitedOn"]:
         return [each for owned in list(self.sessions.values()) for each in list(owned.pending.values())]
 
+    def _linger(self) -> float:
+        """How long a job should wait for this owner's thread to take it along."""
+        left = self._took_up + LINGER - time.monotonic()
+        if left <= 0 or threading.current_thread() is self._thread:
+            return 0
+        waiting = accumulate(len(owned.pending) for owned in list(self.sessions.values()))
+        return left if any(count >= CROWD for count in waiting) else 0
+
     def _is_busy(self) -> bool:
         return any(owned.pending or owned.turn_id for owned in list(self.sessions.values()))
 
     def _catch_up(self, is_notified: bool) -> None:
-        # A notification saves looking for moves first, unless another thread's commit may have taken them up.
-        has_moves = is_notified and not self._closed and not self._shared.let_finish()
+        # A notification saves looking for moves first.
+        has_moves = is_notified and not self._closed
         has_work = self._backlog or self._unconfirmed or has_moves or entries.unread(self.ledger, self.id)
         self._listener.restore()
         if not has_work and self._replacements == self.ledger.replacements:
             return
         try:
-            self.write_shared(self._take_up)
+            self.write_shared(self._take_up, entries.read_of_unread(self.id))
         except Exception:
             if len(unread := entries.unread(self.ledger, self.id)) > 1:
                 self._apply_singly(unread)
             raise
 
     def _take_up(self, transaction: Transaction) -> None:
-        self._apply(transaction, entries.unread(transaction, self.id))
+        if unread := entries.unread(transaction, self.id):
+            self._took_up = time.monotonic()
+        self._apply(transaction, unread)
 
     def _apply_singly(self, unread: list[Entry]) -> None:
         """One move that cannot be stored must not hold up the others."""
@@ -438,7 +455,7 @@ class OwnedSession:
 
         payload = payload_json(event.model_dump()).decode()
         written: list[bool] = []
-        self.owner.write_event(append)
+        self.owner.write_event(append, sessions.read_of(self.session_id))
 
     def on_change(self, transaction: Transaction, entry: Entry) -> None:
         if pending := self.pending.get(entry.id):

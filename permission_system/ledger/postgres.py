@@ -2,27 +2,32 @@
 
 Writers take turns under one advisory lock, as they do on SQLite. The same SQL is then correct on both, and the
 journal's order is the order of commits, so that no follower can skip an event.
+
+A writer that holds the lock across the network keeps all others waiting for a round trip. An optimistic transaction
+does not: it reads with no lock, and then sends the lock, a check of what it read, its writes and the COMMIT
+together. If a row has changed meanwhile, the check fails and the transaction is undone.
 """
 
+import json
 import math
 import os
 import select
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 from permission_system.concurrency import timeouts
 from permission_system.concurrency.timeouts import LOCK_TIMEOUT
 from permission_system.errors import needs_extra
-from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, DatabaseConnection, Read
+from permission_system.ledger.backend import FOLLOWERS, LOCK_WITHIN, OBSERVERS, DatabaseConnection, Found, Read
 from permission_system.ledger.url import Url
 
 with needs_extra("postgres"):
     import psycopg
     from psycopg.sql import SQL, Identifier
 
-    from permission_system.ledger.pipeline import PipelinedConnection
+    from permission_system.ledger.pipeline import CONFLICT, LOCKED_AT, PipelinedConnection, Query
 
 LEASE = 15.0
 RECONNECT_AFTER = 0.2
@@ -35,18 +40,32 @@ _CONNECTION_DEFAULTS = {
     "keepalives_interval": "1",
     "application_name": "permission-system",
 }
-# The first three take the lock away from a writer whose machine vanished, and the last from one that froze.
+# The first keeps writes from going ahead without the lock if the BEGIN that they were sent behind fails. The next three
+# take the lock away from a writer whose machine vanished, and the last from one that froze.
 _SERVER_SETTINGS = f"""
+    SET default_transaction_read_only = on;
     SET tcp_keepalives_idle = {LOCK_TIMEOUT:.0f};
     SET tcp_keepalives_interval = 1;
     SET tcp_user_timeout = {_MILLISECONDS * 2};
     SET lock_timeout = {_MILLISECONDS};
     SET idle_in_transaction_session_timeout = {_MILLISECONDS - 1000}
 """
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"
+_NOW = "date_part('epoch', clock_timestamp())"
+_STARTED = "date_part('epoch', pg_postmaster_start_time())"
+_CLOCK = f"SELECT {_NOW}, {_STARTED}"
+_CONFLICT = f"CAST(concat('{CONFLICT}') AS boolean)"  # plain SQL has no other way to raise an error
 _LOCK = f"""
-    SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time())
-    FROM pg_advisory_xact_lock({int.from_bytes(b"permsys")})
+    SELECT now, {_STARTED} FROM (
+        SELECT CAST(set_config('{LOCKED_AT}', CAST({_NOW} AS text), true) AS float8) AS now
+        FROM pg_advisory_xact_lock({int.from_bytes(b"permsys")})
+    ) AS locked WHERE CASE WHEN now < :deadline THEN true ELSE {_CONFLICT} END
 """
+_CHECK = f"""
+    SELECT {_CONFLICT} FROM ({{}}) AS found
+    HAVING count(*) FILTER (WHERE version = ANY(string_to_array(:versions, ' '))) <> :count OR count(*) > :most
+"""
+_NOTIFY = "SELECT :locked_at, count(pg_notify(channel, '')) FROM json_array_elements_text(:channels) AS channel"
 # Every other value of the setting waits for the disk already, and some for a standby too.
 _WAIT_FOR_DISK = """
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
@@ -58,6 +77,7 @@ class PostgreSQL:
     dialect = "postgresql+psycopg"
     error: type[Exception] = psycopg.Error
     find_table = "SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)"
+    is_distant = True
     loses_replies = True
 
     def __init__(self, url: Url) -> None:
@@ -65,6 +85,7 @@ class PostgreSQL:
         self.lease: float | None = LEASE
         self._options: dict[str, Any] = _CONNECTION_DEFAULTS | url.libpq_options()
         self._clock_offset = 0.0
+        self._monotonic_offset = 0.0  # errs on the early side, whatever is done to this machine's clock
         self._server_started = 0.0
 
     def connect(self) -> PipelinedConnection:
@@ -74,25 +95,50 @@ class PostgreSQL:
         return connection
 
     def prepare(self, connection: DatabaseConnection) -> None:
-        self._clock_offset = connection.rows("SELECT date_part('epoch', now())")[0][0] - time.time()
+        self._set_clock(*connection.rows(_CLOCK)[0])
 
     def files(self) -> list[tuple[int, int] | None]:
         return []
 
-    def begin(self, connection: DatabaseConnection, reads: Iterable[Read] = (), durable: bool = False) -> float:
-        connection.run("BEGIN ISOLATION LEVEL READ COMMITTED")
-        if durable:
-            connection.run(_WAIT_FOR_DISK)
-        for read in reads:  # they go out behind the next query, and so run under the lock
-            connection.prefetch(*read)
-        ((now, self._server_started),) = connection.rows(_LOCK)
-        self._clock_offset = now - time.time()
-        return float(now)
+    def prefetch(self, connection: PipelinedConnection, reads: Sequence[Read]) -> list[Found]:
+        queries = [(_with_versions(read.statement), read.values) for read in reads]
+        (clock,), *results = connection.rows_of_each([(_CLOCK, {}), *queries])
+        self._set_clock(*clock)
+        return [
+            Found(read, [row[1:] for row in rows], [row[0] for row in rows])
+            for read, rows in zip(reads, results, strict=True)
+        ]
 
-    def commit(self, connection: DatabaseConnection, to_notify: Collection[str]) -> None:
-        for name in to_notify:
-            connection.run("SELECT pg_notify(:channel, '')", {"channel": _CHANNEL.format(name)})
-        connection.count("COMMIT")
+    def begin(
+        self, connection: PipelinedConnection, found: Sequence[Found] | None = None, durable: bool = False
+    ) -> float:
+        opening: list[Query] = [(_BEGIN, {}), (_WAIT_FOR_DISK, {})] if durable else [(_BEGIN, {})]
+        if found is None:
+            return self._set_clock(*connection.rows_of_each([*opening, (_LOCK, {"deadline": math.inf})])[-1][0])
+        now = time.monotonic() + self._monotonic_offset
+        opening += [
+            (f"SET LOCAL lock_timeout = {LOCK_WITHIN * 1000:.0f}", {}),
+            (_LOCK, {"deadline": now + LOCK_WITHIN}),
+        ]
+        for read, rows, versions in found:
+            expected = {
+                "versions": " ".join(versions),
+                "count": len(rows),
+                "most": None if read.may_grow else len(rows),
+            }
+            opening.append((_CHECK.format(_with_versions(read.statement)), {**read.values, **expected}))
+        connection.defer(opening, [(read[:2], rows) for read, rows, _ in found])
+        return now
+
+    def commit(self, connection: PipelinedConnection, to_notify: Collection[str]) -> float | None:
+        channels = json.dumps([_CHANNEL.format(name) for name in to_notify])
+        results = connection.end((_NOTIFY, {"channels": channels}), ("COMMIT", {}))
+        return results[0][0][0] if results else None
+
+    def _set_clock(self, now: float, server_started: float) -> float:
+        self._clock_offset, self._monotonic_offset = now - time.time(), now - time.monotonic()
+        self._server_started = server_started
+        return now
 
     def now(self) -> float:
         return time.time() + self._clock_offset
@@ -113,6 +159,11 @@ class PostgreSQL:
 
     def close_untouched(self, connection: DatabaseConnection) -> None:
         connection.close()
+
+
+def _with_versions(statement: str) -> str:
+    """A row's version is the transaction that wrote it, and its place."""
+    return statement.replace("SELECT", "SELECT concat(xmin, ctid) AS version,", 1)
 
 
 class _PostgresListener:

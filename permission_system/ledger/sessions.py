@@ -72,7 +72,7 @@ _OPEN_FROM = f"SELECT {_COLUMNS} FROM sessions WHERE closed = 0 AND substr(id, 1
 
 def read_of(id: str) -> Read:
     """What `get` reads."""
-    return _BY_ID, {"id": id}
+    return Read(_BY_ID, {"id": id})
 
 
 def get(reader: Reader, id: str) -> SessionRow | None:

@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from permission_forwarding.doorbell import Doorbell, has_listener, notify
 from permission_forwarding.files import private_dir
 from permission_system.concurrency import timeouts
 from permission_system.errors import LedgerError
-from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, DatabaseConnection, Read, Row
+from permission_system.ledger.backend import FOLLOWERS, OBSERVERS, DatabaseConnection, Found, Read, Row
 
 OLDEST_VERSION = (3, 15)  # for row values, which page through entries
 
@@ -24,13 +24,11 @@ _LOG_BYTES = 8 * 1024 * 1024  # what the write-ahead log shrinks to after a long
 
 class _SQLiteConnection(sqlite3.Connection):
     broken = False
+    is_deferred = False
     is_durable = False
 
     def rows(self, statement: str, values: Mapping[str, Any] = {}) -> list[Row]:
         return self._execute(statement, values).fetchall()
-
-    def prefetch(self, statement: str, values: Mapping[str, Any]) -> None:
-        """There is no round trip to save."""
 
     def run(self, statement: str, values: Mapping[str, Any] = {}) -> None:
         self._execute(statement, values)
@@ -59,6 +57,7 @@ class SQLite:
     dialect = "sqlite"
     error: type[Exception] = sqlite3.Error
     find_table = "SELECT 1 FROM sqlite_master WHERE name = :name"
+    is_distant = False
     loses_replies = False
     lease: float | None = None
 
@@ -109,7 +108,12 @@ class SQLite:
         connection.rows("PRAGMA journal_mode=WAL")
         connection.rows("PRAGMA schema_version")  # a read opens the log, which then stays until the connection closes
 
-    def begin(self, connection: _SQLiteConnection, reads: Iterable[Read] = (), durable: bool = False) -> float:
+    def prefetch(self, connection: _SQLiteConnection, reads: Sequence[Read]) -> list[Found]:
+        return []
+
+    def begin(
+        self, connection: _SQLiteConnection, found: Sequence[Found] | None = None, durable: bool = False
+    ) -> float:
         if durable != connection.is_durable:
             # On macOS a plain fsync leaves the data in the drive's cache.
             connection.run(f"PRAGMA fullfsync={durable:d}")
