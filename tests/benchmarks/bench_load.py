@@ -1,4 +1,4 @@
-"""Load through the public library, audited: a crowd of waiting agents, prompts a second, and a million decisions."""
+"""Load through the public library, audited: a crowd of waiting agents, prompts a second, and a long life."""
 
 import gc
 import statistics
@@ -16,11 +16,11 @@ from support.ledgers import PROCESSES
 from support.postgres import Postgres, programs
 from support.proxy import Proxy
 
-DECISIONS = 1_000_000
+DECISIONS = 100_000  # so a million at ten times the size
 BUSY_AGENTS = 50
 BUSY = f"{BUSY_AGENTS} agents' prompts opened, and answered by another process"
 SEVERAL = 4  # answerers
-ROUNDS = 2
+ROUNDS = 5
 MEBIBYTE = 2**20
 
 
@@ -32,18 +32,20 @@ def measure(scale):
             yield from beside_sqlite(server, scale)
             yield from at_a_distance(server, scale)
     else:
-        yield Figure(f"SQLite: {BUSY}", "library", busy_rate(None, 40 * scale), "prompts/s", at_least=500)
-    if scale == 1:
-        yield from long_life()
+        with busy(None) as rate:
+            yield Figure(f"SQLite: {BUSY}", "library", rate(40 * scale), "prompts/s", at_least=500)
+    yield from long_life(DECISIONS * scale)
 
 
 def crowd(database, url, scale, **target):
     size = 1000 * scale
-    with system_on(url) as system, agents(system, size, calls=1) as join:
+    with system_on(url) as system, sessions_of(system, size) as sessions:
+        join = ask(sessions, calls=1)
         eventually(lambda: system.inbox.pending(limit=1).total == size, 120)
         name = f"{database}: {size:,} agents waiting at once"
         yield Figure(name, "library", busy_percent(), "% of a core", at_most=5 * scale)
-        with answerers(url):
+        with answerers(url) as at_work:
+            at_work.set()
             rate = size / elapsed_ms(join) * 1000
         yield Figure(f"{name}, answered by another process", "library", rate, "prompts/s", **target)
 
@@ -52,7 +54,8 @@ def beside_sqlite(server, scale):
     """PostgreSQL flushes each commit to the disk, and SQLite does not. The last row shows what that costs."""
     url = server.new_database()
     unflushed = f"{server.new_database()}%20-csynchronous_commit%3Doff"
-    sqlite, postgres, without_flush = in_turns([None, url, unflushed], 40 * scale)
+    with busy(None) as on_sqlite, busy(url) as on_postgres, busy(unflushed) as on_unflushed:
+        sqlite, postgres, without_flush = in_turns([on_sqlite, on_postgres, on_unflushed], 6 * scale)
     yield Figure(f"SQLite: {BUSY}", "library", sqlite, "prompts/s", at_least=500)
     yield Figure(f"PostgreSQL: {BUSY}", "library", postgres, "prompts/s", sqlite, "SQLite", at_least=0.8)
     yield Figure(
@@ -61,37 +64,47 @@ def beside_sqlite(server, scale):
 
 
 def at_a_distance(server, scale):
-    """One answerer waits for six round trips in a row, so only several can keep the rate up."""
-    with proxied(server.new_database(), 0) as (near, round_trips), proxied(server.new_database(), 0.001) as (far, _):
-        for count, at_least in ((1, 0.4), (SEVERAL, 0.6)):
+    """An answer waits for four round trips in a row, so one answerer cannot keep the rate up. Several can."""
+    for count, at_least in ((1, 0.35), (SEVERAL, 0.7)):
+        with (
+            proxied(server.new_database(), 0) as (near, _),
+            proxied(server.new_database(), 0.001) as (far, round_trips),
+            busy(near, count) as on_near,
+            busy(far, count) as on_far,
+        ):
             round_trips()
-            without_delay, rate = in_turns([near, far], 12 * scale, count)
-            name = f"PostgreSQL: {BUSY_AGENTS} agents, {count} answering, 1 ms added to each round trip"
-            yield Figure(name, "library", rate, "prompts/s", without_delay, "no delay", at_least=at_least)
-            if count == 1:
-                made, prompts = round_trips(), BUSY_AGENTS * 12 * scale
-                name = "PostgreSQL: round trips for a prompt, of agent and answerer together"
-                yield Figure(name, "library", len(made) / prompts, "round trips", at_most=12)
-                yield Figure(
-                    "PostgreSQL: those under the lock", "library", sum(made) / prompts, "round trips", at_most=4
-                )
+            without_delay, rate = in_turns([on_near, on_far], (calls := 2 * count * scale))
+            made, prompts = round_trips(), BUSY_AGENTS * calls * ROUNDS
+        name = f"PostgreSQL: {BUSY_AGENTS} agents, {count} answering, 1 ms added to each round trip"
+        yield Figure(name, "library", rate, "prompts/s", without_delay, "no delay", at_least=at_least)
+        if count == 1:
+            name = "PostgreSQL: round trips for a prompt, of agent and answerer together"
+            yield Figure(name, "library", len(made) / prompts, "round trips", at_most=12)
+            yield Figure("PostgreSQL: those under the lock", "library", sum(made) / prompts, "round trips", at_most=0.5)
 
 
-def in_turns(urls, calls, answering=1):
-    """The rate on each ledger, over rounds in which they take turns."""
-    rounds = [[busy_rate(url, calls // ROUNDS, answering) for url in urls] for _ in range(ROUNDS)]
-    return map(statistics.harmonic_mean, zip(*rounds, strict=True))
+def in_turns(rates, calls):
+    """The median of each rate, over rounds in which they take turns."""
+    rounds = [[rate(calls) for rate in rates] for _ in range(ROUNDS)]
+    return map(statistics.median, zip(*rounds, strict=True))
 
 
-def busy_rate(url, calls, answering=1):
-    with system_on(url) as system, answerers(url, answering):
-        began = time.perf_counter()
-        with agents(system, BUSY_AGENTS, calls) as join:
-            join()
-            return BUSY_AGENTS * calls / (time.perf_counter() - began)
+@contextmanager
+def busy(url, answering=1):
+    """Yields a function that has each agent make some calls, and returns the prompts a second."""
+
+    def rate(calls):
+        at_work.set()
+        milliseconds = elapsed_ms(lambda: ask(sessions, calls)())
+        at_work.clear()
+        return BUSY_AGENTS * calls / milliseconds * 1000
+
+    with system_on(url) as system, answerers(url, answering) as at_work, sessions_of(system, BUSY_AGENTS) as sessions:
+        rate(1)  # which connects, and lists the sessions in the ledger
+        yield rate
 
 
-def long_life():
+def long_life(decisions):
     """Sessions of two turns and 1,000 decisions, of which 5 are prompted; no two commands are the same."""
     heard = threading.Semaphore(0)
     with system_on(None) as system:
@@ -108,9 +121,9 @@ def long_life():
             gc.collect()
             return psutil.Process().memory_info().rss / MEBIBYTE
 
-        early, late = resident_after(0, DECISIONS // 10), resident_after(DECISIONS // 10, DECISIONS)
+        early, late = resident_after(0, decisions // 10), resident_after(decisions // 10, decisions)
         log = (config.state_dir() / "ledger.db-wal").stat().st_size / MEBIBYTE
-    yield Figure(f"memory after {DECISIONS:,} decisions", "library", late, "MiB", early, "after a tenth", at_most=1.05)
+    yield Figure(f"memory after {decisions:,} decisions", "library", late, "MiB", early, "after a tenth", at_most=1.05)
     yield Figure("the ledger's write-ahead log by then", "library", log, "MiB", at_most=16)
 
 
@@ -125,8 +138,15 @@ def system_on(url):
 
 
 @contextmanager
-def agents(system, count, calls):
-    """Each is a session on a thread. Yields a function that returns once all their calls have been allowed."""
+def sessions_of(system, count):
+    sessions = [system.session(ui="inbox") for _ in range(count)]
+    yield sessions
+    for session in sessions:
+        session.close()
+
+
+def ask(sessions, calls):
+    """Each session asks on a thread. Returns a function that returns once all their calls have been allowed."""
     allowed = []
 
     def act(session):
@@ -135,15 +155,12 @@ def agents(system, count, calls):
     def join():
         for thread in threads:
             thread.join()
-        assert allowed == [True] * count * calls
+        assert allowed == [True] * len(sessions) * calls
 
-    sessions = [system.session(ui="inbox") for _ in range(count)]
     threads = [threading.Thread(target=act, args=(session,), daemon=True) for session in sessions]
     for thread in threads:
         thread.start()
-    yield join
-    for session in sessions:
-        session.close()
+    return join
 
 
 def busy_percent():
@@ -169,18 +186,19 @@ def running(work, *arguments):
 
 @contextmanager
 def answerers(url, count=1):
-    """Yields as they begin to answer."""
+    """Yields an event. They answer while it is set."""
+    at_work = PROCESSES.Event()
     with ExitStack() as stack:
         for number in range(count):
-            stack.enter_context(running(answer_all, url, number, count))
-        yield
+            stack.enter_context(running(answer_all, url, at_work, number, count))
+        yield at_work
 
 
-def answer_all(pipe, url, number, count):
+def answer_all(pipe, url, at_work, number, count):
     """One prompt after another. Several answerers divide the prompts among them."""
     inbox = system_on(url).inbox
     pipe.send("ready")
-    while True:
+    while at_work.wait():
         prompts = [each for each in inbox.pending().items if int(each.ref, 16) % count == number]
         for prompt in prompts:
             inbox.answer(prompt.identity, Answer.allow(), by="bench")

@@ -1,8 +1,10 @@
 """A loopback proxy in front of a test's own PostgreSQL server, which fails as networks do."""
 
+import select
 import socket
 import threading
 import time
+from collections import deque
 from contextlib import contextmanager, suppress
 
 from sqlalchemy import make_url
@@ -76,7 +78,7 @@ class Proxy:
 
     def _carry(self, client, source, sink):
         with suppress(OSError):
-            while data := source.recv(65536):
+            for data in _received(source, 0 if source is client else self._delay):
                 self._flowing.wait()
                 if source is not client:
                     self._on_reply(client, data)
@@ -92,8 +94,21 @@ class Proxy:
         self._last_reply[client] = data
         if _COMMITTED in data and self.loses_reply():
             _cut(client)
-        if self._delay:
-            time.sleep(self._delay)
+
+
+def _received(source, delay):
+    """Each piece `delay` after it came. As on a long wire, one that follows another does not wait twice."""
+    held = deque()
+    while True:
+        if held and not select.select([source], [], [], max(held[0][0] - time.monotonic(), 0))[0]:
+            yield held.popleft()[1]
+        elif not (data := source.recv(65536)):
+            yield from (data for _, data in held)
+            return
+        elif delay:
+            held.append((time.monotonic() + delay, data))
+        else:
+            yield data
 
 
 def _start(work, *arguments):
