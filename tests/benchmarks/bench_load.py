@@ -72,8 +72,9 @@ def at_a_distance(server, scale):
             busy(near, count) as on_near,
             busy(far, count) as on_far,
         ):
+            calls = (1 + count) * scale
             round_trips()
-            without_delay, rate = in_turns([on_near, on_far], (calls := 2 * count * scale))
+            without_delay, rate = in_turns([on_near, on_far], calls)
             made, prompts = round_trips(), BUSY_AGENTS * calls * ROUNDS
         name = f"PostgreSQL: {BUSY_AGENTS} agents, {count} answering, 1 ms added to each round trip"
         yield Figure(name, "library", rate, "prompts/s", without_delay, "no delay", at_least=at_least)
