@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from importlib.util import find_spec
@@ -5,12 +6,25 @@ from importlib.util import find_spec
 import pytest
 from hypothesis import settings
 
+from permission_system.ledger.database import Ledger
+
 # Otherwise each of the thousands of processes that the tests start would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every agent framework. The garbage collector need not look at those again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +35,12 @@ def home(tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PERMISSION_SYSTEM_HOME", str(path))
     return path
+
+
+@pytest.fixture
+def existing_ledger(home):
+    """For tests that start processes. One that had to create the ledger would import SQLAlchemy."""
+    Ledger().close()
 
 
 @pytest.fixture(autouse=True)

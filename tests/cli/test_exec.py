@@ -12,7 +12,7 @@ from support.tmux import needs_tmux
 
 __all__ = ["owner", "server"]
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "existing_ledger")
 
 
 def test_an_allowed_command_runs_with_its_words_intact():

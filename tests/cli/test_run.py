@@ -13,7 +13,7 @@ from support import COMMAND, cli, eventually
 from support.consoles import CHOICES, PS, asker
 from support.tmux import needs_tmux
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "existing_ledger")
 ASK = shlex.join(asker("make one"))
 
 

@@ -32,7 +32,7 @@ from support.server import Server
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["httpx", "sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql", "psycopg"]
+    ["httpx", "httpcore", "psycopg"]
     + [f"permission_system.{name}" for name in ("system", "gate.ask_keyed", "steering.client")]
 )
 NAMESPACES = (["unshare", "--mount"], ["unshare", "--mount", "--map-current-user", "--keep-caps"])

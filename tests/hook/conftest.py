@@ -42,7 +42,7 @@ class Approver:
 
 
 @pytest.fixture(autouse=True)
-def surroundings(home, tmp_path, monkeypatch):
+def surroundings(home, existing_ledger, tmp_path, monkeypatch):
     for name in ("CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_ENTRYPOINT", "CODEX_HOME", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
     for name in ("XDG_CONFIG_HOME", "PI_CODING_AGENT_DIR", "COPILOT_HOME"):
