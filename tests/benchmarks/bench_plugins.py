@@ -3,6 +3,7 @@
 import os
 import queue
 import statistics
+import sys
 import tempfile
 import time
 from functools import partial
@@ -21,8 +22,19 @@ from permission_system import PermissionSystem, ServiceRunner, hookimpl
 from permission_system.plugins.otel import OpenTelemetry
 from support.chat_desk import Desk
 from support.chat_services import ANN, SlackStandIn, TelegramStandIn
-from support.gating import DECIDED, bash, gate, subagent
+from support.gating import DECIDED, Talker, bash, gate
 from support.ledgers import Rig
+
+# It replies with one word, so that a long run does not grow slower on the agent's side.
+AGENT = """
+import json, sys
+from permission_system import PermissionSystem, Policy
+
+with PermissionSystem(Policy.from_dict({"permission": {"*": "allow"}}), installed_plugins=False) as system:
+    with system.session() as session:
+        for line in sys.stdin:
+            print(json.dumps(session.authorize(**json.loads(line)).resolution), flush=True)
+"""
 
 
 def measure(scale):
@@ -53,7 +65,7 @@ def service(burst):
             heard.get(timeout=30)
 
     system = PermissionSystem(plugins=[Listener()], installed_plugins=False)
-    with system, ServiceRunner(system), Rig(None) as rig, subagent({}) as agent:
+    with system, ServiceRunner(system), Rig(None) as rig, Talker([sys.executable, "-c", AGENT]) as agent:
         heard.get(timeout=30)
         took = median_ms(lambda _: (rig.ask(), heard.get(timeout=30)), range(100))
         yield Figure("a prompt is opened and reaches a service", "library", took, "ms", at_most=20)
