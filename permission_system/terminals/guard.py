@@ -12,6 +12,8 @@ from permission_system.terminals.agents import SHELLS, Agents, is_one_shot, is_s
 
 HOOK_FRESH_SECONDS = 30 * 60
 LINES_READ = 12
+MOST_LOOKS = 8  # at the input line, in one check
+REDRAW_SECONDS = 0.03  # between those
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -71,8 +73,15 @@ class SendGuard:
 
     def evaluate(self, pasted: str = "") -> None:
         """Raise SendRefusal unless an agent takes messages, and its input line holds only what this send `pasted`."""
-        if not input_line.holds_only(self._find_agent(), pasted):
-            raise SendRefusal("not_writable", "The agent's input line holds other text. Submit or clear that first.")
+        # A look can catch a busy agent halfway through a redraw. After a bad one, two in a row must be good.
+        needed = 1
+        for _ in range(MOST_LOOKS):
+            needed = needed - 1 if input_line.holds_only(self._find_agent(), pasted) else 2
+            if not needed:
+                return
+            time.sleep(REDRAW_SECONDS)
+        reason = "The agent's input line holds other text, or is not recognized. Submit or clear that text first."
+        raise SendRefusal("not_writable", reason)
 
     def _find_agent(self) -> Observation:
         """Returns the latest look at the terminal. Cheap evidence comes first, and a scan only if needed."""

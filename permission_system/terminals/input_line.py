@@ -17,7 +17,9 @@ _ATTRIBUTE = re.compile(r"[345]8;5;\d+|[345]8;2;\d+;\d+;\d+|[\d:]+")
 
 def holds_only(seen: Observation, pasted: str) -> bool:
     """Whether the input line shows nothing but `pasted`, which the agent may have wrapped, scrolled or folded."""
-    shown = _BLANK.sub("", _input_text(seen.cursor or _after_last_mark(seen.screen)))
+    if (text := _input_text(seen.cursor or _after_last_mark(seen.screen))) is None:
+        return False
+    shown = _BLANK.sub("", text)
     return not shown or (bool(pasted) and _letters(shown) in _letters(pasted))
 
 
@@ -31,24 +33,25 @@ def _after_last_mark(screen: str) -> Cursor:
     return Cursor("\n".join(rows[:end]), "\n".join(["", *rows[end:]]))
 
 
-def _input_text(cursor: Cursor) -> str:
-    """Where the input's start is not recognized, all that is above the cursor counts as input."""
+def _input_text(cursor: Cursor) -> str | None:
+    """None unless the cursor is behind a prompt's mark, beside a bar or between two rules."""
     *above, left = cursor.before.split("\n")
     right, *below = cursor.after.split("\n")
     if _BAR.match(left):
         above = [_SIDEBAR.sub("", row) for row in takewhile(_BAR.match, reversed(above))][::-1]
         right, *below = (_SIDEBAR.sub("", row) for row in (right, *below))
     rows = [*takewhile(lambda row: not _RULE.match(row), [left, *reversed(above)])]  # from the cursor upwards
-    if not rows:  # the cursor is on a rule, which is a line of the draft
-        return left
+    is_ruled = 0 < len(rows) <= len(above) and any(map(_RULE.match, below))
     # A line of the draft may start with a mark too, but further to the right.
     if marks := [(mark.end(), index) for index, row in enumerate(rows) if (mark := _MARK.match(row))]:
         column, first = min(marks)
+        is_ruled = is_ruled and first == len(rows) - 1
         rows = [*rows[:first], rows[first][column:]]
+    elif not (is_ruled or _BAR.match(left)):
+        return None
     before = "".join(reversed(rows))
     if cursor.at_faint_text and not _BLANK.sub("", before):
         return ""
-    is_ruled = len(rows) <= len(above) and _RULE.match(above[-len(rows)]) and any(map(_RULE.match, below))
     rest = takewhile(lambda row: not _RULE.match(row) and (is_ruled or _BLANK.sub("", row)), below)
     return before + right + "".join(rest)
 

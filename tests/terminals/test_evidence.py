@@ -162,6 +162,8 @@ def test_an_input_line_that_is_empty_or_shows_a_hint(screen):
         f"{RULE}\ndraft\n\n^\n{RULE}",
         "  ┃  draft\n  ┃\n  ┃  ^\n  ┃",
         "an unknown layout\n^",
+        f"half a redraw\n{RULE}\n^\n",
+        "^",
     ],
 )
 def test_an_input_line_that_holds_a_draft_or_is_not_recognized(screen):

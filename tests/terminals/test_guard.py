@@ -281,3 +281,13 @@ def test_mistakes_in_registration_are_named():
         Terminals([object()])
     with pytest.raises(TerminalError, match="'bash' cannot be an agent's name"):
         Terminals(agent_names=["bash"])
+
+
+@pytest.mark.parametrize(
+    ("screens", "status"), [(["half a redraw", "> "], "sent"), (["> draft", "> "] * 4, "not_writable")]
+)
+def test_one_bad_look_at_the_input_line_takes_two_good_ones_in_a_row(screens, status):
+    terminal = Provider(CODEX, screen=screens[0])
+    later = iter(screens[1:])
+    terminal.during["observe"] = lambda: setattr(terminal, "screen", next(later, terminal.screen))
+    assert terminal.send() == status

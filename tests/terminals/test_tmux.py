@@ -87,7 +87,8 @@ def test_none_of_a_thousand_sends_is_misdirected_while_panes_respawn(tmux, tmp_p
     """Every process logs under its own pid, and every message names the pid that its send was bound to."""
     cat, logs = shutil.which("cat"), tmp_path / "logs"
     logs.mkdir()
-    programs = [f"stty raw -echo; exec -a {name} {cat} > {logs}/{name}.$$" for name in ("claude", "bystander")]
+    ready = "stty raw -echo; printf '> '"
+    programs = [f"{ready}; exec -a {name} {cat} > {logs}/{name}.$$" for name in ("claude", "bystander")]
     panes = [tmux.start("bash", "-c", programs[0]) for _ in range(2)]
     provider, terminals = TmuxProvider(tmux.socket), Terminals()
     finished, sends = threading.Event(), threading.Semaphore(0)
