@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -11,6 +12,10 @@ from permission_system.ledger.database import Ledger
 # Otherwise each of the thousands of processes that the tests start would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# A shell's background job ignores Ctrl-C, and the processes that the tests start would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

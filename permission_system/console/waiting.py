@@ -57,11 +57,16 @@ def require_pending(ledger: Ledger, item: Waiting) -> None:
 
 def confirmed(ledger: Ledger, prompt: Prompt, outcome: Outcome, by: str) -> Outcome:
     """Give the agent a moment to follow the answer that was just given `by` someone. Refuses if it went another way."""
-    if outcome.state != "resolving":
+    if outcome.state == "pending" or (outcome.state != "resolving" and _is_by(outcome, by)):
         return outcome
     inbox = Inbox(ledger)
     wait_until(ledger, lambda: bool((inbox.get(prompt.ref) or prompt).closed), _CONFIRMING_SECONDS)
     now = inbox.get(prompt.ref) or prompt
-    if now.outcome and by not in (now.outcome.by, *(now.outcome.by or "").split(", ")):
+    if now.outcome and not _is_by(now.outcome, by):
         require_pending(ledger, now)
     return now.outcome or outcome
+
+
+def _is_by(outcome: Outcome, name: str) -> bool:
+    """Alone, or as one of several approvers."""
+    return name in (outcome.by, *(outcome.by or "").split(", "))

@@ -12,6 +12,7 @@ from permission_system.text import lazy_pattern
 _STREAM = lazy_pattern(r"/+dev/+(?:null|stdin|stdout|stderr|fd/+\d+)")
 _OWN_CWD = lazy_pattern(r"/proc/(?:self|thread-self)/cwd(?=/|$)")
 _DATA_VOLUME = "/System/Volumes/Data/"
+_SHARED = stat.S_IWOTH | stat.S_ISVTX
 HOME_SPELLINGS = ("~", "$HOME", "${HOME}")
 
 Seen = dict[str, str | None]
@@ -30,15 +31,22 @@ class Environment(NamedTuple):
 
 
 def find_project(cwd: str) -> str:
-    """The nearest folder at or above `cwd` with `.permission-system` or `.git`, never the home folder; else `cwd`."""
+    """The nearest folder at or above `cwd` with `.permission-system` or `.git`; else `cwd`.
+
+    The home folder does not count, nor does a shared one such as /tmp, where Codex's sandbox leaves an empty `.git`.
+    """
     start = folder = _off_data_volume(os.path.realpath(cwd))
     while True:
         marked = os.access(f"{folder}/.git", os.F_OK) or os.access(f"{folder}/.permission-system", os.F_OK)
-        if marked and folder != os.path.realpath(os.path.expanduser("~")):
+        if marked and folder != os.path.realpath(os.path.expanduser("~")) and not _is_shared(folder):
             return folder
         if folder == "/":
             return start
         folder = os.path.dirname(folder)
+
+
+def _is_shared(folder: str) -> bool:
+    return os.stat(folder).st_mode & _SHARED == _SHARED
 
 
 def is_stream(path: str) -> bool:

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from permission_hookspecs.events import PromptClosed, PromptOpened
+from permission_system.console.waiting import confirmed
+from permission_system.errors import Refusal
 from permission_system.inbox.models import Answer
 from permission_system.inbox.prompts import Inbox, open_prompt
 from support import eventually, owners
@@ -273,6 +275,15 @@ def test_answer_that_needs_confirmation_is_reported_as_the_host_really_settled_i
     asked.settle(Answer.deny(), by="dialog")
     outcome = inbox.answer(asked.prompt.identity, ALLOW, by="ada")
     assert (outcome.state, outcome.by) == ("rejected", "dialog")
+
+
+def test_a_person_is_told_that_the_dialog_came_first_even_if_that_is_known_at_once(rig, inbox):
+    asked = rig.ask(needs_confirmation=True)
+    inbox.answer(asked.prompt.identity, Answer.deny(), by="ada")
+    asked.settle(ALLOW, by="dialog")
+    outcome = inbox.answer(asked.prompt.identity, Answer.deny(), by="ada")
+    with pytest.raises(Refusal, match=r"already answered, by dialog \(allowed"):
+        confirmed(rig.ledger, asked.prompt, outcome, "ada")
 
 
 def test_prompt_for_the_hosts_dialog_alone_refuses_answers_and_is_settled_by_its_owner(rig):

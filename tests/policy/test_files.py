@@ -152,6 +152,13 @@ def test_the_project_is_the_nearest_marked_folder_but_never_home(world):
     assert find_project(str(world.home / "app-link/src")) == str(world.cwd)
 
 
+def test_a_folder_that_all_users_share_is_not_the_project_of_what_lies_in_it(tmp_path):
+    (tmp_path / "shared/.git").mkdir(parents=True)
+    (scratch := tmp_path / "shared/scratch").mkdir()
+    scratch.parent.chmod(0o1777)
+    assert find_project(str(scratch)) == str(scratch)
+
+
 def test_a_snapshot_follows_its_files_and_ignores_the_readers_environment(world, user_file, monkeypatch):
     snapshot = json.loads(json.dumps(Policy.discover().snapshot()))
     inline = Policy.from_dict({"permission": {"bash": "allow", "path": {"~/notes/*": "deny"}}}).snapshot()
