@@ -33,20 +33,24 @@ class Environment(NamedTuple):
 def find_project(cwd: str) -> str:
     """The nearest folder at or above `cwd` with `.permission-system` or `.git`; else `cwd`.
 
-    The home folder does not count, nor does a shared one such as /tmp, where Codex's sandbox leaves an empty `.git`.
+    The home folder and shared ones such as /tmp do not count. While a command runs, Codex's sandbox puts an empty
+    `.git` in each folder that it may write to, so an empty one counts only if there is nothing better above it.
     """
     start = folder = _off_data_volume(os.path.realpath(cwd))
+    with_empty_git = None
     while True:
-        marked = os.access(f"{folder}/.git", os.F_OK) or os.access(f"{folder}/.permission-system", os.F_OK)
-        if marked and folder != os.path.realpath(os.path.expanduser("~")) and not _is_shared(folder):
-            return folder
+        has_git, has_own = (os.access(f"{folder}/{name}", os.F_OK) for name in (".git", ".permission-system"))
+        if (has_git or has_own) and not _is_home_or_shared(folder):
+            if has_own or os.access(f"{folder}/.git/HEAD", os.F_OK) or os.path.isfile(f"{folder}/.git"):
+                return folder
+            with_empty_git = with_empty_git or folder
         if folder == "/":
-            return start
+            return with_empty_git or start
         folder = os.path.dirname(folder)
 
 
-def _is_shared(folder: str) -> bool:
-    return os.stat(folder).st_mode & _SHARED == _SHARED
+def _is_home_or_shared(folder: str) -> bool:
+    return folder == os.path.realpath(os.path.expanduser("~")) or os.stat(folder).st_mode & _SHARED == _SHARED
 
 
 def is_stream(path: str) -> bool:

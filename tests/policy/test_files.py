@@ -159,6 +159,15 @@ def test_a_folder_that_all_users_share_is_not_the_project_of_what_lies_in_it(tmp
     assert find_project(str(scratch)) == str(scratch)
 
 
+@pytest.mark.parametrize("mark", [".git/HEAD", ".permission-system/policy.json"])
+def test_an_empty_git_folder_does_not_hide_the_project_above_it(tmp_path, mark):
+    (tmp_path / "web/.git").mkdir(parents=True)
+    assert find_project(str(tmp_path / "web/src")) == str(tmp_path / "web")
+    (tmp_path / mark).parent.mkdir()
+    (tmp_path / mark).touch()
+    assert find_project(str(tmp_path / "web/src")) == str(tmp_path)
+
+
 def test_a_snapshot_follows_its_files_and_ignores_the_readers_environment(world, user_file, monkeypatch):
     snapshot = json.loads(json.dumps(Policy.discover().snapshot()))
     inline = Policy.from_dict({"permission": {"bash": "allow", "path": {"~/notes/*": "deny"}}}).snapshot()
