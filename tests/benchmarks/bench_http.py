@@ -25,6 +25,7 @@ from support.serving import PUSH, OwningAgent, remote_environment, remote_system
 ROUNDS = 100
 PAGE = 100
 AGENTS_IN_A_PROCESS = 1000
+MOST_AGENTS = 2000  # each has three threads here, and many more would starve a server on the same machine
 ALLOW = Answer.allow()
 
 
@@ -35,7 +36,7 @@ def measure(scale):
         yield from throughput(server, owner, 1000 * scale)
         yield from listing(server, client, owner, 10_000 * scale)
     with Server() as server, Client(server.url) as client, OwningAgent() as owner:
-        yield from waiting(server, client, owner, 1000 * scale)
+        yield from waiting(server, client, owner, min(1000 * scale, MOST_AGENTS))
 
 
 def memory(server, name, limit):
