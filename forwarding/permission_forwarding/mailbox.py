@@ -154,7 +154,7 @@ class Mailbox:
 
     def _sweep(self) -> None:
         found_dead = False
-        for (folder, name), delivery in list(self._deliveries.items()):
+        for (folder, name), delivery in self._deliveries.copy().items():
             dead = not delivery.sender_lives()
             if not delivery.answered:
                 if dead or not delivery.is_current():

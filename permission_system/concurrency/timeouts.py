@@ -47,13 +47,16 @@ class FairLock:
 
     Only the first in line watches for that. Thousands of threads that all woke to look would stall the interpreter.
     Use it in `shielded` code, since an interrupt could leave it held.
+
+    If its holder goes on to wait for an `inner` lock, then those who get through that one count as progress too.
     """
 
-    def __init__(self, what: str, places: int = 1, most: float | None = None) -> None:
+    def __init__(self, what: str, places: int = 1, most: float | None = None, inner: "FairLock | None" = None) -> None:
         self._what = what
         self._lock = threading.RLock() if places == 1 else threading.Semaphore(places)
         self._front = threading.Lock()
         self._most = most
+        self._inner = inner
         self._moved = 0.0  # when somebody last got through
 
     def __enter__(self) -> None:
@@ -71,7 +74,7 @@ class FairLock:
             return False
         try:
             while True:
-                stuck = max(joined, self._moved) + (self._most or LOCK_TIMEOUT)
+                stuck = max(joined, self._moved, (self._inner or self)._moved) + (self._most or LOCK_TIMEOUT)
                 left = min(stuck, joined + allowed) - time.monotonic()
                 if (taken := self._lock.acquire(timeout=max(left, 0))) or left <= 0:
                     return taken

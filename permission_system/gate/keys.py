@@ -105,7 +105,7 @@ class SessionKeys:
             in_background(self._withdraw_stopped, keys)
 
     def end_turn(self, turn_id: str) -> None:
-        for key, its_turn in list(self._in_turn.items()):
+        for key, its_turn in self._in_turn.copy().items():
             if its_turn == turn_id:
                 self._in_turn.pop(key, None)
 

@@ -117,7 +117,7 @@ class Ledger(AbstractContextManager["Ledger"]):
         found = [one for each in prefetched for one in each.found] if is_optimistic else None
         self._follow_replacement()
         self._expect_progress()
-        with self._write_lock:
+        with self.write_lock:
             self._expect_progress()
             connection, now = self._start(partial(self.backend.begin, found=found, durable=durable))
             expired = time.monotonic() + LOCK_WITHIN
@@ -190,7 +190,7 @@ class Ledger(AbstractContextManager["Ledger"]):
     def _make_locks(self) -> None:
         """Threads queue here, which is fairer and faster than in the database, and needs few connections."""
         what = f"The ledger at {self.backend.where}"
-        self._write_lock = FairLock(what)
+        self.write_lock = FairLock(what)
         self._read_lock = FairLock(what, READERS)
 
     def _leave_inherited(self) -> None:
@@ -371,7 +371,7 @@ def _disconnected(ledgers: Iterable[Ledger]) -> Iterator[None]:
     """Waits for their reads and transactions, closes their connections, and keeps other threads from making more."""
     with ExitStack() as held:
         for ledger in ledgers:
-            for lock in (ledger._write_lock, *[ledger._read_lock] * READERS):
+            for lock in (ledger.write_lock, *[ledger._read_lock] * READERS):
                 held.enter_context(lock)
             ledger.close()
         yield

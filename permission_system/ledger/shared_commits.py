@@ -6,10 +6,11 @@ and each thread writes alone, under the lock.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Literal
 
 from permission_system.concurrency.timeouts import FairLock
@@ -37,7 +38,7 @@ class SharedCommits:
     def __init__(self, ledger: Ledger, begin: Callable[..., AbstractContextManager[Transaction]]) -> None:
         self._ledger = ledger
         self._begin = begin
-        self._line = FairLock(f"The ledger at {ledger.backend.where}")
+        self._line = FairLock(f"The ledger at {ledger.backend.where}", inner=ledger.write_lock)
         self._waiting: dict[Write, _Share] = {}
 
     def write(self, job: Write, reads: Sequence[Read], linger: float = 0) -> None:
@@ -78,12 +79,11 @@ class SharedCommits:
     def _lead(self, job: Write, share: _Share) -> list[Callable[[], object]]:
         """Returns the calls that are to be made with no lock held."""
         group: dict[Write, _Share] = {}
-        chosen = {job: share, **dict(list(self._waiting.items())[:MOST_JOBS])}
+        chosen = {job: share, **dict(self._longest_waiting())}
         try:
             with self._begin(*(each.prefetched for each in chosen.values())) as transaction:
                 # More may have come while it waited for the lock, but what those prefetched would not be checked.
-                waiting = list(self._waiting.items())[:MOST_JOBS]
-                chosen |= {each: its for each, its in waiting if not its.prefetched.found}
+                chosen |= {each: its for each, its in self._longest_waiting() if not its.prefetched.found}
                 for each, its in chosen.items():
                     if self._waiting.get(each) is its and self._waiting.pop(each, None) is not None:
                         group[each] = its
@@ -105,6 +105,9 @@ class SharedCommits:
                 if its.was_tried:
                     its.was_tried.set()
         return afterwards
+
+    def _longest_waiting(self) -> Iterator[tuple[Write, _Share]]:
+        return islice(self._waiting.copy().items(), MOST_JOBS)  # a copy, since other threads add to it
 
 
 def _mark(group: dict[Write, _Share], state: Literal["committed", "in doubt"]) -> None:

@@ -25,7 +25,6 @@ from support.serving import PUSH, OwningAgent, remote_environment, remote_system
 ROUNDS = 100
 PAGE = 100
 AGENTS_IN_A_PROCESS = 1000
-MOST_AGENTS = 2000  # each has three threads here, and many more would starve a server on the same machine
 ALLOW = Answer.allow()
 
 
@@ -35,8 +34,9 @@ def measure(scale):
         yield from remote_calls(server, client, owner)
         yield from throughput(server, owner, 1000 * scale)
         yield from listing(server, client, owner, 10_000 * scale)
-    with Server() as server, Client(server.url) as client, OwningAgent() as owner:
-        yield from waiting(server, client, owner, min(1000 * scale, MOST_AGENTS))
+    if scale == 1:  # ten times as many remote agents need several servers
+        with Server() as server, Client(server.url) as client, OwningAgent() as owner:
+            yield from waiting(server, client, owner, 1000)
 
 
 def memory(server, name, limit):
@@ -167,7 +167,7 @@ def waiting(server, client, owner, count):
         try:
             took = elapsed_ms(eventually, all_wait, 90 * processes)
             yield Figure(f"{count:,} remote agents start and are all waiting", "HTTP", took / 1000, "s")
-            yield memory(server, "the server's memory while they wait", 150 if count <= 1000 else None)
+            yield memory(server, "the server's memory while they wait", 150)
             began = time.perf_counter()
             for prompt in list(client.pending()):
                 request(

@@ -41,7 +41,7 @@ def crowd(database, url, scale, **target):
     size = 1000 * scale
     with system_on(url) as system, sessions_of(system, size) as sessions:
         join = ask(sessions, calls=1)
-        eventually(lambda: system.inbox.pending(limit=1).total == size, 120)
+        eventually(lambda: system.inbox.pending(limit=1).total == size, 60 * scale)
         name = f"{database}: {size:,} agents waiting at once"
         yield Figure(name, "library", busy_percent(), "% of a core", at_most=5 * scale)
         with answerers(url) as at_work:

@@ -71,7 +71,7 @@ def test_silent_server_holds_no_call_past_its_deadline(proxy, monkeypatch, was_c
 
 def test_an_event_does_not_wait_behind_a_write_that_is_known_to_be_stuck(distant, monkeypatch):
     owner, written = distant.owner, threading.Event()
-    with ThreadPoolExecutor(1) as thread, distant.ledger._write_lock:
+    with ThreadPoolExecutor(1) as thread, distant.ledger.write_lock:
         monkeypatch.setattr("permission_system.ledger.database.STUCK_AFTER", 0)
         monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 0.01)
         thread.submit(owner.write_or_retry, lambda _: None).result(30)
@@ -234,3 +234,20 @@ def test_long_line_of_writers_is_no_failure_while_it_moves(tmp_path, monkeypatch
     with Ledger(f"sqlite:///{tmp_path}/ledger.db") as ledger, ThreadPoolExecutor(100) as threads:
         monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 1)
         assert len(list(threads.map(write_slowly, range(100)))) == 100
+
+
+def test_prompts_wait_for_their_shared_commit_while_the_line_of_writers_moves(tmp_path, monkeypatch):
+    def write_slowly():
+        with rig.ledger.write():
+            moving.set()
+            threading.Event().wait(0.02)
+
+    moving = threading.Event()
+    with Rig(f"sqlite:///{tmp_path}/ledger.db") as rig, ThreadPoolExecutor(103) as threads:
+        rig.ask()
+        monkeypatch.setattr(timeouts, "LOCK_TIMEOUT", 1)
+        for _ in range(100):
+            threads.submit(write_slowly)
+        assert moving.wait(30)
+        asking = [threads.submit(rig.ask) for _ in range(3)]
+        assert [each.result(60).prompt.state for each in asking] == ["pending"] * 3
