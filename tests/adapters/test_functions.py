@@ -102,7 +102,7 @@ def test_a_missing_framework_names_its_extra():
     extras |= {"langchain": "langchain", "fastmcp": "fastmcp"}
     program = f"""
 import sys
-sys.modules |= dict.fromkeys(["agents", *{[*extras]}])
+sys.modules |= dict.fromkeys(["agents", "langchain_core", "langgraph", "mcp", "openai", *{[*extras]}])
 import permission_system.adapters.functions
 for module in {[*extras]}:
     try:

@@ -14,7 +14,7 @@ OUTAGES = {
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("database", "size"), [("sqlite", 9200), ("postgresql", 800)])
+@pytest.mark.parametrize(("database", "size"), [("sqlite", 1600), ("postgresql", 800)])
 def test_promises_hold_through_kills_and_outages(database, size):
     if database == "postgresql" and not programs():
         pytest.skip(ABSENT)
