@@ -24,7 +24,7 @@ from support.serving import PUSH, OwningAgent, remote_environment, remote_system
 
 ROUNDS = 100
 PAGE = 100
-AGENTS_IN_A_PROCESS = 1000
+REMOTE_AGENTS = 1000
 ALLOW = Answer.allow()
 
 
@@ -36,7 +36,7 @@ def measure(scale):
         yield from listing(server, client, owner, 10_000 * scale)
     if scale == 1:  # ten times as many remote agents need several servers
         with Server() as server, Client(server.url) as client, OwningAgent() as owner:
-            yield from waiting(server, client, owner, 1000)
+            yield from waiting(server, client, owner)
 
 
 def memory(server, name, limit):
@@ -150,30 +150,29 @@ def run_agents(url, secret):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4096), hard))
     with remote_system() as system:
-        sessions = [system.session(environment=remote_environment(url, secret)) for _ in range(AGENTS_IN_A_PROCESS)]
+        sessions = [system.session(environment=remote_environment(url, secret)) for _ in range(REMOTE_AGENTS)]
         deciding = [in_background(session.authorize, "bash", PUSH) for session in sessions]
         return {each.result().reason or each.result().resolution for each in deciding}
 
 
-def waiting(server, client, owner, count):
-    processes = count // AGENTS_IN_A_PROCESS
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool, plain_http(server) as request:
+def waiting(server, client, owner):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, plain_http(server) as request:
 
         def all_wait():
             time.sleep(0.1)
-            return json.loads(request("GET", "/api/prompts?limit=1"))["total"] == count
+            return json.loads(request("GET", "/api/prompts?limit=1"))["total"] == REMOTE_AGENTS
 
-        agents = [pool.submit(run_agents, server.url, owner.token("agent")[1]) for _ in range(processes)]
+        agents = pool.submit(run_agents, server.url, owner.token("agent")[1])
         try:
-            took = elapsed_ms(eventually, all_wait, 90 * processes)
-            yield Figure(f"{count:,} remote agents start and are all waiting", "HTTP", took / 1000, "s")
+            took = elapsed_ms(eventually, all_wait, 90)
+            yield Figure(f"{REMOTE_AGENTS:,} remote agents start and are all waiting", "HTTP", took / 1000, "s")
             yield memory(server, "the server's memory while they wait", 150)
             began = time.perf_counter()
             for prompt in list(client.pending()):
                 request(
                     "POST", "/api/prompts/answer", {"identity": prompt.identity.to_wire(), "answer": ALLOW.to_wire()}
                 )
-            assert [each.result() for each in agents] == [{"user_approved"}] * processes
+            assert agents.result() == {"user_approved"}
             yield Figure("all of them are approved", "HTTP", time.perf_counter() - began, "s")
         except BaseException:
             server.kill()  # or the agents would wait for their deadline
