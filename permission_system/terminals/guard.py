@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Literal, TypeVar
 
 from permission_hookspecs.terminals import Binding, HookReport, Observation, Process, SendStatus, TerminalProvider
@@ -71,17 +72,28 @@ class SendGuard:
         self.also_check: Callable[[Observation], None] = lambda seen: None  # may raise SendRefusal
         self.agent_pid: int | None = None  # of a process that the sender knows to take messages, whatever its name
 
-    def evaluate(self, pasted: str = "") -> None:
+    def evaluate(self, pasted: str = "") -> Observation:
         """Raise SendRefusal unless an agent takes messages, and its input line holds only what this send `pasted`."""
         # A look can catch a busy agent halfway through a redraw. After a bad one, two in a row must be good.
         needed = 1
         for _ in range(MOST_LOOKS):
-            needed = needed - 1 if input_line.holds_only(self._find_agent(), pasted) else 2
+            seen = self._find_agent()
+            needed = needed - 1 if input_line.holds_only(seen, pasted) else 2
             if not needed:
-                return
+                return seen
             time.sleep(REDRAW_SECONDS)
         reason = "The agent's input line holds other text, or is not recognized. Submit or clear that text first."
         raise SendRefusal("not_writable", reason)
+
+    def stays(self, condition: Callable[[Observation], bool], seconds: float) -> bool:
+        """Wait while the terminal meets `condition`, and tell whether it did to the end. This allows no write."""
+        deadline = time.monotonic() + seconds
+        with suppress(Exception):  # a dialog, an exit or a failed look ends the wait too
+            while condition(self._observe()[0]):
+                if time.monotonic() > deadline:
+                    return True
+                time.sleep(REDRAW_SECONDS)
+        return False
 
     def _find_agent(self) -> Observation:
         """Returns the latest look at the terminal. Cheap evidence comes first, and a scan only if needed."""

@@ -23,6 +23,16 @@ def holds_only(seen: Observation, pasted: str) -> bool:
     return not shown or (bool(pasted) and _letters(shown) in _letters(pasted))
 
 
+def shows(seen: Observation, pasted: str) -> bool:
+    """Whether the input line shows `pasted`, and is not just empty."""
+    return holds_only(seen, pasted) and not holds_only(seen, "")
+
+
+def is_drawn_by_agent(seen: Observation) -> bool:
+    """An agent that draws its own input line has a frame or a footer below it. A plain prompt is the last line."""
+    return bool(seen.cursor and seen.cursor.after.partition("\n")[2].strip())
+
+
 def _letters(text: str) -> str:
     return re.sub(r"\W+", "", _FOLDED.sub("", text))
 

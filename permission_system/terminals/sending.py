@@ -9,10 +9,10 @@ from functools import partial
 from filelock import FileLock, Timeout
 
 from permission_forwarding.files import private_dir
-from permission_hookspecs.terminals import SendResult, TerminalProvider
+from permission_hookspecs.terminals import Observation, SendResult, TerminalProvider
 from permission_system import config
 from permission_system.errors import TerminalError, UnknownTerminal, UnsendableText
-from permission_system.terminals import processes
+from permission_system.terminals import input_line, processes
 from permission_system.terminals.agents import SHELLS, Agents, program_name
 from permission_system.terminals.guard import SendGuard, SendRefusal
 from permission_system.terminals.providers import HeldPty, OnOutput, PtyProvider, TmuxProvider
@@ -20,7 +20,8 @@ from permission_system.terminals.providers import HeldPty, OnOutput, PtyProvider
 MAX_TEXT_BYTES = 1024 * 1024
 CHUNK_BYTES = 16 * 1024
 LOCK_SECONDS = 60.0  # how long a send waits for those ahead of it
-READ_SECONDS = 3.0  # how long the agent may take to read what it was given
+READ_SECONDS = 3.0  # how long the agent may take to read what it was given, and to show it
+SUBMIT_SECONDS = 10.0  # how long the text may stay on the input line after Enter
 START, END, ENTER = b"\x1b[200~", b"\x1b[201~", b"\r"
 
 # Brackets alone protect nothing: if the agent exits, a shell reads what is left of the paste, perhaps without its
@@ -132,21 +133,39 @@ def deliver(guard: SendGuard, pieces: list[bytes]) -> SendResult:
 def _paste_and_submit(guard: SendGuard, pieces: list[bytes]) -> SendResult:
     written = b""
     try:
-        for data in [*pieces, ENTER]:
-            if data is ENTER:
-                time.sleep(pause(len(written), guard.binding.windows))
-            _wait_until_read(guard, written.removeprefix(START).removesuffix(END).decode())
+        for data in pieces:
+            seen = _wait_until_read(guard, _text_of(written))
             _write(guard, data)
             written += data
+        pasted = _text_of(written)
+        is_drawn = input_line.is_drawn_by_agent(seen)
+        lag = _wait_until_shown(guard, pasted) if is_drawn else 0
+        time.sleep(pause(len(written), guard.binding.windows) + lag)
+        _wait_until_read(guard, pasted)
+        _write(guard, ENTER)
     except SendRefusal as refusal:
         if written or refusal.status == "partial_submit_failed":
             reason = f"{refusal.reason} Text may have been pasted, but was not submitted: look before sending again."
             return SendResult(status="partial_submit_failed", reason=reason)
         return SendResult(status=refusal.status, reason=refusal.reason)
+    if is_drawn and guard.stays(lambda seen: input_line.shows(seen, pasted), SUBMIT_SECONDS):
+        reason = "The text is still on the agent's input line after Enter: look before sending again."
+        return SendResult(status="partial_submit_failed", reason=reason)
     return SendResult(status="sent", reason="The text was pasted and submitted.")
 
 
-def _wait_until_read(guard: SendGuard, pasted: str) -> None:
+def _text_of(written: bytes) -> str:
+    return written.removeprefix(START).removesuffix(END).decode()
+
+
+def _wait_until_shown(guard: SendGuard, pasted: str) -> float:
+    """The seconds that the agent took to show the paste. A busy one needs as long again before it takes Enter."""
+    started = time.monotonic()
+    guard.stays(lambda seen: not input_line.shows(seen, pasted), READ_SECONDS)
+    return time.monotonic() - started
+
+
+def _wait_until_read(guard: SendGuard, pasted: str) -> Observation:
     """Unread input goes to whichever program or dialog reads next, so nothing is ever written behind it."""
     deadline = time.monotonic() + READ_SECONDS
     tty = guard.binding.tty
@@ -157,7 +176,7 @@ def _wait_until_read(guard: SendGuard, pasted: str) -> None:
             if time.monotonic() > deadline:
                 raise SendRefusal("not_writable", "The agent is not reading its input.")
             time.sleep(0.02)
-        guard.evaluate(pasted)
+        return guard.evaluate(pasted)
     except SendRefusal:
         raise
     except Exception as error:

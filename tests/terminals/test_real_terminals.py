@@ -5,6 +5,7 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -133,6 +134,32 @@ def test_what_a_person_types_during_the_pause_is_not_submitted(start, agent, bef
     assert agent.pid
     before_enter += [lambda: agent.show("hello and wh"), lambda: terminal.wait_for("and wh")]
     assert (terminal.send("hello"), agent.received()) == ("partial_submit_failed", pasted("hello")[:-1])
+
+
+@pytest.mark.parametrize("status", ["sent", "partial_submit_failed"])
+def test_a_busy_agent_gets_enter_once_it_shows_the_text_and_must_then_take_it(
+    start, agent, before_enter, monkeypatch, status
+):
+    def draw(text):
+        agent.show(f"\x1b[2J\x1b[3Hfooter\x1b[H> {text}")
+
+    monkeypatch.setattr(sending, "READ_SECONDS", 30)
+    monkeypatch.setattr(sending, "SUBMIT_SECONDS", 30 if status == "sent" else 0.1)
+    terminal = start(*agent.argv)
+    draw("")
+    terminal.wait_for("footer")
+    screens = []
+    before_enter.append(lambda: screens.append(terminal.observe().screen))
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(terminal.send, "hello")
+        agent.wait_for(pasted("hello")[:-1])
+        draw("hello")
+        agent.wait_for(pasted("hello"))
+        if status == "sent":
+            draw("")
+        assert result.result() == status
+    assert "> hello" in screens[0]
+    assert agent.received() == pasted("hello")
 
 
 def test_a_dialog_that_opens_during_the_pause_is_not_confirmed_by_enter(start, agent, before_enter):
