@@ -35,9 +35,13 @@ class Screen:
         self.model.scripts[words] = list(steps)
         self.pane.type(words)
         self.pane.wait_for(words)
-        # An Enter that comes right after other keys is taken for part of a paste.
+        # An agent takes an Enter that comes soon after other keys for part of a paste. How soon depends on its load.
         time.sleep(0.2)
-        self.pane.keys("Enter")
+        for _ in range(6):
+            self.pane.keys("Enter")
+            with suppress(AssertionError):
+                return eventually(lambda: any(words in request.text for request in self.model.requests), 10)
+        pytest.fail(f"the message was not submitted:\n{self.pane.capture()}")
 
     def choose(self, key, dialog=DIALOG):
         """A dialog ignores keys for a moment after it opens."""
@@ -178,6 +182,7 @@ def test_claude_codes_own_dialog_keeps_its_choices_and_the_inbox_can_answer_it(o
     screen.choose("1")
 
     assert approver.settled(prompt).by == "Claude Code's dialog"
+    screen.pane.wait_for(DONE)
     assert sorted(path.name for path in project.iterdir()) == ["a", "b"]
     assert [entry.decided_by for entry in approver.audit(4)] == ["host", "tester", "host", "Claude Code's dialog"]
 
