@@ -116,8 +116,6 @@ def test_fork_while_other_threads_ask_leaves_both_sides_working(url):
 
         shared, *others = (system.session(ui=allow) for _ in range(4))
         threads = [threading.Thread(target=keep_asking, args=[each], daemon=True) for each in (shared, *others)]
-        for session in (shared, system.session(ui=allow)):  # a child cannot finish another thread's imports
-            ask(session), ask(session, "ls")
         for thread in threads:
             thread.start()
         for _ in range(12):
@@ -130,6 +128,26 @@ def test_fork_while_other_threads_ask_leaves_both_sides_working(url):
     *children, parent = told(program, url)
     assert children == [["user_approved", "user_approved", "policy_allow"]] * 12
     assert parent == ["policy_allow", "user_approved"]
+
+
+def test_a_fork_waits_for_a_module_that_another_thread_loads_for_its_first_call():
+    facts = told("""
+        loading, forking = threading.Event(), threading.Event()
+
+        def hold_the_first_module(event, arguments):
+            if event == "exec" and "permission_system" in arguments[0].co_filename and not loading.is_set():
+                loading.set()
+                forking.wait()
+
+        session = system.session(ui=None)
+        sys.addaudithook(hold_the_first_module)
+        os.register_at_fork(before=forking.set)
+        sys.setswitchinterval(1)  # so that the other thread goes on only if the fork waits
+        threading.Thread(target=ask, args=[session, "./job > out.txt"]).start()
+        loading.wait()
+        in_child(lambda: tell(ask(system.session(ui=allow), "./job > out.txt")))
+    """)
+    assert facts == [["user_approved"]]
 
 
 def test_child_refuses_a_sqlite_ledger_that_was_stuck_in_a_transaction():

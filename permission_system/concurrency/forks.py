@@ -8,11 +8,15 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
+from types import FrameType
 from typing import Any
 from weakref import ref
+
+_LOADING_SECONDS = 10.0
 
 log = logging.getLogger("permission_system")
 
@@ -57,8 +61,28 @@ def _call_each(methods: _Methods) -> None:
 def _prepare() -> None:
     held = _held[os.getpid(), threading.get_ident()] = ExitStack()
     _call_each(_before)
+    _wait_for_loading()  # it can take long, so first with nothing held
     for context in _during:
         held.enter_context(context())
+    _wait_for_loading()
+
+
+def _wait_for_loading() -> None:
+    """We import modules and build models at their first use. A child would wait forever for another thread's."""
+    deadline, own = time.monotonic() + _LOADING_SECONDS, threading.get_ident()
+    while any(_is_loading(frame) for thread, frame in sys._current_frames().items() if thread != own):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.01)
+
+
+def _is_loading(frame: FrameType | None) -> bool:
+    """Only what our code has begun counts: a whole program may run inside an import."""
+    while frame and frame.f_code.co_name not in ("_find_and_load", "model_rebuild"):
+        frame = frame.f_back
+    while frame and not str(frame.f_globals.get("__name__")).startswith("permission_"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _resume_parent() -> None:
