@@ -61,6 +61,21 @@ def test_a_late_correction_or_stop_is_refused_and_the_text_is_kept(desk, chat):
     assert chat.find(ANN, "Finished its turn")
 
 
+def test_a_turn_that_ends_just_after_the_bot_saw_it_working_is_announced(desk, chat, monkeypatch):
+    desk.system.inbox.set_away(True, by="ann")
+    turns, read_ledger = [desk.session().turn()], bot.ChatBot._read_ledger
+
+    def read_and_end_the_turn(self):
+        read_ledger(self)
+        if turns:
+            turns.pop().end("All done")
+            eventually(lambda: self._news.endings)
+
+    monkeypatch.setattr(bot.ChatBot, "_read_ledger", read_and_end_the_turn)
+    desk.catch_up()
+    assert chat.find(ANN, "Finished its turn", "All done")
+
+
 def test_at_the_desk_turns_cause_no_message_and_away_they_share_few(new_desk, chat, monkeypatch):
     desk = new_desk
     monkeypatch.setattr(bot, "ENDINGS_EVERY", 3600)

@@ -199,10 +199,11 @@ class ChatBot:
 
     def _update(self) -> None:
         try:
+            known_endings = len(self._news.endings)  # the sessions read next may show a later one's turn as running
             self._read_ledger()
             people = self._pairings.people()
             self._outbox.prune(people, lambda post: not self._waiting.keys().isdisjoint([post.ref, *post.refs]))
-            endings = [self._news.endings.pop(0) for _ in range(len(self._news.endings))]
+            endings = [self._news.endings.pop(0) for _ in range(known_endings)]
             while self._news.late_refusals:
                 if (refused := self._news.late_refusals.pop(0))[0] in people:
                     self._outbox.add(refused[0], "refusal", text=refused[1])
