@@ -139,9 +139,14 @@ def run(options, folder, disk):
         with Cast(folder, site, options.seed) as cast, remains.counting() as count:
             cast.start()
             pauses = Random(f"{options.seed} kills")
-            kills, killed, done = cast.kill_in_turn(pauses), 0, []
+            kills, killed, done, began = cast.kill_in_turn(pauses), 0, [], time.monotonic()
+
+            def is_enough():
+                is_long = time.monotonic() - began > 600
+                return done or (count() > options.size and (is_long or not untried(notes.read(folder))))
+
             with ThreadPoolExecutor(1) as thread:
-                outages = thread.submit(cause_outages, site, random, note, lambda: done or count() > options.size)
+                outages = thread.submit(cause_outages, site, random, note, is_enough)
                 try:
                     while not outages.done() or killed < 7:
                         time.sleep(pauses.uniform(0.1, 1.2))
@@ -154,12 +159,22 @@ def run(options, folder, disk):
         remains.write_down(note)
 
 
+def untried(found):
+    """What has yet to happen. A run in which nothing got through, or nothing failed, would prove nothing."""
+    wanted = {("decided", each) for each in ("gate_error", "timed_out")}
+    wanted |= {("key decided", each) for each in ("pending", "user_approved", "user_denied", "already_used")}
+    wanted |= {("revoked", "grant"), ("revoked", "token"), ("tool ran", None), ("forked", None), ("interrupted", None)}
+    counting = (note for note in found if note["what"] != "revoked" or note["accepted_before"])
+    return wanted - {(note["what"], note.get("resolution") or note.get("kind")) for note in counting}
+
+
 def summary(found):
     def tally(what, key):
         return dict(Counter(note[key] for note in found if note["what"] == what).most_common())
 
     return {
         "violations": checker.violations(found),
+        "untried": list(untried(found)),
         "prompts": tally("prompt", "state"),
         "tickets": tally("ticket", "state"),
         "decisions": tally("decided", "resolution"),

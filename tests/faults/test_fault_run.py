@@ -27,15 +27,9 @@ def test_promises_hold_through_kills_and_outages(database, size):
             raise
     assert result["violations"] == []
     assert sum(result["prompts"].values()) + sum(result["tickets"].values()) > size
-    # A run in which nothing got through, or nothing failed, would prove nothing.
     assert min(result["prompts"]["answered"], result["prompts"]["rejected"], result["tickets"]["admitted"]) > size / 100
-    assert {"gate_error", "timed_out"} <= result["decisions"].keys()
-    assert {"pending", "user_approved", "user_denied", "already_used"} <= result["keyed"].keys()
-    assert result["resumed"]
+    assert result["untried"] == []
     assert len(result["killed"]) == 7
-    assert result["forked"] > 0
-    assert result["interrupted"] > 0
-    assert result["revoked"].keys() == {"grant", "token"}
     assert OUTAGES[database] <= result["outages"].keys()
     if "full_disk" not in result["outages"]:
         pytest.skip("All held, but no file system can be mounted here, so no disk was filled")
