@@ -13,7 +13,8 @@ from support import eventually
 
 # It appends all that it reads to a log. The test drives it through a FIFO: a line is a Python statement.
 PROGRAM = r"""
-import os, select, sys, termios, tty
+import os, select, signal, sys, termios, tty
+signal.alarm(180)  # as a background job it would outlive its terminal
 base = os.environ["STAND_IN"]
 orders = os.open(base + ".orders", os.O_RDWR)
 log = open(base + ".log", "ab", buffering=0)
